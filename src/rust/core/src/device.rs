@@ -1,0 +1,106 @@
+//! What the engine needs of a device.
+
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Kernel, Layout, Result, Task};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeviceKind {
+    Cpu,
+    Gpu,
+    IntegratedGpu,
+}
+
+#[derive(Clone, Debug)]
+pub struct DeviceInfo {
+    /// Such as `CPU` or `Vulkan0`.
+    pub name: String,
+    pub description: String,
+    pub kind: DeviceKind,
+    /// A GPU emulated on the processor, which no automatic choice should take.
+    pub is_software: bool,
+    /// Tensors in a buffer start at multiples of this.
+    pub alignment: usize,
+    /// The bytes of the largest single allocation.
+    pub max_allocation: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct MemoryBudget {
+    pub free: u64,
+    pub total: u64,
+}
+
+pub trait Device: Any + Send + Sync {
+    fn info(&self) -> &DeviceInfo;
+
+    fn budget(&self) -> Result<MemoryBudget>;
+
+    /// Zeroed memory of at most [`DeviceInfo::max_allocation`] bytes.
+    fn allocate(&self, bytes: usize) -> Result<Arc<dyn Memory>>;
+
+    /// A new backend. All backends of a device can use all of its memory.
+    fn open(self: Arc<Self>) -> Result<Arc<dyn Backend>>;
+}
+
+pub fn same_device(a: &Arc<dyn Device>, b: &Arc<dyn Device>) -> bool {
+    std::ptr::addr_eq(Arc::as_ptr(a), Arc::as_ptr(b))
+}
+
+/// One allocation. Transfers go piece by piece through callbacks, so that values can be converted straight into and
+/// out of staging memory. A callback gets the piece's position within the range; pieces hold whole elements.
+pub trait Memory: Any + Send + Sync {
+    fn read(&self, range: Range<usize>, sink: &mut dyn FnMut(usize, &[u8]) -> Result<()>) -> Result<()>;
+
+    /// `source` must set every byte that it is given, unless the memory is the host's, where it sees the old bytes.
+    fn write(&self, range: Range<usize>, source: &mut dyn FnMut(usize, &mut [u8])) -> Result<()>;
+}
+
+impl dyn Memory {
+    pub fn read_into(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        self.read(offset..offset + bytes.len(), &mut |at, piece| {
+            bytes[at..at + piece.len()].copy_from_slice(piece);
+            Ok(())
+        })
+    }
+
+    pub fn write_from(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.write(offset..offset + bytes.len(), &mut |at, piece| piece.copy_from_slice(&bytes[at..at + piece.len()]))
+    }
+
+    /// Copies `range` into another allocation, on any device.
+    pub fn copy_to(&self, range: Range<usize>, other: &dyn Memory, offset: usize) -> Result<()> {
+        self.read(range, &mut |at, piece| other.write_from(offset + at, piece))
+    }
+}
+
+/// A device with a choice of kernels and settings.
+pub trait Backend: Any + Send + Sync {
+    fn device(&self) -> Arc<dyn Device>;
+
+    /// `layouts` are the output's, then the inputs'.
+    fn supports(&self, kernel: &Kernel, layouts: &[Layout]) -> bool;
+
+    /// Prepares tasks to run in order. Their memory is this device's; the result must not keep it alive.
+    fn compile(&self, tasks: Vec<Task<Arc<dyn Memory>>>) -> Result<Box<dyn Executable>>;
+}
+
+/// Compiled tasks that can run again and again. The caller drives a run, so that it can keep several devices busy and
+/// look for interrupts.
+pub trait Executable: Send {
+    /// Begins a run, and returns without waiting.
+    ///
+    /// # Safety
+    /// The tasks' memory must stay alive, and be left alone, until `advance` has returned `true` or `cancel` has
+    /// returned. One of the two must happen before the next start, and before this is dropped.
+    unsafe fn start(&mut self) -> Result<()>;
+
+    /// Moves the run on for about `patience` at most, and says whether it has finished.
+    fn advance(&mut self, patience: Duration) -> Result<bool>;
+
+    /// Drops the work that has not begun, and waits for the rest.
+    fn cancel(&mut self);
+}

@@ -1,0 +1,115 @@
+//! Computations that run in the background, and the waits that keep others off their memory.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+
+use crate::buffer::{Access, Block};
+use crate::{Device, Error, Result, ensure, error, interrupt, lock, same_device};
+
+static RUNNING: Mutex<Vec<Arc<Job>>> = Mutex::new(Vec::new());
+/// The length of `RUNNING`, so that the usual case takes no lock.
+static COUNT: AtomicUsize = AtomicUsize::new(0);
+
+pub(crate) struct Job {
+    /// Sorted by id.
+    blocks: Vec<(Arc<Block>, Access)>,
+    process: u32,
+    cancelled: AtomicBool,
+    /// Set when the job ends. An error goes to the first who waits.
+    outcome: Mutex<Option<Result<()>>>,
+    ended: Condvar,
+}
+
+impl Job {
+    /// Runs `work` on a thread of its own. It is passed a check that fails once the job is cancelled.
+    pub fn spawn(
+        blocks: Vec<(Arc<Block>, Access)>,
+        work: impl FnOnce(&dyn Fn() -> Result<()>) -> Result<()> + Send + 'static,
+    ) -> Result<Arc<Self>> {
+        let job = Arc::new(Self {
+            blocks,
+            process: std::process::id(),
+            cancelled: AtomicBool::new(false),
+            outcome: Mutex::new(None),
+            ended: Condvar::new(),
+        });
+        update_running(|jobs| jobs.push(job.clone()));
+        let own = job.clone();
+        let spawned = std::thread::Builder::new().name("ggmlrs-async".into()).spawn(move || {
+            let check = || {
+                ensure!(!own.cancelled.load(Ordering::Relaxed), State, "the computation was cancelled.");
+                Ok(())
+            };
+            let outcome = catch_unwind(AssertUnwindSafe(|| work(&check)));
+            own.end(outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic))));
+        });
+        if let Err(cause) = spawned {
+            job.end(Ok(()));
+            return Err(error!(Memory, "could not start a thread: {cause}."));
+        }
+        Ok(job)
+    }
+
+    fn end(self: &Arc<Self>, outcome: Result<()>) {
+        *lock(&self.outcome) = Some(outcome);
+        update_running(|jobs| jobs.retain(|job| !Arc::ptr_eq(job, self)));
+        self.ended.notify_all();
+    }
+
+    /// Whether it has ended with nothing left to report.
+    pub fn is_settled(&self) -> bool {
+        matches!(*lock(&self.outcome), Some(Ok(())))
+    }
+
+    /// An interrupt cancels the job.
+    pub fn wait(self: &Arc<Self>) -> Result<()> {
+        loop {
+            let waited =
+                self.ended.wait_timeout_while(lock(&self.outcome), interrupt::INTERVAL, |outcome| outcome.is_none());
+            if let Some(outcome) = waited.unwrap_or_else(PoisonError::into_inner).0.as_mut() {
+                return std::mem::replace(outcome, Ok(()));
+            }
+            if self.process != std::process::id() {
+                self.end(Err(error!(State, "a computation was still running when this process was forked.")));
+            } else if let Err(interrupted) = interrupt::check() {
+                self.cancelled.store(true, Ordering::Relaxed);
+                return Err(interrupted);
+            }
+        }
+    }
+}
+
+fn update_running(update: impl FnOnce(&mut Vec<Arc<Job>>)) {
+    let mut jobs = lock(&RUNNING);
+    update(&mut jobs);
+    COUNT.store(jobs.len(), Ordering::Release);
+}
+
+fn wait_for(matters: impl Fn(&Job) -> bool) -> Result<()> {
+    if COUNT.load(Ordering::Acquire) == 0 {
+        return Ok(());
+    }
+    let jobs = lock(&RUNNING).clone();
+    jobs.iter().filter(|job| matters(job)).try_for_each(Job::wait)
+}
+
+/// Waits for the jobs that conflict with an access to a block.
+pub(crate) fn wait_for_block(id: u64, access: Access) -> Result<()> {
+    wait_for(|job| {
+        let found = job.blocks.binary_search_by_key(&id, |(block, _)| block.id);
+        found.is_ok_and(|index| access == Access::Write || job.blocks[index].1 == Access::Write)
+    })
+}
+
+/// Waits for every background computation that uses memory on `device`.
+pub fn wait_for_device(device: &Arc<dyn Device>) -> Result<()> {
+    wait_for(|job| job.blocks.iter().any(|(block, _)| same_device(&block.device, device)))
+}
+
+/// Stops all background computations, as a process must before it lets its drivers shut down.
+pub fn cancel_jobs() {
+    let jobs = lock(&RUNNING).clone();
+    jobs.iter().for_each(|job| job.cancelled.store(true, Ordering::Relaxed));
+    jobs.iter().for_each(|job| drop(job.wait()));
+}

@@ -1,0 +1,55 @@
+//! The engine of ggmlrs, without any device and without R.
+//!
+//! A [`Context`] builds [`Tensor`]s and checks their shapes. A [`Graph`] orders them. A [`Scheduler`], or
+//! [`Graph::compute`] for one backend, turns the graph into a cached plan of [`Task`]s, which a [`Backend`] compiles
+//! and replays.
+
+mod allocator;
+mod buffer;
+mod context;
+mod data;
+mod device;
+mod dtype;
+mod error;
+mod function;
+mod graph;
+pub mod interrupt;
+mod job;
+mod kernel;
+mod layout;
+mod ops;
+mod plan;
+mod scheduler;
+mod tensor;
+mod walk;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use allocator::GraphAllocator;
+pub use buffer::{Buffer, Usage, allocated_bytes, live_bytes};
+pub use context::Context;
+pub use device::{Backend, Device, DeviceInfo, DeviceKind, Executable, Memory, MemoryBudget, same_device};
+pub use dtype::DType;
+pub use error::{Error, ErrorKind, Result};
+pub use function::Function;
+pub use graph::Graph;
+pub use job::{cancel_jobs, wait_for_device};
+pub use kernel::{Instruction, Kernel, MAX_INPUTS, MAX_INSTRUCTIONS, Operand, Program, Reduction, Task, Value};
+pub use layout::{Extents, Layout, RANK, Shape};
+pub use ops::{Op, Target};
+pub use plan::{NodeReport, Reason};
+pub use scheduler::Scheduler;
+pub use tensor::{Flag, Node, Tensor};
+pub use walk::{Axis, Broadcast, MAX_OPERANDS, Walk};
+
+/// Locks a mutex. A panic is reported as an error at the R boundary, and must not disable what it passed through.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A number that no other object in this process has. Never 0.
+fn fresh_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}

@@ -1,0 +1,74 @@
+//! Operators that show a tensor's bytes in another layout.
+
+use super::{Op, named_after};
+use crate::{Context, Layout, RANK, Result, Shape, Tensor, ensure};
+
+impl Context {
+    pub fn reshape(&self, a: &Tensor, shape: Shape) -> Result<Tensor> {
+        let (from, to) = (a.layout(), Layout::new(a.layout().dtype, shape)?);
+        ensure!(
+            from.elements() == to.elements(),
+            Shape,
+            "`a` is {}, which has {} elements, but the new shape {} has {}.",
+            from.extents(),
+            from.elements(),
+            to.extents(),
+            to.elements()
+        );
+        ensure!(from.is_contiguous(), Shape, "`a` must be contiguous. Pass it through `ggml_cont()` first.");
+        Ok(named_after(self.alias(to, Op::Reshape, &[a], a, 0)?, a, "reshaped"))
+    }
+
+    /// A view from byte `offset` of `a`. `strides` are those of the axes from 1 on; later axes follow on from them.
+    pub fn view(&self, a: &Tensor, shape: Shape, strides: &[usize], offset: usize) -> Result<Tensor> {
+        let mut layout = Layout::new(a.layout().dtype, shape)?;
+        let size = layout.dtype.size();
+        for axis in 1..RANK {
+            let following = layout.strides[axis - 1].saturating_mul(shape[axis - 1]);
+            let given = strides.get(axis - 1).copied();
+            ensure!(
+                given.is_none_or(|stride| stride.is_multiple_of(size)),
+                Argument,
+                "`nb{axis}` counts bytes, so it must be a multiple of {size}, not {}.",
+                strides[axis - 1]
+            );
+            layout.strides[axis] = given.unwrap_or(following);
+        }
+        ensure!(
+            offset.is_multiple_of(size),
+            Argument,
+            "`offset` counts bytes, so it must be a multiple of {size}, not {offset}."
+        );
+        let (base, start) = a.base();
+        let (end, room) = (offset.saturating_add(layout.span()), base.layout().span() - start);
+        ensure!(
+            end <= room,
+            Shape,
+            "a view of {} from offset {offset} is out of bounds: it ends at byte {end}, but `a` has {room}.",
+            layout.extents()
+        );
+        if layout.is_empty() {
+            layout = Layout::packed(layout.dtype, shape);
+        }
+        Ok(named_after(self.alias(layout, Op::View, &[a], a, offset)?, a, "view"))
+    }
+
+    pub fn view_whole(&self, a: &Tensor) -> Result<Tensor> {
+        Ok(named_after(self.alias(*a.layout(), Op::View, &[a], a, 0)?, a, "view"))
+    }
+
+    /// Moves axis `i` to position `to[i]`.
+    pub fn permute(&self, a: &Tensor, to: Shape) -> Result<Tensor> {
+        ensure!(
+            (0..RANK).all(|axis| to.contains(&axis)),
+            Argument,
+            "the axes must be 0, 1, 2 and 3 in some order, not {:?}.",
+            &to[..RANK - 1]
+        );
+        Ok(named_after(self.alias(a.layout().permuted(&to), Op::Permute, &[a], a, 0)?, a, "permuted"))
+    }
+
+    pub fn transpose(&self, a: &Tensor) -> Result<Tensor> {
+        Ok(named_after(self.alias(a.layout().permuted(&[1, 0, 2, 3, 4]), Op::Transpose, &[a], a, 0)?, a, "transposed"))
+    }
+}

@@ -1,0 +1,107 @@
+//! Products with a few rows on one side. They are bound by memory, so the other side is read once, without packing.
+
+use ggmlrs_core::{Result, Task, Walk};
+
+use super::gemm::Matrix;
+use super::line::Line;
+use super::{CHUNK_ELEMENTS, Cut, Scratch, Work};
+use crate::memory::Address;
+use crate::simd::Vector;
+
+const MAX_NARROW: usize = 4;
+/// Shorter rows do not pay for the sum across lanes.
+const MIN_DEPTH: usize = 32;
+/// Elements of a row summed in F32 before the total moves to a double.
+const BLOCK: usize = 2048;
+const MAX_CHUNK_ROWS: usize = 256;
+
+pub struct Dot {
+    batches: Walk,
+    /// Which input is the wide one.
+    side: usize,
+    wide: Matrix,
+    narrow: Matrix,
+    /// Along the wide side's rows.
+    output: Line,
+    narrow_stride: usize,
+    rows: Cut,
+}
+
+impl Dot {
+    /// None if the product has another shape.
+    pub fn new(task: &Task<Address>) -> Option<Self> {
+        let inputs = [0, 1].map(|side| Matrix::new(&task.inputs[side]));
+        let side = usize::from(inputs[0].rows < inputs[1].rows);
+        let (wide, narrow) = (inputs[side], inputs[1 - side]);
+        let per_chunk = (4 * CHUNK_ELEMENTS / wide.depth.max(1)).clamp(16, MAX_CHUNK_ROWS);
+        (narrow.rows <= MAX_NARROW && wide.depth >= MIN_DEPTH && wide.first_row.is_packed()).then(|| Self {
+            batches: task.walk(),
+            side,
+            wide,
+            narrow,
+            output: Line::along(&task.output, side),
+            narrow_stride: task.output.layout.strides[1 - side],
+            rows: Cut { items: wide.rows, per_chunk },
+        })
+    }
+}
+
+impl Work for Dot {
+    fn chunks(&self) -> usize {
+        self.batches.positions() * self.rows.chunks()
+    }
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
+        let [row_buffer, column_buffers] = scratch.arrays([BLOCK, MAX_NARROW * BLOCK]);
+        let (offsets, rows) =
+            (self.batches.offsets(chunk / self.rows.chunks()), self.rows.range(chunk % self.rows.chunks()));
+        let (wide, narrow) = (self.wide.shifted(offsets[1 + self.side]), self.narrow.shifted(offsets[2 - self.side]));
+        let mut totals = [[0f64; MAX_NARROW]; MAX_CHUNK_ROWS];
+        // SAFETY: see the module above.
+        unsafe {
+            for start in (0..wide.depth).step_by(BLOCK) {
+                let len = BLOCK.min(wide.depth - start);
+                let mut columns = [std::ptr::null(); MAX_NARROW];
+                for (index, column) in columns.iter_mut().enumerate().take(narrow.rows) {
+                    *column = narrow.row(index).skip(start).view::<V>(len, column_buffers.add(index * BLOCK));
+                }
+                for (row, totals) in rows.clone().zip(&mut totals) {
+                    let row = wide.row(row).skip(start).view::<V>(len, row_buffer);
+                    for (total, &column) in totals.iter_mut().zip(&columns[..narrow.rows]) {
+                        *total += f64::from(dot::<V>(row, column, len));
+                    }
+                }
+            }
+            for (row, totals) in rows.zip(&totals) {
+                for (column, &total) in totals[..narrow.rows].iter().enumerate() {
+                    self.output.shifted(offsets[0] + column * self.narrow_stride).set(row, total as f32);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// # Safety
+/// Both arrays have `len` elements.
+#[inline(always)]
+unsafe fn dot<V: Vector>(x: *const f32, y: *const f32, len: usize) -> f32 {
+    let mut sums = [V::splat(0.0); 4];
+    let mut index = 0;
+    // SAFETY: the caller's promise.
+    unsafe {
+        while index + 4 * V::LANES <= len {
+            for sum in &mut sums {
+                *sum = V::load(x.add(index)).mul_add(V::load(y.add(index)), *sum);
+                index += V::LANES;
+            }
+        }
+        while index + V::LANES <= len {
+            sums[0] = V::load(x.add(index)).mul_add(V::load(y.add(index)), sums[0]);
+            index += V::LANES;
+        }
+        (index..len)
+            .fold(((sums[0] + sums[1]) + (sums[2] + sums[3])).sum(), |sum, index| sum + *x.add(index) * *y.add(index))
+    }
+}

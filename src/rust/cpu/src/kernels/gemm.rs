@@ -1,0 +1,247 @@
+//! The packed matrix product, `c[m, n] = sum over k of a[k, m] * b[k, n]`.
+//!
+//! A chunk is one tile of `c`, and packs its own operands, so threads share nothing and never wait. Packing converts
+//! any type and strides to F32 in the order in which the micro-kernel reads:
+//!
+//! - `a` becomes panels of two vectors' width in `m`, with `k` running down each. A block of them stays in L2.
+//! - `b` keeps its rows along `k`. The few that one micro-kernel call broadcasts from stay in L1.
+//!
+//! Each element is summed in the same order however the tiles are cut.
+
+use std::ops::Range;
+
+use ggmlrs_core::{Operand, Result, Task, Walk};
+
+use super::line::Line;
+use super::{Cut, Scratch, Work};
+use crate::memory::Address;
+use crate::simd::{MAX_LANES, Vector};
+
+/// Rows of `b` in one micro-kernel call. With two vectors of `a`, that makes 12 accumulators out of 16 registers.
+const COLUMNS: usize = 6;
+/// Elements along `k` that are packed at a time.
+const DEPTH: usize = 384;
+/// Packed rows of `b` are this far apart. The padding keeps them in different cache sets.
+const PITCH: usize = DEPTH + 16;
+/// Rows of `a` that are packed at a time.
+const BLOCK_ROWS: usize = 128;
+const MAX_TILE: usize = 1536;
+/// Multiplications in a chunk: enough to be worth a thread, and few enough to stop soon after an interrupt.
+const CHUNK_WORK: Range<usize> = 1 << 18..1 << 31;
+
+/// The first matrix of an input.
+#[derive(Clone, Copy)]
+pub struct Matrix {
+    pub first_row: Line,
+    row_stride: usize,
+    pub rows: usize,
+    pub depth: usize,
+}
+
+impl Matrix {
+    pub fn new(operand: &Operand<Address>) -> Self {
+        let layout = &operand.layout;
+        Self {
+            first_row: Line::along(operand, 0),
+            row_stride: layout.strides[1],
+            rows: layout.shape[1],
+            depth: layout.shape[0],
+        }
+    }
+
+    #[inline(always)]
+    pub fn shifted(self, bytes: usize) -> Self {
+        Self { first_row: self.first_row.shifted(bytes), ..self }
+    }
+
+    #[inline(always)]
+    pub fn row(self, index: usize) -> Line {
+        self.first_row.shifted(index * self.row_stride)
+    }
+
+    #[inline(always)]
+    fn part(self, rows: Range<usize>, depth: Range<usize>) -> Self {
+        Self { first_row: self.row(rows.start).skip(depth.start), rows: rows.len(), depth: depth.len(), ..self }
+    }
+
+    #[inline(always)]
+    fn transposed(self) -> Self {
+        let first_row = Line { stride: self.row_stride, ..self.first_row };
+        Self { first_row, row_stride: self.first_row.stride, rows: self.depth, depth: self.rows }
+    }
+
+    /// Writes each row as F32, `pitch` after the last. It reads along whichever axis is closer together in memory.
+    ///
+    /// # Safety
+    /// The matrix exists, `to` has room for it, and `buffers` for `MAX_LANES` rows of `MAX_TILE` floats.
+    #[inline(always)]
+    unsafe fn pack<V: Vector>(self, to: *mut f32, pitch: usize, buffers: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.first_row.stride <= self.row_stride || self.rows == 1 {
+                for row in 0..self.rows {
+                    self.row(row).read::<V>(self.depth, to.add(row * pitch));
+                }
+                return;
+            }
+            let source = self.transposed();
+            for first in (0..source.rows).step_by(V::LANES) {
+                let count = V::LANES.min(source.rows - first);
+                let mut lines = [std::ptr::null(); MAX_LANES];
+                for (lane, line) in lines.iter_mut().enumerate().take(count) {
+                    *line = source.row(first + lane).view::<V>(source.depth, buffers.add(lane * MAX_TILE));
+                }
+                let whole = if count == V::LANES { source.depth - source.depth % V::LANES } else { 0 };
+                for row in (0..whole).step_by(V::LANES) {
+                    V::transpose(&lines, row, to.add(row * pitch + first), pitch);
+                }
+                for row in whole..source.depth {
+                    for (lane, line) in lines[..count].iter().enumerate() {
+                        *to.add(row * pitch + first + lane) = *line.add(row);
+                    }
+                }
+            }
+        }
+    }
+}
+
+pub struct Gemm {
+    batches: Walk,
+    a: Matrix,
+    b: Matrix,
+    c: Address,
+    /// The tiles along `m` and along `n`.
+    tiles: [Cut; 2],
+    /// All tiles of all batches.
+    cut: Cut,
+}
+
+impl Gemm {
+    pub fn new(task: &Task<Address>, threads: usize) -> Self {
+        let (batches, a, b) = (task.walk(), Matrix::new(&task.inputs[0]), Matrix::new(&task.inputs[1]));
+        // Packing costs the edge of a tile and serves its area, so tiles are as large and as square as balance allows.
+        let (extents, steps) = ([a.rows, b.rows], [2 * MAX_LANES, COLUMNS]);
+        let cut = |counts: [usize; 2]| {
+            [0, 1].map(|side| Cut {
+                items: extents[side],
+                per_chunk: extents[side].div_ceil(counts[side]).next_multiple_of(steps[side]),
+            })
+        };
+        let work = |tiles: [Cut; 2]| (tiles[0].per_chunk * tiles[1].per_chunk).saturating_mul(a.depth.max(8));
+        let mut counts = extents.map(|extent| extent.div_ceil(MAX_TILE));
+        loop {
+            let tiles = cut(counts);
+            let too_few = threads > 1 && batches.positions() * counts[0] * counts[1] < 2 * threads;
+            let side = usize::from(tiles[1].per_chunk > tiles[0].per_chunk);
+            let wanted = work(tiles) > CHUNK_WORK.end || (too_few && work(tiles) >= 2 * CHUNK_WORK.start);
+            if !wanted || tiles[side].per_chunk <= steps[0] {
+                let items = batches.positions() * tiles[0].chunks() * tiles[1].chunks();
+                let cut = Cut { items, per_chunk: (CHUNK_WORK.start / work(tiles)).max(1) };
+                return Self { batches, a, b, c: task.output.place, tiles, cut };
+            }
+            counts[side] *= 2;
+        }
+    }
+}
+
+impl Work for Gemm {
+    fn chunks(&self) -> usize {
+        self.cut.chunks()
+    }
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
+        let width = 2 * V::LANES;
+        let [packed_a, packed_b, buffers] =
+            scratch.arrays([BLOCK_ROWS * DEPTH, self.tiles[1].per_chunk * PITCH, MAX_LANES * MAX_TILE]);
+        let [across, down] = self.tiles.map(Cut::chunks);
+        // Equal steps along k, so that the last is not a sliver.
+        let steps = self.a.depth.div_ceil(DEPTH).max(1);
+        let depths = Cut { items: self.a.depth, per_chunk: self.a.depth.div_ceil(steps).next_multiple_of(MAX_LANES) };
+        for tile in self.cut.range(chunk) {
+            let offsets = self.batches.offsets(tile / (across * down));
+            let (rows, columns) = (self.tiles[0].range(tile % across), self.tiles[1].range(tile / across % down));
+            let (a, b) = (self.a.shifted(offsets[1]), self.b.shifted(offsets[2]));
+            // SAFETY: see the module above. The micro-kernel reads whole panels, which scratch has room for. What lies
+            // beyond a matrix there only reaches elements that are not stored.
+            unsafe {
+                let c = self.c.0.add(offsets[0]).cast::<f32>().add(columns.start * a.rows);
+                for step in 0..steps {
+                    let depth = depths.range(step);
+                    b.part(columns.clone(), depth.clone()).pack::<V>(packed_b, PITCH, buffers);
+                    for first in rows.clone().step_by(BLOCK_ROWS) {
+                        let end = rows.end.min(first + BLOCK_ROWS);
+                        for row in (first..end).step_by(width) {
+                            let panel = packed_a.add((row - first) * depth.len());
+                            a.part(row..end.min(row + width), depth.clone())
+                                .transposed()
+                                .pack::<V>(panel, width, buffers);
+                        }
+                        for column in (0..columns.len()).step_by(COLUMNS) {
+                            for row in (first..end).step_by(width) {
+                                let to = c.add(column * a.rows + row);
+                                let sums = multiply::<V>(
+                                    packed_a.add((row - first) * depth.len()),
+                                    packed_b.add(column * PITCH),
+                                    depth.len(),
+                                );
+                                let size = [width.min(end - row), COLUMNS.min(columns.len() - column)];
+                                store(sums, to, a.rows, size, step > 0);
+                            }
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The micro-kernel.
+///
+/// # Safety
+/// `a` is a packed panel and `b` the first of `COLUMNS` packed rows, each `depth` deep.
+#[inline(always)]
+unsafe fn multiply<V: Vector>(a: *const f32, b: *const f32, depth: usize) -> [[V; 2]; COLUMNS] {
+    let mut sums = [[V::splat(0.0); 2]; COLUMNS];
+    for k in 0..depth {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let left = [V::load(a.add(2 * k * V::LANES)), V::load(a.add((2 * k + 1) * V::LANES))];
+            for (column, sums) in sums.iter_mut().enumerate() {
+                let right = V::splat(*b.add(column * PITCH + k));
+                *sums = [left[0].mul_add(right, sums[0]), left[1].mul_add(right, sums[1])];
+            }
+        }
+    }
+    sums
+}
+
+/// Sets, or adds to, the part of `c` that has this size.
+///
+/// # Safety
+/// That part exists, with its columns `stride` apart.
+#[inline(always)]
+unsafe fn store<V: Vector>(
+    sums: [[V; 2]; COLUMNS],
+    c: *mut f32,
+    stride: usize,
+    [rows, columns]: [usize; 2],
+    add: bool,
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        for (column, sums) in sums.into_iter().enumerate() {
+            for (half, sum) in sums.into_iter().enumerate() {
+                let (to, first) = (c.wrapping_add(column * stride + half * V::LANES), half * V::LANES);
+                if column < columns && first + V::LANES <= rows {
+                    if add { sum + V::load(to) } else { sum }.store(to);
+                } else if column < columns {
+                    for (lane, value) in sum.to_array().into_iter().take(rows.saturating_sub(first)).enumerate() {
+                        *to.add(lane) = if add { value + *to.add(lane) } else { value };
+                    }
+                }
+            }
+        }
+    }
+}

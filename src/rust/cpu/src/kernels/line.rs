@@ -1,0 +1,157 @@
+//! Elements a constant stride apart, of any type, read and written as F32.
+
+use ggmlrs_core::{DType, Operand};
+use half::{bf16, f16};
+
+use crate::memory::Address;
+use crate::simd::Vector;
+
+/// The unsafe functions need `len` elements to exist, in the line and behind each pointer.
+#[derive(Clone, Copy)]
+pub struct Line {
+    pub start: Address,
+    pub dtype: DType,
+    /// In bytes.
+    pub stride: usize,
+}
+
+impl Line {
+    pub fn new(operand: &Operand<Address>, stride: usize) -> Self {
+        Self { start: operand.place, dtype: operand.layout.dtype, stride }
+    }
+
+    /// The operand's first line along an axis.
+    pub fn along(operand: &Operand<Address>, axis: usize) -> Self {
+        Self::new(operand, operand.layout.strides[axis])
+    }
+
+    #[inline(always)]
+    pub fn shifted(self, bytes: usize) -> Self {
+        Self { start: Address(self.start.0.wrapping_add(bytes)), ..self }
+    }
+
+    #[inline(always)]
+    pub fn skip(self, elements: usize) -> Self {
+        self.shifted(elements * self.stride)
+    }
+
+    #[inline(always)]
+    pub fn is_packed(self) -> bool {
+        self.stride == self.dtype.size()
+    }
+
+    /// The elements themselves, if they are F32 without gaps.
+    #[inline(always)]
+    pub fn as_floats(self) -> Option<*mut f32> {
+        (self.dtype == DType::F32 && self.stride == 4).then_some(self.start.0.cast())
+    }
+
+    #[inline(always)]
+    fn element<T>(self, index: usize) -> *mut T {
+        self.skip(index).start.0.cast()
+    }
+
+    #[inline(always)]
+    pub unsafe fn get(self, index: usize) -> f32 {
+        // SAFETY: the caller's promise. Offsets and strides are multiples of the element size.
+        unsafe {
+            match self.dtype {
+                DType::F32 => *self.element(index),
+                DType::F16 => self.element::<f16>(index).read().to_f32(),
+                DType::BF16 => self.element::<bf16>(index).read().to_f32(),
+                DType::I32 => self.element::<i32>(index).read() as f32,
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub unsafe fn set(self, index: usize, value: f32) {
+        // SAFETY: as in `get`.
+        unsafe {
+            match self.dtype {
+                DType::F32 => *self.element(index) = value,
+                DType::F16 => *self.element(index) = f16::from_f32(value),
+                DType::BF16 => *self.element(index) = bf16::from_f32(value),
+                DType::I32 => *self.element(index) = value as i32,
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub unsafe fn read<V: Vector>(self, len: usize, to: *mut f32) {
+        let whole = len - len % V::LANES;
+        // SAFETY: the caller's promise; vectors stop at `whole`.
+        unsafe {
+            let rest = match self.dtype {
+                _ if self.stride == 0 && len > 0 => return std::slice::from_raw_parts_mut(to, len).fill(self.get(0)),
+                DType::F32 if !self.is_packed() => {
+                    return (0..len).for_each(|index| *to.add(index) = *self.element(index));
+                }
+                DType::F32 => return std::ptr::copy(self.element(0), to, len),
+                DType::F16 if self.is_packed() => {
+                    for index in (0..whole).step_by(V::LANES) {
+                        V::load_f16(self.element::<u16>(0).add(index)).store(to.add(index));
+                    }
+                    whole
+                }
+                DType::BF16 if self.is_packed() => {
+                    for index in (0..whole).step_by(V::LANES) {
+                        V::load_bf16(self.element::<u16>(0).add(index)).store(to.add(index));
+                    }
+                    whole
+                }
+                DType::F16 | DType::BF16 | DType::I32 => 0,
+            };
+            for index in rest..len {
+                *to.add(index) = self.get(index);
+            }
+        }
+    }
+
+    /// The elements as an array: in place if they are one, and otherwise in `buffer`.
+    #[inline(always)]
+    pub unsafe fn view<V: Vector>(self, len: usize, buffer: *mut f32) -> *const f32 {
+        if let Some(floats) = self.as_floats() {
+            return floats;
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.read::<V>(len, buffer) };
+        buffer
+    }
+
+    #[inline(always)]
+    pub unsafe fn write<V: Vector>(self, len: usize, from: *const f32) {
+        let whole = len - len % V::LANES;
+        // SAFETY: the caller's promise; vectors stop at `whole`.
+        unsafe {
+            let rest = match self.dtype {
+                DType::F32 if self.is_packed() => return std::ptr::copy(from, self.element(0), len),
+                DType::F16 if self.is_packed() => {
+                    for index in (0..whole).step_by(V::LANES) {
+                        V::load(from.add(index)).store_f16(self.element::<u16>(0).add(index));
+                    }
+                    whole
+                }
+                DType::F32 | DType::F16 | DType::BF16 | DType::I32 => 0,
+            };
+            for index in rest..len {
+                self.set(index, *from.add(index));
+            }
+        }
+    }
+
+    /// Copies elements bit for bit to a line of the same type.
+    #[inline(always)]
+    pub unsafe fn copy_to(self, len: usize, other: Self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.dtype.size() {
+                size if self.is_packed() && other.is_packed() => {
+                    std::ptr::copy(self.start.0, other.start.0, len * size)
+                }
+                2 => (0..len).for_each(|index| *other.element::<u16>(index) = *self.element(index)),
+                _ => (0..len).for_each(|index| *other.element::<u32>(index) = *self.element(index)),
+            }
+        }
+    }
+}

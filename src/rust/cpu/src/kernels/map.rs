@@ -1,0 +1,157 @@
+//! Element-wise programs and copies.
+//!
+//! A program is interpreted on blocks that fit the first-level cache: each instruction is one vector loop over the
+//! block, so a fused chain passes over memory once and needs no compiler.
+
+use ggmlrs_core::{Instruction, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Result, Task, Value, Walk};
+
+use super::line::Line;
+use super::{Cut, Scratch, Work};
+use crate::memory::Address;
+use crate::simd::Vector;
+use crate::simd::math::{Loop, with_function};
+
+const BLOCK: usize = 256;
+
+/// Each operand's line along the walk's first axis.
+fn lines(task: &Task<Address>, walk: &Walk) -> Vec<Line> {
+    task.operands().zip(walk.axes[0].strides).map(|(operand, stride)| Line::new(operand, stride)).collect()
+}
+
+pub struct Map {
+    instructions: Vec<Instruction>,
+    walk: Walk,
+    lines: Vec<Line>,
+    /// For each operand, whether its first line runs on through the whole walk.
+    unbroken: Vec<bool>,
+    cut: Cut,
+}
+
+impl Map {
+    pub fn new(task: &Task<Address>, program: &Program) -> Self {
+        let walk = task.walk();
+        let lines = lines(task, &walk);
+        let runs_on = |operand: usize| {
+            walk.axes.windows(2).all(|pair| pair[1].strides[operand] == pair[0].strides[operand] * pair[0].extent)
+        };
+        let unbroken = (0..lines.len()).map(runs_on).collect();
+        let cut = Cut::by_cost(walk.positions(), program.0.len().next_power_of_two());
+        Self { instructions: program.0.clone(), walk, lines, unbroken, cut }
+    }
+}
+
+/// One instruction over a whole number of vectors.
+struct Apply {
+    x: *const f32,
+    y: *const f32,
+    result: *mut f32,
+    len: usize,
+}
+
+impl<V: Vector> Loop<V> for Apply {
+    #[inline(always)]
+    fn run(self, function: impl Fn(V, V) -> V) {
+        for index in (0..self.len / V::LANES).map(|vector| vector * V::LANES) {
+            // SAFETY: `Map::run` passes arrays of `len` elements.
+            unsafe { function(V::load(self.x.add(index)), V::load(self.y.add(index))).store(self.result.add(index)) }
+        }
+    }
+}
+
+impl Work for Map {
+    fn chunks(&self) -> usize {
+        self.cut.chunks()
+    }
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
+        let [buffers, results] = scratch.arrays([MAX_INPUTS * BLOCK, MAX_INSTRUCTIONS * BLOCK]);
+        let (positions, row) = (self.cut.range(chunk), self.walk.axes[0].extent);
+        for start in positions.clone().step_by(BLOCK) {
+            let block = start..positions.end.min(start + BLOCK);
+            let len = block.len();
+            let padded = len.next_multiple_of(V::LANES);
+            let within_row = (start % row + len <= row).then(|| self.walk.offsets(start));
+            // The block's elements as one line, if they are one.
+            let line_of = |operand: usize| match within_row {
+                Some(offsets) => Some(self.lines[operand].shifted(offsets[operand])),
+                None => self.unbroken[operand].then(|| self.lines[operand].skip(start)),
+            };
+            let array_of = |operand: usize| line_of(operand)?.as_floats().filter(|_| padded == len);
+
+            // SAFETY: see the module above. Vectors go past `len` only in scratch, which has room for a whole block.
+            unsafe {
+                let mut inputs = [std::ptr::null::<f32>(); MAX_INPUTS];
+                for operand in 1..self.lines.len() {
+                    let buffer = buffers.add((operand - 1) * BLOCK);
+                    inputs[operand - 1] = buffer;
+                    if let Some(array) = array_of(operand) {
+                        inputs[operand - 1] = array;
+                    } else if let Some(line) = line_of(operand) {
+                        line.read::<V>(len, buffer);
+                    } else {
+                        for (run, offsets) in self.walk.runs(block.clone()) {
+                            self.lines[operand]
+                                .shifted(offsets[operand])
+                                .read::<V>(run.len(), buffer.add(run.start - start));
+                        }
+                    }
+                }
+
+                let direct = array_of(0).filter(|_| !self.instructions.is_empty());
+                let mut value = inputs[0];
+                for (index, instruction) in self.instructions.iter().enumerate() {
+                    let [x, y] = instruction.arguments.map(|argument| match argument {
+                        Value::Input(input) => inputs[input],
+                        Value::Result(earlier) => results.add(earlier * BLOCK),
+                    });
+                    let result =
+                        direct.filter(|_| index + 1 == self.instructions.len()).unwrap_or(results.add(index * BLOCK));
+                    with_function::<V>(instruction.function, instruction.scalars, Apply { x, y, result, len: padded });
+                    value = result;
+                }
+
+                if direct.is_some() {
+                    continue;
+                }
+                if let Some(line) = line_of(0) {
+                    line.write::<V>(len, value);
+                } else {
+                    for (run, offsets) in self.walk.runs(block) {
+                        self.lines[0].shifted(offsets[0]).write::<V>(run.len(), value.add(run.start - start));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A copy between equal types.
+pub struct Copy {
+    walk: Walk,
+    lines: Vec<Line>,
+    cut: Cut,
+}
+
+impl Copy {
+    pub fn new(task: &Task<Address>) -> Self {
+        let walk = task.walk();
+        Self { lines: lines(task, &walk), cut: Cut::by_cost(walk.positions(), 1), walk }
+    }
+}
+
+impl Work for Copy {
+    fn chunks(&self) -> usize {
+        self.cut.chunks()
+    }
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self, chunk: usize, _: &mut Scratch) -> Result<()> {
+        for (run, offsets) in self.walk.runs(self.cut.range(chunk)) {
+            // SAFETY: see the module above.
+            unsafe { self.lines[1].shifted(offsets[1]).copy_to(run.len(), self.lines[0].shifted(offsets[0])) }
+        }
+        Ok(())
+    }
+}

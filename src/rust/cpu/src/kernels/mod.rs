@@ -1,0 +1,139 @@
+//! The kernels, and what they share.
+//!
+//! They work on raw pointers, because an output may be one of the inputs and threads share the output. All of them
+//! rest on one argument: the engine has checked that every element of every operand lies in its memory, and that
+//! memory is alive and left alone during a run. A kernel touches only those elements and its own scratch.
+
+mod dot;
+mod gather;
+mod gemm;
+mod line;
+mod map;
+mod rows;
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use ggmlrs_core::{Kernel, Result, Task};
+
+use crate::Level;
+use crate::memory::Address;
+use crate::simd::{Generic, Vector};
+
+/// About how many elements a chunk of a simple kernel has: some microseconds of work.
+const CHUNK_ELEMENTS: usize = 1 << 15;
+
+/// A task, cut into chunks that may run at the same time.
+trait Work: Send + Sync + 'static {
+    fn chunks(&self) -> usize;
+
+    /// Must be `#[inline(always)]`.
+    ///
+    /// # Safety
+    /// See [`Prepared::run`].
+    unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()>;
+}
+
+type RunChunk = dyn Fn(usize, &mut Scratch) -> Result<()> + Send + Sync;
+
+pub struct Prepared {
+    pub chunks: usize,
+    run: Box<RunChunk>,
+}
+
+impl Prepared {
+    fn new<W: Work>(work: W, level: Level) -> Self {
+        struct Call<'a, W>(&'a W, usize, &'a mut Scratch);
+
+        impl<W: Work> Generic for Call<'_, W> {
+            type Output = Result<()>;
+
+            #[inline(always)]
+            fn call<V: Vector>(self) -> Result<()> {
+                // SAFETY: reached only through `Prepared::run`.
+                unsafe { self.0.run::<V>(self.1, self.2) }
+            }
+        }
+
+        Self { chunks: work.chunks(), run: Box::new(move |chunk, scratch| level.call(Call(&work, chunk, scratch))) }
+    }
+
+    /// # Safety
+    /// The task's memory is alive, and nothing but other chunks of this task writes what it reads or touches what it
+    /// writes.
+    pub unsafe fn run(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
+        assert!(chunk < self.chunks);
+        (self.run)(chunk, scratch)
+    }
+}
+
+pub fn prepare(task: &Task<Address>, level: Level, threads: usize) -> Prepared {
+    match &task.kernel {
+        Kernel::Map(_) if task.copies_bits() => Prepared::new(map::Copy::new(task), level),
+        Kernel::Map(program) => Prepared::new(map::Map::new(task, program), level),
+        &Kernel::Reduce { reduction, scale } => Prepared::new(rows::Reduce::new(task, reduction, scale), level),
+        Kernel::SoftMax => Prepared::new(rows::Rows::new(task, rows::SoftMax), level),
+        &Kernel::Norm { centre, epsilon } => {
+            Prepared::new(rows::Rows::new(task, rows::Norm { centre, epsilon }), level)
+        }
+        Kernel::GetRows => Prepared::new(gather::GetRows::new(task), level),
+        Kernel::MatMul => match dot::Dot::new(task) {
+            Some(dot) => Prepared::new(dot, level),
+            None => Prepared::new(gemm::Gemm::new(task, threads), level),
+        },
+    }
+}
+
+/// A count of items, cut into chunks.
+#[derive(Clone, Copy)]
+struct Cut {
+    items: usize,
+    per_chunk: usize,
+}
+
+impl Cut {
+    /// For items that each cost about as much as `elements` elements.
+    fn by_cost(items: usize, elements: usize) -> Self {
+        Self { items, per_chunk: (CHUNK_ELEMENTS / elements.max(1)).max(1) }
+    }
+
+    fn chunks(self) -> usize {
+        self.items.div_ceil(self.per_chunk)
+    }
+
+    fn range(self, chunk: usize) -> Range<usize> {
+        chunk * self.per_chunk..self.items.min((chunk + 1) * self.per_chunk)
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+struct CacheLine([f32; 16]);
+
+/// A thread's working memory. It is bounded by block sizes, at a few megabytes.
+#[derive(Default)]
+pub struct Scratch(Vec<CacheLine>);
+
+impl Scratch {
+    pub fn with(action: impl FnOnce(&mut Self)) {
+        thread_local! {
+            static SCRATCH: RefCell<Scratch> = RefCell::default();
+        }
+        SCRATCH.with_borrow_mut(action);
+    }
+
+    /// Separate arrays of at least these lengths, each aligned to a cache line. They hold old values.
+    fn arrays<const N: usize>(&mut self, lengths: [usize; N]) -> [*mut f32; N] {
+        let lines = lengths.map(|len| len.div_ceil(16));
+        let total = lines.iter().sum();
+        if self.0.len() < total {
+            self.0.resize(total, CacheLine([0.0; 16]));
+        }
+        let mut next = self.0.as_mut_ptr();
+        lines.map(|count| {
+            let start = next;
+            next = next.wrapping_add(count);
+            start.cast()
+        })
+    }
+}

@@ -1,0 +1,107 @@
+//! The CPU backend.
+//!
+//! Kernels are written once over [`simd::Vector`] and compiled for each [`Level`]. Each cuts its task into chunks that
+//! write different elements, and no element's arithmetic depends on the cut, so results do not depend on the number
+//! of threads.
+
+mod kernels;
+mod memory;
+mod pool;
+mod simd;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use ggmlrs_core::{
+    Backend, Device, DeviceInfo, DeviceKind, Executable, Kernel, Layout, Memory, MemoryBudget, Result, Task,
+};
+use once_cell::sync::Lazy;
+pub use simd::Level;
+use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
+
+/// More threads than this are never started.
+const MAX_THREADS: usize = 256;
+
+struct CpuDevice {
+    info: DeviceInfo,
+}
+
+/// The one CPU device.
+pub fn device() -> &'static Arc<dyn Device> {
+    static DEVICE: Lazy<Arc<dyn Device>> = Lazy::new(|| {
+        let system = System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));
+        let brand = system.cpus().first().map(|cpu| cpu.brand().trim()).filter(|brand| !brand.is_empty());
+        let info = DeviceInfo {
+            name: "CPU".into(),
+            description: brand.unwrap_or("CPU").into(),
+            kind: DeviceKind::Cpu,
+            is_software: false,
+            alignment: 32,
+            max_allocation: isize::MAX as usize / 2,
+        };
+        Arc::new(CpuDevice { info })
+    });
+    &DEVICE
+}
+
+/// The cores that this process may use.
+pub fn core_count() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+impl Device for CpuDevice {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn budget(&self) -> Result<MemoryBudget> {
+        let system =
+            System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
+        Ok(MemoryBudget { free: system.available_memory().min(system.total_memory()), total: system.total_memory() })
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
+        Ok(Arc::new(memory::HostMemory::new(bytes)?))
+    }
+
+    fn open(self: Arc<Self>) -> Result<Arc<dyn Backend>> {
+        Ok(Arc::new(CpuBackend::new(Level::best(), core_count())))
+    }
+}
+
+pub struct CpuBackend {
+    level: Level,
+    /// Shared with the executables, which read it at each start.
+    threads: Arc<AtomicUsize>,
+}
+
+impl CpuBackend {
+    pub fn new(level: Level, threads: usize) -> Self {
+        let backend = Self { level, threads: Arc::default() };
+        backend.set_threads(threads);
+        backend
+    }
+
+    pub fn level(&self) -> Level {
+        self.level
+    }
+
+    pub fn set_threads(&self, threads: usize) {
+        self.threads.store(threads.clamp(1, MAX_THREADS), Relaxed);
+    }
+}
+
+impl Backend for CpuBackend {
+    fn device(&self) -> Arc<dyn Device> {
+        device().clone()
+    }
+
+    fn supports(&self, _: &Kernel, _: &[Layout]) -> bool {
+        true
+    }
+
+    fn compile(&self, tasks: Vec<Task<Arc<dyn Memory>>>) -> Result<Box<dyn Executable>> {
+        let tasks = tasks.iter().map(memory::resolve).collect();
+        Ok(Box::new(pool::CpuExecutable::new(tasks, self.level, self.threads.clone())))
+    }
+}

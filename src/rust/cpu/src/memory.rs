@@ -1,0 +1,87 @@
+//! Host memory.
+
+use std::alloc::Layout;
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+
+use ggmlrs_core::{Memory, Operand, Result, Task, error};
+
+const CACHE_LINE: usize = 64;
+
+/// A pointer that may cross threads. The engine orders the accesses to what it points at.
+#[derive(Clone, Copy, Debug)]
+pub struct Address(pub *mut u8);
+
+// SAFETY: an address alone gives no access; each dereference has its own argument.
+unsafe impl Send for Address {}
+// SAFETY: as above.
+unsafe impl Sync for Address {}
+
+pub struct HostMemory {
+    allocation: Address,
+    layout: Layout,
+    start: Address,
+    bytes: usize,
+}
+
+impl HostMemory {
+    pub fn new(bytes: usize) -> Result<Self> {
+        let failure = || error!(Memory, "Failed to allocate {bytes} bytes on the CPU.");
+        // With a small alignment this is `calloc`, which commits no page until it is touched.
+        let layout = Layout::from_size_align(bytes + CACHE_LINE, 1).map_err(|_| failure())?;
+        // SAFETY: the size is not zero.
+        let allocation = unsafe { std::alloc::alloc_zeroed(layout) };
+        if allocation.is_null() {
+            return Err(failure());
+        }
+        let start = allocation.wrapping_add(allocation.addr().next_multiple_of(CACHE_LINE) - allocation.addr());
+        #[cfg(target_os = "linux")]
+        advise_huge_pages(start, bytes);
+        Ok(Self { allocation: Address(allocation), layout, start: Address(start), bytes })
+    }
+
+    fn pointer_to(&self, range: &Range<usize>) -> *mut u8 {
+        assert!(range.start <= range.end && range.end <= self.bytes, "{range:?} is outside {} bytes", self.bytes);
+        self.start.0.wrapping_add(range.start)
+    }
+}
+
+/// Large tensors fault in faster, and strided kernels miss the TLB less, on huge pages.
+#[cfg(target_os = "linux")]
+fn advise_huge_pages(start: *mut u8, bytes: usize) {
+    const HUGE_PAGE: usize = 2 << 20;
+    if bytes >= 2 * HUGE_PAGE {
+        let skip = start.addr().next_multiple_of(HUGE_PAGE) - start.addr();
+        // SAFETY: the range lies in our allocation, and the advice does not change its contents.
+        unsafe { libc::madvise(start.add(skip).cast(), (bytes - skip) / HUGE_PAGE * HUGE_PAGE, libc::MADV_HUGEPAGE) };
+    }
+}
+
+impl Drop for HostMemory {
+    fn drop(&mut self) {
+        // SAFETY: allocated in `new` with this layout.
+        unsafe { std::alloc::dealloc(self.allocation.0, self.layout) }
+    }
+}
+
+impl Memory for HostMemory {
+    fn read(&self, range: Range<usize>, sink: &mut dyn FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
+        // SAFETY: the range is checked and initialised, and the engine lets no writer run meanwhile.
+        sink(0, unsafe { std::slice::from_raw_parts(self.pointer_to(&range), range.len()) })
+    }
+
+    fn write(&self, range: Range<usize>, source: &mut dyn FnMut(usize, &mut [u8])) -> Result<()> {
+        // SAFETY: the range is checked and initialised, and the engine lets nothing else touch it meanwhile.
+        source(0, unsafe { std::slice::from_raw_parts_mut(self.pointer_to(&range), range.len()) });
+        Ok(())
+    }
+}
+
+/// The same task, with the address of each operand's first element in place of its memory.
+pub fn resolve(task: &Task<Arc<dyn Memory>>) -> Task<Address> {
+    task.map_operands(|operand| {
+        let memory: &HostMemory = (&*operand.place as &dyn Any).downcast_ref().expect("a CPU task has host memory");
+        Operand { place: Address(memory.pointer_to(&operand.bytes())), offset: 0, layout: operand.layout }
+    })
+}

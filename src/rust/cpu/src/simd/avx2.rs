@@ -1,0 +1,105 @@
+//! AVX2 with FMA and F16C.
+
+use std::arch::x86_64::*;
+use std::ops::{Add, Div, Mul, Neg, Sub};
+
+use super::{Generic, MAX_LANES, ROUNDER, Vector};
+
+pub(super) fn is_available() -> bool {
+    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c")
+}
+
+#[target_feature(enable = "avx2,fma,f16c")]
+pub(super) fn call<G: Generic>(code: G) -> G::Output {
+    code.call::<Avx2>()
+}
+
+#[derive(Clone, Copy)]
+struct Avx2(__m256);
+
+/// Defines methods whose bodies are intrinsics.
+macro_rules! intrinsics {
+    ($($(@$qualifier:tt)? fn $name:ident($($arguments:tt)*) $(-> $result:ty)? $body:block)*) => {$(
+        #[inline(always)]
+        $($qualifier)? fn $name($($arguments)*) $(-> $result)? {
+            // SAFETY: `Avx2` exists only under `call`, and pointers are the caller's promise.
+            unsafe { $body }
+        }
+    )*};
+}
+
+macro_rules! operators {
+    ($($name:ident $method:ident $intrinsic:ident),*) => {$(
+        impl $name for Avx2 {
+            type Output = Self;
+
+            intrinsics! { fn $method(self, other: Self) -> Self { Self($intrinsic(self.0, other.0)) } }
+        }
+    )*};
+}
+
+operators!(Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps);
+
+impl Neg for Avx2 {
+    type Output = Self;
+
+    intrinsics! { fn neg(self) -> Self { Self(_mm256_xor_ps(self.0, _mm256_set1_ps(-0.0))) } }
+}
+
+impl Vector for Avx2 {
+    const LANES: usize = 8;
+    type Mask = __m256;
+
+    intrinsics! {
+        fn splat(value: f32) -> Self { Self(_mm256_set1_ps(value)) }
+        @unsafe fn load(from: *const f32) -> Self { Self(_mm256_loadu_ps(from)) }
+        @unsafe fn store(self, to: *mut f32) { _mm256_storeu_ps(to, self.0) }
+        @unsafe fn load_f16(from: *const u16) -> Self { Self(_mm256_cvtph_ps(_mm_loadu_si128(from.cast()))) }
+        @unsafe fn store_f16(self, to: *mut u16) {
+            _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0))
+        }
+        @unsafe fn load_bf16(from: *const u16) -> Self {
+            Self(_mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast())))))
+        }
+        @unsafe fn transpose(rows: &[*const f32; MAX_LANES], column: usize, to: *mut f32, stride: usize) {
+            // Loading row i beside row i + 4 leaves only a 4 x 4 transposition within each half.
+            for half in [0, 4] {
+                let mut paired = [_mm256_setzero_ps(); 4];
+                for (row, pair) in paired.iter_mut().enumerate() {
+                    *pair = _mm256_loadu2_m128(rows[row + 4].add(column + half), rows[row].add(column + half));
+                }
+                let [a, b, c, d] = paired;
+                let low = (_mm256_unpacklo_ps(a, b), _mm256_unpacklo_ps(c, d));
+                let high = (_mm256_unpackhi_ps(a, b), _mm256_unpackhi_ps(c, d));
+                for (row, (left, right)) in [(half, low), (half + 2, high)] {
+                    _mm256_storeu_ps(to.add(row * stride), _mm256_shuffle_ps::<0x44>(left, right));
+                    _mm256_storeu_ps(to.add((row + 1) * stride), _mm256_shuffle_ps::<0xEE>(left, right));
+                }
+            }
+        }
+
+        fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm256_fmadd_ps(self.0, factor.0, addend.0)) }
+        fn sqrt(self) -> Self { Self(_mm256_sqrt_ps(self.0)) }
+        fn floor(self) -> Self { Self(_mm256_floor_ps(self.0)) }
+        fn copy_sign(self, sign: Self) -> Self {
+            let bit = _mm256_set1_ps(-0.0);
+            Self(_mm256_or_ps(_mm256_andnot_ps(bit, self.0), _mm256_and_ps(bit, sign.0)))
+        }
+        fn power_of_two(self) -> Self {
+            let biased = _mm256_castps_si256(_mm256_add_ps(self.0, _mm256_set1_ps(ROUNDER + 127.0)));
+            Self(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(biased)))
+        }
+        fn split_exponent(self) -> (Self, Self) {
+            let fraction = _mm256_and_ps(self.0, _mm256_castsi256_ps(_mm256_set1_epi32(0x007F_FFFF)));
+            let biased = _mm256_cvtepi32_ps(_mm256_srli_epi32::<23>(_mm256_castps_si256(self.0)));
+            (Self(_mm256_or_ps(fraction, _mm256_set1_ps(1.0))), Self(biased) - Self::splat(127.0))
+        }
+
+        fn less(self, other: Self) -> __m256 { _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0) }
+        fn equal(self, other: Self) -> __m256 { _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0) }
+        fn select(mask: __m256, yes: Self, no: Self) -> Self { Self(_mm256_blendv_ps(no.0, yes.0, mask)) }
+        // These instructions give their second operand if either is NaN.
+        fn at_least(self, bound: Self) -> Self { Self(_mm256_max_ps(bound.0, self.0)) }
+        fn at_most(self, bound: Self) -> Self { Self(_mm256_min_ps(bound.0, self.0)) }
+    }
+}

@@ -1,0 +1,206 @@
+//! The element-wise functions. NaN and infinities propagate, and `exp` flushes results below 2^-126 to zero.
+
+use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, SQRT_2};
+
+use ggmlrs_core::Function;
+
+use super::{ROUNDER, Vector};
+
+/// A loop that is compiled once for each function.
+pub trait Loop<V> {
+    /// Must be `#[inline(always)]`.
+    fn run(self, function: impl Fn(V, V) -> V);
+}
+
+/// Runs `each` with the function's code. A function of one tensor ignores its second argument.
+#[inline(always)]
+pub fn with_function<V: Vector>(function: Function, scalars: [f32; 2], each: impl Loop<V>) {
+    let (s, t, zero, one) = (V::splat(scalars[0]), V::splat(scalars[1]), V::splat(0.0), V::splat(1.0));
+    macro_rules! table {
+        (|$x:ident, $y:ident| $($name:ident => $value:expr,)*) => {
+            match function {
+                $(Function::$name => each.run(#[inline(always)] |$x, #[allow(unused_variables)] $y| $value),)*
+            }
+        };
+    }
+    table! { |x, y|
+        Add => x + y,
+        Sub => x - y,
+        Mul => x * y,
+        Div => x / y,
+        Scale => x.mul_add(s, t),
+        Clamp => x.at_most(t).at_least(s),
+        LeakyRelu => V::select(x.less(zero), x * s, x),
+        Abs => x.abs(),
+        Sgn => V::select(zero.less(x.abs()), one.copy_sign(x), x),
+        Neg => -x,
+        Step => V::select(zero.less(x), one, x.at_least(zero)),
+        Sqr => x * x,
+        Sqrt => x.sqrt(),
+        Floor => x.floor(),
+        Ceil => -(-x).floor(),
+        Round => (x.abs() + V::splat(0.5f32.next_down())).floor().copy_sign(x),
+        Exp => exp(x),
+        Log => log(x),
+        Sin => V::from_array(x.to_array().map(f32::sin)),
+        Cos => V::from_array(x.to_array().map(f32::cos)),
+        Tanh => tanh(x),
+        Sigmoid => times_sigmoid(one, x),
+        Softplus => x.at_least(zero) + log_1p(exp(-x.abs())),
+        Relu => x.at_least(zero),
+        Elu => V::select(x.less(zero), exp_m1(x), x),
+        Silu => times_sigmoid(x, x),
+        Gelu => times_sigmoid(x, x * (x * x).mul_add(V::splat(0.071_354_814), V::splat(1.595_769_2))),
+        GeluErf => x * normal_cdf(x),
+        GeluQuick => times_sigmoid(x, x * V::splat(1.702)),
+        HardSigmoid => hard_sigmoid(x),
+        HardSwish => x * hard_sigmoid(x),
+    }
+}
+
+/// The polynomial with these coefficients, highest power first.
+#[inline(always)]
+fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
+    let mut sum = V::splat(coefficients[0]);
+    for &coefficient in &coefficients[1..] {
+        sum = sum.mul_add(x, V::splat(coefficient));
+    }
+    sum
+}
+
+/// `(n, q)` such that `exp(x) = 2^n * (1 + q)`, by the Taylor series on at most half of `ln 2`.
+#[inline(always)]
+fn reduce_exp<V: Vector>(x: V) -> (V, V) {
+    // The high part of ln 2 has so few bits that its product with n is exact.
+    const LN_2_HIGH: f32 = 355.0 / 512.0;
+    const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
+    let n = x.mul_add(V::splat(LOG2_E), V::splat(ROUNDER)) - V::splat(ROUNDER);
+    let r = n.mul_add(V::splat(-LN_2_LOW), n.mul_add(V::splat(-LN_2_HIGH), x));
+    let series = polynomial(r, [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5]);
+    (n, (r * r).mul_add(series, r))
+}
+
+#[inline(always)]
+pub fn exp<V: Vector>(x: V) -> V {
+    let (lowest, one) = (V::splat(-87.336), V::splat(1.0));
+    let (n, q) = reduce_exp(x.at_least(lowest).at_most(V::splat(89.0)));
+    // n can be 128, which is one more than a float's exponent.
+    let held = n.at_most(V::splat(127.0));
+    let scale = held.power_of_two();
+    V::select(x.less(lowest), V::splat(0.0), q.mul_add(scale, scale) * (n - held + one))
+}
+
+/// `exp(x) - 1`, for x up to 20.
+#[inline(always)]
+fn exp_m1<V: Vector>(x: V) -> V {
+    let (n, q) = reduce_exp(x.at_least(V::splat(-20.0)).at_most(V::splat(20.0)));
+    let scale = n.power_of_two();
+    q.mul_add(scale, scale - V::splat(1.0))
+}
+
+#[inline(always)]
+fn tanh<V: Vector>(x: V) -> V {
+    let e = exp_m1((x + x).abs());
+    (e / (e + V::splat(2.0))).copy_sign(x)
+}
+
+#[inline(always)]
+fn times_sigmoid<V: Vector>(factor: V, x: V) -> V {
+    factor / (V::splat(1.0) + exp(-x))
+}
+
+#[inline(always)]
+fn hard_sigmoid<V: Vector>(x: V) -> V {
+    ((x + V::splat(3.0)) / V::splat(6.0)).at_least(V::splat(0.0)).at_most(V::splat(1.0))
+}
+
+/// `log(1 + u)` for u from -0.5 to 1, as the series of `2 atanh(u / (2 + u))`.
+#[inline(always)]
+fn log_1p<V: Vector>(u: V) -> V {
+    let s = u / (u + V::splat(2.0));
+    s * polynomial(s * s, [2.0 / 15.0, 2.0 / 13.0, 2.0 / 11.0, 2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0, 2.0])
+}
+
+#[inline(always)]
+fn log<V: Vector>(x: V) -> V {
+    let (zero, one, infinity) = (V::splat(0.0), V::splat(1.0), V::splat(f32::INFINITY));
+    let subnormal = x.less(V::splat(f32::MIN_POSITIVE));
+    let (mantissa, exponent) = V::select(subnormal, x * V::splat(8_388_608.0), x).split_exponent();
+    let high = V::splat(SQRT_2).less(mantissa);
+    let exponent = exponent + V::select(high, one, zero) - V::select(subnormal, V::splat(23.0), zero);
+    let value = exponent.mul_add(V::splat(LN_2), log_1p(V::select(high, mantissa * V::splat(0.5), mantissa) - one));
+    let value = V::select(x.less(zero), V::splat(f32::NAN), V::select(x.less(infinity), value, x));
+    V::select(x.equal(zero), -infinity, value)
+}
+
+/// By `erfc(z) = t exp(P(t) - z^2)` with `t = 1 / (1 + z / 2)`. P is a least-squares fit at Chebyshev points, within
+/// 6e-8 for z up to 10, so the lower tail keeps its relative accuracy.
+#[inline(always)]
+fn normal_cdf<V: Vector>(x: V) -> V {
+    const P: [f32; 10] = [
+        0.148_042_93,
+        -0.697_814_64,
+        1.196_782_7,
+        -0.749_634,
+        -0.036_084_354,
+        -0.022_222_301,
+        0.042_589_024,
+        0.384_971_6,
+        0.998_826_6,
+        -1.265_457_5,
+    ];
+    let (half, one) = (V::splat(0.5), V::splat(1.0));
+    let t = one / x.abs().mul_add(V::splat(0.5 * FRAC_1_SQRT_2), one);
+    let tail = half * t * exp((-half * x).mul_add(x, polynomial(t, P)));
+    V::select(x.less(V::splat(0.0)), tail, one - tail)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simd::{Generic, Level};
+
+    struct Evaluate<'a>(Function, f32, &'a mut f32);
+
+    impl<V: Vector> Loop<V> for Evaluate<'_> {
+        #[inline(always)]
+        fn run(self, function: impl Fn(V, V) -> V) {
+            *self.2 = function(V::splat(self.1), V::splat(self.1)).to_array()[0];
+        }
+    }
+
+    impl Generic for Evaluate<'_> {
+        type Output = ();
+
+        #[inline(always)]
+        fn call<V: Vector>(self) {
+            with_function::<V>(self.0, [0.0; 2], self);
+        }
+    }
+
+    #[test]
+    fn functions_are_within_four_ulp_over_all_floats() {
+        let cases: [(Function, fn(f64) -> f64); 8] = [
+            (Function::Exp, f64::exp),
+            (Function::Log, f64::ln),
+            (Function::Tanh, f64::tanh),
+            (Function::Round, f64::round),
+            (Function::Ceil, f64::ceil),
+            (Function::Sigmoid, |x| 1.0 / (1.0 + (-x).exp())),
+            (Function::Elu, |x| if x < 0.0 { x.exp_m1() } else { x }),
+            (Function::Softplus, |x| if x > 40.0 { x } else { x.exp().ln_1p() }),
+        ];
+        let specials = [0.0, -0.0, 0.5, 1.0, 88.7, 88.8, 8_388_609.0, f32::MAX, f32::INFINITY, f32::NEG_INFINITY];
+        for level in Level::available() {
+            for (function, exact) in cases {
+                for x in (0..=u32::MAX).step_by(20_011).map(f32::from_bits).chain(specials) {
+                    let (mut got, want) = (0.0, exact(x.into()) as f32);
+                    level.call(Evaluate(function, x, &mut got));
+                    let allowed = 4.0 * f32::EPSILON * want.abs().min(f32::MAX) + 1.001 * f32::MIN_POSITIVE;
+                    let close = got == want || (got.is_nan() && want.is_nan()) || (got - want).abs() <= allowed;
+                    assert!(close, "{level:?} {function:?}({x:e}) is {got:e}, not {want:e}");
+                }
+            }
+        }
+    }
+}
