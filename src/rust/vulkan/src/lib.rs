@@ -1,1 +1,144 @@
+//! The Vulkan backend.
+//!
+//! The loader is opened at run time, and only when something asks for devices. Objects keep their parents alive, so
+//! they are destroyed in a valid order whichever is dropped first. A forked child destroys nothing that it inherited.
 
+mod capabilities;
+mod commands;
+mod executable;
+mod gpu;
+mod hazards;
+mod instance;
+mod kernels;
+mod memory;
+mod pipelines;
+mod select;
+mod switches;
+mod transfer;
+
+use std::sync::{Arc, Mutex, Weak};
+
+pub use capabilities::Capabilities;
+use ggmlrs_core::{Backend, Device, DeviceInfo, Executable, Kernel, Layout, Memory, MemoryBudget, Result, Task, lock};
+use once_cell::sync::OnceCell;
+
+use crate::capabilities::Adapter;
+use crate::gpu::Gpu;
+use crate::instance::Instance;
+use crate::switches::Switches;
+
+/// Every tensor can be loaded in vectors of any width, and bound as a storage buffer.
+const ALIGNMENT: usize = 256;
+
+static DEVICES: OnceCell<std::result::Result<Vec<Arc<VulkanDevice>>, String>> = OnceCell::new();
+
+/// The usable devices, of which there is at least one, or else the reason why there is none.
+pub fn devices() -> std::result::Result<&'static [Arc<VulkanDevice>], &'static str> {
+    DEVICES.get_or_init(probe).as_deref().map_err(String::as_str)
+}
+
+fn probe() -> std::result::Result<Vec<Arc<VulkanDevice>>, String> {
+    let instance = Instance::open()?;
+    let adapters = Adapter::all(instance)?;
+    let visible = std::env::var_os(select::VARIABLE).unwrap_or_default();
+    let candidates: Vec<_> = adapters.iter().map(|adapter| adapter.candidate.clone()).collect();
+    let chosen = select::choose(&candidates, &visible.to_string_lossy())?;
+    Ok(chosen.into_iter().enumerate().map(|(index, at)| VulkanDevice::new(index, adapters[at].clone())).collect())
+}
+
+fn probed() -> &'static [Arc<VulkanDevice>] {
+    DEVICES.get().and_then(|devices| devices.as_deref().ok()).unwrap_or_default()
+}
+
+/// Whether this process was forked from one that had found devices. It cannot use them.
+pub fn is_inherited() -> bool {
+    probed().first().is_some_and(|device| device.adapter.instance.is_inherited())
+}
+
+/// Closes each device as soon as nothing uses it. It is opened again when needed.
+pub fn shutdown() {
+    for device in probed() {
+        let kept = lock(&device.logical).kept.take();
+        drop(kept);
+    }
+}
+
+#[derive(Default)]
+struct Logical {
+    shared: Weak<Gpu>,
+    /// Opening takes up to a second, so the device stays open between uses.
+    kept: Option<Arc<Gpu>>,
+}
+
+pub struct VulkanDevice {
+    info: DeviceInfo,
+    adapter: Adapter,
+    logical: Mutex<Logical>,
+}
+
+impl VulkanDevice {
+    fn new(index: usize, adapter: Adapter) -> Arc<Self> {
+        let info = DeviceInfo {
+            name: format!("Vulkan{index}"),
+            description: adapter.candidate.name.clone(),
+            kind: adapter.kind,
+            is_software: adapter.candidate.is_software,
+            alignment: ALIGNMENT,
+            max_allocation: adapter.limits.allocation / ALIGNMENT * ALIGNMENT,
+        };
+        Arc::new(Self { info, adapter, logical: Mutex::default() })
+    }
+
+    pub fn capabilities(&self) -> &Capabilities {
+        &self.adapter.capabilities
+    }
+
+    /// The logical device, which all backends and all memory of this device share.
+    fn gpu(&self) -> Result<Arc<Gpu>> {
+        self.adapter.instance.check_process()?;
+        let mut logical = lock(&self.logical);
+        let gpu = logical.shared.upgrade().map_or_else(|| Gpu::open(&self.info.name, &self.adapter), Ok)?;
+        *logical = Logical { shared: Arc::downgrade(&gpu), kept: Some(gpu.clone()) };
+        Ok(gpu)
+    }
+}
+
+impl Device for VulkanDevice {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn budget(&self) -> Result<MemoryBudget> {
+        self.adapter.instance.check_process()?;
+        let gpu = lock(&self.logical).shared.upgrade();
+        Ok(self.adapter.budget(gpu.map_or(0, |gpu| gpu.census.device_bytes())))
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
+        Ok(Arc::new(transfer::DeviceMemory::zeroed(&self.gpu()?, bytes)?))
+    }
+
+    fn open(self: Arc<Self>) -> Result<Arc<dyn Backend>> {
+        Ok(Arc::new(VulkanBackend { gpu: self.gpu()?, switches: Switches::from_environment()?, device: self }))
+    }
+}
+
+struct VulkanBackend {
+    device: Arc<VulkanDevice>,
+    gpu: Arc<Gpu>,
+    switches: Switches,
+}
+
+impl Backend for VulkanBackend {
+    fn device(&self) -> Arc<dyn Device> {
+        self.device.clone()
+    }
+
+    fn supports(&self, kernel: &Kernel, layouts: &[Layout]) -> bool {
+        !self.switches.without.iter().any(|name| name == kernel.name()) && layouts.iter().all(kernels::can_index)
+    }
+
+    fn compile(&self, tasks: Vec<Task<Arc<dyn Memory>>>) -> Result<Box<dyn Executable>> {
+        Ok(Box::new(executable::VulkanExecutable::new(&self.gpu, &tasks, &self.switches)?))
+    }
+}

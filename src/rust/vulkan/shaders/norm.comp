@@ -1,0 +1,24 @@
+#version 460
+// Scales each row to a mean square of 1.
+
+#define PARAMETERS uint rows, len, output_stride, input_stride; float epsilon;
+#include "record.glsl"
+#include "rows.glsl"
+
+layout(constant_id = 11) const bool CENTRE = false;
+
+void main() {
+    uint row = min(team(), record.rows - 1);
+    Row x = Row(OPERAND(1), locate(1, row), record.input_stride, record.len);
+    float mean = 0;
+    if (CENTRE) mean = row_sum(x) / x.len;
+    Sum squares = EMPTY_SUM;
+    for (uint step = 0; step < steps(x); ++step) {
+        vec4 deviations = within(x, step, read(x, step, 0) - mean, 0);
+        add(squares, step, deviations * deviations);
+    }
+    float scale = inversesqrt(team_sum(squares) / x.len + record.epsilon);
+    if (row != team()) return;
+    Row y = Row(OPERAND(0), locate(0, row), record.output_stride, record.len);
+    for (uint step = 0; step < steps(x); ++step) write(y, step, (read(x, step, 0) - mean) * scale);
+}

@@ -1,0 +1,19 @@
+#version 460
+// The sum or the maximum of each segment of each row.
+
+#define PARAMETERS uint rows, len, segments, segment_len, output_stride, input_stride; float scale;
+#include "record.glsl"
+#include "rows.glsl"
+
+layout(constant_id = 11) const bool MAXIMUM = false;
+
+void main() {
+    uint item = min(team(), record.rows * record.segments - 1);
+    uint row = item % record.rows, segment = item / record.rows, first = segment * record.segment_len;
+    uint stride = record.input_stride;
+    Row values = Row(OPERAND(1), locate(1, row) + first * stride, stride, min(record.segment_len, record.len - first));
+    float value = MAXIMUM ? row_max(values) : row_sum(values);
+    if (item == team() && lane() == 0) {
+        store(OPERAND(0), locate(0, row) + segment * record.output_stride, value * record.scale);
+    }
+}

@@ -1,0 +1,108 @@
+// Rows, each shared by a team of LANES invocations that take four elements at a step. Kernels' own ids start at 11.
+// Every invocation must reach every reduction, so teams past the last row repeat it and store nothing.
+
+layout(constant_id = 8) const uint LANES = 1;
+layout(constant_id = 9) const bool QUADS = false;
+layout(constant_id = 10) const bool INTERLEAVED = false;
+
+const uint TEAMS = GROUP_SIZE / LANES;
+
+uint team() {
+    return TEAMS * group() + (INTERLEAVED ? gl_LocalInvocationID.x % TEAMS : gl_LocalInvocationID.x / LANES);
+}
+
+uint lane() {
+    return INTERLEAVED ? gl_LocalInvocationID.x / TEAMS : gl_LocalInvocationID.x % LANES;
+}
+
+struct Row {
+    Operand operand;
+    uint start, stride, len;
+};
+
+uint steps(Row row) {
+    return (row.len + 4 * LANES - 1) / (4 * LANES);
+}
+
+uvec4 elements_at(uint step) {
+    return 4 * LANES * step + (QUADS ? 4 * lane() + uvec4(0, 1, 2, 3) : lane() + LANES * uvec4(0, 1, 2, 3));
+}
+
+// `values`, with `filler` in the places that are past the end of the row.
+vec4 within(Row row, uint step, vec4 values, float filler) {
+    return mix(vec4(filler), values, lessThan(elements_at(step), uvec4(row.len)));
+}
+
+vec4 read(Row row, uint step, float filler) {
+    uvec4 at = elements_at(step);
+    vec4 values = vec4(filler);
+    if (QUADS) {
+        if (at.x < row.len) values = load_quad(row.operand, row.start + at.x);
+    } else {
+        [[unroll]] for (uint i = 0; i < 4; ++i) {
+            if (at[i] < row.len) values[i] = load(row.operand, row.start + at[i] * row.stride);
+        }
+    }
+    return values;
+}
+
+void write(Row row, uint step, vec4 values) {
+    uvec4 at = elements_at(step);
+    if (QUADS) {
+        if (at.x < row.len) store_quad(row.operand, row.start + at.x, values);
+    } else {
+        [[unroll]] for (uint i = 0; i < 4; ++i) {
+            if (at[i] < row.len) store(row.operand, row.start + at[i] * row.stride, values[i]);
+        }
+    }
+}
+
+shared float shares[GROUP_SIZE];
+
+// The sum or the maximum over the team, for all of its lanes.
+float combine(float value, bool maximum) {
+    if (LANES == 1) return value;
+    uint self = gl_LocalInvocationID.x, spacing = INTERLEAVED ? TEAMS : 1;
+    barrier();
+    shares[self] = value;
+    barrier();
+    [[unroll]] for (uint reach = LANES / 2; reach > 0; reach /= 2) {
+        if (lane() < reach) {
+            float other = shares[self + reach * spacing];
+            value = maximum ? max(value, other) : value + other;
+            shares[self] = value;
+        }
+        barrier();
+    }
+    return shares[self - lane() * spacing];
+}
+
+// NaN may be passed over.
+float row_max(Row row) {
+    vec4 best = vec4(-INFINITY);
+    for (uint step = 0; step < steps(row); ++step) best = max(best, read(row, step, -INFINITY));
+    return combine(max(max(best.x, best.y), max(best.z, best.w)), true);
+}
+
+// Adds up runs of 32 steps apart from the total, so that the error hardly grows with the length.
+struct Sum {
+    vec4 run, total;
+};
+
+const Sum EMPTY_SUM = Sum(vec4(0), vec4(0));
+
+void add(inout Sum sum, uint step, vec4 values) {
+    sum.run += values;
+    if (step % 32 == 31) sum = Sum(vec4(0), sum.total + sum.run);
+}
+
+float team_sum(Sum sum) {
+    vec4 total = sum.total + sum.run;
+    return combine((total.x + total.y) + (total.z + total.w), false);
+}
+
+float row_sum(Row row) {
+    Sum sum = EMPTY_SUM;
+    for (uint step = 0; step < steps(row); ++step) add(sum, step, read(row, step, 0));
+    return team_sum(sum);
+}

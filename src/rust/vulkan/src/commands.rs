@@ -1,0 +1,127 @@
+//! Command buffers, and the fences that say when they have run.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stage};
+use ggmlrs_core::Result;
+
+use crate::gpu::{Core, Owned};
+
+/// Sleeping on a fence adds about 25 µs, which matters only to short work.
+const POLLING: Duration = Duration::from_millis(2);
+
+/// One command buffer, with a fence. Dropping it waits for it, so declare it before what its commands use.
+pub struct Commands {
+    pool: Owned<vk::CommandPool>,
+    buffer: vk::CommandBuffer,
+    fence: Owned<vk::Fence>,
+    pending: bool,
+}
+
+impl Commands {
+    pub fn new(core: &Arc<Core>) -> Result<Self> {
+        core.check()?;
+        let api = &core.api;
+        // SAFETY: the family is the device's, and the buffer goes with its pool.
+        unsafe {
+            let info = vk::CommandPoolCreateInfo::default().queue_family_index(core.adapter.family.0);
+            let pool = Owned::new(core, api.create_command_pool(&info, None), ash::Device::destroy_command_pool)?;
+            let info = vk::CommandBufferAllocateInfo::default().command_pool(pool.handle).command_buffer_count(1);
+            let buffer = core.ok(api.allocate_command_buffers(&info))?[0];
+            let fence = Owned::new(core, api.create_fence(&Default::default(), None), ash::Device::destroy_fence)?;
+            Ok(Self { pool, buffer, fence, pending: false })
+        }
+    }
+
+    /// Replaces the commands.
+    pub fn record(&mut self, commands: impl FnOnce(&Recorder)) -> Result<()> {
+        self.finish()?;
+        let core = &self.pool.core;
+        // SAFETY: the buffer is not pending, and `&mut self` keeps other threads off its pool.
+        unsafe {
+            core.ok(core.api.reset_command_pool(self.pool.handle, Default::default()))?;
+            core.ok(core.api.begin_command_buffer(self.buffer, &Default::default()))?;
+            commands(&Recorder { api: &core.api, buffer: self.buffer });
+            core.ok(core.api.end_command_buffer(self.buffer))
+        }
+    }
+
+    /// # Safety
+    /// Commands were recorded, and what they use stays alive until they have been waited for.
+    pub unsafe fn submit(&mut self) -> Result<()> {
+        self.finish()?;
+        let core = &self.pool.core;
+        // SAFETY: the caller's promise; nothing is pending.
+        unsafe {
+            core.ok(core.api.reset_fences(&[self.fence.handle]))?;
+            core.submit(self.buffer, self.fence.handle)?;
+        }
+        self.pending = true;
+        Ok(())
+    }
+
+    /// Whether the commands have run, after waiting for up to `patience`.
+    pub fn wait(&mut self, patience: Duration) -> Result<bool> {
+        let core = &self.pool.core;
+        core.adapter.instance.check_process()?;
+        // A software device needs the cores itself.
+        let polling = if core.adapter.candidate.is_software { Duration::ZERO } else { POLLING.min(patience) };
+        let start = Instant::now();
+        while self.pending {
+            let sleeps = start.elapsed() >= polling;
+            let timeout = u64::try_from((patience - polling).as_nanos()).unwrap_or(u64::MAX);
+            // SAFETY: the fence is this device's.
+            let signalled = unsafe {
+                match sleeps {
+                    true => core.api.wait_for_fences(&[self.fence.handle], true, timeout).map(|()| true),
+                    false => core.api.get_fence_status(self.fence.handle),
+                }
+            };
+            if signalled == Err(vk::Result::TIMEOUT) {
+                return Ok(false);
+            }
+            // Work on a lost device counts as finished.
+            self.pending = !matches!(signalled, Ok(true) | Err(vk::Result::ERROR_DEVICE_LOST));
+            core.ok(signalled)?;
+        }
+        core.check().map(|()| true)
+    }
+
+    pub fn finish(&mut self) -> Result<()> {
+        self.wait(Duration::MAX).map(drop)
+    }
+}
+
+impl Drop for Commands {
+    fn drop(&mut self) {
+        // An error means that the device is lost or inherited, and so runs nothing for us.
+        let _ = self.finish();
+    }
+}
+
+/// A command buffer that is being recorded.
+pub struct Recorder<'a> {
+    pub api: &'a ash::Device,
+    pub buffer: vk::CommandBuffer,
+}
+
+impl Recorder<'_> {
+    fn barrier(&self, from: (Stage, Access), to: (Stage, Access)) {
+        let barriers = [vk::MemoryBarrier::default().src_access_mask(from.1).dst_access_mask(to.1)];
+        // SAFETY: the buffer is recording, and the callers below pair each access with its stage.
+        unsafe { self.api.cmd_pipeline_barrier(self.buffer, from.0, to.0, Default::default(), &barriers, &[], &[]) };
+    }
+
+    /// Later dispatches wait for earlier ones, also those of earlier submissions.
+    pub fn order_dispatches(&self) {
+        let stage = Stage::COMPUTE_SHADER;
+        self.barrier((stage, Access::SHADER_WRITE), (stage, Access::SHADER_READ | Access::SHADER_WRITE));
+    }
+
+    /// Lets the host read what was written, once the fence has signalled. Later submissions need no such barrier.
+    pub fn show_to_host(&self) {
+        let writes = (Stage::COMPUTE_SHADER | Stage::TRANSFER, Access::SHADER_WRITE | Access::TRANSFER_WRITE);
+        self.barrier(writes, (Stage::HOST, Access::HOST_READ));
+    }
+}

@@ -1,0 +1,203 @@
+//! Tasks recorded into command buffers, to be replayed.
+//!
+//! Long work is cut into several submissions, of which only two are in flight, so that it can be abandoned.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ash::vk;
+use ggmlrs_core::{Error, Executable, Memory, Result, Task, error};
+
+use crate::capabilities::Limits;
+use crate::commands::{Commands, Recorder};
+use crate::gpu::Gpu;
+use crate::hazards;
+use crate::kernels::{Dispatch, Dispatches};
+use crate::memory::Allocation;
+use crate::pipelines::PUSH_BYTES;
+use crate::switches::{Barriers, Switches};
+use crate::transfer::DeviceMemory;
+
+const IN_FLIGHT: usize = 2;
+/// Launching any dispatch counts as this share of a submission's work.
+const MAX_DISPATCHES: u64 = 4096;
+/// Records start at multiples of this many words.
+const RECORD_ALIGNMENT: usize = 4;
+
+/// Some of the workgroups of one dispatch.
+#[derive(Debug, PartialEq)]
+struct Slice {
+    dispatch: usize,
+    groups: Range<u32>,
+}
+
+/// Cuts dispatches, each given as its groups and the work of one, into submissions that fit the limits.
+fn cut(dispatches: impl Iterator<Item = (u32, u64)>, limits: &Limits) -> Vec<Vec<Slice>> {
+    let (mut submissions, mut room) = (Vec::<Vec<Slice>>::new(), 0);
+    for (dispatch, (groups, work)) in dispatches.enumerate() {
+        let most = (limits.submission_work / work.max(1)).clamp(1, limits.groups.into()) as u32;
+        let step = groups.div_ceil(groups.div_ceil(most));
+        for first in (0..groups).step_by(step as usize) {
+            let groups = first..groups.min(first.saturating_add(step));
+            let cost = (groups.len() as u64 * work).max(limits.submission_work / MAX_DISPATCHES);
+            if cost > room {
+                submissions.push(Vec::new());
+                room = limits.submission_work;
+            }
+            room = room.saturating_sub(cost);
+            submissions.last_mut().expect("there is no room without one").push(Slice { dispatch, groups });
+        }
+    }
+    submissions
+}
+
+fn barriers(dispatches: &[Dispatch], mode: Barriers) -> Result<Vec<bool>> {
+    let footprints: Vec<_> = dispatches.iter().map(|dispatch| &dispatch.footprint).collect();
+    let barriers = if mode == Barriers::All { vec![true; dispatches.len()] } else { hazards::barriers(&footprints) };
+    match (mode == Barriers::Audit).then(|| hazards::audit(&footprints, &barriers)).flatten() {
+        Some(index) => Err(error!(Internal, "the barrier before dispatch {index} is wrong. This is a bug in ggmlrs.")),
+        None => Ok(barriers),
+    }
+}
+
+/// Uploads all records as one table. Returns it, and the address of each record.
+fn upload_records(gpu: &Arc<Gpu>, dispatches: &[Dispatch]) -> Result<(DeviceMemory, Vec<u64>)> {
+    let (mut words, mut starts) = (Vec::new(), Vec::new());
+    for dispatch in dispatches {
+        starts.push(4 * words.len() as u64);
+        words.extend(&dispatch.record);
+        words.resize(words.len().next_multiple_of(RECORD_ALIGNMENT), 0u32);
+    }
+    let bytes: Vec<u8> = words.into_iter().flat_map(u32::to_le_bytes).collect();
+    let table = DeviceMemory::new(gpu, bytes.len())?;
+    (&table as &dyn Memory).write_from(0, &bytes)?;
+    let addresses = starts.into_iter().map(|start| table.allocation.address + start).collect();
+    Ok((table, addresses))
+}
+
+pub struct VulkanExecutable {
+    submissions: Vec<Commands>,
+    /// The submissions of this run that are in flight.
+    flying: Range<usize>,
+    /// Where a kernel reports a bad index: a flag, the index and its bound.
+    status: Option<Allocation>,
+    /// The records and workspaces. They keep the pipelines alive too.
+    _owned: Vec<DeviceMemory>,
+}
+
+impl VulkanExecutable {
+    pub fn new(gpu: &Arc<Gpu>, tasks: &[Task<Arc<dyn Memory>>], switches: &Switches) -> Result<Self> {
+        gpu.check()?;
+        let Dispatches { list, status, workspaces: mut owned, .. } = Dispatches::new(gpu, tasks)?;
+        let barriers = barriers(&list, switches.barriers)?;
+        let pipelines = list.iter().map(|dispatch| gpu.pipelines.get(&dispatch.variant)).collect::<Result<Vec<_>>>()?;
+        let (table, records) = upload_records(gpu, &list)?;
+        owned.push(table);
+
+        let record = |to: &Recorder, Slice { dispatch, groups }: &Slice| {
+            if barriers[*dispatch] && groups.start == 0 {
+                to.order_dispatches();
+            }
+            let mut push = [0; PUSH_BYTES];
+            push[..8].copy_from_slice(&records[*dispatch].to_le_bytes());
+            push[8..].copy_from_slice(&groups.start.to_le_bytes());
+            // SAFETY: the buffer is recording, the pipeline has this layout, and `cut` keeps to the device's limit.
+            unsafe {
+                to.api.cmd_bind_pipeline(to.buffer, vk::PipelineBindPoint::COMPUTE, pipelines[*dispatch]);
+                to.api.cmd_push_constants(
+                    to.buffer,
+                    gpu.pipelines.layout.handle,
+                    vk::ShaderStageFlags::COMPUTE,
+                    0,
+                    &push,
+                );
+                to.api.cmd_dispatch(to.buffer, groups.len() as u32, 1, 1);
+            }
+        };
+        let submission = |slices: Vec<Slice>| {
+            let mut commands = Commands::new(gpu)?;
+            commands.record(|to| {
+                slices.iter().for_each(|slice| record(to, slice));
+                if status.is_some() {
+                    to.show_to_host();
+                }
+            })?;
+            Ok(commands)
+        };
+        let slices = cut(list.iter().map(|dispatch| (dispatch.groups, dispatch.work)), &gpu.adapter.limits);
+        let submissions = slices.into_iter().map(submission).collect::<Result<_>>()?;
+        Ok(Self { submissions, flying: 0..0, status, _owned: owned })
+    }
+
+    fn feed(&mut self) -> Result<()> {
+        while self.flying.len() < IN_FLIGHT && self.flying.end < self.submissions.len() {
+            // SAFETY: only a run feeds, under the contract of `start`; the rest is owned here.
+            unsafe { self.submissions[self.flying.end].submit()? };
+            self.flying.end += 1;
+        }
+        Ok(())
+    }
+
+    /// The words of the status, which is then cleared. Nothing may be in flight.
+    fn take_status(&mut self) -> [u32; 3] {
+        let Some(status) = &mut self.status else { return [0; 3] };
+        // SAFETY: nothing is in flight.
+        let words = unsafe { status.mapped(0..12) }.as_chunks_mut().0;
+        [0, 1, 2].map(|index| u32::from_le_bytes(std::mem::take(&mut words[index])))
+    }
+}
+
+impl Executable for VulkanExecutable {
+    unsafe fn start(&mut self) -> Result<()> {
+        // An inherited mapping must not be touched.
+        self.submissions[0].finish()?;
+        self.take_status();
+        self.flying = 0..0;
+        self.feed()
+    }
+
+    fn advance(&mut self, patience: Duration) -> Result<bool> {
+        let start = Instant::now();
+        while !self.flying.is_empty() {
+            if !self.submissions[self.flying.start].wait(patience.saturating_sub(start.elapsed()))? {
+                return Ok(false);
+            }
+            self.flying.start += 1;
+            self.feed()?;
+        }
+        match self.take_status() {
+            [0, ..] => Ok(true),
+            [_, index, rows] => Err(Error::bad_row(index as i32, rows as usize)),
+        }
+    }
+
+    fn cancel(&mut self) {
+        for commands in &mut self.submissions[std::mem::take(&mut self.flying)] {
+            // An error means that the device is lost or inherited, and so runs nothing for us.
+            let _ = commands.finish();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn work_is_cut_to_the_limits_and_none_is_lost() {
+        let limits = Limits { allocation: 0, allocation_count: 0, groups: 100, units: 1, submission_work: 10_000 };
+        let dispatches = [(1, 1), (250, 1), (90, 300), (2, 50_000), (5, 10)];
+        let submissions = cut(dispatches.into_iter(), &limits);
+        let mut done = [0; 5];
+        for slices in &submissions {
+            let work: u64 = slices.iter().map(|slice| slice.groups.len() as u64 * dispatches[slice.dispatch].1).sum();
+            assert!(work <= 10_000 || (slices.len(), slices[0].groups.len()) == (1, 1), "{slices:?}");
+            for Slice { dispatch, groups } in slices {
+                assert!(groups.start == done[*dispatch] && groups.len() <= 100);
+                done[*dispatch] = groups.end;
+            }
+        }
+        assert_eq!((done, submissions.len()), (dispatches.map(|(groups, _)| groups), 6));
+    }
+}

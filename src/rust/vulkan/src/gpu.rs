@@ -1,0 +1,136 @@
+//! A logical device.
+
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use ash::{khr, vk};
+use ggmlrs_core::{Error, Result, error, lock};
+
+use crate::capabilities::Adapter;
+use crate::memory::Census;
+use crate::pipelines::Pipelines;
+use crate::transfer::Staging;
+
+/// The device itself, which every object made from it holds.
+pub struct Core {
+    pub api: ash::Device,
+    pub name: String,
+    pub adapter: Adapter,
+    pub census: Census,
+    queue: Mutex<vk::Queue>,
+    lost: AtomicBool,
+}
+
+/// A device with its caches, which cannot be part of the [`Core`] that they hold.
+pub struct Gpu {
+    core: Arc<Core>,
+    pub pipelines: Pipelines,
+    pub staging: Staging,
+}
+
+impl Deref for Gpu {
+    type Target = Arc<Core>;
+
+    fn deref(&self) -> &Arc<Core> {
+        &self.core
+    }
+}
+
+impl Gpu {
+    pub fn open(name: &str, adapter: &Adapter) -> Result<Arc<Self>> {
+        let queues =
+            [vk::DeviceQueueCreateInfo::default().queue_family_index(adapter.family.0).queue_priorities(&[1.0])];
+        let extensions = [khr::portability_subset::NAME].into_iter().filter(|name| adapter.has(name));
+        let extensions: Vec<_> = extensions.map(|name| name.as_ptr()).collect();
+        let mut features_1_1 = vk::PhysicalDeviceVulkan11Features::default().storage_buffer16_bit_access(true);
+        let mut features_1_2 = vk::PhysicalDeviceVulkan12Features::default().buffer_device_address(true);
+        let info = (vk::DeviceCreateInfo::default().queue_create_infos(&queues).enabled_extension_names(&extensions))
+            .push_next(&mut features_1_1)
+            .push_next(&mut features_1_2);
+        // SAFETY: a listed adapter has all that is asked for.
+        let api = unsafe { adapter.instance.api.create_device(adapter.handle, &info, None) }
+            .map_err(|code| error!(Device, "{name} could not be opened ({code:?})."))?;
+        // SAFETY: this queue was asked for.
+        let queue = Mutex::new(unsafe { api.get_device_queue(adapter.family.0, 0) });
+        let (name, adapter, lost) = (name.to_owned(), adapter.clone(), AtomicBool::new(false));
+        let core = Arc::new(Core { api, name, adapter, census: Census::default(), queue, lost });
+        Ok(Arc::new(Self { pipelines: Pipelines::new(&core)?, staging: Staging::default(), core }))
+    }
+}
+
+impl Core {
+    /// Whether the driver may be called at all. Destructors do nothing otherwise.
+    pub fn is_ours(&self) -> bool {
+        !self.adapter.instance.is_inherited()
+    }
+
+    /// Fails if the device is inherited or lost.
+    pub fn check(&self) -> Result<()> {
+        self.adapter.instance.check_process()?;
+        if self.lost.load(Relaxed) { Err(self.error(vk::Result::ERROR_DEVICE_LOST)) } else { Ok(()) }
+    }
+
+    pub fn error(&self, code: vk::Result) -> Error {
+        let name = &self.name;
+        match code {
+            vk::Result::ERROR_DEVICE_LOST => {
+                self.lost.store(true, Relaxed);
+                error!(Device, "the device {name} was lost, and the data on it too. The CPU still works.")
+            }
+            vk::Result::ERROR_OUT_OF_DEVICE_MEMORY | vk::Result::ERROR_OUT_OF_HOST_MEMORY => {
+                error!(Memory, "Failed to allocate on {name}: its driver is out of memory.")
+            }
+            _ => error!(Device, "the driver of {name} failed with {code:?}."),
+        }
+    }
+
+    /// Converts the outcome of a call.
+    pub fn ok<T>(&self, outcome: ash::prelude::VkResult<T>) -> Result<T> {
+        outcome.map_err(|code| self.error(code))
+    }
+
+    /// # Safety
+    /// The commands are recorded and not pending, the fence is reset, and what they use lives until it signals.
+    pub unsafe fn submit(&self, commands: vk::CommandBuffer, fence: vk::Fence) -> Result<()> {
+        let commands = [commands];
+        let submissions = [vk::SubmitInfo::default().command_buffers(&commands)];
+        // SAFETY: the caller's promise, and the queue is locked.
+        self.ok(unsafe { self.api.queue_submit(*lock(&self.queue), &submissions, fence) })
+    }
+}
+
+impl Drop for Core {
+    fn drop(&mut self) {
+        if self.is_ours() {
+            // SAFETY: every child holds the core, and waits for its own work, so none of either is left.
+            unsafe { self.api.destroy_device(None) };
+        }
+    }
+}
+
+/// A handle, destroyed when this is dropped. Its owner makes sure that no pending work uses it then.
+pub struct Owned<T: Copy> {
+    pub core: Arc<Core>,
+    pub handle: T,
+    destroy: Destroy<T>,
+}
+
+type Destroy<T> = unsafe fn(&ash::Device, T, Option<&vk::AllocationCallbacks<'_>>);
+
+impl<T: Copy> Owned<T> {
+    /// # Safety
+    /// A handle in `made` was just made by `core`, and `destroy` is its destructor.
+    pub unsafe fn new(core: &Arc<Core>, made: ash::prelude::VkResult<T>, destroy: Destroy<T>) -> Result<Self> {
+        Ok(Self { core: core.clone(), handle: core.ok(made)?, destroy })
+    }
+}
+
+impl<T: Copy> Drop for Owned<T> {
+    fn drop(&mut self) {
+        if self.core.is_ours() {
+            // SAFETY: the promise of `new`.
+            unsafe { (self.destroy)(&self.core.api, self.handle, None) };
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! The Vulkan loader and the one instance.
+
+use std::ffi::CStr;
+
+use ash::vk;
+use ggmlrs_core::{Result, ensure};
+use libloading::Library;
+
+#[cfg(windows)]
+const LOADERS: &[&str] = &["vulkan-1.dll"];
+/// Homebrew's folders are not searched by default, and MoltenVK can stand in for a loader.
+#[cfg(target_os = "macos")]
+const LOADERS: &[&str] = &[
+    "libvulkan.1.dylib",
+    "/opt/homebrew/lib/libvulkan.1.dylib",
+    "/usr/local/lib/libvulkan.1.dylib",
+    "libMoltenVK.dylib",
+];
+#[cfg(not(any(windows, target_os = "macos")))]
+const LOADERS: &[&str] = &["libvulkan.so.1"];
+
+/// It lasts as long as the process, because drivers have threads and exit handlers that outlive it.
+pub struct Instance {
+    pub entry: ash::Entry,
+    pub api: ash::Instance,
+    process: u32,
+}
+
+impl Instance {
+    /// The error says why Vulkan is not available.
+    pub fn open() -> std::result::Result<&'static Self, String> {
+        let entry = load().ok_or_else(|| format!("no Vulkan loader was found ({})", LOADERS[0]))?;
+        // SAFETY: the structures outlive the call, and the extension is enabled only if it is listed.
+        let created = unsafe {
+            let extensions = entry.enumerate_instance_extension_properties(None).unwrap_or_default();
+            let application = vk::ApplicationInfo::default().engine_name(c"ggmlrs").api_version(vk::API_VERSION_1_3);
+            let mut info = vk::InstanceCreateInfo::default().application_info(&application);
+            let portability = [ash::khr::portability_enumeration::NAME.as_ptr()];
+            if lists(&extensions, ash::khr::portability_enumeration::NAME) {
+                info = info.enabled_extension_names(&portability);
+                info = info.flags(vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR);
+            }
+            entry.create_instance(&info, None)
+        };
+        let api = created.map_err(|code| match code {
+            vk::Result::ERROR_INCOMPATIBLE_DRIVER => "the Vulkan loader found no driver".into(),
+            _ => format!("the Vulkan driver did not start ({code:?})"),
+        })?;
+        Ok(Box::leak(Box::new(Self { entry, api, process: std::process::id() })))
+    }
+
+    pub fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
+    }
+
+    pub fn check_process(&self) -> Result<()> {
+        ensure!(
+            !self.is_inherited(),
+            Device,
+            "a forked process cannot use the GPUs that its parent found. Use the CPU here, or fork before any GPU call."
+        );
+        Ok(())
+    }
+}
+
+fn load() -> Option<ash::Entry> {
+    // SAFETY: this is the system's loader, whose entry point has this type. It is never unloaded.
+    unsafe {
+        let library = Box::leak(Box::new(LOADERS.iter().find_map(|&name| Library::new(name).ok())?));
+        let get_instance_proc_addr = *library.get::<vk::PFN_vkGetInstanceProcAddr>("vkGetInstanceProcAddr").ok()?;
+        Some(ash::Entry::from_static_fn(ash::StaticFn { get_instance_proc_addr }))
+    }
+}
+
+pub fn lists(extensions: &[vk::ExtensionProperties], name: &CStr) -> bool {
+    extensions.iter().any(|extension| extension.extension_name_as_c_str() == Ok(name))
+}

@@ -1,0 +1,144 @@
+//! Turns tasks into dispatches. `shaders/record.glsl` is the other side of what is laid out here.
+
+mod map;
+mod products;
+mod rows;
+
+use std::any::Any;
+use std::sync::Arc;
+
+use ggmlrs_core::{Axis, DType, Kernel, Layout, MAX_OPERANDS, Memory, Operand, Result, Task, Walk};
+
+use crate::gpu::Gpu;
+use crate::hazards::Footprint;
+use crate::memory::{Allocation, Location};
+use crate::pipelines::{Shader, Variant};
+use crate::transfer::DeviceMemory;
+
+pub const GROUP_SIZE: usize = 256;
+/// Shaders count elements in 32 bits, and round counts up to whole workgroups.
+const MAX_ELEMENTS: usize = u32::MAX as usize - (1 << 20);
+/// Moving one element takes about as long as this many arithmetic operations.
+const ELEMENT_WORK: usize = 64;
+
+pub fn can_index(layout: &Layout) -> bool {
+    layout.elements().max(layout.span() / layout.dtype.size()) <= MAX_ELEMENTS
+}
+
+/// A task whose operands are the device addresses of their first elements.
+type Bound = Task<u64>;
+
+pub struct Dispatch {
+    pub variant: Variant,
+    pub record: Vec<u32>,
+    pub groups: u32,
+    /// The arithmetic operations of one group, roughly.
+    pub work: u64,
+    pub footprint: Footprint,
+}
+
+/// A dispatch, described in the terms of its shader.
+struct Launch<'a> {
+    shader: Shader,
+    task: &'a Bound,
+    walk: &'a Walk,
+    /// The shader's own specialisation constants, and its `PARAMETERS`.
+    constants: &'a [u32],
+    parameters: &'a [u32],
+    groups: usize,
+    work: usize,
+}
+
+pub struct Dispatches<'a> {
+    gpu: &'a Arc<Gpu>,
+    pub list: Vec<Dispatch>,
+    pub status: Option<Allocation>,
+    pub workspaces: Vec<DeviceMemory>,
+}
+
+impl<'a> Dispatches<'a> {
+    pub fn new(gpu: &'a Arc<Gpu>, tasks: &[Task<Arc<dyn Memory>>]) -> Result<Self> {
+        let mut dispatches = Self { gpu, list: Vec::new(), status: None, workspaces: Vec::new() };
+        for task in tasks {
+            dispatches.add(&task.map_operands(|operand| {
+                let memory: &DeviceMemory =
+                    (&*operand.place as &dyn Any).downcast_ref().expect("the memory is a GPU's");
+                Operand { place: memory.allocation.address + operand.offset as u64, offset: 0, layout: operand.layout }
+            }))?;
+        }
+        Ok(dispatches)
+    }
+
+    fn add(&mut self, task: &Bound) -> Result<()> {
+        match &task.kernel {
+            Kernel::Map(program) => self.map(task, program),
+            &Kernel::Reduce { reduction, scale } => self.reduce(task, reduction, scale),
+            Kernel::SoftMax => self.whole_rows(task, Shader::SoftMax, &[], &[]),
+            &Kernel::Norm { centre, epsilon } => {
+                self.whole_rows(task, Shader::Norm, &[centre.into()], &[epsilon.to_bits()])
+            }
+            Kernel::GetRows => self.get_rows(task)?,
+            Kernel::MatMul => self.product(task)?,
+        }
+        Ok(())
+    }
+
+    fn launch(&mut self, Launch { shader, task, walk, constants, parameters, groups, work }: Launch) {
+        let (mut record, mut types) = (vec![0; 2 * MAX_OPERANDS], [DType::F32; MAX_OPERANDS]);
+        for (index, operand) in task.operands().enumerate() {
+            record[2 * index..][..2].copy_from_slice(&words(operand.place));
+            types[index] = operand.layout.dtype;
+        }
+        record.extend(parameters);
+        for axis in &walk.axes {
+            record.push(axis.extent as u32);
+            record.extend(axis.strides.iter().zip(types).map(|(stride, dtype)| (stride / dtype.size()) as u32));
+        }
+        let common = types.map(DType::code).into_iter().chain([walk.axes.len() as u32]);
+        let bytes = |operand: &Operand<u64>| operand.place..operand.place + operand.layout.span() as u64;
+        self.list.push(Dispatch {
+            variant: Variant { shader, constants: common.chain(constants.iter().copied()).collect() },
+            record,
+            groups: u32::try_from(groups).expect("a group has at least one element"),
+            work: work as u64,
+            footprint: Footprint { writes: bytes(&task.output), reads: task.inputs.iter().map(bytes).collect() },
+        });
+    }
+
+    /// The address at which kernels report a bad index.
+    fn status(&mut self) -> Result<u64> {
+        let status = self.status.take().map_or_else(|| Allocation::new(self.gpu, 16, Location::Host), Ok)?;
+        Ok(self.status.insert(status).address)
+    }
+
+    /// Memory for one task's partial results. Tasks share it, which barriers make safe as for any other memory.
+    fn workspace(&mut self, layout: Layout) -> Result<Operand<u64>> {
+        if self.workspaces.last().is_none_or(|last| last.allocation.bytes < layout.span()) {
+            self.workspaces.push(DeviceMemory::new(self.gpu, layout.span().next_power_of_two())?);
+        }
+        Ok(Operand { place: self.workspaces[self.workspaces.len() - 1].allocation.address, offset: 0, layout })
+    }
+}
+
+fn words(address: u64) -> [u32; 2] {
+    [address as u32, (address >> 32) as u32]
+}
+
+/// An operand's stride along an axis, in elements.
+fn stride(operand: &Operand<u64>, axis: usize) -> u32 {
+    (operand.layout.strides[axis] / operand.layout.dtype.size()) as u32
+}
+
+/// Whether an operand's elements come in aligned fours, given its stride in bytes along the line that is read, and
+/// those between lines.
+fn has_quads(operand: &Operand<u64>, along: usize, between: impl IntoIterator<Item = usize>) -> bool {
+    let quad = 4 * operand.layout.dtype.size();
+    4 * along == quad
+        && operand.place.is_multiple_of(quad as u64)
+        && between.into_iter().all(|stride| stride.is_multiple_of(quad))
+}
+
+/// The strides of one operand.
+fn strides_of(axes: &[Axis], operand: usize) -> impl Iterator<Item = usize> {
+    axes.iter().map(move |axis| axis.strides[operand])
+}

@@ -1,0 +1,107 @@
+//! Matrix products: the choice of kernel and tile, and the cutting of long sums.
+
+use ggmlrs_core::{DType, Kernel, Layout, Operand, Reduction, Result, Task, Walk};
+
+use super::rows::Teams;
+use super::{Bound, Dispatches, ELEMENT_WORK, Launch, has_quads, stride, strides_of};
+use crate::pipelines::Shader;
+
+/// Up to this many rows on one side, a product is bound by reading the other.
+const MAX_NARROW: usize = 8;
+/// A longer sum takes several dispatches, which bounds a workgroup's time and the growth of rounding errors.
+const MAX_DEPTH: usize = 1 << 14;
+/// A sum is shared among workgroups in parts of at least this length.
+const MIN_PART: usize = 512;
+/// Parts start at multiples of this, which keeps them aligned.
+const PART_ALIGNMENT: usize = 32;
+
+/// The rows of each input, and their common length.
+fn extents(task: &Bound) -> ([usize; 2], usize) {
+    ([0, 1].map(|side| task.inputs[side].layout.shape[1]), task.inputs[0].layout.shape[0])
+}
+
+/// Whether an input can be read in fours along an axis.
+fn input_has_quads(task: &Bound, batches: &Walk, side: usize, axis: usize) -> bool {
+    let Operand { layout, .. } = &task.inputs[side];
+    let between = (layout.shape[1 - axis] > 1).then_some(layout.strides[1 - axis]);
+    layout.shape[axis].is_multiple_of(4)
+        && has_quads(&task.inputs[side], layout.strides[axis], strides_of(&batches.axes, side + 1).chain(between))
+}
+
+/// The axis along which an input's elements are closer together.
+fn closer_axis(layout: &Layout) -> usize {
+    usize::from(layout.shape[1] > 1 && layout.strides[1] < layout.strides[0])
+}
+
+impl Dispatches<'_> {
+    pub(super) fn product(&mut self, task: &Bound) -> Result<()> {
+        let (batches, (rows, depth)) = (task.walk(), extents(task));
+        let wide = usize::from(rows[0] < rows[1]);
+        let fits_a_team = (32..=4 * MAX_DEPTH).contains(&depth);
+        if rows[1 - wide] <= MAX_NARROW && fits_a_team && closer_axis(&task.inputs[wide].layout) == 0 {
+            self.dot(task, &batches, wide);
+            return Ok(());
+        }
+
+        let units = self.gpu.adapter.limits.units;
+        let tiles = |side: usize| rows[0].div_ceil(side) * rows[1].div_ceil(side) * batches.positions();
+        // The large tile is faster for its area, unless it leaves units idle or lies mostly outside the matrices.
+        let side = if tiles(128) >= units && 3 * tiles(128) <= tiles(64) { 128 } else { 64 };
+        let wanted = (2 * units / tiles(side)).min(depth / MIN_PART).max(1);
+        let part_len = depth.div_ceil(wanted).max(1).next_multiple_of(PART_ALIGNMENT);
+        let parts = depth.div_ceil(part_len);
+        if parts <= 1 {
+            self.gemm(task, &batches, side, [1, part_len]);
+            return Ok(());
+        }
+
+        let elements = task.output.layout.elements();
+        let partial = self.workspace(Layout::packed(DType::F32, [elements, parts, 1, 1, 1]))?;
+        self.gemm(&Task { output: partial, ..task.clone() }, &batches, side, [parts, part_len]);
+        self.add(&Task {
+            kernel: Kernel::Reduce { reduction: Reduction::Sum, scale: 1.0 },
+            output: Operand { layout: Layout::packed(DType::F32, [1, elements, 1, 1, 1]), ..task.output },
+            inputs: vec![Operand { layout: partial.layout.permuted(&[1, 0, 2, 3, 4]), ..partial }],
+        })
+    }
+
+    /// Each of `parts` stretches of the sum goes to its own copy of the output.
+    fn gemm(&mut self, task: &Bound, batches: &Walk, side: usize, [parts, part_len]: [usize; 2]) {
+        let (rows, depth) = extents(task);
+        let axes = [0, 1].map(|side| closer_axis(&task.inputs[side].layout));
+        let quads = [0, 1].map(|side| input_has_quads(task, batches, side, axes[side]));
+        let output_quads = rows[0].is_multiple_of(4) && task.output.place.is_multiple_of(16);
+        let [a, b] = [&task.inputs[0], &task.inputs[1]];
+        for start in (0..part_len).step_by(MAX_DEPTH) {
+            let end = part_len.min(start + MAX_DEPTH);
+            let counts = [rows[0], rows[1], depth, batches.positions(), part_len, start, end].map(|count| count as u32);
+            self.launch(Launch {
+                shader: Shader::Gemm,
+                task,
+                walk: batches,
+                constants: &[side, axes[0], axes[1], quads[0].into(), quads[1].into(), output_quads.into()]
+                    .map(|n| n as u32),
+                parameters: &[counts.as_slice(), &[stride(a, 0), stride(a, 1), stride(b, 0), stride(b, 1)]].concat(),
+                groups: rows[0].div_ceil(side) * rows[1].div_ceil(side) * batches.positions() * parts,
+                work: side * side * (2 * (end - start) + ELEMENT_WORK),
+            });
+        }
+    }
+
+    fn dot(&mut self, task: &Bound, batches: &Walk, wide: usize) {
+        let (rows, depth) = extents(task);
+        let teams = Teams::new(depth, 32, (0..2).all(|side| input_has_quads(task, batches, side, 0)));
+        let strides = [(&task.output, wide), (&task.inputs[wide], 0), (&task.inputs[1 - wide], 0)]
+            .map(|(operand, first)| [stride(operand, first), stride(operand, 1 - first)]);
+        self.launch(Launch {
+            shader: Shader::Dot,
+            task,
+            walk: batches,
+            constants: &teams.constants(&[1 + wide as u32, rows[1 - wide] as u32]),
+            parameters: &[&[rows[wide] as u32, batches.positions() as u32, depth as u32], strides.as_flattened()]
+                .concat(),
+            groups: (rows[wide] * batches.positions()).div_ceil(teams.per_group()),
+            work: teams.per_group() * depth * (ELEMENT_WORK + 2 * rows[1 - wide]),
+        });
+    }
+}

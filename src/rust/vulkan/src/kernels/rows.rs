@@ -1,0 +1,80 @@
+//! Kernels in which a team of invocations shares each row. See `shaders/rows.glsl`.
+
+use ggmlrs_core::{Reduction, Walk};
+
+use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, has_quads, stride, strides_of};
+use crate::pipelines::Shader;
+
+/// How the invocations of a workgroup are dealt out to rows.
+pub struct Teams {
+    lanes: usize,
+    quads: bool,
+    /// Neighbouring invocations take different rows, because those are closer in memory than a row's elements.
+    interleaved: bool,
+}
+
+impl Teams {
+    /// For rows of `len` elements, of which each lane should get about `share`.
+    pub fn new(len: usize, share: usize, quads: bool) -> Self {
+        Self { lanes: len.div_ceil(share).next_power_of_two().min(GROUP_SIZE), quads, interleaved: false }
+    }
+
+    fn for_rows(task: &Bound, walk: &Walk, len: usize, quads: bool) -> Self {
+        let teams = Self::new(len, 16, quads);
+        let across = &walk.axes[0];
+        if across.extent >= 16 && across.strides[1] < task.inputs[0].layout.strides[0] {
+            return Self { lanes: teams.lanes.min(GROUP_SIZE / 16), interleaved: true, ..teams };
+        }
+        teams
+    }
+
+    pub fn per_group(&self) -> usize {
+        GROUP_SIZE / self.lanes
+    }
+
+    /// With the shader's own constants after those of the teams.
+    pub fn constants(&self, own: &[u32]) -> Vec<u32> {
+        [&[self.lanes as u32, self.quads.into(), self.interleaved.into()], own].concat()
+    }
+}
+
+fn rows_have_quads(task: &Bound, walk: &Walk, index: usize) -> bool {
+    let operand = if index == 0 { &task.output } else { &task.inputs[index - 1] };
+    operand.layout.shape[0].is_multiple_of(4)
+        && has_quads(operand, operand.layout.strides[0], strides_of(&walk.axes, index))
+}
+
+impl Dispatches<'_> {
+    /// A kernel that writes a row for each that it reads.
+    pub(super) fn whole_rows(&mut self, task: &Bound, shader: Shader, constants: &[u32], parameters: &[u32]) {
+        let (walk, len) = (task.walk(), task.output.layout.shape[0]);
+        let teams = Teams::for_rows(task, &walk, len, (0..2).all(|index| rows_have_quads(task, &walk, index)));
+        let common = [walk.positions() as u32, len as u32, stride(&task.output, 0), stride(&task.inputs[0], 0)];
+        self.launch(Launch {
+            shader,
+            task,
+            walk: &walk,
+            constants: &teams.constants(constants),
+            parameters: &[&common, parameters].concat(),
+            groups: walk.positions().div_ceil(teams.per_group()),
+            work: 4 * teams.per_group() * len * ELEMENT_WORK,
+        });
+    }
+
+    pub(super) fn reduce(&mut self, task: &Bound, reduction: Reduction, scale: f32) {
+        let (walk, input) = (task.walk(), &task.inputs[0]);
+        let (segments, segment_len) = (task.output.layout.shape[0], task.segment_len());
+        let quads = segment_len.is_multiple_of(4) && rows_have_quads(task, &walk, 1);
+        let teams = Teams::for_rows(task, &walk, segment_len, quads);
+        let counts = [walk.positions(), input.layout.shape[0], segments, segment_len].map(|count| count as u32);
+        self.launch(Launch {
+            shader: Shader::Reduce,
+            task,
+            walk: &walk,
+            constants: &teams.constants(&[(reduction == Reduction::Max).into()]),
+            parameters: &[counts.as_slice(), &[stride(&task.output, 0), stride(input, 0), scale.to_bits()]].concat(),
+            groups: (walk.positions() * segments).div_ceil(teams.per_group()),
+            work: teams.per_group() * segment_len * ELEMENT_WORK,
+        });
+    }
+}

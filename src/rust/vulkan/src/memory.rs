@@ -1,0 +1,133 @@
+//! Buffers, each with an allocation of its own.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use ash::vk::{self, MemoryPropertyFlags as Flags};
+use ggmlrs_core::{Result, ensure, error};
+
+use crate::ALIGNMENT;
+use crate::gpu::{Core, Owned};
+
+/// What is allocated on one device.
+#[derive(Default)]
+pub struct Census {
+    allocations: AtomicUsize,
+    device_bytes: AtomicU64,
+}
+
+impl Census {
+    pub fn device_bytes(&self) -> u64 {
+        self.device_bytes.load(Relaxed)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Location {
+    Device,
+    /// Mapped and coherent.
+    Host,
+}
+
+pub struct Allocation {
+    buffer: Owned<vk::Buffer>,
+    memory: Owned<vk::DeviceMemory>,
+    location: Location,
+    /// At least what was asked for, and a multiple of the alignment.
+    pub bytes: usize,
+    pub address: u64,
+    /// The exposed address of the mapping, if it is on the host.
+    mapping: usize,
+}
+
+impl Allocation {
+    /// Its contents are undefined.
+    pub fn new(core: &Arc<Core>, asked: usize, location: Location) -> Result<Self> {
+        core.check()?;
+        let (name, limits) = (&core.name, &core.adapter.limits);
+        let failure = |why: &str| error!(Memory, "Failed to allocate {asked} bytes on {name}: {why}.");
+        let bytes = asked.max(1).next_multiple_of(ALIGNMENT);
+        if bytes > limits.allocation {
+            return Err(failure(&format!("its limit for one allocation is {} bytes", limits.allocation)));
+        }
+        ensure!(
+            core.census.allocations.load(Relaxed) < limits.allocation_count,
+            Memory,
+            "Failed to allocate on {name}: it allows {} buffers at a time. Put more tensors into each.",
+            limits.allocation_count
+        );
+        let usage = vk::BufferUsageFlags::STORAGE_BUFFER
+            | vk::BufferUsageFlags::SHADER_DEVICE_ADDRESS
+            | vk::BufferUsageFlags::TRANSFER_SRC
+            | vk::BufferUsageFlags::TRANSFER_DST;
+        let api = &core.api;
+        // SAFETY: each call gets live handles of this device, a size within its limit and a type that the buffer takes.
+        unsafe {
+            let info = vk::BufferCreateInfo::default().size(bytes as u64).usage(usage);
+            let buffer = Owned::new(core, api.create_buffer(&info, None), ash::Device::destroy_buffer)?;
+            let needs = api.get_buffer_memory_requirements(buffer.handle);
+            let memory_type = memory_type(core, &needs, location).ok_or_else(|| failure("no heap is that large"))?;
+            let mut addressed = vk::MemoryAllocateFlagsInfo::default().flags(vk::MemoryAllocateFlags::DEVICE_ADDRESS);
+            let info = vk::MemoryAllocateInfo::default().allocation_size(needs.size).memory_type_index(memory_type);
+            let made = api.allocate_memory(&info.push_next(&mut addressed), None);
+            if matches!(made, Err(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY | vk::Result::ERROR_OUT_OF_HOST_MEMORY)) {
+                return Err(failure(&format!("{} are free", core.adapter.budget(core.census.device_bytes()).free)));
+            }
+            let memory = Owned::new(core, made, ash::Device::free_memory)?;
+            core.ok(api.bind_buffer_memory(buffer.handle, memory.handle, 0))?;
+            let address = api.get_buffer_device_address(&vk::BufferDeviceAddressInfo::default().buffer(buffer.handle));
+            let mapping = match location {
+                Location::Host => core.ok(api.map_memory(memory.handle, 0, vk::WHOLE_SIZE, Default::default()))?,
+                Location::Device => std::ptr::null_mut(),
+            };
+            let allocation = Self { buffer, memory, location, bytes, address, mapping: mapping.expose_provenance() };
+            core.census.allocations.fetch_add(1, Relaxed);
+            core.census.device_bytes.fetch_add(allocation.device_bytes(), Relaxed);
+            Ok(allocation)
+        }
+    }
+
+    pub fn buffer(&self) -> vk::Buffer {
+        self.buffer.handle
+    }
+
+    fn device_bytes(&self) -> u64 {
+        if self.location == Location::Device { self.bytes as u64 } else { 0 }
+    }
+
+    /// # Safety
+    /// No pending work touches these bytes while the slice is in use.
+    pub unsafe fn mapped(&mut self, range: Range<usize>) -> &mut [u8] {
+        assert!(self.location == Location::Host, "the memory is not mapped");
+        // SAFETY: the whole allocation is mapped for as long as it lives.
+        &mut (unsafe {
+            std::slice::from_raw_parts_mut(std::ptr::with_exposed_provenance_mut(self.mapping), self.bytes)
+        })[range]
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        let census = &self.memory.core.census;
+        census.allocations.fetch_sub(1, Relaxed);
+        census.device_bytes.fetch_sub(self.device_bytes(), Relaxed);
+    }
+}
+
+/// Drivers list the plainest and fastest of equal types first.
+fn memory_type(core: &Core, needs: &vk::MemoryRequirements, location: Location) -> Option<u32> {
+    let (required, preferred) = match location {
+        Location::Device => (Flags::DEVICE_LOCAL, Flags::empty()),
+        // Reading uncached memory is a hundred times slower.
+        Location::Host => (Flags::HOST_VISIBLE | Flags::HOST_COHERENT, Flags::HOST_CACHED),
+    };
+    let memory = &core.adapter.memory;
+    let suits = |&(index, kind): &(u32, &vk::MemoryType)| {
+        needs.memory_type_bits & (1 << index) != 0
+            && kind.property_flags.contains(required)
+            && memory.memory_heaps[kind.heap_index as usize].size >= needs.size
+    };
+    let types = (0..).zip(memory.memory_types_as_slice()).filter(suits);
+    types.min_by_key(|(_, kind)| !kind.property_flags.contains(preferred)).map(|(index, _)| index)
+}

@@ -1,0 +1,75 @@
+//! Compiles `src/rust/vulkan/shaders/*.comp` into `src/rust/vulkan/spirv/`. With `--check`, only compares.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use ggmlrs_core::{DType, Function, MAX_INPUTS, MAX_INSTRUCTIONS, MAX_OPERANDS};
+use shaderc::{CompileOptions, Compiler, EnvVersion, ResolvedInclude, ShaderKind, TargetEnv};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// The numbers that the engine and the shaders must agree on.
+fn definitions() -> impl Iterator<Item = (String, usize)> {
+    let limits = [("MAX_INPUTS", MAX_INPUTS), ("MAX_INSTRUCTIONS", MAX_INSTRUCTIONS), ("MAX_OPERANDS", MAX_OPERANDS)];
+    let types = DType::ALL.map(|dtype| (format!("TYPE_{}", dtype.name().to_uppercase()), dtype.code() as usize));
+    let functions = Function::ALL.iter().map(|&function| (format!("FN_{}", function.name()), function as usize));
+    limits.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(types).chain(functions)
+}
+
+fn files(folder: &Path, extension: &str) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
+    let mut files = BTreeMap::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|found| found == extension) {
+            files.insert(path.strip_prefix(folder)?.to_owned(), fs::read(&path)?);
+        }
+    }
+    Ok(files)
+}
+
+/// It does not optimise: that would inline every function into each use, before the driver has folded the constants.
+fn compile(sources: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
+    let (compiler, mut options) = (Compiler::new()?, CompileOptions::new()?);
+    options.set_target_env(TargetEnv::Vulkan, EnvVersion::Vulkan1_2 as u32);
+    options.set_warnings_as_errors();
+    definitions().for_each(|(name, value)| options.add_macro_definition(&name, Some(&value.to_string())));
+    options.set_include_callback(|name, _, _, _| {
+        let content = fs::read_to_string(sources.join(name)).map_err(|error| error.to_string())?;
+        Ok(ResolvedInclude { resolved_name: name.into(), content })
+    });
+    let mut compiled = BTreeMap::new();
+    for (name, text) in files(sources, "comp")? {
+        let (text, label) = (String::from_utf8(text)?, name.to_string_lossy());
+        let spirv = compiler.compile_into_spirv(&text, ShaderKind::Compute, &label, "main", Some(&options))?;
+        compiled.insert(name.with_extension("spv"), spirv.as_binary_u8().to_vec());
+    }
+    Ok(compiled)
+}
+
+fn run(check: bool) -> Result<()> {
+    let vulkan = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../src/rust/vulkan");
+    let folder = vulkan.join("spirv");
+    let (new, old) = (compile(&vulkan.join("shaders"))?, files(&folder, "spv")?);
+    let dropped = old.keys().filter(|name| !new.contains_key(*name));
+    for name in new.keys().filter(|name| new.get(*name) != old.get(*name)).chain(dropped) {
+        match new.get(name) {
+            _ if check => return Err(format!("{} is stale. Run tools/spirv.", name.display()).into()),
+            Some(spirv) => fs::write(folder.join(name), spirv)?,
+            None => fs::remove_file(folder.join(name))?,
+        }
+    }
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    run(std::env::args().any(|argument| argument == "--check")).map_or_else(
+        |error| {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
