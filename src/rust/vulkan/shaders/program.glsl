@@ -18,17 +18,17 @@ layout(constant_id = FIRST_PROGRAM_ID + 10) const uint INSTRUCTION_9 = 0;
 
 vec4 registers[MAX_INPUTS + MAX_INSTRUCTIONS];
 
-// Written out, because drivers do not reliably unroll a loop with so large a body.
-#define EXECUTE(index) \
-    if (INSTRUCTIONS > index) { \
-        const uint code = INSTRUCTION_##index; \
-        vec4 x = registers[code >> 8 & 0xFF], y = registers[code >> 16]; \
-        value = apply(code & 0xFF, x, y, record.scalars[2 * index], record.scalars[2 * index + 1]); \
-        registers[MAX_INPUTS + index] = value; \
-    }
-
+// A loop, because drivers inline before they fold constants, and each call of `apply` is the whole table.
 vec4 run_program() {
+    uint codes[MAX_INSTRUCTIONS] = {
+        INSTRUCTION_0, INSTRUCTION_1, INSTRUCTION_2, INSTRUCTION_3, INSTRUCTION_4,
+        INSTRUCTION_5, INSTRUCTION_6, INSTRUCTION_7, INSTRUCTION_8, INSTRUCTION_9,
+    };
     vec4 value = registers[0];
-    EXECUTE(0) EXECUTE(1) EXECUTE(2) EXECUTE(3) EXECUTE(4) EXECUTE(5) EXECUTE(6) EXECUTE(7) EXECUTE(8) EXECUTE(9)
+    [[unroll]] for (uint index = 0; index < INSTRUCTIONS; ++index) {
+        vec4 x = registers[codes[index] >> 8 & 0xFF], y = registers[codes[index] >> 16];
+        value = apply(codes[index] & 0xFF, x, y, record.scalars[2 * index], record.scalars[2 * index + 1]);
+        registers[MAX_INPUTS + index] = value;
+    }
     return value;
 }

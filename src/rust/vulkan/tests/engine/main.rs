@@ -1,0 +1,39 @@
+//! The whole engine, on every CPU level and on two Vulkan devices (`GGML_VK_VISIBLE_DEVICES=0,0`), against doubles.
+
+mod graphs;
+mod kernels;
+mod model;
+
+use std::sync::Arc;
+
+use ggmlrs_core::{Backend, Context, Device};
+use ggmlrs_cpu::{CpuBackend, Level};
+
+fn gpu(index: usize) -> Arc<dyn Backend> {
+    let devices = ggmlrs_vulkan::devices().expect("these tests need Vulkan");
+    devices.get(index).expect("these tests need two devices").clone().open().unwrap()
+}
+
+fn cpu(threads: usize) -> Arc<dyn Backend> {
+    Arc::new(CpuBackend::new(Level::best(), threads))
+}
+
+fn backends() -> Vec<(&'static str, Arc<dyn Backend>)> {
+    let on_level = |level: Level| (level.name(), Arc::new(CpuBackend::new(level, 2)) as Arc<dyn Backend>);
+    Level::available().into_iter().map(on_level).chain([("vulkan", gpu(0))]).collect()
+}
+
+fn context(deferred: bool) -> Context {
+    Context::new(ggmlrs_cpu::device().clone(), usize::MAX, deferred)
+}
+
+/// The largest difference, relative to the largest value wanted.
+fn error(got: &[f64], want: &[f64]) -> f64 {
+    assert_eq!(got.len(), want.len());
+    let scale = want.iter().fold(f64::MIN_POSITIVE, |largest, value| largest.max(value.abs()));
+    got.iter()
+        .zip(want)
+        .map(|(got, want)| (got - want).abs() / scale)
+        .max_by(|a, b| a.abs().total_cmp(&b.abs()))
+        .unwrap_or(0.0)
+}
