@@ -180,7 +180,8 @@ mod tests {
 
     #[test]
     fn functions_are_within_four_ulp_over_all_floats() {
-        let cases: [(Function, fn(f64) -> f64); 8] = [
+        type Exact = fn(f64) -> f64;
+        let cases: [(Function, Exact); 8] = [
             (Function::Exp, f64::exp),
             (Function::Log, f64::ln),
             (Function::Tanh, f64::tanh),
