@@ -1,1 +1,45 @@
+//! The R interface: the only crate that knows R.
+//!
+//! Each routine is an `#[extendr]` function named `rs_*`. It takes and returns `Robj`, so that extendr has nothing to
+//! refuse, and runs its body under [`guard::guard`]. It reads its arguments through [`argument::Argument`], and gives
+//! objects to R through [`handle::wrap`]. `tools/document` writes the R wrappers.
 
+// The boundary.
+mod argument;
+mod collector;
+mod guard;
+mod handle;
+mod runtime;
+
+// The routines, a topic each.
+mod allocator;
+mod backend;
+mod buffer;
+mod context;
+mod data;
+mod graph;
+mod operators;
+mod print;
+mod registry;
+mod scheduler;
+mod session;
+mod tensor;
+mod threads;
+mod vulkan;
+
+extendr_api::extendr_module! {
+    mod ggmlrs;
+    use allocator;
+    use backend;
+    use buffer;
+    use context;
+    use data;
+    use graph;
+    use operators;
+    use print;
+    use scheduler;
+    use session;
+    use tensor;
+    use threads;
+    use vulkan;
+}

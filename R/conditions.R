@@ -1,0 +1,56 @@
+#' Errors
+#'
+#' An error of this package names the function, the argument and the values at fault, and leaves everything usable.
+#' It has the class `ggml_error`, and one of these:
+#'
+#' | Class | Cause |
+#' |---|---|
+#' | `ggml_error_argument` | A value of the wrong type, or out of range |
+#' | `ggml_error_shape` | Extents that do not fit together |
+#' | `ggml_error_handle` | A wrong, freed or restored [handle][handles] |
+#' | `ggml_error_state` | A call that comes too early, such as reading before computing |
+#' | `ggml_error_unsupported` | A valid request that this build or device cannot serve |
+#' | `ggml_error_memory` | Too little memory, even after collecting garbage |
+#' | `ggml_error_device` | A device that is absent or has failed |
+#' | `ggml_error_internal` | A bug in this package |
+#'
+#' Interrupting a computation signals R's usual `interrupt` condition. Its results are then not readable.
+#' @name ggml_error
+#' @examples
+#' ctx <- ggml_init()
+#' a <- ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 6)
+#' b <- ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 4)
+#' tryCatch(ggml_add(ctx, a, b), ggml_error_shape = conditionMessage)
+NULL
+
+# Every rs_*() call goes through this. Rust returns its conditions, because signalling one would jump over its frames.
+checked <- function(result) {
+  if (is.list(result) && inherits(result, "condition")) signal(result) else result
+}
+
+signal <- function(condition) {
+  if (inherits(condition, "interrupt")) {
+    signalCondition(condition)
+    invokeRestart("abort")
+  }
+  if (inherits(condition, "ggml_error")) {
+    condition$message <- paste0(sprintf("`%s()`: ", called_export()), condition$message)
+  }
+  stop(condition)
+}
+
+# The name of the innermost exported function on the stack, if any. It is the one that the user called, since no
+# export calls another. Functions are matched by value, as do.call() and lapply() hide their names.
+called_export <- function() {
+  namespace <- environment(called_export)
+  exports <- mget(getNamespaceExports(namespace), envir = namespace)
+  for (frame in rev(seq_len(sys.nframe()))) {
+    callee <- sys.function(frame)
+    if (!identical(environment(callee), namespace)) next
+    synonyms <- names(Filter(function(export) identical(export, callee), exports))
+    if (length(synonyms) > 0) {
+      return(c(intersect(all.names(sys.call(frame)[1]), synonyms), sort(synonyms))[1])
+    }
+  }
+  character()
+}

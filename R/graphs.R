@@ -1,0 +1,60 @@
+#' Build and compute graphs
+#'
+#' A graph holds the operators that some results need, in order. It is planned when it is first computed, and the plan
+#' is replayed after that, so build a graph once and change its inputs.
+#'
+#' `ggml_graph_compute()` runs on the CPU. For a GPU, see the [scheduler] and [backends].
+#' @param ctx A [context][contexts]. For `ggml_build_forward_expand()` it may be a graph, which is then extended.
+#' @param tensor The result to compute, or a list of results, which are computed in that order.
+#' @param graph A graph.
+#' @param n_threads The number of threads. With 0 or less, it is [ggml_get_n_threads()].
+#' @param i The index of a node, from 0. A negative one counts from the end. Leaves, which no operator computes, are not
+#'   nodes.
+#' @param name The name of a node or leaf.
+#' @returns `ggml_build_forward_expand()` returns a graph, and `ggml_graph_n_nodes()` an integer. `ggml_graph_node()`
+#'   returns a tensor, as does `ggml_graph_get_tensor()` unless the name is unknown, which gives `NULL`. The others
+#'   return `NULL` invisibly.
+#' @name graphs
+#' @examples
+#' ctx <- ggml_init()
+#' x <- ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 4)
+#' y <- ggml_sum(ctx, ggml_sqr(ctx, x))
+#' graph <- ggml_build_forward_expand(ctx, y)
+#' ggml_graph_print(graph)
+#'
+#' for (start in 0:1) {
+#'   ggml_set_f32(x, start + 1:4)
+#'   ggml_graph_compute(ctx, graph)
+#'   print(ggml_get_f32(y))
+#' }
+NULL
+
+#' @rdname graphs
+#' @export
+ggml_build_forward_expand <- function(ctx, tensor) checked(rs_build_forward(ctx, tensor))
+
+#' @rdname graphs
+#' @export
+ggml_graph_compute <- function(ctx, graph) invisible(checked(rs_graph_compute(ctx, graph, 0L)))
+
+#' @rdname graphs
+#' @export
+ggml_graph_compute_with_ctx <- function(ctx, graph, n_threads = 0L) {
+  invisible(checked(rs_graph_compute(ctx, graph, n_threads)))
+}
+
+#' @rdname graphs
+#' @export
+ggml_graph_n_nodes <- function(graph) checked(rs_graph_n_nodes(graph))
+
+#' @rdname graphs
+#' @export
+ggml_graph_node <- function(graph, i) checked(rs_graph_node(graph, i))
+
+#' @rdname graphs
+#' @export
+ggml_graph_get_tensor <- function(graph, name) checked(rs_graph_get_tensor(graph, name))
+
+#' @rdname graphs
+#' @export
+ggml_graph_print <- function(graph) invisible(writeLines(c("=== GRAPH ===", checked(rs_graph_listing(graph)))))

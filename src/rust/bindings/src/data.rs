@@ -1,0 +1,230 @@
+//! Moving values between R vectors and tensors, with no copy of the whole in between.
+
+use extendr_api::{Robj, extendr, extendr_module};
+use extendr_ffi::SEXPTYPE;
+use ggmlrs_core::{Backend, DType, Node, Result, ensure, wait_for_device};
+
+use crate::argument::{Argument, Arguments, NA_INTEGER, is_numeric, must_be, show_number, widen};
+use crate::guard::guard;
+use crate::runtime::{elements, length, new_vector, type_of};
+
+/// Values converted at a time on the way between R's integers and a tensor.
+const BATCH: usize = 1024;
+
+const INDEX_NAMES: [&str; 4] = ["i0", "i1", "i2", "i3"];
+
+/// Whether it truncates to an R integer. NaN does not.
+fn fits_integer(value: f64) -> bool {
+    value.abs() < -f64::from(NA_INTEGER)
+}
+
+/// An integer tensor has no way to hold a missing or a huge value.
+fn check_storable(dtype: DType, name: &str, mut values: impl Iterator<Item = f64>) -> Result<()> {
+    let misfit = if dtype.is_float() { None } else { values.find(|&value| !fits_integer(value)) };
+    ensure!(
+        misfit.is_none(),
+        Argument,
+        "`{name}` has {}, which an {dtype} tensor cannot hold.",
+        show_number(misfit.unwrap_or(0.0))
+    );
+    Ok(())
+}
+
+/// The argument `value`, for one element of this type.
+pub fn storable(dtype: DType, value: &Robj) -> Result<f64> {
+    let value = value.datum("value")?;
+    check_storable(dtype, "value", [value].into_iter()).map(|()| value)
+}
+
+/// The position of the element that starts at a byte offset.
+fn position_at(tensor: &Node, offset: usize) -> Result<usize> {
+    let size = tensor.layout().dtype.size();
+    ensure!(
+        offset.is_multiple_of(size),
+        Argument,
+        "`offset` counts bytes, so it must be a multiple of {size}, not {offset}."
+    );
+    Ok(offset / size)
+}
+
+/// The position of the element that a list of indices names.
+fn position_of(tensor: &Node, indices: &Robj) -> Result<usize> {
+    let (layout, mut indices) = (tensor.layout(), Arguments::new(indices));
+    let (mut position, mut step) = (0, 1);
+    for (name, &extent) in INDEX_NAMES.iter().zip(&layout.shape) {
+        let index = indices.size(name)?;
+        ensure!(
+            index < extent,
+            Argument,
+            "`{name}` is {index}, which is out of bounds for {}, counting from 0.",
+            tensor.label()
+        );
+        position += index * step;
+        step *= extent;
+    }
+    Ok(position)
+}
+
+/// The bytes of the tensor that one element of `data` sets.
+fn bytes_per_item(tensor: &Node, data: &Robj) -> Result<usize> {
+    match type_of(data) {
+        SEXPTYPE::RAWSXP => Ok(1),
+        _ if is_numeric(data) => Ok(tensor.layout().dtype.size()),
+        _ => Err(must_be("data", "a numeric, logical or raw vector", data)),
+    }
+}
+
+/// Writes all of `data`, or none of it.
+fn write(tensor: &Node, offset: usize, data: &Robj) -> Result<()> {
+    let (dtype, size) = (tensor.layout().dtype, tensor.layout().dtype.size());
+    let len = tensor.byte_range(offset, length(data).saturating_mul(bytes_per_item(tensor, data)?))?.len();
+    match type_of(data) {
+        SEXPTYPE::RAWSXP => {
+            let bytes = elements::<u8>(data)?;
+            tensor.write(offset, len, &mut |at, piece| piece.copy_from_slice(&bytes[at..at + piece.len()]))
+        }
+        SEXPTYPE::REALSXP => {
+            let values = elements::<f64>(data)?;
+            check_storable(dtype, "data", values.iter().copied())?;
+            tensor.write_values(position_at(tensor, offset)?, values)
+        }
+        _ => {
+            let values = elements::<i32>(data)?;
+            check_storable(dtype, "data", values.iter().copied().map(widen))?;
+            let mut doubles = [0.0; BATCH];
+            tensor.write(position_at(tensor, offset)? * size, len, &mut |at, piece| {
+                for (bytes, values) in piece.chunks_mut(BATCH * size).zip(values[at / size..].chunks(BATCH)) {
+                    doubles.iter_mut().zip(values).for_each(|(double, &value)| *double = widen(value));
+                    dtype.encode(&doubles[..bytes.len() / size], bytes);
+                }
+            })
+        }
+    }
+}
+
+/// Finds what would stop a read before R allocates its result.
+fn check_readable(tensor: &Node, offset: usize, len: usize) -> Result<()> {
+    tensor.byte_range(offset, len)?;
+    tensor.read(0, 0, &mut |_, _| {})
+}
+
+/// Truncates, and takes NaN as missing.
+fn read_integers(tensor: &Node, first: usize, values: &mut [i32]) -> Result<()> {
+    let (dtype, size) = (tensor.layout().dtype, tensor.layout().dtype.size());
+    let (mut doubles, mut misfit) = ([0.0; BATCH], None);
+    tensor.read(first * size, values.len() * size, &mut |at, piece| {
+        for (bytes, values) in piece.chunks(BATCH * size).zip(values[at / size..].chunks_mut(BATCH)) {
+            let doubles = &mut doubles[..bytes.len() / size];
+            dtype.decode(bytes, doubles);
+            for (value, &double) in values.iter_mut().zip(&*doubles) {
+                *value = if fits_integer(double) { double as i32 } else { NA_INTEGER };
+                if *value == NA_INTEGER && !double.is_nan() {
+                    misfit.get_or_insert(double);
+                }
+            }
+        }
+    })?;
+    ensure!(
+        misfit.is_none(),
+        Argument,
+        "{} holds {}, which is not an R integer. Read it with `ggml_get_f32()`.",
+        tensor.label(),
+        show_number(misfit.unwrap_or(0.0))
+    );
+    Ok(())
+}
+
+/// `mode` is "double", "integer", or "native" for whichever suits the tensor's type.
+fn read(tensor: &Node, first: usize, count: usize, mode: &str) -> Result<Robj> {
+    let dtype = tensor.layout().dtype;
+    check_readable(tensor, first * dtype.size(), count.saturating_mul(dtype.size()))?;
+    if mode == "integer" || (mode == "native" && !dtype.is_float()) {
+        new_vector(count, |values| read_integers(tensor, first, values))
+    } else {
+        new_vector(count, |values| tensor.read_values(first, values))
+    }
+}
+
+#[extendr]
+fn rs_set_all(tensor: Robj, data: Robj) -> Robj {
+    guard(|| {
+        let tensor = tensor.tensor("tensor")?;
+        let (given, wanted) = (length(&data), tensor.layout().packed_bytes() / bytes_per_item(&tensor, &data)?);
+        ensure!(
+            given == wanted,
+            Shape,
+            "the length of `data`, {given}, does not match {}, which takes {wanted}.",
+            tensor.label()
+        );
+        write(&tensor, 0, &data)
+    })
+}
+
+#[extendr]
+fn rs_set_data(tensor: Robj, data: Robj, offset: Robj) -> Robj {
+    guard(|| write(&*tensor.tensor("tensor")?, offset.size("offset")?, &data))
+}
+
+#[extendr]
+fn rs_get_data(tensor: Robj, offset: Robj, count: Robj, mode: Robj) -> Robj {
+    guard(|| {
+        let tensor = tensor.tensor("tensor")?;
+        let count = if count.is_absent() { tensor.layout().elements() } else { count.size("n_elements")? };
+        read(&tensor, position_at(&tensor, offset.size("offset")?)?, count, mode.key())
+    })
+}
+
+#[extendr]
+fn rs_get_bytes(backend: Robj, tensor: Robj, offset: Robj, size: Robj) -> Robj {
+    guard(|| {
+        let (tensor, offset, len) = (tensor.tensor("tensor")?, offset.size("offset")?, size.size("size")?);
+        if !backend.is_absent() {
+            wait_for_device(&backend.contents::<dyn Backend>("backend")?.device())?;
+        }
+        check_readable(&tensor, offset, len)?;
+        new_vector(len, |bytes: &mut [u8]| {
+            tensor.read(offset, len, &mut |at, piece| bytes[at..at + piece.len()].copy_from_slice(piece))
+        })
+    })
+}
+
+#[extendr]
+fn rs_get_element(tensor: Robj, indices: Robj, mode: Robj) -> Robj {
+    guard(|| {
+        let tensor = tensor.tensor("tensor")?;
+        read(&tensor, position_of(&tensor, &indices)?, 1, mode.key())
+    })
+}
+
+#[extendr]
+fn rs_set_element(tensor: Robj, indices: Robj, value: Robj) -> Robj {
+    guard(|| {
+        let tensor = tensor.tensor("tensor")?;
+        tensor.write_values(position_of(&tensor, &indices)?, &[storable(tensor.layout().dtype, &value)?])
+    })
+}
+
+#[extendr]
+fn rs_fill(tensor: Robj, value: Robj) -> Robj {
+    guard(|| {
+        let tensor = tensor.tensor("tensor")?;
+        tensor.fill(storable(tensor.layout().dtype, &value)?)
+    })
+}
+
+#[extendr]
+fn rs_copy_bytes(dst: Robj, src: Robj) -> Robj {
+    guard(|| dst.tensor("dst")?.copy_bytes_from(&*src.tensor("src")?))
+}
+
+extendr_module! {
+    mod data;
+    fn rs_set_all;
+    fn rs_set_data;
+    fn rs_get_data;
+    fn rs_get_bytes;
+    fn rs_get_element;
+    fn rs_set_element;
+    fn rs_fill;
+    fn rs_copy_bytes;
+}

@@ -1,0 +1,100 @@
+//! Building graphs, looking into them, and computing them without naming a backend.
+
+use std::sync::Arc;
+
+use extendr_api::{Robj, extendr, extendr_module};
+use ggmlrs_core::{Backend, Context, Graph, Node, Result, Tensor, error};
+use once_cell::sync::OnceCell;
+
+use crate::argument::{Argument, must_be};
+use crate::guard::guard;
+use crate::handle::{self, Handle, wrap, wrap_optional};
+use crate::{print, registry, threads};
+
+impl Handle for Graph {
+    const KIND: &'static str = "graph";
+    const ENDED: &'static str = "its context was freed or reset";
+
+    fn is_live(&self) -> bool {
+        self.is_live()
+    }
+
+    fn describe(&self) -> String {
+        format!("{} nodes, {} leaves", self.node_count(), self.leaves().len())
+    }
+}
+
+fn roots(tensor: &Robj) -> Result<Vec<Tensor>> {
+    match tensor.items() {
+        None => Ok(vec![tensor.tensor("tensor")?]),
+        Some(items) if items.is_empty() => Err(must_be("tensor", "a tensor or a non-empty list of them", tensor)),
+        Some(items) => (1..).zip(items).map(|(number, item)| item.tensor(&format!("tensor[[{number}]]"))).collect(),
+    }
+}
+
+#[extendr]
+fn rs_build_forward(ctx: Robj, tensor: Robj) -> Robj {
+    guard(|| {
+        let (graph, roots) = if handle::unwrap::<Graph>(&ctx).is_some() {
+            (ctx.handle::<Graph>("ctx")?, roots(&tensor)?)
+        } else {
+            let (context, roots) = (ctx.handle::<Context>("ctx")?, roots(&tensor)?);
+            (context.graph(), roots)
+        };
+        roots.iter().for_each(|root| graph.expand(root));
+        Ok(wrap::<Graph>(graph))
+    })
+}
+
+#[extendr]
+fn rs_graph_compute(ctx: Robj, graph: Robj, n_threads: Robj) -> Robj {
+    // A plan belongs to its backend, so all calls share one.
+    static BACKEND: OnceCell<Arc<dyn Backend>> = OnceCell::new();
+    guard(|| {
+        ctx.handle::<Context>("ctx")?;
+        let (graph, count) = (graph.handle::<Graph>("graph")?, n_threads.integer("n_threads")?);
+        let backend = BACKEND.get_or_try_init(|| registry::open(registry::cpu().clone()))?;
+        threads::apply(backend, if count > 0 { count as usize } else { threads::count() });
+        graph.compute(backend)
+    })
+}
+
+#[extendr]
+fn rs_graph_n_nodes(graph: Robj) -> Robj {
+    guard(|| Ok(graph.handle::<Graph>("graph")?.node_count() as i32))
+}
+
+#[extendr]
+fn rs_graph_node(graph: Robj, i: Robj) -> Robj {
+    guard(|| {
+        let (graph, i) = (graph.handle::<Graph>("graph")?, i.integer("i")?);
+        let count = graph.node_count();
+        let index = if i < 0 { count.checked_add_signed(i as isize) } else { Some(i as usize) };
+        let node = index.and_then(|index| graph.node(index));
+        node.map(wrap::<Node>)
+            .ok_or_else(|| error!(Argument, "`i` is {i}, which is out of range for {count} nodes counted from 0."))
+    })
+}
+
+#[extendr]
+fn rs_graph_get_tensor(graph: Robj, name: Robj) -> Robj {
+    guard(|| Ok(wrap_optional(graph.handle::<Graph>("graph")?.find(&name.string("name")?))))
+}
+
+#[extendr]
+fn rs_graph_listing(graph: Robj) -> Robj {
+    guard(|| {
+        let graph = graph.handle::<Graph>("graph")?;
+        Ok([print::listing("n_nodes", &graph.nodes()), print::listing("n_leafs", &graph.leaves())].concat())
+    })
+}
+
+extendr_module! {
+    mod graph;
+    fn rs_build_forward;
+    fn rs_graph_compute;
+    fn rs_graph_n_nodes;
+    fn rs_graph_node;
+    fn rs_graph_get_tensor;
+    fn rs_graph_listing;
+}

@@ -1,0 +1,49 @@
+//! The one way from R into the engine: whatever goes wrong comes back as a condition, which R then signals.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use extendr_api::{Attributes, Robj, list};
+use ggmlrs_core::{Error, ErrorKind, Result};
+
+use crate::{collector, runtime};
+
+/// Runs the body of a routine. If memory runs out, garbage is collected and `body` runs once more.
+pub fn guard<T: Into<Robj>>(body: impl Fn() -> Result<T>) -> Robj {
+    guard_once(|| match body() {
+        Err(Error { kind: ErrorKind::Memory, .. }) => {
+            collector::collect();
+            body()
+        }
+        outcome => outcome,
+    })
+}
+
+/// For a body that reports an earlier failure, which a second attempt would hide.
+pub fn guard_once<T: Into<Robj>>(body: impl FnOnce() -> Result<T>) -> Robj {
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        collector::collect_if_due();
+        body().map(Into::into)
+    }));
+    outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic))).unwrap_or_else(condition)
+}
+
+fn condition(error: Error) -> Robj {
+    let class = match error.kind {
+        ErrorKind::Argument => "ggml_error_argument",
+        ErrorKind::Shape => "ggml_error_shape",
+        ErrorKind::Handle => "ggml_error_handle",
+        ErrorKind::State => "ggml_error_state",
+        ErrorKind::Unsupported => "ggml_error_unsupported",
+        ErrorKind::Memory => "ggml_error_memory",
+        ErrorKind::Device => "ggml_error_device",
+        ErrorKind::Internal => "ggml_error_internal",
+        ErrorKind::Interrupted => match runtime::take_caught() {
+            Some(condition) => return condition,
+            None => "ggml_error_state",
+        },
+    };
+    // An R string cannot hold a zero byte.
+    let mut condition = Robj::from(list!(message = error.message.replace('\0', " "), call = ()));
+    condition.set_class([class, "ggml_error", "error", "condition"]).expect("a list takes a class");
+    condition
+}

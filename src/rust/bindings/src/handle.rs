@@ -1,0 +1,113 @@
+//! Handles: external pointers that each own one reference to an object.
+//!
+//! The address is that of the object, so two handles of one object are `identical()`. The tag is the very vector that
+//! serves as the class of the kind, which no other library, and no restored pointer, can have.
+
+use std::cell::RefCell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
+
+use extendr_api::Robj;
+use extendr_ffi::{
+    MARK_NOT_MUTABLE, R_ClassSymbol, R_ClearExternalPtr, R_ExternalPtrAddr, R_ExternalPtrTag, R_MakeExternalPtr,
+    R_NilValue, R_PreserveObject, R_RegisterCFinalizerEx, Rboolean, Rf_setAttrib, SEXP, SEXPTYPE,
+};
+use ggmlrs_core::lock;
+
+use crate::runtime::{sexp, type_of};
+
+/// The class that every handle has, after that of its kind.
+pub const CLASS: &str = "ggml_handle";
+
+pub trait Handle: Sized {
+    /// The noun in messages. The class is `ggml_` and this.
+    const KIND: &'static str;
+    /// Why one that is not live cannot be used.
+    const ENDED: &'static str = "it was freed";
+
+    fn is_live(&self) -> bool;
+
+    /// One line about a live object, for printing.
+    fn describe(&self) -> String;
+}
+
+fn class_of(kind: &'static str) -> SEXP {
+    thread_local! {
+        static CLASSES: RefCell<Vec<(&'static str, SEXP)>> = const { RefCell::new(Vec::new()) };
+    }
+    let known = CLASSES.with_borrow(|classes| classes.iter().find(|(name, _)| *name == kind).map(|&(_, class)| class));
+    known.unwrap_or_else(|| {
+        let class = Robj::from([format!("ggml_{kind}").as_str(), CLASS]);
+        // SAFETY: the vector is protected now, and preserved for good from here on.
+        unsafe {
+            R_PreserveObject(sexp(&class));
+            MARK_NOT_MUTABLE(sexp(&class));
+        }
+        CLASSES.with_borrow_mut(|classes| classes.push((kind, sexp(&class))));
+        sexp(&class)
+    })
+}
+
+pub fn wrap<T: Handle>(object: impl Into<Arc<T>>) -> Robj {
+    unsafe extern "C" fn finalize<T>(pointer: SEXP) {
+        // SAFETY: the pointer owns the reference that `wrap` gave it, and is cleared so that nothing can use it again.
+        let object = unsafe {
+            let address = R_ExternalPtrAddr(pointer);
+            R_ClearExternalPtr(pointer);
+            (!address.is_null()).then(|| Arc::from_raw(address.cast::<T>()))
+        };
+        // A finalizer has nobody to report to, and a panic that left it would end the process.
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(object)));
+    }
+    let (class, address) = (class_of(T::KIND), Arc::into_raw(object.into()));
+    // SAFETY: the pointer is protected before the next allocation, and the finalizer is that of its type.
+    unsafe {
+        let pointer = Robj::from_sexp(R_MakeExternalPtr(address.cast_mut().cast(), class, R_NilValue));
+        R_RegisterCFinalizerEx(sexp(&pointer), Some(finalize::<T>), Rboolean::FALSE);
+        Rf_setAttrib(sexp(&pointer), R_ClassSymbol, class);
+        pointer
+    }
+}
+
+/// A handle, or `NULL`.
+pub fn wrap_optional<T: Handle>(object: Option<Arc<T>>) -> Robj {
+    object.map_or_else(|| ().into(), wrap::<T>)
+}
+
+/// The object, live or not, if `value` is a handle of this kind.
+pub fn unwrap<T: Handle>(value: &Robj) -> Option<Arc<T>> {
+    if type_of(value) != SEXPTYPE::EXTPTRSXP {
+        return None;
+    }
+    // SAFETY: only `wrap::<T>` sets this tag, and the pointer owns a reference until its address is cleared.
+    unsafe {
+        let address = R_ExternalPtrAddr(sexp(value)).cast::<T>();
+        (R_ExternalPtrTag(sexp(value)) == class_of(T::KIND) && !address.is_null()).then(|| {
+            Arc::increment_strong_count(address);
+            Arc::from_raw(address)
+        })
+    }
+}
+
+/// Whether `value` is an external pointer that has lost its address, as one does when it is saved.
+pub fn is_restored(value: &Robj) -> bool {
+    // SAFETY: it is an external pointer.
+    type_of(value) == SEXPTYPE::EXTPTRSXP && unsafe { R_ExternalPtrAddr(sexp(value)).is_null() }
+}
+
+/// The object behind handles whose contents the engine has no way to free: freeing lets go of them.
+pub struct Freeable<T: ?Sized>(Mutex<Option<Arc<T>>>);
+
+impl<T: ?Sized> Freeable<T> {
+    pub fn new(contents: Arc<T>) -> Self {
+        Self(Mutex::new(Some(contents)))
+    }
+
+    pub fn get(&self) -> Option<Arc<T>> {
+        lock(&self.0).clone()
+    }
+
+    pub fn take(&self) -> Option<Arc<T>> {
+        lock(&self.0).take()
+    }
+}

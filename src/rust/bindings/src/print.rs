@@ -1,0 +1,45 @@
+//! Text for the console. It is ASCII, apart from users' own names, so that it prints in any locale.
+
+use extendr_api::{Robj, extendr, extendr_module};
+use ggmlrs_core::{Buffer, Context, Graph, GraphAllocator, Layout, Node, Tensor};
+
+use crate::backend::BackendHandle;
+use crate::guard::guard;
+use crate::handle::{self, Handle};
+use crate::scheduler::SchedHandle;
+
+pub fn shape(layout: &Layout) -> String {
+    layout.shape[..layout.rank()].iter().map(usize::to_string).collect::<Vec<_>>().join(" x ")
+}
+
+/// A line with the count, and a line for each tensor.
+pub fn listing(title: &str, tensors: &[Tensor]) -> Vec<String> {
+    let lines = tensors.iter().enumerate().map(|(index, tensor)| format!(" - {index:3}: {}", tensor.describe()));
+    [format!("{title} = {}", tensors.len())].into_iter().chain(lines).collect()
+}
+
+fn describe<T: Handle>(value: &Robj) -> Option<String> {
+    handle::unwrap::<T>(value)
+        .map(|object| if object.is_live() { object.describe() } else { format!("invalid: {}", T::ENDED) })
+}
+
+#[extendr]
+fn rs_describe(value: Robj) -> Robj {
+    let kinds = [
+        describe::<Context>,
+        describe::<Node>,
+        describe::<Graph>,
+        describe::<BackendHandle>,
+        describe::<Buffer>,
+        describe::<GraphAllocator>,
+        describe::<SchedHandle>,
+    ];
+    guard(|| {
+        Ok(kinds.iter().find_map(|describe| describe(&value)).unwrap_or("invalid: it was saved and restored".into()))
+    })
+}
+
+extendr_module! {
+    mod print;
+    fn rs_describe;
+}

@@ -1,0 +1,206 @@
+//! The scheduler.
+
+use std::sync::Arc;
+
+use extendr_api::{Robj, extendr, extendr_module, list};
+use ggmlrs_core::{Backend, Graph, NodeReport, Result, Scheduler, error};
+
+use crate::argument::{Argument, must_be};
+use crate::backend::{BackendHandle, SUCCESS};
+use crate::guard::{guard, guard_once};
+use crate::handle::{Freeable, Handle, wrap, wrap_optional};
+use crate::{print, registry, threads};
+
+/// What ggmlR reports for `parallel = TRUE`. Devices overlap their work here either way.
+const PARALLEL_COPIES: i32 = 4;
+
+struct Member {
+    /// What R is given back. The user may free it, and the scheduler then carries on with `backend`.
+    handle: Arc<BackendHandle>,
+    backend: Arc<dyn Backend>,
+}
+
+impl Member {
+    fn device_name(&self) -> String {
+        self.backend.device().info().name.clone()
+    }
+}
+
+pub struct Sched {
+    engine: Scheduler,
+    members: Vec<Member>,
+    copies: i32,
+}
+
+impl Sched {
+    fn device_names(&self) -> String {
+        self.members.iter().map(Member::device_name).collect::<Vec<_>>().join(", ")
+    }
+
+    fn report(&self) -> Robj {
+        let nodes = self.engine.report();
+        let text = |field: &dyn Fn(&NodeReport) -> String| nodes.iter().map(field).collect::<Vec<_>>();
+        list!(
+            name = text(&|node| node.name.clone()),
+            operator = text(&|node| node.op.into()),
+            shape = text(&|node| print::shape(&node.layout)),
+            device = text(&|node| self.members[node.backend].device_name()),
+            split = nodes.iter().map(|node| node.split as i32).collect::<Vec<_>>(),
+            reason = text(&|node| node.reason.name().into())
+        )
+        .into()
+    }
+}
+
+pub type SchedHandle = Freeable<Sched>;
+
+impl Handle for SchedHandle {
+    const KIND: &'static str = "scheduler";
+
+    fn is_live(&self) -> bool {
+        self.get().is_some()
+    }
+
+    fn describe(&self) -> String {
+        self.get().map_or_else(String::new, |sched| sched.device_names())
+    }
+}
+
+fn members(backends: &Robj) -> Result<Vec<Member>> {
+    let items = backends.items().filter(|items| !items.is_empty());
+    let items = items.ok_or_else(|| must_be("backends", "a non-empty list of backends", backends))?;
+    let member = |(number, item): (usize, Robj)| {
+        let name = format!("backends[[{number}]]");
+        Ok(Member { handle: item.handle(&name)?, backend: item.contents::<dyn Backend>(&name)? })
+    };
+    let mut members = (1..).zip(items).map(member).collect::<Result<Vec<_>>>()?;
+    let cpu = registry::open(registry::cpu().clone())?;
+    members.push(Member { handle: Arc::new(BackendHandle::new(cpu.clone())), backend: cpu });
+    Ok(members)
+}
+
+#[extendr]
+fn rs_sched_new(backends: Robj, parallel: Robj, graph_size: Robj) -> Robj {
+    guard(|| {
+        let members = members(&backends)?;
+        let copies = if parallel.flag("parallel")? { PARALLEL_COPIES } else { 1 };
+        graph_size.size("graph_size")?;
+        let engine = Scheduler::new(members.iter().map(|member| member.backend.clone()).collect());
+        Ok(wrap(SchedHandle::new(Arc::new(Sched { engine, members, copies }))))
+    })
+}
+
+#[extendr]
+fn rs_sched_free(sched: Robj) -> Robj {
+    guard(|| {
+        if let Some(sched) = sched.any_handle::<SchedHandle>("sched")?.take() {
+            sched.engine.free();
+        }
+        Ok(())
+    })
+}
+
+#[extendr]
+fn rs_sched_reset(sched: Robj) -> Robj {
+    guard(|| sched.contents::<Sched>("sched").map(|sched| sched.engine.reset()))
+}
+
+#[extendr]
+fn rs_sched_reserve(sched: Robj, graph: Robj) -> Robj {
+    guard(|| sched.contents::<Sched>("sched")?.engine.reserve(&*graph.handle::<Graph>("graph")?).map(|()| true))
+}
+
+#[extendr]
+fn rs_sched_allocate(sched: Robj, graph: Robj) -> Robj {
+    guard(|| sched.contents::<Sched>("sched")?.engine.allocate(&*graph.handle::<Graph>("graph")?).map(|()| true))
+}
+
+#[extendr]
+fn rs_sched_compute(sched: Robj, graph: Robj, wait: Robj) -> Robj {
+    guard(|| {
+        let (sched, graph) = (sched.contents::<Sched>("sched")?, graph.handle::<Graph>("graph")?);
+        for member in &sched.members {
+            threads::apply(&member.backend, threads::count());
+        }
+        if wait.flag("wait")? { sched.engine.compute(&graph) } else { sched.engine.compute_async(&graph) }
+            .map(|()| SUCCESS)
+    })
+}
+
+#[extendr]
+fn rs_sched_synchronize(sched: Robj) -> Robj {
+    guard_once(|| sched.contents::<Sched>("sched")?.engine.synchronize())
+}
+
+#[extendr]
+fn rs_sched_property(sched: Robj, key: Robj) -> Robj {
+    guard(|| {
+        let sched = sched.contents::<Sched>("sched")?;
+        Ok(match key.key() {
+            "n_backends" => Robj::from(sched.members.len() as i32),
+            "n_copies" => sched.copies.into(),
+            "n_splits" => (sched.engine.split_count() as i32).into(),
+            "is_busy" => sched.engine.is_busy().into(),
+            "report" => sched.report(),
+            key => unreachable!("a scheduler has no property {key}"),
+        })
+    })
+}
+
+#[extendr]
+fn rs_sched_backend(sched: Robj, index: Robj) -> Robj {
+    guard(|| {
+        let (sched, index) = (sched.contents::<Sched>("sched")?, index.integer("index")?);
+        let member = usize::try_from(index).ok().and_then(|index| sched.members.get(index)).ok_or_else(|| {
+            error!(
+                Argument,
+                "`index` is {index}, which is out of range for {} backends counted from 0.",
+                sched.members.len()
+            )
+        })?;
+        Ok(wrap::<BackendHandle>(member.handle.clone()))
+    })
+}
+
+#[extendr]
+fn rs_sched_place(sched: Robj, tensor: Robj, backend: Robj) -> Robj {
+    guard(|| {
+        let (sched, tensor) = (sched.contents::<Sched>("sched")?, tensor.tensor("tensor")?);
+        let handle = backend.handle::<BackendHandle>("backend")?;
+        let position =
+            sched.members.iter().position(|member| Arc::ptr_eq(&member.handle, &handle)).ok_or_else(|| {
+                error!(
+                    Argument,
+                    "`backend`, {}, is not one of the scheduler's own, which are on {}. \
+                 Get one with `ggml_backend_sched_get_backend()`.",
+                    handle.describe(),
+                    sched.device_names()
+                )
+            })?;
+        sched.engine.place(&tensor, position);
+        Ok(())
+    })
+}
+
+#[extendr]
+fn rs_sched_placement(sched: Robj, tensor: Robj) -> Robj {
+    guard(|| {
+        let (sched, tensor) = (sched.contents::<Sched>("sched")?, tensor.tensor("tensor")?);
+        Ok(wrap_optional(sched.engine.placement(&tensor).map(|position| sched.members[position].handle.clone())))
+    })
+}
+
+extendr_module! {
+    mod scheduler;
+    fn rs_sched_new;
+    fn rs_sched_free;
+    fn rs_sched_reset;
+    fn rs_sched_reserve;
+    fn rs_sched_allocate;
+    fn rs_sched_compute;
+    fn rs_sched_synchronize;
+    fn rs_sched_property;
+    fn rs_sched_backend;
+    fn rs_sched_place;
+    fn rs_sched_placement;
+}

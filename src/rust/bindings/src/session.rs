@@ -1,0 +1,43 @@
+//! What ties the engine to the R session as a whole.
+
+use std::sync::Once;
+
+use extendr_api::{Robj, extendr, extendr_module};
+use extendr_ffi::{R_MakeExternalPtr, R_NilValue, R_PreserveObject, R_RegisterCFinalizerEx, Rboolean, SEXP};
+use ggmlrs_core::{cancel_jobs, interrupt, live_bytes};
+
+use crate::guard::guard;
+use crate::runtime;
+
+/// A driver may crash if it is unloaded under a running computation.
+extern "C" fn at_exit(_: SEXP) {
+    interrupt::set_hook(|| false);
+    let _ = std::panic::catch_unwind(cancel_jobs);
+}
+
+/// Runs each time that the namespace is loaded. The shared library stays loaded in between.
+#[extendr]
+fn rs_start() -> Robj {
+    static STARTED: Once = Once::new();
+    guard(|| {
+        interrupt::set_hook(runtime::is_interrupted);
+        // SAFETY: the pointer is preserved for good, so its finalizer runs only when R exits.
+        STARTED.call_once(|| unsafe {
+            let anchor = Robj::from_sexp(R_MakeExternalPtr(std::ptr::null_mut(), R_NilValue, R_NilValue));
+            R_PreserveObject(runtime::sexp(&anchor));
+            R_RegisterCFinalizerEx(runtime::sexp(&anchor), Some(at_exit), Rboolean::TRUE);
+        });
+        Ok(())
+    })
+}
+
+#[extendr]
+fn rs_live_bytes() -> Robj {
+    guard(|| Ok(live_bytes() as f64))
+}
+
+extendr_module! {
+    mod session;
+    fn rs_start;
+    fn rs_live_bytes;
+}

@@ -1,0 +1,165 @@
+//! Making tensors, and asking about them.
+
+use extendr_api::{Robj, extendr, extendr_module};
+use ggmlrs_core::{Context, DType, Flag, Node, Op, RANK, ensure};
+
+use crate::argument::{Argument, Arguments};
+use crate::guard::guard;
+use crate::handle::{Handle, wrap};
+use crate::{data, print, runtime};
+
+/// The axes that ggml's interface always shows.
+const SHOWN_AXES: usize = 4;
+
+impl Handle for Node {
+    const KIND: &'static str = "tensor";
+    const ENDED: &'static str = "its context was freed or reset";
+
+    fn is_live(&self) -> bool {
+        self.is_live()
+    }
+
+    fn describe(&self) -> String {
+        let mut parts = vec![format!("{} [{}]", self.layout().dtype, print::shape(self.layout()))];
+        parts.extend((*self.op() != Op::Leaf).then(|| self.op().name().to_owned()));
+        parts.extend(Some(self.name()).filter(|name| !name.is_empty()).map(|name| format!("\"{name}\"")));
+        parts.extend(self.device().map(|device| format!("on {}", device.info().name)));
+        parts.join(" ")
+    }
+}
+
+#[extendr]
+fn rs_new_tensor(ctx: Robj, dtype: Robj, n_dims: Robj, ne: Robj) -> Robj {
+    guard(|| {
+        let (context, dtype) = (ctx.handle::<Context>("ctx")?, dtype.dtype("type")?);
+        let (rank, given) = (n_dims.whole("n_dims", 1..=RANK as i64)? as usize, runtime::length(&ne));
+        ensure!(given >= rank, Argument, "`ne` must have at least n_dims = {rank} extents, not {given}.");
+        context.tensor(dtype, ne.extents("ne", rank)?).map(wrap::<Node>)
+    })
+}
+
+/// Takes a list of the extents, which the user gave one by one.
+#[extendr]
+fn rs_new_tensor_nd(ctx: Robj, dtype: Robj, extents: Robj) -> Robj {
+    guard(|| {
+        let (context, dtype) = (ctx.handle::<Context>("ctx")?, dtype.dtype("type")?);
+        context.tensor(dtype, Arguments::new(&extents).shape(runtime::length(&extents))?).map(wrap::<Node>)
+    })
+}
+
+#[extendr]
+fn rs_new_constant(ctx: Robj, dtype: Robj, value: Robj) -> Robj {
+    guard(|| {
+        let (context, dtype) = (ctx.handle::<Context>("ctx")?, dtype.dtype("type")?);
+        context.constant(dtype, data::storable(dtype, &value)?).map(wrap::<Node>)
+    })
+}
+
+#[extendr]
+fn rs_dup_tensor(ctx: Robj, tensor: Robj) -> Robj {
+    guard(|| {
+        let (context, tensor) = (ctx.handle::<Context>("ctx")?, tensor.tensor("tensor")?);
+        context.tensor(tensor.layout().dtype, tensor.layout().shape).map(wrap::<Node>)
+    })
+}
+
+#[extendr]
+fn rs_tensor_property(tensor: Robj, key: Robj) -> Robj {
+    guard(|| {
+        let tensor = tensor.tensor("tensor")?;
+        let layout = tensor.layout();
+        let (strides, element) = (layout.strides, layout.dtype.size());
+        let sizes = |sizes: &[usize]| Robj::from(sizes.iter().map(|&size| size as f64).collect::<Vec<_>>());
+        let contiguous = |gaps: usize| Robj::from(layout.is_empty() || layout.is_contiguous_above(gaps));
+        Ok(match key.key() {
+            "shape" => sizes(&layout.shape[..layout.rank().max(SHOWN_AXES)]),
+            "nb" => sizes(&strides),
+            "nelements" => sizes(&[layout.elements()]),
+            "nbytes" => sizes(&[layout.span()]),
+            "nrows" => sizes(&[layout.rows()]),
+            "element_size" => sizes(&[element]),
+            "n_dims" => (layout.rank() as i32).into(),
+            "type" => (layout.dtype.code() as i32).into(),
+            "op" => tensor.op().name().into(),
+            "name" => Some(tensor.name()).filter(|name| !name.is_empty()).map_or_else(|| ().into(), Robj::from),
+            "contiguous_0" => contiguous(0),
+            "contiguous_1" => contiguous(1),
+            "contiguous_2" => contiguous(2),
+            "contiguous_rows" => (layout.shape[0] == 1 || strides[0] == element).into(),
+            "contiguous_channels" => {
+                (strides[2] == element && strides[2] < strides[0] && strides[0] < strides[1]).into()
+            }
+            "contiguously_allocated" => layout.is_dense().into(),
+            "transposed" => (!layout.is_empty() && strides[0] > strides[1]).into(),
+            "permuted" => (!layout.is_empty() && !strides.is_sorted()).into(),
+            key => unreachable!("a tensor has no property {key}"),
+        })
+    })
+}
+
+#[extendr]
+fn rs_compare_tensors(a: Robj, b: Robj, key: Robj) -> Robj {
+    guard(|| {
+        let (a, b) = (*a.tensor("a")?.layout(), *b.tensor("b")?.layout());
+        Ok(match key.key() {
+            "shape" => a.shape == b.shape,
+            "stride" => a.strides == b.strides,
+            "layout" => a == b,
+            "repeat" => a.tiles(&b.shape),
+            key => unreachable!("tensors have no comparison {key}"),
+        })
+    })
+}
+
+#[extendr]
+fn rs_set_name(tensor: Robj, name: Robj) -> Robj {
+    guard(|| {
+        tensor.tensor("tensor")?.set_name(&name.string("name")?);
+        Ok(&tensor)
+    })
+}
+
+#[extendr]
+fn rs_set_flag(tensor: Robj, key: Robj) -> Robj {
+    guard(|| {
+        let node = tensor.tensor("tensor")?;
+        let flag = match key.key() {
+            "input" => Flag::Input,
+            "output" => Flag::Output,
+            "param" => Flag::Parameter,
+            key => unreachable!("a tensor has no flag {key}"),
+        };
+        ensure!(
+            flag != Flag::Parameter || *node.op() == Op::Leaf,
+            Argument,
+            "`tensor` is the result of {}, but only a tensor that no operator computes can be a parameter.",
+            node.op().name()
+        );
+        node.set_flag(flag);
+        Ok(&tensor)
+    })
+}
+
+#[extendr]
+fn rs_type_name(dtype: Robj) -> Robj {
+    guard(|| dtype.dtype("type").map(DType::name))
+}
+
+#[extendr]
+fn rs_type_size(dtype: Robj) -> Robj {
+    guard(|| Ok(dtype.dtype("type")?.size() as f64))
+}
+
+extendr_module! {
+    mod tensor;
+    fn rs_new_tensor;
+    fn rs_new_tensor_nd;
+    fn rs_new_constant;
+    fn rs_dup_tensor;
+    fn rs_tensor_property;
+    fn rs_compare_tensors;
+    fn rs_set_name;
+    fn rs_set_flag;
+    fn rs_type_name;
+    fn rs_type_size;
+}
