@@ -1,0 +1,46 @@
+rms_norm_of <- function(x, eps = 0.01) x / sqrt(mean(x^2) + eps)
+
+# Rows this long are reduced in segments.
+cases <- c(operand_cases, list(
+  very_long = list(shape = c(70001, 2), layout = "packed"),
+  empty_rows = list(shape = c(0, 3), layout = "packed")
+))
+normalised <- function(f) function(x) if (length(x) == 0) x else by_row(x, f)
+
+test_operator("sum", function(x) array(sum(x), rep(1, 5)), cases = cases)
+test_operator("sum_rows", function(x) by_row(x, sum, 1), cases = cases)
+test_operator("mean", function(x) by_row(x, mean, 1), cases = cases, result_type = "f32")
+test_operator("soft_max", normalised(soft_max_of), cases = cases)
+test_operator("rms_norm", normalised(rms_norm_of), cases = cases, with = list(eps = 0.01))
+test_operator("norm", normalised(function(x) rms_norm_of(x - mean(x))), cases = cases, with = list(eps = 0.01))
+
+test_on_devices("the small weights of a long soft_max are relatively accurate", function(backend) {
+  for (width in c(1031, 70001)) {
+    x <- ripple(c(width, 2))
+    expect_values(evaluate(backend, ggml_soft_max, list(x))$values / by_row(x, soft_max_of), rep(1, 2 * width))
+  }
+})
+
+test_on_devices("soft_max does not overflow, takes -Inf as a mask, and keeps NaN to its row", function(backend) {
+  x <- ripple(c(20, 4))
+  x[, 1, , , ] <- x[, 1, , , ] + 1000
+  x[3, 2, , , ] <- -Inf
+  x[20, 3, , , ] <- NaN
+  expect_values(evaluate(backend, ggml_soft_max, list(x))$values, by_row(x, soft_max_of))
+})
+
+test_on_devices("long sums and variances do not lose accuracy", function(backend) {
+  x <- rep_len(c(0.1, 0.7, 0.3), 3e6)
+  expect_values(evaluate(backend, ggml_sum, list(x))$values, sum(x))
+  # The mean is exactly 4096, so only a variance taken as a difference of squares would go wrong.
+  gaps <- c(ripple(256), -ripple(256))
+  expect_values(evaluate(backend, ggml_norm, list(4096 + gaps))$values, rms_norm_of(gaps, 1e-5))
+})
+
+test_that("bad operands are refused", {
+  ctx <- ggml_init()
+  expect_refusals(list(
+    list(ggml_norm(ctx, new_like(ctx, 1:3), eps = -1), "argument", "`eps` must not be negative"),
+    list(ggml_soft_max(ctx, new_like(ctx, 1:3, GGML_TYPE_I32)), "argument", "not i32")
+  ))
+})
