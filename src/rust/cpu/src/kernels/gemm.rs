@@ -17,8 +17,8 @@ use super::{Cut, Scratch, Work};
 use crate::memory::Address;
 use crate::simd::{MAX_LANES, Vector};
 
-/// Rows of `b` in one micro-kernel call. With two vectors of `a`, that makes 12 accumulators out of 16 registers.
-const COLUMNS: usize = 6;
+/// The most that [`columns`] can be. Each level's number divides it.
+const MAX_COLUMNS: usize = 12;
 /// Elements along `k` that are packed at a time.
 const DEPTH: usize = 384;
 /// Packed rows of `b` are this far apart. The padding keeps them in different cache sets.
@@ -28,6 +28,11 @@ const BLOCK_ROWS: usize = 128;
 const MAX_TILE: usize = 1536;
 /// Multiplications in a chunk: enough to be worth a thread, and few enough to stop soon after an interrupt.
 const CHUNK_WORK: Range<usize> = 1 << 18..1 << 31;
+
+/// Rows of `b` in one micro-kernel call. With two vectors of `a`, three quarters of the registers are accumulators.
+const fn columns<V: Vector>() -> usize {
+    V::REGISTERS * 3 / 8
+}
 
 /// The first matrix of an input.
 #[derive(Clone, Copy)]
@@ -120,7 +125,7 @@ impl Gemm {
     pub fn new(task: &Task<Address>, threads: usize) -> Self {
         let (batches, a, b) = (task.walk(), Matrix::new(&task.inputs[0]), Matrix::new(&task.inputs[1]));
         // Packing costs the edge of a tile and serves its area, so tiles are as large and as square as balance allows.
-        let (extents, steps) = ([a.rows, b.rows], [2 * MAX_LANES, COLUMNS]);
+        let (extents, steps) = ([a.rows, b.rows], [2 * MAX_LANES, MAX_COLUMNS]);
         let cut = |counts: [usize; 2]| {
             [0, 1].map(|side| Cut {
                 items: extents[side],
@@ -151,7 +156,7 @@ impl Work for Gemm {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
-        let width = 2 * V::LANES;
+        let (width, height) = (2 * V::LANES, columns::<V>());
         let [packed_a, packed_b, buffers] =
             scratch.arrays([BLOCK_ROWS * DEPTH, self.tiles[1].per_chunk * PITCH, MAX_LANES * MAX_TILE]);
         let [across, down] = self.tiles.map(Cut::chunks);
@@ -177,7 +182,7 @@ impl Work for Gemm {
                                 .transposed()
                                 .pack::<V>(panel, width, buffers);
                         }
-                        for column in (0..columns.len()).step_by(COLUMNS) {
+                        for column in (0..columns.len()).step_by(height) {
                             for row in (first..end).step_by(width) {
                                 let to = c.add(column * a.rows + row);
                                 let sums = multiply::<V>(
@@ -185,7 +190,7 @@ impl Work for Gemm {
                                     packed_b.add(column * PITCH),
                                     depth.len(),
                                 );
-                                let size = [width.min(end - row), COLUMNS.min(columns.len() - column)];
+                                let size = [width.min(end - row), height.min(columns.len() - column)];
                                 store(sums, to, a.rows, size, step > 0);
                             }
                         }
@@ -200,15 +205,15 @@ impl Work for Gemm {
 /// The micro-kernel.
 ///
 /// # Safety
-/// `a` is a packed panel and `b` the first of `COLUMNS` packed rows, each `depth` deep.
+/// `a` is a packed panel and `b` the first of [`columns`] packed rows, each `depth` deep.
 #[inline(always)]
-unsafe fn multiply<V: Vector>(a: *const f32, b: *const f32, depth: usize) -> [[V; 2]; COLUMNS] {
-    let mut sums = [[V::splat(0.0); 2]; COLUMNS];
+unsafe fn multiply<V: Vector>(a: *const f32, b: *const f32, depth: usize) -> [[V; 2]; MAX_COLUMNS] {
+    let mut sums = [[V::splat(0.0); 2]; MAX_COLUMNS];
     for k in 0..depth {
         // SAFETY: the caller's promise.
         unsafe {
             let left = [V::load(a.add(2 * k * V::LANES)), V::load(a.add((2 * k + 1) * V::LANES))];
-            for (column, sums) in sums.iter_mut().enumerate() {
+            for (column, sums) in sums.iter_mut().enumerate().take(columns::<V>()) {
                 let right = V::splat(*b.add(column * PITCH + k));
                 *sums = [left[0].mul_add(right, sums[0]), left[1].mul_add(right, sums[1])];
             }
@@ -223,7 +228,7 @@ unsafe fn multiply<V: Vector>(a: *const f32, b: *const f32, depth: usize) -> [[V
 /// That part exists, with its columns `stride` apart.
 #[inline(always)]
 unsafe fn store<V: Vector>(
-    sums: [[V; 2]; COLUMNS],
+    sums: [[V; 2]; MAX_COLUMNS],
     c: *mut f32,
     stride: usize,
     [rows, columns]: [usize; 2],
@@ -231,7 +236,16 @@ unsafe fn store<V: Vector>(
 ) {
     // SAFETY: the caller's promise.
     unsafe {
-        for (column, sums) in sums.into_iter().enumerate() {
+        if rows == 2 * V::LANES && columns == self::columns::<V>() {
+            // A loop this simple is unrolled, so the sums never leave their registers.
+            for (column, [low, high]) in sums.into_iter().enumerate().take(self::columns::<V>()) {
+                let to = c.add(column * stride);
+                if add { low + V::load(to) } else { low }.store(to);
+                if add { high + V::load(to.add(V::LANES)) } else { high }.store(to.add(V::LANES));
+            }
+            return;
+        }
+        for (column, sums) in sums.into_iter().enumerate().take(self::columns::<V>()) {
             for (half, sum) in sums.into_iter().enumerate() {
                 let (to, first) = (c.wrapping_add(column * stride + half * V::LANES), half * V::LANES);
                 if column < columns && first + V::LANES <= rows {

@@ -17,28 +17,7 @@ pub(super) fn call<G: Generic>(code: G) -> G::Output {
 #[derive(Clone, Copy)]
 struct Avx2(__m256);
 
-/// Defines methods whose bodies are intrinsics.
-macro_rules! intrinsics {
-    ($($(@$qualifier:tt)? fn $name:ident($($arguments:tt)*) $(-> $result:ty)? $body:block)*) => {$(
-        #[inline(always)]
-        $($qualifier)? fn $name($($arguments)*) $(-> $result)? {
-            // SAFETY: `Avx2` exists only under `call`, and pointers are the caller's promise.
-            unsafe { $body }
-        }
-    )*};
-}
-
-macro_rules! operators {
-    ($($name:ident $method:ident $intrinsic:ident),*) => {$(
-        impl $name for Avx2 {
-            type Output = Self;
-
-            intrinsics! { fn $method(self, other: Self) -> Self { Self($intrinsic(self.0, other.0)) } }
-        }
-    )*};
-}
-
-operators!(Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps);
+operators!(Avx2: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps);
 
 impl Neg for Avx2 {
     type Output = Self;
@@ -48,6 +27,7 @@ impl Neg for Avx2 {
 
 impl Vector for Avx2 {
     const LANES: usize = 8;
+    const REGISTERS: usize = 16;
     type Mask = __m256;
 
     intrinsics! {

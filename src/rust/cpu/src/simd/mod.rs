@@ -4,14 +4,20 @@
 //! point of a level, and otherwise calls each one as a function.
 
 #[cfg(target_arch = "x86_64")]
+#[macro_use]
+mod intrinsics;
+
+#[cfg(target_arch = "x86_64")]
 mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
 pub mod math;
 mod scalar;
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 /// The most lanes of any level.
-pub const MAX_LANES: usize = 8;
+pub const MAX_LANES: usize = 16;
 
 /// A set of kernels. Holding one proves that this processor can run it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +25,8 @@ pub struct Level(Instructions);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Instructions {
+    #[cfg(target_arch = "x86_64")]
+    Avx512,
     #[cfg(target_arch = "x86_64")]
     Avx2,
     Scalar,
@@ -37,6 +45,8 @@ impl Level {
     pub fn available() -> Vec<Self> {
         let all = [
             #[cfg(target_arch = "x86_64")]
+            (Instructions::Avx512, avx512::is_available()),
+            #[cfg(target_arch = "x86_64")]
             (Instructions::Avx2, avx2::is_available()),
             (Instructions::Scalar, true),
         ];
@@ -50,6 +60,8 @@ impl Level {
     pub fn name(self) -> &'static str {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
+            Instructions::Avx512 => "avx512",
+            #[cfg(target_arch = "x86_64")]
             Instructions::Avx2 => "avx2",
             Instructions::Scalar => "scalar",
         }
@@ -59,6 +71,9 @@ impl Level {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
             // SAFETY: only `available` makes a level, after asking the processor.
+            Instructions::Avx512 => unsafe { avx512::call(code) },
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: as above.
             Instructions::Avx2 => unsafe { avx2::call(code) },
             Instructions::Scalar => code.call::<scalar::Scalar>(),
         }
@@ -72,6 +87,8 @@ pub trait Vector:
     Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> + Neg<Output = Self>
 {
     const LANES: usize;
+    /// How many vectors the processor holds at once.
+    const REGISTERS: usize;
     type Mask: Copy;
 
     fn splat(value: f32) -> Self;
@@ -128,6 +145,14 @@ pub trait Vector:
     fn from_array(lanes: [f32; MAX_LANES]) -> Self {
         // SAFETY: the array holds a vector of any level.
         unsafe { Self::load(lanes.as_ptr()) }
+    }
+
+    /// For a function that has no vector form.
+    #[inline(always)]
+    fn map_lanes(self, function: impl Fn(f32) -> f32) -> Self {
+        let mut lanes = self.to_array();
+        lanes[..Self::LANES].iter_mut().for_each(|lane| *lane = function(*lane));
+        Self::from_array(lanes)
     }
 
     /// The sum of the lanes, taken pairwise.

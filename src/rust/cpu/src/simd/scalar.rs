@@ -38,6 +38,7 @@ impl Neg for Scalar {
 
 impl Vector for Scalar {
     const LANES: usize = LANES;
+    const REGISTERS: usize = 16;
     type Mask = [bool; LANES];
 
     #[inline(always)]
