@@ -1,7 +1,8 @@
 #' The graph allocator
 #'
-#' Gives a graph storage on the CPU, and reuses the memory of intermediate results. Inputs, roots and the tensors marked
-#' by [ggml_set_output()] keep their values. `ggml_gallocr_reserve()` only makes room for the intermediates.
+#' Gives a graph storage on one device, and reuses the memory of intermediate results. Inputs, roots and the tensors
+#' marked by [ggml_set_output()] keep their values. `ggml_gallocr_reserve()` only makes room for the intermediates.
+#' @param buft A buffer type, from [ggml_backend_get_default_buffer_type()]. The default is the CPU's.
 #' @param galloc A graph allocator.
 #' @param graph A [graph][graphs].
 #' @param buffer_id Must be 0.
@@ -23,7 +24,7 @@ NULL
 
 #' @rdname graph_allocator
 #' @export
-ggml_gallocr_new <- function() checked(rs_gallocr_new())
+ggml_gallocr_new <- function(buft = NULL) checked(rs_gallocr_new(buft))
 
 #' @rdname graph_allocator
 #' @export

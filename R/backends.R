@@ -1,7 +1,7 @@
 #' Backends
 #'
 #' A backend computes graphs on one device. `ggml_backend_init_best()` takes a discrete GPU, then an integrated one,
-#' then the CPU. It never takes a software Vulkan device. To choose a GPU, use [ggml_vulkan_init()].
+#' then the CPU. It never takes a software Vulkan device. To choose a device, use [ggml_backend_open()].
 #'
 #' `ggml_backend_graph_compute()` runs every node on the backend, and the inputs and results must have storage.
 #' `ggml_backend_graph_compute_async()` returns while that goes on, and `ggml_backend_synchronize()` waits for it. To
@@ -25,7 +25,7 @@ NULL
 
 #' @rdname backends
 #' @export
-ggml_backend_init_best <- function() checked(rs_backend_best())
+ggml_backend_init_best <- function() ggml_backend_open()
 
 #' @rdname backends
 #' @export
@@ -39,7 +39,7 @@ ggml_backend_cpu_set_n_threads <- function(backend, n_threads) {
 
 #' @rdname backends
 #' @export
-ggml_backend_name <- function(backend) checked(rs_backend_name(backend))
+ggml_backend_name <- function(backend) checked(rs_backend_property(backend, "name"))
 
 #' @rdname backends
 #' @export

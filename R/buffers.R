@@ -5,13 +5,18 @@
 #'
 #' The [scheduler] runs an operator where its inputs' buffers are, and prefers those whose usage is
 #' `ggml_backend_buffer_usage_weights()`.
+#'
+#' `ggml_backend_multi_buffer_alloc_buffer()` makes one buffer of several, whose own handles then act as freed.
+#' `ggml_backend_buffer_reset()` only checks its argument, since a buffer keeps no state about its tensors.
+#' @param buffers A list of buffers, or one.
 #' @param ctx A [context][contexts] with `no_alloc = TRUE`.
 #' @param backend A [backend][backends].
 #' @param buffer A buffer.
 #' @param value What to set every byte to, from 0 to 255.
 #' @param usage The value of one of the `ggml_backend_buffer_usage_*()` functions.
-#' @returns `ggml_backend_alloc_ctx_tensors()` returns a buffer. The getters return its bytes, its device's name,
-#'   whether that is the CPU, and its usage code. The functions that change or free it return `NULL` invisibly.
+#' @returns The `alloc` functions return a buffer. The getters return its bytes, its device's name, whether that is the
+#'   CPU, whether it was made of others, and its usage code. The functions that change or free it return `NULL`
+#'   invisibly.
 #' @name buffers
 #' @examples
 #' ctx <- ggml_init(no_alloc = TRUE)
@@ -24,7 +29,10 @@ NULL
 
 #' @rdname buffers
 #' @export
-ggml_backend_alloc_ctx_tensors <- function(ctx, backend) checked(rs_alloc_ctx_tensors(ctx, backend))
+ggml_backend_alloc_ctx_tensors <- function(ctx, backend) {
+  splitter <- checked(rs_meta_splitter(backend))
+  if (is.null(splitter)) checked(rs_alloc_ctx_tensors(ctx, backend)) else allocate_split(ctx, backend, splitter)
+}
 
 #' @rdname buffers
 #' @export
@@ -65,3 +73,22 @@ ggml_backend_buffer_usage_compute <- function() 2L
 #' @rdname buffers
 #' @export
 ggml_backend_buffer_free <- function(buffer) invisible(checked(rs_buffer_free(buffer)))
+
+#' @rdname buffers
+#' @export
+ggml_backend_buffer_reset <- function(buffer) {
+  checked(rs_buffer_property(buffer, "size"))
+  invisible()
+}
+
+#' @rdname buffers
+#' @export
+ggml_backend_multi_buffer_alloc_buffer <- function(buffers) checked(rs_buffer_union(buffers))
+
+#' @rdname buffers
+#' @export
+ggml_backend_buffer_is_multi_buffer <- function(buffer) checked(rs_buffer_property(buffer, "is_multi"))
+
+#' @rdname buffers
+#' @export
+ggml_backend_multi_buffer_set_usage <- function(buffer, usage) ggml_backend_buffer_set_usage(buffer, usage)

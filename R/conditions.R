@@ -39,14 +39,35 @@ signal <- function(condition) {
   stop(condition)
 }
 
-# The name of the innermost exported function on the stack, if any. It is the one that the user called, since no
-# export calls another. Functions are matched by value, as do.call() and lapply() hide their names.
+# An error that R code found, of the class `ggml_error_<kind>`. `...` are as for sprintf().
+refuse <- function(kind, ...) {
+  signal(errorCondition(sprintf(...), class = c(paste0("ggml_error_", kind), "ggml_error")))
+}
+
+must_be <- function(name, wanted, value) checked(rs_must_be(name, wanted, value))
+
+as_whole <- function(value, name, low = 0, high = 2^53) checked(rs_whole(value, name, low, high))
+
+is_string <- function(x) is.character(x) && length(x) == 1 && !is.na(x)
+
+one_of <- function(choices) paste("one of", toString(dQuote(choices, FALSE)))
+
+# As match.arg(), with an error of ours.
+as_choice <- function(value, name, choices) {
+  if (identical(value, choices)) value <- choices[1]
+  match <- if (is.character(value) && length(value) == 1) pmatch(value, choices) else NA
+  if (is.na(match)) must_be(name, one_of(choices), value) else choices[match]
+}
+
+# The name of the innermost export that was called from outside the package, if any. Functions are matched by value, as
+# do.call() and lapply() hide their names.
 called_export <- function() {
   namespace <- environment(called_export)
   exports <- mget(getNamespaceExports(namespace), envir = namespace)
+  callers <- sys.parents()
   for (frame in rev(seq_len(sys.nframe()))) {
     callee <- sys.function(frame)
-    if (!identical(environment(callee), namespace)) next
+    if (!identical(environment(callee), namespace) || identical(topenv(sys.frame(callers[frame])), namespace)) next
     synonyms <- names(Filter(function(export) identical(export, callee), exports))
     if (length(synonyms) > 0) {
       return(c(intersect(all.names(sys.call(frame)[1]), synonyms), sort(synonyms))[1])

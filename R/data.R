@@ -104,4 +104,4 @@ ggml_set_zero <- function(tensor) invisible(checked(rs_fill(tensor, 0)))
 
 #' @rdname tensor_data
 #' @export
-ggml_tensor_copy <- function(dst, src) invisible(checked(rs_copy_bytes(dst, src)))
+ggml_tensor_copy <- function(dst, src) invisible(checked(rs_copy_bytes(dst, src, FALSE)))

@@ -6,14 +6,15 @@
 #' `ggml_graph_compute()` runs on the CPU. For a GPU, see the [scheduler] and [backends].
 #' @param ctx A [context][contexts]. For `ggml_build_forward_expand()` it may be a graph, which is then extended.
 #' @param tensor The result to compute, or a list of results, which are computed in that order.
+#' @param size,grads Taken for the sake of ggml's programs. A graph grows to any size, and holds no gradients.
 #' @param graph A graph.
 #' @param n_threads The number of threads. With 0 or less, it is [ggml_get_n_threads()].
 #' @param i The index of a node, from 0. A negative one counts from the end. Leaves, which no operator computes, are not
 #'   nodes.
 #' @param name The name of a node or leaf.
-#' @returns `ggml_build_forward_expand()` returns a graph, and `ggml_graph_n_nodes()` an integer. `ggml_graph_node()`
-#'   returns a tensor, as does `ggml_graph_get_tensor()` unless the name is unknown, which gives `NULL`. The others
-#'   return `NULL` invisibly.
+#' @returns `ggml_build_forward_expand()` returns a graph, and `ggml_new_graph()` an empty one for it to extend.
+#'   `ggml_graph_n_nodes()` returns an integer. `ggml_graph_node()` returns a tensor, as does `ggml_graph_get_tensor()`
+#'   unless the name is unknown, which gives `NULL`. The others return `NULL` invisibly.
 #' @name graphs
 #' @examples
 #' ctx <- ggml_init()
@@ -58,3 +59,11 @@ ggml_graph_get_tensor <- function(graph, name) checked(rs_graph_get_tensor(graph
 #' @rdname graphs
 #' @export
 ggml_graph_print <- function(graph) invisible(writeLines(c("=== GRAPH ===", checked(rs_graph_listing(graph)))))
+
+#' @rdname graphs
+#' @export
+ggml_new_graph <- function(ctx) checked(rs_new_graph(ctx, 0, FALSE))
+
+#' @rdname graphs
+#' @export
+ggml_new_graph_custom <- function(ctx, size, grads = FALSE) checked(rs_new_graph(ctx, size, grads))

@@ -1,6 +1,6 @@
 #' Handles
 #'
-#' Contexts, tensors, graphs, backends, buffers, graph allocators and schedulers are handles: external pointers of the
+#' Contexts, tensors, graphs, backends and the other objects of this package are handles: external pointers of the
 #' class `ggml_handle`. Two handles of one object are [identical()].
 #'
 #' A handle keeps alive all that it needs, and the garbage collector releases what no handle needs, so freeing is

@@ -76,7 +76,7 @@ ggml_vulkan_device_caps <- function(device = 0L) checked(rs_vulkan_property(devi
 
 #' @rdname vulkan
 #' @export
-ggml_vulkan_init <- function(device = 0L) checked(rs_vulkan_init(device))
+ggml_vulkan_init <- function(device = 0L) ggml_backend_open("vulkan", device)
 
 #' @rdname vulkan
 #' @export
@@ -84,7 +84,7 @@ ggml_vulkan_is_backend <- function(backend) checked(rs_vulkan_is_backend(backend
 
 #' @rdname vulkan
 #' @export
-ggml_vulkan_backend_name <- function(backend) checked(rs_backend_name(backend))
+ggml_vulkan_backend_name <- function(backend) ggml_backend_name(backend)
 
 #' @rdname vulkan
 #' @export

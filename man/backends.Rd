@@ -41,7 +41,7 @@ return \code{0L}; a failure is an \link[=ggml_error]{error}. The others return \
 }
 \description{
 A backend computes graphs on one device. \code{ggml_backend_init_best()} takes a discrete GPU, then an integrated one,
-then the CPU. It never takes a software Vulkan device. To choose a GPU, use \code{\link[=ggml_vulkan_init]{ggml_vulkan_init()}}.
+then the CPU. It never takes a software Vulkan device. To choose a device, use \code{\link[=ggml_backend_open]{ggml_backend_open()}}.
 }
 \details{
 \code{ggml_backend_graph_compute()} runs every node on the backend, and the inputs and results must have storage.

@@ -13,6 +13,10 @@
 \alias{ggml_backend_buffer_usage_weights}
 \alias{ggml_backend_buffer_usage_compute}
 \alias{ggml_backend_buffer_free}
+\alias{ggml_backend_buffer_reset}
+\alias{ggml_backend_multi_buffer_alloc_buffer}
+\alias{ggml_backend_buffer_is_multi_buffer}
+\alias{ggml_backend_multi_buffer_set_usage}
 \title{Buffers}
 \usage{
 ggml_backend_alloc_ctx_tensors(ctx, backend)
@@ -36,6 +40,14 @@ ggml_backend_buffer_usage_weights()
 ggml_backend_buffer_usage_compute()
 
 ggml_backend_buffer_free(buffer)
+
+ggml_backend_buffer_reset(buffer)
+
+ggml_backend_multi_buffer_alloc_buffer(buffers)
+
+ggml_backend_buffer_is_multi_buffer(buffer)
+
+ggml_backend_multi_buffer_set_usage(buffer, usage)
 }
 \arguments{
 \item{ctx}{A \link[=contexts]{context} with \code{no_alloc = TRUE}.}
@@ -47,10 +59,13 @@ ggml_backend_buffer_free(buffer)
 \item{value}{What to set every byte to, from 0 to 255.}
 
 \item{usage}{The value of one of the \verb{ggml_backend_buffer_usage_*()} functions.}
+
+\item{buffers}{A list of buffers, or one.}
 }
 \value{
-\code{ggml_backend_alloc_ctx_tensors()} returns a buffer. The getters return its bytes, its device's name,
-whether that is the CPU, and its usage code. The functions that change or free it return \code{NULL} invisibly.
+The \code{alloc} functions return a buffer. The getters return its bytes, its device's name, whether that is the
+CPU, whether it was made of others, and its usage code. The functions that change or free it return \code{NULL}
+invisibly.
 }
 \description{
 \code{ggml_backend_alloc_ctx_tensors()} gives storage on a backend's device to every tensor of a context that has none,
@@ -59,6 +74,9 @@ the results of operators included. The tensors keep the buffer alive.
 \details{
 The \link{scheduler} runs an operator where its inputs' buffers are, and prefers those whose usage is
 \code{ggml_backend_buffer_usage_weights()}.
+
+\code{ggml_backend_multi_buffer_alloc_buffer()} makes one buffer of several, whose own handles then act as freed.
+\code{ggml_backend_buffer_reset()} only checks its argument, since a buffer keeps no state about its tensors.
 }
 \examples{
 ctx <- ggml_init(no_alloc = TRUE)

@@ -6,7 +6,7 @@
 \alias{ggmlrs-package}
 \title{ggmlrs: Tensor Computation Graphs on the CPU and on 'Vulkan' GPUs}
 \description{
-Builds graphs of tensor operations with the interface of the 'ggml' library, and runs them on an engine written in 'Rust'. Graphs run on vectorised CPU threads, on any GPU with a 'Vulkan' driver, or across several devices through a scheduler. The driver is found at run time, so installing needs no GPU toolkit.
+Builds graphs of tensor operations with the interface of the 'ggml' library, and runs them on an engine written in 'Rust'. Graphs run on vectorised CPU threads, on any GPU with a 'Vulkan' driver, or across several devices through a scheduler. The driver is found at run time, so installing needs no GPU toolkit. Users' own compute shaders run too.
 }
 \details{
 Work goes in four steps:

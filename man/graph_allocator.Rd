@@ -9,7 +9,7 @@
 \alias{ggml_gallocr_free}
 \title{The graph allocator}
 \usage{
-ggml_gallocr_new()
+ggml_gallocr_new(buft = NULL)
 
 ggml_gallocr_reserve(galloc, graph)
 
@@ -20,6 +20,8 @@ ggml_gallocr_get_buffer_size(galloc, buffer_id = 0L)
 ggml_gallocr_free(galloc)
 }
 \arguments{
+\item{buft}{A buffer type, from \code{\link[=ggml_backend_get_default_buffer_type]{ggml_backend_get_default_buffer_type()}}. The default is the CPU's.}
+
 \item{galloc}{A graph allocator.}
 
 \item{graph}{A \link[=graphs]{graph}.}
@@ -32,8 +34,8 @@ graph has needed. Reserving and allocating return \code{TRUE}; a failure is an \
 \code{ggml_gallocr_free()} returns \code{NULL} invisibly.
 }
 \description{
-Gives a graph storage on the CPU, and reuses the memory of intermediate results. Inputs, roots and the tensors marked
-by \code{\link[=ggml_set_output]{ggml_set_output()}} keep their values. \code{ggml_gallocr_reserve()} only makes room for the intermediates.
+Gives a graph storage on one device, and reuses the memory of intermediate results. Inputs, roots and the tensors
+marked by \code{\link[=ggml_set_output]{ggml_set_output()}} keep their values. \code{ggml_gallocr_reserve()} only makes room for the intermediates.
 }
 \examples{
 ctx <- ggml_init(no_alloc = TRUE)

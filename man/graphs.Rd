@@ -9,6 +9,8 @@
 \alias{ggml_graph_node}
 \alias{ggml_graph_get_tensor}
 \alias{ggml_graph_print}
+\alias{ggml_new_graph}
+\alias{ggml_new_graph_custom}
 \title{Build and compute graphs}
 \usage{
 ggml_build_forward_expand(ctx, tensor)
@@ -24,6 +26,10 @@ ggml_graph_node(graph, i)
 ggml_graph_get_tensor(graph, name)
 
 ggml_graph_print(graph)
+
+ggml_new_graph(ctx)
+
+ggml_new_graph_custom(ctx, size, grads = FALSE)
 }
 \arguments{
 \item{ctx}{A \link[=contexts]{context}. For \code{ggml_build_forward_expand()} it may be a graph, which is then extended.}
@@ -38,11 +44,13 @@ ggml_graph_print(graph)
 nodes.}
 
 \item{name}{The name of a node or leaf.}
+
+\item{size, grads}{Taken for the sake of ggml's programs. A graph grows to any size, and holds no gradients.}
 }
 \value{
-\code{ggml_build_forward_expand()} returns a graph, and \code{ggml_graph_n_nodes()} an integer. \code{ggml_graph_node()}
-returns a tensor, as does \code{ggml_graph_get_tensor()} unless the name is unknown, which gives \code{NULL}. The others
-return \code{NULL} invisibly.
+\code{ggml_build_forward_expand()} returns a graph, and \code{ggml_new_graph()} an empty one for it to extend.
+\code{ggml_graph_n_nodes()} returns an integer. \code{ggml_graph_node()} returns a tensor, as does \code{ggml_graph_get_tensor()}
+unless the name is unknown, which gives \code{NULL}. The others return \code{NULL} invisibly.
 }
 \description{
 A graph holds the operators that some results need, in order. It is planned when it is first computed, and the plan

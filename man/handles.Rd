@@ -19,7 +19,7 @@
 \code{format()} returns one line of text. \code{print()} shows it, and returns \code{x} invisibly.
 }
 \description{
-Contexts, tensors, graphs, backends, buffers, graph allocators and schedulers are handles: external pointers of the
+Contexts, tensors, graphs, backends and the other objects of this package are handles: external pointers of the
 class \code{ggml_handle}. Two handles of one object are \code{\link[=identical]{identical()}}.
 }
 \details{

@@ -2,8 +2,13 @@
 #
 # The height at a new point is a mean of all the known heights, weighted by exp(-distance^2 / (2 * bandwidth^2)).
 # Weights that are scaled to sum to 1 are a soft-max, so the job is three steps: distances, soft-max, product.
+#
+# It runs on the best device. To choose another, see the options that --help lists.
 
 library(ggmlrs)
+
+open_backend <- source(system.file("examples", "command-line.R", package = "ggmlrs"))$value
+backend <- open_backend()
 
 heights <- datasets::volcano
 bandwidth <- 1
@@ -38,9 +43,8 @@ weights <- ggml_soft_max(ctx, ggml_scale(ctx, squared_distances, -1 / (2 * bandw
 block_height <- ggml_mul_mat(ctx, known_height, weights)
 graph <- ggml_build_forward_expand(ctx, block_height)
 
-# ---- Run it on the best device, once for each block. ----
+# ---- Run it, once for each block. ----
 
-backend <- ggml_backend_init_best()
 sched <- ggml_backend_sched_new(list(backend))
 smooth <- numeric(nrow(wanted))
 

@@ -18,14 +18,51 @@ test_on_devices <- function(description, body) {
   })
 }
 
-# Runs `code` in a new R process, after loading the package. Gives its lines of output, of both streams.
-in_child <- function(code, env = character()) {
-  script <- withr::local_tempfile(fileext = ".R")
-  writeLines(c("library(ggmlrs)", deparse(substitute(code))), script)
+# One test for each set of kernels of the CPU and of the first Vulkan device.
+test_on_implementations <- function(description, body) {
+  for (name in c("CPU", "Vulkan0")) {
+    device <- ggml_backend_dev_by_name(name)
+    for (impl in if (is.null(device)) "default" else ggml_backend_dev_get_impls(device)[-1]) {
+      test_that(sprintf("%s on %s (%s)", description, name, impl), {
+        if (name != "CPU") skip_without_gpus()
+        body(ggml_backend_dev_init_with_impl(device, impl))
+      })
+    }
+  }
+}
+
+skip_without_glslc <- function() skip_if(!nzchar(Sys.which("glslc")), "needs glslc")
+
+new_manager <- function() {
+  skip_without_gpus()
+  skip_without_glslc()
+  vk_manager()
+}
+
+# A shader with a `buffer` of each type in `buffers`, whose `body` is given the invocation's index as `i`.
+glsl <- function(buffers, body, head = "") {
+  blocks <- sprintf("layout(binding = %1$d) buffer B%1$d { %2$s %3$s[]; };", seq_along(buffers) - 1L, buffers, names(buffers))
+  c("#version 450", head, blocks, "void main() {", "  uint i = gl_GlobalInvocationID.x;", body, "}")
+}
+
+add_one <- glsl(c(a = "float"), "a[i] += 1;")
+multiply <- glsl(c(a = "float", b = "float", c = "float"), "c[i] = a[i] * b[i];")
+
+record_all <- function(seq, ...) Reduce(vk_record, list(...), seq)
+
+# Gives the lines of output, of both streams, with a `status` if it failed.
+run_rscript <- function(arguments, env = character()) {
   libraries <- paste(.libPaths(), collapse = .Platform$path.sep)
   withr::local_envvar(c(R_LIBS = libraries, R_TESTS = NA, VK_INSTANCE_LAYERS = "", env))
   rscript <- file.path(R.home("bin"), "Rscript")
-  output <- suppressWarnings(system2(rscript, c("--vanilla", shQuote(script)), stdout = TRUE, stderr = TRUE))
+  suppressWarnings(system2(rscript, c("--vanilla", shQuote(arguments)), stdout = TRUE, stderr = TRUE))
+}
+
+# Runs `code` in a new R process, after loading the package. Gives its lines of output.
+in_child <- function(code, env = character()) {
+  script <- withr::local_tempfile(fileext = ".R")
+  writeLines(c("library(ggmlrs)", deparse(substitute(code))), script)
+  output <- run_rscript(script, env)
   expect(is.null(attr(output, "status")), paste(c("The process failed:", output), collapse = "\n"))
   output
 }

@@ -112,7 +112,7 @@ test_operator <- function(name, reference, ..., with = list()) {
   settings <- list(...)
   for (form in forms) {
     build <- function(...) do.call(form, c(list(...), with))
-    test_on_devices(paste(form, "agrees with base R"), function(backend) {
+    test_on_implementations(paste(form, "agrees with base R"), function(backend) {
       do.call(check_operator, c(list(backend, build, reference, in_place = endsWith(form, "_inplace")), settings))
     })
   }

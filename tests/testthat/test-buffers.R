@@ -38,3 +38,28 @@ test_that("a buffer's usage is kept", {
   }
   expect_refusals(list(list(ggml_backend_buffer_set_usage(buffer, 3), "argument", "between 0 and 2")))
 })
+
+test_on_devices("a multi-buffer takes over its members", function(backend) {
+  ctx <- ggml_init(no_alloc = TRUE)
+  a <- new_like(ctx, 1:64)
+  first <- ggml_backend_alloc_ctx_tensors(ctx, backend)
+  b <- new_like(ctx, 1:128)
+  second <- ggml_backend_alloc_ctx_tensors(ctx, ggml_backend_cpu_init())
+  expect_false(ggml_backend_buffer_is_multi_buffer(first))
+  ggml_set_f32(a, 1:64)
+
+  both <- ggml_backend_multi_buffer_alloc_buffer(list(first, second))
+  expect_true(ggml_backend_buffer_is_multi_buffer(both))
+  expect_identical(ggml_backend_buffer_get_size(both), 4 * (64 + 128))
+  ggml_backend_multi_buffer_set_usage(both, ggml_backend_buffer_usage_weights())
+  expect_identical(ggml_backend_buffer_get_usage(both), 1L)
+  ggml_backend_buffer_free(first)
+  ggml_backend_buffer_reset(both)
+  expect_identical(ggml_get_i32(a), 1:64)
+  ggml_backend_buffer_free(both)
+  expect_refusals(list(
+    list(ggml_backend_buffer_get_size(second), "handle", "Invalid buffer pointer"),
+    list(ggml_get_f32(b), "handle", "was freed"),
+    list(ggml_backend_multi_buffer_alloc_buffer(list()), "argument", "cannot be empty")
+  ))
+})

@@ -17,18 +17,18 @@ for (name in names(functions)) test_operator(name, functions[[name]])
 leaky <- function(x) pmax(x, 0) + 0.25 * pmin(x, 0)
 test_operator("leaky_relu", leaky, with = list(negative_slope = 0.25))
 
-test_on_devices("leaky_relu works in place when asked", function(backend) {
+test_on_implementations("leaky_relu works in place when asked", function(backend) {
   check_operator(backend, function(ctx, a) ggml_leaky_relu(ctx, a, 0.25, inplace = TRUE), leaky, in_place = TRUE)
 })
 
-test_on_devices("activations keep NaN, and do not overflow far from zero", function(backend) {
+test_on_implementations("activations keep NaN, and do not overflow far from zero", function(backend) {
   x <- c(NaN, -1000, -100, -20, -5, 0, 5, 20, 100, 1000)
   for (name in names(functions)) {
     expect_values(evaluate(backend, paste0("ggml_", name), list(x))$values, functions[[name]](x), label = name)
   }
 })
 
-test_on_devices("tanh and elu keep their relative accuracy near zero", function(backend) {
+test_on_implementations("tanh and elu keep their relative accuracy near zero", function(backend) {
   x <- -2^-(1:40)
   for (name in c("tanh", "elu")) {
     got <- evaluate(backend, paste0("ggml_", name), list(x))$values

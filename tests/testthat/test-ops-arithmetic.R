@@ -9,7 +9,7 @@ for (name in names(operators)) {
 test_operator("scale", function(x) -1.75 * x, with = list(s = -1.75))
 test_operator("clamp", function(x) pmin(pmax(x, -1), 2.5), with = list(min_val = -1, max_val = 2.5))
 
-test_on_devices("the second operand is tiled along any axes, and may have another type", function(backend) {
+test_on_implementations("the second operand is tiled along any axes, and may have another type", function(backend) {
   shape <- c(6, 4, 2, 3, 4)
   parts <- list(1, 6, 3, c(1, 4), c(2, 2), c(6, 1, 2), c(1, 1, 1, 3), c(1, 1, 1, 1, 4), c(3, 4, 1, 3, 2))
   a <- ripple(shape)
@@ -24,13 +24,13 @@ test_on_devices("the second operand is tiled along any axes, and may have anothe
   }
 })
 
-test_on_devices("an in-place operator may read a view of its own result", function(backend) {
+test_on_implementations("an in-place operator may read a view of its own result", function(backend) {
   x <- ripple(c(33, 33))
   got <- evaluate(backend, function(ctx, a) ggml_add_inplace(ctx, a, ggml_transpose(ctx, a)), list(x))
   expect_values(got$values, x + aperm(x, c(2, 1, 3, 4, 5)))
 })
 
-test_on_devices("NaN passes through clamp, and division by zero is as in base R", function(backend) {
+test_on_implementations("NaN passes through clamp, and division by zero is as in base R", function(backend) {
   x <- c(NaN, Inf, -Inf, 0, 1)
   expect_values(evaluate(backend, function(ctx, a) ggml_clamp(ctx, a, -Inf, 0.5), list(x))$values, pmin(x, 0.5))
   expect_values(evaluate(backend, ggml_div, list(x, 0))$values, x / 0)

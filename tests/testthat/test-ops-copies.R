@@ -12,7 +12,7 @@ join <- function(a, b, axis) {
   aperm(array(c(aperm(a, last), aperm(b, last)), shape[last]), order(last))
 }
 
-test_on_devices("concat joins along each of the five axes", function(backend) {
+test_on_implementations("concat joins along each of the five axes", function(backend) {
   for (axis in 1:5) {
     check_operator(
       backend, function(ctx, a, b) ggml_concat(ctx, a, b, dim = axis - 1), function(a, b) join(a, b, axis),
@@ -23,13 +23,13 @@ test_on_devices("concat joins along each of the five axes", function(backend) {
   }
 })
 
-test_on_devices("repeat fills the fifth axis", function(backend) {
+test_on_implementations("repeat fills the fifth axis", function(backend) {
   a <- ripple(c(3, 1, 2, 1, 2))
   shape <- c(3, 4, 2, 2, 6)
   expect_values(evaluate(backend, ggml_repeat, list(a, ripple(shape)))$values, tile(a, shape), 0)
 })
 
-test_on_devices("cpy converts between all types, and between shapes of one size", function(backend) {
+test_on_implementations("cpy converts between all types, and between shapes of one size", function(backend) {
   types <- c(float_types, i32 = GGML_TYPE_I32)
   x <- round(8 * ripple(c(5, 3, 2, 1, 2)))
   for (from in names(types)) {
@@ -43,7 +43,7 @@ test_on_devices("cpy converts between all types, and between shapes of one size"
   }
 })
 
-test_on_devices("a copy into part of a tensor is seen by a later read of the whole", function(backend) {
+test_on_implementations("a copy into part of a tensor is seen by a later read of the whole", function(backend) {
   cache <- new_on(backend, matrix(1:15, 3), GGML_TYPE_F16)
   ctx <- ggml_init()
   store <- ggml_cpy(ctx, new_on(backend, c(-1, -2, -3)), ggml_view_1d(ctx, cache, 3, offset = 2 * 6))
@@ -52,7 +52,7 @@ test_on_devices("a copy into part of a tensor is seen by a later read of the who
   expect_identical(ggml_get_f32(sums), c(6, 15, -6, 33, 42))
 })
 
-test_on_devices("integers too large for F32 are moved exactly", function(backend) {
+test_on_implementations("integers too large for F32 are moved exactly", function(backend) {
   x <- array(.Machine$integer.max - 0:11, c(3, 4, 1, 1, 1))
   move <- function(build, ...) evaluate(backend, build, list(x, ...), GGML_TYPE_I32, "transposed")$values
   expect_identical(move(ggml_cont), x)
@@ -60,7 +60,7 @@ test_on_devices("integers too large for F32 are moved exactly", function(backend
   expect_identical(move(ggml_get_rows, array(c(3L, 0L), c(2, 1, 1, 1, 1))), x[, c(4, 1), , , , drop = FALSE])
 })
 
-test_on_devices("get_rows gathers from each batch", function(backend) {
+test_on_implementations("get_rows gathers from each batch", function(backend) {
   for (case in names(operand_cases)) {
     table <- ripple(operand_cases[[case]]$shape)
     shape <- dim(table)
@@ -77,7 +77,7 @@ test_on_devices("get_rows gathers from each batch", function(backend) {
   }
 })
 
-test_on_devices("a row index out of range is an error, and the graph works once it is mended", function(backend) {
+test_on_implementations("a row index out of range is an error, and the graph works once it is mended", function(backend) {
   ctx <- ggml_init()
   index <- new_on(backend, 0, GGML_TYPE_I32)
   row <- ggml_get_rows(ctx, new_on(backend, matrix(1:6, 2)), index)

@@ -8,7 +8,7 @@ not_negative <- function(shape) list(abs(ripple(shape)))
 test_operator("sqrt", sqrt, inputs = not_negative)
 test_operator("log", log, inputs = not_negative)
 
-test_on_devices("special values and halves come out as in base R", function(backend) {
+test_on_implementations("special values and halves come out as in base R", function(backend) {
   x <- c(NaN, NA, Inf, -Inf, 0, -1, 0.5, -0.5, 2.5, -2.5, 80, -110)
   all <- c(functions[setdiff(names(functions), c("sin", "cos"))], sqrt = sqrt, log = log)
   for (name in names(all)) {

@@ -18,7 +18,7 @@ test_operator(
   inputs = function(shape) list(ripple(shape), ripple(replace(shape, 2, 11), 1)), result_type = "f32"
 )
 
-test_on_devices("products of every size, mix of types and batch pattern agree with base R", function(backend) {
+test_on_implementations("products of every size, mix of types and batch pattern agree with base R", function(backend) {
   shapes <- list(
     dot = list(300, 300),
     matrix_vector = list(c(259, 70), 259),
@@ -41,7 +41,7 @@ test_on_devices("products of every size, mix of types and batch pattern agree wi
   }
 })
 
-test_on_devices("F32 operands are not rounded to a narrower type", function(backend) {
+test_on_implementations("F32 operands are not rounded to a narrower type", function(backend) {
   a <- array(1 + sin(1:(200 * 90)) / 2, c(200, 90, 1, 1, 1))
   expect_values(evaluate(backend, ggml_mul_mat, list(a, a))$values, batched_crossprod(a, a))
 })

@@ -14,14 +14,14 @@ test_operator("soft_max", normalised(soft_max_of), cases = cases)
 test_operator("rms_norm", normalised(rms_norm_of), cases = cases, with = list(eps = 0.01))
 test_operator("norm", normalised(function(x) rms_norm_of(x - mean(x))), cases = cases, with = list(eps = 0.01))
 
-test_on_devices("the small weights of a long soft_max are relatively accurate", function(backend) {
+test_on_implementations("the small weights of a long soft_max are relatively accurate", function(backend) {
   for (width in c(1031, 70001)) {
     x <- ripple(c(width, 2))
     expect_values(evaluate(backend, ggml_soft_max, list(x))$values / by_row(x, soft_max_of), rep(1, 2 * width))
   }
 })
 
-test_on_devices("soft_max does not overflow, takes -Inf as a mask, and keeps NaN to its row", function(backend) {
+test_on_implementations("soft_max does not overflow, takes -Inf as a mask, and keeps NaN to its row", function(backend) {
   x <- ripple(c(20, 4))
   x[, 1, , , ] <- x[, 1, , , ] + 1000
   x[3, 2, , , ] <- -Inf
@@ -29,7 +29,7 @@ test_on_devices("soft_max does not overflow, takes -Inf as a mask, and keeps NaN
   expect_values(evaluate(backend, ggml_soft_max, list(x))$values, by_row(x, soft_max_of))
 })
 
-test_on_devices("long sums and variances do not lose accuracy", function(backend) {
+test_on_implementations("long sums and variances do not lose accuracy", function(backend) {
   x <- rep_len(c(0.1, 0.7, 0.3), 3e6)
   expect_values(evaluate(backend, ggml_sum, list(x))$values, sum(x))
   # The mean is exactly 4096, so only a variance taken as a difference of squares would go wrong.

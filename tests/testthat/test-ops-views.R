@@ -1,4 +1,4 @@
-test_on_devices("views show the right elements, both when read and when computed from", function(backend) {
+test_on_implementations("views show the right elements, both when read and when computed from", function(backend) {
   x <- ripple(c(4, 3, 2, 5))
   flat <- function(values, ...) array(values, c(..., 1, 1, 1, 1)[1:5])
   for (type in float_types) {
@@ -29,7 +29,7 @@ test_on_devices("views show the right elements, both when read and when computed
   }
 })
 
-test_on_devices("all 24 permutations agree with aperm, and leave the fifth axis", function(backend) {
+test_on_implementations("all 24 permutations agree with aperm, and leave the fifth axis", function(backend) {
   x <- ripple(c(5, 4, 3, 2, 2))
   orders <- as.matrix(expand.grid(0:3, 0:3, 0:3, 0:3))
   for (row in which(apply(orders, 1, anyDuplicated) == 0)) {

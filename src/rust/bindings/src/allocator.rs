@@ -6,7 +6,7 @@ use ggmlrs_core::{Graph, GraphAllocator};
 use crate::argument::{Argument, must_be};
 use crate::guard::guard;
 use crate::handle::{Handle, wrap};
-use crate::registry;
+use crate::registry::{self, BufferType};
 
 impl Handle for GraphAllocator {
     const KIND: &'static str = "gallocr";
@@ -21,8 +21,12 @@ impl Handle for GraphAllocator {
 }
 
 #[extendr]
-fn rs_gallocr_new() -> Robj {
-    guard(|| GraphAllocator::new(registry::cpu().clone()).map(wrap::<GraphAllocator>))
+fn rs_gallocr_new(buft: Robj) -> Robj {
+    guard(|| {
+        let memory =
+            if buft.is_absent() { registry::cpu().buffer_type.clone() } else { buft.handle::<BufferType>("buft")? };
+        GraphAllocator::new(memory.device.clone()).map(wrap::<GraphAllocator>)
+    })
 }
 
 #[extendr]

@@ -1,5 +1,6 @@
 //! Typed readers for what R passes. Each takes the name that the user knows the argument by.
 
+use std::borrow::Cow;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -7,8 +8,9 @@ use extendr_api::{Attributes, Robj};
 use extendr_ffi::{INTEGER_ELT, LOGICAL_ELT, R_IsNA, R_NaReal, REAL_ELT, SEXPTYPE, VECTOR_ELT};
 use ggmlrs_core::{DType, Error, Node, RANK, Result, Shape, Tensor, ensure, error};
 
+use crate::backend::Instance;
 use crate::handle::{self, Freeable, Handle};
-use crate::runtime::{first_string, length, sexp, type_of};
+use crate::runtime::{elements, first_string, length, sexp, type_of};
 
 /// R's missing integer and logical.
 pub const NA_INTEGER: i32 = i32::MIN;
@@ -152,6 +154,29 @@ pub trait Argument {
         Ok(shape)
     }
 
+    /// All the numbers of a vector. `NULL` has none.
+    fn numbers(&self, name: &str) -> Result<Cow<'_, [f64]>> {
+        let value = self.value();
+        match type_of(value) {
+            SEXPTYPE::NILSXP => Ok(Cow::Borrowed(&[])),
+            _ if !is_numeric(value) => Err(must_be(name, "a numeric vector", value)),
+            SEXPTYPE::REALSXP => elements(value).map(Cow::Borrowed),
+            _ => {
+                let (integers, mut doubles) = (elements::<i32>(value)?, Vec::new());
+                let no_room =
+                    |_| error!(Memory, "Failed to allocate room for the {} values of `{name}`.", integers.len());
+                doubles.try_reserve_exact(integers.len()).map_err(no_room)?;
+                doubles.extend(integers.iter().copied().map(widen));
+                Ok(doubles.into())
+            }
+        }
+    }
+
+    fn sizes(&self, name: &str) -> Result<Vec<usize>> {
+        let size = |(number, &value): (usize, &f64)| Robj::from(value).size(&format!("{name}[{number}]"));
+        (1..).zip(self.numbers(name)?.iter()).map(size).collect()
+    }
+
     fn string(&self, name: &str) -> Result<String> {
         let value = self.value();
         let text = (type_of(value) == SEXPTYPE::STRSXP && length(value) == 1).then(|| first_string(value));
@@ -195,7 +220,17 @@ pub trait Argument {
     where
         Freeable<T>: Handle,
     {
-        self.any_handle::<Freeable<T>>(name)?.get().ok_or_else(|| ended::<Freeable<T>>(name))
+        self.handle::<Freeable<T>>(name)?.get().ok_or_else(|| ended::<Freeable<T>>(name))
+    }
+
+    /// A list of objects, or a single one.
+    fn handles<T: Handle>(&self, name: &str) -> Result<Vec<Arc<T>>> {
+        let Some(items) = self.items() else { return Ok(vec![self.handle(name)?]) };
+        (1..).zip(items).map(|(number, item)| item.handle(&format!("{name}[[{number}]]"))).collect()
+    }
+
+    fn backend(&self, name: &str) -> Result<Arc<Instance>> {
+        self.contents(name)
     }
 
     fn tensor(&self, name: &str) -> Result<Tensor> {

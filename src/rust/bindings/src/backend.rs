@@ -4,18 +4,49 @@ use std::any::Any;
 use std::sync::Arc;
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_core::{Backend, Device, Graph, Result, ensure, wait_for_device};
+use ggmlrs_core::{Backend, DeviceKind, Graph, Pending, Result, ensure};
 use ggmlrs_cpu::CpuBackend;
 
 use crate::argument::Argument;
 use crate::guard::{guard, guard_once};
-use crate::handle::{Freeable, Handle, wrap};
-use crate::{registry, threads};
+use crate::handle::{self, Freeable, Handle, wrap};
+use crate::registry::{self, BufferType, Entry};
+use crate::threads;
 
 /// ggml's status for a computation that worked. Any other outcome is an error here.
 pub const SUCCESS: i32 = 0;
 
-pub type BackendHandle = Freeable<dyn Backend>;
+const DEFAULT: &str = "default";
+
+/// A backend, with how it was chosen.
+pub struct Instance {
+    pub engine: Arc<dyn Backend>,
+    pub entry: Arc<Entry>,
+    implementation: &'static str,
+}
+
+impl Instance {
+    /// With the session's settings. None if the device has no such implementation.
+    fn open_with(entry: &Arc<Entry>, name: &str) -> Result<Option<Arc<Self>>> {
+        let mut choices = [(0, DEFAULT)].into_iter().chain(entry.device.implementations().into_iter().enumerate());
+        let Some((position, implementation)) = choices.find(|(_, known)| name.is_empty() || *known == name) else {
+            return Ok(None);
+        };
+        let engine = entry.device.clone().open_with(position)?;
+        threads::apply(&engine, threads::count());
+        Ok(Some(Arc::new(Self { engine, entry: entry.clone(), implementation })))
+    }
+
+    pub fn open(entry: &Arc<Entry>) -> Result<Arc<Self>> {
+        Ok(Self::open_with(entry, DEFAULT)?.expect("every device has a default"))
+    }
+
+    pub fn pending(&self) -> Pending {
+        Pending::on(&self.entry.device)
+    }
+}
+
+pub type BackendHandle = Freeable<Instance>;
 
 impl Handle for BackendHandle {
     const KIND: &'static str = "backend";
@@ -26,26 +57,55 @@ impl Handle for BackendHandle {
 
     fn describe(&self) -> String {
         self.get().map_or_else(String::new, |backend| {
-            let cpu = (&*backend as &dyn Any).downcast_ref::<CpuBackend>();
-            let (device, level) = (backend.device(), cpu.map(|cpu| format!(", {}", cpu.level().name())));
-            format!("{} ({}{})", device.info().name, device.info().description, level.unwrap_or_default())
+            let cpu = (&*backend.engine as &dyn Any).downcast_ref::<CpuBackend>();
+            let (info, level) = (backend.entry.device.info(), cpu.map(|cpu| format!(", {}", cpu.level().name())));
+            format!("{} ({}{})", info.name, info.description, level.unwrap_or_default())
         })
     }
 }
 
-/// The handle of a new backend on `device`.
-pub fn open(device: Arc<dyn Device>) -> Result<Robj> {
-    Ok(wrap(BackendHandle::new(registry::open(device)?)))
+/// A graph, with the backend that computes it. The graph caches the plan itself.
+pub struct Plan {
+    backend: Arc<Instance>,
+    graph: Arc<Graph>,
+}
+
+impl Handle for Freeable<Plan> {
+    const KIND: &'static str = "plan";
+    const ENDED: &'static str = "it or its graph's context was freed";
+
+    fn is_live(&self) -> bool {
+        self.get().is_some_and(|plan| plan.graph.is_live())
+    }
+
+    fn describe(&self) -> String {
+        self.get()
+            .map_or_else(String::new, |plan| format!("{} on {}", plan.graph.describe(), plan.backend.entry.name()))
+    }
 }
 
 #[extendr]
 fn rs_backend_cpu() -> Robj {
-    guard(|| open(registry::cpu().clone()))
+    guard(|| Ok(wrap(BackendHandle::new(Instance::open(registry::cpu())?))))
+}
+
+/// `NULL` if there is no such implementation.
+#[extendr]
+fn rs_backend_open(device: Robj, implementation: Robj, params: Robj) -> Robj {
+    guard(|| {
+        let entry = device.handle::<Entry>("device")?;
+        if !params.is_absent() {
+            params.string("params")?;
+        }
+        let name = if implementation.is_absent() { String::new() } else { implementation.string("impl")? };
+        let wrap = |instance| handle::wrap_with(BackendHandle::new(instance), &handle::companion(&device));
+        Ok(Instance::open_with(&entry, &name)?.map_or_else(|| ().into(), wrap))
+    })
 }
 
 #[extendr]
-fn rs_backend_best() -> Robj {
-    guard(|| open(registry::best()))
+fn rs_backend_check(backend: Robj, name: Robj) -> Robj {
+    guard(|| backend.backend(name.key()).map(drop))
 }
 
 #[extendr]
@@ -54,16 +114,27 @@ fn rs_backend_free(backend: Robj) -> Robj {
 }
 
 #[extendr]
-fn rs_backend_name(backend: Robj) -> Robj {
-    guard(|| Ok(backend.contents::<dyn Backend>("backend")?.device().info().name.clone()))
+fn rs_backend_property(backend: Robj, key: Robj) -> Robj {
+    guard(|| {
+        let Instance { entry, implementation, .. } = &*backend.backend("backend")?;
+        Ok(match key.key() {
+            "name" => Robj::from(entry.name()),
+            "option" => entry.option().into(),
+            "impl" => (*implementation).into(),
+            "is_host" => (entry.kind() == DeviceKind::Cpu).into(),
+            "device" => handle::wrap_with::<Entry>(entry.clone(), &handle::companion(&backend)),
+            "buffer_type" => wrap::<BufferType>(entry.buffer_type.clone()),
+            key => unreachable!("a backend has no property {key}"),
+        })
+    })
 }
 
 #[extendr]
 fn rs_backend_set_threads(backend: Robj, n_threads: Robj) -> Robj {
     guard(|| {
-        let backend = backend.contents::<dyn Backend>("backend")?;
-        let is_cpu = threads::apply(&backend, threads::read_count(&n_threads, "n_threads")?);
-        ensure!(is_cpu, Argument, "`backend` must be a CPU backend, not {}.", backend.device().info().name);
+        let backend = backend.backend("backend")?;
+        let is_cpu = threads::apply(&backend.engine, threads::read_count(&n_threads, "n_threads")?);
+        ensure!(is_cpu, Argument, "`backend` must be a CPU backend, not {}.", backend.entry.name());
         Ok(())
     })
 }
@@ -71,23 +142,59 @@ fn rs_backend_set_threads(backend: Robj, n_threads: Robj) -> Robj {
 #[extendr]
 fn rs_backend_compute(backend: Robj, graph: Robj, wait: Robj) -> Robj {
     guard(|| {
-        let (backend, graph) = (backend.contents::<dyn Backend>("backend")?, graph.handle::<Graph>("graph")?);
-        if wait.flag("wait")? { graph.compute(&backend) } else { graph.compute_async(&backend) }.map(|()| SUCCESS)
+        let (engine, graph) = (&backend.backend("backend")?.engine, graph.handle::<Graph>("graph")?);
+        if wait.flag("wait")? { graph.compute(engine) } else { graph.compute_async(engine) }.map(|()| SUCCESS)
     })
 }
 
 #[extendr]
 fn rs_backend_synchronize(backend: Robj) -> Robj {
-    guard_once(|| wait_for_device(&backend.contents::<dyn Backend>("backend")?.device()))
+    guard_once(|| backend.backend("backend")?.pending().wait())
+}
+
+#[extendr]
+fn rs_plan_new(backend: Robj, graph: Robj) -> Robj {
+    guard(|| {
+        let plan = Plan { backend: backend.backend("backend")?, graph: graph.handle("graph")? };
+        Ok(wrap(Freeable::new(Arc::new(plan))))
+    })
+}
+
+#[extendr]
+fn rs_plan_compute(backend: Robj, plan: Robj) -> Robj {
+    guard(|| {
+        let (backend, plan) = (backend.backend("backend")?, plan.contents::<Plan>("plan")?);
+        let (ours, theirs) = (&plan.backend.entry, &backend.entry);
+        ensure!(
+            Arc::ptr_eq(ours, theirs),
+            Argument,
+            "`plan` is for {}, but `backend` is {}.",
+            ours.name(),
+            theirs.name()
+        );
+        plan.graph.compute(&backend.engine).map(|()| SUCCESS)
+    })
+}
+
+#[extendr]
+fn rs_plan_free(backend: Robj, plan: Robj) -> Robj {
+    guard(|| {
+        backend.any_handle::<BackendHandle>("backend")?;
+        plan.any_handle::<Freeable<Plan>>("plan").map(|handle| drop(handle.take()))
+    })
 }
 
 extendr_module! {
     mod backend;
     fn rs_backend_cpu;
-    fn rs_backend_best;
+    fn rs_backend_open;
+    fn rs_backend_check;
     fn rs_backend_free;
-    fn rs_backend_name;
+    fn rs_backend_property;
     fn rs_backend_set_threads;
     fn rs_backend_compute;
     fn rs_backend_synchronize;
+    fn rs_plan_new;
+    fn rs_plan_compute;
+    fn rs_plan_free;
 }

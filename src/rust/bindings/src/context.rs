@@ -31,7 +31,11 @@ impl Handle for Context {
 }
 
 fn new_context(bytes: usize, no_alloc: &Robj) -> Result<Robj> {
-    Ok(wrap(Context::new(registry::cpu().clone(), bytes.max(1).next_multiple_of(GRANULE), no_alloc.flag("no_alloc")?)))
+    Ok(wrap(Context::new(
+        registry::cpu().device.clone(),
+        bytes.max(1).next_multiple_of(GRANULE),
+        no_alloc.flag("no_alloc")?,
+    )))
 }
 
 /// Four bytes an element are enough for every type.

@@ -2,7 +2,7 @@
 
 use extendr_api::{Robj, extendr, extendr_module};
 use extendr_ffi::SEXPTYPE;
-use ggmlrs_core::{Backend, DType, Node, Result, ensure, wait_for_device};
+use ggmlrs_core::{DType, Node, Result, ensure};
 
 use crate::argument::{Argument, Arguments, NA_INTEGER, is_numeric, must_be, show_number, widen};
 use crate::guard::guard;
@@ -36,15 +36,15 @@ pub fn storable(dtype: DType, value: &Robj) -> Result<f64> {
     check_storable(dtype, "value", [value].into_iter()).map(|()| value)
 }
 
-/// The position of the element that starts at a byte offset.
-fn position_at(tensor: &Node, offset: usize) -> Result<usize> {
+/// The number of elements in the bytes that an argument counts.
+fn elements_in(tensor: &Node, bytes: usize, name: &str) -> Result<usize> {
     let size = tensor.layout().dtype.size();
     ensure!(
-        offset.is_multiple_of(size),
+        bytes.is_multiple_of(size),
         Argument,
-        "`offset` counts bytes, so it must be a multiple of {size}, not {offset}."
+        "`{name}` counts bytes, so it must be a multiple of {size}, not {bytes}."
     );
-    Ok(offset / size)
+    Ok(bytes / size)
 }
 
 /// The position of the element that a list of indices names.
@@ -86,13 +86,13 @@ fn write(tensor: &Node, offset: usize, data: &Robj) -> Result<()> {
         SEXPTYPE::REALSXP => {
             let values = elements::<f64>(data)?;
             check_storable(dtype, "data", values.iter().copied())?;
-            tensor.write_values(position_at(tensor, offset)?, values)
+            tensor.write_values(elements_in(tensor, offset, "offset")?, values)
         }
         _ => {
             let values = elements::<i32>(data)?;
             check_storable(dtype, "data", values.iter().copied().map(widen))?;
             let mut doubles = [0.0; BATCH];
-            tensor.write(position_at(tensor, offset)? * size, len, &mut |at, piece| {
+            tensor.write(elements_in(tensor, offset, "offset")? * size, len, &mut |at, piece| {
                 for (bytes, values) in piece.chunks_mut(BATCH * size).zip(values[at / size..].chunks(BATCH)) {
                     doubles.iter_mut().zip(values).for_each(|(double, &value)| *double = widen(value));
                     dtype.encode(&doubles[..bytes.len() / size], bytes);
@@ -170,7 +170,7 @@ fn rs_get_data(tensor: Robj, offset: Robj, count: Robj, mode: Robj) -> Robj {
     guard(|| {
         let tensor = tensor.tensor("tensor")?;
         let count = if count.is_absent() { tensor.layout().elements() } else { count.size("n_elements")? };
-        read(&tensor, position_at(&tensor, offset.size("offset")?)?, count, mode.key())
+        read(&tensor, elements_in(&tensor, offset.size("offset")?, "offset")?, count, mode.key())
     })
 }
 
@@ -179,7 +179,7 @@ fn rs_get_bytes(backend: Robj, tensor: Robj, offset: Robj, size: Robj) -> Robj {
     guard(|| {
         let (tensor, offset, len) = (tensor.tensor("tensor")?, offset.size("offset")?, size.size("size")?);
         if !backend.is_absent() {
-            wait_for_device(&backend.contents::<dyn Backend>("backend")?.device())?;
+            backend.backend("backend")?.pending().wait()?;
         }
         check_readable(&tensor, offset, len)?;
         new_vector(len, |bytes: &mut [u8]| {
@@ -213,8 +213,22 @@ fn rs_fill(tensor: Robj, value: Robj) -> Robj {
 }
 
 #[extendr]
-fn rs_copy_bytes(dst: Robj, src: Robj) -> Robj {
-    guard(|| dst.tensor("dst")?.copy_bytes_from(&*src.tensor("src")?))
+fn rs_copy_bytes(dst: Robj, src: Robj, same_type: Robj) -> Robj {
+    guard(|| {
+        let (dst, src) = (dst.tensor("dst")?, src.tensor("src")?);
+        let (to, from) = (dst.layout().dtype, src.layout().dtype);
+        ensure!(
+            to == from || !same_type.flag("same_type")?,
+            Argument,
+            "`src` is {from} and `dst` is {to}, but their types must match."
+        );
+        dst.copy_bytes_from(&src)
+    })
+}
+
+#[extendr]
+fn rs_elements_in(tensor: Robj, size: Robj) -> Robj {
+    guard(|| Ok(elements_in(&*tensor.tensor("tensor")?, size.size("size")?, "size")? as f64))
 }
 
 extendr_module! {
@@ -227,4 +241,5 @@ extendr_module! {
     fn rs_set_element;
     fn rs_fill;
     fn rs_copy_bytes;
+    fn rs_elements_in;
 }

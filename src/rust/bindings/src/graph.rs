@@ -25,11 +25,18 @@ impl Handle for Graph {
 }
 
 fn roots(tensor: &Robj) -> Result<Vec<Tensor>> {
-    match tensor.items() {
-        None => Ok(vec![tensor.tensor("tensor")?]),
-        Some(items) if items.is_empty() => Err(must_be("tensor", "a tensor or a non-empty list of them", tensor)),
-        Some(items) => (1..).zip(items).map(|(number, item)| item.tensor(&format!("tensor[[{number}]]"))).collect(),
-    }
+    let roots = Some(tensor.handles("tensor")?).filter(|roots| !roots.is_empty());
+    roots.ok_or_else(|| must_be("tensor", "a tensor or a non-empty list of them", tensor))
+}
+
+#[extendr]
+fn rs_new_graph(ctx: Robj, size: Robj, grads: Robj) -> Robj {
+    guard(|| {
+        let context = ctx.handle::<Context>("ctx")?;
+        size.size("size")?;
+        grads.flag("grads")?;
+        Ok(wrap::<Graph>(context.graph()))
+    })
 }
 
 #[extendr]
@@ -53,7 +60,7 @@ fn rs_graph_compute(ctx: Robj, graph: Robj, n_threads: Robj) -> Robj {
     guard(|| {
         ctx.handle::<Context>("ctx")?;
         let (graph, count) = (graph.handle::<Graph>("graph")?, n_threads.integer("n_threads")?);
-        let backend = BACKEND.get_or_try_init(|| registry::open(registry::cpu().clone()))?;
+        let backend = BACKEND.get_or_try_init(|| registry::cpu().device.clone().open())?;
         threads::apply(backend, if count > 0 { count as usize } else { threads::count() });
         graph.compute(backend)
     })
@@ -91,6 +98,7 @@ fn rs_graph_listing(graph: Robj) -> Robj {
 
 extendr_module! {
     mod graph;
+    fn rs_new_graph;
     fn rs_build_forward;
     fn rs_graph_compute;
     fn rs_graph_n_nodes;

@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex};
 
 use extendr_api::Robj;
 use extendr_ffi::{
-    MARK_NOT_MUTABLE, R_ClassSymbol, R_ClearExternalPtr, R_ExternalPtrAddr, R_ExternalPtrTag, R_MakeExternalPtr,
-    R_NilValue, R_PreserveObject, R_RegisterCFinalizerEx, Rboolean, Rf_setAttrib, SEXP, SEXPTYPE,
+    MARK_NOT_MUTABLE, R_ClassSymbol, R_ClearExternalPtr, R_ExternalPtrAddr, R_ExternalPtrProtected, R_ExternalPtrTag,
+    R_MakeExternalPtr, R_NilValue, R_PreserveObject, R_RegisterCFinalizerEx, Rboolean, Rf_setAttrib, SEXP, SEXPTYPE,
 };
 use ggmlrs_core::lock;
 
@@ -25,7 +25,9 @@ pub trait Handle: Sized {
     /// Why one that is not live cannot be used.
     const ENDED: &'static str = "it was freed";
 
-    fn is_live(&self) -> bool;
+    fn is_live(&self) -> bool {
+        true
+    }
 
     /// One line about a live object, for printing.
     fn describe(&self) -> String;
@@ -49,6 +51,23 @@ fn class_of(kind: &'static str) -> SEXP {
 }
 
 pub fn wrap<T: Handle>(object: impl Into<Arc<T>>) -> Robj {
+    // SAFETY: R sets this once, before any package is loaded.
+    wrap_pointer(object.into(), unsafe { R_NilValue })
+}
+
+/// A handle that carries an R object. The collector sees that reference, so a cycle through it is no leak.
+pub fn wrap_with<T: Handle>(object: impl Into<Arc<T>>, companion: &Robj) -> Robj {
+    wrap_pointer(object.into(), sexp(companion))
+}
+
+/// The R object that a handle carries, or `NULL`.
+pub fn companion(handle: &Robj) -> Robj {
+    assert!(type_of(handle) == SEXPTYPE::EXTPTRSXP, "only a handle has a companion");
+    // SAFETY: it is an external pointer, which protects what it carries.
+    unsafe { Robj::from_sexp(R_ExternalPtrProtected(sexp(handle))) }
+}
+
+fn wrap_pointer<T: Handle>(object: Arc<T>, companion: SEXP) -> Robj {
     unsafe extern "C" fn finalize<T>(pointer: SEXP) {
         // SAFETY: the pointer owns the reference that `wrap` gave it, and is cleared so that nothing can use it again.
         let object = unsafe {
@@ -59,10 +78,10 @@ pub fn wrap<T: Handle>(object: impl Into<Arc<T>>) -> Robj {
         // A finalizer has nobody to report to, and a panic that left it would end the process.
         let _ = catch_unwind(AssertUnwindSafe(|| drop(object)));
     }
-    let (class, address) = (class_of(T::KIND), Arc::into_raw(object.into()));
+    let (class, address) = (class_of(T::KIND), Arc::into_raw(object));
     // SAFETY: the pointer is protected before the next allocation, and the finalizer is that of its type.
     unsafe {
-        let pointer = Robj::from_sexp(R_MakeExternalPtr(address.cast_mut().cast(), class, R_NilValue));
+        let pointer = Robj::from_sexp(R_MakeExternalPtr(address.cast_mut().cast(), class, companion));
         R_RegisterCFinalizerEx(sexp(&pointer), Some(finalize::<T>), Rboolean::FALSE);
         Rf_setAttrib(sexp(&pointer), R_ClassSymbol, class);
         pointer

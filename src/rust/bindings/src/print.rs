@@ -1,11 +1,15 @@
 //! Text for the console. It is ASCII, apart from users' own names, so that it prints in any locale.
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_core::{Buffer, Context, Graph, GraphAllocator, Layout, Node, Tensor};
+use ggmlrs_core::{Context, Graph, GraphAllocator, Layout, Node, Tensor};
+use ggmlrs_vulkan::user;
 
-use crate::backend::BackendHandle;
+use crate::backend::{BackendHandle, Plan};
+use crate::buffer::BufferHandle;
+use crate::event::Event;
 use crate::guard::guard;
-use crate::handle::{self, Handle};
+use crate::handle::{self, Freeable, Handle};
+use crate::registry::{BufferType, Entry, Registry};
 use crate::scheduler::SchedHandle;
 
 pub fn shape(layout: &Layout) -> String {
@@ -30,7 +34,17 @@ fn rs_describe(value: Robj) -> Robj {
         describe::<Node>,
         describe::<Graph>,
         describe::<BackendHandle>,
-        describe::<Buffer>,
+        describe::<BufferHandle>,
+        describe::<BufferType>,
+        describe::<Entry>,
+        describe::<Registry>,
+        describe::<Freeable<Event>>,
+        describe::<Freeable<Plan>>,
+        describe::<user::Manager>,
+        describe::<user::Tensor>,
+        describe::<user::Algorithm>,
+        describe::<user::Sequence>,
+        describe::<user::Operation>,
         describe::<GraphAllocator>,
         describe::<SchedHandle>,
     ];

@@ -5,61 +5,125 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use ggmlrs_core::{Backend, Device, DeviceKind, Result, error};
+use ggmlrs_core::{Device, DeviceKind, Result, error};
 use ggmlrs_vulkan::VulkanDevice;
+use once_cell::sync::Lazy;
 
-use crate::threads;
+/// The values of `backend` that ggml's programs know, and this build lacks.
+const ABSENT_OPTIONS: [&str; 4] = ["cuda", "hip", "metal", "webgpu"];
 
-pub fn cpu() -> &'static Arc<dyn Device> {
-    ggmlrs_cpu::device()
+/// A kind of memory that an allocator can be asked to use.
+pub struct BufferType {
+    pub name: String,
+    pub device: Arc<dyn Device>,
 }
 
-pub fn vulkan_devices() -> &'static [Arc<VulkanDevice>] {
-    ggmlrs_vulkan::devices().unwrap_or_default()
+/// A device as R knows it. There is one for each, so that its handles are identical.
+pub struct Entry {
+    pub device: Arc<dyn Device>,
+    pub buffer_type: Arc<BufferType>,
 }
 
-/// Why there is no Vulkan device, if there is none.
-pub fn vulkan_absence() -> Option<&'static str> {
-    ggmlrs_vulkan::devices().err()
+impl Entry {
+    pub fn new(device: Arc<dyn Device>) -> Arc<Self> {
+        let buffer_type = Arc::new(BufferType { name: device.info().name.clone(), device: device.clone() });
+        Arc::new(Self { device, buffer_type })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.device.info().name
+    }
+
+    pub fn kind(&self) -> DeviceKind {
+        self.device.info().kind
+    }
+
+    pub fn vulkan(&self) -> Option<Arc<VulkanDevice>> {
+        (self.device.clone() as Arc<dyn Any + Send + Sync>).downcast().ok()
+    }
+
+    pub fn pci_bus_id(&self) -> Option<String> {
+        self.vulkan()?.capabilities().pci_bus_id.clone()
+    }
+
+    /// The value of `backend` that opens it.
+    pub fn option(&self) -> &'static str {
+        match self.kind() {
+            DeviceKind::Cpu => "cpu",
+            DeviceKind::Gpu | DeviceKind::IntegratedGpu => "vulkan",
+            DeviceKind::Meta => "meta",
+        }
+    }
 }
 
-pub fn devices() -> impl Iterator<Item = Arc<dyn Device>> {
-    vulkan_devices().iter().map(|device| device.clone() as Arc<dyn Device>).chain([cpu().clone()])
+pub struct Registry {
+    pub name: &'static str,
+    pub entries: Vec<Arc<Entry>>,
 }
 
-pub fn is_vulkan(device: &Arc<dyn Device>) -> bool {
-    (&**device as &dyn Any).is::<VulkanDevice>()
+static CPU: Lazy<Arc<Registry>> =
+    Lazy::new(|| Arc::new(Registry { name: "CPU", entries: vec![Entry::new(ggmlrs_cpu::device().clone())] }));
+
+static VULKAN: Lazy<Arc<Registry>> = Lazy::new(|| {
+    let entries = ggmlrs_vulkan::devices().unwrap_or_default().iter().map(|device| Entry::new(device.clone()));
+    Arc::new(Registry { name: "Vulkan", entries: entries.collect() })
+});
+
+pub fn cpu() -> &'static Arc<Entry> {
+    &CPU.entries[0]
 }
 
-pub fn vulkan_device(index: i32) -> Result<&'static Arc<VulkanDevice>> {
-    let devices = ggmlrs_vulkan::devices()
-        .map_err(|reason| error!(Device, "No Vulkan devices: {reason}. Invalid device index {index}."))?;
-    usize::try_from(index).ok().and_then(|index| devices.get(index)).ok_or_else(|| {
-        let names =
-            devices.iter().enumerate().map(|(index, device)| format!("{index} ({})", device.info().description));
-        error!(
-            Argument,
-            "Invalid device index {index} in `device`; available: {}.",
-            names.collect::<Vec<_>>().join(", ")
-        )
+pub fn vulkan_entries() -> &'static [Arc<Entry>] {
+    &VULKAN.entries
+}
+
+/// Those that have a device.
+pub fn registries() -> Vec<Arc<Registry>> {
+    [&*VULKAN, &*CPU].into_iter().filter(|registry| !registry.entries.is_empty()).cloned().collect()
+}
+
+pub fn entries() -> Vec<Arc<Entry>> {
+    [vulkan_entries(), &CPU.entries].concat()
+}
+
+fn pick(entries: &[Arc<Entry>], index: i32) -> Result<Arc<Entry>> {
+    usize::try_from(index).ok().and_then(|index| entries.get(index)).cloned().ok_or_else(|| {
+        let describe = |(index, entry): (usize, &Arc<Entry>)| format!("{index} ({})", entry.device.info().description);
+        let available: Vec<_> = entries.iter().enumerate().map(describe).collect();
+        error!(Argument, "Invalid device index {index} in `device`; available: {}.", available.join(", "))
     })
 }
 
-/// A discrete GPU, then an integrated one, then the CPU. An emulated GPU is slower than the CPU backend, and a forked
-/// process cannot use its parent's.
-pub fn best() -> Arc<dyn Device> {
-    let rank = |device: &Arc<dyn Device>| match device.info().kind {
-        DeviceKind::Cpu => 2,
-        _ if device.info().is_software || ggmlrs_vulkan::is_inherited() => 3,
-        DeviceKind::Gpu => 0,
-        DeviceKind::IntegratedGpu => 1,
-    };
-    devices().min_by_key(rank).expect("the CPU is always listed")
+pub fn vulkan_entry(index: i32) -> Result<Arc<Entry>> {
+    ggmlrs_vulkan::devices().map_err(|reason| {
+        error!(
+            Device,
+            "No Vulkan devices, so \"vulkan\" is not registered in this build: {reason}. Invalid device index {index}."
+        )
+    })?;
+    pick(vulkan_entries(), index)
 }
 
-/// A new backend, with the session's settings.
-pub fn open(device: Arc<dyn Device>) -> Result<Arc<dyn Backend>> {
-    let backend = device.open()?;
-    threads::apply(&backend, threads::count());
-    Ok(backend)
+/// Discrete GPUs, then integrated ones, then the CPU. An emulated GPU is slower than the CPU backend, and a forked
+/// process cannot use its parent's.
+fn ranked() -> Vec<Arc<Entry>> {
+    let mut all = vulkan_entries().to_vec();
+    all.retain(|entry| !entry.device.info().is_software && !ggmlrs_vulkan::is_inherited());
+    all.sort_by_key(|entry| entry.kind() == DeviceKind::IntegratedGpu);
+    all.push(cpu().clone());
+    all
+}
+
+/// The device that a value of `backend` and an index name.
+pub fn select(option: &str, index: i32) -> Result<Arc<Entry>> {
+    match option.to_lowercase().as_str() {
+        "best" => pick(&ranked(), index),
+        "cpu" => pick(&CPU.entries, index),
+        "vulkan" => vulkan_entry(index),
+        known if ABSENT_OPTIONS.contains(&known) => Err(error!(
+            Unsupported,
+            "the backend \"{known}\" is not registered in this build. GPUs run through \"vulkan\"."
+        )),
+        _ => Err(error!(Argument, "`backend` must be \"best\", \"cpu\" or \"vulkan\", not {option:.60?}.")),
+    }
 }

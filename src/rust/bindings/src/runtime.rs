@@ -184,3 +184,8 @@ pub fn first_string(vector: &Robj) -> Option<String> {
     };
     text.to_str().ok().map(str::to_owned)
 }
+
+/// A list with names. Unlike extendr's `list!`, it takes names that are Rust's keywords.
+pub fn record<const N: usize>(fields: [(&str, Robj); N]) -> Robj {
+    extendr_api::List::from_pairs(fields).into()
+}

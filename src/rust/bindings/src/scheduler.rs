@@ -6,9 +6,9 @@ use extendr_api::{Robj, extendr, extendr_module, list};
 use ggmlrs_core::{Backend, Graph, NodeReport, Result, Scheduler, error};
 
 use crate::argument::{Argument, must_be};
-use crate::backend::{BackendHandle, SUCCESS};
+use crate::backend::{BackendHandle, Instance, SUCCESS};
 use crate::guard::{guard, guard_once};
-use crate::handle::{Freeable, Handle, wrap, wrap_optional};
+use crate::handle::{Freeable, Handle, companion, wrap, wrap_with};
 use crate::{print, registry, threads};
 
 /// What ggmlR reports for `parallel = TRUE`. Devices overlap their work here either way.
@@ -71,12 +71,18 @@ fn members(backends: &Robj) -> Result<Vec<Member>> {
     let items = items.ok_or_else(|| must_be("backends", "a non-empty list of backends", backends))?;
     let member = |(number, item): (usize, Robj)| {
         let name = format!("backends[[{number}]]");
-        Ok(Member { handle: item.handle(&name)?, backend: item.contents::<dyn Backend>(&name)? })
+        Ok(Member { handle: item.handle(&name)?, backend: item.backend(&name)?.engine.clone() })
     };
     let mut members = (1..).zip(items).map(member).collect::<Result<Vec<_>>>()?;
-    let cpu = registry::open(registry::cpu().clone())?;
-    members.push(Member { handle: Arc::new(BackendHandle::new(cpu.clone())), backend: cpu });
+    let cpu = Instance::open(registry::cpu())?;
+    members.push(Member { handle: Arc::new(BackendHandle::new(cpu.clone())), backend: cpu.engine.clone() });
     Ok(members)
+}
+
+/// The handle that the user gave, which may carry a meta device's function, or else that of the scheduler's own CPU.
+fn member_handle(handle: &Robj, sched: &Sched, position: usize) -> Robj {
+    let given = companion(handle).items().and_then(|items| items.into_iter().nth(position));
+    given.unwrap_or_else(|| wrap::<BackendHandle>(sched.members[position].handle.clone()))
 }
 
 #[extendr]
@@ -86,7 +92,7 @@ fn rs_sched_new(backends: Robj, parallel: Robj, graph_size: Robj) -> Robj {
         let copies = if parallel.flag("parallel")? { PARALLEL_COPIES } else { 1 };
         graph_size.size("graph_size")?;
         let engine = Scheduler::new(members.iter().map(|member| member.backend.clone()).collect());
-        Ok(wrap(SchedHandle::new(Arc::new(Sched { engine, members, copies }))))
+        Ok(wrap_with(SchedHandle::new(Arc::new(Sched { engine, members, copies })), &backends))
     })
 }
 
@@ -148,17 +154,14 @@ fn rs_sched_property(sched: Robj, key: Robj) -> Robj {
 }
 
 #[extendr]
-fn rs_sched_backend(sched: Robj, index: Robj) -> Robj {
+fn rs_sched_backend(handle: Robj, index: Robj) -> Robj {
     guard(|| {
-        let (sched, index) = (sched.contents::<Sched>("sched")?, index.integer("index")?);
-        let member = usize::try_from(index).ok().and_then(|index| sched.members.get(index)).ok_or_else(|| {
-            error!(
-                Argument,
-                "`index` is {index}, which is out of range for {} backends counted from 0.",
-                sched.members.len()
-            )
-        })?;
-        Ok(wrap::<BackendHandle>(member.handle.clone()))
+        let (sched, index) = (handle.contents::<Sched>("sched")?, index.integer("index")?);
+        let count = sched.members.len();
+        let position = usize::try_from(index).ok().filter(|&position| position < count);
+        let beyond =
+            || error!(Argument, "`index` is {index}, which is out of range for {count} backends counted from 0.");
+        Ok(member_handle(&handle, &sched, position.ok_or_else(beyond)?))
     })
 }
 
@@ -183,10 +186,13 @@ fn rs_sched_place(sched: Robj, tensor: Robj, backend: Robj) -> Robj {
 }
 
 #[extendr]
-fn rs_sched_placement(sched: Robj, tensor: Robj) -> Robj {
+fn rs_sched_placement(handle: Robj, tensor: Robj) -> Robj {
     guard(|| {
-        let (sched, tensor) = (sched.contents::<Sched>("sched")?, tensor.tensor("tensor")?);
-        Ok(wrap_optional(sched.engine.placement(&tensor).map(|position| sched.members[position].handle.clone())))
+        let (sched, tensor) = (handle.contents::<Sched>("sched")?, tensor.tensor("tensor")?);
+        Ok(sched
+            .engine
+            .placement(&tensor)
+            .map_or_else(|| ().into(), |position| member_handle(&handle, &sched, position)))
     })
 }
 

@@ -6,13 +6,17 @@ use extendr_api::{Robj, extendr, extendr_module};
 use extendr_ffi::{R_MakeExternalPtr, R_NilValue, R_PreserveObject, R_RegisterCFinalizerEx, Rboolean, SEXP};
 use ggmlrs_core::{cancel_jobs, interrupt, live_bytes};
 
+use crate::argument::{Argument, must_be};
 use crate::guard::guard;
 use crate::runtime;
 
 /// A driver may crash if it is unloaded under a running computation.
 extern "C" fn at_exit(_: SEXP) {
     interrupt::set_hook(|| false);
-    let _ = std::panic::catch_unwind(cancel_jobs);
+    let _ = std::panic::catch_unwind(|| {
+        cancel_jobs();
+        ggmlrs_vulkan::shutdown();
+    });
 }
 
 /// Runs each time that the namespace is loaded. The shared library stays loaded in between.
@@ -36,8 +40,22 @@ fn rs_live_bytes() -> Robj {
     guard(|| Ok(live_bytes() as f64))
 }
 
+/// For R code that has to check an argument itself.
+#[extendr]
+fn rs_whole(value: Robj, name: Robj, low: Robj, high: Robj) -> Robj {
+    guard(|| Ok(value.whole(name.key(), low.number("low")? as i64..=high.number("high")? as i64)? as f64))
+}
+
+/// The error for an argument that R code found wrong.
+#[extendr]
+fn rs_must_be(name: Robj, wanted: Robj, value: Robj) -> Robj {
+    guard(|| Err::<(), _>(must_be(name.key(), wanted.key(), &value)))
+}
+
 extendr_module! {
     mod session;
     fn rs_start;
     fn rs_live_bytes;
+    fn rs_whole;
+    fn rs_must_be;
 }

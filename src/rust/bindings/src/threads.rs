@@ -34,6 +34,9 @@ pub fn count() -> usize {
 
 /// Sets the threads of a CPU backend. False for any other.
 pub fn apply(backend: &Arc<dyn Backend>, count: usize) -> bool {
+    for member in backend.members() {
+        apply(member, count);
+    }
     let cpu = (&**backend as &dyn Any).downcast_ref::<CpuBackend>();
     cpu.inspect(|cpu| cpu.set_threads(count.min(*LIMIT))).is_some()
 }

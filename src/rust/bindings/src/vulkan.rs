@@ -5,7 +5,7 @@ use ggmlrs_core::Device;
 use ggmlrs_vulkan::VulkanDevice;
 
 use crate::argument::Argument;
-use crate::backend::{self, BackendHandle};
+use crate::backend::BackendHandle;
 use crate::guard::guard;
 use crate::{handle, registry};
 
@@ -41,40 +41,40 @@ fn capabilities(device: &VulkanDevice) -> Robj {
 
 #[extendr]
 fn rs_vulkan_count() -> Robj {
-    guard(|| Ok(registry::vulkan_devices().len() as i32))
+    guard(|| Ok(registry::vulkan_entries().len() as i32))
 }
 
 /// Why there is no device, or `NULL`.
 #[extendr]
 fn rs_vulkan_absence() -> Robj {
-    guard(|| Ok(registry::vulkan_absence().map_or_else(|| ().into(), Robj::from)))
+    guard(|| Ok(ggmlrs_vulkan::devices().err().map_or_else(|| ().into(), Robj::from)))
 }
 
 #[extendr]
 fn rs_vulkan_property(device: Robj, key: Robj) -> Robj {
     guard(|| {
-        let device = registry::vulkan_device(device.integer("device")?)?;
+        let device = registry::vulkan_entry(device.integer("device")?)?.vulkan().expect("it is listed under Vulkan");
         Ok(match key.key() {
             "description" => device.info().description.as_str().into(),
             "memory" => {
                 device.budget().map(|budget| list!(free = budget.free as f64, total = budget.total as f64))?.into()
             }
-            "caps" => capabilities(device),
+            "caps" => capabilities(&device),
             key => unreachable!("a Vulkan device has no property {key}"),
         })
     })
 }
 
 #[extendr]
-fn rs_vulkan_init(device: Robj) -> Robj {
-    guard(|| backend::open(registry::vulkan_device(device.integer("device")?)?.clone()))
+fn rs_vulkan_groups() -> Robj {
+    guard(|| Ok(ggmlrs_vulkan::device_groups()?.iter().map(|names| names.join(", ")).collect::<Vec<_>>()))
 }
 
 #[extendr]
 fn rs_vulkan_is_backend(backend: Robj) -> Robj {
     guard(|| {
         let backend = handle::unwrap::<BackendHandle>(&backend).and_then(|handle| handle.get());
-        Ok(backend.is_some_and(|backend| registry::is_vulkan(&backend.device())))
+        Ok(backend.is_some_and(|backend| backend.entry.vulkan().is_some()))
     })
 }
 
@@ -94,7 +94,7 @@ extendr_module! {
     fn rs_vulkan_count;
     fn rs_vulkan_absence;
     fn rs_vulkan_property;
-    fn rs_vulkan_init;
+    fn rs_vulkan_groups;
     fn rs_vulkan_is_backend;
     fn rs_vulkan_shutdown;
 }

@@ -1,22 +1,8 @@
 //! Device memory that can be freed while tensors still refer to it.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use crate::{Device, Memory, Result, ensure, error, fresh_id, job, lock, plan};
-
-static LIVE: AtomicU64 = AtomicU64::new(0);
-static ALLOCATED: AtomicU64 = AtomicU64::new(0);
-
-/// The bytes held now, on all devices.
-pub fn live_bytes() -> u64 {
-    LIVE.load(Relaxed)
-}
-
-/// The bytes ever allocated, on all devices.
-pub fn allocated_bytes() -> u64 {
-    ALLOCATED.load(Relaxed)
-}
+use crate::{Charge, Device, Memory, Result, ensure, error, fresh_id, job, lock, plan};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Usage {
@@ -37,7 +23,7 @@ pub(crate) struct Block {
     pub id: u64,
     pub device: Arc<dyn Device>,
     pub bytes: usize,
-    memory: Mutex<Option<Arc<dyn Memory>>>,
+    memory: Mutex<Option<(Arc<dyn Memory>, Charge)>>,
     usage: Mutex<Usage>,
 }
 
@@ -51,10 +37,17 @@ impl Block {
             info.name,
             info.max_allocation
         );
-        let memory = Mutex::new(Some(device.allocate(bytes)?));
-        LIVE.fetch_add(bytes as u64, Relaxed);
-        ALLOCATED.fetch_add(bytes as u64, Relaxed);
-        Ok(Arc::new(Self { id: fresh_id(), device: device.clone(), bytes, memory, usage: Mutex::new(Usage::Any) }))
+        Ok(Self::holding(device.clone(), bytes, device.allocate(bytes)?, bytes))
+    }
+
+    /// A block that only shows the memory of others.
+    pub fn facade(device: Arc<dyn Device>, bytes: usize, memory: Arc<dyn Memory>) -> Arc<Self> {
+        Self::holding(device, bytes, memory, 0)
+    }
+
+    fn holding(device: Arc<dyn Device>, bytes: usize, memory: Arc<dyn Memory>, charged: usize) -> Arc<Self> {
+        let memory = Mutex::new(Some((memory, Charge::new(device.clone(), charged))));
+        Arc::new(Self { id: fresh_id(), device, bytes, memory, usage: Mutex::new(Usage::Any) })
     }
 
     pub fn is_live(&self) -> bool {
@@ -73,28 +66,16 @@ impl Block {
 
     /// The memory, for its address alone.
     pub fn memory(&self) -> Result<Arc<dyn Memory>> {
-        lock(&self.memory).clone().ok_or_else(|| error!(Handle, "Invalid buffer pointer: the buffer was freed."))
+        let memory = lock(&self.memory).as_ref().map(|(memory, _)| memory.clone());
+        memory.ok_or_else(|| error!(Handle, "Invalid buffer pointer: the buffer was freed."))
     }
 
     /// Releases the memory now or, under a running computation, when that ends.
     pub fn free(&self) {
-        if self.release() {
-            plan::invalidate();
-        }
-    }
-
-    fn release(&self) -> bool {
         let memory = lock(&self.memory).take();
         if memory.is_some() {
-            LIVE.fetch_sub(self.bytes as u64, Relaxed);
+            plan::invalidate();
         }
-        memory.is_some()
-    }
-}
-
-impl Drop for Block {
-    fn drop(&mut self) {
-        self.release();
     }
 }
 
@@ -107,11 +88,14 @@ pub(crate) struct Place {
 
 /// Storage for a set of tensors, in as many allocations as the device's limit calls for.
 pub struct Buffer {
+    pub(crate) device: Arc<dyn Device>,
     pub(crate) blocks: Vec<Arc<Block>>,
+    /// Those of tensors that are split among the blocks.
+    pub(crate) facades: Vec<Arc<Block>>,
 }
 
 impl Buffer {
-    /// Allocates room for each of `sizes`, of which there is at least one.
+    /// Allocates room for each of `sizes`.
     pub(crate) fn pack(device: &Arc<dyn Device>, sizes: &[usize]) -> Result<(Self, Vec<Place>)> {
         let info = device.info();
         let mut lengths = vec![0usize];
@@ -127,19 +111,25 @@ impl Buffer {
         }
         let blocks = lengths.into_iter().map(|bytes| Block::new(device, bytes)).collect::<Result<Vec<_>>>()?;
         let places = spots.into_iter().map(|(index, offset)| Place { block: blocks[index].clone(), offset }).collect();
-        Ok((Self { blocks }, places))
+        Ok((Self { device: device.clone(), blocks, facades: Vec::new() }, places))
+    }
+
+    /// One buffer for the memory of several, of which there is at least one. Its device is that of the first.
+    pub fn union(parts: &[&Self]) -> Self {
+        let all = |list: fn(&Self) -> &Vec<Arc<Block>>| parts.iter().flat_map(|part| list(part)).cloned().collect();
+        Self { device: parts[0].device.clone(), blocks: all(|part| &part.blocks), facades: all(|part| &part.facades) }
+    }
+
+    pub fn is_on_host(&self) -> bool {
+        self.blocks.iter().all(|block| block.device.info().kind == crate::DeviceKind::Cpu)
     }
 
     pub fn device(&self) -> &Arc<dyn Device> {
-        &self.blocks[0].device
+        &self.device
     }
 
     pub fn bytes(&self) -> usize {
         self.blocks.iter().map(|block| block.bytes).sum()
-    }
-
-    pub fn is_live(&self) -> bool {
-        self.blocks.iter().all(|block| block.is_live())
     }
 
     pub fn usage(&self) -> Usage {
@@ -159,6 +149,6 @@ impl Buffer {
     }
 
     pub fn free(&self) {
-        self.blocks.iter().for_each(|block| block.free());
+        self.facades.iter().chain(&self.blocks).for_each(|block| block.free());
     }
 }

@@ -147,8 +147,8 @@ impl Context {
         graph
     }
 
-    /// Puts every tensor that has no storage into a new buffer on `device`.
-    pub fn allocate(&self, device: &Arc<dyn Device>) -> Result<Buffer> {
+    /// The tensors that have no storage. It is an error if there is none.
+    pub fn unallocated(&self) -> Result<Vec<Tensor>> {
         let mut tensors = self.tensors();
         tensors.retain(|tensor| match tensor.storage() {
             Storage::Held(place, owner) => owner == Owner::Constant || !place.block.is_live(),
@@ -160,6 +160,12 @@ impl Context {
             "Failed to allocate: no tensor in the context lacks storage. Make the context with `no_alloc = TRUE`, \
              and the tensors before this call."
         );
+        Ok(tensors)
+    }
+
+    /// Puts every tensor that has no storage into a new buffer on `device`.
+    pub fn allocate(&self, device: &Arc<dyn Device>) -> Result<Buffer> {
+        let tensors = self.unallocated()?;
         let sizes: Vec<usize> = tensors.iter().map(|tensor| tensor.layout().span()).collect();
         let (buffer, places) = Buffer::pack(device, &sizes)?;
         move_tensors(tensors.iter().zip(places), Owner::Buffer)?;

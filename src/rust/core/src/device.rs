@@ -12,6 +12,8 @@ pub enum DeviceKind {
     Cpu,
     Gpu,
     IntegratedGpu,
+    /// Several devices as one.
+    Meta,
 }
 
 #[derive(Clone, Debug)]
@@ -42,8 +44,15 @@ pub trait Device: Any + Send + Sync {
     /// Zeroed memory of at most [`DeviceInfo::max_allocation`] bytes.
     fn allocate(&self, bytes: usize) -> Result<Arc<dyn Memory>>;
 
-    /// A new backend. All backends of a device can use all of its memory.
-    fn open(self: Arc<Self>) -> Result<Arc<dyn Backend>>;
+    /// The names of the sets of kernels that it can run, fastest first.
+    fn implementations(&self) -> Vec<&'static str>;
+
+    /// A new backend with the implementation at this position. All backends of a device can use all of its memory.
+    fn open_with(self: Arc<Self>, implementation: usize) -> Result<Arc<dyn Backend>>;
+
+    fn open(self: Arc<Self>) -> Result<Arc<dyn Backend>> {
+        self.open_with(0)
+    }
 }
 
 pub fn same_device(a: &Arc<dyn Device>, b: &Arc<dyn Device>) -> bool {
@@ -80,6 +89,11 @@ impl dyn Memory {
 /// A device with a choice of kernels and settings.
 pub trait Backend: Any + Send + Sync {
     fn device(&self) -> Arc<dyn Device>;
+
+    /// The backends behind that of a meta device. The first does its work, and the others help with split tensors.
+    fn members(&self) -> &[Arc<dyn Backend>] {
+        &[]
+    }
 
     /// `layouts` are the output's, then the inputs'.
     fn supports(&self, kernel: &Kernel, layouts: &[Layout]) -> bool;

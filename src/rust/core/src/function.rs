@@ -25,6 +25,8 @@ macro_rules! functions {
 }
 
 functions! {
+    /// `s`
+    Fill "FILL" 0,
     Add "ADD" 2,
     Sub "SUB" 2,
     Mul "MUL" 2,

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use crate::buffer::{Access, Block};
-use crate::{Device, Error, Result, ensure, error, interrupt, lock, same_device};
+use crate::{Device, Error, MetaDevice, Result, ensure, error, interrupt, lock, same_device};
 
 static RUNNING: Mutex<Vec<Arc<Job>>> = Mutex::new(Vec::new());
 /// The length of `RUNNING`, so that the usual case takes no lock.
@@ -102,9 +102,20 @@ pub(crate) fn wait_for_block(id: u64, access: Access) -> Result<()> {
     })
 }
 
-/// Waits for every background computation that uses memory on `device`.
-pub fn wait_for_device(device: &Arc<dyn Device>) -> Result<()> {
-    wait_for(|job| job.blocks.iter().any(|(block, _)| same_device(&block.device, device)))
+/// The background computations that were using a device's memory at one moment.
+#[derive(Clone, Default)]
+pub struct Pending(Vec<Arc<Job>>);
+
+impl Pending {
+    pub fn on(device: &Arc<dyn Device>) -> Self {
+        let devices = MetaDevice::of(device).map_or(std::slice::from_ref(device), MetaDevice::members);
+        let is_there = |block: &Block| devices.iter().any(|device| same_device(&block.device, device));
+        Self(lock(&RUNNING).iter().filter(|job| job.blocks.iter().any(|(block, _)| is_there(block))).cloned().collect())
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        self.0.iter().try_for_each(Job::wait)
+    }
 }
 
 /// Stops all background computations, as a process must before it lets its drivers shut down.

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::{Broadcast, Function, Layout, RANK, Walk};
+use crate::{Broadcast, Custom, Function, Layout, RANK, Walk};
 
 /// The most inputs that one task has.
 pub const MAX_INPUTS: usize = 6;
@@ -22,7 +22,7 @@ pub enum Value {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Instruction {
     pub function: Function,
-    /// A function of one tensor has the same value twice.
+    /// A function of one tensor has the same value twice. One of none has the first input, even if there is none.
     pub arguments: [Value; 2],
     pub scalars: [f32; 2],
 }
@@ -61,6 +61,8 @@ pub enum Kernel {
     GetRows,
     /// `output[m, n] = sum over k of a[k, m] * b[k, n]`, with the batches of `a` stretched. The output is contiguous F32.
     MatMul,
+    /// Its operands are contiguous, aligned as tensors in a buffer are, and of any number. The output holds zeros.
+    Custom(Custom),
 }
 
 impl Kernel {
@@ -72,13 +74,14 @@ impl Kernel {
             Self::Norm { .. } => "norm",
             Self::GetRows => "get_rows",
             Self::MatMul => "mul_mat",
+            Self::Custom(_) => "custom",
         }
     }
 
     pub fn works_in_place(&self) -> bool {
         match self {
             Self::Map(_) | Self::SoftMax | Self::Norm { .. } => true,
-            Self::Reduce { .. } | Self::GetRows | Self::MatMul => false,
+            Self::Reduce { .. } | Self::GetRows | Self::MatMul | Self::Custom(_) => false,
         }
     }
 }
@@ -111,6 +114,10 @@ impl<P> Task<P> {
         std::iter::once(&self.output).chain(&self.inputs)
     }
 
+    pub fn layouts(&self) -> Vec<Layout> {
+        self.operands().map(|operand| operand.layout).collect()
+    }
+
     /// The same task with other operands.
     pub fn map_operands<Q>(&self, mut convert: impl FnMut(&Operand<P>) -> Operand<Q>) -> Task<Q> {
         Task {
@@ -133,6 +140,7 @@ impl<P> Task<P> {
                 Walk::new([&self.output.layout, &first_row, &self.inputs[1].layout], 1..RANK, Broadcast::Tile)
             }
             Kernel::MatMul => Walk::new(layouts, 2..RANK, Broadcast::Stretch),
+            Kernel::Custom(_) => Walk::new([&self.output.layout], 0..0, Broadcast::Tile),
         }
     }
 

@@ -132,6 +132,11 @@ impl Node {
         lock(&self.state).flags & flag as u8 != 0
     }
 
+    /// The sum of its flags.
+    pub fn flags(&self) -> u8 {
+        lock(&self.state).flags
+    }
+
     pub fn set_flag(&self, flag: Flag) {
         lock(&self.state).flags |= flag as u8;
         plan::invalidate();

@@ -64,8 +64,12 @@ impl Device for CpuDevice {
         Ok(Arc::new(memory::HostMemory::new(bytes)?))
     }
 
-    fn open(self: Arc<Self>) -> Result<Arc<dyn Backend>> {
-        Ok(Arc::new(CpuBackend::new(Level::best(), core_count())))
+    fn implementations(&self) -> Vec<&'static str> {
+        Level::available().into_iter().map(Level::name).collect()
+    }
+
+    fn open_with(self: Arc<Self>, implementation: usize) -> Result<Arc<dyn Backend>> {
+        Ok(Arc::new(CpuBackend::new(Level::available()[implementation], core_count())))
     }
 }
 
@@ -96,8 +100,8 @@ impl Backend for CpuBackend {
         device().clone()
     }
 
-    fn supports(&self, _: &Kernel, _: &[Layout]) -> bool {
-        true
+    fn supports(&self, kernel: &Kernel, _: &[Layout]) -> bool {
+        !matches!(kernel, Kernel::Custom(_))
     }
 
     fn compile(&self, tasks: Vec<Task<Arc<dyn Memory>>>) -> Result<Box<dyn Executable>> {

@@ -8,6 +8,7 @@ vec4 hard_sigmoid(vec4 x) {
 
 vec4 apply(uint function, vec4 x, vec4 y, float s, float t) {
     switch (function) {
+        case FN_FILL: return vec4(s);
         case FN_ADD: return x + y;
         case FN_SUB: return x - y;
         case FN_MUL: return x * y;

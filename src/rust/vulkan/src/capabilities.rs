@@ -52,6 +52,8 @@ pub struct Adapter {
     pub kind: DeviceKind,
     pub capabilities: Capabilities,
     pub limits: Limits,
+    pub driver_limits: vk::PhysicalDeviceLimits,
+    pub subgroup_operations: vk::SubgroupFeatureFlags,
     pub memory: vk::PhysicalDeviceMemoryProperties,
     /// The queue family that is used, and its index.
     pub family: (u32, vk::QueueFamilyProperties),
@@ -218,7 +220,19 @@ impl Adapter {
             _ => DeviceKind::Gpu,
         };
         let (limits, family) = (answers.limits(), family.unwrap_or_default());
-        Self { instance, handle, candidate, kind, capabilities, limits, memory, family, extensions }
+        Self {
+            instance,
+            handle,
+            candidate,
+            kind,
+            capabilities,
+            limits,
+            driver_limits: answers.properties.limits,
+            subgroup_operations: answers.properties_1_1.subgroup_supported_operations,
+            memory,
+            family,
+            extensions,
+        }
     }
 
     pub fn has(&self, extension: &CStr) -> bool {

@@ -17,6 +17,7 @@ pub struct Commands {
     buffer: vk::CommandBuffer,
     fence: Owned<vk::Fence>,
     pending: bool,
+    pub queue: usize,
 }
 
 impl Commands {
@@ -30,7 +31,7 @@ impl Commands {
             let info = vk::CommandBufferAllocateInfo::default().command_pool(pool.handle).command_buffer_count(1);
             let buffer = core.ok(api.allocate_command_buffers(&info))?[0];
             let fence = Owned::new(core, api.create_fence(&Default::default(), None), ash::Device::destroy_fence)?;
-            Ok(Self { pool, buffer, fence, pending: false })
+            Ok(Self { pool, buffer, fence, pending: false, queue: 0 })
         }
     }
 
@@ -55,7 +56,7 @@ impl Commands {
         // SAFETY: the caller's promise; nothing is pending.
         unsafe {
             core.ok(core.api.reset_fences(&[self.fence.handle]))?;
-            core.submit(self.buffer, self.fence.handle)?;
+            core.submit(self.queue, self.buffer, self.fence.handle)?;
         }
         self.pending = true;
         Ok(())
@@ -117,6 +118,12 @@ impl Recorder<'_> {
     pub fn order_dispatches(&self) {
         let stage = Stage::COMPUTE_SHADER;
         self.barrier((stage, Access::SHADER_WRITE), (stage, Access::SHADER_READ | Access::SHADER_WRITE));
+    }
+
+    /// As [`Self::order_dispatches`], for copies too.
+    pub fn order_all(&self) {
+        let (stages, writes) = (Stage::COMPUTE_SHADER | Stage::TRANSFER, Access::SHADER_WRITE | Access::TRANSFER_WRITE);
+        self.barrier((stages, writes), (stages, writes | Access::SHADER_READ | Access::TRANSFER_READ));
     }
 
     /// Lets the host read what was written, once the fence has signalled. Later submissions need no such barrier.

@@ -13,7 +13,7 @@ use crate::capabilities::Limits;
 use crate::commands::{Commands, Recorder};
 use crate::gpu::Gpu;
 use crate::hazards;
-use crate::kernels::{Dispatch, Dispatches};
+use crate::kernels::{Code, Dispatch, Dispatches};
 use crate::memory::Allocation;
 use crate::pipelines::PUSH_BYTES;
 use crate::switches::{Barriers, Switches};
@@ -84,6 +84,8 @@ pub struct VulkanExecutable {
     status: Option<Allocation>,
     /// The records and workspaces. They keep the pipelines alive too.
     _owned: Vec<DeviceMemory>,
+    /// Users' pipelines and descriptor sets.
+    _code: Vec<Code>,
 }
 
 impl VulkanExecutable {
@@ -91,13 +93,20 @@ impl VulkanExecutable {
         gpu.check()?;
         let Dispatches { list, status, workspaces: mut owned, .. } = Dispatches::new(gpu, tasks)?;
         let barriers = barriers(&list, switches.barriers)?;
-        let pipelines = list.iter().map(|dispatch| gpu.pipelines.get(&dispatch.variant)).collect::<Result<Vec<_>>>()?;
+        let pipeline = |dispatch: &Dispatch| match &dispatch.code {
+            Code::BuiltIn(variant) => gpu.pipelines.get(variant),
+            Code::User(_) => Ok(vk::Pipeline::null()),
+        };
+        let pipelines = list.iter().map(pipeline).collect::<Result<Vec<_>>>()?;
         let (table, records) = upload_records(gpu, &list)?;
         owned.push(table);
 
         let record = |to: &Recorder, Slice { dispatch, groups }: &Slice| {
             if barriers[*dispatch] && groups.start == 0 {
                 to.order_dispatches();
+            }
+            if let Code::User(call) = &list[*dispatch].code {
+                return call.record(to);
             }
             let mut push = [0; PUSH_BYTES];
             push[..8].copy_from_slice(&records[*dispatch].to_le_bytes());
@@ -127,7 +136,8 @@ impl VulkanExecutable {
         };
         let slices = cut(list.iter().map(|dispatch| (dispatch.groups, dispatch.work)), &gpu.adapter.limits);
         let submissions = slices.into_iter().map(submission).collect::<Result<_>>()?;
-        Ok(Self { submissions, flying: 0..0, status, _owned: owned })
+        let code = list.into_iter().map(|dispatch| dispatch.code).filter(|code| matches!(code, Code::User(_)));
+        Ok(Self { submissions, flying: 0..0, status, _owned: owned, _code: code.collect() })
     }
 
     fn feed(&mut self) -> Result<()> {

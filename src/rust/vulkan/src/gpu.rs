@@ -4,13 +4,17 @@ use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use ash::{khr, vk};
+use ash::vk;
 use ggmlrs_core::{Error, Result, error, lock};
 
 use crate::capabilities::Adapter;
+use crate::features::{self, Features};
 use crate::memory::Census;
 use crate::pipelines::Pipelines;
 use crate::transfer::Staging;
+
+/// Users' sequences can choose among this many queues, if the device has them. Graphs use the first.
+const MAX_QUEUES: usize = 4;
 
 /// The device itself, which every object made from it holds.
 pub struct Core {
@@ -18,7 +22,8 @@ pub struct Core {
     pub name: String,
     pub adapter: Adapter,
     pub census: Census,
-    queue: Mutex<vk::Queue>,
+    pub features: Features,
+    queues: Vec<Mutex<vk::Queue>>,
     lost: AtomicBool,
 }
 
@@ -39,22 +44,23 @@ impl Deref for Gpu {
 
 impl Gpu {
     pub fn open(name: &str, adapter: &Adapter) -> Result<Arc<Self>> {
-        let queues =
-            [vk::DeviceQueueCreateInfo::default().queue_family_index(adapter.family.0).queue_priorities(&[1.0])];
-        let extensions = [khr::portability_subset::NAME].into_iter().filter(|name| adapter.has(name));
-        let extensions: Vec<_> = extensions.map(|name| name.as_ptr()).collect();
-        let mut features_1_1 = vk::PhysicalDeviceVulkan11Features::default().storage_buffer16_bit_access(true);
-        let mut features_1_2 = vk::PhysicalDeviceVulkan12Features::default().buffer_device_address(true);
-        let info = (vk::DeviceCreateInfo::default().queue_create_infos(&queues).enabled_extension_names(&extensions))
-            .push_next(&mut features_1_1)
-            .push_next(&mut features_1_2);
+        let (family, count) = (adapter.family.0, MAX_QUEUES.min(adapter.family.1.queue_count as usize));
+        let priorities = &[1.0; MAX_QUEUES][..count];
+        let queues = [vk::DeviceQueueCreateInfo::default().queue_family_index(family).queue_priorities(priorities)];
+        let extensions: Vec<_> = features::extensions(adapter).map(|name| name.as_ptr()).collect();
+        let features = Features::of(adapter);
+        let mut enabled = features;
+        let mut chain = enabled.chain(adapter);
+        let info = vk::DeviceCreateInfo::default().queue_create_infos(&queues).enabled_extension_names(&extensions);
+        let info = info.push_next(&mut chain);
         // SAFETY: a listed adapter has all that is asked for.
         let api = unsafe { adapter.instance.api.create_device(adapter.handle, &info, None) }
             .map_err(|code| error!(Device, "{name} could not be opened ({code:?})."))?;
-        // SAFETY: this queue was asked for.
-        let queue = Mutex::new(unsafe { api.get_device_queue(adapter.family.0, 0) });
+        // SAFETY: these queues were asked for.
+        let queues =
+            (0..count as u32).map(|index| Mutex::new(unsafe { api.get_device_queue(family, index) })).collect();
         let (name, adapter, lost) = (name.to_owned(), adapter.clone(), AtomicBool::new(false));
-        let core = Arc::new(Core { api, name, adapter, census: Census::default(), queue, lost });
+        let core = Arc::new(Core { api, name, adapter, census: Census::default(), features, queues, lost });
         Ok(Arc::new(Self { pipelines: Pipelines::new(&core)?, staging: Staging::default(), core }))
     }
 }
@@ -90,13 +96,24 @@ impl Core {
         outcome.map_err(|code| self.error(code))
     }
 
+    pub fn queue_count(&self) -> usize {
+        self.queues.len()
+    }
+
+    pub fn wait_until_idle(&self) {
+        for queue in self.queues.iter().filter(|_| self.is_ours()) {
+            // SAFETY: the queue is locked. A device that fails here runs nothing.
+            let _ = unsafe { self.api.queue_wait_idle(*lock(queue)) };
+        }
+    }
+
     /// # Safety
     /// The commands are recorded and not pending, the fence is reset, and what they use lives until it signals.
-    pub unsafe fn submit(&self, commands: vk::CommandBuffer, fence: vk::Fence) -> Result<()> {
+    pub unsafe fn submit(&self, queue: usize, commands: vk::CommandBuffer, fence: vk::Fence) -> Result<()> {
         let commands = [commands];
         let submissions = [vk::SubmitInfo::default().command_buffers(&commands)];
         // SAFETY: the caller's promise, and the queue is locked.
-        self.ok(unsafe { self.api.queue_submit(*lock(&self.queue), &submissions, fence) })
+        self.ok(unsafe { self.api.queue_submit(*lock(&self.queues[queue]), &submissions, fence) })
     }
 }
 

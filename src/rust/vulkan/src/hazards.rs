@@ -4,10 +4,31 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// The device addresses that one dispatch touches.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Footprint {
-    pub writes: Range<u64>,
+    pub writes: Vec<Range<u64>>,
     pub reads: Vec<Range<u64>>,
+}
+
+impl Footprint {
+    /// All that several touch, with ranges that overlap merged.
+    pub fn union(all: &[Self]) -> Self {
+        let merged = |list: fn(&Self) -> &Vec<Range<u64>>| {
+            let mut set = RangeSet::default();
+            all.iter().flat_map(list).for_each(|range| set.insert(range.clone()));
+            set.0.into_iter().map(|(start, end)| start..end).collect()
+        };
+        Self { writes: merged(|one| &one.writes), reads: merged(|one| &one.reads) }
+    }
+
+    /// Whether either writes what the other touches, by comparing all pairs of ranges.
+    pub fn conflicts_with(&self, other: &Self) -> bool {
+        let overlap = |a: &Range<u64>, b: &Range<u64>| a.start.max(b.start) < a.end.min(b.end);
+        let spoils = |a: &Self, b: &Self| {
+            b.reads.iter().chain(&b.writes).any(|range| a.writes.iter().any(|written| overlap(written, range)))
+        };
+        spoils(self, other) || spoils(other, self)
+    }
 }
 
 /// The end of each of some disjoint ranges, by its start.
@@ -35,13 +56,13 @@ impl RangeSet {
 pub fn barriers(footprints: &[&Footprint]) -> Vec<bool> {
     let (mut touched, mut written) = (RangeSet::default(), RangeSet::default());
     let needs_one = |footprint: &&Footprint| {
-        let hazard = touched.last_overlap(&footprint.writes).is_some()
+        let hazard = footprint.writes.iter().any(|range| touched.last_overlap(range).is_some())
             || footprint.reads.iter().any(|range| written.last_overlap(range).is_some());
         if hazard {
             (touched, written) = Default::default();
         }
-        written.insert(footprint.writes.clone());
-        footprint.reads.iter().chain([&footprint.writes]).for_each(|range| touched.insert(range.clone()));
+        footprint.writes.iter().for_each(|range| written.insert(range.clone()));
+        footprint.reads.iter().chain(&footprint.writes).for_each(|range| touched.insert(range.clone()));
         hazard
     };
     footprints.iter().map(needs_one).collect()
@@ -49,12 +70,9 @@ pub fn barriers(footprints: &[&Footprint]) -> Vec<bool> {
 
 /// By comparing all pairs: the first dispatch that lacks a barrier which it needs, or has one which it does not.
 pub fn audit(footprints: &[&Footprint], barriers: &[bool]) -> Option<usize> {
-    let overlap = |a: &Range<u64>, b: &Range<u64>| a.start.max(b.start) < a.end.min(b.end);
-    let spoils =
-        |a: &Footprint, b: &Footprint| b.reads.iter().chain([&b.writes]).any(|range| overlap(&a.writes, range));
     (0..footprints.len()).find(|&index| {
         let (since, this) = (barriers[..index].iter().rposition(|&barrier| barrier).unwrap_or(0), footprints[index]);
-        barriers[index] != footprints[since..index].iter().any(|other| spoils(other, this) || spoils(this, other))
+        barriers[index] != footprints[since..index].iter().any(|other| this.conflicts_with(other))
     })
 }
 
@@ -70,7 +88,8 @@ mod tests {
                 let start = random.u64(..space);
                 start..start + random.u64(..30)
             };
-            let all: Vec<_> = (0..2000).map(|_| Footprint { writes: range(), reads: vec![range(), range()] }).collect();
+            let all: Vec<_> =
+                (0..2000).map(|_| Footprint { writes: vec![range()], reads: vec![range(), range()] }).collect();
             let all: Vec<_> = all.iter().collect();
             let mut found = barriers(&all);
             assert_eq!(audit(&all, &found), None);

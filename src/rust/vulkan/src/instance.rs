@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use ash::vk;
-use ggmlrs_core::{Result, ensure};
+use ggmlrs_core::{Result, ensure, error};
 use libloading::Library;
 
 #[cfg(windows)]
@@ -47,6 +47,25 @@ impl Instance {
             _ => format!("the Vulkan driver did not start ({code:?})"),
         })?;
         Ok(Box::leak(Box::new(Self { entry, api, process: std::process::id() })))
+    }
+
+    pub fn device_groups(&self) -> Result<Vec<Vec<String>>> {
+        self.check_process()?;
+        // SAFETY: the instance is alive, and the handles are its own.
+        unsafe {
+            // The loader reports a machine without devices as an error.
+            let count = self.api.enumerate_physical_device_groups_len().unwrap_or(0);
+            let mut groups = vec![vk::PhysicalDeviceGroupProperties::default(); count];
+            if count > 0 {
+                (self.api.enumerate_physical_device_groups(&mut groups))
+                    .map_err(|code| error!(Device, "the Vulkan driver could not list its device groups ({code:?})."))?;
+            }
+            let name = |&handle: &vk::PhysicalDevice| {
+                let properties = self.api.get_physical_device_properties(handle);
+                properties.device_name_as_c_str().unwrap_or_default().to_string_lossy().into_owned()
+            };
+            Ok(groups.iter().map(|group| group.physical_devices_as_slice().iter().map(name).collect()).collect())
+        }
     }
 
     pub fn is_inherited(&self) -> bool {

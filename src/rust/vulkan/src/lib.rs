@@ -6,6 +6,7 @@
 mod capabilities;
 mod commands;
 mod executable;
+mod features;
 mod gpu;
 mod hazards;
 mod instance;
@@ -15,6 +16,7 @@ mod pipelines;
 mod select;
 mod switches;
 mod transfer;
+pub mod user;
 
 use std::sync::{Arc, Mutex, Weak};
 
@@ -30,6 +32,7 @@ use crate::switches::Switches;
 /// Every tensor can be loaded in vectors of any width, and bound as a storage buffer.
 const ALIGNMENT: usize = 256;
 
+static INSTANCE: OnceCell<std::result::Result<&'static Instance, String>> = OnceCell::new();
 static DEVICES: OnceCell<std::result::Result<Vec<Arc<VulkanDevice>>, String>> = OnceCell::new();
 
 /// The usable devices, of which there is at least one, or else the reason why there is none.
@@ -38,12 +41,17 @@ pub fn devices() -> std::result::Result<&'static [Arc<VulkanDevice>], &'static s
 }
 
 fn probe() -> std::result::Result<Vec<Arc<VulkanDevice>>, String> {
-    let instance = Instance::open()?;
+    let instance = INSTANCE.get_or_init(Instance::open).clone()?;
     let adapters = Adapter::all(instance)?;
     let visible = std::env::var_os(select::VARIABLE).unwrap_or_default();
     let candidates: Vec<_> = adapters.iter().map(|adapter| adapter.candidate.clone()).collect();
     let chosen = select::choose(&candidates, &visible.to_string_lossy())?;
     Ok(chosen.into_iter().enumerate().map(|(index, at)| VulkanDevice::new(index, adapters[at].clone())).collect())
+}
+
+/// The names of the members of each of the driver's device groups, whether they are listed or not.
+pub fn device_groups() -> Result<Vec<Vec<String>>> {
+    INSTANCE.get_or_init(Instance::open).as_ref().map_or(Ok(Vec::new()), |instance| instance.device_groups())
 }
 
 fn probed() -> &'static [Arc<VulkanDevice>] {
@@ -55,11 +63,12 @@ pub fn is_inherited() -> bool {
     probed().first().is_some_and(|device| device.adapter.instance.is_inherited())
 }
 
-/// Closes each device as soon as nothing uses it. It is opened again when needed.
+/// Waits for work in flight, and closes each device as soon as nothing uses it. It is opened again when needed.
 pub fn shutdown() {
     for device in probed() {
-        let kept = lock(&device.logical).kept.take();
-        drop(kept);
+        let mut logical = lock(&device.logical);
+        logical.shared.upgrade().inspect(|gpu| gpu.wait_until_idle());
+        logical.kept = None;
     }
 }
 
@@ -118,7 +127,11 @@ impl Device for VulkanDevice {
         Ok(Arc::new(transfer::DeviceMemory::zeroed(&self.gpu()?, bytes)?))
     }
 
-    fn open(self: Arc<Self>) -> Result<Arc<dyn Backend>> {
+    fn implementations(&self) -> Vec<&'static str> {
+        vec!["portable"]
+    }
+
+    fn open_with(self: Arc<Self>, _: usize) -> Result<Arc<dyn Backend>> {
         Ok(Arc::new(VulkanBackend { gpu: self.gpu()?, switches: Switches::from_environment()?, device: self }))
     }
 }

@@ -96,14 +96,20 @@ impl Allocation {
         if self.location == Location::Device { self.bytes as u64 } else { 0 }
     }
 
+    /// These bytes of the mapping, which lasts as long as this does.
+    pub fn mapped_pointer(&self, range: Range<usize>) -> *mut [u8] {
+        assert!(self.location == Location::Host && range.end <= self.bytes, "{range:?} is not mapped");
+        std::ptr::slice_from_raw_parts_mut(
+            std::ptr::with_exposed_provenance_mut(self.mapping + range.start),
+            range.len(),
+        )
+    }
+
     /// # Safety
     /// No pending work touches these bytes while the slice is in use.
     pub unsafe fn mapped(&mut self, range: Range<usize>) -> &mut [u8] {
-        assert!(self.location == Location::Host, "the memory is not mapped");
-        // SAFETY: the whole allocation is mapped for as long as it lives.
-        &mut (unsafe {
-            std::slice::from_raw_parts_mut(std::ptr::with_exposed_provenance_mut(self.mapping), self.bytes)
-        })[range]
+        // SAFETY: the caller's promise, and `&mut self` keeps other threads off.
+        unsafe { &mut *self.mapped_pointer(range) }
     }
 }
 

@@ -1,9 +1,12 @@
 //! Operators, and the rules that check their operands when a node is built.
 
+mod custom;
 mod elementwise;
 mod products;
 mod rows;
 mod views;
+
+pub use custom::Custom;
 
 use crate::{Context, Function, Layout, Result, Tensor, ensure};
 
@@ -39,6 +42,7 @@ pub enum Op {
     },
     GetRows,
     MulMat,
+    Custom(Custom),
 }
 
 impl Op {
@@ -64,6 +68,7 @@ impl Op {
             Self::RmsNorm { .. } => "RMS_NORM",
             Self::GetRows => "GET_ROWS",
             Self::MulMat => "MUL_MAT",
+            Self::Custom(_) => "CUSTOM",
         }
     }
 

@@ -4,11 +4,10 @@
 //! safe unless the merged task overwrites them itself. Depth-first order makes neighbours of all the tasks of an
 //! expression.
 
-use super::place::Placement;
-use super::{Backing, Draft, Ref, Step};
+use super::{Backing, Draft, Ref, Role, Step};
 use crate::{DType, Instruction, Kernel, MAX_INPUTS, MAX_INSTRUCTIONS, Program, RANK, Task, Value};
 
-pub(super) fn fuse(draft: &mut Draft, placement: &Placement) {
+pub(super) fn fuse(draft: &mut Draft) {
     let mut uses = vec![0usize; draft.slots.len()];
     draft.steps.iter().flat_map(|step| step.task.operands()).for_each(|operand| uses[operand.place] += 1);
     let mut fused: Vec<Step> = Vec::with_capacity(draft.steps.len());
@@ -18,7 +17,7 @@ pub(super) fn fuse(draft: &mut Draft, placement: &Placement) {
             let reads = step.task.inputs.iter().filter(|input| input.same_elements(&between)).count();
             let private =
                 matches!(draft.slots[between.place].backing, Backing::Scratch) && uses[between.place] == reads + 1;
-            let together = placement.nodes[previous.node].0 == placement.nodes[step.node].0;
+            let together = previous.backend == step.backend && previous.role == Role::Plain;
             let Some(task) = (reads > 0 && private && together).then(|| merge(&previous.task, &step.task)).flatten()
             else {
                 break;
@@ -56,7 +55,7 @@ fn merge(first: &Task<usize>, second: &Task<usize>) -> Option<Task<usize>> {
         }))
     };
     let head_inputs: Vec<Value> = first.inputs.iter().map(&mut input_for).collect();
-    let between = head.len().checked_sub(1).map_or(head_inputs[0], Value::Result);
+    let between = head.len().checked_sub(1).map_or_else(|| head_inputs[0], Value::Result);
     let tail_inputs: Vec<Value> = second
         .inputs
         .iter()
@@ -64,7 +63,7 @@ fn merge(first: &Task<usize>, second: &Task<usize>) -> Option<Task<usize>> {
         .collect();
     let renumber = |instruction: &Instruction, inputs: &[Value], shift: usize| Instruction {
         arguments: instruction.arguments.map(|value| match value {
-            Value::Input(index) => inputs[index],
+            Value::Input(index) => inputs.get(index).copied().unwrap_or(value),
             Value::Result(index) => Value::Result(index + shift),
         }),
         ..*instruction

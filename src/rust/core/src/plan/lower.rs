@@ -1,11 +1,14 @@
 //! Lowers each operator to the kernels that backends have.
 
-use std::collections::{HashMap, HashSet};
+use std::any::Any;
+use std::collections::HashSet;
 
-use super::{Allocate, Draft, Ref, Slot, Step, backing};
+use super::{Allocate, Backing, Draft, Ref, Role, Slot, Step, backing};
 use crate::graph::Structure;
+use crate::meta::{Shard, ShardedMemory};
+use crate::tensor::Owner;
+use crate::{Backend, Task, Tensor, Value};
 use crate::{DType, Flag, Function, Instruction, Kernel, Layout, Op, Program, RANK, Reduction, Result, Shape};
-use crate::{Task, Tensor, Value};
 
 /// Longer rows are reduced in segments, so that one row can use a whole device and sums stay pairwise.
 const LONG_ROW: usize = 1 << 16;
@@ -14,7 +17,7 @@ const SEGMENT: usize = 1 << 14;
 pub(super) fn lower(graph: &Structure, allocate: Allocate) -> Result<Draft> {
     let outputs = graph.tensors().filter(|tensor| graph.roots.contains(&tensor.id) || tensor.has_flag(Flag::Output));
     let kept: HashSet<u64> = outputs.map(|tensor| tensor.base().0.id).collect();
-    let mut draft = Draft { slots: Vec::new(), slot_of: HashMap::new(), steps: Vec::new(), sites: Vec::new() };
+    let mut draft = Draft::default();
     for tensor in graph.tensors() {
         tensor.check_live()?;
         if !tensor.is_alias() {
@@ -23,15 +26,31 @@ pub(super) fn lower(graph: &Structure, allocate: Allocate) -> Result<Draft> {
             draft.slots.push(Slot { bytes: tensor.layout().span(), backing, site: None });
         }
     }
-    for (node, tensor) in graph.nodes.iter().enumerate().filter(|(_, tensor)| !tensor.layout().is_empty()) {
-        let inputs: Vec<Ref> = tensor.inputs().iter().map(|input| draft.operand(input)).collect();
-        let output = draft.operand(tensor);
-        Lowering { draft: &mut draft, node }.operator(tensor.op(), output, &inputs);
-    }
+    graph.nodes.iter().enumerate().for_each(|(node, tensor)| draft.lower(node, tensor));
     Ok(draft)
 }
 
+/// Whether `backend` has the kernels for this one node.
+pub fn can_compute(backend: &dyn Backend, node: &Tensor) -> bool {
+    let mut draft = Draft::default();
+    for tensor in node.inputs().iter().chain([node]) {
+        let (base, _) = tensor.base();
+        let slot = draft.scratch(base.layout().span(), None);
+        draft.slot_of.entry(base.id).or_insert(slot);
+    }
+    draft.lower(0, node);
+    draft.steps.iter().all(|step| backend.supports(&step.task.kernel, &step.task.layouts()))
+}
+
 impl Draft {
+    fn lower(&mut self, node: usize, tensor: &Tensor) {
+        if !tensor.layout().is_empty() {
+            let inputs: Vec<Ref> = tensor.inputs().iter().map(|input| self.operand(input)).collect();
+            let output = self.operand(tensor);
+            Lowering { draft: self, node, role: Role::Plain }.operator(tensor.op(), output, &inputs);
+        }
+    }
+
     pub(super) fn operand(&self, tensor: &Tensor) -> Ref {
         let (base, offset) = tensor.base();
         Ref { place: self.slot_of[&base.id], offset, layout: *tensor.layout() }
@@ -57,6 +76,8 @@ impl Ref {
 struct Lowering<'a> {
     draft: &'a mut Draft,
     node: usize,
+    /// Of the next step.
+    role: Role,
 }
 
 impl Lowering<'_> {
@@ -90,7 +111,12 @@ impl Lowering<'_> {
                 let indices = Ref { layout: inputs[1].layout.indices_as_rows(), ..inputs[1] };
                 self.emit(Kernel::GetRows, output, &[inputs[0], indices]);
             }
-            Op::MulMat => self.emit(Kernel::MatMul, output, inputs),
+            Op::MulMat => self.product(output, inputs[0], inputs[1]),
+            Op::Custom(ref kernel) => {
+                let inputs: Vec<Ref> = inputs.iter().map(|&input| self.standalone(input)).collect();
+                self.map(Function::Fill, NO_SCALARS, output, &[]);
+                self.emit(Kernel::Custom(kernel.clone()), output, &inputs);
+            }
         }
     }
 
@@ -110,7 +136,12 @@ impl Lowering<'_> {
             self.emit(task.kernel, between, inputs);
             self.copy(between, output);
         } else {
-            self.draft.steps.push(Step { task, node: self.node });
+            self.draft.steps.push(Step {
+                task,
+                node: self.node,
+                role: std::mem::replace(&mut self.role, Role::Plain),
+                backend: 0,
+            });
         }
     }
 
@@ -133,8 +164,56 @@ impl Lowering<'_> {
         self.emit(Kernel::Map(Program::default()), to, &[from]);
     }
 
+    /// The same elements, contiguous and at the start of a slot.
+    fn standalone(&mut self, operand: Ref) -> Ref {
+        if operand.offset == 0 && operand.layout.is_contiguous() {
+            return operand;
+        }
+        let packed = self.temporary(operand.layout.dtype, operand.layout.shape);
+        self.copy(operand, packed);
+        packed
+    }
+
+    /// If `a` is a matrix that is split across devices, each multiplies its own shard.
+    fn product(&mut self, output: Ref, a: Ref, b: Ref) {
+        let memory = match &self.draft.slots[a.place].backing {
+            Backing::Fixed(place, _) => place.block.memory().ok(),
+            Backing::Scratch | Backing::Pooled(_) => None,
+        };
+        let split = memory.as_ref().and_then(|memory| (&**memory as &dyn Any).downcast_ref::<ShardedMemory>());
+        let Some(split) = split.filter(|split| split.axis < 2 && a.offset == 0 && a.layout.same_elements(&split.whole))
+        else {
+            return self.emit(Kernel::MatMul, output, &[a, b]);
+        };
+        // The first device goes last, since the others must fetch `b` from it before it is busy.
+        let mut shards: Vec<&Shard> = split.shards.iter().collect();
+        shards.sort_by_key(|shard| std::cmp::Reverse(shard.member));
+        let mut parts = Vec::new();
+        for shard in shards {
+            let len = shard.layout.shape[split.axis];
+            let (to, b) = match split.axis {
+                0 => (output, b.slice(0, shard.start, len)),
+                _ => (output.slice(0, shard.start, len), b),
+            };
+            let backing = Backing::Fixed(shard.place.clone(), Owner::Buffer);
+            let a = Ref { place: self.draft.slots.len(), offset: 0, layout: shard.layout };
+            self.draft.slots.push(Slot { bytes: shard.layout.span(), backing, site: None });
+            let part = self.temporary(DType::F32, to.layout.shape);
+            self.role = Role::OnShard;
+            self.emit(Kernel::MatMul, part, &[a, b]);
+            parts.push((part, to));
+        }
+        self.role = Role::Gathers;
+        for (index, (part, to)) in parts.into_iter().enumerate() {
+            match split.axis == 0 && index > 0 {
+                true => self.map(Function::Add, NO_SCALARS, to, &[to, part]),
+                false => self.copy(part, to),
+            }
+        }
+    }
+
     fn map(&mut self, function: Function, scalars: [f32; 2], output: Ref, inputs: &[Ref]) {
-        let arguments = [Value::Input(0), Value::Input(inputs.len() - 1)];
+        let arguments = [Value::Input(0), Value::Input(inputs.len().saturating_sub(1))];
         self.emit(Kernel::Map(Program(vec![Instruction { function, arguments, scalars }])), output, inputs);
     }
 

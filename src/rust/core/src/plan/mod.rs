@@ -15,6 +15,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+pub use lower::can_compute;
 pub use place::Reason;
 pub(crate) use run::Plan;
 
@@ -108,7 +109,7 @@ enum Backing {
     /// Shared, and meaningful only from its first write to its last read.
     Scratch,
     /// The storage that the tensor has, and keeps.
-    Fixed(Tensor, Place, Owner),
+    Fixed(Place, Owner),
     /// Lasting storage from the pool, on whichever device placement picks.
     Pooled(Tensor),
 }
@@ -124,9 +125,22 @@ struct Step {
     task: Task<usize>,
     /// The index of the node that it computes, or helps to.
     node: usize,
+    role: Role,
+    /// As an index into [`place::Placement::backends`], once it is placed.
+    backend: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Plain,
+    /// Its first input is a shard, so it should run on that shard's device.
+    OnShard,
+    /// The first to need the shards' results. It starts a split, so that no shard waits for another.
+    Gathers,
 }
 
 /// A graph on its way through the passes.
+#[derive(Default)]
 struct Draft {
     slots: Vec<Slot>,
     /// The slot of each tensor that owns its bytes, by id.
@@ -159,11 +173,7 @@ fn backing(tensor: &Tensor, kept: bool, allocate: Allocate) -> Result<Backing> {
     let may_allocate = match tensor.storage() {
         Storage::Held(place, owner) if place.block.is_live() => {
             let movable = owner == Owner::Allocator && allocate != Allocate::Nothing;
-            return Ok(if movable {
-                Backing::Pooled(tensor.clone())
-            } else {
-                Backing::Fixed(tensor.clone(), place, owner)
-            });
+            return Ok(if movable { Backing::Pooled(tensor.clone()) } else { Backing::Fixed(place, owner) });
         }
         Storage::Held(_, owner) if is_leaf => owner == Owner::Allocator && allocate == Allocate::Afresh,
         _ if !is_leaf && !kept => return Ok(Backing::Scratch),
@@ -189,7 +199,7 @@ impl Blueprint {
     fn new(graph: &Structure, request: &Request) -> Result<Self> {
         let mut draft = lower::lower(graph, request.allocate)?;
         let placement = place::place(&mut draft, graph, request)?;
-        fuse::fuse(&mut draft, &placement);
+        fuse::fuse(&mut draft);
         let splits = split::split(&mut draft, &placement);
         let arenas = memory::plan(&draft, &splits);
         let blocks = |(device, sizes): (_, &Vec<usize>)| {

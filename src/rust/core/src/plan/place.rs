@@ -1,11 +1,12 @@
 //! Chooses a backend for each node, and a device for each slot.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use super::{Backing, Draft, Request, Step};
+use super::{Backing, Draft, Request, Role, Step};
 use crate::graph::Structure;
 use crate::tensor::Owner;
-use crate::{DeviceKind, Layout, Result, Tensor, Usage, error};
+use crate::{Backend, DeviceKind, Op, Result, Tensor, Usage, error};
 
 /// Why a node runs where it does, from the strongest reason to the weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,13 +43,23 @@ impl Reason {
 pub(super) struct Placement {
     /// The backend of each node. That of a view is only a stand-in.
     pub nodes: Vec<(usize, Reason)>,
+    /// The backends that were given, with the first member in place of a meta backend, and then the other members.
+    pub backends: Vec<Arc<dyn Backend>>,
+    pub given: usize,
     /// The site of each backend.
     pub sites: Vec<usize>,
 }
 
 impl Placement {
     pub fn backend_at(&self, site: usize) -> Option<usize> {
-        self.sites.iter().position(|&other| other == site)
+        self.sites[..self.given].iter().position(|&other| other == site)
+    }
+
+    /// The backend on the device of a step's shard, if there is one that can run it.
+    fn beside_shard(&self, draft: &Draft, step: &Step) -> Option<usize> {
+        let site = draft.slots[step.task.inputs.first().filter(|_| step.role == Role::OnShard)?.place].site;
+        let backend = self.sites.iter().position(|&other| Some(other) == site)?;
+        can_run(draft, self, backend, std::slice::from_ref(step)).then_some(backend)
     }
 }
 
@@ -68,19 +79,23 @@ impl Pull {
 }
 
 pub(super) fn place(draft: &mut Draft, graph: &Structure, request: &Request) -> Result<Placement> {
-    let sites = request.backends.iter().map(|backend| draft.site_of(&backend.device())).collect();
-    let mut placement = Placement { nodes: Vec::with_capacity(graph.nodes.len()), sites };
+    let leaders = request.backends.iter().map(|backend| backend.members().first().unwrap_or(backend));
+    let helpers = request.backends.iter().flat_map(|backend| backend.members().iter().skip(1));
+    let backends: Vec<_> = leaders.chain(helpers).cloned().collect();
+    let sites = backends.iter().map(|backend| draft.site_of(&backend.device())).collect();
+    let mut placement = Placement { nodes: Vec::new(), backends, given: request.backends.len(), sites };
     for slot in 0..draft.slots.len() {
-        if let Backing::Fixed(_, place, _) = &draft.slots[slot].backing {
+        if let Backing::Fixed(place, _) = &draft.slots[slot].backing {
             draft.slots[slot].site = Some(draft.site_of(&place.block.device.clone()));
         }
     }
     let mut pulls = leaf_pulls(draft, graph, request, &placement);
-    let steps = std::mem::take(&mut draft.steps);
-    let mut remaining = steps.as_slice();
+    let mut steps = std::mem::take(&mut draft.steps);
+    let mut remaining = steps.as_mut_slice();
     for (index, node) in graph.nodes.iter().enumerate() {
-        let own;
-        (own, remaining) = remaining.split_at(remaining.iter().take_while(|step| step.node == index).count());
+        let (own, count);
+        count = remaining.iter().take_while(|step| step.node == index).count();
+        (own, remaining) = remaining.split_at_mut(count);
         let manual = request.manual.get(node.id);
         let strongest = node.inputs().iter().filter_map(|input| pulls.get(&input.id).copied()).max();
         if node.op().is_view() {
@@ -97,22 +112,26 @@ pub(super) fn place(draft: &mut Draft, graph: &Structure, request: &Request) -> 
             (.., Some(pull)) => (pull.backend.0, if pull.is_leaf { Reason::Weights } else { Reason::Input }),
             _ => (0, Reason::Order),
         };
-        let mut candidates = std::iter::once(wanted).chain(0..request.backends.len());
-        let backend =
-            candidates.find(|&backend| can_run(draft, request, &placement, backend, own)).ok_or_else(|| {
-                let device = &draft.sites[placement.sites[wanted]].info().name;
-                error!(
-                    Unsupported,
-                    "{device} cannot run {} for {}. A scheduler falls back to the CPU.",
-                    node.op().name(),
-                    node.label()
-                )
-            })?;
+        let mut candidates = std::iter::once(wanted).chain(0..placement.given);
+        let backend = candidates.find(|&backend| can_run(draft, &placement, backend, own)).ok_or_else(|| {
+            let device = &draft.sites[placement.sites[wanted]].info().name;
+            let advice = match node.op() {
+                Op::Custom(_) => "A shader needs a Vulkan backend",
+                _ => "A scheduler falls back to the CPU",
+            };
+            error!(Unsupported, "{device} cannot run {} for {}. {advice}.", node.op().name(), node.label())
+        })?;
         let reason = if backend == wanted { reason } else { Reason::Fallback };
         let site = placement.sites[backend];
-        for operand in own.iter().flat_map(|step| step.task.operands()).chain([&draft.operand(node)]) {
-            draft.slots[operand.place].site.get_or_insert(site);
+        for step in own {
+            step.backend = placement.beside_shard(draft, step).unwrap_or(backend);
+            draft.slots[step.task.output.place].site.get_or_insert(placement.sites[step.backend]);
+            for input in &step.task.inputs {
+                draft.slots[input.place].site.get_or_insert(site);
+            }
         }
+        let slot = draft.operand(node).place;
+        draft.slots[slot].site.get_or_insert(site);
         // One node that must visit the CPU should not take the rest of the graph along.
         let visiting = reason == Reason::Manual && draft.sites[site].info().kind == DeviceKind::Cpu;
         if !visiting && !matches!(reason, Reason::Fallback | Reason::Order) {
@@ -135,7 +154,7 @@ fn leaf_pulls(draft: &mut Draft, graph: &Structure, request: &Request, placement
         if let Some(backend) = request.manual.get(leaf.id) {
             slot.site.get_or_insert(placement.sites[backend]);
             pulls.insert(leaf.id, Pull::new(leaf, backend, true, true));
-        } else if let (Backing::Fixed(_, place, Owner::Buffer), Some(site)) = (&slot.backing, slot.site)
+        } else if let (Backing::Fixed(place, Owner::Buffer), Some(site)) = (&slot.backing, slot.site)
             && let Some(backend) = placement.backend_at(site)
         {
             pulls.insert(leaf.id, Pull::new(leaf, backend, true, place.block.usage() == Usage::Weights));
@@ -144,7 +163,7 @@ fn leaf_pulls(draft: &mut Draft, graph: &Structure, request: &Request, placement
     pulls
 }
 
-fn can_run(draft: &Draft, request: &Request, placement: &Placement, backend: usize, steps: &[Step]) -> bool {
+fn can_run(draft: &Draft, placement: &Placement, backend: usize, steps: &[Step]) -> bool {
     let site = placement.sites[backend];
     let limit = draft.sites[site].info().max_allocation;
     steps.iter().all(|step| {
@@ -153,7 +172,6 @@ fn can_run(draft: &Draft, request: &Request, placement: &Placement, backend: usi
             slot if slot.site.is_none() => slot.bytes <= limit,
             _ => operand.layout.span() <= limit,
         });
-        let layouts: Vec<Layout> = step.task.operands().map(|operand| operand.layout).collect();
-        fits && request.backends[backend].supports(&step.task.kernel, &layouts)
+        fits && placement.backends[backend].supports(&step.task.kernel, &step.task.layouts())
     })
 }

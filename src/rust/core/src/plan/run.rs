@@ -72,7 +72,8 @@ impl Blueprint {
     /// Where each slot starts; nowhere if it was fused away.
     fn places(&self) -> Result<Vec<Option<Place>>> {
         let place = |(index, slot): (usize, &super::Slot)| match &slot.backing {
-            Backing::Fixed(tensor, ..) | Backing::Pooled(tensor) => tensor.place().map(Some),
+            Backing::Fixed(place, _) => Ok(Some(place.clone())),
+            Backing::Pooled(tensor) => tensor.place().map(Some),
             Backing::Scratch => Ok(self.arenas.spots[index].map(|spot| Place {
                 block: self.scratch[self.draft.home(index)][spot.block].clone(),
                 offset: spot.offset,
@@ -93,7 +94,9 @@ impl Blueprint {
         for (index, node) in graph.nodes.iter().enumerate().rev() {
             split = own_split[index].unwrap_or(split);
             let (placed, reason) = self.placement.nodes[index];
-            let backend = self.splits.get(split).filter(|_| node.op().is_view()).map_or(placed, |split| split.backend);
+            let beside =
+                self.splits.get(split).filter(|split| node.op().is_view() && split.backend < self.placement.given);
+            let backend = beside.map_or(placed, |split| split.backend);
             nodes.push(NodeReport {
                 name: node.name(),
                 op: node.op().name(),
@@ -183,7 +186,8 @@ impl<'a> Binder<'a> {
 impl Plan {
     pub(super) fn new(graph: Arc<Structure>, request: &Request, blueprint: Blueprint) -> Result<Self> {
         let binder = Binder::new(&blueprint)?;
-        let stages = blueprint.splits.iter().map(|split| binder.stage(split, &*request.backends[split.backend]));
+        let stages =
+            blueprint.splits.iter().map(|split| binder.stage(split, &*blueprint.placement.backends[split.backend]));
         let stages = stages.collect::<Result<_>>()?;
         let kept = graph.nodes.iter().filter(|node| !node.op().is_view()).filter_map(|node| {
             let slot = blueprint.draft.operand(node).place;

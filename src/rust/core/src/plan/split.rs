@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::place::Placement;
-use super::{Draft, Ref, Step, intersect};
+use super::{Draft, Ref, Role, Step, intersect};
 
 /// A copy between two slots on different devices.
 pub(super) struct Transfer {
@@ -46,8 +46,8 @@ pub(super) fn split(draft: &mut Draft, placement: &Placement) -> Vec<Split> {
     let mut splitter =
         Splitter { draft, done: Vec::new(), open: Split::new(0), mirrors: HashMap::new(), unsent: HashMap::new() };
     for step in steps {
-        let backend = placement.nodes[step.node].0;
-        if backend != splitter.open.backend {
+        let backend = step.backend;
+        if backend != splitter.open.backend || step.role == Role::Gathers {
             splitter.begin(backend);
         }
         splitter.add(step, placement.sites[backend]);

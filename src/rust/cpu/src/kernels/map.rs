@@ -81,7 +81,7 @@ impl Work for Map {
 
             // SAFETY: see the module above. Vectors go past `len` only in scratch, which has room for a whole block.
             unsafe {
-                let mut inputs = [std::ptr::null::<f32>(); MAX_INPUTS];
+                let mut inputs = [buffers.cast_const(); MAX_INPUTS];
                 for operand in 1..self.lines.len() {
                     let buffer = buffers.add((operand - 1) * BLOCK);
                     inputs[operand - 1] = buffer;

@@ -76,6 +76,7 @@ pub fn prepare(task: &Task<Address>, level: Level, threads: usize) -> Prepared {
         &Kernel::Norm { centre, epsilon } => {
             Prepared::new(rows::Rows::new(task, rows::Norm { centre, epsilon }), level)
         }
+        Kernel::Custom(_) => unreachable!("the CPU supports no custom kernel"),
         Kernel::GetRows => Prepared::new(gather::GetRows::new(task), level),
         Kernel::MatMul => match dot::Dot::new(task) {
             Some(dot) => Prepared::new(dot, level),

@@ -19,11 +19,12 @@ pub fn with_function<V: Vector>(function: Function, scalars: [f32; 2], each: imp
     macro_rules! table {
         (|$x:ident, $y:ident| $($name:ident => $value:expr,)*) => {
             match function {
-                $(Function::$name => each.run(#[inline(always)] |$x, #[allow(unused_variables)] $y| $value),)*
+                $(Function::$name => each.run(#[inline(always)] |#[allow(unused_variables)] $x, #[allow(unused_variables)] $y| $value),)*
             }
         };
     }
     table! { |x, y|
+        Fill => s,
         Add => x + y,
         Sub => x - y,
         Mul => x * y,

@@ -14,6 +14,7 @@ use crate::hazards::Footprint;
 use crate::memory::{Allocation, Location};
 use crate::pipelines::{Shader, Variant};
 use crate::transfer::DeviceMemory;
+use crate::user::{Call, GraphShader};
 
 pub const GROUP_SIZE: usize = 256;
 /// Shaders count elements in 32 bits, and round counts up to whole workgroups.
@@ -28,8 +29,14 @@ pub fn can_index(layout: &Layout) -> bool {
 /// A task whose operands are the device addresses of their first elements.
 type Bound = Task<u64>;
 
+pub enum Code {
+    BuiltIn(Variant),
+    /// It counts as one group, since it cannot be cut.
+    User(Call),
+}
+
 pub struct Dispatch {
-    pub variant: Variant,
+    pub code: Code,
     pub record: Vec<u32>,
     pub groups: u32,
     /// The arithmetic operations of one group, roughly.
@@ -60,11 +67,28 @@ impl<'a> Dispatches<'a> {
     pub fn new(gpu: &'a Arc<Gpu>, tasks: &[Task<Arc<dyn Memory>>]) -> Result<Self> {
         let mut dispatches = Self { gpu, list: Vec::new(), status: None, workspaces: Vec::new() };
         for task in tasks {
-            dispatches.add(&task.map_operands(|operand| {
-                let memory: &DeviceMemory =
-                    (&*operand.place as &dyn Any).downcast_ref().expect("the memory is a GPU's");
-                Operand { place: memory.allocation.address + operand.offset as u64, offset: 0, layout: operand.layout }
-            }))?;
+            let bound = task.map_operands(|operand| Operand {
+                place: allocation(operand).address + operand.offset as u64,
+                offset: 0,
+                layout: operand.layout,
+            });
+            match &task.kernel {
+                Kernel::Custom(custom) => {
+                    let shader: &GraphShader = custom.0.downcast_ref().expect("a custom kernel is a shader");
+                    let operands = task.inputs.iter().chain([&task.output]);
+                    let buffers: Vec<_> = operands.map(|operand| (allocation(operand), operand.bytes())).collect();
+                    let code = Code::User(shader.call(gpu, &buffers)?);
+                    let work = (task.output.layout.elements() * ELEMENT_WORK) as u64;
+                    dispatches.list.push(Dispatch {
+                        code,
+                        record: Vec::new(),
+                        groups: 1,
+                        work,
+                        footprint: footprint(&bound),
+                    });
+                }
+                _ => dispatches.add(&bound)?,
+            }
         }
         Ok(dispatches)
     }
@@ -79,6 +103,7 @@ impl<'a> Dispatches<'a> {
             }
             Kernel::GetRows => self.get_rows(task)?,
             Kernel::MatMul => self.product(task)?,
+            Kernel::Custom(_) => unreachable!("a user's shader is bound to buffers, not to addresses"),
         }
         Ok(())
     }
@@ -95,13 +120,12 @@ impl<'a> Dispatches<'a> {
             record.extend(axis.strides.iter().zip(types).map(|(stride, dtype)| (stride / dtype.size()) as u32));
         }
         let common = types.map(DType::code).into_iter().chain([walk.axes.len() as u32]);
-        let bytes = |operand: &Operand<u64>| operand.place..operand.place + operand.layout.span() as u64;
         self.list.push(Dispatch {
-            variant: Variant { shader, constants: common.chain(constants.iter().copied()).collect() },
+            code: Code::BuiltIn(Variant { shader, constants: common.chain(constants.iter().copied()).collect() }),
             record,
             groups: u32::try_from(groups).expect("a group has at least one element"),
             work: work as u64,
-            footprint: Footprint { writes: bytes(&task.output), reads: task.inputs.iter().map(bytes).collect() },
+            footprint: footprint(task),
         });
     }
 
@@ -118,6 +142,15 @@ impl<'a> Dispatches<'a> {
         }
         Ok(Operand { place: self.workspaces[self.workspaces.len() - 1].allocation.address, offset: 0, layout })
     }
+}
+
+fn allocation(operand: &Operand<Arc<dyn Memory>>) -> &Allocation {
+    &(&*operand.place as &dyn Any).downcast_ref::<DeviceMemory>().expect("the memory is a GPU's").allocation
+}
+
+fn footprint(task: &Bound) -> Footprint {
+    let bytes = |operand: &Operand<u64>| operand.place..operand.place + operand.layout.span() as u64;
+    Footprint { writes: vec![bytes(&task.output)], reads: task.inputs.iter().map(bytes).collect() }
 }
 
 fn words(address: u64) -> [u32; 2] {

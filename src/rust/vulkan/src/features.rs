@@ -1,0 +1,96 @@
+//! The optional features that are switched on where a device has them, and the SPIR-V capabilities that they allow.
+
+use std::ffi::CStr;
+
+use ash::{ext, khr, vk};
+use rspirv::spirv::Capability;
+
+use crate::capabilities::Adapter;
+
+pub fn extensions(adapter: &Adapter) -> impl Iterator<Item = &'static CStr> {
+    let wanted = [
+        khr::portability_subset::NAME,
+        khr::shader_non_semantic_info::NAME,
+        ext::robustness2::NAME,
+        ext::shader_atomic_float::NAME,
+    ];
+    wanted.into_iter().filter(|name| adapter.has(name))
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Features {
+    v1_0: vk::PhysicalDeviceFeatures,
+    v1_1: vk::PhysicalDeviceVulkan11Features<'static>,
+    v1_2: vk::PhysicalDeviceVulkan12Features<'static>,
+    robustness: vk::PhysicalDeviceRobustness2FeaturesEXT<'static>,
+    atomics: vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT<'static>,
+}
+
+impl Features {
+    /// Those that we want and the device has.
+    pub fn of(adapter: &Adapter) -> Self {
+        let (mut has, mut wanted) = (Self::default(), Self::default());
+        let mut chain = has.chain(adapter);
+        // SAFETY: the chain holds only structures of versions and extensions that the device has.
+        unsafe { adapter.instance.api.get_physical_device_features2(adapter.handle, &mut chain) };
+        has.v1_0 = chain.features;
+        macro_rules! want {
+            ($($group:ident: $($feature:ident)+;)+) => { $($(wanted.$group.$feature = has.$group.$feature;)+)+ };
+        }
+        want! {
+            v1_0: robust_buffer_access shader_float64 shader_int64 shader_int16;
+            v1_1: storage_buffer16_bit_access storage_push_constant16;
+            v1_2: buffer_device_address shader_float16 shader_int8 storage_buffer8_bit_access scalar_block_layout
+                shader_buffer_int64_atomics shader_subgroup_extended_types vulkan_memory_model
+                vulkan_memory_model_device_scope;
+            robustness: robust_buffer_access2;
+            atomics: shader_buffer_float32_atomics shader_buffer_float32_atomic_add shader_shared_float32_atomics
+                shader_shared_float32_atomic_add shader_buffer_float64_atomics shader_buffer_float64_atomic_add;
+        }
+        wanted
+    }
+
+    pub fn chain(&mut self, adapter: &Adapter) -> vk::PhysicalDeviceFeatures2<'_> {
+        let mut chain = vk::PhysicalDeviceFeatures2::default().features(self.v1_0);
+        chain = chain.push_next(&mut self.v1_1).push_next(&mut self.v1_2);
+        if adapter.has(ext::robustness2::NAME) {
+            chain = chain.push_next(&mut self.robustness);
+        }
+        if adapter.has(ext::shader_atomic_float::NAME) {
+            chain = chain.push_next(&mut self.atomics);
+        }
+        chain
+    }
+
+    /// Whether a user's shader may declare this. Device addresses are left out: nothing checks their bounds.
+    pub fn allow(&self, capability: Capability, subgroups: vk::SubgroupFeatureFlags) -> bool {
+        use vk::SubgroupFeatureFlags as Subgroup;
+        let subgroup = |operation| u32::from(subgroups.contains(operation));
+        let enabled = match capability {
+            Capability::Shader | Capability::Matrix | Capability::SignedZeroInfNanPreserve => vk::TRUE,
+            Capability::Float64 => self.v1_0.shader_float64,
+            Capability::Int64 => self.v1_0.shader_int64,
+            Capability::Int16 => self.v1_0.shader_int16,
+            Capability::StorageBuffer16BitAccess => self.v1_1.storage_buffer16_bit_access,
+            Capability::StoragePushConstant16 => self.v1_1.storage_push_constant16,
+            Capability::Float16 => self.v1_2.shader_float16,
+            Capability::Int8 => self.v1_2.shader_int8,
+            Capability::StorageBuffer8BitAccess => self.v1_2.storage_buffer8_bit_access,
+            Capability::Int64Atomics => self.v1_2.shader_buffer_int64_atomics,
+            Capability::VulkanMemoryModel => self.v1_2.vulkan_memory_model,
+            Capability::VulkanMemoryModelDeviceScope => self.v1_2.vulkan_memory_model_device_scope,
+            Capability::AtomicFloat32AddEXT => self.atomics.shader_buffer_float32_atomic_add,
+            Capability::AtomicFloat64AddEXT => self.atomics.shader_buffer_float64_atomic_add,
+            Capability::GroupNonUniform => subgroup(Subgroup::BASIC),
+            Capability::GroupNonUniformVote => subgroup(Subgroup::VOTE),
+            Capability::GroupNonUniformArithmetic => subgroup(Subgroup::ARITHMETIC),
+            Capability::GroupNonUniformBallot => subgroup(Subgroup::BALLOT),
+            Capability::GroupNonUniformShuffle => subgroup(Subgroup::SHUFFLE),
+            Capability::GroupNonUniformShuffleRelative => subgroup(Subgroup::SHUFFLE_RELATIVE),
+            Capability::GroupNonUniformClustered => subgroup(Subgroup::CLUSTERED),
+            Capability::GroupNonUniformQuad => subgroup(Subgroup::QUAD),
+            _ => vk::FALSE,
+        };
+        enabled == vk::TRUE
+    }
+}

@@ -1,0 +1,59 @@
+//! A user's shader as a node of a graph. It binds the inputs in order, and then the result.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use ggmlrs_core::{Context, Custom, DType, Layout, Result, Tensor, ensure, lock};
+
+use super::manager::Settings;
+use super::pipeline::{Call, Pipeline};
+use super::reflect::Shader;
+use super::scalar::Scalar;
+use crate::gpu::Core;
+use crate::memory::Allocation;
+
+pub struct GraphShader {
+    shader: Shader,
+    groups: [usize; 3],
+    push: Vec<u8>,
+    /// For the devices that it has been planned on.
+    pipelines: Mutex<Vec<Arc<Pipeline>>>,
+}
+
+/// By default there is one invocation, along x, for each element of the result.
+pub fn shader_node(context: &Context, inputs: &[&Tensor], result: Layout, settings: &Settings) -> Result<Tensor> {
+    let shader = Shader::new(settings.spirv, settings.spec_constants)?;
+    let scalar = |dtype: DType| match dtype {
+        DType::F32 | DType::F16 => Some(Scalar::Float(dtype.size())),
+        DType::I32 => Some(Scalar::Signed(4)),
+        DType::BF16 => None,
+    };
+    let types: Vec<_> = inputs.iter().map(|input| input.layout().dtype).chain([result.dtype]).map(scalar).collect();
+    shader.check_tensors(&types, &format!("it is given {}: the `inputs`, and then the result", types.len()))?;
+    for (&number, binding) in shader.bindings.range(..inputs.len() as u32) {
+        ensure!(
+            !binding.written,
+            Argument,
+            "the shader writes to binding {number}, an input. It may write only to its last."
+        );
+    }
+    let along_x = result.elements().div_ceil(shader.local_size[0].max(1) as usize);
+    let (groups, push) =
+        (settings.workgroup.unwrap_or([along_x, 1, 1]), shader.pack_push_constants(settings.push_constants)?);
+    context.custom(Custom(Arc::new(GraphShader { shader, groups, push, pipelines: Mutex::default() })), inputs, result)
+}
+
+impl GraphShader {
+    pub fn call(&self, core: &Arc<Core>, buffers: &[(&Allocation, Range<usize>)]) -> Result<Call> {
+        let mut pipelines = lock(&self.pipelines);
+        let pipeline = match pipelines.iter().find(|pipeline| pipeline.is_on(core)) {
+            Some(pipeline) => pipeline.clone(),
+            None => {
+                let pipeline = Pipeline::new(core, &self.shader, buffers.len())?;
+                pipelines.push(pipeline.clone());
+                pipeline
+            }
+        };
+        Call::new(pipeline, buffers, self.groups, self.push.clone())
+    }
+}
