@@ -78,7 +78,9 @@ read_shader <- function(path) {
     refuse("argument", "`shader` is %.200s, which is neither a file that can be read nor GLSL text.", label)
   }
   size <- file.size(path)
-  if (size > max_shader_bytes) refuse("argument", "%s has %.0f bytes, but the limit is %.0f.", label, size, max_shader_bytes)
+  if (size > max_shader_bytes) {
+    refuse("argument", "%s has %.0f bytes, but the limit is %.0f.", label, size, max_shader_bytes)
+  }
   bytes <- readBin(normalizePath(path), "raw", size)
   if (identical(bytes[1:4], spirv_magic)) return(bytes)
   if (any(bytes == 0)) {

@@ -41,7 +41,9 @@ new_manager <- function() {
 
 # A shader with a `buffer` of each type in `buffers`, whose `body` is given the invocation's index as `i`.
 glsl <- function(buffers, body, head = "") {
-  blocks <- sprintf("layout(binding = %1$d) buffer B%1$d { %2$s %3$s[]; };", seq_along(buffers) - 1L, buffers, names(buffers))
+  blocks <- sprintf(
+    "layout(binding = %1$d) buffer B%1$d { %2$s %3$s[]; };", seq_along(buffers) - 1L, buffers, names(buffers)
+  )
   c("#version 450", head, blocks, "void main() {", "  uint i = gl_GlobalInvocationID.x;", body, "}")
 }
 

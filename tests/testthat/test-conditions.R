@@ -39,7 +39,9 @@ stop_long_computation <- function(device, how) {
     setTimeLimit()
     z <- ggml_sqr(ctx, ggml_new_f32(ctx, 3))
     ggml_backend_sched_graph_compute(sched, ggml_build_forward_expand(ctx, z))
-    writeLines(c(outcome, ggml_get_f32(z), tryCatch(class(ggml_get_f32(y)), ggml_error_state = function(e) "unfinished")))
+    writeLines(
+      c(outcome, ggml_get_f32(z), tryCatch(class(ggml_get_f32(y)), ggml_error_state = function(e) "unfinished"))
+    )
   })
 }
 

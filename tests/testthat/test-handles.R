@@ -47,9 +47,12 @@ test_that("a handle's class does not decide its kind", {
 test_that("handles print, also when freed", {
   handles <- every_kind(ggml_backend_cpu_init())
   patterns <- c(
-    "2 tensors", "f32 \\[2 x 3\\] \"leaf_0\" on CPU", "1 nodes, 1 leaves", "CPU", "32 bytes on CPU", "0 bytes", "CPU, CPU"
+    "2 tensors", "f32 \\[2 x 3\\] \"leaf_0\" on CPU", "1 nodes, 1 leaves", "CPU", "32 bytes on CPU", "0 bytes",
+    "CPU, CPU"
   )
-  for (i in seq_along(handles)) expect_output(print(handles[[i]]), paste0("<ggml_", names(handles)[i], "> ", patterns[i]))
+  for (i in seq_along(handles)) expect_output(
+    print(handles[[i]]), paste0("<ggml_", names(handles)[i], "> ", patterns[i])
+  )
   for (kind in names(freers)) freers[[kind]](handles[[kind]])
   for (handle in handles) expect_output(print(handle), "freed")
 })

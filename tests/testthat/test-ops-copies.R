@@ -70,14 +70,16 @@ test_on_implementations("get_rows gathers from each batch", function(backend) {
     rows <- as.vector(indices) + 1 + rep(shape[2] * (seq_len(batches) - 1), each = count)
     want <- array(matrix(table, shape[1])[, rows], replace(shape, 2, count))
     for (type in float_types) {
-      got <- evaluate(backend, ggml_get_rows, list(table, indices), c(type, GGML_TYPE_I32), operand_cases[[case]]$layout)
+      got <- evaluate(
+        backend, ggml_get_rows, list(table, indices), c(type, GGML_TYPE_I32), operand_cases[[case]]$layout
+      )
       expect_values(got$values, want, 0, case)
       expect_identical(got$type, GGML_TYPE_F32)
     }
   }
 })
 
-test_on_implementations("a row index out of range is an error, and the graph works once it is mended", function(backend) {
+test_on_implementations("a row index out of range is an error, and the graph works once mended", function(backend) {
   ctx <- ggml_init()
   index <- new_on(backend, 0, GGML_TYPE_I32)
   row <- ggml_get_rows(ctx, new_on(backend, matrix(1:6, 2)), index)

@@ -21,7 +21,7 @@ test_on_implementations("the small weights of a long soft_max are relatively acc
   }
 })
 
-test_on_implementations("soft_max does not overflow, takes -Inf as a mask, and keeps NaN to its row", function(backend) {
+test_on_implementations("soft_max does not overflow, masks with -Inf, and keeps NaN to its row", function(backend) {
   x <- ripple(c(20, 4))
   x[, 1, , , ] <- x[, 1, , , ] + 1000
   x[3, 2, , , ] <- -Inf

@@ -12,7 +12,10 @@ test_that("devices are found by position, name and type", {
   expect_null(ggml_backend_init_by_type(ggml_backend_device_type_accel()))
   expect_identical(
     ggml_backend_dev_get_props(cpu)[c("type", "device_id", "caps")],
-    list(type = 0L, device_id = "", caps = c(async = FALSE, host_buffer = FALSE, buffer_from_host_ptr = TRUE, events = FALSE))
+    list(
+      type = 0L, device_id = "",
+      caps = c(async = FALSE, host_buffer = FALSE, buffer_from_host_ptr = TRUE, events = FALSE)
+    )
   )
   expect_named(ggml_backend_dev_memory(cpu), c("free", "total"))
   expect_refusals(list(
@@ -64,12 +67,12 @@ test_that("a device says what it supports", {
   skip_without_glslc()
   ctx <- ggml_init(no_alloc = TRUE)
   x <- new_like(ctx, matrix(0, 8, 64))
-  ask <- function(question, about) vapply(c("CPU", "Vulkan0"), function(name) {
-    question(ggml_backend_dev_by_name(name), about)
-  }, NA, USE.NAMES = FALSE)
+  ask <- function(question, about) vapply(lapply(c("CPU", "Vulkan0"), ggml_backend_dev_by_name), question, NA, about)
   expect_identical(ask(ggml_backend_dev_supports_op, ggml_mul_mat(ctx, x, x)), c(TRUE, TRUE))
   expect_identical(ask(ggml_backend_dev_supports_op, ggml_shader_op(ctx, add_one, list(), 4)), c(FALSE, TRUE))
   expect_identical(ask(ggml_backend_dev_offload_op, ggml_mul_mat(ctx, x, x)), c(FALSE, TRUE))
   expect_identical(ask(ggml_backend_dev_offload_op, ggml_sum(ctx, x)), c(FALSE, FALSE))
-  expect_identical(ask(ggml_backend_dev_supports_buft, ggml_backend_get_default_buffer_type(open_gpu())), c(FALSE, TRUE))
+  expect_identical(
+    ask(ggml_backend_dev_supports_buft, ggml_backend_get_default_buffer_type(open_gpu())), c(FALSE, TRUE)
+  )
 })

@@ -64,8 +64,10 @@ test_that("without glslc, cached text and SPIR-V still work, and the error says 
 test_that("bytes that are not whole SPIR-V are refused", {
   skip_without_glslc()
   spirv <- vk_compile(multiply)
-  expect_refusals(list(list(vk_compile(as.raw(1:64)), "argument", "not SPIR-V"), list(vk_compile(raw()), "argument", "not SPIR-V")))
-  refused <- function(bytes) tryCatch(is.null(vk_compile(spirv[seq_len(bytes)])), ggml_error_argument = function(e) TRUE)
+  expect_refusals(
+    list(list(vk_compile(as.raw(1:64)), "argument", "not SPIR-V"), list(vk_compile(raw()), "argument", "not SPIR-V"))
+  )
+  refused <- function(bytes) tryCatch(is.null(vk_compile(spirv[1:bytes])), ggml_error_argument = function(e) TRUE)
   expect_true(all(vapply(seq(2, length(spirv) - 1, by = 2), refused, NA)))
 })
 

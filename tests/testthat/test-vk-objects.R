@@ -87,9 +87,13 @@ test_that("an algorithm that does not fit its shader or its device is refused", 
     list(vk_algorithm(mgr, vk_tensor(mgr, 1, "f64"), add_one), "argument", "holds f32, but its tensor holds f64"),
     list(vk_algorithm(mgr, a, add_one, workgroup = 0), "argument", "`workgroup` is 0"),
     list(vk_algorithm(mgr, a, add_one, workgroup = c(1, 2^31)), "argument", "allows from 1"),
-    list(vk_algorithm(mgr, a, with_head("layout(local_size_x = 1024, local_size_y = 64) in;")), "unsupported", "allows"),
+    list(
+      vk_algorithm(mgr, a, with_head("layout(local_size_x = 1024, local_size_y = 64) in;")), "unsupported", "allows"
+    ),
     list(vk_algorithm(mgr, a, hoard), "unsupported", "shared memory"),
-    list(vk_algorithm(mgr, a, with_head("layout(binding = 1) uniform U { float u; };")), "unsupported", "`buffer` block")
+    list(
+      vk_algorithm(mgr, a, with_head("layout(binding = 1) uniform U { float u; };")), "unsupported", "`buffer` block"
+    )
   ))
 })
 

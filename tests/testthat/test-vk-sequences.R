@@ -144,6 +144,8 @@ test_that("what is destroyed under a sequence leaves no dangling command", {
       vk_await(it$seq)
       expect_identical(vk_data(it$out), c(2, 4, 6))
     }
-    expect_refusals(list(list(vk_eval(it$seq), "handle", "destroyed"), list(vk_rerecord(it$seq), "handle", "destroyed")))
+    expect_refusals(
+      list(list(vk_eval(it$seq), "handle", "destroyed"), list(vk_rerecord(it$seq), "handle", "destroyed"))
+    )
   }
 })
