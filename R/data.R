@@ -105,3 +105,45 @@ ggml_set_zero <- function(tensor) invisible(checked(rs_fill(tensor, 0)))
 #' @rdname tensor_data
 #' @export
 ggml_tensor_copy <- function(dst, src) invisible(checked(rs_copy_bytes(dst, src, FALSE)))
+
+#' Add or multiply two tensors at once
+#'
+#' These need no graph. They compute in F32 on the CPU, element by element, whatever the shapes.
+#' @param a,b F32 tensors with the same number of elements.
+#' @returns A double vector.
+#' @name immediate
+#' @examples
+#' ctx <- ggml_init()
+#' ggml_cpu_add(ggml_new_f32(ctx, 1), ggml_new_f32(ctx, 2))
+NULL
+
+#' @rdname immediate
+#' @export
+ggml_cpu_add <- function(a, b) immediately(ggml_add, a, b)
+
+#' @rdname immediate
+#' @export
+ggml_cpu_mul <- function(a, b) immediately(ggml_mul, a, b)
+
+immediately <- function(build, a, b) {
+  ctx <- ggml_init(2^53)
+  on.exit(ggml_free(ctx))
+  ggml_are_same_shape(a, b)
+  types <- c(ggml_tensor_type(a), ggml_tensor_type(b))
+  if (any(types != GGML_TYPE_F32)) {
+    refuse("argument", "`a` and `b` must be F32, not %s and %s.", ggml_type_name(types[1]), ggml_type_name(types[2]))
+  }
+  # A graph of the tensors themselves would compute them again.
+  like_a <- function(tensor) {
+    copy <- ggml_dup_tensor(ctx, a)
+    ggml_set_f32(copy, ggml_get_f32(tensor))
+    copy
+  }
+  counts <- c(ggml_nelements(a), ggml_nelements(b))
+  if (counts[1] != counts[2]) {
+    refuse("shape", "`a` and `b` must have the same number of elements, not %.0f and %.0f.", counts[1], counts[2])
+  }
+  result <- build(ctx, like_a(a), like_a(b))
+  ggml_graph_compute(ctx, ggml_build_forward_expand(ctx, result))
+  ggml_get_f32(result)
+}

@@ -4,6 +4,10 @@
 #' is replayed after that, so build a graph once and change its inputs.
 #'
 #' `ggml_graph_compute()` runs on the CPU. For a GPU, see the [scheduler] and [backends].
+#'
+#' `ggml_graph_view()` makes a graph of some of the nodes, so that a graph can be computed in parts. What they read from
+#' earlier nodes must have been computed and kept. `ggml_graph_reset()` is always an error, as no graph holds gradients.
+#' @param i0,i1 The view has the nodes from `i0` to `i1 - 1`.
 #' @param ctx A [context][contexts]. For `ggml_build_forward_expand()` it may be a graph, which is then extended.
 #' @param tensor The result to compute, or a list of results, which are computed in that order.
 #' @param size,grads Taken for the sake of ggml's programs. A graph grows to any size, and holds no gradients.
@@ -12,7 +16,7 @@
 #' @param i The index of a node, from 0. A negative one counts from the end. Leaves, which no operator computes, are not
 #'   nodes.
 #' @param name The name of a node or leaf.
-#' @returns `ggml_build_forward_expand()` returns a graph, and `ggml_new_graph()` an empty one for it to extend.
+#' @returns `ggml_build_forward_expand()` and `ggml_graph_view()` return a graph, and `ggml_new_graph()` an empty one.
 #'   `ggml_graph_n_nodes()` returns an integer. `ggml_graph_node()` returns a tensor, as does `ggml_graph_get_tensor()`
 #'   unless the name is unknown, which gives `NULL`. The others return `NULL` invisibly.
 #' @name graphs
@@ -67,3 +71,14 @@ ggml_new_graph <- function(ctx) checked(rs_new_graph(ctx, 0, FALSE))
 #' @rdname graphs
 #' @export
 ggml_new_graph_custom <- function(ctx, size, grads = FALSE) checked(rs_new_graph(ctx, size, grads))
+
+#' @rdname graphs
+#' @export
+ggml_graph_view <- function(graph, i0, i1) checked(rs_graph_view(graph, i0, i1))
+
+#' @rdname graphs
+#' @export
+ggml_graph_reset <- function(graph) {
+  ggml_graph_n_nodes(graph)
+  refuse("state", "`graph` holds no gradients to reset. To compute it again, just do so.")
+}

@@ -8,12 +8,14 @@
 #' use of what was freed is an error, as is the use of a handle that was saved and restored.
 #' @param x A handle.
 #' @param ... Ignored.
-#' @returns `format()` returns one line of text. `print()` shows it, and returns `x` invisibly.
+#' @returns `format()` returns one line of text. `print()` shows it, with a tensor's first values, and returns `x`
+#'   invisibly. For a tensor, `dim()` returns its extents without trailing 1s, and `as.array()` its values.
 #' @name handles
 #' @examples
 #' ctx <- ggml_init()
 #' a <- ggml_new_tensor_2d(ctx, GGML_TYPE_F16, 3, 4)
 #' a
+#' as.array(a)
 #' ggml_free(ctx)
 #' a
 NULL
@@ -27,4 +29,33 @@ format.ggml_handle <- function(x, ...) paste0("<", class(x)[1], "> ", checked(rs
 print.ggml_handle <- function(x, ...) {
   writeLines(format(x))
   invisible(x)
+}
+
+#' @rdname handles
+#' @export
+print.ggml_tensor <- function(x, ...) {
+  NextMethod()
+  first_values <- function(count) {
+    values <- format(ggml_backend_tensor_get_data(x, 0, min(count, 8)), trim = TRUE, digits = 4)
+    paste(c(" ", values, if (count > 8) "..."), collapse = " ")
+  }
+  absent <- function(error) if (inherits(error, "ggml_error_handle")) character() else "  (no values to read)"
+  writeLines(tryCatch(first_values(ggml_nelements(x)), ggml_error = absent))
+  invisible(x)
+}
+
+#' @rdname handles
+#' @export
+dim.ggml_tensor <- function(x) {
+  extents <- ggml_tensor_shape(x)[seq_len(ggml_n_dims(x))]
+  if (all(extents <= .Machine$integer.max)) as.integer(extents) else extents
+}
+
+#' @rdname handles
+#' @export
+as.array.ggml_tensor <- function(x, ...) {
+  if (!is.integer(dim(x))) refuse("unsupported", "an R array cannot have an extent of %.0f.", max(dim(x)))
+  values <- ggml_backend_tensor_get_data(x)
+  dim(values) <- dim(x)
+  values
 }

@@ -2,6 +2,9 @@
 #'
 #' Element-wise arithmetic on F32, F16 and BF16 tensors, which may be mixed. The result has the type and shape of `a`,
 #' and `b` is repeated to fill that shape. The `_inplace` forms write over `a`, each time that the graph is computed.
+#'
+#' `ggml_add1()` takes a `b` of one element. `ggml_fill()` gives `c` everywhere, and leaves `a` alone.
+#' @param c A number.
 #' @param ctx A [context][contexts].
 #' @param a A tensor.
 #' @param b A tensor, each of whose extents divides that of `a`.
@@ -63,3 +66,11 @@ ggml_scale_inplace <- function(ctx, a, s) operator("SCALE", ctx, a, s, inplace =
 #' @rdname arithmetic
 #' @export
 ggml_clamp <- function(ctx, a, min_val, max_val) operator("CLAMP", ctx, a, min_val, max_val)
+
+#' @rdname arithmetic
+#' @export
+ggml_add1 <- function(ctx, a, b) operator("ADD1", ctx, a, b)
+
+#' @rdname arithmetic
+#' @export
+ggml_fill <- function(ctx, a, c) operator("FILL", ctx, a, c)

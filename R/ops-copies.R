@@ -7,11 +7,16 @@
 #'   a view of `b`.
 #' * `ggml_repeat()` tiles `a` to the shape of `b`, whose values are not used.
 #' * `ggml_concat()` joins two tensors of one type, whose other extents are equal.
-#' * `ggml_get_rows()` takes the rows of `a` that the I32 tensor `b` numbers, from 0. Each further axis of `b` goes with
-#'   the next batch axis of `a`. Floating-point rows come out as F32. An index out of range is an error when the graph
-#'   is computed.
+#' * `ggml_cast()` makes a contiguous copy in another type. Integers are truncated and saturate, and NaN becomes 0.
+#' * `ggml_get_rows()` takes the rows of `a` that `b` numbers, from 0. Each further axis of `b` goes with the next batch
+#'   axis of `a`. Floating-point rows come out as F32.
+#' * `ggml_set_rows()` writes each row of `b` over the row of `a` that `c` numbers, in order. The result is a view of
+#'   `a`.
+#'
+#' Indices are I32 or I64. One that is out of range is an error when the graph is computed.
 #' @inheritParams arithmetic
-#' @param a,b Tensors.
+#' @param a,b,c Tensors.
+#' @param type A [type code][types].
 #' @param dim The axis to join along, from 0 to 4.
 #' @returns A tensor, which has its value once a [graph][graphs] that holds it has been computed.
 #' @name copies
@@ -51,3 +56,11 @@ ggml_concat <- function(ctx, a, b, dim = 0) operator("CONCAT", ctx, a, b, dim)
 #' @rdname copies
 #' @export
 ggml_get_rows <- function(ctx, a, b) operator("GET_ROWS", ctx, a, b)
+
+#' @rdname copies
+#' @export
+ggml_cast <- function(ctx, a, type) operator("CAST", ctx, a, type)
+
+#' @rdname copies
+#' @export
+ggml_set_rows <- function(ctx, a, b, c) operator("SET_ROWS", ctx, a, b, c)

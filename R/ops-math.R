@@ -4,7 +4,7 @@
 #' write over `a`, each time that the graph is computed.
 #'
 #' `ggml_sqr()` squares, and `ggml_sgn()` gives the sign. `ggml_step()` is 1 above zero and 0 elsewhere. Unlike
-#' [round()], `ggml_round()` takes halves away from zero.
+#' [round()], `ggml_round()` takes halves away from zero. `ggml_expm1()` and `ggml_trunc()` are as in base R.
 #' @inheritParams arithmetic
 #' @returns A tensor, which has its value once a [graph][graphs] that holds it has been computed.
 #' @name math
@@ -104,3 +104,11 @@ ggml_round <- function(ctx, a) operator("ROUND", ctx, a)
 #' @rdname math
 #' @export
 ggml_round_inplace <- function(ctx, a) operator("ROUND", ctx, a, inplace = TRUE)
+
+#' @rdname math
+#' @export
+ggml_expm1 <- function(ctx, a) operator("EXPM1", ctx, a)
+
+#' @rdname math
+#' @export
+ggml_trunc <- function(ctx, a) operator("TRUNC", ctx, a)

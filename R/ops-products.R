@@ -4,9 +4,24 @@
 #' lies along `ne0`. The operands may be F32, F16 or BF16. Sums and the result are F32.
 #'
 #' The third to fifth axes are batches. Where `a` has fewer than `b`, each serves a run of neighbouring batches of `b`.
+#'
+#' `ggml_out_prod()` is `tcrossprod(a, b)`, with the same batches.
+#'
+#' `ggml_mul_mat_id()` is for mixtures of experts. For each token and slot, it multiplies that row of `b` by the matrix
+#' that `ids` names. The index -1 gives zeros, and another that is out of range is an error when the graph is computed.
+#'
+#' F32 operands are never rounded unless `ggml_mul_mat_set_prec(tensor, "f16")` allows it. A GPU then rounds those of a
+#' large product to F16, which has three decimal digits and overflows above 65504.
 #' @inheritParams arithmetic
-#' @param a,b Tensors with the same first extent. From the third on, each extent of `a` must divide that of `b`.
+#' @param a,b Tensors that match along the axis that is summed. From the third on, each extent of `a` must divide that
+#'   of
+#'   `b`. For `ggml_mul_mat_id()`, `b` has the axes input, slot (or 1 for all) and token.
+#' @param as The experts' matrices, with the axes input, output and expert.
+#' @param ids Indices of experts, from 0, with the axes slot and token.
+#' @param tensor The result of `ggml_mul_mat()` or `ggml_out_prod()`.
+#' @param prec `"f32"` or `"f16"`.
 #' @returns A tensor, which has its value once a [graph][graphs] that holds it has been computed.
+#'   `ggml_mul_mat_set_prec()` returns its `tensor`.
 #' @name products
 #' @examples
 #' ctx <- ggml_init()
@@ -21,3 +36,17 @@ NULL
 #' @rdname products
 #' @export
 ggml_mul_mat <- function(ctx, a, b) operator("MUL_MAT", ctx, a, b)
+
+#' @rdname products
+#' @export
+ggml_out_prod <- function(ctx, a, b) operator("OUT_PROD", ctx, a, b)
+
+#' @rdname products
+#' @export
+ggml_mul_mat_id <- function(ctx, as, b, ids) operator("MUL_MAT_ID", ctx, as, b, ids)
+
+#' @rdname products
+#' @export
+ggml_mul_mat_set_prec <- function(tensor, prec) {
+  checked(rs_set_precision(tensor, as_choice(prec, "prec", c("f32", "f16"))))
+}

@@ -64,7 +64,10 @@ build_stage <- function(stage, name, mem_size) {
   if (!is.list(built)) built <- list(output = built)
   if (!inherits(built[["output"]], "ggml_tensor")) must_be(paste0(name, "$build()"), "a tensor", built[["output"]])
   buffer <- ggml_backend_alloc_ctx_tensors(ctx, backend)
-  if (is.function(built[["set_weights"]])) built[["set_weights"]]()
+  set_weights <- built[["set_weights"]]
+  if (is.function(set_weights)) set_weights() else if (!is.null(set_weights)) must_be(
+    "set_weights", "a function", set_weights
+  )
   list(backend = backend, ctx = ctx, input = input, output = built[["output"]], buffer = buffer)
 }
 

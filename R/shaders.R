@@ -6,7 +6,7 @@
 #' beside the file, or for text in the working directory.
 #'
 #' A shader is a compute shader for Vulkan 1.2. It sees its tensors as `buffer` blocks in set 0, with bindings numbered
-#' from 0. An access beyond a tensor harms nothing else. Constants are packed by the types that the shader declares.
+#' from 0. An index out of range harms nothing else. Constants are packed by the types that the shader declares.
 #'
 #' `ggml_shader_op()` makes a shader a node of an ordinary graph, which reads and writes the tensors where they are on
 #' the GPU. It binds the `inputs`, which it must not write, and then the result, which starts as zeros. The graph needs
@@ -15,8 +15,8 @@
 #' @param ctx A [context][contexts].
 #' @param inputs A list of tensors. The shader sees each as contiguous.
 #' @param shape,type The extents and [type][types] of the result.
-#' @param workgroup One to three numbers of workgroups. The default here is enough along x for one invocation for each
-#'   element of the result.
+#' @param workgroup One to three numbers of workgroups. The default here is an invocation for each element of the
+#'   result: all along x or, if the shader's local size has more axes, x for `ne0`, y for `ne1` and z for the rest.
 #' @param spec_constants A value for each specialisation constant, in the order of their ids. With `NULL`, the shader's
 #'   defaults stand.
 #' @param push_constants A value for each scalar of the push constants, in the order of their declaration.

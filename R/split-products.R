@@ -37,7 +37,9 @@ NULL
 ggml_vulkan_split_row_ranges <- function(nrows, n_devices, weights = NULL) {
   nrows <- as_whole(nrows, "nrows")
   shares <- as_shares(weights, as_whole(n_devices, "n_devices", 1, max_devices))
-  low <- floor(nrows * cumsum(c(0, shares[-length(shares)])) / sum(shares) / 512) * 512
+  # A share such as 0.7 + 0.1 falls just short of what was meant.
+  low <- floor(nrows * cumsum(c(0, shares[-length(shares)])) / sum(shares) / 512 * (1 + 1e-14)) * 512
+  low <- pmin(low, nrows %/% 512 * 512)
   list(row_low = low, row_high = c(low[-1], nrows))
 }
 

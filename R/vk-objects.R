@@ -7,8 +7,9 @@
 #'
 #' `vk_rebuild()` changes an algorithm. A sequence that has recorded it keeps the old one until [vk_rerecord()].
 #'
-#' `vk_destroy()` releases an object now, and a manager with all that it made. Evaluating a sequence that uses a
-#' destroyed object is an error. Objects that are merely dropped are collected, but never while another needs them.
+#' `vk_destroy()` ends an object now, and a manager with all that it made. Evaluating a sequence that uses a destroyed
+#' object is an error, and the object's memory goes when that recording does.
+#' Objects that are merely dropped are collected, but never while another needs them.
 #' @param device The index of a Vulkan device, from 0.
 #' @param mgr A manager.
 #' @param data,value A numeric vector. For the integer types, its values must be whole and in range.

@@ -13,6 +13,8 @@
 \alias{ggml_scale}
 \alias{ggml_scale_inplace}
 \alias{ggml_clamp}
+\alias{ggml_add1}
+\alias{ggml_fill}
 \title{Arithmetic}
 \usage{
 ggml_add(ctx, a, b)
@@ -36,6 +38,10 @@ ggml_scale(ctx, a, s)
 ggml_scale_inplace(ctx, a, s)
 
 ggml_clamp(ctx, a, min_val, max_val)
+
+ggml_add1(ctx, a, b)
+
+ggml_fill(ctx, a, c)
 }
 \arguments{
 \item{ctx}{A \link[=contexts]{context}.}
@@ -47,6 +53,8 @@ ggml_clamp(ctx, a, min_val, max_val)
 \item{s}{A number to multiply by.}
 
 \item{min_val, max_val}{The bounds of the result.}
+
+\item{c}{A number.}
 }
 \value{
 A tensor, which has its value once a \link[=graphs]{graph} that holds it has been computed.
@@ -54,6 +62,9 @@ A tensor, which has its value once a \link[=graphs]{graph} that holds it has bee
 \description{
 Element-wise arithmetic on F32, F16 and BF16 tensors, which may be mixed. The result has the type and shape of \code{a},
 and \code{b} is repeated to fill that shape. The \verb{_inplace} forms write over \code{a}, each time that the graph is computed.
+}
+\details{
+\code{ggml_add1()} takes a \code{b} of one element. \code{ggml_fill()} gives \code{c} everywhere, and leaves \code{a} alone.
 }
 \examples{
 ctx <- ggml_init()

@@ -9,6 +9,8 @@
 \alias{ggml_repeat}
 \alias{ggml_concat}
 \alias{ggml_get_rows}
+\alias{ggml_cast}
+\alias{ggml_set_rows}
 \title{Copy, join and gather}
 \usage{
 ggml_cont(ctx, a)
@@ -24,13 +26,19 @@ ggml_repeat(ctx, a, b)
 ggml_concat(ctx, a, b, dim = 0)
 
 ggml_get_rows(ctx, a, b)
+
+ggml_cast(ctx, a, type)
+
+ggml_set_rows(ctx, a, b, c)
 }
 \arguments{
 \item{ctx}{A \link[=contexts]{context}.}
 
-\item{a, b}{Tensors.}
+\item{a, b, c}{Tensors.}
 
 \item{dim}{The axis to join along, from 0 to 4.}
+
+\item{type}{A \link[=types]{type code}.}
 }
 \value{
 A tensor, which has its value once a \link[=graphs]{graph} that holds it has been computed.
@@ -45,10 +53,14 @@ These move the elements of tensors of any type.
 a view of \code{b}.
 \item \code{ggml_repeat()} tiles \code{a} to the shape of \code{b}, whose values are not used.
 \item \code{ggml_concat()} joins two tensors of one type, whose other extents are equal.
-\item \code{ggml_get_rows()} takes the rows of \code{a} that the I32 tensor \code{b} numbers, from 0. Each further axis of \code{b} goes with
-the next batch axis of \code{a}. Floating-point rows come out as F32. An index out of range is an error when the graph
-is computed.
+\item \code{ggml_cast()} makes a contiguous copy in another type. Integers are truncated and saturate, and NaN becomes 0.
+\item \code{ggml_get_rows()} takes the rows of \code{a} that \code{b} numbers, from 0. Each further axis of \code{b} goes with the next batch
+axis of \code{a}. Floating-point rows come out as F32.
+\item \code{ggml_set_rows()} writes each row of \code{b} over the row of \code{a} that \code{c} numbers, in order. The result is a view of
+\code{a}.
 }
+
+Indices are I32 or I64. One that is out of range is an error when the graph is computed.
 }
 \examples{
 ctx <- ggml_init()

@@ -11,6 +11,8 @@
 \alias{ggml_graph_print}
 \alias{ggml_new_graph}
 \alias{ggml_new_graph_custom}
+\alias{ggml_graph_view}
+\alias{ggml_graph_reset}
 \title{Build and compute graphs}
 \usage{
 ggml_build_forward_expand(ctx, tensor)
@@ -30,6 +32,10 @@ ggml_graph_print(graph)
 ggml_new_graph(ctx)
 
 ggml_new_graph_custom(ctx, size, grads = FALSE)
+
+ggml_graph_view(graph, i0, i1)
+
+ggml_graph_reset(graph)
 }
 \arguments{
 \item{ctx}{A \link[=contexts]{context}. For \code{ggml_build_forward_expand()} it may be a graph, which is then extended.}
@@ -46,9 +52,11 @@ nodes.}
 \item{name}{The name of a node or leaf.}
 
 \item{size, grads}{Taken for the sake of ggml's programs. A graph grows to any size, and holds no gradients.}
+
+\item{i0, i1}{The view has the nodes from \code{i0} to \code{i1 - 1}.}
 }
 \value{
-\code{ggml_build_forward_expand()} returns a graph, and \code{ggml_new_graph()} an empty one for it to extend.
+\code{ggml_build_forward_expand()} and \code{ggml_graph_view()} return a graph, and \code{ggml_new_graph()} an empty one.
 \code{ggml_graph_n_nodes()} returns an integer. \code{ggml_graph_node()} returns a tensor, as does \code{ggml_graph_get_tensor()}
 unless the name is unknown, which gives \code{NULL}. The others return \code{NULL} invisibly.
 }
@@ -58,6 +66,9 @@ is replayed after that, so build a graph once and change its inputs.
 }
 \details{
 \code{ggml_graph_compute()} runs on the CPU. For a GPU, see the \link{scheduler} and \link{backends}.
+
+\code{ggml_graph_view()} makes a graph of some of the nodes, so that a graph can be computed in parts. What they read from
+earlier nodes must have been computed and kept. \code{ggml_graph_reset()} is always an error, as no graph holds gradients.
 }
 \examples{
 ctx <- ggml_init()

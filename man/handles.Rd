@@ -4,11 +4,20 @@
 \alias{handles}
 \alias{format.ggml_handle}
 \alias{print.ggml_handle}
+\alias{print.ggml_tensor}
+\alias{dim.ggml_tensor}
+\alias{as.array.ggml_tensor}
 \title{Handles}
 \usage{
 \method{format}{ggml_handle}(x, ...)
 
 \method{print}{ggml_handle}(x, ...)
+
+\method{print}{ggml_tensor}(x, ...)
+
+\method{dim}{ggml_tensor}(x)
+
+\method{as.array}{ggml_tensor}(x, ...)
 }
 \arguments{
 \item{x}{A handle.}
@@ -16,7 +25,8 @@
 \item{...}{Ignored.}
 }
 \value{
-\code{format()} returns one line of text. \code{print()} shows it, and returns \code{x} invisibly.
+\code{format()} returns one line of text. \code{print()} shows it, with a tensor's first values, and returns \code{x}
+invisibly. For a tensor, \code{dim()} returns its extents without trailing 1s, and \code{as.array()} its values.
 }
 \description{
 Contexts, tensors, graphs, backends and the other objects of this package are handles: external pointers of the
@@ -31,6 +41,7 @@ use of what was freed is an error, as is the use of a handle that was saved and 
 ctx <- ggml_init()
 a <- ggml_new_tensor_2d(ctx, GGML_TYPE_F16, 3, 4)
 a
+as.array(a)
 ggml_free(ctx)
 a
 }

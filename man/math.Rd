@@ -24,6 +24,8 @@
 \alias{ggml_ceil_inplace}
 \alias{ggml_round}
 \alias{ggml_round_inplace}
+\alias{ggml_expm1}
+\alias{ggml_trunc}
 \title{Mathematical functions}
 \usage{
 ggml_abs(ctx, a)
@@ -69,6 +71,10 @@ ggml_ceil_inplace(ctx, a)
 ggml_round(ctx, a)
 
 ggml_round_inplace(ctx, a)
+
+ggml_expm1(ctx, a)
+
+ggml_trunc(ctx, a)
 }
 \arguments{
 \item{ctx}{A \link[=contexts]{context}.}
@@ -84,7 +90,7 @@ write over \code{a}, each time that the graph is computed.
 }
 \details{
 \code{ggml_sqr()} squares, and \code{ggml_sgn()} gives the sign. \code{ggml_step()} is 1 above zero and 0 elsewhere. Unlike
-\code{\link[=round]{round()}}, \code{ggml_round()} takes halves away from zero.
+\code{\link[=round]{round()}}, \code{ggml_round()} takes halves away from zero. \code{ggml_expm1()} and \code{ggml_trunc()} are as in base R.
 }
 \examples{
 ctx <- ggml_init()

@@ -3,17 +3,37 @@
 \name{products}
 \alias{products}
 \alias{ggml_mul_mat}
+\alias{ggml_out_prod}
+\alias{ggml_mul_mat_id}
+\alias{ggml_mul_mat_set_prec}
 \title{Matrix products}
 \usage{
 ggml_mul_mat(ctx, a, b)
+
+ggml_out_prod(ctx, a, b)
+
+ggml_mul_mat_id(ctx, as, b, ids)
+
+ggml_mul_mat_set_prec(tensor, prec)
 }
 \arguments{
 \item{ctx}{A \link[=contexts]{context}.}
 
-\item{a, b}{Tensors with the same first extent. From the third on, each extent of \code{a} must divide that of \code{b}.}
+\item{a, b}{Tensors that match along the axis that is summed. From the third on, each extent of \code{a} must divide that
+of
+\code{b}. For \code{ggml_mul_mat_id()}, \code{b} has the axes input, slot (or 1 for all) and token.}
+
+\item{as}{The experts' matrices, with the axes input, output and expert.}
+
+\item{ids}{Indices of experts, from 0, with the axes slot and token.}
+
+\item{tensor}{The result of \code{ggml_mul_mat()} or \code{ggml_out_prod()}.}
+
+\item{prec}{\code{"f32"} or \code{"f16"}.}
 }
 \value{
 A tensor, which has its value once a \link[=graphs]{graph} that holds it has been computed.
+\code{ggml_mul_mat_set_prec()} returns its \code{tensor}.
 }
 \description{
 \code{ggml_mul_mat()} is \code{crossprod(a, b)}: it takes the dot product of each row of \code{a} with each row of \code{b}, where a row
@@ -21,6 +41,14 @@ lies along \code{ne0}. The operands may be F32, F16 or BF16. Sums and the result
 }
 \details{
 The third to fifth axes are batches. Where \code{a} has fewer than \code{b}, each serves a run of neighbouring batches of \code{b}.
+
+\code{ggml_out_prod()} is \code{tcrossprod(a, b)}, with the same batches.
+
+\code{ggml_mul_mat_id()} is for mixtures of experts. For each token and slot, it multiplies that row of \code{b} by the matrix
+that \code{ids} names. The index -1 gives zeros, and another that is out of range is an error when the graph is computed.
+
+F32 operands are never rounded unless \code{ggml_mul_mat_set_prec(tensor, "f16")} allows it. A GPU then rounds those of a
+large product to F16, which has three decimal digits and overflows above 65504.
 }
 \examples{
 ctx <- ggml_init()

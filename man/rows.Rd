@@ -11,6 +11,14 @@
 \alias{ggml_norm_inplace}
 \alias{ggml_rms_norm}
 \alias{ggml_rms_norm_inplace}
+\alias{ggml_cumsum}
+\alias{ggml_soft_max_ext}
+\alias{ggml_soft_max_ext_inplace}
+\alias{ggml_l2_norm}
+\alias{ggml_l2_norm_inplace}
+\alias{ggml_group_norm}
+\alias{ggml_group_norm_inplace}
+\alias{ggml_cross_entropy_loss}
 \title{Sums and normalisations}
 \usage{
 ggml_sum(ctx, a)
@@ -30,6 +38,22 @@ ggml_norm_inplace(ctx, a, eps = 1e-05)
 ggml_rms_norm(ctx, a, eps = 1e-05)
 
 ggml_rms_norm_inplace(ctx, a, eps = 1e-05)
+
+ggml_cumsum(ctx, a)
+
+ggml_soft_max_ext(ctx, a, mask = NULL, scale = 1, max_bias = 0)
+
+ggml_soft_max_ext_inplace(ctx, a, mask = NULL, scale = 1, max_bias = 0)
+
+ggml_l2_norm(ctx, a, eps = 1e-05)
+
+ggml_l2_norm_inplace(ctx, a, eps = 1e-05)
+
+ggml_group_norm(ctx, a, n_groups, eps = 1e-05)
+
+ggml_group_norm_inplace(ctx, a, n_groups, eps = 1e-05)
+
+ggml_cross_entropy_loss(ctx, a, b)
 }
 \arguments{
 \item{ctx}{A \link[=contexts]{context}.}
@@ -37,6 +61,20 @@ ggml_rms_norm_inplace(ctx, a, eps = 1e-05)
 \item{a}{A tensor.}
 
 \item{eps}{A number that is not negative.}
+
+\item{mask}{\code{NULL}, or a tensor to add to the scores. It may have more rows than they do, and is tiled along the
+later
+axes.}
+
+\item{scale}{A factor on the scores.}
+
+\item{max_bias}{ALiBi's bias. Above 0, the mask is multiplied by a slope for each head. With \code{n} heads, where \code{n} is
+a
+power of two, head \code{h} from 1 has \code{2^(-max_bias * h / n)}. Further heads take the slopes half-way between those.}
+
+\item{n_groups}{The number of groups.}
+
+\item{b}{Probabilities, in the shape of \code{a}.}
 }
 \value{
 A tensor, which has its value once a \link[=graphs]{graph} that holds it has been computed.
@@ -50,10 +88,17 @@ along \code{ne0}, so it is a column to R. The result has the type of \code{a}, b
    Function \tab For each row \code{x} \cr
    \code{ggml_sum_rows()} \tab \code{sum(x)} \cr
    \code{ggml_mean()} \tab \code{mean(x)} \cr
+   \code{ggml_cumsum()} \tab \code{cumsum(x)} \cr
    \code{ggml_soft_max()} \tab \code{exp(x) / sum(exp(x))}, without overflow \cr
+   \code{ggml_soft_max_ext()} \tab The same, of \code{x * scale + mask * slope} \cr
+   \code{ggml_l2_norm()} \tab \code{x / max(sqrt(sum(x^2)), eps)} \cr
    \code{ggml_rms_norm()} \tab \code{x / sqrt(mean(x^2) + eps)} \cr
    \code{ggml_norm()} \tab The same, of \code{x - mean(x)} \cr
 }
+
+
+\code{ggml_group_norm()} is \code{ggml_norm()} of whole groups of channels, which lie along \code{ne2}. Each group but the last has
+\code{ceiling(ne2 / n_groups)} of them. \code{ggml_cross_entropy_loss()} is the mean over rows of \code{-sum(b * log(softmax(a)))}.
 }
 \examples{
 ctx <- ggml_init()

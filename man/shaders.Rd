@@ -28,8 +28,8 @@ ggml_shader_op(
 
 \item{shape, type}{The extents and \link[=types]{type} of the result.}
 
-\item{workgroup}{One to three numbers of workgroups. The default here is enough along x for one invocation for each
-element of the result.}
+\item{workgroup}{One to three numbers of workgroups. The default here is an invocation for each element of the
+result: all along x or, if the shader's local size has more axes, x for \code{ne0}, y for \code{ne1} and z for the rest.}
 
 \item{spec_constants}{A value for each specialisation constant, in the order of their ids. With \code{NULL}, the shader's
 defaults stand.}
@@ -47,7 +47,7 @@ beside the file, or for text in the working directory.
 }
 \details{
 A shader is a compute shader for Vulkan 1.2. It sees its tensors as \code{buffer} blocks in set 0, with bindings numbered
-from 0. An access beyond a tensor harms nothing else. Constants are packed by the types that the shader declares.
+from 0. An index out of range harms nothing else. Constants are packed by the types that the shader declares.
 
 \code{ggml_shader_op()} makes a shader a node of an ordinary graph, which reads and writes the tensors where they are on
 the GPU. It binds the \code{inputs}, which it must not write, and then the result, which starts as zeros. The graph needs

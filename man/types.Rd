@@ -2,40 +2,151 @@
 % Please edit documentation in R/types.R
 \name{types}
 \alias{types}
+\alias{ggml_type_name}
+\alias{ggml_type_size}
+\alias{ggml_blck_size}
+\alias{ggml_type_sizef}
+\alias{ggml_is_quantized}
+\alias{ggml_ftype_to_ggml_type}
 \alias{GGML_TYPE_F32}
 \alias{GGML_TYPE_F16}
 \alias{GGML_TYPE_BF16}
+\alias{GGML_TYPE_F64}
+\alias{GGML_TYPE_I8}
+\alias{GGML_TYPE_I16}
 \alias{GGML_TYPE_I32}
-\alias{ggml_type_name}
-\alias{ggml_type_size}
+\alias{GGML_TYPE_I64}
+\alias{GGML_TYPE_Q4_0}
+\alias{GGML_TYPE_Q4_1}
+\alias{GGML_TYPE_Q5_0}
+\alias{GGML_TYPE_Q5_1}
+\alias{GGML_TYPE_Q8_0}
+\alias{GGML_TYPE_Q8_1}
+\alias{GGML_TYPE_Q2_K}
+\alias{GGML_TYPE_Q3_K}
+\alias{GGML_TYPE_Q4_K}
+\alias{GGML_TYPE_Q5_K}
+\alias{GGML_TYPE_Q6_K}
+\alias{GGML_TYPE_Q8_K}
+\alias{GGML_TYPE_IQ2_XXS}
+\alias{GGML_TYPE_IQ2_XS}
+\alias{GGML_TYPE_IQ3_XXS}
+\alias{GGML_TYPE_IQ1_S}
+\alias{GGML_TYPE_IQ4_NL}
+\alias{GGML_TYPE_IQ3_S}
+\alias{GGML_TYPE_IQ2_S}
+\alias{GGML_TYPE_IQ4_XS}
+\alias{GGML_TYPE_IQ1_M}
+\alias{GGML_TYPE_TQ1_0}
+\alias{GGML_TYPE_TQ2_0}
+\alias{GGML_TYPE_MXFP4}
+\alias{GGML_TYPE_NVFP4}
+\alias{GGML_TYPE_Q1_0}
 \title{Element types}
 \format{
 Each constant is one integer, which is ggml's code for the type.
 }
 \usage{
+ggml_type_name(type)
+
+ggml_type_size(type)
+
+ggml_blck_size(type)
+
+ggml_type_sizef(type)
+
+ggml_is_quantized(type)
+
+ggml_ftype_to_ggml_type(ftype)
+
 GGML_TYPE_F32
 
 GGML_TYPE_F16
 
 GGML_TYPE_BF16
 
+GGML_TYPE_F64
+
+GGML_TYPE_I8
+
+GGML_TYPE_I16
+
 GGML_TYPE_I32
 
-ggml_type_name(type)
+GGML_TYPE_I64
 
-ggml_type_size(type)
+GGML_TYPE_Q4_0
+
+GGML_TYPE_Q4_1
+
+GGML_TYPE_Q5_0
+
+GGML_TYPE_Q5_1
+
+GGML_TYPE_Q8_0
+
+GGML_TYPE_Q8_1
+
+GGML_TYPE_Q2_K
+
+GGML_TYPE_Q3_K
+
+GGML_TYPE_Q4_K
+
+GGML_TYPE_Q5_K
+
+GGML_TYPE_Q6_K
+
+GGML_TYPE_Q8_K
+
+GGML_TYPE_IQ2_XXS
+
+GGML_TYPE_IQ2_XS
+
+GGML_TYPE_IQ3_XXS
+
+GGML_TYPE_IQ1_S
+
+GGML_TYPE_IQ4_NL
+
+GGML_TYPE_IQ3_S
+
+GGML_TYPE_IQ2_S
+
+GGML_TYPE_IQ4_XS
+
+GGML_TYPE_IQ1_M
+
+GGML_TYPE_TQ1_0
+
+GGML_TYPE_TQ2_0
+
+GGML_TYPE_MXFP4
+
+GGML_TYPE_NVFP4
+
+GGML_TYPE_Q1_0
 }
 \arguments{
 \item{type}{A type code.}
+
+\item{ftype}{ggml's code for the main type of a model file.}
 }
 \value{
-\code{ggml_type_name()} returns a string, and \code{ggml_type_size()} the bytes of one element.
+\code{ggml_type_name()} returns a string. \code{ggml_blck_size()} returns the elements of a block, \code{ggml_type_size()}
+its
+bytes, and \code{ggml_type_sizef()} the bytes for each element. \code{ggml_ftype_to_ggml_type()} returns a type code.
 }
 \description{
-Codes for the types of tensors. F32, F16 and BF16 are floating-point types of about 7, 3 and 2 decimal digits, and
-I32 is R's integer. F16 overflows above 65504, while BF16 has the range of F32.
+Codes for the types of tensors. Arithmetic takes F32, F16 and BF16, which have about 7, 3 and 2 decimal digits. F16
+overflows above 65504, while BF16 has the range of F32. I32 is R's integer, and serves for indices. F64, I8, I16 and
+I64
+can be stored anywhere, and moved or \link[=ggml_cast]{cast} on the CPU.
+}
+\details{
+The other types are quantised: a block of elements shares its scale. Tensors cannot have them yet.
 }
 \examples{
 ggml_type_name(GGML_TYPE_BF16)
-ggml_type_size(GGML_TYPE_BF16)
+ggml_type_sizef(GGML_TYPE_Q4_K)
 }

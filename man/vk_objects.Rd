@@ -82,8 +82,9 @@ bindings. A wrong number of tensors or constants is an error when the algorithm 
 \details{
 \code{vk_rebuild()} changes an algorithm. A sequence that has recorded it keeps the old one until \code{\link[=vk_rerecord]{vk_rerecord()}}.
 
-\code{vk_destroy()} releases an object now, and a manager with all that it made. Evaluating a sequence that uses a
-destroyed object is an error. Objects that are merely dropped are collected, but never while another needs them.
+\code{vk_destroy()} ends an object now, and a manager with all that it made. Evaluating a sequence that uses a destroyed
+object is an error, and the object's memory goes when that recording does.
+Objects that are merely dropped are collected, but never while another needs them.
 }
 \examples{
 scale <- "

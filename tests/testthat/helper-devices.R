@@ -18,9 +18,9 @@ test_on_devices <- function(description, body) {
   })
 }
 
-# One test for each set of kernels of the CPU and of the first Vulkan device.
+# One test for each set of kernels of the CPU and of the first Vulkan device, unless the environment names just one.
 test_on_implementations <- function(description, body) {
-  for (name in c("CPU", "Vulkan0")) {
+  for (name in strsplit(Sys.getenv("GGMLRS_TEST_DEVICES", "CPU,Vulkan0"), ",")[[1]]) {
     device <- ggml_backend_dev_by_name(name)
     for (impl in if (is.null(device)) "default" else ggml_backend_dev_get_impls(device)[-1]) {
       test_that(sprintf("%s on %s (%s)", description, name, impl), {
@@ -68,3 +68,5 @@ in_child <- function(code, env = character()) {
   expect(is.null(attr(output, "status")), paste(c("The process failed:", output), collapse = "\n"))
   output
 }
+
+live_bytes <- function() sum(ggml_memory_usage()$bytes)

@@ -41,24 +41,12 @@ layouts <- list(
   }
 )
 
-# What every operator is tried on.
-operand_cases <- list(
-  single = list(shape = 1, layout = "packed"),
-  odd = list(shape = c(37, 5, 3), layout = "packed"),
-  long = list(shape = c(1031, 67), layout = "packed"),
-  transposed = list(shape = c(9, 7, 2), layout = "transposed"),
-  gapped = list(shape = c(10, 3, 2, 2), layout = "gapped"),
-  no_rows = list(shape = c(4, 0, 3), layout = "packed"),
-  five_axes = list(shape = c(6, 2, 3, 2, 4), layout = "packed"),
-  five_axes_transposed = list(shape = c(3, 4, 1, 2, 3), layout = "transposed")
-)
-
 # Computes `build(ctx, ...)` of the arrays in `inputs`, wholly on `backend`. Gives the values as an array of five
 # dimensions, the result's type, and the values of the first input afterwards.
 evaluate <- function(backend, build, inputs, types = GGML_TYPE_F32, layout = "packed") {
   ctx <- ggml_init(no_alloc = TRUE)
   operand <- function(x, type) layouts[[layout]](ctx, function(stored) new_on(backend, stored, type), x)
-  operands <- Map(operand, inputs, types)
+  operands <- Map(operand, inputs, rep_len(types, length(inputs)))
   result <- do.call(build, c(list(ctx), operands))
   # A view or an in-place result needs no storage, and allocating nothing is an error.
   ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 1)
@@ -67,7 +55,7 @@ evaluate <- function(backend, build, inputs, types = GGML_TYPE_F32, layout = "pa
   list(
     values = array(ggml_backend_tensor_get_data(result), c(ggml_tensor_shape(result), 1)[1:5]),
     type = ggml_tensor_type(result),
-    first = ggml_get_f32(operands[[1]])
+    first = if (length(operands) > 0) ggml_get_f32(operands[[1]])
   )
 }
 
@@ -87,50 +75,6 @@ expect_values <- function(got, want, tolerance = tolerances[["f32"]], label = "t
   ))
 }
 
-# Compares an operator with `reference` in every float type and operand case. `inputs` makes the arrays for a shape.
-# `result_type` is the name of the result's type, where that is not the operands'.
-check_operator <- function(backend, build, reference, inputs = function(shape) list(ripple(shape)),
-                           result_type = NULL, in_place = FALSE, cases = operand_cases) {
-  for (case in names(cases)) {
-    arrays <- inputs(c(cases[[case]]$shape, rep(1, 5))[1:5])
-    want <- do.call(reference, arrays)
-    for (type in names(float_types)) {
-      got <- evaluate(backend, build, arrays, float_types[[type]], cases[[case]]$layout)
-      wanted_type <- c(result_type, type)[1]
-      label <- paste(type, case)
-      expect_values(got$values, want, tolerances[[wanted_type]], label)
-      expect_values(got$first, if (in_place) got$values else arrays[[1]], 0, paste("the input of", label))
-      expect_values(got$type, float_types[[wanted_type]], 0, paste("the type of", label))
-    }
-  }
-}
-
-# Tests `ggml_<name>()` with the further arguments `with`, and its in-place form if there is one.
-test_operator <- function(name, reference, ..., with = list()) {
-  forms <- intersect(paste0("ggml_", name, c("", "_inplace")), getNamespaceExports("ggmlrs"))
-  stopifnot(length(forms) > 0)
-  settings <- list(...)
-  for (form in forms) {
-    build <- function(...) do.call(form, c(list(...), with))
-    test_on_implementations(paste(form, "agrees with base R"), function(backend) {
-      do.call(check_operator, c(list(backend, build, reference, in_place = endsWith(form, "_inplace")), settings))
-    })
-  }
-}
-
-# Applies `f` to each run along the first axis of `x`, which is a row to ggml. It gives `width` values.
-by_row <- function(x, f, width = dim(x)[1]) {
-  rows <- matrix(x, dim(x)[1], prod(dim(x)[-1]))
-  array(vapply(seq_len(ncol(rows)), function(row) f(rows[, row]), numeric(width)), c(width, dim(x)[-1]))
-}
-
-soft_max_of <- function(x) exp(x - max(x)) / sum(exp(x - max(x)))
-
-# Repeats the array `x` to fill `shape`.
-tile <- function(x, shape) {
-  do.call(`[`, c(list(x), Map(function(part, whole) rep_len(seq_len(part), whole), dim(x), shape), drop = FALSE))
-}
-
 # Each row of `cases` is a call, the subclass of its error, and words in the message, which must name the function.
 expect_refusals <- function(cases, env = parent.frame()) {
   for (case in as.list(substitute(cases))[-1]) {
@@ -139,7 +83,7 @@ expect_refusals <- function(cases, env = parent.frame()) {
     text <- if (inherits(error, "error")) conditionMessage(error) else "no error"
     classes <- c(paste0("ggml_error_", case[[3]]), "ggml_error", "error", "condition")
     right <- identical(class(error), classes) && startsWith(text, sprintf("`%s()`: ", deparse(call[[1]]))) &&
-      grepl(case[[4]], text, fixed = TRUE)
+      grepl(eval(case[[4]], env), text, fixed = TRUE)
     expect(right, sprintf("%s gave <%s> %s", deparse1(call), class(error)[1], text))
   }
 }

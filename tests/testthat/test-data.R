@@ -101,3 +101,16 @@ test_that("a bad access is refused, and changes nothing", {
   ))
   expect_identical(c(ggml_get_i32(a), ggml_get_i32(integers)), c(1:6, 1:2))
 })
+
+test_that("two tensors are added or multiplied at once", {
+  ctx <- ggml_init()
+  a <- new_holding(ctx, matrix(1:4, 2))
+  b <- new_holding(ctx, c(2^24, 1, 2, NA))
+  expect_values(ggml_cpu_add(a, b), c(2^24, 3, 5, NA), 0)
+  expect_identical(ggml_cpu_mul(a, ggml_transpose(ctx, a)), c(1, 6, 6, 16))
+  expect_refusals(list(
+    list(ggml_cpu_add(a, ggml_new_i32(ctx, 1)), "argument", "must be F32"),
+    list(ggml_cpu_mul(a, ggml_new_f32(ctx, 1)), "shape", "same number of elements"),
+    list(ggml_cpu_mul(a, 1), "handle", "`b` must be a tensor")
+  ))
+})

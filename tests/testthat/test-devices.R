@@ -134,5 +134,7 @@ test_that("the examples take a command line", {
     expect_match(output[1], words, fixed = TRUE)
   }
   skip_on_cran()
-  expect_match(run("--backend", "CPU", "--device", "0", "--impl", "scalar")[2], "CPU [(].*scalar[)]$")
+  # The fastest that is not the default, if there is one.
+  impl <- utils::tail(utils::head(ggml_backend_dev_get_impls(ggml_backend_dev_by_name("CPU")), 3), 1)
+  expect_match(run("--backend", "CPU", "--device", "0", "--impl", impl)[2], sprintf("CPU [(].*%s[)]$", impl))
 })

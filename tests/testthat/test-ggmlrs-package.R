@@ -46,11 +46,11 @@ if (.Platform$OS.type == "unix") {
       before <- square(gpu, 2)
       children <- parallel::mclapply(3:4, mc.cores = 2, function(value) {
         refusal <- tryCatch(square(gpu, value), ggml_error_device = function(e) "refused")
-        paste(square(ggml_backend_init_best(), value), refusal)
+        paste(square(ggml_backend_init_best(), value), refusal, ggml_vulkan_available())
       })
       writeLines(c(before, unlist(children), square(gpu, 5)))
     })
-    expect_identical(output, c("4", "9 refused", "16 refused", "25"))
+    expect_identical(output, c("4", "9 refused FALSE", "16 refused FALSE", "25"))
   })
 }
 

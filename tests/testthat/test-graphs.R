@@ -56,3 +56,21 @@ test_that("a graph whose inputs have no storage, or have lost it, is not compute
     list(ggml_graph_compute(ctx, orphaned), "handle", "Invalid tensor pointer")
   ))
 })
+
+test_on_devices("a graph is computed in parts", function(backend) {
+  ctx <- ggml_init(no_alloc = TRUE)
+  x <- new_on(backend, 1:4)
+  doubled <- ggml_scale_inplace(ctx, ggml_sqr(ctx, x), 2)
+  y <- ggml_add(ctx, ggml_reshape_1d(ctx, doubled, 4), x)
+  graph <- ggml_build_forward_expand(ctx, y)
+  parts <- Map(ggml_graph_view, list(graph), c(0, 1, 3), c(1, 3, 4))
+  expect_identical(vapply(parts, ggml_graph_n_nodes, 0L), c(1L, 2L, 1L))
+  sched <- ggml_backend_sched_new(list(backend))
+  expect_error(ggml_backend_sched_graph_compute(sched, parts[[3]]), class = "ggml_error_state")
+  for (part in parts) ggml_backend_sched_graph_compute(sched, part)
+  expect_identical(ggml_get_f32(y), 2 * (1:4)^2 + 1:4)
+  expect_refusals(list(
+    list(ggml_graph_view(graph, 2, 1), "argument", "`i1` must be between 2 and 4"),
+    list(ggml_graph_reset(graph), "state", "no gradients")
+  ))
+})

@@ -22,7 +22,6 @@ freers <- list(
 expect_invalid <- function(kind, value, use = users[[kind]]) {
   expect_error(use(value), paste("Invalid", kind, "pointer"), class = "ggml_error_handle")
 }
-live_bytes <- function() checked(rs_live_bytes())
 
 test_that("a handle of another kind, a restored one and a foreign pointer are refused", {
   handles <- every_kind(ggml_backend_cpu_init())
@@ -100,4 +99,16 @@ test_on_devices("dropped memory comes back without a call of gc()", function(bac
   }
   # Of 768 MiB in all: 128 between collections, the block that passes that mark, and the one then still in use.
   expect_lte(peak, (128 + 2 * 32) * 2^20)
+})
+
+test_on_devices("a tensor shows its first values, and has dimensions", function(backend) {
+  x <- ggml_set_name(new_on(backend, matrix(1:12, 3), GGML_TYPE_I32), "counts")
+  expect_identical(
+    capture.output(x),
+    c(paste('<ggml_tensor> i32 [3 x 4] "counts" on', ggml_backend_name(backend)), "  1 2 3 4 5 6 7 8 ...")
+  )
+  ctx <- ggml_init()
+  expect_identical(as.array(ggml_transpose(ctx, x)), t(matrix(1:12, 3)))
+  expect_identical(capture.output(ggml_cont(ctx, x))[2], "  (no values to read)")
+  expect_identical(dim(ggml_new_tensor_2d(ggml_init(no_alloc = TRUE), GGML_TYPE_F32, 2^32, 2)), c(2^32, 2))
 })

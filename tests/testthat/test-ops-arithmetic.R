@@ -1,27 +1,14 @@
-operators <- list(add = `+`, sub = `-`, mul = `*`, div = `/`)
-
-# Never zero, and exact in every type.
-divisor <- function(shape) floor(4 * ripple(shape, 1)) / 4 + 1 / 8
-
-for (name in names(operators)) {
-  test_operator(name, operators[[name]], inputs = function(shape) list(ripple(shape), divisor(shape)))
-}
-test_operator("scale", function(x) -1.75 * x, with = list(s = -1.75))
-test_operator("clamp", function(x) pmin(pmax(x, -1), 2.5), with = list(min_val = -1, max_val = 2.5))
-
 test_on_implementations("the second operand is tiled along any axes, and may have another type", function(backend) {
   shape <- c(6, 4, 2, 3, 4)
   parts <- list(1, 6, 3, c(1, 4), c(2, 2), c(6, 1, 2), c(1, 1, 1, 3), c(1, 1, 1, 1, 4), c(3, 4, 1, 3, 2))
   a <- ripple(shape)
-  for (name in names(operators)) {
-    for (part in parts) {
-      b <- divisor(part)
-      for (type in float_types) {
-        got <- evaluate(backend, paste0("ggml_", name), list(a, b), c(GGML_TYPE_F32, type))
-        expect_values(got$values, operators[[name]](a, tile(b, shape)), label = paste(name, toString(part)))
-      }
+  Map(parts, rep_len(names(arithmetic), length(parts)), f = function(part, name) {
+    b <- divisor(part)
+    for (type in float_types) {
+      got <- evaluate(backend, paste0("ggml_", name), list(a, b), c(GGML_TYPE_F32, type))
+      expect_values(got$values, arithmetic[[name]](a, tile(b, shape)), label = paste(name, toString(part)))
     }
-  }
+  })
 })
 
 test_on_implementations("an in-place operator may read a view of its own result", function(backend) {

@@ -1,28 +1,3 @@
-test_operator("cont", identity)
-test_operator("dup", identity)
-
-test_operator(
-  "repeat", function(a, b) tile(a, dim(b)),
-  inputs = function(shape) list(ripple(shape), ripple(shape * c(2, 1, 3, 1, 1)))
-)
-
-join <- function(a, b, axis) {
-  last <- c(setdiff(1:5, axis), axis)
-  shape <- replace(dim(a), axis, dim(a)[axis] + dim(b)[axis])
-  aperm(array(c(aperm(a, last), aperm(b, last)), shape[last]), order(last))
-}
-
-test_on_implementations("concat joins along each of the five axes", function(backend) {
-  for (axis in 1:5) {
-    check_operator(
-      backend, function(ctx, a, b) ggml_concat(ctx, a, b, dim = axis - 1), function(a, b) join(a, b, axis),
-      inputs = function(shape) list(ripple(shape), ripple(replace(shape, axis, 2), 1)),
-      # A view cannot have a fifth axis.
-      cases = if (axis == 5) operand_cases[names(operand_cases) != "gapped"] else operand_cases
-    )
-  }
-})
-
 test_on_implementations("repeat fills the fifth axis", function(backend) {
   a <- ripple(c(3, 1, 2, 1, 2))
   shape <- c(3, 4, 2, 2, 6)
@@ -56,44 +31,57 @@ test_on_implementations("integers too large for F32 are moved exactly", function
   x <- array(.Machine$integer.max - 0:11, c(3, 4, 1, 1, 1))
   move <- function(build, ...) evaluate(backend, build, list(x, ...), GGML_TYPE_I32, "transposed")$values
   expect_identical(move(ggml_cont), x)
-  expect_identical(move(ggml_concat, x), join(x, x, 1))
+  expect_identical(move(ggml_concat, x), join(x, x, 0))
   expect_identical(move(ggml_get_rows, array(c(3L, 0L), c(2, 1, 1, 1, 1))), x[, c(4, 1), , , , drop = FALSE])
 })
 
-test_on_implementations("get_rows gathers from each batch", function(backend) {
-  for (case in names(operand_cases)) {
-    table <- ripple(operand_cases[[case]]$shape)
-    shape <- dim(table)
-    count <- if (shape[2] == 0) 0 else 5
-    batches <- prod(shape[3:5])
-    indices <- array((seq_len(count * batches) * 7) %% shape[2], c(count, shape[3:5], 1))
-    rows <- as.vector(indices) + 1 + rep(shape[2] * (seq_len(batches) - 1), each = count)
-    want <- array(matrix(table, shape[1])[, rows], replace(shape, 2, count))
-    for (type in float_types) {
-      got <- evaluate(
-        backend, ggml_get_rows, list(table, indices), c(type, GGML_TYPE_I32), operand_cases[[case]]$layout
-      )
-      expect_values(got$values, want, 0, case)
-      expect_identical(got$type, GGML_TYPE_F32)
+test_on_implementations("an index out of range is an error, and the graph works once mended", function(backend) {
+  ctx <- ggml_init()
+  table <- function() new_on(backend, matrix(1:6, 2))
+  row <- new_on(backend, c(10, 20))
+  for (type in c(GGML_TYPE_I32, GGML_TYPE_I64)) {
+    index <- new_on(backend, 0, type)
+    cases <- list(
+      get_rows = list(ggml_get_rows(ctx, table(), index), c(5, 6)),
+      set_rows = list(ggml_set_rows(ctx, table(), row, index), c(1:4, 10, 20)),
+      get_rows_back = list(ggml_get_rows_back(ctx, row, index, table()), c(0, 0, 0, 0, 10, 20)),
+      mul_mat_id = list(ggml_mul_mat_id(ctx, ggml_reshape_3d(ctx, table(), 2, 1, 3), row, index), 170)
+    )
+    for (name in names(cases)) {
+      result <- cases[[name]][[1]]
+      graph <- ggml_build_forward_expand(ctx, result)
+      for (bad in c(3, -2, if (type == GGML_TYPE_I64) 2^32)) {
+        ggml_set_f32(index, bad)
+        words <- sprintf("`ggml_%s()` met the index %.0f, which is out of range for 3", name, bad)
+        expect_refusals(list(
+          list(ggml_backend_graph_compute(backend, graph), "argument", words),
+          list(ggml_get_f32(result), "state", "not been computed")
+        ))
+      }
+      ggml_set_i32(index, 2)
+      ggml_backend_graph_compute(backend, graph)
+      expect_identical(ggml_get_f32(result), cases[[name]][[2]])
     }
   }
 })
 
-test_on_implementations("a row index out of range is an error, and the graph works once mended", function(backend) {
-  ctx <- ggml_init()
-  index <- new_on(backend, 0, GGML_TYPE_I32)
-  row <- ggml_get_rows(ctx, new_on(backend, matrix(1:6, 2)), index)
-  graph <- ggml_build_forward_expand(ctx, row)
-  for (bad in c(3, -1)) {
-    ggml_set_i32(index, bad)
-    expect_refusals(list(
-      list(ggml_backend_graph_compute(backend, graph), "argument", "out of range for 3 rows"),
-      list(ggml_get_f32(row), "state", "not been computed")
-    ))
+test_on_implementations("many rows are scattered in order", function(backend) {
+  arrays <- list(ripple(c(300, 50)), ripple(c(300, 5000), 1), indices(5000, 50))
+  got <- evaluate(backend, ggml_set_rows, arrays, c(GGML_TYPE_F16, GGML_TYPE_F32, GGML_TYPE_I32))
+  expect_values(got$values, do.call(scattered, c(arrays, function(old, new) new)), 0)
+})
+
+test_that("the types that arithmetic lacks are stored anywhere, and cast on the CPU", {
+  values <- list(i8 = c(-128, 127), i16 = c(-32768, 32767), i64 = c(-2^53, 2^53 - 1), f64 = c(pi, 1e300))
+  for (name in names(values)) {
+    type <- get(paste0("GGML_TYPE_", toupper(name)))
+    ctx <- ggml_init()
+    x <- new_on(open_gpu(), values[[name]], type)
+    y <- ggml_cast(ctx, ggml_concat(ctx, x, x), GGML_TYPE_F64)
+    ggml_backend_sched_graph_compute(ggml_backend_sched_new(list(open_gpu())), ggml_build_forward_expand(ctx, y))
+    expect_identical(ggml_get_f32(y), rep(values[[name]], 2))
+    if (name != "f64") expect_refusals(list(list(ggml_set_f32(x, c(0, 2^63)), "argument", "cannot hold")))
   }
-  ggml_set_i32(index, 2)
-  ggml_backend_graph_compute(backend, graph)
-  expect_identical(ggml_get_f32(row), c(5, 6))
 })
 
 test_that("operands that do not fit are refused", {
@@ -106,6 +94,7 @@ test_that("operands that do not fit are refused", {
     list(ggml_concat(ctx, a, new_like(ctx, ripple(c(4, 3)), GGML_TYPE_F16)), "argument", "types must match"),
     list(ggml_cpy(ctx, a, b), "shape", "same number of elements"),
     list(ggml_repeat(ctx, b, a), "shape", "must divide"),
+    list(ggml_set_rows(ctx, a, b, ggml_new_i32(ctx, 0)), "shape", "needs an index for each row"),
     list(ggml_get_rows(ctx, a, b), "argument", "must be I32")
   ))
 })

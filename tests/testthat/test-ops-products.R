@@ -1,23 +1,3 @@
-# crossprod() of each batch of `b` with the batch of `a` that serves it.
-batched_crossprod <- function(a, b) {
-  batches <- dim(b)[3:5]
-  result <- array(0, c(dim(a)[2], dim(b)[2], batches))
-  for (number in seq_len(prod(batches))) {
-    j <- as.vector(arrayInd(number, batches))
-    i <- (j - 1) %/% (batches / dim(a)[3:5]) + 1
-    result[, , j[1], j[2], j[3]] <- crossprod(
-      matrix(a[, , i[1], i[2], i[3]], dim(a)[1], dim(a)[2]),
-      matrix(b[, , j[1], j[2], j[3]], dim(b)[1], dim(b)[2])
-    )
-  }
-  result
-}
-
-test_operator(
-  "mul_mat", batched_crossprod,
-  inputs = function(shape) list(ripple(shape), ripple(replace(shape, 2, 11), 1)), result_type = "f32"
-)
-
 test_on_implementations("products of every size, mix of types and batch pattern agree with base R", function(backend) {
   shapes <- list(
     dot = list(300, 300),
@@ -51,6 +31,25 @@ test_that("shapes that do not conform are refused", {
   blank <- function(...) new_like(ctx, ripple(c(...)))
   expect_refusals(list(
     list(ggml_mul_mat(ctx, blank(3, 4), blank(4, 2)), "shape", "first extents must match"),
+    list(ggml_out_prod(ctx, blank(3, 4), blank(3, 2)), "shape", "second extents must match"),
+    list(
+      ggml_mul_mat_id(ctx, blank(3, 4, 2), blank(3, 1, 5), ggml_new_tensor_2d(ctx, 26, 2, 4)), "shape", "later ones"
+    ),
+    list(ggml_mul_mat_set_prec(blank(1), "f16"), "argument", "not of NONE"),
+    list(ggml_mul_mat_set_prec(blank(1), "f8"), "argument", "`prec` must be one of"),
     list(ggml_mul_mat(ctx, blank(3, 4, 2), blank(3, 4, 3)), "shape", "must divide")
   ))
+})
+
+test_that("a GPU rounds a large product's operands only while that is allowed", {
+  gpu <- open_gpu()
+  x <- new_on(gpu, matrix(1 + 2^-12, 4, 2048))
+  ctx <- ggml_init(2^25)
+  y <- ggml_mul_mat(ctx, x, x)
+  graph <- ggml_build_forward_expand(ctx, y)
+  for (prec in c("f16", "f32")) {
+    ggml_mul_mat_set_prec(y, prec)
+    ggml_backend_graph_compute(gpu, graph)
+    expect_values(range(ggml_get_f32(y)), rep(if (prec == "f16") 4 else 4 * (1 + 2^-12)^2, 2))
+  }
 })

@@ -1,19 +1,3 @@
-rms_norm_of <- function(x, eps = 0.01) x / sqrt(mean(x^2) + eps)
-
-# Rows this long are reduced in segments.
-cases <- c(operand_cases, list(
-  very_long = list(shape = c(70001, 2), layout = "packed"),
-  empty_rows = list(shape = c(0, 3), layout = "packed")
-))
-normalised <- function(f) function(x) if (length(x) == 0) x else by_row(x, f)
-
-test_operator("sum", function(x) array(sum(x), rep(1, 5)), cases = cases)
-test_operator("sum_rows", function(x) by_row(x, sum, 1), cases = cases)
-test_operator("mean", function(x) by_row(x, mean, 1), cases = cases, result_type = "f32")
-test_operator("soft_max", normalised(soft_max_of), cases = cases)
-test_operator("rms_norm", normalised(rms_norm_of), cases = cases, with = list(eps = 0.01))
-test_operator("norm", normalised(function(x) rms_norm_of(x - mean(x))), cases = cases, with = list(eps = 0.01))
-
 test_on_implementations("the small weights of a long soft_max are relatively accurate", function(backend) {
   for (width in c(1031, 70001)) {
     x <- ripple(c(width, 2))
@@ -41,6 +25,10 @@ test_that("bad operands are refused", {
   ctx <- ggml_init()
   expect_refusals(list(
     list(ggml_norm(ctx, new_like(ctx, 1:3), eps = -1), "argument", "`eps` must not be negative"),
+    list(ggml_group_norm(ctx, new_like(ctx, 1:3), 0), "argument", "`n_groups` must be at least 1"),
+    list(ggml_soft_max_ext(ctx, new_like(ctx, 1:3), max_bias = 8), "argument", "no `mask`"),
+    list(ggml_soft_max_ext(ctx, new_like(ctx, 1:3), new_like(ctx, 1:4)), "shape", "`mask` is 4, but the scores are 3"),
+    list(ggml_cross_entropy_loss(ctx, new_like(ctx, 1:3), new_like(ctx, 1:4)), "shape", "same shape"),
     list(ggml_soft_max(ctx, new_like(ctx, 1:3, GGML_TYPE_I32)), "argument", "not i32")
   ))
 })

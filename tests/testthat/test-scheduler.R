@@ -213,3 +213,44 @@ test_that("bad backends and indices are refused", {
     list(ggml_backend_sched_set_tensor_backend(sched, a, ggml_backend_cpu_init()), "argument", "not one of")
   ))
 })
+
+test_that("random graphs with views, writes in place and mixed placement agree with the CPU", {
+  gpus <- lapply(0:1, open_gpu, "barriers=audit")
+  # Each keeps the shape 8 x 8 x 2, and values of a moderate size.
+  steps <- list(
+    function(ctx, a, b) ggml_transpose(ctx, a),
+    function(ctx, a, b) ggml_cpy(ctx, a, b),
+    function(ctx, a, b) ggml_tanh(ctx, ggml_out_prod(ctx, a, b)),
+    function(ctx, a, b) ggml_sub_inplace(ctx, a, ggml_scale(ctx, b, 0.5)),
+    function(ctx, a, b) ggml_rope_inplace(ctx, a, ggml_cast(ctx, ggml_arange(ctx, 1, 3), GGML_TYPE_I32), 6),
+    function(ctx, a, b) ggml_group_norm_inplace(ctx, a, 2, 0.1),
+    function(ctx, a, b) ggml_soft_max_ext_inplace(ctx, a, b, 0.5, 2),
+    function(ctx, a, b) ggml_set_rows(ctx, a, b, ggml_cast(ctx, ggml_arange(ctx, 7.5, 3.5, -0.5), GGML_TYPE_I32)),
+    function(ctx, a, b) ggml_roll(ctx, ggml_tri(ctx, a, 0), 3, 1),
+    function(ctx, a, b) ggml_sin(ctx, ggml_cumsum(ctx, ggml_swiglu_split(ctx, a, b))),
+    function(ctx, a, b) ggml_permute(ctx, ggml_flash_attn_ext(ctx, a, b, a, scale = 0.25), 0, 2, 1, 3),
+    function(ctx, a, b) ggml_upscale(ctx, ggml_pool_2d(ctx, a, GGML_OP_POOL_AVG, 2, 2), 2, GGML_SCALE_MODE_BILINEAR)
+  )
+  run <- function(seed, backends) {
+    script <- withr::with_seed(seed, matrix(sample(1e6, 4 * 25), 4))
+    sched <- ggml_backend_sched_new(backends)
+    backend <- function(number) ggml_backend_sched_get_backend(sched, number %% length(backends))
+    ctx <- ggml_init(no_alloc = TRUE)
+    tensors <- lapply(1:3, function(phase) new_on(backend(phase), ripple(c(8, 8, 2), phase)))
+    for (line in asplit(script, 2)) {
+      operands <- tensors[line[2:3] %% length(tensors) + 1]
+      tensors <- c(tensors, do.call(steps[[line[1] %% length(steps) + 1]], c(ctx, operands)))
+      ggml_backend_sched_set_tensor_backend(sched, tensors[[length(tensors)]], backend(line[4]))
+    }
+    # Sums keep the order of the writes, and leave the tensors themselves to be fused or reused.
+    sums <- lapply(tensors, function(tensor) ggml_mean(ctx, tensor))
+    ggml_backend_sched_graph_compute(sched, ggml_build_forward_expand(ctx, sums))
+    unlist(lapply(c(tensors[1:3], sums), ggml_get_f32))
+  }
+  cpu <- ggml_backend_cpu_init()
+  for (seed in 1:8) {
+    want <- run(seed, list(cpu))
+    # Each of up to 25 steps may pass on the roundings of those before it.
+    for (backends in list(gpus[1], c(gpus, cpu))) expect_values(run(seed, backends), want, 25 * tolerances[["f32"]])
+  }
+})

@@ -3,7 +3,8 @@ test_that("row ranges tile the rows, with boundaries at multiples of 512", {
     list(4096, 2, NULL, c(0, 2048)), list(4096, 3, NULL, c(0, 1024, 2560)), list(100, 2, NULL, c(0, 0)),
     list(4096, 2, c(3, 1), c(0, 3072)), list(4096, 3, c(1, -5, 1), c(0, 2048, 2048)),
     list(4096, 2, c(0, 0), c(0, 2048)),
-    list(3072, 3, rep(1e308, 3), c(0, 1024, 2048)), list(7, 1, NULL, 0)
+    list(3072, 3, rep(1e308, 3), c(0, 1024, 2048)), list(7, 1, NULL, 0),
+    list(5120, 3, c(0.7, 0.1, 0.2), c(0, 3584, 4096))
   )
   for (case in cases) {
     ranges <- do.call(ggml_vulkan_split_row_ranges, case[1:3])

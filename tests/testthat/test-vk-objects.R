@@ -45,6 +45,7 @@ test_that("tensors hold each type exactly", {
     list(vk_tensor(mgr, NA, "i32"), "argument", "NA"),
     list(vk_tensor(mgr, numeric()), "argument", "at least one"),
     list(vk_tensor(mgr, 1, "f16"), "argument", "`type` must be"),
+    list(vk_tensor(mgr, factor(10)), "argument", "<factor>"),
     list(vk_tensor(mgr, "1"), "argument", "numeric vector")
   ))
   expect_error(vk_data(a) <- 1:3, "does not match", class = "ggml_error_shape")
@@ -72,6 +73,8 @@ test_that("constants are packed by their declared types", {
     list(vk_algorithm(mgr, a, shader), "argument", "has 0 values, but the shader declares 11"),
     list(vk_algorithm(mgr, a, shader, 1, 1:2, pushed), "argument", "has 2 values, but the shader declares 3"),
     list(vk_algorithm(mgr, a, shader, 1, NULL, -pushed), "argument", "u32 holds whole numbers"),
+    list(vk_algorithm(mgr, a, shader, 1, c(n = 1, on = 1, s = 1), pushed), "argument", "`n` in the place of `s`"),
+    list(vk_dispatch(algo, c(d = 1, 2:11)), "argument", "`d` in the place of `u`"),
     list(vk_dispatch(algo, 1), "argument", "declares 11")
   ))
 })
@@ -80,6 +83,9 @@ test_that("an algorithm that does not fit its shader or its device is refused", 
   mgr <- new_manager()
   a <- vk_tensor(mgr, 1:3)
   with_head <- function(head, body = "a[i] = 1;") glsl(c(a = "float"), body, head)
+  sized <- function(len) {
+    with_head(sprintf("layout(constant_id = 0) const int n = 4; shared float s[%s];", len), "s[i] = 1; a[i] = s[0];")
+  }
   hoard <- with_head("shared float s[1 << 22];", "s[i] = 1; a[i] = s[0];")
   expect_refusals(list(
     list(vk_algorithm(mgr, list(a, a), multiply), "argument", "3 bindings, but `tensors` has 2"),
@@ -89,6 +95,12 @@ test_that("an algorithm that does not fit its shader or its device is refused", 
     list(vk_algorithm(mgr, a, add_one, workgroup = c(1, 2^31)), "argument", "allows from 1"),
     list(
       vk_algorithm(mgr, a, with_head("layout(local_size_x = 1024, local_size_y = 64) in;")), "unsupported", "allows"
+    ),
+    list(vk_algorithm(mgr, a, glsl(c(a = "int"), "a[i] *= 2;")), "argument", "holds i32, but its tensor holds f32"),
+    list(vk_algorithm(mgr, a, sized("n > 2 ? n : 2"), spec_constants = 1e6), "unsupported", "shared memory"),
+    list(vk_algorithm(mgr, a, sized("n >> 1"), spec_constants = 1), "argument", "a length from 1"),
+    list(
+      vk_algorithm(mgr, a, with_head("", "float s[1 << 20]; s[i] = 1; a[i] = s[0];")), "unsupported", "local variables"
     ),
     list(vk_algorithm(mgr, a, hoard), "unsupported", "shared memory"),
     list(
@@ -105,4 +117,15 @@ test_that("workgroups run along three axes, and an access beyond a tensor harms 
   expect_identical(run_once(mgr, algo, tensors)[[2]], c(outer(outer(0:1, 10 * 0:2, "+"), 100 * 0:3, "+")))
   wild <- vk_algorithm(mgr, tensors[2], glsl(c(a = "float"), "a[i] = 1; a[i * 100003] = 1;"), workgroup = 20000)
   expect_identical(run_once(mgr, wild, tensors), list(rep(7, 24), rep(1, 24), rep(7, 24)))
+})
+
+test_that("an index beyond a shared or local array counts as 0", {
+  mgr <- new_manager()
+  a <- vk_tensor(mgr, c(1e8, -5, 2, 0), "i32")
+  body <- c(
+    "int own[4] = {1, 2, 3, 4}; ivec3 v = ivec3(10, 20, 30); bins[0].count[0] = 0;",
+    "atomicAdd(bins[a[0]].count[a[1]], 100); a[3] = bins[0].count[0] + own[a[0]] + v[a[1]] + 1000 * own[a[2]];"
+  )
+  shader <- glsl(c(a = "int"), body, "struct Bin { float other; int count[3]; }; shared Bin bins[64];")
+  expect_identical(run_once(mgr, vk_algorithm(mgr, a, shader, workgroup = 1), a)[[1]][4], 3111L)
 })

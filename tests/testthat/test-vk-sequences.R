@@ -48,6 +48,7 @@ test_that("a named sequence is kept, and an unnamed one is collected", {
   gc()
   expect_match(format(mgr), "1 objects")
   expect_true(vk_is_recording(vk_sequence(mgr, "kept")))
+  expect_refusals(list(list(vk_sequence(mgr, "kept", timestamps = 5), "argument", "was made with 0")))
   vk_destroy(vk_sequence(mgr, "kept"))
   expect_true(vk_is_init(vk_sequence(mgr, "kept")))
 })

@@ -68,11 +68,11 @@ pub fn show_number(number: f64) -> String {
 
 /// Names a wrong value in a message.
 fn show(value: &Robj) -> String {
-    if let Some(number) = scalar(value) {
-        return show_number(number);
-    }
     if let Some(class) = value.class().and_then(|mut class| class.next()) {
         return format!("an object of class <{class}>");
+    }
+    if let Some(number) = scalar(value) {
+        return show_number(number);
     }
     let noun = match type_of(value) {
         SEXPTYPE::NILSXP => return "NULL".into(),
@@ -159,7 +159,7 @@ pub trait Argument {
         let value = self.value();
         match type_of(value) {
             SEXPTYPE::NILSXP => Ok(Cow::Borrowed(&[])),
-            _ if !is_numeric(value) => Err(must_be(name, "a numeric vector", value)),
+            _ if !is_numeric(value) || value.inherits("factor") => Err(must_be(name, "a numeric vector", value)),
             SEXPTYPE::REALSXP => elements(value).map(Cow::Borrowed),
             _ => {
                 let (integers, mut doubles) = (elements::<i32>(value)?, Vec::new());
@@ -280,6 +280,42 @@ impl<'a> Arguments<'a> {
 
     pub fn float(&mut self, name: &str) -> Result<f32> {
         Ok(self.take().number(name)? as f32)
+    }
+
+    pub fn optional_tensor(&mut self, name: &str) -> Result<Option<Tensor>> {
+        let value = self.take();
+        (!value.is_absent()).then(|| value.tensor(name)).transpose()
+    }
+
+    pub fn tensors<const N: usize>(&mut self, names: [&str; N]) -> Result<[Tensor; N]> {
+        self.several(names, Self::tensor)
+    }
+
+    /// A number that C takes as an `int`, and that is not negative.
+    pub fn count(&mut self, name: &str) -> Result<usize> {
+        Ok(self.take().whole(name, 0..=i32::MAX.into())? as usize)
+    }
+
+    pub fn integer(&mut self, name: &str) -> Result<i32> {
+        self.take().integer(name)
+    }
+
+    pub fn flag(&mut self, name: &str) -> Result<bool> {
+        self.take().flag(name)
+    }
+
+    /// The one of `choices` that a code from 0 stands for.
+    pub fn choice<T: Copy>(&mut self, name: &str, choices: &[T]) -> Result<T> {
+        Ok(choices[self.take().whole(name, 0..=choices.len() as i64 - 1)? as usize])
+    }
+
+    pub fn several<T, const N: usize>(
+        &mut self,
+        names: [&str; N],
+        read: fn(&mut Self, &str) -> Result<T>,
+    ) -> Result<[T; N]> {
+        let values = names.into_iter().map(|name| read(self, name)).collect::<Result<Vec<T>>>()?;
+        Ok(values.try_into().unwrap_or_else(|_| unreachable!("there is a value for each name")))
     }
 
     /// `ne0` and the extents after it, `rank` in all.

@@ -9,19 +9,23 @@ use crate::runtime;
 /// The least that is allocated between two collections.
 const MIN_GROWTH: u64 = 128 << 20;
 
-/// The value of [`allocated_bytes`] beyond which to collect.
-static DUE: AtomicU64 = AtomicU64::new(MIN_GROWTH);
+/// The value of [`allocated_bytes`] at the last collection, and the least that has been live since.
+static ALLOCATED: AtomicU64 = AtomicU64::new(0);
+static LIVE: AtomicU64 = AtomicU64::new(0);
 
 pub fn collect() {
     // Finalizers may call routines, which must not start another collection.
-    DUE.store(u64::MAX, Relaxed);
+    ALLOCATED.store(u64::MAX, Relaxed);
     runtime::collect();
-    // Waiting until the live bytes could have doubled keeps the cost of collecting in proportion to the work.
-    DUE.store(allocated_bytes() + live_bytes().max(MIN_GROWTH), Relaxed);
+    ALLOCATED.store(allocated_bytes(), Relaxed);
+    LIVE.store(live_bytes(), Relaxed);
 }
 
+/// Waiting until the live bytes could have doubled keeps the cost of collecting in proportion to the work.
 pub fn collect_if_due() {
-    if allocated_bytes() > DUE.load(Relaxed) {
+    let least = LIVE.load(Relaxed).min(live_bytes());
+    LIVE.store(least, Relaxed);
+    if allocated_bytes().saturating_sub(ALLOCATED.load(Relaxed)) > least.max(MIN_GROWTH) {
         collect();
     }
 }

@@ -20,7 +20,10 @@ fn fits_integer(value: f64) -> bool {
 
 /// An integer tensor has no way to hold a missing or a huge value.
 fn check_storable(dtype: DType, name: &str, mut values: impl Iterator<Item = f64>) -> Result<()> {
-    let misfit = if dtype.is_float() { None } else { values.find(|&value| !fits_integer(value)) };
+    // R has no integer for the lowest I32.
+    let limit = 2f64.powi(8 * dtype.size() as i32 - 1);
+    let range = if dtype == DType::I32 { 1.0 - limit } else { -limit }..limit;
+    let misfit = if dtype.is_integer() { values.find(|value| !range.contains(&value.trunc())) } else { None };
     ensure!(
         misfit.is_none(),
         Argument,
@@ -138,7 +141,7 @@ fn read_integers(tensor: &Node, first: usize, values: &mut [i32]) -> Result<()> 
 fn read(tensor: &Node, first: usize, count: usize, mode: &str) -> Result<Robj> {
     let dtype = tensor.layout().dtype;
     check_readable(tensor, first * dtype.size(), count.saturating_mul(dtype.size()))?;
-    if mode == "integer" || (mode == "native" && !dtype.is_float()) {
+    if mode == "integer" || (mode == "native" && dtype.is_integer() && dtype != DType::I64) {
         new_vector(count, |values| read_integers(tensor, first, values))
     } else {
         new_vector(count, |values| tensor.read_values(first, values))

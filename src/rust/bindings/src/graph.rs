@@ -1,8 +1,9 @@
 //! Building graphs, looking into them, and computing them without naming a backend.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use extendr_api::{Robj, extendr, extendr_module};
+use extendr_api::{List, Robj, extendr, extendr_module, list};
 use ggmlrs_core::{Backend, Context, Graph, Node, Result, Tensor, error};
 use once_cell::sync::OnceCell;
 
@@ -84,6 +85,36 @@ fn rs_graph_node(graph: Robj, i: Robj) -> Robj {
 }
 
 #[extendr]
+fn rs_graph_view(graph: Robj, i0: Robj, i1: Robj) -> Robj {
+    guard(|| {
+        let graph = graph.handle::<Graph>("graph")?;
+        let first = i0.whole("i0", 0..=graph.node_count() as i64)?;
+        Ok(wrap(graph.part(first as usize..i1.whole("i1", first..=graph.node_count() as i64)? as usize)))
+    })
+}
+
+/// The leaves and then the nodes, with the positions of each one's inputs among them, from 1.
+#[extendr]
+fn rs_graph_structure(graph: Robj) -> Robj {
+    guard(|| {
+        let graph = graph.handle::<Graph>("graph")?;
+        let tensors = [graph.leaves(), graph.nodes()].concat();
+        let positions: HashMap<_, i32> = tensors.iter().map(Arc::as_ptr).zip(1..).collect();
+        let inputs = |tensor: &Tensor| {
+            tensor.inputs().iter().filter_map(|input| positions.get(&Arc::as_ptr(input)).copied()).collect::<Vec<_>>()
+        };
+        let text = |field: &dyn Fn(&Tensor) -> Option<String>| tensors.iter().map(field).collect::<Vec<_>>();
+        Ok(list!(
+            name = text(&|tensor| Some(tensor.name())),
+            operator = text(&|tensor| Some(tensor.op().name().into())),
+            shape = text(&|tensor| Some(print::shape(tensor.layout()))),
+            device = text(&|tensor| graph.device_of(tensor).map(|device| device.info().name.clone())),
+            inputs = tensors.iter().map(inputs).collect::<List>()
+        ))
+    })
+}
+
+#[extendr]
 fn rs_graph_get_tensor(graph: Robj, name: Robj) -> Robj {
     guard(|| Ok(wrap_optional(graph.handle::<Graph>("graph")?.find(&name.string("name")?))))
 }
@@ -103,6 +134,8 @@ extendr_module! {
     fn rs_graph_compute;
     fn rs_graph_n_nodes;
     fn rs_graph_node;
+    fn rs_graph_view;
+    fn rs_graph_structure;
     fn rs_graph_get_tensor;
     fn rs_graph_listing;
 }

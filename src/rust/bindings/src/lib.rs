@@ -31,6 +31,7 @@ mod session;
 mod shaders;
 mod tensor;
 mod threads;
+mod types;
 mod vulkan;
 
 extendr_api::extendr_module! {
@@ -38,6 +39,7 @@ extendr_api::extendr_module! {
     use allocator;
     use backend;
     use buffer;
+    use codes;
     use context;
     use data;
     use device;
@@ -52,5 +54,6 @@ extendr_api::extendr_module! {
     use shaders;
     use tensor;
     use threads;
+    use types;
     use vulkan;
 }

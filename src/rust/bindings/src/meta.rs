@@ -48,7 +48,7 @@ fn rs_meta_questions(ctx: Robj) -> Robj {
             ("name", tensor.name().into()),
             ("type", (tensor.layout().dtype.code() as i32).into()),
             ("ne", tensor.layout().shape.map(|extent| extent as f64).into()),
-            ("op", codes::op_code(tensor.op().name()).into()),
+            ("op", codes::op_code(tensor.op()).into()),
             ("flags", i32::from(tensor.flags()).into()),
         ])
     };

@@ -86,6 +86,11 @@ pub fn entries() -> Vec<Arc<Entry>> {
     [vulkan_entries(), &CPU.entries].concat()
 }
 
+/// As [`entries`], without probing for any.
+pub fn probed_entries() -> Vec<Arc<Entry>> {
+    if Lazy::get(&VULKAN).is_some() { entries() } else { CPU.entries.clone() }
+}
+
 fn pick(entries: &[Arc<Entry>], index: i32) -> Result<Arc<Entry>> {
     usize::try_from(index).ok().and_then(|index| entries.get(index)).cloned().ok_or_else(|| {
         let describe = |(index, entry): (usize, &Arc<Entry>)| format!("{index} ({})", entry.device.info().description);
@@ -104,11 +109,10 @@ pub fn vulkan_entry(index: i32) -> Result<Arc<Entry>> {
     pick(vulkan_entries(), index)
 }
 
-/// Discrete GPUs, then integrated ones, then the CPU. An emulated GPU is slower than the CPU backend, and a forked
-/// process cannot use its parent's.
+/// Discrete GPUs, then integrated ones, then the CPU. An emulated GPU is slower than the CPU backend.
 fn ranked() -> Vec<Arc<Entry>> {
     let mut all = vulkan_entries().to_vec();
-    all.retain(|entry| !entry.device.info().is_software && !ggmlrs_vulkan::is_inherited());
+    all.retain(|entry| !entry.device.info().is_software && entry.vulkan().is_some_and(|device| device.is_usable()));
     all.sort_by_key(|entry| entry.kind() == DeviceKind::IntegratedGpu);
     all.push(cpu().clone());
     all

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use extendr_api::{Robj, extendr, extendr_module, list};
-use ggmlrs_core::{Backend, Graph, NodeReport, Result, Scheduler, error};
+use ggmlrs_core::{Backend, Graph, NodeReport, Result, Scheduler, Timing, error};
 
 use crate::argument::{Argument, must_be};
 use crate::backend::{BackendHandle, Instance, SUCCESS};
@@ -35,6 +35,12 @@ pub struct Sched {
 impl Sched {
     fn device_names(&self) -> String {
         self.members.iter().map(Member::device_name).collect::<Vec<_>>().join(", ")
+    }
+
+    fn apply_threads(&self) {
+        for member in &self.members {
+            threads::apply(&member.backend, threads::count());
+        }
     }
 
     fn report(&self) -> Robj {
@@ -125,11 +131,27 @@ fn rs_sched_allocate(sched: Robj, graph: Robj) -> Robj {
 fn rs_sched_compute(sched: Robj, graph: Robj, wait: Robj) -> Robj {
     guard(|| {
         let (sched, graph) = (sched.contents::<Sched>("sched")?, graph.handle::<Graph>("graph")?);
-        for member in &sched.members {
-            threads::apply(&member.backend, threads::count());
-        }
+        sched.apply_threads();
         if wait.flag("wait")? { sched.engine.compute(&graph) } else { sched.engine.compute_async(&graph) }
             .map(|()| SUCCESS)
+    })
+}
+
+#[extendr]
+fn rs_sched_profile(sched: Robj, graph: Robj) -> Robj {
+    guard(|| {
+        let (sched, graph) = (sched.contents::<Sched>("sched")?, graph.handle::<Graph>("graph")?);
+        sched.apply_threads();
+        let tasks = sched.engine.profile(&graph)?;
+        let text = |field: fn(&Timing) -> String| tasks.iter().map(field).collect::<Vec<_>>();
+        Ok(list!(
+            name = text(|task| task.name.clone()),
+            operator = text(|task| task.op.into()),
+            kernel = text(|task| task.kernel.into()),
+            shape = text(|task| print::shape(&task.layout)),
+            device = text(|task| task.device.clone()),
+            ms = tasks.iter().map(|task| task.time.as_secs_f64() * 1e3).collect::<Vec<_>>()
+        ))
     })
 }
 
@@ -204,6 +226,7 @@ extendr_module! {
     fn rs_sched_reserve;
     fn rs_sched_allocate;
     fn rs_sched_compute;
+    fn rs_sched_profile;
     fn rs_sched_synchronize;
     fn rs_sched_property;
     fn rs_sched_backend;

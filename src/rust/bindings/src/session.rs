@@ -1,14 +1,16 @@
 //! What ties the engine to the R session as a whole.
 
 use std::sync::Once;
+use std::time::Instant;
 
-use extendr_api::{Robj, extendr, extendr_module};
+use extendr_api::{Robj, extendr, extendr_module, list};
 use extendr_ffi::{R_MakeExternalPtr, R_NilValue, R_PreserveObject, R_RegisterCFinalizerEx, Rboolean, SEXP};
-use ggmlrs_core::{cancel_jobs, interrupt, live_bytes};
+use ggmlrs_core::{cancel_jobs, interrupt, live_bytes_on};
+use once_cell::sync::Lazy;
 
 use crate::argument::{Argument, must_be};
 use crate::guard::guard;
-use crate::runtime;
+use crate::{registry, runtime};
 
 /// A driver may crash if it is unloaded under a running computation.
 extern "C" fn at_exit(_: SEXP) {
@@ -35,9 +37,24 @@ fn rs_start() -> Robj {
     })
 }
 
+/// By device. Vulkan is not probed for it.
 #[extendr]
-fn rs_live_bytes() -> Robj {
-    guard(|| Ok(live_bytes() as f64))
+fn rs_memory_usage() -> Robj {
+    guard(|| {
+        let entries = registry::probed_entries();
+        let names: Vec<_> = entries.iter().map(|entry| entry.name()).collect();
+        Ok(list!(
+            device = names,
+            bytes = entries.iter().map(|entry| live_bytes_on(&entry.device) as f64).collect::<Vec<_>>()
+        ))
+    })
+}
+
+/// Of a monotonic clock, from its first reading.
+#[extendr]
+fn rs_microseconds() -> Robj {
+    static START: Lazy<Instant> = Lazy::new(Instant::now);
+    guard(|| Ok(START.elapsed().as_micros() as f64))
 }
 
 /// For R code that has to check an argument itself.
@@ -55,7 +72,8 @@ fn rs_must_be(name: Robj, wanted: Robj, value: Robj) -> Robj {
 extendr_module! {
     mod session;
     fn rs_start;
-    fn rs_live_bytes;
+    fn rs_memory_usage;
+    fn rs_microseconds;
     fn rs_whole;
     fn rs_must_be;
 }

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use extendr_api::{Robj, extendr, extendr_module};
+use extendr_api::{Attributes, Robj, extendr, extendr_module};
 use extendr_ffi::SEXPTYPE;
 use ggmlrs_core::{Context, Layout, Node, RANK, Result, ensure, error};
 use ggmlrs_vulkan::user::{
-    Algorithm, Manager, Operation, Scalar, Sequence, Settings, Tensor, check_spirv, shader_node,
+    Algorithm, Constants, Manager, Operation, Scalar, Sequence, Settings, Tensor, check_spirv, shader_node,
 };
 
 use crate::argument::{Argument, Arguments, must_be};
 use crate::guard::{guard, guard_once};
-use crate::handle::{Handle, unwrap, wrap};
+use crate::handle::{Handle, is_restored, unwrap, wrap};
 use crate::registry;
 use crate::runtime::{elements, length, new_vector, type_of};
 
@@ -64,6 +64,13 @@ fn bytes(spirv: &Robj) -> Result<&[u8]> {
     elements(spirv)
 }
 
+fn constants(value: &Robj, name: &str) -> Result<Constants> {
+    Ok(Constants {
+        values: value.numbers(name)?.into(),
+        names: value.names().into_iter().flatten().map(String::from).collect(),
+    })
+}
+
 /// Reads a list of the SPIR-V, `workgroup`, `spec_constants` and `push_constants`.
 fn with_settings<T>(list: &Robj, action: impl FnOnce(&Settings) -> Result<T>) -> Result<T> {
     let mut arguments = Arguments::new(list);
@@ -76,8 +83,8 @@ fn with_settings<T>(list: &Robj, action: impl FnOnce(&Settings) -> Result<T>) ->
     action(&Settings {
         spirv: bytes(&spirv)?,
         workgroup: groups,
-        spec_constants: &spec_constants.numbers("spec_constants")?,
-        push_constants: &push_constants.numbers("push_constants")?,
+        spec_constants: &constants(&spec_constants, "spec_constants")?,
+        push_constants: &constants(&push_constants, "push_constants")?,
     })
 }
 
@@ -160,9 +167,9 @@ fn rs_vk_operation(key: Robj, tensors: Robj) -> Robj {
 fn rs_vk_dispatch(algo: Robj, push_constants: Robj) -> Robj {
     guard(|| {
         let algorithm = algo.handle::<Algorithm>("algo")?;
-        let values = (!push_constants.is_absent()).then(|| push_constants.numbers("push_constants")).transpose()?;
+        let values = (!push_constants.is_absent()).then(|| constants(&push_constants, "push_constants")).transpose()?;
         values.iter().try_for_each(|values| algorithm.check_push_constants(values))?;
-        Ok(wrap(Operation::Dispatch(algorithm, values.map(Into::into))))
+        Ok(wrap(Operation::Dispatch(algorithm, values)))
     })
 }
 
@@ -232,6 +239,7 @@ fn rs_vk_lifetime(x: Robj, destroy: Robj) -> Robj {
             .or_else(|| visit(&x, destroy, Sequence::destroy))
             .or_else(|| visit(&x, destroy, Tensor::destroy))
             .or_else(|| visit(&x, destroy, Algorithm::destroy))
+            .or_else(|| is_restored(&x).then_some(Ok(false)))
             .unwrap_or_else(|| {
                 let wrong = must_be("x", "a manager, or a tensor, algorithm or sequence of one", &x);
                 Err(error!(Handle, "Invalid pointer: {wrong}"))

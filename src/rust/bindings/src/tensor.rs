@@ -1,7 +1,7 @@
 //! Making tensors, and asking about them.
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_core::{Context, DType, Flag, Node, Op, RANK, ensure};
+use ggmlrs_core::{Context, Flag, Node, Op, RANK, ensure};
 
 use crate::argument::{Argument, Arguments};
 use crate::guard::guard;
@@ -81,6 +81,7 @@ fn rs_tensor_property(tensor: Robj, key: Robj) -> Robj {
             "n_dims" => (layout.rank() as i32).into(),
             "type" => (layout.dtype.code() as i32).into(),
             "op" => tensor.op().name().into(),
+            "device" => tensor.device().map(|device| device.info().name.clone()).into(),
             "name" => Some(tensor.name()).filter(|name| !name.is_empty()).map_or_else(|| ().into(), Robj::from),
             "contiguous_0" => contiguous(0),
             "contiguous_1" => contiguous(1),
@@ -140,16 +141,6 @@ fn rs_set_flag(tensor: Robj, key: Robj) -> Robj {
     })
 }
 
-#[extendr]
-fn rs_type_name(dtype: Robj) -> Robj {
-    guard(|| dtype.dtype("type").map(DType::name))
-}
-
-#[extendr]
-fn rs_type_size(dtype: Robj) -> Robj {
-    guard(|| Ok(dtype.dtype("type")?.size() as f64))
-}
-
 extendr_module! {
     mod tensor;
     fn rs_new_tensor;
@@ -160,6 +151,4 @@ extendr_module! {
     fn rs_compare_tensors;
     fn rs_set_name;
     fn rs_set_flag;
-    fn rs_type_name;
-    fn rs_type_size;
 }

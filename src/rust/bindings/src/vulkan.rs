@@ -41,13 +41,15 @@ fn capabilities(device: &VulkanDevice) -> Robj {
 
 #[extendr]
 fn rs_vulkan_count() -> Robj {
-    guard(|| Ok(registry::vulkan_entries().len() as i32))
+    guard(|| Ok(if ggmlrs_vulkan::is_inherited() { 0 } else { registry::vulkan_entries().len() as i32 }))
 }
 
 /// Why there is no device, or `NULL`.
 #[extendr]
 fn rs_vulkan_absence() -> Robj {
-    guard(|| Ok(ggmlrs_vulkan::devices().err().map_or_else(|| ().into(), Robj::from)))
+    let inherited =
+        || ggmlrs_vulkan::is_inherited().then_some("this process was forked after its parent had opened Vulkan");
+    guard(|| Ok(ggmlrs_vulkan::devices().err().or_else(inherited).map_or_else(|| ().into(), Robj::from)))
 }
 
 #[extendr]

@@ -101,6 +101,7 @@ impl GraphAllocator {
             manual: &Manual::default(),
             pool: &self.pool,
             allocate: Allocate::Afresh,
+            stepwise: false,
         };
         self.peak.fetch_max(action(&graph.structure(), &request)?, Relaxed);
         Ok(())

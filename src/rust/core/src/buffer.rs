@@ -102,7 +102,7 @@ impl Buffer {
         let mut spots = Vec::with_capacity(sizes.len());
         for size in sizes.iter().map(|size| size.next_multiple_of(info.alignment)) {
             let used = lengths[lengths.len() - 1];
-            if used > 0 && used.saturating_add(size) > info.max_allocation {
+            if used > 0 && used.saturating_add(size) > info.max_shared {
                 lengths.push(0);
             }
             let last = lengths.len() - 1;

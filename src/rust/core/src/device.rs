@@ -28,6 +28,8 @@ pub struct DeviceInfo {
     pub alignment: usize,
     /// The bytes of the largest single allocation.
     pub max_allocation: usize,
+    /// Tensors share an allocation up to this size. A larger one may cost the device more.
+    pub max_shared: usize,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -10,7 +10,11 @@ use half::{bf16, f16};
 pub enum DType {
     F32 = 0,
     F16 = 1,
+    I8 = 24,
+    I16 = 25,
     I32 = 26,
+    I64 = 27,
+    F64 = 28,
     BF16 = 30,
 }
 
@@ -18,7 +22,7 @@ pub enum DType {
 const BATCH: usize = 256;
 
 impl DType {
-    pub const ALL: [Self; 4] = [Self::F32, Self::F16, Self::I32, Self::BF16];
+    pub const ALL: [Self; 8] = [Self::F32, Self::F16, Self::I8, Self::I16, Self::I32, Self::I64, Self::F64, Self::BF16];
 
     pub fn from_code(code: u32) -> Option<Self> {
         Self::ALL.into_iter().find(|dtype| dtype.code() == code)
@@ -32,7 +36,11 @@ impl DType {
         match self {
             Self::F32 => "f32",
             Self::F16 => "f16",
+            Self::I8 => "i8",
+            Self::I16 => "i16",
             Self::I32 => "i32",
+            Self::I64 => "i64",
+            Self::F64 => "f64",
             Self::BF16 => "bf16",
         }
     }
@@ -40,19 +48,30 @@ impl DType {
     /// Bytes for each element.
     pub fn size(self) -> usize {
         match self {
+            Self::I8 => 1,
+            Self::F16 | Self::BF16 | Self::I16 => 2,
             Self::F32 | Self::I32 => 4,
-            Self::F16 | Self::BF16 => 2,
+            Self::F64 | Self::I64 => 8,
         }
     }
 
+    /// Whether arithmetic takes it. The other types can be stored, moved and converted.
     pub fn is_float(self) -> bool {
-        self != Self::I32
+        matches!(self, Self::F32 | Self::F16 | Self::BF16)
+    }
+
+    pub fn is_integer(self) -> bool {
+        !self.is_float() && self != Self::F64
     }
 
     /// Rounds `values` to this type. Integers are truncated, and saturate.
     pub fn encode(self, values: &[f64], bytes: &mut [u8]) {
         match self {
             Self::F32 => encode_each(values, bytes, |value| narrow(value).to_le_bytes()),
+            Self::F64 => encode_each(values, bytes, f64::to_le_bytes),
+            Self::I8 => encode_each(values, bytes, |value| (value as i8).to_le_bytes()),
+            Self::I16 => encode_each(values, bytes, |value| (value as i16).to_le_bytes()),
+            Self::I64 => encode_each(values, bytes, |value| (value as i64).to_le_bytes()),
             Self::I32 => encode_each(values, bytes, |value| (value as i32).to_le_bytes()),
             Self::BF16 => encode_each(values, bytes, |value| bf16::from_f32(value as f32).to_le_bytes()),
             Self::F16 => {
@@ -69,6 +88,10 @@ impl DType {
     pub fn decode(self, bytes: &[u8], values: &mut [f64]) {
         match self {
             Self::F32 => decode_each(bytes, values, |bytes| widen(f32::from_le_bytes(bytes))),
+            Self::F64 => decode_each(bytes, values, f64::from_le_bytes),
+            Self::I8 => decode_each(bytes, values, |bytes| i8::from_le_bytes(bytes).into()),
+            Self::I16 => decode_each(bytes, values, |bytes| i16::from_le_bytes(bytes).into()),
+            Self::I64 => decode_each(bytes, values, |bytes| i64::from_le_bytes(bytes) as f64),
             Self::I32 => decode_each(bytes, values, |bytes| i32::from_le_bytes(bytes).into()),
             Self::BF16 => decode_each(bytes, values, |bytes| bf16::from_le_bytes(bytes).to_f32().into()),
             Self::F16 => {

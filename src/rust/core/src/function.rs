@@ -31,6 +31,10 @@ functions! {
     Sub "SUB" 2,
     Mul "MUL" 2,
     Div "DIV" 2,
+    /// The larger, or NaN if either is.
+    Max "MAX" 2,
+    /// `x` where `y` is at least `s`, and `t` elsewhere.
+    Keep "KEEP" 2,
     /// `x * s + t`
     Scale "SCALE" 1,
     /// To the interval from `s` to `t`.
@@ -47,7 +51,9 @@ functions! {
     Ceil "CEIL" 1,
     /// Halves go away from zero.
     Round "ROUND" 1,
+    Trunc "TRUNC" 1,
     Exp "EXP" 1,
+    Expm1 "EXPM1" 1,
     Log "LOG" 1,
     Sin "SIN" 1,
     Cos "COS" 1,

@@ -1,13 +1,14 @@
 //! Graphs: tensors in an order in which they can be computed, with the plan that was last made for them.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use crate::allocator::Pool;
 use crate::job::Job;
 use crate::plan::{Allocate, Manual, Plan, Request, Summary};
 use crate::tensor::Lifetime;
-use crate::{Backend, Op, Result, Tensor, interrupt, lock, plan};
+use crate::{Backend, Device, Op, Result, Tensor, interrupt, lock, plan};
 
 /// What a graph consists of. Plans keep the one that they were made from.
 #[derive(Clone, Default)]
@@ -15,6 +16,8 @@ pub(crate) struct Structure {
     pub leaves: Vec<Tensor>,
     /// In the order of their writes.
     pub nodes: Vec<Tensor>,
+    /// In a part of another graph, the results from outside the part that it reads.
+    pub borrowed: Vec<Tensor>,
     /// The ids of the tensors that were asked for.
     pub roots: HashSet<u64>,
     members: HashSet<u64>,
@@ -87,6 +90,26 @@ impl Graph {
         Arc::make_mut(&mut state.structure).add(root);
     }
 
+    /// A graph of these nodes alone, which all keep their values. What they read from earlier ones must be computed.
+    pub fn part(&self, nodes: Range<usize>) -> Self {
+        let nodes = self.structure().nodes[nodes].to_vec();
+        let roots: HashSet<u64> = nodes.iter().map(|node| node.id).collect();
+        let mut part = Structure { members: roots.clone(), roots, ..Structure::default() };
+        for input in nodes.iter().flat_map(|node| node.inputs()) {
+            if !part.roots.contains(&input.id) && *input.origin().op() != Op::Leaf {
+                part.borrowed.push(input.clone());
+            }
+            if part.members.insert(input.base().0.id) {
+                part.leaves.push(input.base().0.clone());
+            }
+        }
+        part.nodes = nodes;
+        Self {
+            lifetime: self.lifetime.clone(),
+            state: Mutex::new(State { structure: part.into(), ..State::default() }),
+        }
+    }
+
     pub(crate) fn structure(&self) -> Arc<Structure> {
         lock(&self.state).structure.clone()
     }
@@ -111,6 +134,12 @@ impl Graph {
         self.structure().tensors().find(|tensor| tensor.name() == name).cloned()
     }
 
+    /// Where the cached plan runs a node or keeps a leaf, or else where the tensor is stored.
+    pub fn device_of(&self, tensor: &Tensor) -> Option<Arc<dyn Device>> {
+        let planned = lock(&self.state).plan.as_ref().and_then(|plan| plan.device_of(tensor));
+        planned.or_else(|| tensor.device())
+    }
+
     pub(crate) fn lend_pool(&self, pool: Arc<Pool>) {
         lock(&self.state).pool = Some((pool, true));
     }
@@ -132,7 +161,13 @@ impl Graph {
             state.pool.get_or_insert_default().clone()
         };
         let allocate = if lent { Allocate::Missing } else { Allocate::Nothing };
-        action(&Request { backends: std::slice::from_ref(backend), manual: &Manual::default(), pool: &pool, allocate })
+        action(&Request {
+            backends: std::slice::from_ref(backend),
+            manual: &Manual::default(),
+            pool: &pool,
+            allocate,
+            stepwise: false,
+        })
     }
 
     /// The cached plan if it still serves `request`, or else a new one.

@@ -5,12 +5,14 @@
 
 use std::ops::Range;
 
-use crate::{Broadcast, Custom, Function, Layout, RANK, Walk};
+use crate::{Broadcast, Custom, Error, Function, Layout, RANK, Result, Walk, error};
 
 /// The most inputs that one task has.
 pub const MAX_INPUTS: usize = 6;
 /// The most instructions that one [`Program`] has.
 pub const MAX_INSTRUCTIONS: usize = 10;
+/// The length of the runs that [`Kernel::Sort`] leaves.
+pub const SORT_RUN: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Value {
@@ -29,14 +31,15 @@ pub struct Instruction {
 
 /// Element-wise instructions, computed in F32. The value is that of the last.
 ///
-/// An empty program copies its one input: bit for bit between equal types, and through F32 between others.
+/// An empty program copies its one input: bit for bit between equal types, through F32 if either is one of the
+/// [`crate::DType::is_float`], and otherwise through a double.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Program(pub Vec<Instruction>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reduction {
     Sum,
-    /// NaN may be passed over.
+    /// NaN if any element is.
     Max,
 }
 
@@ -46,21 +49,36 @@ pub enum Kernel {
     Map(Program),
     /// Cuts each row into as many segments as the output's rows are long, reduces each, and multiplies by `scale`.
     /// See [`Task::segment_len`].
-    Reduce {
-        reduction: Reduction,
-        scale: f32,
-    },
-    SoftMax,
+    Reduce { reduction: Reduction, scale: f32 },
+    /// A row of nothing but negative infinity gives zeros if `masked` is set, and otherwise NaN.
+    SoftMax { masked: bool },
+    /// The running sum of each row. A second input cuts it into segments, and has the running sum at the end of each.
+    CumSum,
+    /// As [`Kernel::Reduce`], but gives the I32 position in the row of the last largest element. NaN is the smallest.
+    /// A second input has the positions to choose among, in rising order, and is then the one that is cut.
+    ArgMax,
+    /// Sorts each run of [`SORT_RUN`] elements of each row, keeping the order of ties, with NaN last. An I32 output gets
+    /// the positions in the row. An I64 output also has a key in its high half, such that the whole sorts as unsigned.
+    Sort { descending: bool },
+    /// Merges the I64 runs of this length in pairs. The output is as for [`Kernel::Sort`].
+    Merge { run: usize },
+    /// Adds to the one I64 of its output the number of places where two I32 inputs are equal.
+    CountEqual,
     /// Divides each row by `sqrt(mean square + epsilon)`, after taking off its mean if `centre` is set.
-    Norm {
-        centre: bool,
-        epsilon: f32,
-    },
-    /// Inputs: the table, and one I32 index for each row of the output, as a row of one element.
-    /// An index outside the table is an error when the task runs.
+    Norm { centre: bool, epsilon: f32 },
+    /// Inputs: the table, and one I32 or I64 index for each row of the output, as a row of one element.
+    /// An index outside the table is an error when the task runs, here and below.
     GetRows,
-    /// `output[m, n] = sum over k of a[k, m] * b[k, n]`, with the batches of `a` stretched. The output is contiguous F32.
-    MatMul,
+    /// The reverse: sets, or adds to, the row of the output that is named for each row of the first input, in order.
+    Scatter { add: bool },
+    /// `output[m, n] = sum over k of a[k, m] * b[k, n]`, with the inputs' batches stretched. The output is contiguous F32.
+    MatMul {
+        /// The inputs may be rounded to F16.
+        rounded: bool,
+    },
+    /// Multiplies each row of `b` by the matrix along axis 2 of `a` that the third input names for it. The index -1
+    /// gives zeros.
+    PickedMatMul,
     /// Its operands are contiguous, aligned as tensors in a buffer are, and of any number. The output holds zeros.
     Custom(Custom),
 }
@@ -70,19 +88,28 @@ impl Kernel {
         match self {
             Self::Map(_) => "map",
             Self::Reduce { .. } => "reduce",
-            Self::SoftMax => "soft_max",
+            Self::SoftMax { .. } => "soft_max",
+            Self::CumSum => "cumsum",
+            Self::ArgMax => "argmax",
+            Self::Sort { .. } => "sort",
+            Self::Merge { .. } => "merge",
+            Self::CountEqual => "count_equal",
             Self::Norm { .. } => "norm",
             Self::GetRows => "get_rows",
-            Self::MatMul => "mul_mat",
+            Self::Scatter { .. } => "scatter",
+            Self::MatMul { .. } => "mul_mat",
+            Self::PickedMatMul => "mul_mat_id",
             Self::Custom(_) => "custom",
         }
     }
 
     pub fn works_in_place(&self) -> bool {
-        match self {
-            Self::Map(_) | Self::SoftMax | Self::Norm { .. } => true,
-            Self::Reduce { .. } | Self::GetRows | Self::MatMul | Self::Custom(_) => false,
-        }
+        matches!(self, Self::Map(_) | Self::SoftMax { .. } | Self::Norm { .. })
+    }
+
+    /// Whether what the output held before matters.
+    pub fn updates_output(&self) -> bool {
+        matches!(self, Self::Scatter { .. } | Self::CountEqual | Self::Custom(_))
     }
 }
 
@@ -132,39 +159,87 @@ impl<P> Task<P> {
         let layouts = self.operands().map(|operand| &operand.layout);
         match self.kernel {
             Kernel::Map(_) => Walk::new(layouts, 0..RANK, Broadcast::Tile),
-            Kernel::Reduce { .. } | Kernel::SoftMax | Kernel::Norm { .. } => {
-                Walk::new(layouts, 1..RANK, Broadcast::Tile)
-            }
+            Kernel::Reduce { .. }
+            | Kernel::SoftMax { .. }
+            | Kernel::Norm { .. }
+            | Kernel::CumSum
+            | Kernel::ArgMax
+            | Kernel::Sort { .. }
+            | Kernel::Merge { .. } => Walk::new(layouts, 1..RANK, Broadcast::Tile),
             Kernel::GetRows => {
                 let first_row = self.inputs[0].layout.with_extent(1, 1);
                 Walk::new([&self.output.layout, &first_row, &self.inputs[1].layout], 1..RANK, Broadcast::Tile)
             }
-            Kernel::MatMul => Walk::new(layouts, 2..RANK, Broadcast::Stretch),
+            Kernel::CountEqual => {
+                Walk::new([0, 0, 1].map(|index| &self.inputs[index].layout), 0..RANK, Broadcast::Tile)
+            }
+            Kernel::Scatter { .. } => Walk::new(layouts, 2..RANK, Broadcast::Tile),
+            Kernel::MatMul { .. } => Walk::new(layouts, 2..RANK, Broadcast::Stretch),
+            Kernel::PickedMatMul => {
+                let mut layouts = self.layouts();
+                layouts[1] = layouts[1].with_extent(1, 1).with_extent(2, 1);
+                Walk::new(&layouts, 1..RANK, Broadcast::Tile)
+            }
             Kernel::Custom(_) => Walk::new([&self.output.layout], 0..0, Broadcast::Tile),
         }
     }
 
-    /// For [`Kernel::Reduce`], the length of every segment but the last.
+    /// For a kernel that cuts rows into segments: the length of a row, and their number.
+    pub fn segments(&self) -> (usize, usize) {
+        let [first, last] = [0, self.inputs.len() - 1].map(|index| self.inputs[index].layout.shape[0]);
+        match self.kernel {
+            Kernel::CumSum => (first, if self.inputs.len() > 1 { last } else { 1 }),
+            _ => (last, self.output.layout.shape[0]),
+        }
+    }
+
+    /// The length of every segment but the last.
     pub fn segment_len(&self) -> usize {
-        self.inputs[0].layout.shape[0].div_ceil(self.output.layout.shape[0])
+        let (len, segments) = self.segments();
+        len.div_ceil(segments)
     }
 
     /// Whether this is a copy that converts nothing.
     pub fn copies_bits(&self) -> bool {
         let moves = match &self.kernel {
             Kernel::Map(program) => program.0.is_empty(),
-            kernel => *kernel == Kernel::GetRows,
+            kernel => matches!(kernel, Kernel::GetRows | Kernel::Scatter { add: false }),
         };
         moves && self.inputs[0].layout.dtype == self.output.layout.dtype
     }
 }
 
-impl crate::Error {
-    /// What every backend reports when [`Kernel::GetRows`] meets a bad index.
-    pub fn bad_row(index: i32, rows: usize) -> Self {
-        crate::error!(
+/// The operators whose indices are data, and so are checked only when they run.
+#[derive(Clone, Copy, Debug)]
+pub enum Lookup {
+    GetRows,
+    SetRows,
+    GetRowsBack,
+    MulMatId,
+}
+
+impl Lookup {
+    pub const ALL: [Self; 4] = [Self::GetRows, Self::SetRows, Self::GetRowsBack, Self::MulMatId];
+
+    pub fn of_scatter(add: bool) -> Self {
+        if add { Self::GetRowsBack } else { Self::SetRows }
+    }
+
+    /// What every backend reports for a bad index.
+    pub fn error(self, index: i64, count: usize) -> Error {
+        let (function, things) = match self {
+            Self::GetRows => ("get_rows", "rows"),
+            Self::SetRows => ("set_rows", "rows"),
+            Self::GetRowsBack => ("get_rows_back", "rows"),
+            Self::MulMatId => ("mul_mat_id", "matrices"),
+        };
+        error!(
             Argument,
-            "`ggml_get_rows()` met the index {index}, which is out of range for {rows} rows counted from 0."
+            "`ggml_{function}()` met the index {index}, which is out of range for {count} {things} counted from 0."
         )
+    }
+
+    pub fn check(self, index: i64, count: usize) -> Result<usize> {
+        usize::try_from(index).ok().filter(|&position| position < count).ok_or_else(|| self.error(index, count))
     }
 }

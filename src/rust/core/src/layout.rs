@@ -30,6 +30,11 @@ impl fmt::Display for Extents<'_> {
     }
 }
 
+/// The shape that starts with these extents.
+pub fn shape_of<const N: usize>(extents: [usize; N]) -> Shape {
+    std::array::from_fn(|axis| extents.get(axis).copied().unwrap_or(1))
+}
+
 fn used_axes(shape: &Shape) -> usize {
     shape.iter().rposition(|&extent| extent != 1).map_or(1, |axis| axis + 1)
 }

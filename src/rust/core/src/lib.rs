@@ -37,12 +37,14 @@ pub use error::{Error, ErrorKind, Result};
 pub use function::Function;
 pub use graph::Graph;
 pub use job::{Pending, cancel_jobs};
-pub use kernel::{Instruction, Kernel, MAX_INPUTS, MAX_INSTRUCTIONS, Operand, Program, Reduction, Task, Value};
-pub use layout::{Extents, Layout, RANK, Shape};
+pub use kernel::{
+    Instruction, Kernel, Lookup, MAX_INPUTS, MAX_INSTRUCTIONS, Operand, Program, Reduction, SORT_RUN, Task, Value,
+};
+pub use layout::{Extents, Layout, RANK, Shape, shape_of};
 pub use ledger::{Charge, allocated_bytes, live_bytes, live_bytes_on};
 pub use meta::{MetaDevice, Sharding};
-pub use ops::{Custom, Op, Target};
-pub use plan::{NodeReport, Reason, can_compute};
+pub use ops::{Attention, Convolution, Custom, Filter, Gate, Op, Pairing, Resampling, Rope, Target, Window};
+pub use plan::{NodeReport, Reason, Timing, can_compute};
 pub use scheduler::Scheduler;
 pub use tensor::{Flag, Node, Tensor};
 pub use walk::{Axis, Broadcast, MAX_OPERANDS, Walk};

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use crate::allocator::Pool;
 use crate::job::Job;
 use crate::plan::{Allocate, Manual, Request, Summary};
-use crate::{Backend, Graph, NodeReport, Result, Tensor, lock, plan};
+use crate::{Backend, Graph, NodeReport, Result, Tensor, Timing, lock, plan};
 
 #[derive(Default)]
 struct State {
@@ -54,7 +54,7 @@ impl Scheduler {
 
     fn request<T>(&self, allocate: Allocate, action: impl FnOnce(&Request) -> Result<T>) -> Result<T> {
         let manual = lock(&self.state).manual.clone();
-        action(&Request { backends: &self.backends, manual: &manual, pool: &self.pool, allocate })
+        action(&Request { backends: &self.backends, manual: &manual, pool: &self.pool, allocate, stepwise: false })
     }
 
     /// Makes room for the graph's intermediates, and leaves its tensors as they are.
@@ -73,6 +73,13 @@ impl Scheduler {
         let summary = self.request(Allocate::Missing, |request| graph.run(request))?;
         lock(&self.state).summary = Some(summary);
         Ok(())
+    }
+
+    /// As [`Scheduler::compute`], with the time of each task.
+    pub fn profile(&self, graph: &Graph) -> Result<Vec<Timing>> {
+        self.request(Allocate::Missing, |request| {
+            plan::profile(graph.structure(), &Request { stepwise: true, ..*request })
+        })
     }
 
     /// Begins [`Scheduler::compute`] in the background. Whatever touches the graph's memory waits for it.

@@ -33,6 +33,8 @@ pub enum Flag {
     /// Keeps its value after a computation, so is never fused away or overwritten.
     Output = 2,
     Parameter = 4,
+    /// A product that may round its operands to F16. Not one of ggml's flags.
+    Rounded = 128,
 }
 
 /// Who gave a tensor its storage.
@@ -59,6 +61,7 @@ pub(crate) enum Storage {
 struct State {
     name: String,
     flags: u8,
+    annotation: Vec<u8>,
     storage: Storage,
 }
 
@@ -132,9 +135,23 @@ impl Node {
         lock(&self.state).flags & flag as u8 != 0
     }
 
-    /// The sum of its flags.
+    /// The sum of those of its flags that ggml has.
     pub fn flags(&self) -> u8 {
-        lock(&self.state).flags
+        lock(&self.state).flags & !(Flag::Rounded as u8)
+    }
+
+    pub fn clear_flag(&self, flag: Flag) {
+        lock(&self.state).flags &= !(flag as u8);
+        plan::invalidate();
+    }
+
+    /// Bytes that the engine keeps for the user, and never reads.
+    pub fn annotation(&self) -> Vec<u8> {
+        lock(&self.state).annotation.clone()
+    }
+
+    pub fn set_annotation(&self, bytes: Vec<u8>) {
+        lock(&self.state).annotation = bytes;
     }
 
     pub fn set_flag(&self, flag: Flag) {

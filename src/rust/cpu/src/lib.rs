@@ -13,7 +13,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ggmlrs_core::{
-    Backend, Device, DeviceInfo, DeviceKind, Executable, Kernel, Layout, Memory, MemoryBudget, Result, Task,
+    Backend, Device, DeviceInfo, DeviceKind, Executable, Kernel, Layout, Memory, MemoryBudget, Result, Task, ensure,
+    live_bytes_on,
 };
 use once_cell::sync::Lazy;
 pub use simd::Level;
@@ -21,6 +22,9 @@ use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
 /// More threads than this are never started.
 const MAX_THREADS: usize = 256;
+
+/// Asking the system how much memory is free costs little beside an allocation of this size.
+const CHECKED_BYTES: usize = 64 << 20;
 
 struct CpuDevice {
     info: DeviceInfo,
@@ -38,6 +42,7 @@ pub fn device() -> &'static Arc<dyn Device> {
             is_software: false,
             alignment: 32,
             max_allocation: isize::MAX as usize / 2,
+            max_shared: isize::MAX as usize / 2,
         };
         Arc::new(CpuDevice { info })
     });
@@ -47,6 +52,13 @@ pub fn device() -> &'static Arc<dyn Device> {
 /// The cores that this process may use.
 pub fn core_count() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// The bytes that could still be touched, with swap and within a container's limit. Those `held` may be untouched yet.
+fn room(held: u64) -> u64 {
+    let system = System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::everything()));
+    let total = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+    (system.available_memory() + system.free_swap()).min((total + system.total_swap()).saturating_sub(held))
 }
 
 impl Device for CpuDevice {
@@ -61,6 +73,11 @@ impl Device for CpuDevice {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
+        // Linux grants more than it has, and ends the process when that is touched.
+        if cfg!(target_os = "linux") && bytes >= CHECKED_BYTES {
+            let room = room(live_bytes_on(device()));
+            ensure!(bytes as u64 <= room, Memory, "Failed to allocate {bytes} bytes on the CPU: {room} are free.");
+        }
         Ok(Arc::new(memory::HostMemory::new(bytes)?))
     }
 

@@ -11,15 +11,25 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use ggmlrs_core::{Error, Executable, Result, Task, lock};
+use ggmlrs_core::{Error, Executable, Kernel, Result, Task, lock};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::Level;
 use crate::kernels::{self, Prepared, Scratch};
 use crate::memory::Address;
 
-/// Tasks of one chunk run back to back on one thread, up to this many.
-const SERIAL_TASKS: usize = 256;
+/// Tasks of one chunk run back to back on one thread, up to this much work, so that an interrupt need not wait long.
+const SERIAL_WORK: usize = 1 << 26;
+
+/// In multiplications, roughly.
+fn work_of(task: &Task<Address>) -> usize {
+    let depth = match task.kernel {
+        Kernel::MatMul { .. } | Kernel::PickedMatMul => task.inputs[0].layout.shape[0],
+        _ => 0,
+    };
+    let moved = task.operands().map(|operand| operand.layout.elements()).sum::<usize>();
+    task.output.layout.elements().saturating_mul(depth).saturating_add(32 * (moved + 256))
+}
 
 /// Has `count` workers call `work`, as far as threads can be had.
 fn start_workers(count: usize, work: impl Fn() + Clone + Send + 'static) {
@@ -54,14 +64,17 @@ struct Schedule {
 
 impl Schedule {
     fn new(tasks: &[Task<Address>], level: Level, threads: usize) -> Self {
+        let works = tasks.iter().map(work_of);
         let tasks: Vec<Prepared> = tasks.iter().map(|task| kernels::prepare(task, level, threads)).collect();
-        let mut phases: Vec<Phase> = Vec::new();
-        for (index, task) in tasks.iter().enumerate() {
+        let (mut phases, mut serial) = (Vec::<Phase>::new(), 0usize);
+        for (index, (task, work)) in tasks.iter().zip(works).enumerate() {
+            serial = serial.saturating_add(work);
             match phases.last_mut() {
-                Some(last) if task.chunks == 1 && last.chunks.len() == 1 && last.tasks.len() < SERIAL_TASKS => {
+                Some(last) if task.chunks == 1 && last.chunks.len() == 1 && serial <= SERIAL_WORK => {
                     last.tasks.end += 1
                 }
                 last => {
+                    serial = work;
                     let start = last.map_or(0, |phase| phase.chunks.end);
                     phases.push(Phase { tasks: index..index + 1, chunks: start..start + task.chunks });
                 }

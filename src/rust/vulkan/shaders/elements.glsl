@@ -21,7 +21,7 @@ bool is_half(uint type) {
 
 // Drivers may index an array with 32-bit byte offsets, so addresses are added up here.
 uvec2 address_of(Operand operand, uint index) {
-    uint shift = is_half(operand.type) ? 1 : 2, carry;
+    uint shift = is_half(operand.type) ? 1 : operand.type == TYPE_I64 ? 3 : 2, carry;
     uint low = uaddCarry(operand.address.x, index << shift, carry);
     return uvec2(low, operand.address.y + (index >> (32 - shift)) + carry);
 }

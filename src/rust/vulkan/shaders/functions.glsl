@@ -13,6 +13,8 @@ vec4 apply(uint function, vec4 x, vec4 y, float s, float t) {
         case FN_SUB: return x - y;
         case FN_MUL: return x * y;
         case FN_DIV: return x / y;
+        case FN_MAX: return mix(mix(max(x, y), y, is_nan(y)), x, is_nan(x));
+        case FN_KEEP: return mix(x, vec4(t), lessThan(y, vec4(s)));
         case FN_SCALE: return fma(x, vec4(s), vec4(t));
         case FN_CLAMP: return at_least(at_most(x, t), s);
         case FN_LEAKY_RELU: return mix(x, x * s, is_negative(x));
@@ -25,7 +27,9 @@ vec4 apply(uint function, vec4 x, vec4 y, float s, float t) {
         case FN_FLOOR: return floor(x);
         case FN_CEIL: return ceil(x);
         case FN_ROUND: return copy_sign(floor(abs(x) + 0.49999997), x);
+        case FN_TRUNC: return trunc(x);
         case FN_EXP: return exponential(x);
+        case FN_EXPM1: return mix(exp_m1(x), exponential(x), greaterThan(x, vec4(20)));
         case FN_LOG: return logarithm(x);
         case FN_SIN: return sinusoid(x, 0);
         case FN_COS: return sinusoid(x, 1);

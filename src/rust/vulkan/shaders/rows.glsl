@@ -25,7 +25,9 @@ uint steps(Row row) {
 }
 
 uvec4 elements_at(uint step) {
-    return 4 * LANES * step + (QUADS ? 4 * lane() + uvec4(0, 1, 2, 3) : lane() + LANES * uvec4(0, 1, 2, 3));
+    // A variable, because the validation layer's optimiser folds a product of constant vectors wrongly.
+    uint spacing = QUADS ? 1 : LANES;
+    return 4 * LANES * step + (QUADS ? 4 * lane() : lane()) + spacing * uvec4(0, 1, 2, 3);
 }
 
 // `values`, with `filler` in the places that are past the end of the row.

@@ -34,6 +34,9 @@ pub struct Capabilities {
 pub struct Limits {
     /// The bytes of one allocation.
     pub allocation: usize,
+    /// The bytes of one buffer. Above `allocation`, it is bound sparsely to several.
+    pub buffer: usize,
+    pub sparse: bool,
     pub allocation_count: usize,
     /// The workgroups of one dispatch.
     pub groups: u32,
@@ -119,7 +122,7 @@ impl Answers {
         requirements.into_iter().find_map(|(name, met)| (!met).then_some(name))
     }
 
-    fn limits(&self) -> Limits {
+    fn limits(&self, sparse: bool) -> Limits {
         let amd = self.amd.shader_engine_count * self.amd.shader_arrays_per_engine_count;
         let known = self.nvidia.shader_sm_count.max(amd * self.amd.compute_units_per_shader_array) as usize;
         let (guess, work_per_unit) = match self.properties.device_type {
@@ -130,8 +133,11 @@ impl Answers {
         let units = if known > 0 { known } else { guess };
         let sizes = [self.properties_1_1.max_memory_allocation_size, self.buffers.max_buffer_size];
         let allocation = sizes.into_iter().filter(|&bytes| bytes > 0).fold(isize::MAX as u64 / 2, u64::min);
+        let sparse_bytes = self.buffers.max_buffer_size.min(self.properties.limits.sparse_address_space_size);
         Limits {
             allocation: allocation as usize,
+            sparse,
+            buffer: if sparse { sparse_bytes.clamp(allocation, isize::MAX as u64 / 2) } else { allocation } as usize,
             allocation_count: self.properties.limits.max_memory_allocation_count as usize,
             groups: self.properties.limits.max_compute_work_group_count[0],
             units,
@@ -219,7 +225,10 @@ impl Adapter {
             vk::PhysicalDeviceType::INTEGRATED_GPU => DeviceKind::IntegratedGpu,
             _ => DeviceKind::Gpu,
         };
-        let (limits, family) = (answers.limits(), family.unwrap_or_default());
+        let family = family.unwrap_or_default();
+        // SAFETY: the handle is the instance's.
+        let sparse = unsafe { instance.api.get_physical_device_features(handle) }.sparse_binding != 0;
+        let limits = answers.limits(sparse && family.1.queue_flags.contains(vk::QueueFlags::SPARSE_BINDING));
         Self {
             instance,
             handle,

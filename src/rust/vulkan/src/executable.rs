@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ash::vk;
-use ggmlrs_core::{Error, Executable, Memory, Result, Task, error};
+use ggmlrs_core::{Executable, Lookup, Memory, Result, Task, error, interrupt};
 
 use crate::capabilities::Limits;
 use crate::commands::{Commands, Recorder};
@@ -80,7 +80,7 @@ pub struct VulkanExecutable {
     submissions: Vec<Commands>,
     /// The submissions of this run that are in flight.
     flying: Range<usize>,
-    /// Where a kernel reports a bad index: a flag, the index and its bound.
+    /// Where a kernel reports a bad index: the kind of lookup counted from 1, the bound, and the index's halves.
     status: Option<Allocation>,
     /// The records and workspaces. They keep the pipelines alive too.
     _owned: Vec<DeviceMemory>,
@@ -93,9 +93,17 @@ impl VulkanExecutable {
         gpu.check()?;
         let Dispatches { list, status, workspaces: mut owned, .. } = Dispatches::new(gpu, tasks)?;
         let barriers = barriers(&list, switches.barriers)?;
-        let pipeline = |dispatch: &Dispatch| match &dispatch.code {
-            Code::BuiltIn(variant) => gpu.pipelines.get(variant),
-            Code::User(_) => Ok(vk::Pipeline::null()),
+        let mut checked = Instant::now();
+        let pipeline = |dispatch: &Dispatch| {
+            // A driver may take a good part of a second for each that is new.
+            if checked.elapsed() >= interrupt::INTERVAL {
+                checked = Instant::now();
+                interrupt::check()?;
+            }
+            match &dispatch.code {
+                Code::BuiltIn(variant) => gpu.pipelines.get(variant),
+                Code::User(_) => Ok(vk::Pipeline::null()),
+            }
         };
         let pipelines = list.iter().map(pipeline).collect::<Result<Vec<_>>>()?;
         let (table, records) = upload_records(gpu, &list)?;
@@ -150,11 +158,11 @@ impl VulkanExecutable {
     }
 
     /// The words of the status, which is then cleared. Nothing may be in flight.
-    fn take_status(&mut self) -> [u32; 3] {
-        let Some(status) = &mut self.status else { return [0; 3] };
+    fn take_status(&mut self) -> [u32; 4] {
+        let Some(status) = &mut self.status else { return [0; 4] };
         // SAFETY: nothing is in flight.
-        let words = unsafe { status.mapped(0..12) }.as_chunks_mut().0;
-        [0, 1, 2].map(|index| u32::from_le_bytes(std::mem::take(&mut words[index])))
+        let words = unsafe { status.mapped(0..16) }.as_chunks_mut().0;
+        [0, 1, 2, 3].map(|index| u32::from_le_bytes(std::mem::take(&mut words[index])))
     }
 }
 
@@ -178,7 +186,9 @@ impl Executable for VulkanExecutable {
         }
         match self.take_status() {
             [0, ..] => Ok(true),
-            [_, index, rows] => Err(Error::bad_row(index as i32, rows as usize)),
+            [lookup, count, low, high] => {
+                Err(Lookup::ALL[lookup as usize - 1].error(i64::from(high) << 32 | i64::from(low), count as usize))
+            }
         }
     }
 
@@ -196,7 +206,15 @@ mod tests {
 
     #[test]
     fn work_is_cut_to_the_limits_and_none_is_lost() {
-        let limits = Limits { allocation: 0, allocation_count: 0, groups: 100, units: 1, submission_work: 10_000 };
+        let limits = Limits {
+            allocation: 0,
+            buffer: 0,
+            sparse: false,
+            allocation_count: 0,
+            groups: 100,
+            units: 1,
+            submission_work: 10_000,
+        };
         let dispatches = [(1, 1), (250, 1), (90, 300), (2, 50_000), (5, 10)];
         let submissions = cut(dispatches.into_iter(), &limits);
         let mut done = [0; 5];

@@ -38,7 +38,7 @@ impl Features {
             ($($group:ident: $($feature:ident)+;)+) => { $($(wanted.$group.$feature = has.$group.$feature;)+)+ };
         }
         want! {
-            v1_0: robust_buffer_access shader_float64 shader_int64 shader_int16;
+            v1_0: robust_buffer_access shader_float64 shader_int64 shader_int16 sparse_binding;
             v1_1: storage_buffer16_bit_access storage_push_constant16;
             v1_2: buffer_device_address shader_float16 shader_int8 storage_buffer8_bit_access scalar_block_layout
                 shader_buffer_int64_atomics shader_subgroup_extended_types vulkan_memory_model

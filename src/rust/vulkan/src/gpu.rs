@@ -11,6 +11,7 @@ use crate::capabilities::Adapter;
 use crate::features::{self, Features};
 use crate::memory::Census;
 use crate::pipelines::Pipelines;
+use crate::switches::Faults;
 use crate::transfer::Staging;
 
 /// Users' sequences can choose among this many queues, if the device has them. Graphs use the first.
@@ -23,6 +24,7 @@ pub struct Core {
     pub adapter: Adapter,
     pub census: Census,
     pub features: Features,
+    pub faults: Faults,
     queues: Vec<Mutex<vk::Queue>>,
     lost: AtomicBool,
 }
@@ -60,7 +62,16 @@ impl Gpu {
         let queues =
             (0..count as u32).map(|index| Mutex::new(unsafe { api.get_device_queue(family, index) })).collect();
         let (name, adapter, lost) = (name.to_owned(), adapter.clone(), AtomicBool::new(false));
-        let core = Arc::new(Core { api, name, adapter, census: Census::default(), features, queues, lost });
+        let core = Arc::new(Core {
+            api,
+            name,
+            adapter,
+            census: Census::default(),
+            features,
+            faults: Faults::default(),
+            queues,
+            lost,
+        });
         Ok(Arc::new(Self { pipelines: Pipelines::new(&core)?, staging: Staging::default(), core }))
     }
 }
@@ -107,9 +118,27 @@ impl Core {
         }
     }
 
+    /// Binds memory to a sparse buffer, and waits until that is done.
+    ///
+    /// # Safety
+    /// The binds suit the buffer, which nothing uses yet.
+    pub unsafe fn bind_sparsely(&self, buffer: vk::Buffer, binds: &[vk::SparseMemoryBind]) -> Result<()> {
+        let buffers = [vk::SparseBufferMemoryBindInfo::default().buffer(buffer).binds(binds)];
+        let (infos, queue) = ([vk::BindSparseInfo::default().buffer_binds(&buffers)], lock(&self.queues[0]));
+        // SAFETY: the caller's promise, and the queue is locked.
+        self.ok(unsafe {
+            self.api
+                .queue_bind_sparse(*queue, &infos, vk::Fence::null())
+                .and_then(|()| self.api.queue_wait_idle(*queue))
+        })
+    }
+
     /// # Safety
     /// The commands are recorded and not pending, the fence is reset, and what they use lives until it signals.
     pub unsafe fn submit(&self, queue: usize, commands: vk::CommandBuffer, fence: vk::Fence) -> Result<()> {
+        if self.faults.submission.blows() {
+            return Err(self.error(vk::Result::ERROR_DEVICE_LOST));
+        }
         let commands = [commands];
         let submissions = [vk::SubmitInfo::default().command_buffers(&commands)];
         // SAFETY: the caller's promise, and the queue is locked.

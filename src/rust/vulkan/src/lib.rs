@@ -42,7 +42,9 @@ pub fn devices() -> std::result::Result<&'static [Arc<VulkanDevice>], &'static s
 
 fn probe() -> std::result::Result<Vec<Arc<VulkanDevice>>, String> {
     let instance = INSTANCE.get_or_init(Instance::open).clone()?;
-    let adapters = Adapter::all(instance)?;
+    let (mut adapters, switches) =
+        (Adapter::all(instance)?, Switches::from_environment().map_err(|error| error.message)?);
+    adapters.iter_mut().for_each(|adapter| switches.lower(&mut adapter.limits));
     let visible = std::env::var_os(select::VARIABLE).unwrap_or_default();
     let candidates: Vec<_> = adapters.iter().map(|adapter| adapter.candidate.clone()).collect();
     let chosen = select::choose(&candidates, &visible.to_string_lossy())?;
@@ -93,13 +95,20 @@ impl VulkanDevice {
             kind: adapter.kind,
             is_software: adapter.candidate.is_software,
             alignment: ALIGNMENT,
-            max_allocation: adapter.limits.allocation / ALIGNMENT * ALIGNMENT,
+            max_allocation: adapter.limits.buffer / ALIGNMENT * ALIGNMENT,
+            max_shared: adapter.limits.allocation / ALIGNMENT * ALIGNMENT,
         };
         Arc::new(Self { info, adapter, logical: Mutex::default() })
     }
 
     pub fn capabilities(&self) -> &Capabilities {
         &self.adapter.capabilities
+    }
+
+    /// False in a forked process, and once it is lost.
+    pub fn is_usable(&self) -> bool {
+        !self.adapter.instance.is_inherited()
+            && lock(&self.logical).shared.upgrade().is_none_or(|gpu| gpu.check().is_ok())
     }
 
     /// The logical device, which all backends and all memory of this device share.
@@ -132,7 +141,10 @@ impl Device for VulkanDevice {
     }
 
     fn open_with(self: Arc<Self>, _: usize) -> Result<Arc<dyn Backend>> {
-        Ok(Arc::new(VulkanBackend { gpu: self.gpu()?, switches: Switches::from_environment()?, device: self }))
+        let (gpu, switches) = (self.gpu()?, Switches::from_environment()?);
+        gpu.check()?;
+        switches.arm(&gpu.faults);
+        Ok(Arc::new(VulkanBackend { gpu, switches, device: self }))
     }
 }
 
@@ -148,7 +160,7 @@ impl Backend for VulkanBackend {
     }
 
     fn supports(&self, kernel: &Kernel, layouts: &[Layout]) -> bool {
-        !self.switches.without.iter().any(|name| name == kernel.name()) && layouts.iter().all(kernels::can_index)
+        !self.switches.without.iter().any(|name| name == kernel.name()) && kernels::supports(kernel, layouts)
     }
 
     fn compile(&self, tasks: Vec<Task<Arc<dyn Memory>>>) -> Result<Box<dyn Executable>> {

@@ -1,4 +1,4 @@
-//! Buffers, each with an allocation of its own.
+//! Buffers, each with an allocation of its own, or with several if one would be too large.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -32,7 +32,7 @@ pub enum Location {
 
 pub struct Allocation {
     buffer: Owned<vk::Buffer>,
-    memory: Owned<vk::DeviceMemory>,
+    memories: Vec<Owned<vk::DeviceMemory>>,
     location: Location,
     /// At least what was asked for, and a multiple of the alignment.
     pub bytes: usize,
@@ -48,9 +48,11 @@ impl Allocation {
         let (name, limits) = (&core.name, &core.adapter.limits);
         let failure = |why: &str| error!(Memory, "Failed to allocate {asked} bytes on {name}: {why}.");
         let bytes = asked.max(1).next_multiple_of(ALIGNMENT);
-        if bytes > limits.allocation {
-            return Err(failure(&format!("its limit for one allocation is {} bytes", limits.allocation)));
+        let limit = if location == Location::Device { limits.buffer } else { limits.allocation };
+        if bytes > limit {
+            return Err(failure(&format!("its limit for one allocation is {limit} bytes")));
         }
+        let sparse = bytes > limits.allocation;
         ensure!(
             core.census.allocations.load(Relaxed) < limits.allocation_count,
             Memory,
@@ -65,24 +67,43 @@ impl Allocation {
         // SAFETY: each call gets live handles of this device, a size within its limit and a type that the buffer takes.
         unsafe {
             let info = vk::BufferCreateInfo::default().size(bytes as u64).usage(usage);
+            let info = if sparse { info.flags(vk::BufferCreateFlags::SPARSE_BINDING) } else { info };
             let buffer = Owned::new(core, api.create_buffer(&info, None), ash::Device::destroy_buffer)?;
             let needs = api.get_buffer_memory_requirements(buffer.handle);
             let memory_type = memory_type(core, &needs, location).ok_or_else(|| failure("no heap is that large"))?;
-            let mut addressed = vk::MemoryAllocateFlagsInfo::default().flags(vk::MemoryAllocateFlags::DEVICE_ADDRESS);
-            let info = vk::MemoryAllocateInfo::default().allocation_size(needs.size).memory_type_index(memory_type);
-            let made = api.allocate_memory(&info.push_next(&mut addressed), None);
-            if matches!(made, Err(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY | vk::Result::ERROR_OUT_OF_HOST_MEMORY)) {
-                return Err(failure(&format!("{} are free", core.adapter.budget(core.census.device_bytes()).free)));
+            let allocate = |size: u64| {
+                let mut addressed =
+                    vk::MemoryAllocateFlagsInfo::default().flags(vk::MemoryAllocateFlags::DEVICE_ADDRESS);
+                let info = vk::MemoryAllocateInfo::default().allocation_size(size).memory_type_index(memory_type);
+                let made = match core.faults.allocation.blows() {
+                    true => Err(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY),
+                    false => api.allocate_memory(&info.push_next(&mut addressed), None),
+                };
+                if matches!(made, Err(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY | vk::Result::ERROR_OUT_OF_HOST_MEMORY)) {
+                    return Err(failure(&format!("{} are free", core.adapter.budget(core.census.device_bytes()).free)));
+                }
+                Owned::new(core, made, ash::Device::free_memory)
+            };
+            let piece =
+                if sparse { (limits.allocation as u64 / needs.alignment).max(1) * needs.alignment } else { needs.size };
+            let pieces =
+                (0..needs.size.div_ceil(piece)).map(|index| (index * piece, piece.min(needs.size - index * piece)));
+            let memories = pieces.clone().map(|(_, size)| allocate(size)).collect::<Result<Vec<_>>>()?;
+            if sparse {
+                let bind = |((offset, size), memory): (_, &Owned<_>)| {
+                    vk::SparseMemoryBind::default().resource_offset(offset).size(size).memory(memory.handle)
+                };
+                core.bind_sparsely(buffer.handle, &pieces.zip(&memories).map(bind).collect::<Vec<_>>())?;
+            } else {
+                core.ok(api.bind_buffer_memory(buffer.handle, memories[0].handle, 0))?;
             }
-            let memory = Owned::new(core, made, ash::Device::free_memory)?;
-            core.ok(api.bind_buffer_memory(buffer.handle, memory.handle, 0))?;
             let address = api.get_buffer_device_address(&vk::BufferDeviceAddressInfo::default().buffer(buffer.handle));
             let mapping = match location {
-                Location::Host => core.ok(api.map_memory(memory.handle, 0, vk::WHOLE_SIZE, Default::default()))?,
+                Location::Host => core.ok(api.map_memory(memories[0].handle, 0, vk::WHOLE_SIZE, Default::default()))?,
                 Location::Device => std::ptr::null_mut(),
             };
-            let allocation = Self { buffer, memory, location, bytes, address, mapping: mapping.expose_provenance() };
-            core.census.allocations.fetch_add(1, Relaxed);
+            let allocation = Self { buffer, memories, location, bytes, address, mapping: mapping.expose_provenance() };
+            core.census.allocations.fetch_add(allocation.memories.len(), Relaxed);
             core.census.device_bytes.fetch_add(allocation.device_bytes(), Relaxed);
             Ok(allocation)
         }
@@ -115,8 +136,8 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let census = &self.memory.core.census;
-        census.allocations.fetch_sub(1, Relaxed);
+        let census = &self.buffer.core.census;
+        census.allocations.fetch_sub(self.memories.len(), Relaxed);
         census.device_bytes.fetch_sub(self.device_bytes(), Relaxed);
     }
 }

@@ -33,6 +33,10 @@ shaders! {
     GetRows "get_rows",
     Gemm "gemm",
     Dot "dot",
+    Scatter "scatter",
+    Scan "scan",
+    Sort "sort",
+    CountEqual "count_equal",
 }
 
 /// A shader, with its specialisation constants in the order of their ids.

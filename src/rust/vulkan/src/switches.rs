@@ -1,6 +1,12 @@
-//! Switches for tests, as a comma list in `GGMLRS_VK_TEST`. They are read when a backend is opened.
+//! Switches for tests, as a comma list in `GGMLRS_VK_TEST`. Limits are read when devices are probed, and the others
+//! when a backend is opened.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ggmlrs_core::{Result, error};
+
+use crate::ALIGNMENT;
+use crate::capabilities::Limits;
 
 const VARIABLE: &str = "GGMLRS_VK_TEST";
 
@@ -19,19 +25,59 @@ pub struct Switches {
     pub barriers: Barriers,
     /// `without=NAME`: kernels that the backend pretends to lack.
     pub without: Vec<String>,
+    /// `allocation=BYTES`, `buffer=BYTES` and `groups=COUNT`: lower limits.
+    limits: [Option<usize>; 3],
+    /// `fail_allocation=COUNT` and `lose_device=COUNT`: how many allocations, and submissions, still work.
+    faults: [Option<usize>; 2],
 }
 
 impl Switches {
     pub fn from_environment() -> Result<Self> {
         let mut switches = Self::default();
         for switch in std::env::var(VARIABLE).unwrap_or_default().split(',').filter(|switch| !switch.is_empty()) {
-            match switch.split_once('=') {
-                Some(("barriers", "all")) => switches.barriers = Barriers::All,
-                Some(("barriers", "audit")) => switches.barriers = Barriers::Audit,
-                Some(("without", kernel)) => switches.without.push(kernel.into()),
+            let (name, value) = switch.split_once('=').unwrap_or_default();
+            match (name, value, value.parse().ok()) {
+                ("barriers", "all", _) => switches.barriers = Barriers::All,
+                ("barriers", "audit", _) => switches.barriers = Barriers::Audit,
+                ("without", kernel, _) => switches.without.push(kernel.into()),
+                ("allocation", _, bytes @ Some(ALIGNMENT..)) => switches.limits[0] = bytes,
+                ("buffer", _, bytes @ Some(ALIGNMENT..)) => switches.limits[1] = bytes,
+                ("groups", _, count @ Some(1..)) => switches.limits[2] = count,
+                ("fail_allocation", _, count @ Some(_)) => switches.faults[0] = count,
+                ("lose_device", _, count @ Some(_)) => switches.faults[1] = count,
                 _ => return Err(error!(Argument, "{VARIABLE} has the unknown switch \"{switch}\".")),
             }
         }
         Ok(switches)
+    }
+
+    pub fn lower(&self, limits: &mut Limits) {
+        let [allocation, buffer, groups] = self.limits.map(|limit| limit.unwrap_or(usize::MAX));
+        limits.buffer = limits.buffer.min(if limits.sparse { buffer } else { buffer.min(allocation) });
+        limits.allocation = limits.allocation.min(allocation).min(limits.buffer);
+        limits.groups = (limits.groups as usize).min(groups) as u32;
+    }
+
+    pub fn arm(&self, faults: &Faults) {
+        for (fuse, count) in [&faults.allocation, &faults.submission].into_iter().zip(self.faults) {
+            fuse.0.store(count.map_or(0, |count| count.saturating_add(1)), Relaxed);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Faults {
+    pub allocation: Fuse,
+    pub submission: Fuse,
+}
+
+/// One more than the number of events that may still pass, or 0 for any number.
+#[derive(Default)]
+pub struct Fuse(AtomicUsize);
+
+impl Fuse {
+    /// Counts an event, and says whether it is to fail.
+    pub fn blows(&self) -> bool {
+        self.0.fetch_update(Relaxed, Relaxed, |left| (left > 1).then(|| left - 1)) == Err(1)
     }
 }

@@ -1,7 +1,28 @@
 //! Operators that compute or move one element at a time.
 
-use super::{Op, Target, check_float, check_writable, named_after};
-use crate::{Context, Function, Layout, RANK, Result, Tensor, ensure};
+use super::{Named, Op, Target, check_float, check_floats, check_shapes, check_twins, check_writable, named_after};
+use crate::{Context, DType, Function, Layout, Result, Tensor};
+
+/// The activation of a gated linear unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gate {
+    Relu,
+    Gelu,
+    Silu,
+    /// That of gpt-oss, which also bounds both operands and adds 1 to the second.
+    BoundedSilu,
+    GeluErf,
+    GeluQuick,
+}
+
+impl Gate {
+    /// In the order of ggml's codes.
+    pub const ALL: [Self; 6] = [Self::Relu, Self::Gelu, Self::Silu, Self::BoundedSilu, Self::GeluErf, Self::GeluQuick];
+
+    pub fn name(self) -> &'static str {
+        ["REGLU", "GEGLU", "SWIGLU", "SWIGLU_OAI", "GEGLU_ERF", "GEGLU_QUICK"][self as usize]
+    }
+}
 
 impl Context {
     /// A function of one tensor, with the scalars that its row in the table describes.
@@ -20,6 +41,40 @@ impl Context {
         self.like_first(Op::Map { function, scalars: [0.0; 2] }, &[a, b], target)
     }
 
+    pub fn add1(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        check_floats(&[("a", a), ("b", b)])?;
+        check_shapes(b.layout().elements() == 1, &[("b", b)], "it must have one element")?;
+        self.like_first(Op::Add1, &[a, b], Target::New)
+    }
+
+    /// `value` in the type and shape of `a`.
+    pub fn fill(&self, a: &Tensor, value: f32) -> Result<Tensor> {
+        check_float("a", a)?;
+        self.like_first(Op::Map { function: Function::Fill, scalars: [value, 0.0] }, &[a], Target::New)
+    }
+
+    /// The gate of `a` times `b`. Without `b`, the two are the halves of each row of `a`, unless they are `swapped`.
+    pub fn glu(&self, gate: Gate, a: &Tensor, b: Option<&Tensor>, swapped: bool) -> Result<Tensor> {
+        let (op, width) = (Op::Glu { gate, swapped }, a.layout().shape[0]);
+        if let Some(b) = b {
+            check_twins(a, b)?;
+            return self.like_first(op, &[a, b], Target::New);
+        }
+        check_float("a", a)?;
+        check_shapes(width.is_multiple_of(2), &[("a", a)], "its first extent must be even")?;
+        self.shaped(op, &[a], a.layout().with_extent(0, width / 2).shape)
+    }
+
+    /// The gradient `a` times the slope of SiLU at `b`.
+    pub fn silu_back(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        check_twins(a, b)?;
+        self.like_first(Op::SiluBack, &[a, b], Target::New)
+    }
+
+    pub fn cast(&self, a: &Tensor, dtype: DType) -> Result<Tensor> {
+        Ok(named_after(self.node(Layout::new(dtype, a.layout().shape)?, Op::Cpy, &[a])?, a, "copy"))
+    }
+
     pub fn dup(&self, a: &Tensor, target: Target) -> Result<Tensor> {
         self.like_first(Op::Dup, &[a], target)
     }
@@ -31,13 +86,11 @@ impl Context {
     /// Writes the elements of `a`, in order, over those of `b`. The result is a view of `b`.
     pub fn cpy(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         let (from, to) = (a.layout(), b.layout());
-        ensure!(
+        check_shapes(
             from.elements() == to.elements(),
-            Shape,
-            "`a` is {} and `b` is {}, but they must have the same number of elements.",
-            from.extents(),
-            to.extents()
-        );
+            &[("a", a), ("b", b)],
+            "they must have the same number of elements",
+        )?;
         check_writable("b", b)?;
         let result = self.alias(*to, Op::Cpy, &[a, b], b, 0)?;
         Ok(match b.name().is_empty() {
@@ -49,38 +102,18 @@ impl Context {
     /// Tiles `a` to the shape of `b`.
     pub fn repeat(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         check_tiles(("a", a), ("b", b))?;
-        self.node(Layout::new(a.layout().dtype, b.layout().shape)?, Op::Repeat, &[a])
+        self.shaped(Op::Repeat, &[a], b.layout().shape)
     }
 
-    pub fn concat(&self, a: &Tensor, b: &Tensor, axis: usize) -> Result<Tensor> {
-        let (first, second) = (a.layout(), b.layout());
-        ensure!(axis < RANK, Argument, "`dim` must be between 0 and {}, not {axis}.", RANK - 1);
-        ensure!(
-            first.dtype == second.dtype,
-            Argument,
-            "`a` is {} and `b` is {}, but their types must match.",
-            first.dtype,
-            second.dtype
-        );
-        ensure!(
-            first.with_extent(axis, 0).shape == second.with_extent(axis, 0).shape,
-            Shape,
-            "`a` is {} and `b` is {}, but they may differ only along axis {axis}.",
-            first.extents(),
-            second.extents()
-        );
-        let shape = first.with_extent(axis, first.shape[axis] + second.shape[axis]).shape;
-        self.node(Layout::new(first.dtype, shape)?, Op::Concat { axis }, &[a, b])
+    /// Adds up the tiles of `a` that have the shape of `b`.
+    pub fn repeat_back(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        check_float("a", a)?;
+        check_tiles(("b", b), ("a", a))?;
+        self.shaped(Op::RepeatBack, &[a], b.layout().shape)
     }
 }
 
-fn check_tiles((part_name, part): (&str, &Tensor), (whole_name, whole): (&str, &Tensor)) -> Result<()> {
-    ensure!(
-        part.layout().tiles(&whole.layout().shape),
-        Shape,
-        "`{whole_name}` is {} and `{part_name}` is {}, but each extent of `{part_name}` must divide that of `{whole_name}`.",
-        whole.layout().extents(),
-        part.layout().extents()
-    );
-    Ok(())
+fn check_tiles(part: Named, whole: Named) -> Result<()> {
+    let rule = format_args!("each extent of `{}` must divide that of `{}`", part.0, whole.0);
+    check_shapes(part.1.layout().tiles(&whole.1.layout().shape), &[whole, part], rule)
 }

@@ -22,31 +22,14 @@ impl Context {
     /// A view from byte `offset` of `a`. `strides` are those of the axes from 1 on; later axes follow on from them.
     pub fn view(&self, a: &Tensor, shape: Shape, strides: &[usize], offset: usize) -> Result<Tensor> {
         let mut layout = Layout::new(a.layout().dtype, shape)?;
-        let size = layout.dtype.size();
         for axis in 1..RANK {
-            let following = layout.strides[axis - 1].saturating_mul(shape[axis - 1]);
-            let given = strides.get(axis - 1).copied();
-            ensure!(
-                given.is_none_or(|stride| stride.is_multiple_of(size)),
-                Argument,
-                "`nb{axis}` counts bytes, so it must be a multiple of {size}, not {}.",
-                strides[axis - 1]
-            );
-            layout.strides[axis] = given.unwrap_or(following);
+            // Later axes have extent 1, so a stride that is too large to work out does not matter.
+            let following =
+                layout.strides[axis - 1].checked_mul(shape[axis - 1]).filter(|&bytes| (bytes as u64) < 1 << 53);
+            layout.strides[axis] = strides.get(axis - 1).copied().or(following).unwrap_or(0);
         }
-        ensure!(
-            offset.is_multiple_of(size),
-            Argument,
-            "`offset` counts bytes, so it must be a multiple of {size}, not {offset}."
-        );
         let (base, start) = a.base();
-        let (end, room) = (offset.saturating_add(layout.span()), base.layout().span() - start);
-        ensure!(
-            end <= room,
-            Shape,
-            "a view of {} from offset {offset} is out of bounds: it ends at byte {end}, but `a` has {room}.",
-            layout.extents()
-        );
+        layout.check_within(offset, base.layout().span() - start)?;
         if layout.is_empty() {
             layout = Layout::packed(layout.dtype, shape);
         }
@@ -70,5 +53,28 @@ impl Context {
 
     pub fn transpose(&self, a: &Tensor) -> Result<Tensor> {
         Ok(named_after(self.alias(a.layout().permuted(&[1, 0, 2, 3, 4]), Op::Transpose, &[a], a, 0)?, a, "transposed"))
+    }
+}
+
+impl Layout {
+    /// Checks a user's view, from byte `offset` of a tensor `a` that has `room` bytes.
+    pub(super) fn check_within(&self, offset: usize, room: usize) -> Result<()> {
+        let size = self.dtype.size();
+        for (name, bytes) in ["offset", "nb1", "nb2", "nb3"].into_iter().zip([offset].iter().chain(&self.strides[1..]))
+        {
+            ensure!(
+                bytes.is_multiple_of(size),
+                Argument,
+                "`{name}` counts bytes, so it must be a multiple of {size}, not {bytes}."
+            );
+        }
+        let end = offset.saturating_add(self.span());
+        ensure!(
+            end <= room,
+            Shape,
+            "a view of {} from offset {offset} is out of bounds: it ends at byte {end}, but `a` has {room}.",
+            self.extents()
+        );
+        Ok(())
     }
 }

@@ -71,7 +71,7 @@ fn merge(first: &Task<usize>, second: &Task<usize>) -> Option<Task<usize>> {
     let instructions = (head.iter().map(|instruction| renumber(instruction, &head_inputs, 0)))
         .chain(tail.iter().map(|instruction| renumber(instruction, &tail_inputs, head.len())));
     let task = Task { kernel: Kernel::Map(Program(instructions.collect())), output: second.output, inputs };
-    // Integers copied by way of F32 are rounded, which a copy of their bits would not be.
-    let skips_rounding = task.copies_bits() && !task.output.layout.dtype.is_float();
+    // Integers and doubles that are copied by way of F32 are rounded, which a direct copy of them would not be.
+    let skips_rounding = head.is_empty() && tail.is_empty() && !task.output.layout.dtype.is_float();
     (task.inputs.len() <= MAX_INPUTS && !task.clobbers_input() && !skips_rounding).then_some(task)
 }

@@ -108,7 +108,7 @@ pub(super) fn plan(draft: &Draft, splits: &[Split]) -> Arenas {
         event.slots().into_iter().filter(is_scratch).for_each(|slot| last_use[slot] = Some(time));
     }
 
-    let arena = |info: &crate::DeviceInfo| Arena::new(info.alignment.max(MIN_ALIGNMENT), info.max_allocation);
+    let arena = |info: &crate::DeviceInfo| Arena::new(info.alignment.max(MIN_ALIGNMENT), info.max_shared);
     let mut arenas: Vec<Arena> = draft.sites.iter().map(|device| arena(device.info())).collect();
     let mut spots: Vec<Option<Spot>> = vec![None; draft.slots.len()];
     for (time, event) in events.iter().enumerate() {

@@ -8,6 +8,7 @@ mod fuse;
 mod lower;
 mod memory;
 mod place;
+mod profile;
 mod run;
 mod split;
 
@@ -17,13 +18,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use lower::can_compute;
 pub use place::Reason;
+pub use profile::Timing;
+pub(crate) use profile::profile;
 pub(crate) use run::Plan;
 
 use crate::allocator::Pool;
 use crate::buffer::{Block, Place};
 use crate::graph::Structure;
 use crate::tensor::{Owner, Storage};
-use crate::{Backend, Device, Layout, Op, Operand, Result, Task, Tensor, same_device};
+use crate::{Backend, Buffer, Device, Layout, Op, Operand, Result, Task, Tensor, same_device};
 
 static EPOCH: AtomicU64 = AtomicU64::new(0);
 
@@ -61,6 +64,8 @@ pub(crate) struct Request<'a> {
     pub manual: &'a Manual,
     pub pool: &'a Arc<Pool>,
     pub allocate: Allocate,
+    /// Makes each task a split of its own, so that it can be timed.
+    pub stepwise: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -112,6 +117,8 @@ enum Backing {
     Fixed(Place, Owner),
     /// Lasting storage from the pool, on whichever device placement picks.
     Pooled(Tensor),
+    /// Bytes that the plan itself holds. They are stored once placement has picked their device.
+    Table(Vec<u8>),
 }
 
 struct Slot {
@@ -200,13 +207,22 @@ impl Blueprint {
         let mut draft = lower::lower(graph, request.allocate)?;
         let placement = place::place(&mut draft, graph, request)?;
         fuse::fuse(&mut draft);
-        let splits = split::split(&mut draft, &placement);
+        let splits = split::split(&mut draft, &placement, request.stepwise);
         let arenas = memory::plan(&draft, &splits);
         let blocks = |(device, sizes): (_, &Vec<usize>)| {
             sizes.iter().enumerate().map(|(number, &bytes)| request.pool.scratch(device, number, bytes)).collect()
         };
         let scratch = draft.sites.iter().zip(&arenas.sizes).map(blocks).collect::<Result<_>>()?;
         Ok(Self { draft, placement, splits, arenas, scratch })
+    }
+
+    /// With storage for all its slots.
+    fn stored(graph: &Structure, request: &Request) -> Result<Self> {
+        graph.borrowed.iter().try_for_each(|tensor| tensor.read(0, 0, &mut |_, _| {}))?;
+        let mut blueprint = Self::new(graph, request)?;
+        blueprint.allocate(graph, request.pool)?;
+        blueprint.draft.store_tables()?;
+        Ok(blueprint)
     }
 
     /// The bytes that the pool holds for this graph.
@@ -239,6 +255,26 @@ impl Blueprint {
     }
 }
 
+impl Draft {
+    fn store_tables(&mut self) -> Result<()> {
+        for (site, device) in self.sites.iter().enumerate() {
+            let is_table = |slot: &&mut Slot| slot.site == Some(site) && matches!(slot.backing, Backing::Table(_));
+            let slots: Vec<&mut Slot> = self.slots.iter_mut().filter(is_table).collect();
+            if slots.is_empty() {
+                continue;
+            }
+            let (_, places) = Buffer::pack(device, &slots.iter().map(|slot| slot.bytes).collect::<Vec<_>>())?;
+            for (slot, place) in slots.into_iter().zip(places) {
+                if let Backing::Table(bytes) = &slot.backing {
+                    place.block.memory()?.write_from(place.offset, bytes)?;
+                }
+                slot.backing = Backing::Fixed(place, Owner::Constant);
+            }
+        }
+        Ok(())
+    }
+}
+
 /// Sizes the pool's scratch memory. Returns the bytes that allocating the graph takes.
 pub(crate) fn reserve(graph: &Structure, request: &Request) -> Result<usize> {
     Ok(Blueprint::new(graph, request)?.bytes())
@@ -252,7 +288,6 @@ pub(crate) fn allocate(graph: &Structure, request: &Request) -> Result<usize> {
 }
 
 pub(crate) fn build(graph: Arc<Structure>, request: &Request) -> Result<Plan> {
-    let blueprint = Blueprint::new(&graph, request)?;
-    blueprint.allocate(&graph, request.pool)?;
+    let blueprint = Blueprint::stored(&graph, request)?;
     Plan::new(graph, request, blueprint)
 }

@@ -12,10 +12,10 @@ use crate::allocator::Pool;
 use crate::buffer::{Access, Block, Place};
 use crate::graph::Structure;
 use crate::tensor::Storage;
-use crate::{Backend, Executable, Flag, Memory, Operand, Result, Task, Tensor, Usage, interrupt};
+use crate::{Backend, Device, Executable, Flag, Memory, Operand, Result, Task, Tensor, Usage, interrupt};
 
-/// What a plan assumed about one tensor: whether it is live and an output, and its block, offset and usage.
-type Assumption = (bool, bool, Option<(u64, usize, Usage)>);
+/// What a plan assumed about one tensor: whether it is live, its flags, and its block, offset and usage.
+type Assumption = (bool, [bool; 2], Option<(u64, usize, Usage)>);
 
 fn assumptions(graph: &Structure) -> impl Iterator<Item = Assumption> {
     graph.tensors().map(|tensor| {
@@ -23,7 +23,7 @@ fn assumptions(graph: &Structure) -> impl Iterator<Item = Assumption> {
             Storage::Held(place, _) => Some((place.block.id, place.offset, place.block.usage())),
             Storage::None | Storage::Transient => None,
         };
-        (tensor.is_live(), tensor.has_flag(Flag::Output), place)
+        (tensor.is_live(), [Flag::Output, Flag::Rounded].map(|flag| tensor.has_flag(flag)), place)
     })
 }
 
@@ -74,6 +74,7 @@ impl Blueprint {
         let place = |(index, slot): (usize, &super::Slot)| match &slot.backing {
             Backing::Fixed(place, _) => Ok(Some(place.clone())),
             Backing::Pooled(tensor) => tensor.place().map(Some),
+            Backing::Table(_) => unreachable!("tables are stored before a plan is bound"),
             Backing::Scratch => Ok(self.arenas.spots[index].map(|spot| Place {
                 block: self.scratch[self.draft.home(index)][spot.block].clone(),
                 offset: spot.offset,
@@ -225,6 +226,10 @@ impl Plan {
         serves
     }
 
+    pub fn device_of(&self, tensor: &Tensor) -> Option<Arc<dyn Device>> {
+        self.summary.backend_of.get(&tensor.id).map(|&backend| self.backends[backend].device())
+    }
+
     pub fn blocks(&self) -> &[(Arc<Block>, Access)] {
         &self.blocks
     }
@@ -241,11 +246,20 @@ impl Plan {
 
     /// Runs a pinned plan. `check` is called now and then, and stops the run by failing.
     pub fn run(&mut self, check: &dyn Fn() -> Result<()>) -> Result<()> {
+        self.drive(check, |run| run.all_stages())
+    }
+
+    /// As [`Self::run`], one stage at a time. Gives the time of each stage's copies, and of its tasks.
+    pub fn run_timed(&mut self, check: &dyn Fn() -> Result<()>) -> Result<Vec<[Duration; 2]>> {
+        self.drive(check, |run| (0..run.plan.stages.len()).map(|index| run.timed_stage(index)).collect())
+    }
+
+    fn drive<T>(&mut self, check: &dyn Fn() -> Result<()>, stages: impl FnOnce(&mut Run) -> Result<T>) -> Result<T> {
         assert_eq!(self.pinned.len(), self.blocks.len(), "the plan is not pinned");
         self.results.iter().for_each(|(node, _)| node.set_computed_in(0));
-        Run { plan: self, check, checked: Instant::now() }.all_stages()?;
+        let outcome = stages(&mut Run { plan: self, check, checked: Instant::now() })?;
         self.results.iter().for_each(|(node, block)| node.set_computed_in(*block));
-        Ok(())
+        Ok(outcome)
     }
 }
 
@@ -259,16 +273,31 @@ struct Run<'a> {
 impl Run<'_> {
     fn all_stages(&mut self) -> Result<()> {
         for index in 0..self.plan.stages.len() {
-            let site = self.plan.stages[index].site;
             self.copy(index, |stage| &stage.before)?;
-            self.finish(site)?;
-            self.plan.running[site] = Some(index);
-            // SAFETY: the memory stays pinned until `drop` has cancelled whatever is still running. Copies wait for the
-            // devices at both ends, and other users of the memory wait for the whole run.
-            unsafe { self.plan.stages[index].executable.start()? };
+            self.start(index)?;
             self.copy(index, |stage| &stage.after)?;
         }
         (0..self.plan.running.len()).try_for_each(|site| self.finish(site))
+    }
+
+    fn timed_stage(&mut self, index: usize) -> Result<[Duration; 2]> {
+        let start = Instant::now();
+        self.copy(index, |stage| &stage.before)?;
+        let launch = Instant::now();
+        self.start(index)?;
+        self.finish(self.plan.stages[index].site)?;
+        let working = launch.elapsed();
+        self.copy(index, |stage| &stage.after)?;
+        Ok([start.elapsed() - working, working])
+    }
+
+    fn start(&mut self, index: usize) -> Result<()> {
+        let site = self.plan.stages[index].site;
+        self.finish(site)?;
+        self.plan.running[site] = Some(index);
+        // SAFETY: the memory stays pinned until `drop` has cancelled whatever is still running. Copies wait for the
+        // devices at both ends, and other users of the memory wait for the whole run.
+        unsafe { self.plan.stages[index].executable.start() }
     }
 
     fn copy(&mut self, stage: usize, list: fn(&Stage) -> &Vec<Copy>) -> Result<()> {

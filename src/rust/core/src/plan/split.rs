@@ -41,13 +41,13 @@ struct Splitter<'a> {
     unsent: HashMap<usize, Vec<Range<usize>>>,
 }
 
-pub(super) fn split(draft: &mut Draft, placement: &Placement) -> Vec<Split> {
+pub(super) fn split(draft: &mut Draft, placement: &Placement, stepwise: bool) -> Vec<Split> {
     let steps = std::mem::take(&mut draft.steps);
     let mut splitter =
         Splitter { draft, done: Vec::new(), open: Split::new(0), mirrors: HashMap::new(), unsent: HashMap::new() };
     for step in steps {
         let backend = step.backend;
-        if backend != splitter.open.backend || step.role == Role::Gathers {
+        if stepwise || backend != splitter.open.backend || step.role == Role::Gathers {
             splitter.begin(backend);
         }
         splitter.add(step, placement.sites[backend]);
@@ -77,7 +77,7 @@ impl Splitter<'_> {
         }
         let original = step.task.output;
         // The gaps in a strided output travel home with it, so they must be loaded first.
-        let output = self.localise(original, site, !original.layout.is_dense());
+        let output = self.localise(original, site, !original.layout.is_dense() || step.task.kernel.updates_output());
         if let Some(mirrors) = self.mirrors.get_mut(&original.place) {
             mirrors.retain(|mirror| mirror.slot == output.place || !intersect(&mirror.bytes, &original.bytes()));
         }

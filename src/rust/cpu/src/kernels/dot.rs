@@ -1,6 +1,6 @@
 //! Products with a few rows on one side. They are bound by memory, so the other side is read once, without packing.
 
-use ggmlrs_core::{Result, Task, Walk};
+use ggmlrs_core::{Lookup, Result, Task, Walk};
 
 use super::gemm::Matrix;
 use super::line::Line;
@@ -25,6 +25,14 @@ pub struct Dot {
     output: Line,
     narrow_stride: usize,
     rows: Cut,
+    picks: Option<Picks>,
+}
+
+/// The indices that say which of several wide matrices each batch takes.
+struct Picks {
+    indices: Line,
+    count: usize,
+    stride: usize,
 }
 
 impl Dot {
@@ -33,8 +41,22 @@ impl Dot {
         let inputs = [0, 1].map(|side| Matrix::new(&task.inputs[side]));
         let side = usize::from(inputs[0].rows < inputs[1].rows);
         let (wide, narrow) = (inputs[side], inputs[1 - side]);
+        (narrow.rows <= MAX_NARROW && wide.depth >= MIN_DEPTH && wide.first_row.is_packed())
+            .then(|| Self::of(task, side, wide, narrow))
+    }
+
+    /// For [`ggmlrs_core::Kernel::PickedMatMul`], whose batches are single rows.
+    pub fn picking(task: &Task<Address>) -> Self {
+        let (mut narrow, matrices) = (Matrix::new(&task.inputs[1]), &task.inputs[0].layout);
+        narrow.rows = 1;
+        let picks =
+            Picks { indices: Line::along(&task.inputs[2], 0), count: matrices.shape[2], stride: matrices.strides[2] };
+        Self { picks: Some(picks), ..Self::of(task, 0, Matrix::new(&task.inputs[0]), narrow) }
+    }
+
+    fn of(task: &Task<Address>, side: usize, wide: Matrix, narrow: Matrix) -> Self {
         let per_chunk = (4 * CHUNK_ELEMENTS / wide.depth.max(1)).clamp(16, MAX_CHUNK_ROWS);
-        (narrow.rows <= MAX_NARROW && wide.depth >= MIN_DEPTH && wide.first_row.is_packed()).then(|| Self {
+        Self {
             batches: task.walk(),
             side,
             wide,
@@ -42,7 +64,8 @@ impl Dot {
             output: Line::along(&task.output, side),
             narrow_stride: task.output.layout.strides[1 - side],
             rows: Cut { items: wide.rows, per_chunk },
-        })
+            picks: None,
+        }
     }
 }
 
@@ -56,10 +79,17 @@ impl Work for Dot {
         let [row_buffer, column_buffers] = scratch.arrays([BLOCK, MAX_NARROW * BLOCK]);
         let (offsets, rows) =
             (self.batches.offsets(chunk / self.rows.chunks()), self.rows.range(chunk % self.rows.chunks()));
-        let (wide, narrow) = (self.wide.shifted(offsets[1 + self.side]), self.narrow.shifted(offsets[2 - self.side]));
+        let (mut wide, narrow) =
+            (self.wide.shifted(offsets[1 + self.side]), self.narrow.shifted(offsets[2 - self.side]));
         let mut totals = [[0f64; MAX_NARROW]; MAX_CHUNK_ROWS];
         // SAFETY: see the module above.
         unsafe {
+            if let Some(Picks { indices, count, stride }) = self.picks {
+                match indices.shifted(offsets[3]).get_index(0) {
+                    -1 => wide.depth = 0,
+                    index => wide = wide.shifted(Lookup::MulMatId.check(index, count)? * stride),
+                }
+            }
             for start in (0..wide.depth).step_by(BLOCK) {
                 let len = BLOCK.min(wide.depth - start);
                 let mut columns = [std::ptr::null(); MAX_NARROW];

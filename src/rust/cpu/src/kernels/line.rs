@@ -60,6 +60,7 @@ impl Line {
                 DType::F16 => self.element::<f16>(index).read().to_f32(),
                 DType::BF16 => self.element::<bf16>(index).read().to_f32(),
                 DType::I32 => self.element::<i32>(index).read() as f32,
+                DType::I8 | DType::I16 | DType::I64 | DType::F64 => self.get_double(index) as f32,
             }
         }
     }
@@ -73,7 +74,39 @@ impl Line {
                 DType::F16 => *self.element(index) = f16::from_f32(value),
                 DType::BF16 => *self.element(index) = bf16::from_f32(value),
                 DType::I32 => *self.element(index) = value as i32,
+                DType::I8 | DType::I16 | DType::I64 | DType::F64 => self.set_double(index, value.into()),
             }
+        }
+    }
+
+    /// For a type that arithmetic does not take.
+    pub unsafe fn get_double(self, index: usize) -> f64 {
+        let mut value = [0.0];
+        // SAFETY: the caller's promise.
+        self.dtype.decode(unsafe { std::slice::from_raw_parts(self.element(index), self.dtype.size()) }, &mut value);
+        value[0]
+    }
+
+    pub unsafe fn set_double(self, index: usize, value: f64) {
+        // SAFETY: the caller's promise.
+        self.dtype.encode(&[value], unsafe { std::slice::from_raw_parts_mut(self.element(index), self.dtype.size()) });
+    }
+
+    /// For I32 and I64.
+    #[inline(always)]
+    pub unsafe fn get_index(self, index: usize) -> i64 {
+        // SAFETY: as in `get`.
+        unsafe {
+            if self.dtype == DType::I64 { *self.element(index) } else { self.element::<i32>(index).read().into() }
+        }
+    }
+
+    /// For I32, which takes the low half, and I64.
+    #[inline(always)]
+    pub unsafe fn set_index(self, index: usize, value: i64) {
+        // SAFETY: as in `get`.
+        unsafe {
+            if self.dtype == DType::I64 { *self.element(index) = value } else { *self.element(index) = value as i32 }
         }
     }
 
@@ -100,7 +133,7 @@ impl Line {
                     }
                     whole
                 }
-                DType::F16 | DType::BF16 | DType::I32 => 0,
+                _ => 0,
             };
             for index in rest..len {
                 *to.add(index) = self.get(index);
@@ -132,7 +165,7 @@ impl Line {
                     }
                     whole
                 }
-                DType::F32 | DType::F16 | DType::BF16 | DType::I32 => 0,
+                _ => 0,
             };
             for index in rest..len {
                 self.set(index, *from.add(index));
@@ -140,15 +173,20 @@ impl Line {
         }
     }
 
-    /// Copies elements bit for bit to a line of the same type.
+    /// Copies elements: bit for bit to a line of the same type, and through a double to another.
     #[inline(always)]
     pub unsafe fn copy_to(self, len: usize, other: Self) {
         // SAFETY: the caller's promise.
         unsafe {
             match self.dtype.size() {
+                _ if self.dtype != other.dtype => {
+                    (0..len).for_each(|index| other.set_double(index, self.get_double(index)))
+                }
                 size if self.is_packed() && other.is_packed() => {
                     std::ptr::copy(self.start.0, other.start.0, len * size)
                 }
+                1 => (0..len).for_each(|index| *other.element::<u8>(index) = *self.element(index)),
+                8 => (0..len).for_each(|index| *other.element::<u64>(index) = *self.element(index)),
                 2 => (0..len).for_each(|index| *other.element::<u16>(index) = *self.element(index)),
                 _ => (0..len).for_each(|index| *other.element::<u32>(index) = *self.element(index)),
             }

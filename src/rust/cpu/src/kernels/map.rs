@@ -14,7 +14,7 @@ use crate::simd::math::{Loop, with_function};
 const BLOCK: usize = 256;
 
 /// Each operand's line along the walk's first axis.
-fn lines(task: &Task<Address>, walk: &Walk) -> Vec<Line> {
+pub fn lines(task: &Task<Address>, walk: &Walk) -> Vec<Line> {
     task.operands().zip(walk.axes[0].strides).map(|(operand, stride)| Line::new(operand, stride)).collect()
 }
 
@@ -127,7 +127,7 @@ impl Work for Map {
     }
 }
 
-/// A copy between equal types.
+/// A copy that does not go through F32.
 pub struct Copy {
     walk: Walk,
     lines: Vec<Line>,
@@ -135,6 +135,10 @@ pub struct Copy {
 }
 
 impl Copy {
+    pub fn suits(task: &Task<Address>, program: &Program) -> bool {
+        task.copies_bits() || (program.0.is_empty() && task.operands().all(|operand| !operand.layout.dtype.is_float()))
+    }
+
     pub fn new(task: &Task<Address>) -> Self {
         let walk = task.walk();
         Self { lines: lines(task, &walk), cut: Cut::by_cost(walk.positions(), 1), walk }

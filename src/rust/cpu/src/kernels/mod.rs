@@ -10,6 +10,8 @@ mod gemm;
 mod line;
 mod map;
 mod rows;
+mod scan;
+mod sort;
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -69,20 +71,32 @@ impl Prepared {
 
 pub fn prepare(task: &Task<Address>, level: Level, threads: usize) -> Prepared {
     match &task.kernel {
-        Kernel::Map(_) if task.copies_bits() => Prepared::new(map::Copy::new(task), level),
+        Kernel::Map(program) if map::Copy::suits(task, program) => Prepared::new(map::Copy::new(task), level),
         Kernel::Map(program) => Prepared::new(map::Map::new(task, program), level),
         &Kernel::Reduce { reduction, scale } => Prepared::new(rows::Reduce::new(task, reduction, scale), level),
-        Kernel::SoftMax => Prepared::new(rows::Rows::new(task, rows::SoftMax), level),
+        &Kernel::SoftMax { masked } => Prepared::new(rows::Rows::new(task, rows::SoftMax { masked }), level),
+        Kernel::CumSum => Prepared::new(scan::Segments::new(task, scan::CumSum), level),
+        Kernel::ArgMax => Prepared::new(scan::Segments::new(task, scan::ArgMax), level),
+        Kernel::CountEqual => Prepared::new(scan::CountEqual::new(task), level),
+        &Kernel::Sort { descending } => Prepared::new(sort::Sort::new(task, sort::Pass::Runs { descending }), level),
+        &Kernel::Merge { run } => Prepared::new(sort::Sort::new(task, sort::Pass::Merge { run }), level),
+        &Kernel::Scatter { add } => Prepared::new(gather::Scatter::new(task, add), level),
+        Kernel::PickedMatMul => Prepared::new(dot::Dot::picking(task), level),
         &Kernel::Norm { centre, epsilon } => {
             Prepared::new(rows::Rows::new(task, rows::Norm { centre, epsilon }), level)
         }
         Kernel::Custom(_) => unreachable!("the CPU supports no custom kernel"),
         Kernel::GetRows => Prepared::new(gather::GetRows::new(task), level),
-        Kernel::MatMul => match dot::Dot::new(task) {
+        Kernel::MatMul { .. } => match dot::Dot::new(task) {
             Some(dot) => Prepared::new(dot, level),
             None => Prepared::new(gemm::Gemm::new(task, threads), level),
         },
     }
+}
+
+/// Each operand's first row, in the order of a walk.
+fn first_rows(task: &Task<Address>) -> Vec<line::Line> {
+    task.operands().map(|operand| line::Line::along(operand, 0)).collect()
 }
 
 /// A count of items, cut into chunks.

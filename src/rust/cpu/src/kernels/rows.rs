@@ -85,20 +85,23 @@ pub trait RowFunction: Send + Sync + 'static {
     unsafe fn apply<V: Vector>(&self, row: Floats, to: *mut f32);
 }
 
-pub struct SoftMax;
+pub struct SoftMax {
+    pub masked: bool,
+}
 
 impl RowFunction for SoftMax {
     #[inline(always)]
     unsafe fn apply<V: Vector>(&self, row: Floats, to: *mut f32) {
         // SAFETY: the caller's promise.
         unsafe {
-            let largest = V::splat(row.max::<V>());
+            let (lowest, least) = if self.masked { (f32::MIN, 1.0) } else { (f32::NEG_INFINITY, 0.0) };
+            let largest = V::splat(row.max::<V>().max(lowest));
             let total = row.map_sum(
                 Some(to),
                 #[inline(always)]
                 |x: V| exp(x - largest),
             );
-            let scale = V::splat((1.0 / total) as f32);
+            let scale = V::splat((1.0 / total.clamp(least, f64::INFINITY)) as f32);
             Floats { start: to, ..row }.map_sum(
                 Some(to),
                 #[inline(always)]
@@ -233,6 +236,11 @@ impl Work for Reduce {
                         #[inline(always)]
                         |x: V| x,
                     ),
+                    Reduction::Max
+                        if (0..values.len).fold(false, |nan, index| nan | start.add(index).read().is_nan()) =>
+                    {
+                        f64::NAN
+                    }
                     Reduction::Max => values.max::<V>().into(),
                 };
                 self.output.shifted(offsets[0]).set(segment, (value * f64::from(self.scale)) as f32);

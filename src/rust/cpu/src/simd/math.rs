@@ -29,6 +29,8 @@ pub fn with_function<V: Vector>(function: Function, scalars: [f32; 2], each: imp
         Sub => x - y,
         Mul => x * y,
         Div => x / y,
+        Max => V::select(y.equal(y), x.at_least(y), y),
+        Keep => V::select(y.less(s), t, x),
         Scale => x.mul_add(s, t),
         Clamp => x.at_most(t).at_least(s),
         LeakyRelu => V::select(x.less(zero), x * s, x),
@@ -41,7 +43,9 @@ pub fn with_function<V: Vector>(function: Function, scalars: [f32; 2], each: imp
         Floor => x.floor(),
         Ceil => -(-x).floor(),
         Round => (x.abs() + V::splat(0.5f32.next_down())).floor().copy_sign(x),
+        Trunc => x.abs().floor().copy_sign(x),
         Exp => exp(x),
+        Expm1 => V::select(x.less(V::splat(20.0)), exp_m1(x), exp(x)),
         Log => log(x),
         Sin => x.map_lanes(f32::sin),
         Cos => x.map_lanes(f32::cos),
@@ -182,7 +186,9 @@ mod tests {
     #[test]
     fn functions_are_within_four_ulp_over_all_floats() {
         type Exact = fn(f64) -> f64;
-        let cases: [(Function, Exact); 8] = [
+        let cases: [(Function, Exact); 10] = [
+            (Function::Expm1, f64::exp_m1),
+            (Function::Trunc, f64::trunc),
             (Function::Exp, f64::exp),
             (Function::Log, f64::ln),
             (Function::Tanh, f64::tanh),

@@ -1,8 +1,8 @@
 //! Kernels in which each element stands alone.
 
-use ggmlrs_core::{Axis, Instruction, MAX_INPUTS, MAX_INSTRUCTIONS, MAX_OPERANDS, Program, Result, Value};
+use ggmlrs_core::{Instruction, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Value};
 
-use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, has_quads, stride, strides_of, words};
+use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, has_quads, strides_of};
 use crate::pipelines::Shader;
 
 /// As `shaders/program.glsl` reads it: the function, and the registers of its arguments.
@@ -43,23 +43,5 @@ impl Dispatches<'_> {
             groups: walk.positions().div_ceil(4 * GROUP_SIZE),
             work: 4 * GROUP_SIZE * ELEMENT_WORK * (1 + task.inputs.len()),
         });
-    }
-
-    pub(super) fn get_rows(&mut self, task: &Bound) -> Result<()> {
-        let (mut walk, table) = (task.walk(), &task.inputs[0]);
-        let mut strides = [0; MAX_OPERANDS];
-        strides[..2].copy_from_slice(&[task.output.layout.strides[0], table.layout.strides[0]]);
-        walk.axes.insert(0, Axis { extent: table.layout.shape[0], strides });
-        let [low, high] = words(self.status()?);
-        self.launch(Launch {
-            shader: Shader::GetRows,
-            task,
-            walk: &walk,
-            constants: &[],
-            parameters: &[low, high, walk.positions() as u32, table.layout.shape[1] as u32, stride(table, 1)],
-            groups: walk.positions().div_ceil(GROUP_SIZE),
-            work: 2 * GROUP_SIZE * ELEMENT_WORK,
-        });
-        Ok(())
     }
 }

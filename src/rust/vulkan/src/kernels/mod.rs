@@ -1,5 +1,6 @@
 //! Turns tasks into dispatches. `shaders/record.glsl` is the other side of what is laid out here.
 
+mod indexed;
 mod map;
 mod products;
 mod rows;
@@ -7,7 +8,7 @@ mod rows;
 use std::any::Any;
 use std::sync::Arc;
 
-use ggmlrs_core::{Axis, DType, Kernel, Layout, MAX_OPERANDS, Memory, Operand, Result, Task, Walk};
+use ggmlrs_core::{Axis, DType, Kernel, Layout, Lookup, MAX_OPERANDS, Memory, Operand, Result, Task, Walk};
 
 use crate::gpu::Gpu;
 use crate::hazards::Footprint;
@@ -22,7 +23,17 @@ const MAX_ELEMENTS: usize = u32::MAX as usize - (1 << 20);
 /// Moving one element takes about as long as this many arithmetic operations.
 const ELEMENT_WORK: usize = 64;
 
-pub fn can_index(layout: &Layout) -> bool {
+pub fn supports(kernel: &Kernel, layouts: &[Layout]) -> bool {
+    // Only the kernels that move any type can be given I64 as values. To the others it is an index or a count.
+    let values = match kernel {
+        Kernel::Map(_) => layouts,
+        Kernel::GetRows | Kernel::Scatter { .. } => &layouts[..2],
+        _ => &[],
+    };
+    values.iter().all(|layout| layout.dtype.is_float() || layout.dtype == DType::I32) && layouts.iter().all(can_index)
+}
+
+fn can_index(layout: &Layout) -> bool {
     layout.elements().max(layout.span() / layout.dtype.size()) <= MAX_ELEMENTS
 }
 
@@ -97,12 +108,17 @@ impl<'a> Dispatches<'a> {
         match &task.kernel {
             Kernel::Map(program) => self.map(task, program),
             &Kernel::Reduce { reduction, scale } => self.reduce(task, reduction, scale),
-            Kernel::SoftMax => self.whole_rows(task, Shader::SoftMax, &[], &[]),
+            &Kernel::SoftMax { masked } => self.whole_rows(task, Shader::SoftMax, &[masked.into()], &[]),
+            Kernel::CumSum | Kernel::ArgMax => self.scan(task),
+            Kernel::Sort { .. } | Kernel::Merge { .. } => self.sort(task),
+            Kernel::CountEqual => self.count_equal(task),
+            &Kernel::Scatter { add } => self.scatter(task, add)?,
+            Kernel::PickedMatMul => self.picked_product(task)?,
             &Kernel::Norm { centre, epsilon } => {
                 self.whole_rows(task, Shader::Norm, &[centre.into()], &[epsilon.to_bits()])
             }
             Kernel::GetRows => self.get_rows(task)?,
-            Kernel::MatMul => self.product(task)?,
+            &Kernel::MatMul { rounded } => self.product(task, rounded)?,
             Kernel::Custom(_) => unreachable!("a user's shader is bound to buffers, not to addresses"),
         }
         Ok(())
@@ -129,16 +145,20 @@ impl<'a> Dispatches<'a> {
         });
     }
 
-    /// The address at which kernels report a bad index.
-    fn status(&mut self) -> Result<u64> {
+    /// The first parameters of a kernel that may have a bad index to report: where, and as what.
+    fn status(&mut self, lookup: Lookup) -> Result<[u32; 3]> {
         let status = self.status.take().map_or_else(|| Allocation::new(self.gpu, 16, Location::Host), Ok)?;
-        Ok(self.status.insert(status).address)
+        let [low, high] = words(self.status.insert(status).address);
+        Ok([low, high, lookup as u32])
     }
 
     /// Memory for one task's partial results. Tasks share it, which barriers make safe as for any other memory.
     fn workspace(&mut self, layout: Layout) -> Result<Operand<u64>> {
         if self.workspaces.last().is_none_or(|last| last.allocation.bytes < layout.span()) {
-            self.workspaces.push(DeviceMemory::new(self.gpu, layout.span().next_power_of_two())?);
+            self.workspaces.push(DeviceMemory::new(
+                self.gpu,
+                layout.span().next_power_of_two().min(self.gpu.adapter.limits.allocation).max(layout.span()),
+            )?);
         }
         Ok(Operand { place: self.workspaces[self.workspaces.len() - 1].allocation.address, offset: 0, layout })
     }

@@ -1,6 +1,6 @@
 //! Matrix products: the choice of kernel and tile, and the cutting of long sums.
 
-use ggmlrs_core::{DType, Kernel, Layout, Operand, Reduction, Result, Task, Walk};
+use ggmlrs_core::{DType, Kernel, Layout, Lookup, Operand, Program, Reduction, Result, Task, Walk};
 
 use super::rows::Teams;
 use super::{Bound, Dispatches, ELEMENT_WORK, Launch, has_quads, stride, strides_of};
@@ -8,12 +8,18 @@ use crate::pipelines::Shader;
 
 /// Up to this many rows on one side, a product is bound by reading the other.
 const MAX_NARROW: usize = 8;
-/// A longer sum takes several dispatches, which bounds a workgroup's time and the growth of rounding errors.
-const MAX_DEPTH: usize = 1 << 14;
+/// A longer sum takes a dispatch for each `STRETCH`, which bounds a workgroup's time and the growth of rounding errors.
+const MAX_DEPTH: usize = 1 << 13;
+const STRETCH: usize = 1 << 11;
+/// The longest sum for one team.
+const MAX_TEAM_DEPTH: usize = 1 << 16;
 /// A sum is shared among workgroups in parts of at least this length.
 const MIN_PART: usize = 512;
 /// Parts start at multiples of this, which keeps them aligned.
 const PART_ALIGNMENT: usize = 32;
+
+/// With fewer rows than this on either side, rounding the operands costs more than reading them saves.
+const MIN_ROUNDED: usize = 2048;
 
 /// The rows of each input, and their common length.
 fn extents(task: &Bound) -> ([usize; 2], usize) {
@@ -34,12 +40,15 @@ fn closer_axis(layout: &Layout) -> usize {
 }
 
 impl Dispatches<'_> {
-    pub(super) fn product(&mut self, task: &Bound) -> Result<()> {
+    pub(super) fn product(&mut self, task: &Bound, rounded: bool) -> Result<()> {
         let (batches, (rows, depth)) = (task.walk(), extents(task));
+        if rounded && rows[0].min(rows[1]) >= MIN_ROUNDED && depth > 0 {
+            return self.rounded_product(task);
+        }
         let wide = usize::from(rows[0] < rows[1]);
-        let fits_a_team = (32..=4 * MAX_DEPTH).contains(&depth);
+        let fits_a_team = (32..=MAX_TEAM_DEPTH).contains(&depth);
         if rows[1 - wide] <= MAX_NARROW && fits_a_team && closer_axis(&task.inputs[wide].layout) == 0 {
-            self.dot(task, &batches, wide);
+            self.dot(task, &batches, wide, None);
             return Ok(());
         }
 
@@ -65,6 +74,32 @@ impl Dispatches<'_> {
         })
     }
 
+    /// Copies the F32 inputs as F16 first. There are tiles enough for any device, so the sum is not cut.
+    fn rounded_product(&mut self, task: &Bound) -> Result<()> {
+        let halves = [0, 1].map(|side| Layout::packed(DType::F16, task.inputs[side].layout.shape));
+        let starts = [0, halves[0].span().next_multiple_of(crate::ALIGNMENT)];
+        let room = self.workspace(Layout::packed(DType::I8, [starts[1] + halves[1].span(), 1, 1, 1, 1]))?;
+        let mut task = task.clone();
+        for (side, input) in task.inputs.iter_mut().enumerate().filter(|(_, input)| input.layout.dtype == DType::F32) {
+            let output = Operand { place: room.place + starts[side] as u64, offset: 0, layout: halves[side] };
+            self.add(&Task { kernel: Kernel::Map(Program::default()), output, inputs: vec![*input] })?;
+            *input = output;
+        }
+        self.gemm(&task, &task.walk(), 128, [1, extents(&task).1]);
+        Ok(())
+    }
+
+    pub(super) fn picked_product(&mut self, task: &Bound) -> Result<()> {
+        let ([low, high, lookup], matrices) = (self.status(Lookup::MulMatId)?, &task.inputs[0]);
+        self.dot(
+            task,
+            &task.walk(),
+            0,
+            Some([low, high, lookup, matrices.layout.shape[2] as u32, stride(matrices, 2)]),
+        );
+        Ok(())
+    }
+
     /// Each of `parts` stretches of the sum goes to its own copy of the output.
     fn gemm(&mut self, task: &Bound, batches: &Walk, side: usize, [parts, part_len]: [usize; 2]) {
         let (rows, depth) = extents(task);
@@ -72,8 +107,9 @@ impl Dispatches<'_> {
         let quads = [0, 1].map(|side| input_has_quads(task, batches, side, axes[side]));
         let output_quads = rows[0].is_multiple_of(4) && task.output.place.is_multiple_of(16);
         let [a, b] = [&task.inputs[0], &task.inputs[1]];
-        for start in (0..part_len).step_by(MAX_DEPTH) {
-            let end = part_len.min(start + MAX_DEPTH);
+        let stretch = if part_len <= MAX_DEPTH { MAX_DEPTH } else { STRETCH };
+        for start in (0..part_len).step_by(stretch) {
+            let end = part_len.min(start + stretch);
             let counts = [rows[0], rows[1], depth, batches.positions(), part_len, start, end].map(|count| count as u32);
             self.launch(Launch {
                 shader: Shader::Gemm,
@@ -88,18 +124,27 @@ impl Dispatches<'_> {
         }
     }
 
-    fn dot(&mut self, task: &Bound, batches: &Walk, wide: usize) {
-        let (rows, depth) = extents(task);
-        let teams = Teams::new(depth, 32, (0..2).all(|side| input_has_quads(task, batches, side, 0)));
+    /// `picks` are the shader's parameters for a third input. Each batch then has one row on the narrow side.
+    fn dot(&mut self, task: &Bound, batches: &Walk, wide: usize, picks: Option<[u32; 5]>) {
+        let (mut rows, depth) = extents(task);
+        if picks.is_some() {
+            rows[1] = 1;
+        }
+        let aligned = picks.is_none_or(|[.., stride]| stride.is_multiple_of(4));
+        let teams = Teams::new(depth, 32, aligned && (0..2).all(|side| input_has_quads(task, batches, side, 0)));
         let strides = [(&task.output, wide), (&task.inputs[wide], 0), (&task.inputs[1 - wide], 0)]
             .map(|(operand, first)| [stride(operand, first), stride(operand, 1 - first)]);
         self.launch(Launch {
             shader: Shader::Dot,
             task,
             walk: batches,
-            constants: &teams.constants(&[1 + wide as u32, rows[1 - wide] as u32]),
-            parameters: &[&[rows[wide] as u32, batches.positions() as u32, depth as u32], strides.as_flattened()]
-                .concat(),
+            constants: &teams.constants(&[1 + wide as u32, rows[1 - wide] as u32, picks.is_some().into()]),
+            parameters: &[
+                &picks.unwrap_or_default()[..],
+                &[rows[wide] as u32, batches.positions() as u32, depth as u32],
+                strides.as_flattened(),
+            ]
+            .concat(),
             groups: (rows[wide] * batches.positions()).div_ceil(teams.per_group()),
             work: teams.per_group() * depth * (ELEMENT_WORK + 2 * rows[1 - wide]),
         });

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, Weak};
 use ggmlrs_core::{Charge, Device, Result, ensure, error, lock};
 
 use super::pipeline::{Call, Pipeline};
-use super::reflect::Shader;
+use super::reflect::{Constants, Shader};
 use super::scalar::Scalar;
 use super::sequence::{Flights, Sequence};
 use crate::VulkanDevice;
@@ -86,9 +86,9 @@ pub struct Settings<'a> {
     /// The numbers of workgroups.
     pub workgroup: Option<[usize; 3]>,
     /// In the order of their ids; or none, for the shader's defaults.
-    pub spec_constants: &'a [f64],
+    pub spec_constants: &'a Constants,
     /// A value for each scalar, in the order of their declaration.
-    pub push_constants: &'a [f64],
+    pub push_constants: &'a Constants,
 }
 
 impl Manager {
@@ -149,6 +149,7 @@ impl Manager {
     pub fn sequence(&self, name: Option<&str>, queue: usize, timestamps: usize) -> Result<Arc<Sequence>> {
         let (family, mut named) = (self.family.get()?, lock(&self.named));
         if let Some(kept) = name.and_then(|name| named.get(name)).filter(|kept| kept.is_live()) {
+            kept.check_settings(queue, timestamps)?;
             return Ok(kept.clone());
         }
         let sequence = Arc::new(Sequence::new(family, queue, timestamps)?);
@@ -261,7 +262,7 @@ impl Algorithm {
     }
 
     /// Fails as a dispatch with these push constants would.
-    pub fn check_push_constants(&self, values: &[f64]) -> Result<()> {
+    pub fn check_push_constants(&self, values: &Constants) -> Result<()> {
         self.slot.get()?.shader.pack_push_constants(values).map(drop)
     }
 

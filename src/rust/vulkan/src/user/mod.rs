@@ -2,6 +2,7 @@
 //!
 //! They see their tensors as storage buffers in set 0, with robust access, so that an index out of range harms nothing.
 
+mod bounds;
 mod manager;
 mod node;
 mod pipeline;
@@ -14,6 +15,7 @@ pub use manager::{Algorithm, Manager, Settings, Tensor};
 pub(crate) use node::GraphShader;
 pub use node::shader_node;
 pub(crate) use pipeline::Call;
+pub use reflect::Constants;
 pub use scalar::Scalar;
 pub use sequence::{Operation, Sequence};
 pub use spirv::check_spirv;

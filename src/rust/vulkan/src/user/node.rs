@@ -20,12 +20,13 @@ pub struct GraphShader {
     pipelines: Mutex<Vec<Arc<Pipeline>>>,
 }
 
-/// By default there is one invocation, along x, for each element of the result.
+/// By default there is an invocation for each element of the result: all along x or, if the shader's workgroups have
+/// more axes, along x and y for its first two axes and along z for the rest.
 pub fn shader_node(context: &Context, inputs: &[&Tensor], result: Layout, settings: &Settings) -> Result<Tensor> {
     let shader = Shader::new(settings.spirv, settings.spec_constants)?;
     let scalar = |dtype: DType| match dtype {
-        DType::F32 | DType::F16 => Some(Scalar::Float(dtype.size())),
-        DType::I32 => Some(Scalar::Signed(4)),
+        DType::F32 | DType::F16 | DType::F64 => Some(Scalar::Float(dtype.size())),
+        DType::I8 | DType::I16 | DType::I32 | DType::I64 => Some(Scalar::Signed(dtype.size())),
         DType::BF16 => None,
     };
     let types: Vec<_> = inputs.iter().map(|input| input.layout().dtype).chain([result.dtype]).map(scalar).collect();
@@ -37,9 +38,12 @@ pub fn shader_node(context: &Context, inputs: &[&Tensor], result: Layout, settin
             "the shader writes to binding {number}, an input. It may write only to its last."
         );
     }
-    let along_x = result.elements().div_ceil(shader.local_size[0].max(1) as usize);
-    let (groups, push) =
-        (settings.workgroup.unwrap_or([along_x, 1, 1]), shader.pack_push_constants(settings.push_constants)?);
+    let invocations = match shader.local_size {
+        [_, 1, 1] => [result.elements(), 1, 1],
+        _ => [result.shape[0], result.shape[1], result.shape[2..].iter().product()],
+    };
+    let covering = std::array::from_fn(|axis| invocations[axis].div_ceil(shader.local_size[axis].max(1) as usize));
+    let (groups, push) = (settings.workgroup.unwrap_or(covering), shader.pack_push_constants(settings.push_constants)?);
     context.custom(Custom(Arc::new(GraphShader { shader, groups, push, pipelines: Mutex::default() })), inputs, result)
 }
 

@@ -7,12 +7,43 @@ use rspirv::dr::{Instruction, Module, Operand};
 use rspirv::spirv::{BuiltIn, Capability, Decoration, ExecutionMode, Op, StorageClass};
 
 use super::scalar::Scalar;
-use super::spirv;
+use super::{bounds, spirv};
 
 /// No device has more bytes of push constants.
 const MAX_PUSH_BYTES: usize = 4096;
+/// The bytes of one invocation's own variables. A software device keeps them on a thread's stack.
+const MAX_PRIVATE_BYTES: u64 = 1 << 17;
 /// Types and constants nest no deeper than this, and a damaged one that refers to itself stops here.
 const MAX_DEPTH: usize = 12;
+
+/// Values for a shader's constants. Only their order counts, but a name that says otherwise is an error.
+#[derive(Clone, Default)]
+pub struct Constants {
+    pub values: Vec<f64>,
+    /// One for each value, or none.
+    pub names: Vec<String>,
+}
+
+impl Constants {
+    /// `declared` has the name of the constant that each value is for, or is part of.
+    fn check(&self, argument: &str, kind: &str, declared: &[String]) -> Result<()> {
+        let (given, wanted) = (self.values.len(), declared.len());
+        ensure!(
+            given == wanted,
+            Argument,
+            "`{argument}` has {given} values, but the shader declares {wanted} {kind} constants."
+        );
+        for (name, own) in self.names.iter().zip(declared).filter(|(name, _)| !name.is_empty()) {
+            ensure!(
+                name == own || !declared.contains(name),
+                Argument,
+                "`{argument}` has `{name}` in the place of `{own}`. The shader's order is {}.",
+                declared.join(", ")
+            );
+        }
+        Ok(())
+    }
+}
 
 #[derive(Clone, Copy, Default)]
 pub struct Binding {
@@ -31,8 +62,9 @@ pub struct Shader {
     pub constants: Vec<(u32, Vec<u8>)>,
     /// The offset and type of each scalar of the push constants, in the order of their declaration.
     pub pushed: Vec<(usize, Scalar)>,
+    pushed_names: Vec<String>,
     pub local_size: [u64; 3],
-    /// Without padding, and without arrays whose length takes more than arithmetic to find.
+    /// Without padding.
     pub shared_bytes: u64,
 }
 
@@ -91,6 +123,27 @@ impl<'a> Reflection<'a> {
         literal(self.decoration(target, member, kind)?.first()?)
     }
 
+    /// The name in the source, if the compiler kept it.
+    fn name(&self, target: &Instruction, member: Option<u64>) -> String {
+        let name = self.module.debug_names.iter().find_map(|name| match &name.operands[..] {
+            [Operand::IdRef(id), rest @ .., Operand::LiteralString(name)]
+                if Some(*id) == target.result_id && rest.first().and_then(literal) == member =>
+            {
+                Some(name)
+            }
+            _ => None,
+        });
+        name.cloned().unwrap_or_default()
+    }
+
+    /// The name of the member of a block that has the byte at `offset`.
+    fn member_name(&self, block: &Instruction, offset: usize) -> String {
+        let start = |&member: &u64| {
+            self.number(block, Some(member), Decoration::Offset).filter(|&start| start <= offset as u64)
+        };
+        self.name(block, (0..block.operands.len() as u64).max_by_key(start))
+    }
+
     /// The global variables, each with its class and the type that it holds.
     fn variables(&self) -> impl Iterator<Item = (&'a Instruction, StorageClass, &'a Instruction)> {
         let variables = self.module.types_global_values.iter().filter(|value| value.class.opcode == Op::Variable);
@@ -113,27 +166,47 @@ impl<'a> Reflection<'a> {
         }
     }
 
-    /// The value of an integer constant, after specialisation.
+    /// The value of a constant that is an integer from 0 up or a truth value, after specialisation.
     fn value(&self, constant: &Instruction, depth: usize) -> Option<u64> {
         let given = self.number(constant, None, Decoration::SpecId).and_then(|id| self.given.get(&id).copied());
         let argument = |index: usize| self.value(self.operand(constant, index)?, depth.checked_sub(1)?);
-        match (constant.class.opcode, constant.operands.first()?) {
-            (Op::Constant | Op::SpecConstant, value) => given.or(literal(value)),
-            (Op::SpecConstantOp, Operand::LiteralSpecConstantOpInteger(operator)) => match operator {
-                Op::IAdd => argument(1)?.checked_add(argument(2)?),
-                Op::ISub => argument(1)?.checked_sub(argument(2)?),
-                Op::IMul => argument(1)?.checked_mul(argument(2)?),
-                Op::UDiv | Op::SDiv => argument(1)?.checked_div(argument(2)?),
-                Op::ShiftLeftLogical => argument(1)?.checked_shl(argument(2)?.try_into().ok()?),
-                Op::CompositeExtract => {
-                    let part =
-                        self.operand(self.operand(constant, 1)?, literal(constant.operands.get(2)?)? as usize)?;
-                    self.value(part, depth.checked_sub(1)?)
-                }
-                _ => None,
-            },
-            _ => None,
+        let operator = match (constant.class.opcode, constant.operands.first()) {
+            (Op::Constant | Op::SpecConstant, value) => {
+                return given.or(literal(value?)).filter(|&value| value < 1 << 31);
+            }
+            (Op::ConstantTrue | Op::SpecConstantTrue, _) => return given.or(Some(1)),
+            (Op::ConstantFalse | Op::SpecConstantFalse, _) => return given.or(Some(0)),
+            (Op::SpecConstantOp, Some(&Operand::LiteralSpecConstantOpInteger(operator))) => operator,
+            _ => return None,
+        };
+        if operator == Op::CompositeExtract {
+            let part = self.operand(self.operand(constant, 1)?, literal(constant.operands.get(2)?)? as usize)?;
+            return self.value(part, depth.checked_sub(1)?);
         }
+        if operator == Op::Select {
+            return argument(if argument(1)? != 0 { 2 } else { 3 });
+        }
+        let (a, b) = (argument(1)?, argument(2)?);
+        let value = match operator {
+            Op::IAdd => a + b,
+            Op::ISub => a.checked_sub(b)?,
+            Op::IMul => a * b,
+            Op::UDiv | Op::SDiv => a.checked_div(b)?,
+            Op::UMod | Op::SMod => a.checked_rem(b)?,
+            Op::ShiftLeftLogical => a << b.min(32),
+            Op::ShiftRightLogical | Op::ShiftRightArithmetic => a >> b.min(32),
+            Op::BitwiseAnd | Op::LogicalAnd => a & b,
+            Op::BitwiseOr | Op::LogicalOr => a | b,
+            Op::IEqual => (a == b).into(),
+            Op::INotEqual => (a != b).into(),
+            Op::ULessThan | Op::SLessThan => (a < b).into(),
+            Op::UGreaterThan | Op::SGreaterThan => (a > b).into(),
+            Op::ULessThanEqual | Op::SLessThanEqual => (a <= b).into(),
+            Op::UGreaterThanEqual | Op::SGreaterThanEqual => (a >= b).into(),
+            _ => return None,
+        };
+        // Beyond this, the device's 32-bit arithmetic could give another result.
+        (value < 1 << 31).then_some(value)
     }
 
     /// For a vector, matrix or array, the type and number of its parts.
@@ -206,26 +279,24 @@ impl<'a> Reflection<'a> {
         (0..count).try_for_each(|index| self.flatten(part, at + index * step, spacing, depth, to))
     }
 
-    fn specialise(&mut self, values: &[f64]) -> Result<Vec<(u32, Vec<u8>)>> {
+    fn specialise(&mut self, constants: &Constants) -> Result<Vec<(u32, Vec<u8>)>> {
         let declared = self.module.types_global_values.iter().filter_map(|constant| {
-            Some((self.number(constant, None, Decoration::SpecId)?, Self::scalar(self.type_of(constant)?)?))
+            let scalar = Self::scalar(self.type_of(constant)?)?;
+            Some((self.number(constant, None, Decoration::SpecId)?, (scalar, self.name(constant, None))))
         });
-        let declared: BTreeMap<u64, Scalar> = declared.collect();
-        ensure!(
-            values.is_empty() || values.len() == declared.len(),
-            Argument,
-            "`spec_constants` has {} values, but the shader declares {} specialisation constants.",
-            values.len(),
-            declared.len()
-        );
-        let pack = |((id, scalar), &value): ((u64, Scalar), &f64)| {
+        let declared: BTreeMap<u64, (Scalar, String)> = declared.collect();
+        if !constants.values.is_empty() {
+            let names: Vec<String> = declared.values().map(|(_, name)| name.clone()).collect();
+            constants.check("spec_constants", "specialisation", &names)?;
+        }
+        let pack = |((id, (scalar, _)), &value): ((u64, (Scalar, String)), &f64)| {
             scalar.check("spec_constants", &[value])?;
             let mut bytes = vec![0; scalar.size()];
             scalar.encode(&[value], &mut bytes);
-            self.given.insert(id, value as u64);
+            self.given.insert(id, if value < 0.0 { u64::MAX } else { value as u64 });
             Ok((id as u32, bytes))
         };
-        declared.into_iter().zip(values).map(pack).collect()
+        declared.into_iter().zip(&constants.values).map(pack).collect()
     }
 
     fn local_size(&self) -> Result<[u64; 3]> {
@@ -264,8 +335,8 @@ impl<'a> Reflection<'a> {
 
 impl Shader {
     /// `constants` go to the specialisation constants in the order of their ids. With none, the defaults stand.
-    pub fn new(bytes: &[u8], constants: &[f64]) -> Result<Self> {
-        let (code, module) = spirv::parse(bytes)?;
+    pub fn new(bytes: &[u8], constants: &Constants) -> Result<Self> {
+        let module = spirv::parse(bytes)?;
         let mut reflection = Reflection::new(&module);
         let constants = reflection.specialise(constants)?;
         let capabilities = module.capabilities.iter().filter_map(|declared| match declared.operands.first()? {
@@ -273,11 +344,12 @@ impl Shader {
             _ => None,
         });
         let mut shader = Self {
-            code,
+            code: bounds::guarded(module.clone()).ok_or_else(malformed)?,
             capabilities: capabilities.collect(),
             bindings: BTreeMap::new(),
             constants,
             pushed: Vec::new(),
+            pushed_names: Vec::new(),
             local_size: reflection.local_size()?,
             shared_bytes: 0,
         };
@@ -288,10 +360,25 @@ impl Shader {
             let entry = kind.result_id.zip(reflection.contents(kind, &contents));
             contents.extend(entry);
             if kind.class.opcode == Op::TypeArray {
-                let is_empty = reflection.parts(kind).is_some_and(|(_, count)| count == 0);
-                ensure!(!is_empty, Argument, "`spec_constants` gives an array of the shader a length below 1.");
+                let has_length = reflection.parts(kind).is_some_and(|(_, count)| count > 0);
+                ensure!(
+                    has_length,
+                    Argument,
+                    "an array of the shader does not get a length from 1 to 2^31 - 1 from `spec_constants`."
+                );
             }
         }
+        let is_private = |variable: &&Instruction| {
+            matches!(variable.operands[..], [Operand::StorageClass(StorageClass::Private | StorageClass::Function), ..])
+                && variable.class.opcode == Op::Variable
+        };
+        let bytes = |variable| Some(contents.get(&id(reflection.type_of(variable)?, 1)?)?.0);
+        let private = module.all_inst_iter().filter(is_private).filter_map(bytes).fold(0, u64::saturating_add);
+        ensure!(
+            private <= MAX_PRIVATE_BYTES,
+            Unsupported,
+            "the shader has {private} bytes of local variables, but the limit is {MAX_PRIVATE_BYTES}."
+        );
         let written = reflection.written();
         for (variable, class, kind) in reflection.variables() {
             let (bytes, element) = kind.result_id.and_then(|id| contents.get(&id).copied()).unwrap_or_default();
@@ -303,6 +390,8 @@ impl Shader {
                     reflection.flatten(kind, 0, [None; 2], MAX_DEPTH, &mut shader.pushed).ok_or_else(|| {
                         error!(Argument, "the shader's push constants are malformed, or above {MAX_PUSH_BYTES} bytes.")
                     })?;
+                    shader.pushed_names =
+                        shader.pushed.iter().map(|&(at, _)| reflection.member_name(kind, at)).collect();
                 }
                 StorageClass::StorageBuffer | StorageClass::Uniform | StorageClass::UniformConstant => {
                     let number = reflection.number(variable, None, Decoration::Binding).ok_or_else(malformed)?;
@@ -325,20 +414,18 @@ impl Shader {
     }
 
     /// Fails unless the shader can be given tensors of these types, which are `None` where GLSL has no such float.
-    /// An integer buffer may see the bits of anything.
+    /// Integers may be signed or not, and may be the bits of 16-bit floats, for which plain GLSL has no type.
     pub fn check_tensors(&self, types: &[Option<Scalar>], given: &str) -> Result<()> {
         let declared = self.bindings.last_key_value().map_or(0, |(&last, _)| last as usize + 1);
         ensure!(declared == types.len(), Argument, "the shader has {declared} bindings, but {given}.");
         for (&number, binding) in &self.bindings {
-            if let Some(wanted @ Scalar::Float(_)) = binding.element {
-                let found = types[number as usize];
-                let name = found.map_or("another type".into(), |found| found.to_string());
-                ensure!(
-                    found == Some(wanted),
-                    Argument,
-                    "binding {number} of the shader holds {wanted}, but its tensor holds {name}."
-                );
-            }
+            let (Some(wanted), found) = (binding.element, types[number as usize]) else { continue };
+            let fits = match wanted {
+                Scalar::Float(_) => found == Some(wanted),
+                _ => !matches!(found, Some(Scalar::Float(4 | 8))),
+            };
+            let name = found.map_or("another type".into(), |found| found.to_string());
+            ensure!(fits, Argument, "binding {number} of the shader holds {wanted}, but its tensor holds {name}.");
         }
         Ok(())
     }
@@ -347,16 +434,10 @@ impl Shader {
         self.pushed.iter().map(|(offset, scalar)| offset + scalar.size()).max().unwrap_or(0).next_multiple_of(4)
     }
 
-    pub fn pack_push_constants(&self, values: &[f64]) -> Result<Vec<u8>> {
-        ensure!(
-            values.len() == self.pushed.len(),
-            Argument,
-            "`push_constants` has {} values, but the shader declares {} push constants.",
-            values.len(),
-            self.pushed.len()
-        );
+    pub fn pack_push_constants(&self, constants: &Constants) -> Result<Vec<u8>> {
+        constants.check("push_constants", "push", &self.pushed_names)?;
         let mut bytes = vec![0; self.push_bytes()];
-        for (&(offset, scalar), &value) in self.pushed.iter().zip(values) {
+        for (&(offset, scalar), &value) in self.pushed.iter().zip(&constants.values) {
             scalar.check("push_constants", &[value])?;
             scalar.encode(&[value], &mut bytes[offset..][..scalar.size()]);
         }

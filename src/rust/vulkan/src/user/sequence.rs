@@ -8,6 +8,7 @@ use ggmlrs_core::{Result, ensure, error, interrupt, lock};
 
 use super::manager::{Algorithm, Child, Family, Slot, Storage, Tensor, addresses};
 use super::pipeline::Call;
+use super::reflect::Constants;
 use crate::commands::{Commands, Recorder};
 use crate::gpu::Owned;
 use crate::hazards::{self, Footprint};
@@ -20,7 +21,7 @@ pub enum Operation {
     SyncDevice(Vec<Arc<Tensor>>),
     SyncLocal(Vec<Arc<Tensor>>),
     /// With push constants in place of the algorithm's.
-    Dispatch(Arc<Algorithm>, Option<Vec<f64>>),
+    Dispatch(Arc<Algorithm>, Option<Constants>),
     /// On the device, from the first tensor to each of the others. [`Operation::copy`] checks them.
     Copy(Vec<Arc<Tensor>>),
     Barrier,
@@ -272,6 +273,19 @@ impl Sequence {
 
     pub fn is_live(&self) -> bool {
         self.slot.is_live()
+    }
+
+    /// Fails if a setting is neither 0, the default, nor what it was made with.
+    pub(super) fn check_settings(&self, queue: usize, timestamps: usize) -> Result<()> {
+        let state = self.slot.get()?;
+        for (name, asked, own) in [("queue", queue, state.queue), ("timestamps", timestamps, state.timestamps)] {
+            ensure!(
+                asked == 0 || asked == own,
+                Argument,
+                "`{name}` is {asked}, but the sequence of this name was made with {own}."
+            );
+        }
+        Ok(())
     }
 
     pub fn is_recording(&self) -> bool {

@@ -16,8 +16,7 @@ const HEADER_WORDS: usize = 5;
 /// The specification's own limit on ids.
 const MAX_BOUND: u32 = 0x3F_FFFF;
 
-/// The words, and the module that they hold.
-pub(super) fn parse(bytes: &[u8]) -> Result<(Vec<u32>, Module)> {
+pub(super) fn parse(bytes: &[u8]) -> Result<Module> {
     ensure!(
         bytes.starts_with(&MAGIC_NUMBER.to_le_bytes()),
         Argument,
@@ -63,7 +62,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<(Vec<u32>, Module)> {
         Argument,
         "`shader` must be SPIR-V with one entry point, which is a compute shader named `main`."
     );
-    Ok((words, module))
+    Ok(module)
 }
 
 /// Fails unless `bytes` are a compute shader in SPIR-V.

@@ -139,7 +139,7 @@ impl Model {
     }
 
     pub fn soft_max(&mut self, a: &Twin, target: Target) -> Twin {
-        let result = self.target(self.context.soft_max(&a.tensor, target).unwrap(), a, target);
+        let result = self.target(self.context.soft_max(&a.tensor, None, 1.0, 0.0, target).unwrap(), a, target);
         self.by_row(result, a, |row| {
             let largest = row.iter().copied().fold(f64::NEG_INFINITY, f64::max);
             let total: f64 = row.iter().map(|x| (x - largest).exp()).sum();

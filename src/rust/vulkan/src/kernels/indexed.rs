@@ -1,0 +1,103 @@
+//! Kernels that take or give indices.
+
+use ggmlrs_core::{Axis, Kernel, Lookup, MAX_OPERANDS, Result, SORT_RUN, Walk};
+
+use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, stride};
+use crate::pipelines::Shader;
+
+/// Rows are dealt out to at most this many classes, each of which reads all the indices.
+const MAX_CLASSES: usize = 64;
+
+const _: () = assert!(SORT_RUN == GROUP_SIZE, "a workgroup sorts one run");
+
+/// The task's walk, after an axis along the rows of its output and first input.
+fn elements(task: &Bound) -> Walk {
+    let (mut walk, mut strides) = (task.walk(), [0; MAX_OPERANDS]);
+    strides[..2].copy_from_slice(&[task.output.layout.strides[0], task.inputs[0].layout.strides[0]]);
+    walk.axes.insert(0, Axis { extent: task.output.layout.shape[0], strides });
+    walk
+}
+
+/// The strides along an axis of up to three operands.
+fn strides(task: &Bound, axis: usize) -> [u32; 3] {
+    std::array::from_fn(|index| task.operands().nth(index).map_or(0, |operand| stride(operand, axis)))
+}
+
+impl Dispatches<'_> {
+    pub(super) fn get_rows(&mut self, task: &Bound) -> Result<()> {
+        let (walk, table, status) = (elements(task), &task.inputs[0], self.status(Lookup::GetRows)?);
+        self.launch(Launch {
+            shader: Shader::GetRows,
+            task,
+            walk: &walk,
+            constants: &[],
+            parameters: &[status, [walk.positions() as u32, table.layout.shape[1] as u32, stride(table, 1)]].concat(),
+            groups: walk.positions().div_ceil(GROUP_SIZE),
+            work: 2 * GROUP_SIZE * ELEMENT_WORK,
+        });
+        Ok(())
+    }
+
+    pub(super) fn scatter(&mut self, task: &Bound, add: bool) -> Result<()> {
+        let (walk, rows, status) =
+            (elements(task), task.inputs[0].layout.shape[1], self.status(Lookup::of_scatter(add))?);
+        let wanted = self.gpu.adapter.limits.units * 4 * GROUP_SIZE / walk.positions();
+        let classes = wanted.min(rows).min(MAX_CLASSES).next_power_of_two();
+        let counts = [walk.positions(), classes, rows, task.output.layout.shape[1]].map(|count| count as u32);
+        self.launch(Launch {
+            shader: Shader::Scatter,
+            task,
+            walk: &walk,
+            constants: &[add.into()],
+            parameters: &[&status[..], &counts, &strides(task, 1)].concat(),
+            groups: (walk.positions() * classes).div_ceil(GROUP_SIZE),
+            work: 2 * GROUP_SIZE * ELEMENT_WORK * rows,
+        });
+        Ok(())
+    }
+
+    pub(super) fn scan(&mut self, task: &Bound) {
+        let (walk, (len, segments)) = (task.walk(), task.segments());
+        let counts = [walk.positions(), len, segments, task.segment_len()].map(|count| count as u32);
+        self.launch(Launch {
+            shader: Shader::Scan,
+            task,
+            walk: &walk,
+            constants: &[task.kernel == Kernel::ArgMax, task.inputs.len() > 1].map(u32::from),
+            parameters: &[&counts[..], &strides(task, 0)].concat(),
+            groups: (walk.positions() * segments).div_ceil(GROUP_SIZE),
+            work: 2 * GROUP_SIZE * ELEMENT_WORK * task.segment_len(),
+        });
+    }
+
+    pub(super) fn sort(&mut self, task: &Bound) {
+        let (walk, len) = (task.walk(), task.output.layout.shape[0]);
+        let (merges, run) = match task.kernel {
+            Kernel::Merge { run } => (true, run),
+            _ => (false, len.next_power_of_two().min(SORT_RUN)),
+        };
+        let counts = [walk.positions(), len, run].map(|count| count as u32);
+        self.launch(Launch {
+            shader: Shader::Sort,
+            task,
+            walk: &walk,
+            constants: &[merges, task.kernel == Kernel::Sort { descending: true }].map(u32::from),
+            parameters: &[&counts, &strides(task, 0)[..2]].concat(),
+            groups: (walk.positions() * if merges { len } else { len.next_multiple_of(run) }).div_ceil(GROUP_SIZE),
+            work: 32 * GROUP_SIZE * ELEMENT_WORK,
+        });
+    }
+
+    pub(super) fn count_equal(&mut self, task: &Bound) {
+        let walk = task.walk();
+        self.launch(Launch {
+            shader: Shader::CountEqual,
+            task,
+            walk: &walk,
+            constants: &[],
+            parameters: &[walk.positions() as u32],
+            groups: walk.positions().div_ceil(GROUP_SIZE),
+            work: 2 * GROUP_SIZE * ELEMENT_WORK,
+        });
+    }
+}

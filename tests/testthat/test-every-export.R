@@ -1,0 +1,101 @@
+# Each export is called with sound arguments, but for one or two that are wrong or extreme.
+
+sound_arguments <- function(gpu) {
+  ctx <- ggml_init(2^22)
+  tensor <- function() new_holding(ctx, ripple(c(4, 4)))
+  backend <- ggml_backend_cpu_init()
+  device <- ggml_backend_get_device(backend)
+  graph <- ggml_build_forward_expand(ctx, ggml_sqr(ctx, tensor()))
+  unallocated <- ggml_init(no_alloc = TRUE)
+  new_like(unallocated, 1)
+  mgr <- vk_manager()
+  values <- vk_tensor(mgr, 1:4)
+  stage <- list(list(device = 0, in_shape = 4, build = ggml_neg))
+  c(
+    sapply(c("a", "b", "tensor", "src", "dst", "q", "v", "as", "pw", "ph", "timesteps"), function(name) tensor()),
+    list(
+      ctx = ctx, backend = backend, backend_src = backend, backend_dst = backend, backends = list(gpu), graph = graph,
+      device = device, devs = list(device), reg = ggml_backend_reg_get(0), sched = ggml_backend_sched_new(list(gpu)),
+      buffer = ggml_backend_alloc_ctx_tensors(unallocated, backend), galloc = ggml_gallocr_new(),
+      plan = ggml_backend_graph_plan_create(backend, graph),
+      event = ggml_backend_event_new(ggml_backend_get_device(gpu)),
+      mgr = mgr, tensors = list(values), algo = vk_algorithm(mgr, values, add_one), seq = vk_sequence(mgr),
+      shader = add_one, inputs = list(), data = 1:16, name = "CPU", impl = "", filename = "graph.dot", path = "none",
+      split_fn = function(...) NULL, W = diag(4), X = diag(4), x = diag(4), replicas = list(0), stages = stage,
+      make_stages = function(...) stage, src_device = 99, prec = "f16", expr = 1
+    )
+  )
+}
+
+odd_values <- function(sound) {
+  freed <- ggml_init()
+  ended <- new_like(freed, 1)
+  ggml_free(freed)
+  c(
+    list(
+      NULL, NA, NaN, Inf, -Inf, -1, 0, 0.5, 3, 2^31 - 1, 2^31, 2^53, 1e300, -2^31, TRUE, 1i, c(1, 2), 1:70, numeric(),
+      "", "%s%n", NA_character_, "\u00e9\u4e2d", c("a", "b"), as.raw(1:5), list(), list(NULL, 1), factor("a"), sum,
+      globalenv(), diag(2), Sys.Date(), data.frame(a = "x"), freed, ended, unserialize(serialize(sound$a, NULL)),
+      new_like(sound$ctx, numeric()), new_like(sound$ctx, 1:3, GGML_TYPE_I32),
+      new_like(sound$ctx, ripple(c(2, 1, 3, 1, 2))),
+      ggml_view_2d(sound$ctx, sound$a, 4, 4, 0), ggml_new_tensor_2d(ggml_init(no_alloc = TRUE), 0, 2^22, 2^22)
+    ),
+    unname(sound[c("ctx", "graph", "backend", "sched", "mgr", "device")])
+  )
+}
+
+test_that("no call crashes, panics or fails without a class", {
+  gpu <- open_gpu()
+  skip_without_glslc()
+  withr::local_seed(as.integer(Sys.getenv("GGMLRS_SEED", 1)))
+  withr::local_dir(withr::local_tempdir())
+  withr::local_output_sink("output")
+  withr::local_message_sink("messages")
+  threads <- ggml_get_n_threads()
+  withr::defer({
+    ggml_set_n_threads(threads)
+    ggml_log_set_r()
+    ggml_set_abort_callback_r()
+  })
+  entries <- unlist(operator_table(), recursive = FALSE)
+  names(entries) <- paste0("ggml_", vapply(entries, `[[`, "", "name"))
+  exports <- Filter(is.function, mget(sort(getNamespaceExports("ggmlrs")), asNamespace("ggmlrs")))
+
+  # An operator starts from its row of the table. Others take what is known by name, their defaults, or 1.
+  start_for <- function(name, sound) {
+    entry <- entries[[sub("_inplace$", "", name)]]
+    if (!is.null(entry)) {
+      trial <- trial_of(entry, "transposed", setting = sample(12, 1))
+      operands <- Map(new_holding, list(sound$ctx)[length(trial$arrays) > 0], trial$arrays, trial$types)
+      return(as.list(match.call(exports[[name]], as.call(c(list(sum, sound$ctx), operands, trial$settings))))[-1])
+    }
+    needed <- names(Filter(function(default) identical(default, quote(expr = )), formals(exports[[name]]))) # nolint
+    sapply(setdiff(needed, "..."), function(argument) c(sound[names(sound) == argument], 1)[[1]], simplify = FALSE)
+  }
+  # A small result is computed too, unless its padding is huge.
+  exercise <- function(name, arguments) {
+    result <- suppressWarnings(do.call(name, arguments, quote = TRUE))
+    is_tame <- all(unlist(Filter(is.numeric, arguments)) < 1e5, na.rm = TRUE)
+    if (inherits(result, "ggml_tensor") && is_tame && ggml_nelements(result) < 1e5) {
+      graph <- ggml_build_forward_expand(ggml_init(), result)
+      ggml_backend_graph_compute(if (runif(1) < 0.2) gpu else ggml_backend_cpu_init(), graph)
+    }
+  }
+
+  faults <- character()
+  for (name in names(exports)) {
+    sound <- sound_arguments(gpu)
+    values <- odd_values(sound)
+    parameters <- names(formals(exports[[name]]))
+    for (parameter in c(rep(parameters, as.integer(Sys.getenv("GGMLRS_ROUNDS", 5))), "")) {
+      changed <- setdiff(c(parameter, if (runif(1) < 0.3) sample(c(parameters, ""), 1)), "")
+      picks <- sample(length(values), length(changed))
+      error <- tryCatch(exercise(name, replace(start_for(name, sound), changed, values[picks])), error = identity)
+      if (inherits(error, "error") && (!inherits(error, "ggml_error") || inherits(error, "ggml_error_internal"))) {
+        faults <- c(faults, sprintf("%s(%s): %s", name, toString(paste(changed, picks)), conditionMessage(error)))
+      }
+    }
+  }
+  expect_identical(faults, character())
+  expect_false(any(grepl("panicked", readLines("messages"))))
+})
