@@ -27,6 +27,7 @@ test_that("a lost device is an error, and the CPU carries on", {
       graph <- ggml_build_forward_expand(ctx, y <- ggml_sqr(ctx, ggml_new_f32(ctx, 3)))
       lost <- function(code) tryCatch(code, ggml_error_device = function(error) grepl("was lost", error$message))
       failures <- c(lost(repeat ggml_backend_graph_compute(gpu, graph)), lost(ggml_vulkan_init()))
+      Sys.unsetenv("GGMLRS_VK_TEST")
       ggml_backend_graph_compute(best <- ggml_backend_init_best(), graph)
       writeLines(paste(c(failures, ggml_backend_name(best) != "Vulkan0", ggml_get_f32(y))))
     })

@@ -1,5 +1,6 @@
 test_on_devices("memory is counted by device", function(backend) {
-  usage <- function() with(ggml_memory_usage(), bytes[device == ggml_backend_name(backend)])
+  name <- ggml_backend_name(backend)
+  usage <- function() with(ggml_memory_usage(), bytes[device == name])
   gc()
   before <- usage()
   allocate <- function(bytes) {
