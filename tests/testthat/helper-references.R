@@ -179,9 +179,11 @@ im2col_of <- function(a, b, s0, s1, p0, p1, d0, d1, ...) {
 pooled <- function(a, op, k0, k1 = 1, s0 = k0, s1 = k1, p0 = 0, p1 = 0) {
   plane <- c(window_count(dim(a)[1], k0, s0, p0), window_count(dim(a)[2], k1, s1, p1))
   tabulated(c(plane, dim(a)[3:5]), function(x, y, ...) {
-    tap <- function(kx, ky, k2) at(
-      a, x * s0 + kx - floor(p0), y * s1 + ky - floor(p1), ..., outside = c(-Inf, 0)[op + 1]
-    )
+    tap <- function(kx, ky, k2) {
+      at(
+        a, x * s0 + kx - floor(p0), y * s1 + ky - floor(p1), ..., outside = c(-Inf, 0)[op + 1]
+      )
+    }
     if (op == 0) over(c(k0, k1), tap, pmax, -Inf) else over(c(k0, k1), tap) / (k0 * k1)
   })
 }

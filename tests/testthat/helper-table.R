@@ -102,9 +102,11 @@ copy_entries <- function() {
       function(a, b) {
         tabulated(
           dim(b),
-          function(i0, i1, i2, ...) over(
-            c(2, 7), function(j, k, l) at(a, i0 + j * dim(b)[1], i1, i2 + k * dim(b)[3], ...)
-          )
+          function(i0, i1, i2, ...) {
+            over(
+              c(2, 7), function(j, k, l) at(a, i0 + j * dim(b)[1], i1, i2 + k * dim(b)[3], ...)
+            )
+          }
         )
       }
     ),
@@ -130,9 +132,11 @@ region_entries <- function() {
   # A region that starts one element in, and takes every other row.
   part <- function(shape) list(ripple(shape + c(1, shape[2], 0, 0, 0)), ripple(shape, 1))
   view <- function(count) {
-    function(shape, size) list(
-      as.list(size * c((cumprod(dim(part(shape)[[1]])) * c(2, 1, 1, 1, 1))[seq_len(count)], 1))
-    )
+    function(shape, size) {
+      list(
+        as.list(size * c((cumprod(dim(part(shape)[[1]])) * c(2, 1, 1, 1, 1))[seq_len(count)], 1))
+      )
+    }
   }
   written <- function(count, combine) {
     function(a, b, ...) overwritten(a, b, cumprod(dim(a))[1:3] * c(1 + (count > 0), 1, 1), 1, combine)
@@ -155,9 +159,11 @@ region_entries <- function() {
     entry(
       "pad_reflect_1d", "Mirrors the ends of each row", cases = without("single", "empty_rows"),
       with = list(list(2, 1), list(0, 2)),
-      function(a, p0, p1) by_row(
-        a, function(x) c(rev(x[1 + seq_len(p0)]), x, rev(x)[1 + seq_len(p1)]), dim(a)[1] + p0 + p1
-      )
+      function(a, p0, p1) {
+        by_row(
+          a, function(x) c(rev(x[1 + seq_len(p0)]), x, rev(x)[1 + seq_len(p1)]), dim(a)[1] + p0 + p1
+        )
+      }
     ),
     entry("roll", "Shifts, wrapping round", with = list(list(2, -1, 1, 1), list(0, 1, 0, 0)), function(a, ...) {
       do.call(
@@ -204,9 +210,11 @@ row_entries <- function() {
   eps <- list(list(eps = 0.01))
   masked <- function(shape) list(ripple(shape), mask_for(replace(shape, 3:4, c(1, shape[4]))))
   weights <- function(shape) list(ripple(shape), round(256 * by_row(ripple(shape, 1), soft_max_of)) / 256)
-  ranked <- function(a, order, count = dim(a)[1]) by_row(
-    a, function(x) order(x, decreasing = order)[seq_len(count)] - 1, count
-  )
+  ranked <- function(a, order, count = dim(a)[1]) {
+    by_row(
+      a, function(x) order(x, decreasing = order)[seq_len(count)] - 1, count
+    )
+  }
   c(
     long("sum", "Of all elements", function(a) array(sum(a), rep(1, 5))),
     long("sum_rows", "Of each row", function(a) by_row(a, sum, 1)),
@@ -286,9 +294,11 @@ product_entries <- function() {
 
 window_entries <- function() {
   filtering <- function(axes, channels) {
-    function(shape) list(
-      ripple(c(pmin(c(3, 2), pmax(shape[1:2], 1))[seq_len(axes)], channels(shape[axes + 1])), 1), ripple(shape)
-    )
+    function(shape) {
+      list(
+        ripple(c(pmin(c(3, 2), pmax(shape[1:2], 1))[seq_len(axes)], channels(shape[axes + 1])), 1), ripple(shape)
+      )
+    }
   }
   dense <- function(channels) c(channels, 4)
   each <- function(channels) c(1, channels)
@@ -347,10 +357,12 @@ window_entries <- function() {
 position_entries <- function() {
   # The rows have 16 elements or more. Angles reach 22 / 0.5, and each is rounded three times, hence the slack.
   tokens <- function(each, factors) {
-    function(shape) c(
-      list(ripple(c(2 * max(shape[1], 8), shape[-1])), indices(each * shape[3], 23)),
-      if (factors) list(abs(divisor(max(shape[1], 8))) + 3 / 8)
-    )
+    function(shape) {
+      c(
+        list(ripple(c(2 * max(shape[1], 8), shape[-1])), indices(each * shape[3], 23)),
+        if (factors) list(abs(divisor(max(shape[1], 8))) + 3 / 8)
+      )
+    }
   }
   rotary <- function(name, about, ..., reference = rope_of) entry(name, about, reference, ..., slack = 8)
   yarn <- list(n_ctx_orig = 512, freq_base = 500, freq_scale = 0.25, ext_factor = 1, attn_factor = 1.25, beta_fast = 16)
@@ -396,9 +408,11 @@ position_entries <- function() {
       "get_rel_pos", "Rows for relative positions",
       inputs = function(shape) list(ripple(c(shape[1], max(2 * shape[2] - 1, 0), 1, 1, shape[5]))),
       with = function(shape, size) list(list(shape[2], shape[2])),
-      function(a, qh, kh) tabulated(
-        c(dim(a)[1], kh, qh, 1, dim(a)[5]), function(i0, k, q, ...) at(a, i0, q - k + kh - 1, 0, ...)
-      )
+      function(a, qh, kh) {
+        tabulated(
+          c(dim(a)[1], kh, qh, 1, dim(a)[5]), function(i0, k, q, ...) at(a, i0, q - k + kh - 1, 0, ...)
+        )
+      }
     ),
     entry("add_rel_pos", "Adds relative positions to scores", inputs = scores, function(a, pw, ph) {
       side <- dim(pw)[1]

@@ -30,9 +30,11 @@ for (entry in entries) {
 
 test_that("the table has every operator that computes", {
   exports <- mget(getNamespaceExports("ggmlrs"), asNamespace("ggmlrs"))
-  takes_operand <- function(f) is.function(f) && isTRUE(
-    names(formals(f))[2] %in% c("a", "as", "q", "start", "timesteps")
-  )
+  takes_operand <- function(f) {
+    is.function(f) && isTRUE(
+      names(formals(f))[2] %in% c("a", "as", "q", "start", "timesteps")
+    )
+  }
   operators <- names(Filter(takes_operand, exports))
   views <- grep("reshape|view|permute|transpose$", operators, value = TRUE)
   expect_setequal(operators, c(unlist(lapply(entries, forms_of)), views, "ggml_flash_attn_back"))
