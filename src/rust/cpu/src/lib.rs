@@ -8,17 +8,17 @@ mod kernels;
 mod memory;
 mod pool;
 mod simd;
+mod system;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ggmlrs_core::{
     Backend, Device, DeviceInfo, DeviceKind, Executable, Kernel, Layout, Memory, MemoryBudget, Result, Task, ensure,
-    live_bytes_on,
+    error, live_bytes_on,
 };
 use once_cell::sync::Lazy;
 pub use simd::Level;
-use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
 /// More threads than this are never started.
 const MAX_THREADS: usize = 256;
@@ -33,11 +33,9 @@ struct CpuDevice {
 /// The one CPU device.
 pub fn device() -> &'static Arc<dyn Device> {
     static DEVICE: Lazy<Arc<dyn Device>> = Lazy::new(|| {
-        let system = System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));
-        let brand = system.cpus().first().map(|cpu| cpu.brand().trim()).filter(|brand| !brand.is_empty());
         let info = DeviceInfo {
             name: "CPU".into(),
-            description: brand.unwrap_or("CPU").into(),
+            description: system::processor_name().unwrap_or_else(|| "CPU".into()),
             kind: DeviceKind::Cpu,
             is_software: false,
             alignment: 32,
@@ -54,28 +52,20 @@ pub fn core_count() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// The bytes that could still be touched, with swap and within a container's limit. Those `held` may be untouched yet.
-fn room(held: u64) -> u64 {
-    let system = System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::everything()));
-    let total = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
-    (system.available_memory() + system.free_swap()).min((total + system.total_swap()).saturating_sub(held))
-}
-
 impl Device for CpuDevice {
     fn info(&self) -> &DeviceInfo {
         &self.info
     }
 
     fn budget(&self) -> Result<MemoryBudget> {
-        let system =
-            System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
-        Ok(MemoryBudget { free: system.available_memory().min(system.total_memory()), total: system.total_memory() })
+        system::memory().ok_or_else(|| error!(Device, "the system does not say how much memory it has."))
     }
 
     fn allocate(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
         // Linux grants more than it has, and ends the process when that is touched.
-        if cfg!(target_os = "linux") && bytes >= CHECKED_BYTES {
-            let room = room(live_bytes_on(device()));
+        if bytes >= CHECKED_BYTES
+            && let Some(room) = system::room(live_bytes_on(device()))
+        {
             ensure!(bytes as u64 <= room, Memory, "Failed to allocate {bytes} bytes on the CPU: {room} are free.");
         }
         Ok(Arc::new(memory::HostMemory::new(bytes)?))
