@@ -25,7 +25,8 @@
 #' @examples
 #' ctx <- ggml_init(no_alloc = TRUE)
 #' x <- ggml_set_name(ggml_new_tensor_2d(ctx, GGML_TYPE_F32, 64, 64), "x")
-#' graph <- ggml_build_forward_expand(ctx, ggml_soft_max(ctx, ggml_add(ctx, ggml_mul_mat(ctx, x, x), x)))
+#' y <- ggml_soft_max(ctx, ggml_add(ctx, ggml_mul_mat(ctx, x, x), x))
+#' graph <- ggml_build_forward_expand(ctx, y)
 #' ggml_profile(ggml_backend_sched_new(list(ggml_backend_cpu_init())), graph)
 #' plot(graph)
 NULL

@@ -19,6 +19,8 @@ test_that("format directives and other alphabets in a message stay text", {
 
 # Stops a computation of many seconds, which is repeated for the sake of fast GPUs, and then computes another graph.
 stop_long_computation <- function(device, how) {
+  # A check that runs in the background may ignore the signal.
+  if (how == "signal") skip_on_cran()
   in_child(env = c(TEST_DEVICE = device, TEST_HOW = how), {
     ggml_set_n_threads(1)
     backend <- if (Sys.getenv("TEST_DEVICE") == "CPU") ggml_backend_cpu_init() else ggml_vulkan_init()
@@ -34,7 +36,9 @@ stop_long_computation <- function(device, how) {
       } else {
         system(sprintf("(sleep 0.3; kill -INT %d)", Sys.getpid()), wait = FALSE)
       }
-      repeat ggml_backend_sched_graph_compute(sched, graph)
+      start <- proc.time()[["elapsed"]]
+      while (proc.time()[["elapsed"]] < start + 20) ggml_backend_sched_graph_compute(sched, graph)
+      "never stopped"
     })
     setTimeLimit()
     z <- ggml_sqr(ctx, ggml_new_f32(ctx, 3))
