@@ -14,7 +14,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 /// The numbers that the engine and the shaders must agree on.
 fn definitions() -> impl Iterator<Item = (String, usize)> {
     let limits = [("MAX_INPUTS", MAX_INPUTS), ("MAX_INSTRUCTIONS", MAX_INSTRUCTIONS), ("MAX_OPERANDS", MAX_OPERANDS)];
-    let types = DType::ALL.map(|dtype| (format!("TYPE_{}", dtype.name().to_uppercase()), dtype.code() as usize));
+    let types = DType::all().map(|dtype| (format!("TYPE_{}", dtype.name().to_uppercase()), dtype.code() as usize));
     let functions = Function::ALL.iter().map(|&function| (format!("FN_{}", function.name()), function as usize));
     limits.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(types).chain(functions)
 }

@@ -18,9 +18,6 @@ pub const NA_INTEGER: i32 = i32::MIN;
 /// Every whole number up to this is exact as a double.
 const MAX_SIZE: i64 = 1 << 53;
 
-/// The highest of ggml's type codes.
-const LAST_TYPE_CODE: i64 = 41;
-
 const EXTENT_NAMES: [&str; RANK] = ["ne0", "ne1", "ne2", "ne3", "ne4"];
 
 pub fn na_real() -> f64 {
@@ -189,12 +186,8 @@ pub trait Argument {
     }
 
     fn dtype(&self, name: &str) -> Result<DType> {
-        let wrong = |_| must_be(name, "a type code such as `GGML_TYPE_F32`", self.value());
-        let code = self.whole(name, 0..=LAST_TYPE_CODE).map_err(wrong)?;
-        DType::from_code(code as u32).ok_or_else(|| {
-            let known = DType::ALL.map(|dtype| format!("{dtype} ({})", dtype.code())).join(", ");
-            error!(Unsupported, "Unsupported tensor type {code} in `{name}`: the types are {known}.")
-        })
+        let known = self.whole(name, 0..=u32::MAX.into()).ok().and_then(|code| DType::from_code(code as u32));
+        known.ok_or_else(|| must_be(name, "a type code such as `GGML_TYPE_F32`", self.value()))
     }
 
     /// The elements, if it is a list.

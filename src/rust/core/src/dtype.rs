@@ -5,54 +5,105 @@ use std::fmt;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-/// The discriminants are ggml's type codes.
+use crate::Format;
+use crate::quant::MAX_BLOCK_LEN;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum DType {
-    F32 = 0,
-    F16 = 1,
-    I8 = 24,
-    I16 = 25,
-    I32 = 26,
-    I64 = 27,
-    F64 = 28,
-    BF16 = 30,
+    F32,
+    F16,
+    BF16,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    Quantised(Format),
 }
 
-/// Values converted at a time where a conversion needs a buffer in between.
-const BATCH: usize = 256;
+/// Values converted at a time where a conversion needs a buffer in between: whole blocks of any type.
+const BATCH: usize = MAX_BLOCK_LEN;
 
 impl DType {
-    pub const ALL: [Self; 8] = [Self::F32, Self::F16, Self::I8, Self::I16, Self::I32, Self::I64, Self::F64, Self::BF16];
+    pub fn all() -> impl Iterator<Item = Self> {
+        let plain = [Self::F32, Self::F16, Self::BF16, Self::F64, Self::I8, Self::I16, Self::I32, Self::I64];
+        plain.into_iter().chain(Format::ALL.iter().copied().map(Self::Quantised))
+    }
 
     pub fn from_code(code: u32) -> Option<Self> {
-        Self::ALL.into_iter().find(|dtype| dtype.code() == code)
+        Self::all().find(|dtype| dtype.code() == code)
+    }
+
+    /// ggml's code and name, and the bytes of a block.
+    #[inline]
+    fn row(self) -> (u32, &'static str, usize) {
+        match self {
+            Self::F32 => (0, "f32", 4),
+            Self::F16 => (1, "f16", 2),
+            Self::BF16 => (30, "bf16", 2),
+            Self::F64 => (28, "f64", 8),
+            Self::I8 => (24, "i8", 1),
+            Self::I16 => (25, "i16", 2),
+            Self::I32 => (26, "i32", 4),
+            Self::I64 => (27, "i64", 8),
+            Self::Quantised(format) => (format as u32, format.name(), format.block_bytes()),
+        }
     }
 
     pub fn code(self) -> u32 {
-        self as u32
+        self.row().0
     }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::F32 => "f32",
-            Self::F16 => "f16",
-            Self::I8 => "i8",
-            Self::I16 => "i16",
-            Self::I32 => "i32",
-            Self::I64 => "i64",
-            Self::F64 => "f64",
-            Self::BF16 => "bf16",
-        }
+        self.row().1
     }
 
-    /// Bytes for each element.
+    /// The bytes of a block. Unless the type is quantised, a block is one element.
+    #[inline]
     pub fn size(self) -> usize {
-        match self {
-            Self::I8 => 1,
-            Self::F16 | Self::BF16 | Self::I16 => 2,
-            Self::F32 | Self::I32 => 4,
-            Self::F64 | Self::I64 => 8,
-        }
+        self.row().2
+    }
+
+    #[inline]
+    pub fn format(self) -> Option<Format> {
+        if let Self::Quantised(format) = self { Some(format) } else { None }
+    }
+
+    #[inline]
+    pub fn is_quantised(self) -> bool {
+        self.format().is_some()
+    }
+
+    #[inline]
+    pub fn block_len(self) -> usize {
+        self.format().map_or(1, Format::block_len)
+    }
+
+    /// The bytes of the blocks that hold this many elements. Saturates.
+    pub fn bytes_of(self, elements: usize) -> usize {
+        elements.div_ceil(self.block_len()).saturating_mul(self.size())
+    }
+
+    /// The elements in this many bytes of whole blocks. Saturates.
+    pub fn elements_in(self, bytes: usize) -> usize {
+        (bytes / self.size()).saturating_mul(self.block_len())
+    }
+
+    /// The stride of neighbouring elements. Strides count bytes, but elements if the type is quantised: those have no
+    /// bytes of their own.
+    #[inline]
+    pub fn step(self) -> usize {
+        if self.is_quantised() { 1 } else { self.size() }
+    }
+
+    /// The bytes that a stride covers.
+    pub fn stride_bytes(self, stride: usize) -> usize {
+        if self.is_quantised() { self.bytes_of(stride) } else { stride }
+    }
+
+    /// The stride that covers this many bytes of whole blocks.
+    pub fn stride_of(self, bytes: usize) -> usize {
+        if self.is_quantised() { self.elements_in(bytes) } else { bytes }
     }
 
     /// Whether arithmetic takes it. The other types can be stored, moved and converted.
@@ -61,10 +112,10 @@ impl DType {
     }
 
     pub fn is_integer(self) -> bool {
-        !self.is_float() && self != Self::F64
+        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
     }
 
-    /// Rounds `values` to this type. Integers are truncated, and saturate.
+    /// Rounds whole blocks of `values` to this type. Integers are truncated, and saturate.
     pub fn encode(self, values: &[f64], bytes: &mut [u8]) {
         match self {
             Self::F32 => encode_each(values, bytes, |value| narrow(value).to_le_bytes()),
@@ -80,6 +131,13 @@ impl DType {
                     let halves = &mut halves[..values.len()];
                     halves.convert_from_f64_slice(values);
                     encode_each(halves, bytes, f16::to_le_bytes);
+                }
+            }
+            Self::Quantised(format) => {
+                let mut floats = [0.0; BATCH];
+                for (values, bytes) in values.chunks(BATCH).zip(bytes.chunks_mut(self.bytes_of(BATCH))) {
+                    floats.iter_mut().zip(values).for_each(|(float, &value)| *float = value as f32);
+                    format.encode(&floats[..values.len()], None, bytes);
                 }
             }
         }
@@ -100,6 +158,13 @@ impl DType {
                     let halves = &mut halves[..values.len()];
                     decode_each(bytes, halves, f16::from_le_bytes);
                     halves.convert_to_f64_slice(values);
+                }
+            }
+            Self::Quantised(format) => {
+                let mut floats = [0.0; BATCH];
+                for (values, bytes) in values.chunks_mut(BATCH).zip(bytes.chunks(self.bytes_of(BATCH))) {
+                    format.decode(bytes, &mut floats[..values.len()]);
+                    values.iter_mut().zip(floats).for_each(|(value, float)| *value = float.into());
                 }
             }
         }

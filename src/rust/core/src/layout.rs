@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{DType, Result, error};
+use crate::{DType, Result, ensure, error};
 
 /// The number of axes that every tensor has. Axis 0 varies fastest, and unused axes have extent 1.
 pub const RANK: usize = 5;
@@ -16,7 +16,8 @@ const MAX_BYTES: usize = (isize::MAX as usize) >> if usize::BITS == 64 { 13 } el
 pub struct Layout {
     pub dtype: DType,
     pub shape: Shape,
-    /// In bytes.
+    /// See [`DType::step`]. Of a quantised type, only the stride of the axis that runs through the blocks is not a
+    /// multiple of their length.
     pub strides: [usize; RANK],
 }
 
@@ -42,7 +43,14 @@ fn used_axes(shape: &Shape) -> usize {
 impl Layout {
     /// The contiguous layout of a shape that a user gave.
     pub fn new(dtype: DType, shape: Shape) -> Result<Self> {
-        let bytes = shape.iter().try_fold(dtype.size(), |bytes, &extent| bytes.checked_mul(extent.max(1)));
+        ensure!(
+            shape[0].is_multiple_of(dtype.block_len()),
+            Shape,
+            "a {dtype} tensor of {} is not whole blocks: its first extent must be a multiple of {}.",
+            Extents(&shape),
+            dtype.block_len()
+        );
+        let bytes = shape.iter().try_fold(dtype.step(), |bytes, &extent| bytes.checked_mul(extent.max(1)));
         match bytes {
             Some(..=MAX_BYTES) => Ok(Self::packed(dtype, shape)),
             _ => Err(error!(
@@ -55,7 +63,7 @@ impl Layout {
 
     /// The contiguous layout of a shape that is known to be small enough.
     pub fn packed(dtype: DType, shape: Shape) -> Self {
-        let mut strides = [dtype.size(); RANK];
+        let mut strides = [dtype.step(); RANK];
         for axis in 1..RANK {
             strides[axis] = strides[axis - 1] * shape[axis - 1];
         }
@@ -85,7 +93,7 @@ impl Layout {
 
     /// The bytes of the elements alone, without any gaps.
     pub fn packed_bytes(&self) -> usize {
-        self.elements() * self.dtype.size()
+        self.dtype.bytes_of(self.elements())
     }
 
     /// The bytes from the first element to the end of the last. Saturates, so that it can vet a user's strides.
@@ -94,7 +102,7 @@ impl Layout {
             return 0;
         }
         let last = |axis: usize| (self.shape[axis] - 1).saturating_mul(self.strides[axis]);
-        (0..RANK).fold(self.dtype.size(), |bytes, axis| bytes.saturating_add(last(axis)))
+        self.dtype.stride_bytes((0..RANK).fold(self.dtype.step(), |end, axis| end.saturating_add(last(axis))))
     }
 
     pub fn is_contiguous(&self) -> bool {
@@ -103,7 +111,7 @@ impl Layout {
 
     /// Whether the elements are contiguous, apart from gaps before each step along the axes 1 to `gaps`.
     pub fn is_contiguous_above(&self, gaps: usize) -> bool {
-        let mut next = self.dtype.size();
+        let mut next = self.dtype.step();
         for axis in (0..RANK).filter(|&axis| self.shape[axis] != 1) {
             if !(1..=gaps).contains(&axis) && self.strides[axis] != next {
                 return false;
@@ -117,7 +125,7 @@ impl Layout {
     pub fn may_self_overlap(&self) -> bool {
         let mut axes: Shape = std::array::from_fn(|axis| axis);
         axes.sort_unstable_by_key(|&axis| self.strides[axis]);
-        let mut reach = self.dtype.size();
+        let mut reach = self.dtype.step();
         !self.is_empty()
             && axes.into_iter().filter(|&axis| self.shape[axis] > 1).any(|axis| {
                 let overlaps = self.strides[axis] < reach;
@@ -140,6 +148,17 @@ impl Layout {
     /// Whether whole copies of this shape fill `shape`.
     pub fn tiles(&self, shape: &Shape) -> bool {
         shape.iter().zip(&self.shape).all(|(&whole, &part)| whole.is_multiple_of(part))
+    }
+
+    /// Whether its rows are whole blocks. Only a permuted quantised tensor's are not.
+    pub fn has_whole_blocks(&self) -> bool {
+        let len = self.dtype.block_len();
+        len == 1 || self.is_empty() || (self.strides[0] == 1 && self.shape[0].is_multiple_of(len))
+    }
+
+    /// The strides in bytes, as ggml gives them.
+    pub fn byte_strides(&self) -> [usize; RANK] {
+        self.strides.map(|stride| self.dtype.stride_bytes(stride))
     }
 
     /// Moves axis `i` to position `to[i]`.

@@ -35,6 +35,7 @@ pub use device::{Backend, Device, DeviceInfo, DeviceKind, Executable, Memory, Me
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result};
 pub use function::Function;
+pub use ggmlrs_quant::{self as quant, Format};
 pub use graph::Graph;
 pub use job::{Pending, cancel_jobs};
 pub use kernel::{

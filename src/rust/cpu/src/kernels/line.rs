@@ -60,7 +60,7 @@ impl Line {
                 DType::F16 => self.element::<f16>(index).read().to_f32(),
                 DType::BF16 => self.element::<bf16>(index).read().to_f32(),
                 DType::I32 => self.element::<i32>(index).read() as f32,
-                DType::I8 | DType::I16 | DType::I64 | DType::F64 => self.get_double(index) as f32,
+                _ => self.get_double(index) as f32,
             }
         }
     }
@@ -74,7 +74,7 @@ impl Line {
                 DType::F16 => *self.element(index) = f16::from_f32(value),
                 DType::BF16 => *self.element(index) = bf16::from_f32(value),
                 DType::I32 => *self.element(index) = value as i32,
-                DType::I8 | DType::I16 | DType::I64 | DType::F64 => self.set_double(index, value.into()),
+                _ => self.set_double(index, value.into()),
             }
         }
     }
