@@ -7,6 +7,7 @@ use ggmlrs_core::{DType, Node, Result, ensure};
 use crate::argument::{Argument, Arguments, NA_INTEGER, is_numeric, must_be, show_number, widen};
 use crate::guard::guard;
 use crate::runtime::{elements, length, new_vector, type_of};
+use crate::threads;
 
 /// Values converted at a time on the way between R's integers and a tensor.
 const BATCH: usize = 1024;
@@ -18,16 +19,20 @@ fn fits_integer(value: f64) -> bool {
     value.abs() < -f64::from(NA_INTEGER)
 }
 
-/// An integer tensor has no way to hold a missing or a huge value.
+/// An integer or quantised tensor has no way to hold a missing or a huge value.
 fn check_storable(dtype: DType, name: &str, mut values: impl Iterator<Item = f64>) -> Result<()> {
     // R has no integer for the lowest I32.
     let limit = 2f64.powi(8 * dtype.size() as i32 - 1);
     let range = if dtype == DType::I32 { 1.0 - limit } else { -limit }..limit;
-    let misfit = if dtype.is_integer() { values.find(|value| !range.contains(&value.trunc())) } else { None };
+    let misfit = match dtype {
+        DType::Quantised(_) => values.find(|&value| !(value as f32).is_finite()),
+        _ if dtype.is_integer() => values.find(|value| !range.contains(&value.trunc())),
+        _ => None,
+    };
     ensure!(
         misfit.is_none(),
         Argument,
-        "`{name}` has {}, which an {dtype} tensor cannot hold.",
+        "`{name}` has {}, which a tensor of {dtype} cannot hold.",
         show_number(misfit.unwrap_or(0.0))
     );
     Ok(())
@@ -47,7 +52,7 @@ fn elements_in(tensor: &Node, bytes: usize, name: &str) -> Result<usize> {
         Argument,
         "`{name}` counts bytes, so it must be a multiple of {size}, not {bytes}."
     );
-    Ok(bytes / size)
+    Ok(tensor.layout().dtype.elements_in(bytes))
 }
 
 /// The position of the element that a list of indices names.
@@ -68,11 +73,11 @@ fn position_of(tensor: &Node, indices: &Robj) -> Result<usize> {
     Ok(position)
 }
 
-/// The bytes of the tensor that one element of `data` sets.
-fn bytes_per_item(tensor: &Node, data: &Robj) -> Result<usize> {
+/// The length of `data` that sets the whole tensor.
+fn full_length(tensor: &Node, data: &Robj) -> Result<usize> {
     match type_of(data) {
-        SEXPTYPE::RAWSXP => Ok(1),
-        _ if is_numeric(data) => Ok(tensor.layout().dtype.size()),
+        SEXPTYPE::RAWSXP => Ok(tensor.layout().packed_bytes()),
+        _ if is_numeric(data) => Ok(tensor.layout().elements()),
         _ => Err(must_be("data", "a numeric, logical or raw vector", data)),
     }
 }
@@ -80,11 +85,18 @@ fn bytes_per_item(tensor: &Node, data: &Robj) -> Result<usize> {
 /// Writes all of `data`, or none of it.
 fn write(tensor: &Node, offset: usize, data: &Robj) -> Result<()> {
     let (dtype, size) = (tensor.layout().dtype, tensor.layout().dtype.size());
-    let len = tensor.byte_range(offset, length(data).saturating_mul(bytes_per_item(tensor, data)?))?.len();
+    full_length(tensor, data)?;
+    let bytes = if type_of(data) == SEXPTYPE::RAWSXP { length(data) } else { dtype.bytes_of(length(data)) };
+    let len = tensor.byte_range(offset, bytes)?.len();
     match type_of(data) {
         SEXPTYPE::RAWSXP => {
             let bytes = elements::<u8>(data)?;
             tensor.write(offset, len, &mut |at, piece| piece.copy_from_slice(&bytes[at..at + piece.len()]))
+        }
+        _ if dtype.is_quantised() => {
+            let (first, values) = (elements_in(tensor, offset, "offset")?, data.numbers("data")?);
+            check_storable(dtype, "data", values.iter().copied())?;
+            tensor.write_blocks(first, values.len(), &|index| values[index] as f32, threads::count())
         }
         SEXPTYPE::REALSXP => {
             let values = elements::<f64>(data)?;
@@ -115,18 +127,24 @@ fn check_readable(tensor: &Node, offset: usize, len: usize) -> Result<()> {
 fn read_integers(tensor: &Node, first: usize, values: &mut [i32]) -> Result<()> {
     let (dtype, size) = (tensor.layout().dtype, tensor.layout().dtype.size());
     let (mut doubles, mut misfit) = ([0.0; BATCH], None);
-    tensor.read(first * size, values.len() * size, &mut |at, piece| {
-        for (bytes, values) in piece.chunks(BATCH * size).zip(values[at / size..].chunks_mut(BATCH)) {
-            let doubles = &mut doubles[..bytes.len() / size];
-            dtype.decode(bytes, doubles);
-            for (value, &double) in values.iter_mut().zip(&*doubles) {
-                *value = if fits_integer(double) { double as i32 } else { NA_INTEGER };
-                if *value == NA_INTEGER && !double.is_nan() {
-                    misfit.get_or_insert(double);
-                }
+    let mut convert = |doubles: &[f64], values: &mut [i32]| {
+        for (value, &double) in values.iter_mut().zip(doubles) {
+            *value = if fits_integer(double) { double as i32 } else { NA_INTEGER };
+            if *value == NA_INTEGER && !double.is_nan() {
+                misfit.get_or_insert(double);
             }
         }
-    })?;
+    };
+    if dtype.is_quantised() {
+        convert(elements(&read(tensor, first, values.len(), "double")?)?, values);
+    } else {
+        tensor.read(first * size, values.len() * size, &mut |at, piece| {
+            for (bytes, values) in piece.chunks(BATCH * size).zip(values[at / size..].chunks_mut(BATCH)) {
+                dtype.decode(bytes, &mut doubles[..bytes.len() / size]);
+                convert(&doubles[..bytes.len() / size], values);
+            }
+        })?;
+    }
     ensure!(
         misfit.is_none(),
         Argument,
@@ -140,7 +158,8 @@ fn read_integers(tensor: &Node, first: usize, values: &mut [i32]) -> Result<()> 
 /// `mode` is "double", "integer", or "native" for whichever suits the tensor's type.
 fn read(tensor: &Node, first: usize, count: usize, mode: &str) -> Result<Robj> {
     let dtype = tensor.layout().dtype;
-    check_readable(tensor, first * dtype.size(), count.saturating_mul(dtype.size()))?;
+    tensor.element_range(first, count)?;
+    check_readable(tensor, 0, 0)?;
     if mode == "integer" || (mode == "native" && dtype.is_integer() && dtype != DType::I64) {
         new_vector(count, |values| read_integers(tensor, first, values))
     } else {
@@ -152,7 +171,7 @@ fn read(tensor: &Node, first: usize, count: usize, mode: &str) -> Result<Robj> {
 fn rs_set_all(tensor: Robj, data: Robj) -> Robj {
     guard(|| {
         let tensor = tensor.tensor("tensor")?;
-        let (given, wanted) = (length(&data), tensor.layout().packed_bytes() / bytes_per_item(&tensor, &data)?);
+        let (given, wanted) = (length(&data), full_length(&tensor, &data)?);
         ensure!(
             given == wanted,
             Shape,

@@ -68,16 +68,16 @@ fn rs_tensor_property(tensor: Robj, key: Robj) -> Robj {
     guard(|| {
         let tensor = tensor.tensor("tensor")?;
         let layout = tensor.layout();
-        let (strides, element) = (layout.strides, layout.dtype.size());
+        let (strides, element) = (layout.strides, layout.dtype.step());
         let sizes = |sizes: &[usize]| Robj::from(sizes.iter().map(|&size| size as f64).collect::<Vec<_>>());
         let contiguous = |gaps: usize| Robj::from(layout.is_empty() || layout.is_contiguous_above(gaps));
         Ok(match key.key() {
             "shape" => sizes(&layout.shape[..layout.rank().max(SHOWN_AXES)]),
-            "nb" => sizes(&strides),
+            "nb" => sizes(&layout.byte_strides()),
             "nelements" => sizes(&[layout.elements()]),
             "nbytes" => sizes(&[layout.span()]),
             "nrows" => sizes(&[layout.rows()]),
-            "element_size" => sizes(&[element]),
+            "element_size" => sizes(&[layout.dtype.size()]),
             "n_dims" => (layout.rank() as i32).into(),
             "type" => (layout.dtype.code() as i32).into(),
             "op" => tensor.op().name().into(),
@@ -104,7 +104,7 @@ fn rs_compare_tensors(a: Robj, b: Robj, key: Robj) -> Robj {
         let (a, b) = (*a.tensor("a")?.layout(), *b.tensor("b")?.layout());
         Ok(match key.key() {
             "shape" => a.shape == b.shape,
-            "stride" => a.strides == b.strides,
+            "stride" => a.byte_strides() == b.byte_strides(),
             "layout" => a == b,
             "repeat" => a.tiles(&b.shape),
             key => unreachable!("tensors have no comparison {key}"),

@@ -117,6 +117,7 @@ impl Context {
     }
 
     fn add(&self, layout: Layout, op: Op, inputs: &[&Tensor], alias: Option<(Tensor, usize)>) -> Result<Tensor> {
+        op.check_inputs(inputs)?;
         let State { contents, deferred, .. } = &mut *lock(&self.state);
         let mut storage = Storage::None;
         if alias.is_none() && !*deferred {

@@ -2,6 +2,9 @@
 //!
 //! A task's shapes are valid and its output is not empty. Operands may have any strides. The output overlaps an input
 //! only where [`Kernel::works_in_place`] allows it, and then element for element.
+//!
+//! Only the output of [`Kernel::Quantise`] is quantised, and the first input of [`Kernel::Dequantise`],
+//! [`Kernel::GetRows`] and the products. Its rows are whole blocks, or for [`Kernel::MatMul`] its columns may be.
 
 use std::ops::Range;
 
@@ -47,6 +50,10 @@ pub enum Reduction {
 pub enum Kernel {
     /// Runs a program on each element. Inputs are tiled to the output's shape.
     Map(Program),
+    /// Encodes floats of the same shape.
+    Quantise,
+    /// Decodes to floats of the same shape.
+    Dequantise,
     /// Cuts each row into as many segments as the output's rows are long, reduces each, and multiplies by `scale`.
     /// See [`Task::segment_len`].
     Reduce { reduction: Reduction, scale: f32 },
@@ -87,6 +94,8 @@ impl Kernel {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Map(_) => "map",
+            Self::Quantise => "quantise",
+            Self::Dequantise => "dequantise",
             Self::Reduce { .. } => "reduce",
             Self::SoftMax { .. } => "soft_max",
             Self::CumSum => "cumsum",
@@ -117,7 +126,7 @@ impl Kernel {
 #[derive(Clone, Copy, Debug)]
 pub struct Operand<P> {
     pub place: P,
-    /// In bytes, and a multiple of the element size.
+    /// In bytes, and a multiple of the size of a block.
     pub offset: usize,
     pub layout: Layout,
 }
@@ -159,7 +168,9 @@ impl<P> Task<P> {
         let layouts = self.operands().map(|operand| &operand.layout);
         match self.kernel {
             Kernel::Map(_) => Walk::new(layouts, 0..RANK, Broadcast::Tile),
-            Kernel::Reduce { .. }
+            Kernel::Quantise
+            | Kernel::Dequantise
+            | Kernel::Reduce { .. }
             | Kernel::SoftMax { .. }
             | Kernel::Norm { .. }
             | Kernel::CumSum

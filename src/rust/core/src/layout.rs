@@ -150,10 +150,22 @@ impl Layout {
         shape.iter().zip(&self.shape).all(|(&whole, &part)| whole.is_multiple_of(part))
     }
 
-    /// Whether its rows are whole blocks. Only a permuted quantised tensor's are not.
+    /// The axis that runs through the blocks. It is 0, unless a quantised tensor was permuted.
+    pub fn block_axis(&self) -> usize {
+        let quantised = self.dtype.is_quantised() && !self.is_empty();
+        (0..RANK).find(|&axis| quantised && self.strides[axis] == 1 && self.shape[axis] > 1).unwrap_or(0)
+    }
+
+    /// Whether its rows are whole blocks.
     pub fn has_whole_blocks(&self) -> bool {
-        let len = self.dtype.block_len();
-        len == 1 || self.is_empty() || (self.strides[0] == 1 && self.shape[0].is_multiple_of(len))
+        self.block_axis() == 0 && self.shape[0].is_multiple_of(self.dtype.block_len())
+    }
+
+    /// The same bytes as rows of a plain type. Its rows are whole blocks, which are whole elements of that type.
+    pub(crate) fn as_plain(&self, dtype: DType) -> Self {
+        let mut plain = Self { dtype, shape: self.shape, strides: self.byte_strides() };
+        (plain.shape[0], plain.strides[0]) = (self.dtype.bytes_of(self.shape[0]) / dtype.size(), dtype.size());
+        plain
     }
 
     /// The strides in bytes, as ggml gives them.

@@ -93,6 +93,13 @@ impl MetaDevice {
             self.members.len(),
             whole.shape[*axis]
         );
+        let block_len = if *axis == 0 { whole.dtype.block_len() } else { 1 };
+        ensure!(
+            extents.iter().all(|extent| extent.is_multiple_of(block_len)),
+            Shape,
+            "{} cannot be split into {extents:?} along axis 0: its blocks have {block_len} elements.",
+            tensor.label()
+        );
         let mut end = 0;
         let shard = |(index, &extent): (usize, &usize)| {
             end += extent;
@@ -217,10 +224,10 @@ impl Stripes {
 impl ShardedMemory {
     /// For each shard that has some of `bytes`: its memory, its own offset there, its stripes and its share.
     fn shares(&self, bytes: Range<usize>) -> impl Iterator<Item = (&dyn Memory, usize, Stripes, Range<usize>)> {
-        let step = self.whole.strides[self.axis];
+        let bytes_to = move |position: usize| self.whole.dtype.stride_bytes(position * self.whole.strides[self.axis]);
         self.shards.iter().zip(&self.memories).filter_map(move |(shard, memory)| {
-            let [width, pitch] = [&shard.layout, &self.whole].map(|layout| step * layout.shape[self.axis]);
-            let stripes = Stripes { start: step * shard.start, width, pitch };
+            let [width, pitch] = [&shard.layout, &self.whole].map(|layout| bytes_to(layout.shape[self.axis]));
+            let stripes = Stripes { start: bytes_to(shard.start), width, pitch };
             let share = stripes.before(bytes.start)..stripes.before(bytes.end);
             (!share.is_empty()).then_some((&**memory, shard.place.offset, stripes, share))
         })

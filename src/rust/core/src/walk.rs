@@ -10,7 +10,7 @@ pub const MAX_OPERANDS: usize = MAX_INPUTS + 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Axis {
     pub extent: usize,
-    /// Bytes to the next position, for each operand; 0 where an operand is broadcast.
+    /// The stride to the next position, for each operand; 0 where an operand is broadcast.
     pub strides: [usize; MAX_OPERANDS],
 }
 
@@ -73,7 +73,7 @@ impl Walk {
         self.axes.iter().map(|axis| axis.extent).product()
     }
 
-    /// Each operand's byte offset at a position.
+    /// Each operand's offset at a position, in the unit of its strides.
     #[inline]
     pub fn offsets(&self, mut position: usize) -> [usize; MAX_OPERANDS] {
         let mut offsets = [0; MAX_OPERANDS];

@@ -25,6 +25,7 @@ const SERIAL_WORK: usize = 1 << 26;
 fn work_of(task: &Task<Address>) -> usize {
     let depth = match task.kernel {
         Kernel::MatMul { .. } | Kernel::PickedMatMul => task.inputs[0].layout.shape[0],
+        Kernel::Quantise => 1 << 12,
         _ => 0,
     };
     let moved = task.operands().map(|operand| operand.layout.elements()).sum::<usize>();

@@ -82,7 +82,7 @@ pub struct VulkanExecutable {
     flying: Range<usize>,
     /// Where a kernel reports a bad index: the kind of lookup counted from 1, the bound, and the index's halves.
     status: Option<Allocation>,
-    /// The records and workspaces. They keep the pipelines alive too.
+    /// The records, workspaces and codebooks. They keep the pipelines alive too.
     _owned: Vec<DeviceMemory>,
     /// Users' pipelines and descriptor sets.
     _code: Vec<Code>,
@@ -91,7 +91,8 @@ pub struct VulkanExecutable {
 impl VulkanExecutable {
     pub fn new(gpu: &Arc<Gpu>, tasks: &[Task<Arc<dyn Memory>>], switches: &Switches) -> Result<Self> {
         gpu.check()?;
-        let Dispatches { list, status, workspaces: mut owned, .. } = Dispatches::new(gpu, tasks)?;
+        let Dispatches { list, status, workspaces: mut owned, codebooks, .. } = Dispatches::new(gpu, tasks)?;
+        owned.extend(codebooks.into_values());
         let barriers = barriers(&list, switches.barriers)?;
         let mut checked = Instant::now();
         let pipeline = |dispatch: &Dispatch| {

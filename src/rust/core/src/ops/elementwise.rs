@@ -1,6 +1,6 @@
 //! Operators that compute or move one element at a time.
 
-use super::{Named, Op, Target, check_float, check_floats, check_shapes, check_twins, check_writable, named_after};
+use super::{Named, Op, Target, check_float, check_floats, check_shapes, check_twins, check_whole_blocks, check_writable, named_after};
 use crate::{Context, DType, Function, Layout, Result, Tensor};
 
 /// The activation of a gated linear unit.
@@ -76,10 +76,12 @@ impl Context {
     }
 
     pub fn dup(&self, a: &Tensor, target: Target) -> Result<Tensor> {
+        check_whole_blocks(("a", a))?;
         self.like_first(Op::Dup, &[a], target)
     }
 
     pub fn cont(&self, a: &Tensor) -> Result<Tensor> {
+        check_whole_blocks(("a", a))?;
         Ok(named_after(self.like_first(Op::Cont, &[a], Target::New)?, a, "cont"))
     }
 

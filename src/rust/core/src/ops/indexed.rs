@@ -1,7 +1,7 @@
 //! Operators that take or give indices.
 
 use super::regions::check_convertible;
-use super::{Named, Op, broadcasts, check_float, check_shapes, check_writable, divides, named_after};
+use super::{Named, Op, broadcasts, check_float, check_reals, check_shapes, check_writable, divides, named_after};
 use crate::{Context, DType, Layout, RANK, Result, Shape, Tensor, ensure};
 
 impl Context {
@@ -12,7 +12,7 @@ impl Context {
         shape[0] = table.shape[0];
         let rule = "the extents of `a` from the third on must be 1 or those of `b` from the second on";
         check_shapes(broadcasts(&table.shape, &shape, 2), &[("a", a), ("b", b)], rule)?;
-        let dtype = if table.dtype.is_float() { DType::F32 } else { table.dtype };
+        let dtype = if table.dtype.is_float() || table.dtype.is_quantised() { DType::F32 } else { table.dtype };
         self.node(Layout::new(dtype, shape)?, Op::GetRows, &[a, b])
     }
 
@@ -25,7 +25,10 @@ impl Context {
 
     /// Writes each row of `b` over the row of `a` that `c` numbers. The result is a view of `a`.
     pub fn set_rows(&self, a: &Tensor, b: &Tensor, c: &Tensor) -> Result<Tensor> {
-        check_convertible(a, b)?;
+        match a.layout().dtype.is_quantised() || b.layout().dtype.is_quantised() {
+            true => check_reals(&[("a", a), ("b", b)])?,
+            false => check_convertible(a, b)?,
+        }
         check_scatter(("a", a), ("b", b), ("c", c))?;
         check_writable("a", a)?;
         Ok(named_after(self.alias(*a.layout(), Op::SetRows, &[b, c, a], a, 0)?, a, "view"))

@@ -208,6 +208,16 @@ impl Op {
         }
     }
 
+    /// Refuses quantised inputs, unless its constructor says for itself which may be.
+    pub(crate) fn check_inputs(&self, inputs: &[&Tensor]) -> Result<()> {
+        let moves = matches!(self, Self::Dup | Self::Cont | Self::Cpy | Self::Concat { .. });
+        let multiplies = matches!(self, Self::MulMat | Self::MulMatId | Self::OutProd | Self::Attention(_));
+        if self.is_view() || moves || multiplies || matches!(self, Self::GetRows | Self::SetRows | Self::Custom(_)) {
+            return Ok(());
+        }
+        ["a", "b", "c"].into_iter().zip(inputs).try_for_each(|(argument, input)| check_plain(argument, input))
+    }
+
     /// Whether it only shows its input's bytes, and computes nothing.
     pub fn is_view(&self) -> bool {
         matches!(self, Self::View | Self::Reshape | Self::Permute | Self::Transpose)
@@ -224,6 +234,7 @@ pub enum Target {
 impl Context {
     /// A result of this shape, with the type of the first input.
     fn shaped(&self, op: Op, inputs: &[&Tensor], shape: Shape) -> Result<Tensor> {
+        op.check_inputs(inputs)?;
         self.node(Layout::new(inputs[0].layout().dtype, shape)?, op, inputs)
     }
 
@@ -255,12 +266,39 @@ fn check_float(argument: &str, tensor: &Tensor) -> Result<()> {
     Ok(())
 }
 
+fn check_plain(argument: &str, tensor: &Tensor) -> Result<()> {
+    let dtype = tensor.layout().dtype;
+    ensure!(
+        !dtype.is_quantised(),
+        Argument,
+        "`{argument}` is {dtype}, but this operator takes no quantised type. Convert it with `ggml_cast()` first."
+    );
+    Ok(())
+}
+
+/// Checks operands that may be floats or quantised.
+fn check_reals(operands: &[Named]) -> Result<()> {
+    let mut plain = operands.iter().filter(|(_, tensor)| !tensor.layout().dtype.is_quantised());
+    plain.try_for_each(|(argument, tensor)| check_float(argument, tensor))
+}
+
+fn check_whole_blocks((argument, tensor): Named) -> Result<()> {
+    ensure!(
+        tensor.layout().has_whole_blocks(),
+        Argument,
+        "`{argument}` is a permuted {} tensor, so its rows are not whole blocks. Convert it with `ggml_cast()` first.",
+        tensor.layout().dtype
+    );
+    Ok(())
+}
+
 fn check_writable(argument: &str, tensor: &Tensor) -> Result<()> {
+    check_whole_blocks((argument, tensor))?;
     ensure!(
         !tensor.layout().may_self_overlap(),
         Argument,
         "`{argument}` cannot be written: it is a view whose elements overlap, with the strides {:?}.",
-        tensor.layout().strides
+        tensor.layout().byte_strides()
     );
     Ok(())
 }

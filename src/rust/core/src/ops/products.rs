@@ -2,7 +2,7 @@
 
 use super::indexed::index_shape;
 use super::rows::check_mask;
-use super::{Op, broadcasts, check_floats, check_shapes, divides};
+use super::{Op, broadcasts, check_float, check_reals, check_shapes, divides};
 use crate::{Context, DType, Layout, RANK, Result, Tensor};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,7 +30,7 @@ impl Context {
     /// Multiplies rows of `b` by the matrices along axis 2 of `experts` that `ids` names.
     pub fn mul_mat_id(&self, experts: &Tensor, b: &Tensor, ids: &Tensor) -> Result<Tensor> {
         let operands = [("as", experts), ("b", b), ("ids", ids)];
-        check_floats(&operands[..2])?;
+        check_reals(&operands[..2])?;
         let (left, right, mut shape) = (&experts.layout().shape, &b.layout().shape, index_shape(operands[2])?);
         let rule = "their first extents must match, and those of `as` from the fourth on be 1 or those of `b`";
         check_shapes(left[0] == right[0] && broadcasts(left, right, 3), &operands[..2], rule)?;
@@ -43,7 +43,8 @@ impl Context {
     /// The inputs have the axes feature, position, head and batch. The result has head before position.
     pub fn attention(&self, [q, k, v]: [&Tensor; 3], mask: Option<&Tensor>, settings: Attention) -> Result<Tensor> {
         let operands = [("q", q), ("k", k), ("v", v)];
-        check_floats(&operands)?;
+        check_float("q", q)?;
+        check_reals(&operands)?;
         let [queries, keys, values] = [q, k, v].map(|tensor| tensor.layout().shape);
         let rule = "their first extents must match, and from the third on those of `k` divide those of `q`";
         check_shapes(queries[0] == keys[0] && divides(&keys, &queries, 2..RANK), &operands[..2], rule)?;
@@ -60,7 +61,7 @@ impl Context {
 /// `axis` is the one that is summed over.
 fn check_product(a: &Tensor, b: &Tensor, axis: usize, rule: &str) -> Result<()> {
     let (operands, left, right) = ([("a", a), ("b", b)], &a.layout().shape, &b.layout().shape);
-    check_floats(&operands)?;
+    check_reals(&operands)?;
     check_shapes(left[axis] == right[axis], &operands, rule)?;
     check_shapes(
         divides(left, right, 2..RANK),

@@ -1,6 +1,6 @@
 //! Operators that move, join or blank whole regions of a tensor.
 
-use super::{Op, Target, check_at_least, check_float, check_floats, check_shapes};
+use super::{Op, Target, check_at_least, check_float, check_floats, check_plain, check_shapes, check_whole_blocks};
 use crate::{Context, Layout, RANK, Result, Tensor, ensure};
 
 impl Context {
@@ -8,6 +8,7 @@ impl Context {
         let (first, second) = (a.layout(), b.layout());
         ensure!(axis < RANK, Argument, "`dim` must be between 0 and {}, not {axis}.", RANK - 1);
         check_same_type(a, b)?;
+        [("a", a), ("b", b)].into_iter().try_for_each(check_whole_blocks)?;
         let fits = first.with_extent(axis, 0).shape == second.with_extent(axis, 0).shape;
         check_shapes(fits, &[("a", a), ("b", b)], format_args!("they may differ only along axis {axis}"))?;
         self.shaped(Op::Concat { axis }, &[a, b], first.with_extent(axis, first.shape[axis] + second.shape[axis]).shape)
@@ -17,10 +18,11 @@ impl Context {
     /// those of the axes from 1 on, and later axes have the copy's own.
     pub fn set(&self, a: &Tensor, b: &Tensor, strides: &[usize], offset: usize, add: bool) -> Result<Tensor> {
         if add { check_floats(&[("a", a), ("b", b)]) } else { check_convertible(a, b) }?;
+        check_plain("a", a)?;
         let whole = Layout::new(a.layout().dtype, a.layout().shape)?;
         let mut region = Layout { shape: b.layout().shape, ..whole };
         region.strides[1..=strides.len()].copy_from_slice(strides);
-        region.check_within(offset, whole.span())?;
+        region.check_within(offset, strides, whole.span())?;
         ensure!(
             !region.may_self_overlap(),
             Argument,

@@ -26,10 +26,11 @@ impl Context {
             // Later axes have extent 1, so a stride that is too large to work out does not matter.
             let following =
                 layout.strides[axis - 1].checked_mul(shape[axis - 1]).filter(|&bytes| (bytes as u64) < 1 << 53);
-            layout.strides[axis] = strides.get(axis - 1).copied().or(following).unwrap_or(0);
+            let given = strides.get(axis - 1).map(|&bytes| layout.dtype.stride_of(bytes));
+            layout.strides[axis] = given.or(following).unwrap_or(0);
         }
         let (base, start) = a.base();
-        layout.check_within(offset, base.layout().span() - start)?;
+        layout.check_within(offset, strides, base.layout().span() - start)?;
         if layout.is_empty() {
             layout = Layout::packed(layout.dtype, shape);
         }
@@ -57,10 +58,10 @@ impl Context {
 }
 
 impl Layout {
-    /// Checks a user's view, from byte `offset` of a tensor `a` that has `room` bytes.
-    pub(super) fn check_within(&self, offset: usize, room: usize) -> Result<()> {
+    /// Checks a user's view, from byte `offset` of a tensor `a` that has `room` bytes. `strides` are as they were given.
+    pub(super) fn check_within(&self, offset: usize, strides: &[usize], room: usize) -> Result<()> {
         let size = self.dtype.size();
-        for (name, bytes) in ["offset", "nb1", "nb2", "nb3"].into_iter().zip([offset].iter().chain(&self.strides[1..]))
+        for (name, bytes) in ["offset", "nb1", "nb2", "nb3"].into_iter().zip([offset].iter().chain(strides))
         {
             ensure!(
                 bytes.is_multiple_of(size),

@@ -28,11 +28,34 @@ pub struct Dot {
     picks: Option<Picks>,
 }
 
-/// The indices that say which of several wide matrices each batch takes.
-struct Picks {
+/// The indices that say which of several matrices each batch takes.
+#[derive(Clone, Copy)]
+pub struct Picks {
     indices: Line,
     count: usize,
     stride: usize,
+}
+
+impl Picks {
+    pub fn of(task: &Task<Address>) -> Option<Self> {
+        let matrices = &task.inputs[0].layout;
+        let indices = Line::along(task.inputs.get(2)?, 0);
+        Some(Self { indices, count: matrices.shape[2], stride: matrices.strides[2] })
+    }
+
+    /// The matrix that the index at this offset names. It is empty for -1.
+    ///
+    /// # Safety
+    /// The index exists.
+    #[inline(always)]
+    pub unsafe fn pick(self, mut first: Matrix, offset: usize) -> Result<Matrix> {
+        // SAFETY: the caller's promise.
+        match unsafe { self.indices.shifted(offset).get_index(0) } {
+            -1 => first.depth = 0,
+            index => first = first.shifted(Lookup::MulMatId.check(index, self.count)? * self.stride),
+        }
+        Ok(first)
+    }
 }
 
 impl Dot {
@@ -41,17 +64,16 @@ impl Dot {
         let inputs = [0, 1].map(|side| Matrix::new(&task.inputs[side]));
         let side = usize::from(inputs[0].rows < inputs[1].rows);
         let (wide, narrow) = (inputs[side], inputs[1 - side]);
-        (narrow.rows <= MAX_NARROW && wide.depth >= MIN_DEPTH && wide.first_row.is_packed())
+        let readable = narrow.first_row.is_packed() || !narrow.first_row.dtype.is_quantised();
+        (narrow.rows <= MAX_NARROW && wide.depth >= MIN_DEPTH && wide.first_row.is_packed() && readable)
             .then(|| Self::of(task, side, wide, narrow))
     }
 
     /// For [`ggmlrs_core::Kernel::PickedMatMul`], whose batches are single rows.
     pub fn picking(task: &Task<Address>) -> Self {
-        let (mut narrow, matrices) = (Matrix::new(&task.inputs[1]), &task.inputs[0].layout);
+        let mut narrow = Matrix::new(&task.inputs[1]);
         narrow.rows = 1;
-        let picks =
-            Picks { indices: Line::along(&task.inputs[2], 0), count: matrices.shape[2], stride: matrices.strides[2] };
-        Self { picks: Some(picks), ..Self::of(task, 0, Matrix::new(&task.inputs[0]), narrow) }
+        Self::of(task, 0, Matrix::new(&task.inputs[0]), narrow)
     }
 
     fn of(task: &Task<Address>, side: usize, wide: Matrix, narrow: Matrix) -> Self {
@@ -64,7 +86,7 @@ impl Dot {
             output: Line::along(&task.output, side),
             narrow_stride: task.output.layout.strides[1 - side],
             rows: Cut { items: wide.rows, per_chunk },
-            picks: None,
+            picks: Picks::of(task),
         }
     }
 }
@@ -84,11 +106,8 @@ impl Work for Dot {
         let mut totals = [[0f64; MAX_NARROW]; MAX_CHUNK_ROWS];
         // SAFETY: see the module above.
         unsafe {
-            if let Some(Picks { indices, count, stride }) = self.picks {
-                match indices.shifted(offsets[3]).get_index(0) {
-                    -1 => wide.depth = 0,
-                    index => wide = wide.shifted(Lookup::MulMatId.check(index, count)? * stride),
-                }
+            if let Some(picks) = self.picks {
+                wide = picks.pick(wide, offsets[3])?;
             }
             for start in (0..wide.depth).step_by(BLOCK) {
                 let len = BLOCK.min(wide.depth - start);

@@ -46,17 +46,19 @@ pub struct Matrix {
 impl Matrix {
     pub fn new(operand: &Operand<Address>) -> Self {
         let layout = &operand.layout;
+        // Of a quantised matrix, only the axis that runs through the blocks may look packed.
+        let stride = |axis| if layout.dtype.is_quantised() && layout.shape[axis] == 1 { 0 } else { layout.strides[axis] };
         Self {
-            first_row: Line::along(operand, 0),
-            row_stride: layout.strides[1],
+            first_row: Line::new(operand, stride(0)),
+            row_stride: stride(1),
             rows: layout.shape[1],
             depth: layout.shape[0],
         }
     }
 
     #[inline(always)]
-    pub fn shifted(self, bytes: usize) -> Self {
-        Self { first_row: self.first_row.shifted(bytes), ..self }
+    pub fn shifted(self, stride: usize) -> Self {
+        Self { first_row: self.first_row.shifted(stride), ..self }
     }
 
     #[inline(always)]
@@ -71,7 +73,7 @@ impl Matrix {
 
     #[inline(always)]
     fn transposed(self) -> Self {
-        let first_row = Line { stride: self.row_stride, ..self.first_row };
+        let first_row = self.first_row.with_stride(self.row_stride);
         Self { first_row, row_stride: self.first_row.stride, rows: self.depth, depth: self.rows }
     }
 
@@ -83,7 +85,11 @@ impl Matrix {
     unsafe fn pack<V: Vector>(self, to: *mut f32, pitch: usize, buffers: *mut f32) {
         // SAFETY: the caller's promise.
         unsafe {
-            if self.first_row.stride <= self.row_stride || self.rows == 1 {
+            let along_rows = match self.first_row.dtype.is_quantised() {
+                true => self.first_row.is_packed(),
+                false => self.first_row.stride <= self.row_stride || self.rows == 1,
+            };
+            if along_rows {
                 for row in 0..self.rows {
                     self.row(row).read::<V>(self.depth, to.add(row * pitch));
                 }
@@ -161,8 +167,9 @@ impl Work for Gemm {
             scratch.arrays([BLOCK_ROWS * DEPTH, self.tiles[1].per_chunk * PITCH, MAX_LANES * MAX_TILE]);
         let [across, down] = self.tiles.map(Cut::chunks);
         // Equal steps along k, so that the last is not a sliver.
-        let steps = self.a.depth.div_ceil(DEPTH).max(1);
-        let depths = Cut { items: self.a.depth, per_chunk: self.a.depth.div_ceil(steps).next_multiple_of(MAX_LANES) };
+        let unit = self.a.first_row.dtype.block_len().max(MAX_LANES);
+        let steps = self.a.depth.div_ceil(DEPTH - DEPTH % unit).max(1);
+        let depths = Cut { items: self.a.depth, per_chunk: self.a.depth.div_ceil(steps).next_multiple_of(unit) };
         for tile in self.cut.range(chunk) {
             let offsets = self.batches.offsets(tile / (across * down));
             let (rows, columns) = (self.tiles[0].range(tile % across), self.tiles[1].range(tile / across % down));

@@ -1,6 +1,7 @@
 //! Elements a constant stride apart, of any type, read and written as F32.
 
-use ggmlrs_core::{DType, Operand};
+use ggmlrs_core::quant::MAX_BLOCK_LEN;
+use ggmlrs_core::{DType, Format, Operand};
 use half::{bf16, f16};
 
 use crate::memory::Address;
@@ -9,15 +10,22 @@ use crate::simd::Vector;
 /// The unsafe functions need `len` elements to exist, in the line and behind each pointer.
 #[derive(Clone, Copy)]
 pub struct Line {
+    /// Strides of a quantised type count elements. This is then no address, but as far from `origin` as the first element
+    /// is in elements.
     pub start: Address,
+    origin: Address,
     pub dtype: DType,
-    /// In bytes.
     pub stride: usize,
 }
 
 impl Line {
     pub fn new(operand: &Operand<Address>, stride: usize) -> Self {
-        Self { start: operand.place, dtype: operand.layout.dtype, stride }
+        Self { start: operand.place, origin: operand.place, dtype: operand.layout.dtype, stride }
+    }
+
+    #[inline(always)]
+    pub fn with_stride(self, stride: usize) -> Self {
+        Self { stride, ..self }
     }
 
     /// The operand's first line along an axis.
@@ -26,8 +34,8 @@ impl Line {
     }
 
     #[inline(always)]
-    pub fn shifted(self, bytes: usize) -> Self {
-        Self { start: Address(self.start.0.wrapping_add(bytes)), ..self }
+    pub fn shifted(self, stride: usize) -> Self {
+        Self { start: Address(self.start.0.wrapping_add(stride)), ..self }
     }
 
     #[inline(always)]
@@ -37,7 +45,7 @@ impl Line {
 
     #[inline(always)]
     pub fn is_packed(self) -> bool {
-        self.stride == self.dtype.size()
+        self.stride == self.dtype.step()
     }
 
     /// The elements themselves, if they are F32 without gaps.
@@ -51,6 +59,37 @@ impl Line {
         self.skip(index).start.0.cast()
     }
 
+    /// The block that holds the first element, and that element's place in it.
+    #[inline(always)]
+    pub fn block(self, format: Format) -> (*mut u8, usize) {
+        let (index, shift) = (self.start.0.addr() - self.origin.0.addr(), format.block_len().trailing_zeros());
+        (self.origin.0.wrapping_add((index >> shift) * format.block_bytes()), index & (format.block_len() - 1))
+    }
+
+    /// The line runs through the blocks.
+    unsafe fn decode(mut self, format: Format, len: usize, to: *mut f32) {
+        // SAFETY: the caller's promise. An element's whole block exists.
+        let mut rest = unsafe { std::slice::from_raw_parts_mut(to, len) };
+        assert!(self.stride == 1, "the line does not run through blocks");
+        while !rest.is_empty() {
+            let (block, place) = self.block(format);
+            // SAFETY: as above.
+            let blocks = |count: usize| unsafe { std::slice::from_raw_parts(block, count * format.block_bytes()) };
+            let whole = if place == 0 { rest.len() / format.block_len() } else { 0 };
+            let len = if whole > 0 { whole * format.block_len() } else { rest.len().min(format.block_len() - place) };
+            let values = rest.split_off_mut(..len).expect("it is no longer than the rest");
+            if whole > 0 {
+                format.decode(blocks(whole), values);
+            } else {
+                let mut all = [0.0; MAX_BLOCK_LEN];
+                format.decode(blocks(1), &mut all[..format.block_len()]);
+                values.copy_from_slice(&all[place..place + len]);
+            }
+            self = self.skip(len);
+        }
+    }
+
+    /// Not for a quantised type, which only [`Self::read`] and [`Self::view`] take.
     #[inline(always)]
     pub unsafe fn get(self, index: usize) -> f32 {
         // SAFETY: the caller's promise. Offsets and strides are multiples of the element size.
@@ -116,6 +155,7 @@ impl Line {
         // SAFETY: the caller's promise; vectors stop at `whole`.
         unsafe {
             let rest = match self.dtype {
+                DType::Quantised(format) => return self.decode(format, len, to),
                 _ if self.stride == 0 && len > 0 => return std::slice::from_raw_parts_mut(to, len).fill(self.get(0)),
                 DType::F32 if !self.is_packed() => {
                     return (0..len).for_each(|index| *to.add(index) = *self.element(index));

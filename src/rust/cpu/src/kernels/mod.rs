@@ -4,9 +4,11 @@
 //! rest on one argument: the engine has checked that every element of every operand lies in its memory, and that
 //! memory is alive and left alone during a run. A kernel touches only those elements and its own scratch.
 
+mod blocks;
 mod dot;
 mod gather;
 mod gemm;
+mod integer;
 mod line;
 mod map;
 mod rows;
@@ -70,9 +72,13 @@ impl Prepared {
 }
 
 pub fn prepare(task: &Task<Address>, level: Level, threads: usize) -> Prepared {
+    if let Some(product) = integer::prepare(task, level, threads) {
+        return product;
+    }
     match &task.kernel {
         Kernel::Map(program) if map::Copy::suits(task, program) => Prepared::new(map::Copy::new(task), level),
         Kernel::Map(program) => Prepared::new(map::Map::new(task, program), level),
+        Kernel::Quantise | Kernel::Dequantise => Prepared::new(blocks::Convert::new(task), level),
         &Kernel::Reduce { reduction, scale } => Prepared::new(rows::Reduce::new(task, reduction, scale), level),
         &Kernel::SoftMax { masked } => Prepared::new(rows::Rows::new(task, rows::SoftMax { masked }), level),
         Kernel::CumSum => Prepared::new(scan::Segments::new(task, scan::CumSum), level),
@@ -127,24 +133,41 @@ struct CacheLine([f32; 16]);
 
 /// A thread's working memory. It is bounded by block sizes, at a few megabytes.
 #[derive(Default)]
-pub struct Scratch(Vec<CacheLine>);
+pub struct Scratch {
+    lines: Vec<CacheLine>,
+    /// Names what the last chunk left here, for the next one of its task.
+    kept: Option<[usize; 2]>,
+}
 
 impl Scratch {
+    /// `action` is within one run, so a task's inputs are the same for all its chunks.
     pub fn with(action: impl FnOnce(&mut Self)) {
         thread_local! {
             static SCRATCH: RefCell<Scratch> = RefCell::default();
         }
-        SCRATCH.with_borrow_mut(action);
+        SCRATCH.with_borrow_mut(|scratch| {
+            scratch.kept = None;
+            action(scratch)
+        });
+    }
+
+    /// As [`Self::arrays`], and whether they still hold what `work` put there for this `part` of its task.
+    fn kept<W, const N: usize>(&mut self, work: &W, part: usize, lengths: [usize; N]) -> ([*mut f32; N], bool) {
+        let (before, name) = (self.kept, Some([std::ptr::from_ref(work).addr(), part]));
+        let arrays = self.arrays(lengths);
+        self.kept = name;
+        (arrays, before == name)
     }
 
     /// Separate arrays of at least these lengths, each aligned to a cache line. They hold old values.
     fn arrays<const N: usize>(&mut self, lengths: [usize; N]) -> [*mut f32; N] {
         let lines = lengths.map(|len| len.div_ceil(16));
         let total = lines.iter().sum();
-        if self.0.len() < total {
-            self.0.resize(total, CacheLine([0.0; 16]));
+        if self.lines.len() < total {
+            self.lines.resize(total, CacheLine([0.0; 16]));
         }
-        let mut next = self.0.as_mut_ptr();
+        self.kept = None;
+        let mut next = self.lines.as_mut_ptr();
         lines.map(|count| {
             let start = next;
             next = next.wrapping_add(count);

@@ -1,9 +1,9 @@
 //! AVX2 with FMA and F16C.
 
 use std::arch::x86_64::*;
-use std::ops::{Add, Div, Mul, Neg, Sub};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Sub};
 
-use super::{Generic, MAX_LANES, ROUNDER, Vector};
+use super::{Bytes, Generic, MAX_LANES, ROUNDER, Vector};
 
 pub(super) fn is_available() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c")
@@ -29,6 +29,7 @@ impl Vector for Avx2 {
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
     type Mask = __m256;
+    type Bytes = Avx2Bytes;
 
     intrinsics! {
         fn splat(value: f32) -> Self { Self(_mm256_set1_ps(value)) }
@@ -81,5 +82,55 @@ impl Vector for Avx2 {
         // These instructions give their second operand if either is NaN.
         fn at_least(self, bound: Self) -> Self { Self(_mm256_max_ps(bound.0, self.0)) }
         fn at_most(self, bound: Self) -> Self { Self(_mm256_min_ps(bound.0, self.0)) }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Avx2Bytes(__m256i);
+
+operators!(Avx2Bytes: BitAnd bitand _mm256_and_si256, BitOr bitor _mm256_or_si256, BitXor bitxor _mm256_xor_si256);
+
+impl Bytes for Avx2Bytes {
+    type Floats = Avx2;
+    const GROUPS: usize = 2;
+    const FULL_RANGE: bool = false;
+
+    intrinsics! {
+        fn splat(word: u32) -> Self { Self(_mm256_set1_epi32(word as i32)) }
+        fn splat_pair(words: u64) -> Self { Self(_mm256_set1_epi64x(words as i64)) }
+        fn words(word: impl Fn(usize) -> u32) -> Self {
+            Self(_mm256_setr_m128i(_mm_set1_epi32(word(0) as i32), _mm_set1_epi32(word(1) as i32)))
+        }
+        fn halves(half: impl Fn(usize) -> u16) -> Avx2 {
+            let two = _mm_cvtph_ps(_mm_cvtsi32_si128(i32::from(half(0)) | i32::from(half(1)) << 16));
+            Avx2(_mm256_permutevar8x32_ps(_mm256_castps128_ps256(two), Self::words(|group| group as u32).0))
+        }
+        fn splat_half(half: u16) -> Avx2 { Avx2(_mm256_cvtph_ps(_mm_set1_epi16(half as i16))) }
+        @unsafe fn gather(from: impl Fn(usize) -> *const u8) -> Self {
+            Self(_mm256_loadu2_m128i(from(1).cast(), from(0).cast()))
+        }
+
+        fn shift_right(self, counts: Self) -> Self { Self(_mm256_srlv_epi32(self.0, counts.0)) }
+        fn shift_left(self, counts: Self) -> Self { Self(_mm256_sllv_epi32(self.0, counts.0)) }
+        fn pick(self, indices: Self) -> Self { Self(_mm256_shuffle_epi8(self.0, indices.0)) }
+        fn where_set(self, bits: Self, value: Self) -> Self {
+            Self(_mm256_cmpeq_epi8((self & bits).0, bits.0)) & value
+        }
+        fn to_floats(self) -> Avx2 { Avx2(_mm256_cvtepi32_ps(self.0)) }
+        fn negated(self) -> Self { Self(_mm256_sub_epi32(_mm256_setzero_si256(), self.0)) }
+
+        fn dot<const N>(self, codes: [Self; N], values: [Self; N], signed: bool) -> Self {
+            // A pair of products fits 16 bits, and so do two pairs if the codes are below 64.
+            let (mut sum, mut pairs, ones) = (self.0, _mm256_setzero_si256(), _mm256_set1_epi16(1));
+            for (Self(code), Self(value)) in codes.into_iter().zip(values) {
+                if signed {
+                    let products = _mm256_maddubs_epi16(_mm256_abs_epi8(code), _mm256_sign_epi8(value, code));
+                    sum = _mm256_add_epi32(sum, _mm256_madd_epi16(products, ones));
+                } else {
+                    pairs = _mm256_add_epi16(pairs, _mm256_maddubs_epi16(code, value));
+                }
+            }
+            Self(if signed { sum } else { _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, ones)) })
+        }
     }
 }

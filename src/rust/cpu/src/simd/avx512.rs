@@ -1,9 +1,9 @@
-//! AVX-512, with the extensions that every processor since Skylake and Zen 4 has.
+//! AVX-512, with VNNI and the other extensions that every processor since Cascade Lake and Zen 4 has.
 
 use std::arch::x86_64::*;
-use std::ops::{Add, Div, Mul, Neg, Sub};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Sub};
 
-use super::{Generic, MAX_LANES, ROUNDER, Vector};
+use super::{Bytes, Generic, MAX_LANES, ROUNDER, Vector};
 
 pub(super) fn is_available() -> bool {
     super::avx2::is_available()
@@ -11,9 +11,10 @@ pub(super) fn is_available() -> bool {
         && is_x86_feature_detected!("avx512dq")
         && is_x86_feature_detected!("avx512bw")
         && is_x86_feature_detected!("avx512vl")
+        && is_x86_feature_detected!("avx512vnni")
 }
 
-#[target_feature(enable = "avx512f,avx512dq,avx512bw,avx512vl")]
+#[target_feature(enable = "avx512f,avx512dq,avx512bw,avx512vl,avx512vnni")]
 pub(super) fn call<G: Generic>(code: G) -> G::Output {
     code.call::<Avx512>()
 }
@@ -33,6 +34,7 @@ impl Vector for Avx512 {
     const LANES: usize = 16;
     const REGISTERS: usize = 32;
     type Mask = __mmask16;
+    type Bytes = Avx512Bytes;
 
     intrinsics! {
         fn splat(value: f32) -> Self { Self(_mm512_set1_ps(value)) }
@@ -88,5 +90,55 @@ impl Vector for Avx512 {
         // These instructions give their second operand if either is NaN.
         fn at_least(self, bound: Self) -> Self { Self(_mm512_max_ps(bound.0, self.0)) }
         fn at_most(self, bound: Self) -> Self { Self(_mm512_min_ps(bound.0, self.0)) }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Avx512Bytes(__m512i);
+
+operators!(Avx512Bytes: BitAnd bitand _mm512_and_si512, BitOr bitor _mm512_or_si512, BitXor bitxor _mm512_xor_si512);
+
+impl Bytes for Avx512Bytes {
+    type Floats = Avx512;
+    const GROUPS: usize = 4;
+    const FULL_RANGE: bool = true;
+
+    intrinsics! {
+        fn splat(word: u32) -> Self { Self(_mm512_set1_epi32(word as i32)) }
+        fn splat_pair(words: u64) -> Self { Self(_mm512_set1_epi64(words as i64)) }
+        fn words(word: impl Fn(usize) -> u32) -> Self {
+            let [a, b, c, d] = [word(0) as i32, word(1) as i32, word(2) as i32, word(3) as i32];
+            Self(_mm512_setr_epi32(a, a, a, a, b, b, b, b, c, c, c, c, d, d, d, d))
+        }
+        fn halves(half: impl Fn(usize) -> u16) -> Avx512 {
+            let low = u64::from(half(0)) | u64::from(half(1)) << 16;
+            let bits = low | u64::from(half(2)) << 32 | u64::from(half(3)) << 48;
+            let four = _mm512_castps128_ps512(_mm_cvtph_ps(_mm_cvtsi64_si128(bits as i64)));
+            Avx512(_mm512_permutexvar_ps(Self::words(|group| group as u32).0, four))
+        }
+        fn splat_half(half: u16) -> Avx512 { Avx512(_mm512_cvtph_ps(_mm256_set1_epi16(half as i16))) }
+        @unsafe fn gather(from: impl Fn(usize) -> *const u8) -> Self {
+            let mut all = _mm512_castsi128_si512(_mm_loadu_si128(from(0).cast()));
+            all = _mm512_inserti32x4::<1>(all, _mm_loadu_si128(from(1).cast()));
+            all = _mm512_inserti32x4::<2>(all, _mm_loadu_si128(from(2).cast()));
+            Self(_mm512_inserti32x4::<3>(all, _mm_loadu_si128(from(3).cast())))
+        }
+
+        fn shift_right(self, counts: Self) -> Self { Self(_mm512_srlv_epi32(self.0, counts.0)) }
+        fn shift_left(self, counts: Self) -> Self { Self(_mm512_sllv_epi32(self.0, counts.0)) }
+        fn pick(self, indices: Self) -> Self { Self(_mm512_shuffle_epi8(self.0, indices.0)) }
+        fn where_set(self, bits: Self, value: Self) -> Self {
+            Self(_mm512_maskz_mov_epi8(_mm512_test_epi8_mask(self.0, bits.0), value.0))
+        }
+        fn to_floats(self) -> Avx512 { Avx512(_mm512_cvtepi32_ps(self.0)) }
+        fn negated(self) -> Self { Self(_mm512_sub_epi32(_mm512_setzero_si512(), self.0)) }
+
+        fn dot<const N>(self, codes: [Self; N], values: [Self; N], _: bool) -> Self {
+            let mut sum = self.0;
+            for index in 0..N {
+                sum = _mm512_dpbusd_epi32(sum, codes[index].0, values[index].0);
+            }
+            Self(sum)
+        }
     }
 }

@@ -2,9 +2,9 @@
 
 /// Defines methods whose bodies are intrinsics.
 macro_rules! intrinsics {
-    ($($(@$qualifier:tt)? fn $name:ident($($arguments:tt)*) $(-> $result:ty)? $body:block)*) => {$(
+    ($($(@$qualifier:tt)? fn $name:ident$(<const $size:ident>)?($($arguments:tt)*) $(-> $result:ty)? $body:block)*) => {$(
         #[inline(always)]
-        $($qualifier)? fn $name($($arguments)*) $(-> $result)? {
+        $($qualifier)? fn $name$(<const $size: usize>)?($($arguments)*) $(-> $result)? {
             // SAFETY: a level's type exists only under its `call`, and pointers are the caller's promise.
             unsafe { $body }
         }

@@ -11,10 +11,13 @@ mod intrinsics;
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod bytes;
 pub mod math;
 mod scalar;
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
+
+pub use bytes::Bytes;
 
 /// The most lanes of any level.
 pub const MAX_LANES: usize = 16;
@@ -90,6 +93,7 @@ pub trait Vector:
     /// How many vectors the processor holds at once.
     const REGISTERS: usize;
     type Mask: Copy;
+    type Bytes: Bytes<Floats = Self>;
 
     fn splat(value: f32) -> Self;
     unsafe fn load(from: *const f32) -> Self;
@@ -170,4 +174,4 @@ pub trait Vector:
 }
 
 /// Adding this to a small float leaves the nearest whole number in the low bits of the mantissa.
-const ROUNDER: f32 = 12_582_912.0;
+pub const ROUNDER: f32 = 12_582_912.0;

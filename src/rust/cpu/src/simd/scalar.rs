@@ -1,11 +1,11 @@
 //! The level that every processor has: plain Rust on four lanes, which the compiler may vectorise.
 
 use std::array::from_fn;
-use std::ops::{Add, Div, Mul, Neg, Sub};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Sub};
 
 use half::f16;
 
-use super::{MAX_LANES, ROUNDER, Vector};
+use super::{Bytes, MAX_LANES, ROUNDER, Vector};
 
 const LANES: usize = 4;
 
@@ -13,8 +13,8 @@ const LANES: usize = 4;
 pub(super) struct Scalar([f32; LANES]);
 
 macro_rules! operators {
-    ($($name:ident $method:ident),*) => {$(
-        impl $name for Scalar {
+    ($vector:ty: $($name:ident $method:ident),*) => {$(
+        impl $name for $vector {
             type Output = Self;
 
             #[inline(always)]
@@ -25,7 +25,7 @@ macro_rules! operators {
     )*};
 }
 
-operators!(Add add, Sub sub, Mul mul, Div div);
+operators!(Scalar: Add add, Sub sub, Mul mul, Div div);
 
 impl Neg for Scalar {
     type Output = Self;
@@ -40,6 +40,7 @@ impl Vector for Scalar {
     const LANES: usize = LANES;
     const REGISTERS: usize = 16;
     type Mask = [bool; LANES];
+    type Bytes = ScalarBytes;
 
     #[inline(always)]
     fn splat(value: f32) -> Self {
@@ -131,5 +132,97 @@ impl Vector for Scalar {
     #[inline(always)]
     fn select(mask: Self::Mask, yes: Self, no: Self) -> Self {
         Self(from_fn(|lane| if mask[lane] { yes.0[lane] } else { no.0[lane] }))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct ScalarBytes([u8; 4 * LANES]);
+
+operators!(ScalarBytes: BitAnd bitand, BitOr bitor, BitXor bitxor);
+
+impl ScalarBytes {
+    #[inline]
+    fn lane(self, lane: usize) -> u32 {
+        u32::from_le_bytes(self.0.as_chunks().0[lane])
+    }
+
+    #[inline]
+    fn from_lanes(lane: impl Fn(usize) -> u32) -> Self {
+        let lanes: [_; LANES] = from_fn(|index| lane(index).to_le_bytes());
+        Self(from_fn(|index| lanes.as_flattened()[index]))
+    }
+}
+
+impl Bytes for ScalarBytes {
+    type Floats = Scalar;
+    const GROUPS: usize = 1;
+    const FULL_RANGE: bool = true;
+
+    #[inline]
+    fn splat(word: u32) -> Self {
+        Self::from_lanes(|_| word)
+    }
+
+    #[inline]
+    fn splat_pair(words: u64) -> Self {
+        Self::from_lanes(|lane| (words >> (32 * (lane % 2))) as u32)
+    }
+
+    #[inline]
+    fn words(word: impl Fn(usize) -> u32) -> Self {
+        Self::splat(word(0))
+    }
+
+    #[inline]
+    fn halves(half: impl Fn(usize) -> u16) -> Scalar {
+        Self::splat_half(half(0))
+    }
+
+    #[inline]
+    fn splat_half(half: u16) -> Scalar {
+        Scalar::splat(f16::from_bits(half).to_f32())
+    }
+
+    #[inline]
+    unsafe fn gather(from: impl Fn(usize) -> *const u8) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { *from(0).cast() })
+    }
+
+    #[inline]
+    fn shift_right(self, counts: Self) -> Self {
+        Self::from_lanes(|lane| self.lane(lane) >> counts.lane(lane))
+    }
+
+    #[inline]
+    fn shift_left(self, counts: Self) -> Self {
+        Self::from_lanes(|lane| self.lane(lane) << counts.lane(lane))
+    }
+
+    #[inline]
+    fn pick(self, indices: Self) -> Self {
+        Self(indices.0.map(|index| self.0.get(usize::from(index)).copied().unwrap_or(0)))
+    }
+
+    #[inline]
+    fn where_set(self, bits: Self, value: Self) -> Self {
+        Self((self & bits).0.map(|byte| if byte == 0 { 0 } else { u8::MAX })) & value
+    }
+
+    #[inline]
+    fn to_floats(self) -> Scalar {
+        Scalar(from_fn(|lane| self.lane(lane) as i32 as f32))
+    }
+
+    #[inline]
+    fn negated(self) -> Self {
+        Self::from_lanes(|lane| self.lane(lane).wrapping_neg())
+    }
+
+    #[inline]
+    fn dot<const N: usize>(self, codes: [Self; N], values: [Self; N], _: bool) -> Self {
+        let product = |part: usize, byte: usize| i32::from(codes[part].0[byte]) * i32::from(values[part].0[byte] as i8);
+        let sums: [i32; 4 * LANES] = from_fn(|byte| (0..N).map(|part| product(part, byte)).sum());
+        Self::from_lanes(|lane| self.lane(lane).wrapping_add_signed(sums[4 * lane..][..4].iter().sum()))
     }
 }

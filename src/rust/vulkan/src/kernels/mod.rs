@@ -1,14 +1,16 @@
 //! Turns tasks into dispatches. `shaders/record.glsl` is the other side of what is laid out here.
 
+mod blocks;
 mod indexed;
 mod map;
 mod products;
 mod rows;
 
 use std::any::Any;
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use ggmlrs_core::{Axis, DType, Kernel, Layout, Lookup, MAX_OPERANDS, Memory, Operand, Result, Task, Walk};
+use ggmlrs_core::{Axis, DType, Format, Kernel, Layout, Lookup, MAX_OPERANDS, Memory, Operand, Result, Task, Walk};
 
 use crate::gpu::Gpu;
 use crate::hazards::Footprint;
@@ -28,13 +30,15 @@ pub fn supports(kernel: &Kernel, layouts: &[Layout]) -> bool {
     let values = match kernel {
         Kernel::Map(_) => layouts,
         Kernel::GetRows | Kernel::Scatter { .. } => &layouts[..2],
+        Kernel::Quantise if !blocks::can_encode(layouts[0].dtype) => return false,
         _ => &[],
     };
-    values.iter().all(|layout| layout.dtype.is_float() || layout.dtype == DType::I32) && layouts.iter().all(can_index)
+    let can_move = |dtype: DType| dtype.is_float() || dtype.is_quantised() || dtype == DType::I32;
+    values.iter().all(|layout| can_move(layout.dtype)) && layouts.iter().all(can_index)
 }
 
 fn can_index(layout: &Layout) -> bool {
-    layout.elements().max(layout.span() / layout.dtype.size()) <= MAX_ELEMENTS
+    layout.elements().max(layout.dtype.elements_in(layout.span())) <= MAX_ELEMENTS
 }
 
 /// A task whose operands are the device addresses of their first elements.
@@ -72,11 +76,12 @@ pub struct Dispatches<'a> {
     pub list: Vec<Dispatch>,
     pub status: Option<Allocation>,
     pub workspaces: Vec<DeviceMemory>,
+    pub codebooks: HashMap<Format, DeviceMemory>,
 }
 
 impl<'a> Dispatches<'a> {
     pub fn new(gpu: &'a Arc<Gpu>, tasks: &[Task<Arc<dyn Memory>>]) -> Result<Self> {
-        let mut dispatches = Self { gpu, list: Vec::new(), status: None, workspaces: Vec::new() };
+        let mut dispatches = Self { gpu, list: Vec::new(), status: None, workspaces: Vec::new(), codebooks: HashMap::new() };
         for task in tasks {
             let bound = task.map_operands(|operand| Operand {
                 place: allocation(operand).address + operand.offset as u64,
@@ -107,6 +112,9 @@ impl<'a> Dispatches<'a> {
     fn add(&mut self, task: &Bound) -> Result<()> {
         match &task.kernel {
             Kernel::Map(program) => self.map(task, program),
+            Kernel::Quantise => self.quantise(task),
+            Kernel::Dequantise => self.dequantise(task)?,
+            Kernel::GetRows if task.inputs[0].layout.dtype.is_quantised() => self.dequantise(task)?,
             &Kernel::Reduce { reduction, scale } => self.reduce(task, reduction, scale),
             &Kernel::SoftMax { masked } => self.whole_rows(task, Shader::SoftMax, &[masked.into()], &[]),
             Kernel::CumSum | Kernel::ArgMax => self.scan(task),
@@ -133,7 +141,7 @@ impl<'a> Dispatches<'a> {
         record.extend(parameters);
         for axis in &walk.axes {
             record.push(axis.extent as u32);
-            record.extend(axis.strides.iter().zip(types).map(|(stride, dtype)| (stride / dtype.size()) as u32));
+            record.extend(axis.strides.iter().zip(types).map(|(stride, dtype)| (stride / dtype.step()) as u32));
         }
         let common = types.map(DType::code).into_iter().chain([walk.axes.len() as u32]);
         self.list.push(Dispatch {
@@ -179,7 +187,7 @@ fn words(address: u64) -> [u32; 2] {
 
 /// An operand's stride along an axis, in elements.
 fn stride(operand: &Operand<u64>, axis: usize) -> u32 {
-    (operand.layout.strides[axis] / operand.layout.dtype.size()) as u32
+    (operand.layout.strides[axis] / operand.layout.dtype.step()) as u32
 }
 
 /// Whether an operand's elements come in aligned fours, given its stride in bytes along the line that is read, and

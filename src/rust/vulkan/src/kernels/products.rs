@@ -2,12 +2,14 @@
 
 use ggmlrs_core::{DType, Kernel, Layout, Lookup, Operand, Program, Reduction, Result, Task, Walk};
 
+use super::blocks::block_constants;
 use super::rows::Teams;
 use super::{Bound, Dispatches, ELEMENT_WORK, Launch, has_quads, stride, strides_of};
 use crate::pipelines::Shader;
 
 /// Up to this many rows on one side, a product is bound by reading the other.
 const MAX_NARROW: usize = 8;
+const MAX_BESIDE_BLOCKS: usize = 16;
 /// A longer sum takes a dispatch for each `STRETCH`, which bounds a workgroup's time and the growth of rounding errors.
 const MAX_DEPTH: usize = 1 << 13;
 const STRETCH: usize = 1 << 11;
@@ -27,7 +29,7 @@ fn extents(task: &Bound) -> ([usize; 2], usize) {
 }
 
 /// Whether an input can be read in fours along an axis.
-fn input_has_quads(task: &Bound, batches: &Walk, side: usize, axis: usize) -> bool {
+pub fn input_has_quads(task: &Bound, batches: &Walk, side: usize, axis: usize) -> bool {
     let Operand { layout, .. } = &task.inputs[side];
     let between = (layout.shape[1 - axis] > 1).then_some(layout.strides[1 - axis]);
     layout.shape[axis].is_multiple_of(4)
@@ -36,6 +38,9 @@ fn input_has_quads(task: &Bound, batches: &Walk, side: usize, axis: usize) -> bo
 
 /// The axis along which an input's elements are closer together.
 fn closer_axis(layout: &Layout) -> usize {
+    if layout.dtype.is_quantised() {
+        return layout.block_axis();
+    }
     usize::from(layout.shape[1] > 1 && layout.strides[1] < layout.strides[0])
 }
 
@@ -45,9 +50,13 @@ impl Dispatches<'_> {
         if rounded && rows[0].min(rows[1]) >= MIN_ROUNDED && depth > 0 {
             return self.rounded_product(task);
         }
-        let wide = usize::from(rows[0] < rows[1]);
+        let (wide, a) = (usize::from(rows[0] < rows[1]), &task.inputs[0].layout);
         let fits_a_team = (32..=MAX_TEAM_DEPTH).contains(&depth);
-        if rows[1 - wide] <= MAX_NARROW && fits_a_team && closer_axis(&task.inputs[wide].layout) == 0 {
+        if a.dtype.is_quantised() {
+            if rows[1] <= MAX_BESIDE_BLOCKS && fits_a_team && a.block_axis() == 0 {
+                return self.dot_blocks(task, &batches, None);
+            }
+        } else if rows[1 - wide] <= MAX_NARROW && fits_a_team && closer_axis(&task.inputs[wide].layout) == 0 {
             self.dot(task, &batches, wide, None);
             return Ok(());
         }
@@ -60,13 +69,12 @@ impl Dispatches<'_> {
         let part_len = depth.div_ceil(wanted).max(1).next_multiple_of(PART_ALIGNMENT);
         let parts = depth.div_ceil(part_len);
         if parts <= 1 {
-            self.gemm(task, &batches, side, [1, part_len]);
-            return Ok(());
+            return self.gemm(task, &batches, side, [1, part_len]);
         }
 
         let elements = task.output.layout.elements();
         let partial = self.workspace(Layout::packed(DType::F32, [elements, parts, 1, 1, 1]))?;
-        self.gemm(&Task { output: partial, ..task.clone() }, &batches, side, [parts, part_len]);
+        self.gemm(&Task { output: partial, ..task.clone() }, &batches, side, [parts, part_len])?;
         self.add(&Task {
             kernel: Kernel::Reduce { reduction: Reduction::Sum, scale: 1.0 },
             output: Operand { layout: Layout::packed(DType::F32, [1, elements, 1, 1, 1]), ..task.output },
@@ -85,43 +93,42 @@ impl Dispatches<'_> {
             self.add(&Task { kernel: Kernel::Map(Program::default()), output, inputs: vec![*input] })?;
             *input = output;
         }
-        self.gemm(&task, &task.walk(), 128, [1, extents(&task).1]);
-        Ok(())
+        self.gemm(&task, &task.walk(), 128, [1, extents(&task).1])
     }
 
     pub(super) fn picked_product(&mut self, task: &Bound) -> Result<()> {
         let ([low, high, lookup], matrices) = (self.status(Lookup::MulMatId)?, &task.inputs[0]);
-        self.dot(
-            task,
-            &task.walk(),
-            0,
-            Some([low, high, lookup, matrices.layout.shape[2] as u32, stride(matrices, 2)]),
-        );
+        let picks = Some([low, high, lookup, matrices.layout.shape[2] as u32, stride(matrices, 2)]);
+        if matrices.layout.dtype.is_quantised() {
+            return self.dot_blocks(task, &task.walk(), picks);
+        }
+        self.dot(task, &task.walk(), 0, picks);
         Ok(())
     }
 
     /// Each of `parts` stretches of the sum goes to its own copy of the output.
-    fn gemm(&mut self, task: &Bound, batches: &Walk, side: usize, [parts, part_len]: [usize; 2]) {
-        let (rows, depth) = extents(task);
+    fn gemm(&mut self, task: &Bound, batches: &Walk, side: usize, [parts, part_len]: [usize; 2]) -> Result<()> {
+        let ((rows, depth), codebook) = (extents(task), self.codebook(task)?);
         let axes = [0, 1].map(|side| closer_axis(&task.inputs[side].layout));
         let quads = [0, 1].map(|side| input_has_quads(task, batches, side, axes[side]));
         let output_quads = rows[0].is_multiple_of(4) && task.output.place.is_multiple_of(16);
         let [a, b] = [&task.inputs[0], &task.inputs[1]];
+        let constants = [side, axes[0], axes[1], quads[0].into(), quads[1].into(), output_quads.into()];
         let stretch = if part_len <= MAX_DEPTH { MAX_DEPTH } else { STRETCH };
         for start in (0..part_len).step_by(stretch) {
             let end = part_len.min(start + stretch);
             let counts = [rows[0], rows[1], depth, batches.positions(), part_len, start, end].map(|count| count as u32);
             self.launch(Launch {
-                shader: Shader::Gemm,
+                shader: if a.layout.dtype.is_quantised() { Shader::GemmBlocks } else { Shader::Gemm },
                 task,
                 walk: batches,
-                constants: &[side, axes[0], axes[1], quads[0].into(), quads[1].into(), output_quads.into()]
-                    .map(|n| n as u32),
-                parameters: &[counts.as_slice(), &[stride(a, 0), stride(a, 1), stride(b, 0), stride(b, 1)]].concat(),
+                constants: &[&constants.map(|n| n as u32)[..], &block_constants(task)].concat(),
+                parameters: &[&codebook[..], &counts, &[stride(a, 0), stride(a, 1), stride(b, 0), stride(b, 1)]].concat(),
                 groups: rows[0].div_ceil(side) * rows[1].div_ceil(side) * batches.positions() * parts,
                 work: side * side * (2 * (end - start) + ELEMENT_WORK),
             });
         }
+        Ok(())
     }
 
     /// `picks` are the shader's parameters for a third input. Each batch then has one row on the narrow side.

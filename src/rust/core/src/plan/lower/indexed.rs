@@ -15,9 +15,18 @@ impl Lowering<'_> {
         self.emit(Kernel::GetRows, output.swapped(axis, 1), &[input.swapped(axis, 1), indices.swapped(0, 1)]);
     }
 
+    pub fn get_rows(&mut self, output: Ref, table: Ref, indices: Ref) {
+        let table = self.with_blocks_within(1, table);
+        self.emit(Kernel::GetRows, output, &[table, indices.as_rows()]);
+    }
+
     /// The inputs start with the rows and their indices. Sums start from zeros.
     pub fn scatter(&mut self, add: bool, output: Ref, inputs: &[Ref]) {
-        let [rows, indices] = [0, 1].map(|index| self.apart(inputs[index], output));
+        if output.layout.dtype.is_quantised() {
+            let blocks = self.converted(inputs[0], output.layout.dtype);
+            return self.scatter(add, output.bits(), &[blocks.bits(), inputs[1]]);
+        }
+        let [rows, indices] = [self.plain(inputs[0]), inputs[1]].map(|input| self.apart(input, output));
         if add {
             self.fill(0.0, output);
         }

@@ -1,6 +1,7 @@
 //! Lowers each operator to the kernels that backends have. Most are a few tasks on strided operands, and so run on every
 //! backend with no code of their own there.
 
+mod blocks;
 mod elementwise;
 mod indexed;
 mod operand;
@@ -108,7 +109,7 @@ impl Lowering<'_> {
             Op::GroupNorm { groups, epsilon } => self.group_norm(groups, epsilon, output, inputs[0]),
             Op::CrossEntropy => self.cross_entropy(output, inputs[0], inputs[1]),
 
-            Op::GetRows => self.emit(Kernel::GetRows, output, &[inputs[0], inputs[1].as_rows()]),
+            Op::GetRows => self.get_rows(output, inputs[0], inputs[1]),
             Op::GetRowsBack => self.scatter(true, output, inputs),
             Op::SetRows => self.scatter(false, output, inputs),
             Op::ArgMax => self.arg_max(output, inputs[0]),
@@ -117,7 +118,7 @@ impl Lowering<'_> {
             Op::CountEqual => self.count_equal(output, inputs),
 
             Op::MulMat => self.product(tensor.has_flag(Flag::Rounded), output, inputs[0], inputs[1]),
-            Op::MulMatId => self.emit(Kernel::PickedMatMul, output, &[inputs[0], inputs[1], inputs[2].as_rows()]),
+            Op::MulMatId => self.picked_product(output, inputs),
             Op::OutProd => {
                 self.product(tensor.has_flag(Flag::Rounded), output, inputs[0].swapped(0, 1), inputs[1].swapped(0, 1))
             }

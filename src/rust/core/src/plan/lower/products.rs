@@ -11,6 +11,7 @@ use crate::{Attention, DType, Function, Kernel, RANK};
 impl Lowering<'_> {
     /// If `a` is a matrix that is split across devices, each multiplies its own shard.
     pub fn product(&mut self, rounded: bool, output: Ref, a: Ref, b: Ref) {
+        let (a, b) = (self.with_blocks_within(2, a), self.plain(b));
         let memory = match &self.draft.slots[a.place].backing {
             Backing::Fixed(place, _) => place.block.memory().ok(),
             Backing::Scratch | Backing::Pooled(_) | Backing::Table(_) => None,
@@ -47,6 +48,11 @@ impl Lowering<'_> {
         }
     }
 
+    pub fn picked_product(&mut self, output: Ref, inputs: &[Ref]) {
+        let inputs = [self.with_blocks_within(1, inputs[0]), self.plain(inputs[1]), inputs[2].as_rows()];
+        self.emit(Kernel::PickedMatMul, output, &inputs);
+    }
+
     /// `output` takes the elements of the product in order, and may have any shape and strides. Batches broadcast.
     pub fn multiply(&mut self, output: Ref, a: Ref, b: Ref) {
         let mut shape: [usize; RANK] = std::array::from_fn(|axis| a.shape()[axis].max(b.shape()[axis]));
@@ -58,9 +64,10 @@ impl Lowering<'_> {
 
     pub fn attention(&mut self, settings: Attention, output: Ref, inputs: &[Ref]) {
         let (q, run) = (inputs[0], inputs[0].shape()[4] / inputs[1].shape()[4]);
+        let [k, v] = [1, 2].map(|index| self.with_blocks_within(1, inputs[index]));
         for batch in self.rounds(q.shape()[4]) {
             let [output, q] = [output, q].map(|operand| operand.slice(4, batch, 1));
-            let [k, v] = [1, 2].map(|index| self.stretched(inputs[index].slice(4, batch / run, 1), q.shape()[3]));
+            let [k, v] = [k, v].map(|operand| self.stretched(operand.slice(4, batch / run, 1), q.shape()[3]));
             let mask = inputs.get(3).map(|mask| self.tiled_mask(mask.slice(4, batch % mask.shape()[4], 1), q));
             self.attend(settings, output.swapped(1, 2), [q, k, v], mask);
         }
@@ -73,7 +80,8 @@ impl Lowering<'_> {
             return operand;
         }
         let whole = self.temporary(operand.layout.dtype, operand.layout.with_extent(3, extent).shape);
-        self.tile(operand.with_axis(3, 1, 0), whole.split(3, extent / own));
+        let [from, to] = [operand, whole].map(|x| if x.layout.dtype.is_quantised() { x.bits() } else { x });
+        self.tile(from.with_axis(3, 1, 0), to.split(3, extent / own));
         whole
     }
 

@@ -88,8 +88,11 @@ impl<'a> Lowering<'a> {
 
     /// Copies elements in order between any two shapes of the same size.
     pub fn copy(&mut self, mut from: Ref, mut to: Ref) {
-        if from.same_elements(&to) {
+        if from.same_elements(&to) || to.layout.is_empty() {
             return;
+        }
+        if from.layout.dtype.is_quantised() || to.layout.dtype.is_quantised() {
+            return self.copy_blocks(from, to);
         }
         if from.layout.shape != to.layout.shape {
             if to.layout.is_contiguous() {
@@ -104,7 +107,11 @@ impl<'a> Lowering<'a> {
     }
 
     pub fn copied(&mut self, operand: Ref) -> Ref {
-        let copy = self.temporary(operand.layout.dtype, operand.shape());
+        self.converted(operand, operand.layout.dtype)
+    }
+
+    pub fn converted(&mut self, operand: Ref, dtype: DType) -> Ref {
+        let copy = self.temporary(dtype, operand.shape());
         self.copy(operand, copy);
         copy
     }

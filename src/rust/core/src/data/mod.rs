@@ -2,19 +2,21 @@
 //!
 //! Positions count as if the tensor were contiguous, so views read and write in their own order.
 
+mod blocks;
+
 use std::ops::Range;
 
 use crate::buffer::{Access, Place};
-use crate::{Broadcast, DeviceKind, Layout, Memory, Node, RANK, Result, Walk, ensure, error};
+use crate::{Broadcast, DType, DeviceKind, Layout, Memory, Node, RANK, Result, Walk, ensure, error};
 
 /// One transfer to or from a GPU takes about as long as moving this many more bytes.
 const TRANSFER_COST: usize = 1 << 18;
 
 /// A zeroed vector whose size a user chose.
-fn zeroed(bytes: usize) -> Result<Vec<u8>> {
-    let mut vector = Vec::new();
-    vector.try_reserve_exact(bytes).map_err(|_| error!(Memory, "Failed to allocate {bytes} bytes for a transfer."))?;
-    vector.resize(bytes, 0);
+fn zeroed<T: Clone + Default>(len: usize) -> Result<Vec<T>> {
+    let (mut vector, bytes) = (Vec::new(), len.saturating_mul(size_of::<T>()));
+    vector.try_reserve_exact(len).map_err(|_| error!(Memory, "Failed to allocate {bytes} bytes for a transfer."))?;
+    vector.resize(len, T::default());
     Ok(vector)
 }
 
@@ -27,6 +29,13 @@ struct Pieces {
 
 impl Pieces {
     fn new(layout: &Layout, bytes: &Range<usize>) -> Result<Self> {
+        ensure!(
+            layout.has_whole_blocks(),
+            Argument,
+            "a permuted {} tensor has no bytes in its own order. Use numbers, or the tensor that it is a view of.",
+            layout.dtype
+        );
+        let layout = &if layout.dtype.is_quantised() { layout.as_plain(DType::I8) } else { *layout };
         let size = layout.dtype.size();
         ensure!(
             bytes.start.is_multiple_of(size) && bytes.end.is_multiple_of(size),
@@ -93,7 +102,8 @@ impl Node {
         Ok(offset..offset + len)
     }
 
-    /// Hands `len` bytes from `offset` to `sink`, in pieces of whole elements, each with its position.
+    /// Hands `len` bytes from `offset` to `sink`, in pieces, each with its position. They are whole elements, unless the
+    /// type is quantised.
     pub fn read(&self, offset: usize, len: usize, sink: &mut dyn FnMut(usize, &[u8])) -> Result<()> {
         let (range, place) = (self.byte_range(offset, len)?, self.place()?);
         let memory = place.block.acquire(Access::Read)?;
@@ -118,7 +128,7 @@ impl Node {
         Ok(())
     }
 
-    /// Has `source` set `len` bytes from `offset`, in pieces of whole elements, each with its position.
+    /// Has `source` set `len` bytes from `offset`, in pieces as for [`Self::read`].
     pub fn write(&self, offset: usize, len: usize, source: &mut dyn FnMut(usize, &mut [u8])) -> Result<()> {
         let (range, place) = (self.byte_range(offset, len)?, self.place()?);
         let memory = place.block.acquire(Access::Write)?;
@@ -141,6 +151,9 @@ impl Node {
     /// Reads the elements from position `first` on, as doubles.
     pub fn read_values(&self, first: usize, values: &mut [f64]) -> Result<()> {
         let (dtype, size) = (self.layout().dtype, self.layout().dtype.size());
+        if dtype.is_quantised() {
+            return self.read_blocks(first, values);
+        }
         self.read(first.saturating_mul(size), values.len() * size, &mut |at, piece| {
             dtype.decode(piece, &mut values[at / size..][..piece.len() / size]);
         })
@@ -149,16 +162,25 @@ impl Node {
     /// Rounds `values` to the tensor's type, and writes them from position `first` on.
     pub fn write_values(&self, first: usize, values: &[f64]) -> Result<()> {
         let (dtype, size) = (self.layout().dtype, self.layout().dtype.size());
+        if dtype.is_quantised() {
+            return self.write_blocks(first, values.len(), &|index| values[index] as f32, 1);
+        }
         self.write(first.saturating_mul(size), values.len() * size, &mut |at, piece| {
             dtype.encode(&values[at / size..][..piece.len() / size], piece);
         })
     }
 
     pub fn fill(&self, value: f64) -> Result<()> {
-        let mut element = vec![0; self.layout().dtype.size()];
-        self.layout().dtype.encode(&[value], &mut element);
-        self.write(0, self.layout().packed_bytes(), &mut |_, piece| {
-            piece.chunks_exact_mut(element.len()).for_each(|slot| slot.copy_from_slice(&element));
+        let (layout, dtype) = (self.layout(), self.layout().dtype);
+        if !layout.has_whole_blocks() {
+            return self.write_blocks(0, layout.elements(), &|_| value as f32, 1);
+        }
+        let mut block = vec![0; dtype.size()];
+        dtype.encode(&vec![value; dtype.block_len()], &mut block);
+        self.write(0, layout.packed_bytes(), &mut |at, piece| {
+            let mut pattern = block.clone();
+            pattern.rotate_left(at % block.len());
+            piece.chunks_mut(block.len()).for_each(|slot| slot.copy_from_slice(&pattern[..slot.len()]));
         })
     }
 

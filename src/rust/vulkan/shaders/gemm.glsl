@@ -1,0 +1,138 @@
+// c[m, n] = sum over k of a[k, m] * b[k, n], in F32, with a square tile of c for each workgroup.
+//
+// Each half of the workgroup fetches one input, a block of 4 x 4 for each invocation, and lays it out in shared memory
+// as quads along m or n. The next blocks are fetched while the last are multiplied.
+
+// The sum is cut into parts of `part_len`, each with an output of its own. This dispatch does the stretch from `start`
+// to `end` of each part, and adds to the output unless that is the first.
+#define PARAMETERS uvec2 codebook; uint rows[2], depth, batches, part_len, start, end, a_strides[2], b_strides[2];
+#include "record.glsl"
+
+layout(constant_id = 8) const uint SIDE = 128;
+// The axis along which each input is read: 0 for k.
+layout(constant_id = 9) const uint A_AXIS = 0;
+layout(constant_id = 10) const uint B_AXIS = 0;
+layout(constant_id = 11) const bool A_QUADS = false;
+layout(constant_id = 12) const bool B_QUADS = false;
+layout(constant_id = 13) const bool C_QUADS = false;
+#ifdef FIRST_BLOCK_ID
+#include "blocks.glsl"
+#endif
+
+// A slab is the stretch of k that fills 16 KB, the shared memory that every device has.
+const uint SLAB = 2048 / SIDE, SIDE_QUADS = SIDE / 4, SLAB_QUADS = SLAB / 4;
+// An invocation has SHARE x SHARE blocks of c, 64 apart.
+const uint SHARE = SIDE / 64;
+// Tiles go in bands of this many along m, so that those running together share inputs in the cache.
+const uint BAND = 16;
+
+shared vec4 slabs[2 * SLAB * SIDE_QUADS];
+
+// The exclusive or spreads the writes of neighbouring invocations over the banks.
+uint slot(uint side, uint k, uint quad) {
+    return (side * SLAB + k) * SIDE_QUADS + (quad ^ k / 4 * (8 / SLAB_QUADS));
+}
+
+// This invocation's block within a slab, in quads along k and along the rows.
+uvec2 own_block(uint axis) {
+    uint self = gl_LocalInvocationID.x % (GROUP_SIZE / 2);
+    return axis == 0 ? uvec2(self % SLAB_QUADS, self / SLAB_QUADS) : uvec2(self / SIDE_QUADS, self % SIDE_QUADS);
+}
+
+// Four lines along `axis` from `corner`, with zeros from `limits` on. Both are in k and rows.
+mat4 fetch(Operand from, uint base, uvec2 strides, uint axis, bool quads, uvec2 corner, uvec2 limits) {
+    corner += 4 * own_block(axis);
+    base += corner.x * strides.x + corner.y * strides.y;
+    mat4 lines = mat4(0);
+    [[unroll]] for (uint line = 0; line < 4; ++line) {
+        uint first = base + line * strides[1 - axis];
+        bool exists = corner[1 - axis] + line < limits[1 - axis];
+        if (quads) {
+            if (exists && corner[axis] < limits[axis]) lines[line] = load_quad(from, first);
+        } else {
+            [[unroll]] for (uint i = 0; i < 4; ++i) {
+                if (exists && corner[axis] + i < limits[axis]) lines[line][i] = load(from, first + i * strides[axis]);
+            }
+        }
+    }
+    return lines;
+}
+
+mat4 fetch_a(uint base, uvec2 strides, uvec2 corner, uvec2 limits) {
+#ifdef FIRST_BLOCK_ID
+    corner += 4 * own_block(A_AXIS);
+    base += corner.x * strides.x + corner.y * strides.y;
+    mat4 lines = mat4(0);
+    [[unroll]] for (uint line = 0; line < 4; ++line) {
+        bool exists = corner[1 - A_AXIS] + line < limits[1 - A_AXIS] && corner[A_AXIS] < limits[A_AXIS];
+        if (exists) lines[line] = decode_quad(base + line * strides[1 - A_AXIS]);
+    }
+    return lines;
+#else
+    return fetch(OPERAND(1), base, strides, A_AXIS, A_QUADS, corner, limits);
+#endif
+}
+
+void lay_out(uint side, uint axis, mat4 lines) {
+    uvec2 block = own_block(axis);
+    if (axis == 0) lines = transpose(lines);
+    [[unroll]] for (uint k = 0; k < 4; ++k) slabs[slot(side, 4 * block.x + k, block.y)] = lines[k];
+}
+
+void put(uint base, uint m, uint n, vec4 values) {
+    if (m >= record.rows[0] || n >= record.rows[1]) return;
+    Operand c = Operand(TYPE_F32, record.addresses[0]);
+    uint first = base + n * record.rows[0] + m;
+    if (C_QUADS) {
+        if (record.start > 0) values += load_quad(c, first);
+        store_quad(c, first, values);
+        return;
+    }
+    [[unroll]] for (uint i = 0; i < 4; ++i) {
+        if (m + i < record.rows[0]) store(c, first + i, record.start > 0 ? values[i] + load(c, first + i) : values[i]);
+    }
+}
+
+void main() {
+    uvec2 rows = uvec2(record.rows[0], record.rows[1]), tiles = (rows + SIDE - 1) / SIDE;
+    uint tile = group() % (tiles.x * tiles.y), matrix = group() / (tiles.x * tiles.y);
+    uint batch = matrix % record.batches, part = matrix / record.batches;
+    uint band = tile / (BAND * tiles.y) * BAND, width = min(BAND, tiles.x - band), rest = tile - band * tiles.y;
+    uvec2 corner = SIDE * uvec2(band + rest % width, rest / width);
+    uint start = part * record.part_len + record.start, end = min(part * record.part_len + record.end, record.depth);
+
+    uint a_base = locate(1, batch), b_base = locate(2, batch);
+    uvec2 a_strides = uvec2(record.a_strides[0], record.a_strides[1]);
+    uvec2 b_strides = uvec2(record.b_strides[0], record.b_strides[1]);
+    uint self = gl_LocalInvocationID.x;
+    bool fetches_a = self < GROUP_SIZE / 2;
+#define FETCH(k) (fetches_a ? fetch_a(a_base, a_strides, uvec2(k, corner.x), uvec2(end, rows.x)) \
+                            : fetch(OPERAND(2), b_base, b_strides, B_AXIS, B_QUADS, uvec2(k, corner.y), uvec2(end, rows.y)))
+
+    // 32 neighbours cover 8 x 4 blocks, which takes the fewest reads of shared memory.
+    uvec2 own = uvec2(self % 8 + self / 32 % 2 * 8, self / 8 % 4 + self / 64 * 4);
+    vec4 sums[SHARE * SHARE * 4];
+    [[unroll]] for (uint i = 0; i < SHARE * SHARE * 4; ++i) sums[i] = vec4(0);
+
+    mat4 fetched = FETCH(start);
+    for (uint first = start; first < end; first += SLAB) {
+        if (fetches_a) lay_out(0, A_AXIS, fetched);
+        else lay_out(1, B_AXIS, fetched);
+        barrier();
+        fetched = FETCH(first + SLAB);
+        [[unroll]] for (uint k = 0; k < SLAB; ++k) {
+            [[unroll]] for (uint block = 0; block < SHARE * SHARE; ++block) {
+                vec4 left = slabs[slot(0, k, own.x) + block % SHARE * 16];
+                vec4 right = slabs[slot(1, k, own.y) + block / SHARE * 16];
+                [[unroll]] for (uint n = 0; n < 4; ++n) sums[4 * block + n] = fma(left, vec4(right[n]), sums[4 * block + n]);
+            }
+        }
+        barrier();
+    }
+
+    uint base = locate(0, batch) + part * record.batches * rows.x * rows.y;
+    [[unroll]] for (uint i = 0; i < SHARE * SHARE * 4; ++i) {
+        uvec2 at = corner + 4 * own + 64 * uvec2(i / 4 % SHARE, i / 4 / SHARE);
+        put(base, at.x, at.y + i % 4, sums[i]);
+    }
+}

@@ -1,0 +1,5 @@
+#version 460
+// The tiled product whose first input is quantised.
+
+#define FIRST_BLOCK_ID 14
+#include "gemm.glsl"

@@ -1,0 +1,133 @@
+//! Kernels of quantised operands. See `shaders/blocks.glsl`.
+
+use std::collections::hash_map::Entry;
+
+use ggmlrs_core::quant::codebooks;
+use ggmlrs_core::{Axis, DType, Format, Lookup, MAX_OPERANDS, Memory, Result, Walk};
+
+use super::products::input_has_quads;
+use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, has_quads, stride, strides_of, words};
+use crate::pipelines::Shader;
+use crate::transfer::DeviceMemory;
+
+/// The elements that an invocation takes of a row at a time.
+const RUN: usize = 32;
+
+/// The other formats' encoders search, which is left to the CPU.
+pub fn can_encode(dtype: DType) -> bool {
+    use Format::{Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q8_1};
+    matches!(dtype.format(), Some(Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | Q8_1))
+}
+
+/// The bytes of a format's table, as its shader reads them.
+fn codebook(format: Format) -> Option<Vec<u8>> {
+    let grid = |points: &[u16], bits: usize, levels: &[u8]| {
+        let level = |point: u16, shift: usize| levels[usize::from(point >> shift) % (1 << bits)];
+        points.iter().flat_map(|&point| (0..16).step_by(bits).map(move |shift| level(point, shift))).collect()
+    };
+    let floats = |values: &mut dyn Iterator<Item = f32>| values.flat_map(f32::to_le_bytes).collect();
+    let four_bits = |scale: fn(u8) -> f32| floats(&mut FP4_LEVELS.map(f32::from).into_iter().chain((0..=255).map(scale)));
+    Some(match format {
+        Format::IQ4_NL | Format::IQ4_XS => floats(&mut codebooks::IQ4_NL.into_iter().map(f32::from)),
+        Format::MXFP4 => four_bits(MX_SCALE),
+        Format::NVFP4 => four_bits(NV_SCALE),
+        Format::IQ1_S | Format::IQ1_M => grid(&codebooks::IQ1_S, 2, &[0, 1, 2]),
+        Format::IQ2_XXS => grid(&codebooks::IQ2_XXS, 2, &IQ2_LEVELS),
+        Format::IQ2_XS => grid(&codebooks::IQ2_XS, 2, &IQ2_LEVELS),
+        Format::IQ2_S => grid(&codebooks::IQ2_S, 2, &IQ2_LEVELS),
+        Format::IQ3_XXS => grid(&codebooks::IQ3_XXS, 4, &IQ3_XXS_LEVELS),
+        Format::IQ3_S => grid(&codebooks::IQ3_S, 4, &IQ3_S_LEVELS),
+        _ => return None,
+    })
+}
+
+/// The constants of the first input's blocks.
+pub fn block_constants(task: &Bound) -> [u32; 2] {
+    let dtype = task.inputs[0].layout.dtype;
+    [dtype.block_len() as u32, dtype.size() as u32]
+}
+
+/// The task's walk, after an axis that takes `len` elements at a step along the rows of its output and first input.
+fn pieces(task: &Bound, len: usize) -> Walk {
+    let (mut walk, mut strides) = (task.walk(), [0; MAX_OPERANDS]);
+    strides[..2].copy_from_slice(&[&task.output, &task.inputs[0]].map(|operand| len * operand.layout.strides[0]));
+    walk.axes.insert(0, Axis { extent: task.output.layout.shape[0] / len, strides });
+    walk
+}
+
+impl Dispatches<'_> {
+    /// The address of the table for the first input's type, or 0.
+    pub(super) fn codebook(&mut self, task: &Bound) -> Result<[u32; 2]> {
+        let Some(format) = task.inputs[0].layout.dtype.format() else { return Ok([0; 2]) };
+        let memory = match self.codebooks.entry(format) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let Some(bytes) = codebook(format) else { return Ok([0; 2]) };
+                let memory = DeviceMemory::new(self.gpu, bytes.len())?;
+                (&memory as &dyn Memory).write_from(0, &bytes)?;
+                entry.insert(memory)
+            }
+        };
+        Ok(words(memory.allocation.address))
+    }
+
+    pub(super) fn quantise(&mut self, task: &Bound) {
+        let walk = pieces(task, RUN);
+        self.launch(Launch {
+            shader: Shader::Quantise,
+            task,
+            walk: &walk,
+            constants: &[task.output.layout.dtype.size() as u32],
+            parameters: &[walk.positions() as u32, stride(&task.inputs[0], 0)],
+            groups: walk.positions().div_ceil(GROUP_SIZE),
+            work: 2 * RUN * GROUP_SIZE * ELEMENT_WORK,
+        });
+    }
+
+    /// With a second input, this gets rows.
+    pub(super) fn dequantise(&mut self, task: &Bound) -> Result<()> {
+        let (walk, table, picked) = (pieces(task, 4), &task.inputs[0], task.inputs.len() > 1);
+        let (codebook, status) = (self.codebook(task)?, if picked { self.status(Lookup::GetRows)? } else { [0; 3] });
+        let quads = has_quads(&task.output, task.output.layout.strides[0], strides_of(&walk.axes, 0));
+        let counts = [walk.positions() as u32, table.layout.shape[1] as u32, stride(table, 1), stride(&task.output, 0)];
+        self.launch(Launch {
+            shader: Shader::Dequantise,
+            task,
+            walk: &walk,
+            constants: [[picked.into(), quads.into()], block_constants(task)].as_flattened(),
+            parameters: &[&codebook[..], &status, &counts].concat(),
+            groups: walk.positions().div_ceil(GROUP_SIZE),
+            work: 8 * GROUP_SIZE * ELEMENT_WORK,
+        });
+        Ok(())
+    }
+
+    /// `picks` are the shader's parameters for a third input. Each batch then has one row of the second.
+    pub(super) fn dot_blocks(&mut self, task: &Bound, batches: &Walk, picks: Option<[u32; 5]>) -> Result<()> {
+        let [a, b] = [&task.inputs[0], &task.inputs[1]];
+        let (runs, rows) = (a.layout.shape[0] / RUN, a.layout.shape[1]);
+        let columns = if picks.is_some() { 1 } else { b.layout.shape[1] };
+        let width = columns.next_power_of_two().min(4);
+        let teams = |height: usize| rows.div_ceil(height) * columns.div_ceil(width) * batches.positions();
+        // The team's lanes go round equally often.
+        let lanes = |height: usize| runs.max(1).div_ceil(runs.max(1).div_ceil(GROUP_SIZE)).next_multiple_of(height * width);
+        let groups = |height: usize| teams(height).div_ceil(GROUP_SIZE / lanes(height));
+        // More rows share the loads of the second input, but leave fewer groups to fill the device.
+        let fills = |&height: &usize| height * width <= 16 && groups(height) >= 4 * self.gpu.adapter.limits.units;
+        let height = [8, 4, 2].into_iter().find(fills).unwrap_or(1);
+        let constants = [lanes(height), height, width, input_has_quads(task, batches, 1, 0).into(), picks.is_some().into()];
+        let counts = [rows, columns, batches.positions(), runs, a.layout.strides[1] / a.layout.dtype.block_len()];
+        let codebook = self.codebook(task)?;
+        self.launch(Launch {
+            shader: Shader::DotBlocks,
+            task,
+            walk: batches,
+            constants: &[&constants.map(|n| n as u32)[..], &block_constants(task)].concat(),
+            parameters: &[&codebook[..], &picks.unwrap_or_default(), &counts.map(|n| n as u32), &[stride(b, 0), stride(b, 1)]]
+                .concat(),
+            groups: groups(height),
+            work: GROUP_SIZE / lanes(height) * height * runs * RUN * (ELEMENT_WORK / 8 + 2 * width),
+        });
+        Ok(())
+    }
+}
