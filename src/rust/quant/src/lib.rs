@@ -2,6 +2,12 @@
 
 #![forbid(unsafe_code)]
 
+mod bits;
+pub mod codebooks;
+mod decode;
+mod encode;
+mod parallel;
+
 macro_rules! formats {
     ($($format:ident = $code:literal, $name:literal, $len:literal, $bytes:literal;)*) => {
         /// The discriminants are ggml's type codes.
@@ -60,13 +66,8 @@ formats! {
 }
 
 impl Format {
-    /// Decodes whole blocks.
-    pub fn decode(self, _bytes: &[u8], _values: &mut [f32]) {
-        todo!()
-    }
-
-    /// Encodes whole blocks, each by itself. `importance` has a weight for each value.
-    pub fn encode(self, _values: &[f32], _importance: Option<&[f32]>, _bytes: &mut [u8]) {
-        todo!()
+    /// Whether these are the lengths of the same whole blocks.
+    fn fits(self, values: usize, bytes: usize) -> bool {
+        values.is_multiple_of(self.block_len()) && values / self.block_len() * self.block_bytes() == bytes
     }
 }
