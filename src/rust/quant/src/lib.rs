@@ -8,6 +8,8 @@ mod decode;
 mod encode;
 mod parallel;
 
+pub use bits::{FP4, IQ2_LEVELS, IQ3_S_LEVELS, IQ3_XXS_LEVELS, e4m3_scale, power_scale};
+
 macro_rules! formats {
     ($($format:ident = $code:literal, $name:literal, $len:literal, $bytes:literal;)*) => {
         /// The discriminants are ggml's type codes.

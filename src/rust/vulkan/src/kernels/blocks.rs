@@ -2,7 +2,7 @@
 
 use std::collections::hash_map::Entry;
 
-use ggmlrs_core::quant::codebooks;
+use ggmlrs_core::quant::{FP4, IQ2_LEVELS, IQ3_S_LEVELS, IQ3_XXS_LEVELS, codebooks, e4m3_scale, power_scale};
 use ggmlrs_core::{Axis, DType, Format, Lookup, MAX_OPERANDS, Memory, Result, Walk};
 
 use super::products::input_has_quads;
@@ -21,17 +21,17 @@ pub fn can_encode(dtype: DType) -> bool {
 
 /// The bytes of a format's table, as its shader reads them.
 fn codebook(format: Format) -> Option<Vec<u8>> {
-    let grid = |points: &[u16], bits: usize, levels: &[u8]| {
-        let level = |point: u16, shift: usize| levels[usize::from(point >> shift) % (1 << bits)];
+    let grid = |points: &[u16], bits: usize, levels: &[f32]| {
+        let level = |point: u16, shift: usize| levels[usize::from(point >> shift) % (1 << bits)] as u8;
         points.iter().flat_map(|&point| (0..16).step_by(bits).map(move |shift| level(point, shift))).collect()
     };
     let floats = |values: &mut dyn Iterator<Item = f32>| values.flat_map(f32::to_le_bytes).collect();
-    let four_bits = |scale: fn(u8) -> f32| floats(&mut FP4_LEVELS.map(f32::from).into_iter().chain((0..=255).map(scale)));
+    let four_bits = |scale: fn(u8) -> f32| floats(&mut FP4.map(f32::from).into_iter().chain((0..=255).map(scale)));
     Some(match format {
         Format::IQ4_NL | Format::IQ4_XS => floats(&mut codebooks::IQ4_NL.into_iter().map(f32::from)),
-        Format::MXFP4 => four_bits(MX_SCALE),
-        Format::NVFP4 => four_bits(NV_SCALE),
-        Format::IQ1_S | Format::IQ1_M => grid(&codebooks::IQ1_S, 2, &[0, 1, 2]),
+        Format::MXFP4 => four_bits(power_scale),
+        Format::NVFP4 => four_bits(e4m3_scale),
+        Format::IQ1_S | Format::IQ1_M => grid(&codebooks::IQ1_S, 2, &[0.0, 1.0, 2.0]),
         Format::IQ2_XXS => grid(&codebooks::IQ2_XXS, 2, &IQ2_LEVELS),
         Format::IQ2_XS => grid(&codebooks::IQ2_XS, 2, &IQ2_LEVELS),
         Format::IQ2_S => grid(&codebooks::IQ2_S, 2, &IQ2_LEVELS),
