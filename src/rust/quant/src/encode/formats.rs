@@ -121,7 +121,7 @@ pub fn q2_k(input: Input<256>, block: &mut [u8; 84]) {
 }
 
 pub fn q3_k(input: Input<256>, block: &mut [u8; 110]) {
-    let reaches = [steps(-5.0, 0.25), steps(2.5, 0.25)];
+    let reaches = [[-4.7, -4.35, -4.0, -3.7, -3.4, 2.7, 3.0, 3.4]];
     let (scale, scales, codes) =
         scaled::grouped::<16>(Whole(-4.0, 3.0), &reaches, 64.0, &input.bounded(), &input.weights());
     pack::<1, 32>(&codes, 2, block);
@@ -185,10 +185,10 @@ pub fn mxfp4(input: Input<32>, block: &mut [u8; 17]) {
     let middle = ((extreme(input.values).abs().to_bits() >> 23) as u8).clamp(4, 253) - 2;
     let inverse = inverse(power_scale(middle));
     let values = input.values.map(|value| value * inverse);
-    let best = scaled::choose(Fp4, &values, &input.weights(), [1.0, 2.0, 0.5, 0.25]);
-    block[0] = [middle, middle + 1, middle - 1, middle - 2][best];
-    let mut codes = [0; 32];
-    Fp4.encode(&values, [1.0, 2.0, 0.5, 0.25][best], &mut codes);
+    let (factors, mut codes) = ([0.5, 1.0, 2.0], [0; 32]);
+    let best = scaled::choose(Fp4, &values, &input.weights(), factors);
+    block[0] = middle - 1 + best as u8;
+    Fp4.encode(&values, factors[best], &mut codes);
     pack::<4, 16>(&codes, 0, &mut block[1..]);
 }
 
@@ -198,7 +198,7 @@ pub fn nvfp4(input: Input<64>, block: &mut [u8; 36]) {
         // The code of the scale just below that which puts the extreme value on the last level.
         let scale = extreme(values).abs() / 12.0;
         let below = if scale < e4m3_scale(8) { (scale * 1024.0) as u32 } else { (scale.to_bits() >> 20) - (119 << 3) };
-        let near: [u8; 8] = from_fn(|step| (below + step as u32).saturating_sub(1).min(0x7e) as u8);
+        let near = [0, 1, 2, 4, 5].map(|step| (below + step).min(0x7e) as u8);
         block[group] = near[scaled::choose(Fp4, values, weights, near.map(e4m3_scale))];
         Fp4.encode(values, e4m3_scale(block[group]), &mut codes[16 * group..][..16]);
     }
@@ -206,10 +206,9 @@ pub fn nvfp4(input: Input<64>, block: &mut [u8; 36]) {
 }
 
 fn ternary(input: Input<256>) -> (f32, [u8; 256]) {
-    let (levels, values, mut codes) = (Whole(-1.0, 1.0), input.bounded(), [0; 256]);
-    let reaches = [[1.0, 1.7, 2.2, 2.7, 3.3, 4.2, 6.0, 10.0]];
-    let scale = to_half(scaled::fit(levels, &reaches, &values, &input.weights()).scale.abs());
-    levels.encode(&values, scale, &mut codes);
+    let (values, mut codes) = (input.bounded(), [0; 256]);
+    let scale = to_half(scaled::ternary(&values, &input.weights()));
+    Whole(-1.0, 1.0).encode(&values, scale, &mut codes);
     (scale, codes)
 }
 

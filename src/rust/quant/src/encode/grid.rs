@@ -36,8 +36,7 @@ pub struct Grid<const D: usize> {
 
 #[inline(always)]
 fn dot<const D: usize>(term: impl Fn(usize) -> f32) -> f32 {
-    let lanes: [f32; 4] = from_fn(|lane| if D == 8 { term(lane) + term(lane + 4) } else { term(lane) });
-    (lanes[0] + lanes[2]) + (lanes[1] + lanes[3])
+    total(from_fn(|lane| if D == 8 { term(lane) + term(lane + 4) } else { term(lane) }))
 }
 
 impl<const D: usize> Grid<D> {
@@ -158,8 +157,8 @@ impl<const D: usize> Search<D> {
                 *key = self.grid.nearest(&values.map(|value| bound(value * inverse, -limit, limit) - shift), weights);
             }
         }
-        let total = |keys: [u32; 8]| keys.map(|key| f32::from_bits(key & !INDEX_MASK)).iter().sum::<f32>();
-        let all_down = self.freedom == Freedom::GroupShift && total(keys[1]) < total(keys[0]);
+        let distance = |keys: [u32; 8]| keys.map(|key| f32::from_bits(key & !INDEX_MASK)).iter().sum::<f32>();
+        let all_down = self.freedom == Freedom::GroupShift && distance(keys[1]) < distance(keys[0]);
 
         let mut trial = Trial::default();
         for (number, (values, weights)) in values.iter().zip(weights).enumerate() {
@@ -178,10 +177,12 @@ impl<const D: usize> Search<D> {
         let (flat, top) = (values.as_flattened(), self.grid.levels[Grid::<D>::LEVELS - 1]);
         let energy: f32 = flat.iter().zip(weights.as_flattened()).map(|(value, weight)| weight * value * value).sum();
         let typical = (energy / weights.as_flattened().iter().sum::<f32>()).sqrt() / self.grid.spread;
-        let starts = [0.8 * typical, 0.92 * typical, 1.06 * typical, 1.25 * typical, extreme(flat).abs() / top];
+        // A shift doubles the cost of a trial.
+        let shares: &[f32] = if self.is_shifted() { &[0.9, 1.15] } else { &[0.8, 0.92, 1.06, 1.25] };
+        let starts = shares.iter().map(|share| share * typical).chain([extreme(flat).abs() / top]);
         let error = |trial: &Trial| trial.error(trial.fit().scale);
         let better = |best: Trial, trial: Trial| if error(&trial) < error(&best) { trial } else { best };
-        let best = starts.iter().map(|&scale| self.trial(values, weights, scale)).reduce(better).unwrap_or_default();
+        let best = starts.map(|scale| self.trial(values, weights, scale)).reduce(better).unwrap_or_default();
         better(best, self.trial(values, weights, best.fit().scale))
     }
 

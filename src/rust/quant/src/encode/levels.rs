@@ -1,7 +1,8 @@
 //! The sets of levels that values are rounded to.
 //!
 //! The build assumes no CPU feature, and on x86-64 `round()`, `min()` and `as` then keep a loop from being vectorised.
-//! So rounding is an addition, and bounds are comparisons.
+//! So rounding is an addition, and bounds are comparisons. Those come last: before arithmetic with constants, the
+//! compiler turns them into slower selections.
 
 use half::f16;
 
@@ -28,7 +29,7 @@ pub fn bound(value: f32, low: f32, high: f32) -> f32 {
     smaller(larger(value, low), high)
 }
 
-/// Ties go to even. For magnitudes below 2^22.
+/// Ties go to even. A magnitude above 2^22 only stays large.
 #[inline(always)]
 pub fn round(value: f32) -> f32 {
     (value + ROUNDER) - ROUNDER
@@ -63,7 +64,12 @@ pub fn to_half_outwards(value: f32) -> f32 {
     if half.abs() < value.abs() && half.abs() < 256.0 * step { half + step.copysign(value) } else { half }
 }
 
-/// The least and the greatest of a multiple of 8 values.
+#[inline(always)]
+pub fn total(lanes: [f32; 4]) -> f32 {
+    (lanes[0] + lanes[2]) + (lanes[1] + lanes[3])
+}
+
+/// The least and the greatest of a multiple of 4 values.
 #[inline(always)]
 pub fn range(values: &[f32]) -> (f32, f32) {
     let (mut low, mut high) = ([f32::INFINITY; 4], [f32::NEG_INFINITY; 4]);
@@ -107,7 +113,7 @@ pub struct Whole(pub f32, pub f32);
 impl Levels for Whole {
     #[inline(always)]
     fn nearest(self, value: f32) -> f32 {
-        round(bound(value, self.0, self.1))
+        bound(round(value), self.0, self.1)
     }
 
     #[inline(always)]
@@ -139,10 +145,10 @@ pub struct Fp4;
 impl Levels for Fp4 {
     #[inline(always)]
     fn nearest(self, value: f32) -> f32 {
-        let size = smaller(value.abs(), 12.0);
+        let size = value.abs();
         // A sum with this keeps one bit after the leading one, and no fraction.
-        let rounder = larger(f32::from_bits(size.to_bits() & 0x7f80_0000), 2.0) * (1 << 22) as f32;
-        ((size + rounder) - rounder).copysign(value)
+        let rounder = larger(f32::from_bits(size.to_bits() & 0x7f80_0000) * (1 << 22) as f32, (1 << 23) as f32);
+        smaller((size + rounder) - rounder, 12.0).copysign(value)
     }
 
     #[inline(always)]

@@ -20,7 +20,7 @@ const SMALLEST: f32 = 1e-10;
 /// The least weight, beside the block's greatest. A value of no importance is thus still stored as well as is free.
 const LEAST_WEIGHT: f32 = 1e-6;
 
-/// The finite values of one block, and their importance.
+/// The values of one block, and their importance. Only NVFP4 is given values that are not finite.
 #[derive(Clone, Copy)]
 struct Input<'a, const N: usize> {
     values: &'a [f32; N],
@@ -31,7 +31,7 @@ impl<const N: usize> Input<'_, N> {
     fn bounded(self) -> [f32; N] {
         let mut values = *self.values;
         for value in &mut values {
-            *value = if value.abs() < SMALLEST { 0.0 } else { bound(*value, -LARGEST, LARGEST) };
+            *value = if value.abs() >= SMALLEST { bound(*value, -LARGEST, LARGEST) } else { 0.0 };
         }
         values
     }
@@ -117,10 +117,7 @@ impl Job<'_> {
         let blocks = self.values.as_chunks::<LEN>().0.iter().zip(self.bytes.as_chunks_mut().0);
         for (number, (values, block)) in blocks.enumerate() {
             let importance = self.importance.map(|weights| &weights.as_chunks().0[number]);
-            if all_finite(values) {
-                encode(Input { values, importance }, block);
-            } else if self.format == Format::NVFP4 {
-                let values = &values.map(|value| if value.is_nan() { 0.0 } else { bound(value, -LARGEST, LARGEST) });
+            if self.format == Format::NVFP4 || all_finite(values) {
                 encode(Input { values, importance }, block);
             } else {
                 self.format.spoil(block);

@@ -27,12 +27,12 @@ pub struct Fit {
 }
 
 /// Weighted sums for each trial: of residual², residual × level, and level².
-#[inline(always)]
-fn trials<const N: usize>(levels: impl Levels, values: &[f32], weights: &[f32], scales: [f32; N]) -> [[f32; N]; 3] {
+#[inline(never)]
+fn trials(levels: impl Levels, values: &[f32], weights: &[f32], scales: [f32; 8]) -> [[f32; 8]; 3] {
     let inverses = scales.map(inverse);
-    let [mut errors, mut slopes, mut squares] = [[0.0; N]; 3];
+    let [mut errors, mut slopes, mut squares] = [[0.0; 8]; 3];
     for (&value, &weight) in values.iter().zip(weights) {
-        for lane in 0..N {
+        for lane in 0..8 {
             let level = levels.nearest(value * inverses[lane]);
             let residual = value - scales[lane] * level;
             errors[lane] += weight * residual * residual;
@@ -51,26 +51,28 @@ pub fn least(errors: &[f32]) -> usize {
 }
 
 /// Which of `scales` has the least error as it is.
-#[inline(never)]
 pub fn choose<const N: usize>(levels: impl Levels, values: &[f32], weights: &[f32], scales: [f32; N]) -> usize {
-    least(&errors(levels, values, weights, scales))
+    least(&scales.map(|scale| total(errors(levels, values, weights, scale))))
 }
 
+/// A few trials would leave lanes idle, so here each lane has a quarter of the values.
 #[inline(never)]
-fn errors<const N: usize>(levels: impl Levels, values: &[f32], weights: &[f32], scales: [f32; N]) -> [f32; N] {
-    trials(levels, values, weights, scales)[0]
-}
-
-#[inline(never)]
-fn sums(levels: impl Levels, values: &[f32], weights: &[f32], scales: [f32; 8]) -> [[f32; 8]; 3] {
-    trials(levels, values, weights, scales)
+fn errors(levels: impl Levels, values: &[f32], weights: &[f32], scale: f32) -> [f32; 4] {
+    let (inverse, mut errors) = (inverse(scale), [0.0; 4]);
+    for (values, weights) in values.as_chunks::<4>().0.iter().zip(weights.as_chunks::<4>().0) {
+        for lane in 0..4 {
+            let residual = values[lane] - scale * levels.nearest(values[lane] * inverse);
+            errors[lane] += weights[lane] * residual * residual;
+        }
+    }
+    errors
 }
 
 pub fn fit(levels: impl Levels, reaches: &Reaches, values: &[f32], weights: &[f32]) -> Fit {
     let (extreme, mut best, mut best_error) = (extreme(values), Fit::default(), f32::INFINITY);
     for reaches in reaches {
         let scales = reaches.map(|reach| extreme / reach);
-        let [errors, slopes, squares] = sums(levels, values, weights, scales);
+        let [errors, slopes, squares] = trials(levels, values, weights, scales);
         let moves: [f32; 8] = from_fn(|lane| slopes[lane] * inverse(squares[lane]));
         let errors: [f32; 8] = from_fn(|lane| errors[lane] - moves[lane] * slopes[lane]);
         let lane = least(&errors);
@@ -79,6 +81,30 @@ pub fn fit(levels: impl Levels, reaches: &Reaches, values: &[f32], weights: &[f3
         }
     }
     best
+}
+
+/// [`fit`] for the levels -1, 0 and 1, where a trial is only a threshold and its best scale a mean.
+pub fn ternary(values: &[f32], weights: &[f32]) -> f32 {
+    let extreme = extreme(values).abs();
+    let thresholds = [0.5, 0.3, 0.23, 0.185, 0.15, 0.12, 0.08, 0.05].map(|share| share * extreme);
+    let [sizes, totals] = sums_above(thresholds, values, weights);
+    let means: [f32; 8] = from_fn(|lane| sizes[lane] * inverse(totals[lane]));
+    let gain = |lane: &usize| (means[*lane] * sizes[*lane]).to_bits();
+    means[(0..8).max_by_key(gain).unwrap_or(0)]
+}
+
+/// The sums of weight × magnitude, and of weight, over the values beyond each threshold.
+#[inline(never)]
+fn sums_above(thresholds: [f32; 8], values: &[f32], weights: &[f32]) -> [[f32; 8]; 2] {
+    let [mut sizes, mut totals] = [[0.0; 8]; 2];
+    for (&value, &weight) in values.iter().zip(weights) {
+        for lane in 0..8 {
+            let weight = if value.abs() > thresholds[lane] { weight } else { 0.0 };
+            sizes[lane] += weight * value.abs();
+            totals[lane] += weight;
+        }
+    }
+    [sizes, totals]
 }
 
 /// A block with one F16 scale.
@@ -114,7 +140,7 @@ pub fn grouped<const GROUPS: usize>(
     let mut codes = [0; 256];
     let scales = from_fn(|number| {
         let ((values, weights), wanted) = (group(number), fits[number].scale * inverse(scale));
-        let near = [-0.5, 0.5, -1.5, 1.5].map(|step| multiples.nearest(wanted + step));
+        let near = [0.0, -1.0, 1.0].map(|step| multiples.nearest(wanted + step));
         let multiple = near[choose(levels, values, weights, near.map(|multiple| scale * multiple))];
         levels.encode(values, scale * multiple, &mut codes[number * len..][..len]);
         multiples.code(multiple)
