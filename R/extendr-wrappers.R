@@ -80,6 +80,8 @@ rs_meta_allocate <- function(ctx, backend, answers) .Call(wrap__rs_meta_allocate
 rs_operator <- function(name, ctx, arguments, inplace) .Call(wrap__rs_operator, name, ctx, arguments, inplace)
 rs_set_precision <- function(tensor, key) .Call(wrap__rs_set_precision, tensor, key)
 rs_describe <- function(value) .Call(wrap__rs_describe, value)
+rs_quantise <- function(dtype, source, rows, columns, imatrix, names) .Call(wrap__rs_quantise, dtype, source, rows, columns, imatrix, names)
+rs_dequantise <- function(dtype, bytes, count) .Call(wrap__rs_dequantise, dtype, bytes, count)
 rs_sched_new <- function(backends, parallel, graph_size) .Call(wrap__rs_sched_new, backends, parallel, graph_size)
 rs_sched_free <- function(sched) .Call(wrap__rs_sched_free, sched)
 rs_sched_reset <- function(sched) .Call(wrap__rs_sched_reset, sched)

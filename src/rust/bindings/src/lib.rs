@@ -25,6 +25,7 @@ mod listing;
 mod meta;
 mod operators;
 mod print;
+mod quantise;
 mod registry;
 mod scheduler;
 mod session;
@@ -49,6 +50,7 @@ extendr_api::extendr_module! {
     use meta;
     use operators;
     use print;
+    use quantise;
     use scheduler;
     use session;
     use shaders;
