@@ -69,7 +69,8 @@ fn each<const BYTES: usize, const LEN: usize>(
     bytes.as_chunks().0.iter().zip(values.as_chunks_mut().0).for_each(|(block, values)| decode(block, values));
 }
 
-#[inline(always)]
+/// Inlined and unrolled, this loop is vectorised badly, and takes twice as long.
+#[inline(never)]
 fn fill(values: &mut [f32], codes: &[u8], value: impl Fn(u8) -> f32) {
     values.iter_mut().zip(codes).for_each(|(slot, &code)| *slot = value(code));
 }
@@ -121,11 +122,15 @@ fn q4_1(block: &[u8; 20], values: &mut [f32; 32]) {
 /// 32 fifth bits, then the low four bits.
 #[inline(always)]
 fn five_bits(bytes: &[u8]) -> [u8; 32] {
-    // The product copies a byte eight times, the mask keeps another bit of each copy, and the sum carries it to the top.
-    let spread = |byte: u8| (u64::from(byte) * 0x0101_0101_0101_0101) & 0x8040_2010_0804_0201;
-    let high: [_; 4] = from_fn(|at| ((spread(bytes[at]) + 0x7f7f_7f7f_7f7f_7f7f) >> 7) & 0x0101_0101_0101_0101);
-    let high = high.map(u64::to_le_bytes);
-    join(unpack::<4, 16, 32>(&bytes[4..]), from_fn(|at| high[at / 8][at % 8]), 4)
+    let mut codes = [0; 32];
+    for (number, codes) in codes.as_chunks_mut().0.iter_mut().enumerate() {
+        const ONES: u64 = 0x0101_0101_0101_0101;
+        let low = u64::from_le_bytes(bytes[4..].as_chunks().0[number % 2]) >> (number / 2 * 4);
+        // The product copies a byte, the mask keeps another bit of each copy, and the sum carries that to the top.
+        let high = ((u64::from(bytes[number]) * ONES) & 0x8040_2010_0804_0201) + 0x7f * ONES;
+        *codes = (low & (15 * ONES) | (high >> 3) & (16 * ONES)).to_le_bytes();
+    }
+    codes
 }
 
 fn q5_0(block: &[u8; 22], values: &mut [f32; 32]) {
