@@ -1,4 +1,4 @@
-//! Encodes for `tools/quant/compare.py`. Usage: `measure FORMAT VALUES BYTES [WEIGHTS]`, where the last three are files.
+//! Encodes for `tools/quant/compare.py`. Usage: `measure FORMAT VALUES BYTES [WEIGHTS]`, where the last 3 are files.
 //! Prints the nanoseconds for each value to encode, and to decode.
 
 use std::error::Error;
