@@ -12,6 +12,7 @@
 #' | `ggml_error_unsupported` | A valid request that this build or device cannot serve |
 #' | `ggml_error_memory` | Too little memory, even after collecting garbage |
 #' | `ggml_error_device` | A device that is absent or has failed |
+#' | `ggml_error_file` | A file that is missing or damaged, or that cannot be written |
 #' | `ggml_error_internal` | A bug in this package |
 #'
 #' Interrupting a computation signals R's usual `interrupt` condition. Its results are then not readable.

@@ -17,6 +17,7 @@ It has the class \code{ggml_error}, and one of these:
    \code{ggml_error_unsupported} \tab A valid request that this build or device cannot serve \cr
    \code{ggml_error_memory} \tab Too little memory, even after collecting garbage \cr
    \code{ggml_error_device} \tab A device that is absent or has failed \cr
+   \code{ggml_error_file} \tab A file that is missing or damaged, or that cannot be written \cr
    \code{ggml_error_internal} \tab A bug in this package \cr
 }
 

@@ -42,8 +42,12 @@ fn condition(error: Error) -> Robj {
             None => "ggml_error_state",
         },
     };
+    classed(class, &error.message)
+}
+
+pub fn classed(class: &str, message: &str) -> Robj {
     // An R string cannot hold a zero byte.
-    let mut condition = Robj::from(list!(message = error.message.replace('\0', " "), call = ()));
+    let mut condition = Robj::from(list!(message = message.replace('\0', " "), call = ()));
     condition.set_class([class, "ggml_error", "error", "condition"]).expect("a list takes a class");
     condition
 }

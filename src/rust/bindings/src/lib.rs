@@ -9,7 +9,10 @@ mod argument;
 mod collector;
 mod guard;
 mod handle;
+mod metadata;
+mod progress;
 mod runtime;
+mod text;
 
 // The routines, a topic each.
 mod allocator;
@@ -20,6 +23,8 @@ mod context;
 mod data;
 mod device;
 mod event;
+mod files;
+mod gguf;
 mod graph;
 mod listing;
 mod meta;
@@ -44,6 +49,8 @@ extendr_api::extendr_module! {
     use data;
     use device;
     use event;
+    use files;
+    use gguf;
     use graph;
     use listing;
     use meta;

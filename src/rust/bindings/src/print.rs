@@ -7,6 +7,7 @@ use ggmlrs_vulkan::user;
 use crate::backend::{BackendHandle, Plan};
 use crate::buffer::BufferHandle;
 use crate::event::Event;
+use crate::gguf::Loaded;
 use crate::guard::guard;
 use crate::handle::{self, Freeable, Handle};
 use crate::registry::{BufferType, Entry, Registry};
@@ -40,6 +41,7 @@ fn rs_describe(value: Robj) -> Robj {
         describe::<Registry>,
         describe::<Freeable<Event>>,
         describe::<Freeable<Plan>>,
+        describe::<Freeable<Loaded>>,
         describe::<user::Manager>,
         describe::<user::Tensor>,
         describe::<user::Algorithm>,

@@ -25,8 +25,8 @@ unsafe extern "C" {
         finally: Option<unsafe extern "C" fn(*mut c_void)>,
         finally_data: *mut c_void,
     ) -> SEXP;
-    fn Rf_getCharCE(string: SEXP) -> cetype_t;
-    fn Rf_translateCharUTF8(string: SEXP) -> *const c_char;
+    pub fn Rf_getCharCE(string: SEXP) -> cetype_t;
+    pub fn Rf_translateCharUTF8(string: SEXP) -> *const c_char;
 }
 
 /// R fails to allocate less than this only when the session is lost anyway, and catching costs microseconds.
@@ -74,7 +74,7 @@ fn catching<F: FnMut() -> SEXP>(mut body: F) -> std::result::Result<Robj, Robj> 
 }
 
 /// As [`catching`], with `failure` in place of an error of R's. An interrupt stays one.
-fn attempt(body: impl FnMut() -> SEXP, failure: impl FnOnce() -> Error) -> Result<Robj> {
+pub fn attempt(body: impl FnMut() -> SEXP, failure: impl FnOnce() -> Error) -> Result<Robj> {
     catching(body).map_err(|condition| {
         if !extendr_api::Attributes::inherits(&condition, "interrupt") {
             return failure();

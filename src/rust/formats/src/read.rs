@@ -1,0 +1,141 @@
+//! Opening files, and reading their data straight into tensors.
+
+use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use ggmlrs_core::{Context, Device, Node, Tensor, Usage};
+
+use crate::error::require;
+use crate::header::check_names;
+use crate::recognise::{Content, recognise};
+use crate::{Entry, Error, Header, Metadata, Progress, Result, index, quoted};
+
+/// The bytes that are read between two reports of progress.
+const CHUNK: usize = 1 << 23;
+
+/// The length of a file, and when it was last changed.
+type Stamp = (u64, Option<SystemTime>);
+
+fn stamp(file: &File) -> Result<Stamp> {
+    file.metadata().map(|about| (about.len(), about.modified().ok())).map_err(Error::unreadable)
+}
+
+fn open(path: &Path) -> Result<(File, Stamp)> {
+    // Opening a pipe would wait for a writer.
+    let about = fs::metadata(path).map_err(Error::unreadable)?;
+    require!(!about.is_dir(), Error::File("is a folder. Name a .gguf, .safetensors or .index.json file.".into()));
+    require!(about.is_file(), Error::File("is not a regular file.".into()));
+    let file = File::open(path).map_err(Error::unreadable)?;
+    stamp(&file).map(|stamp| (file, stamp))
+}
+
+/// One file. It stays open, so its data is that of its header even if another file takes its name.
+pub struct Part {
+    path: PathBuf,
+    file: File,
+    stamp: Stamp,
+    pub header: Header,
+}
+
+impl Part {
+    pub fn open(path: &Path) -> Result<Self> {
+        let (mut file, stamp) = open(path)?;
+        Ok(Self { path: path.into(), header: Header::parse(&mut file, stamp.0)?, file, stamp })
+    }
+
+    fn fill(&self, entry: &Entry, tensor: &Node, advance: &mut dyn FnMut(usize) -> Result<()>) -> Result<()> {
+        let (mut file, len) = (&self.file, entry.layout.packed_bytes());
+        if len > 0 {
+            file.seek(SeekFrom::Start(entry.bytes.start)).map_err(Error::unreadable)?;
+        }
+        let mut stored = Vec::new();
+        let mut read = |piece: &mut [u8]| {
+            let Some(widening) = entry.widening else { return file.read_exact(piece).map_err(Error::unreadable) };
+            stored.resize(piece.len() / widening.dtype.size() * widening.size, 0);
+            file.read_exact(&mut stored).map_err(Error::unreadable)?;
+            require!(
+                widening.apply(&stored, piece),
+                Error::Unsupported(format!("has a value in {} that is too large for I64.", quoted(&entry.name)))
+            );
+            Ok(())
+        };
+        for offset in (0..len).step_by(CHUNK) {
+            let (chunk, mut outcome) = (CHUNK.min(len - offset), Ok(()));
+            tensor.write(offset, chunk, &mut |_, piece| {
+                if outcome.is_ok() {
+                    outcome = read(piece);
+                }
+            })?;
+            outcome?;
+            advance(chunk)?;
+        }
+        Ok(())
+    }
+
+    fn load(&self, tensors: &[Tensor], advance: &mut dyn FnMut(usize) -> Result<()>) -> Result<()> {
+        self.header.entries.iter().zip(tensors).try_for_each(|(entry, tensor)| self.fill(entry, tensor, advance))?;
+        require!(stamp(&self.file)? == self.stamp, Error::File("changed while it was being read.".into()));
+        Ok(())
+    }
+}
+
+/// The files of one model, with sound headers.
+pub struct Model {
+    parts: Vec<Part>,
+    pub metadata: Metadata,
+}
+
+impl Model {
+    /// Opens a file of tensors with its other parts, or an index with its shards.
+    pub fn open(path: &Path) -> Result<Self> {
+        let whole = || {
+            let (mut file, (len, _)) = open(path)?;
+            let (parts, metadata) = match recognise(&mut file)? {
+                Content::Json => index::shards(path, file, len)?,
+                Content::Tensors(_) => index::splits(path, Part::open(path)?)?,
+            };
+            let model = Self { parts, metadata };
+            check_names("tensor", model.entries().map(|entry| &*entry.name))?;
+            Ok(model)
+        };
+        whole().map_err(|error: Error| error.about(path))
+    }
+
+    /// Opens just this GGUF file, even if it is a part. Gives its version too.
+    pub fn open_gguf(path: &Path) -> Result<(Self, u32)> {
+        let mut part = Part::open(path).map_err(|error| error.about(path))?;
+        let other = || Error::File("is safetensors, not GGUF. Read it with `ggml_read_tensors()`.".into()).about(path);
+        let (version, metadata) = (part.header.version.ok_or_else(other)?, std::mem::take(&mut part.header.metadata));
+        Ok((Self { parts: vec![part], metadata }, version))
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> + Clone {
+        self.parts.iter().flat_map(|part| &part.header.entries)
+    }
+
+    /// A tensor for each entry, all in one buffer of weights on `device`.
+    pub fn load(&self, device: &Arc<dyn Device>, progress: Progress) -> Result<Vec<Tensor>> {
+        let context = Context::new(device.clone(), 0, true);
+        for entry in self.entries() {
+            context.tensor(entry.layout.dtype, entry.layout.shape)?.set_name(&entry.name);
+        }
+        let tensors = context.tensors();
+        if !tensors.is_empty() {
+            context.allocate(device)?.set_usage(Usage::Weights);
+        }
+        let (total, mut done) = (self.entries().map(|entry| entry.layout.packed_bytes()).sum::<usize>(), 0);
+        let mut advance = |bytes| {
+            done += bytes;
+            Ok(progress(done as f64 / total as f64)?)
+        };
+        let mut rest = &tensors[..];
+        for part in &self.parts {
+            part.load(rest, &mut advance).map_err(|error| error.about(&part.path))?;
+            rest = &rest[part.header.entries.len()..];
+        }
+        Ok(tensors)
+    }
+}
