@@ -1,15 +1,17 @@
-# The command line of the examples. Sourcing this file gives a function that opens the backend which it asks for.
+# The command line of the examples. Sourcing this file gives a function that reads it, and returns a list of the
+# settings, with the backend opened. `own` holds the defaults of an example's further options, and `about` their help.
 
-function(arguments = commandArgs(trailingOnly = TRUE)) {
+function(own = list(), about = character(), arguments = commandArgs(trailingOnly = TRUE)) {
   usage <- "Options: [--backend best|cpu|vulkan] [--device INDEX] [--impl NAME] [--list-devices [--json]] [--help]"
+  usage <- paste(c(usage, about), collapse = "\n")
   give_up <- function(...) {
     message("error: ", ...)
     quit(status = 2)
   }
-  settings <- list(backend = "best", device = "0", impl = "default")
+  settings <- c(list(backend = "best", device = "0", impl = "default"), own)
   flags <- character()
-  arguments <- unlist(regmatches(arguments, regexpr("=", arguments), invert = TRUE))
   while (length(arguments) > 0) {
+    arguments <- c(regmatches(arguments[1], regexpr("=", arguments[1]), invert = TRUE)[[1]], arguments[-1])
     name <- sub("^--", "", arguments[1])
     takes_value <- arguments[1] %in% paste0("--", names(settings))
     if (takes_value && length(arguments) < 2) give_up(arguments[1], " needs a value.\n", usage)
@@ -25,8 +27,9 @@ function(arguments = commandArgs(trailingOnly = TRUE)) {
     quit()
   }
   if (!grepl("^-?[0-9]+$", settings$device)) give_up("--device must be an index, not ", settings$device, ".")
-  tryCatch(
+  settings$backend <- tryCatch(
     ggmlrs::ggml_backend_open(settings$backend, as.numeric(settings$device), settings$impl),
     ggml_error = function(error) give_up(conditionMessage(error))
   )
+  settings
 }

@@ -7,8 +7,8 @@
 
 library(ggmlrs)
 
-open_backend <- source(system.file("examples", "command-line.R", package = "ggmlrs"))$value
-backend <- open_backend()
+read_command_line <- source(system.file("examples", "command-line.R", package = "ggmlrs"))$value
+backend <- read_command_line()$backend
 
 heights <- datasets::volcano
 bandwidth <- 1
