@@ -63,6 +63,10 @@ test_that("no call crashes, panics or fails without a class", {
 
   # An operator starts from its row of the table. Others take what is known by name, their defaults, or 1.
   start_for <- function(name, sound) {
+    if (grepl("^gguf_|_(read|write)_tensors$", name)) {
+      file <- list(tensors = list(CPU = sound$a), path = "sound.gguf")
+      sound[c("tensors", "path", "x")] <- c(file, list(gguf_load(do.call(ggml_write_tensors, file))))
+    }
     entry <- entries[[sub("_inplace$", "", name)]]
     if (!is.null(entry)) {
       trial <- trial_of(entry, "transposed", setting = sample(12, 1))

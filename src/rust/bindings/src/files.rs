@@ -72,6 +72,8 @@ impl Given {
 
     fn own_type(&self) -> DType {
         match (&self.tensor, type_of(&self.object)) {
+            // The blocks of a permuted quantised tensor lie across its rows, and new ones would round it again.
+            (Some(tensor), _) if !tensor.layout().has_whole_blocks() => DType::F32,
             (Some(tensor), _) => tensor.layout().dtype,
             (None, SEXPTYPE::REALSXP) => DType::F32,
             (None, SEXPTYPE::INTSXP) => DType::I32,

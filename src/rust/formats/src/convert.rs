@@ -76,6 +76,7 @@ impl<'a> Converter<'a> {
         self.bytes.resize(dtype.bytes_of(count), 0);
         if let Source::Tensor(tensor) = self.source
             && tensor.layout().dtype == dtype
+            && tensor.layout().has_whole_blocks()
         {
             return match &self.gathered {
                 Some(all) => Ok(Some(&all[dtype.bytes_of(first)..][..self.bytes.len()])),
