@@ -38,8 +38,8 @@
 #'
 #' Integers are written as `i32`, doubles as `f64`, and one value as no array, unless the list's attribute `types` says
 #' otherwise. That is a named character vector such as `c(llama.block_count = "u32", general.tags = "string[]")`.
-#' Reading sets it where it is needed, along with a class for which `[` and `c()` keep it. So metadata that was read is
-#' written with its own types, even after editing.
+#' Reading sets it where it is needed, along with a class for which `[` and `c(metadata, ...)` keep it. So metadata that
+#' was read is written with its own types, even after editing.
 #'
 #' Integers that doubles cannot hold exactly have their digits in the attribute `exact`. A string that is not UTF-8, or
 #' that holds a zero byte, has the [Encoding()] `"bytes"`, with `"\xc0\x80"` for a zero. Both are written back
@@ -52,7 +52,8 @@
 #' @param path The path of a file. For writing, its extension picks the format: `.gguf` or `.safetensors`.
 #' @param backend The [backend][backends] whose device is to hold the tensors. The default is the CPU.
 #' @param tensors A named list of tensors, which may be views and on any device, or of numeric or logical arrays.
-#' @param metadata A named list of logical, numeric or character vectors, or of unnamed lists of those.
+#' @param metadata A named list of logical, numeric or character vectors, or of unnamed lists of those. To keep
+#'   that of a file, pass `attr(tensors, "metadata")`.
 #' @param type `NULL`, a type's name such as `"f16"` or `"q8_0"`, or its code. Or a function of a tensor's name and
 #'   extents that returns one of those.
 #' @returns `ggml_read_tensors()` returns a named list of tensors, with the attribute `"metadata"`.

@@ -7,6 +7,9 @@
 
 library(ggmlrs)
 
+# So little runs in R that compiling it would take longer than it saves.
+invisible(compiler::enableJIT(0))
+
 example <- function(file) system.file("examples", file, package = "ggmlrs", mustWork = TRUE)
 for (file in c("llama-convert.R", "llama-tokenizer.R", "llama-model.R")) source(example(file))
 

@@ -11,8 +11,8 @@ download_once <- function(url, path) {
   })
   message("Downloading ", url)
   # R only warns of a file that is shorter than announced.
-  failure <- tryCatch(utils::download.file(url, draft, mode = "wb"), warning = conditionMessage)
-  if (is.character(failure)) stop("could not download ", url, ": ", failure, call. = FALSE)
+  outcome <- tryCatch(utils::download.file(url, draft, mode = "wb"), warning = identity, error = identity)
+  if (inherits(outcome, "condition")) stop("could not download ", url, ": ", conditionMessage(outcome), call. = FALSE)
   file.rename(draft, path)
   invisible(path)
 }

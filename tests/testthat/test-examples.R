@@ -28,16 +28,18 @@ tiny_file <- function(weights = tiny_weights(), ..., type = NULL) {
 }
 
 # The logits after each token, in double precision and with no cache. A pair of features is a complex number.
-reference_logits <- function(weights, tokens, frequencies = 100^(-(0:3) / 4)) {
+# `rounded` is applied to what the weights multiply.
+reference_logits <- function(weights, tokens, frequencies = 100^(-(0:3) / 4), rounded = identity) {
   normalise <- function(x, gain) sweep(x, 2, sqrt(colMeans(x^2) + 1e-5), "/") * gain
   rotate <- function(x) {
     pairs <- (x[c(TRUE, FALSE), ] + 1i * x[c(FALSE, TRUE), ]) * exp(1i * outer(frequencies, seq_along(tokens) - 1))
     rbind(Re(pairs), Im(pairs))
   }
+  bias <- function(given) if (is.null(given)) 0 else given
   x <- weights$token_embd.weight[, tokens + 1]
   for (layer in 0:1) {
     own <- function(part, kind = "weight") weights[[sprintf("blk.%d.%s.%s", layer, part, kind)]]
-    project <- function(part, x) crossprod(own(part), x) + if (is.null(own(part, "bias"))) 0 else own(part, "bias")
+    project <- function(part, x) crossprod(own(part), rounded(x)) + bias(own(part, "bias"))
     input <- normalise(x, own("attn_norm"))
     heads <- lapply(0:3, function(head) {
       shared <- 8 * (head %/% 2) + 1:8
@@ -50,10 +52,11 @@ reference_logits <- function(weights, tokens, frequencies = 100^(-(0:3) / 4)) {
     x <- x + project("ffn_down", gate * plogis(gate) * project("ffn_up", input))
   }
   output <- if (is.null(weights[["output.weight"]])) weights$token_embd.weight else weights[["output.weight"]]
-  crossprod(output, normalise(x, weights$output_norm.weight))
+  crossprod(output, rounded(normalise(x, weights$output_norm.weight)))
 }
 
-# Seven tokens go in batches of 3, 3 and 1, then two together, and the rest singly. Gives the relative error.
+# Seven tokens go in batches of 3, 3 and 1, then two together, and the rest singly. Gives the relative error, and that
+# which base R has when it rounds to 8-bit blocks.
 session_error <- function(backend, path, ...) {
   model <- llama$read_model(path, backend)
   session <- llama$new_session(model, 14, batch = 3)
@@ -63,21 +66,27 @@ session_error <- function(backend, path, ...) {
     session$logits()
   })
   expect_error(session$feed(1:3), "room for 1 to 2 more")
-  stored <- lapply(model$weights, function(weight) if (ggml_n_dims(weight) == 1) ggml_get_f32(weight) else as.array(weight))
-  want <- reference_logits(stored, tokens, ...)[, c(7, 9:12)]
-  sqrt(sum((got - want)^2) / sum(want^2))
+  stored <- lapply(model$weights, function(x) if (ggml_n_dims(x) == 1) ggml_get_f32(x) else as.array(x))
+  reference <- function(...) reference_logits(stored, tokens, ...)[, c(7, 9:12)]
+  in_eight_bits <- function(x) {
+    steps <- rep(apply(abs(matrix(x, 32)), 2, max) / 127, each = 32)
+    round(x / steps) * steps
+  }
+  error <- function(got, want) sqrt(sum((got - want)^2) / sum(want^2))
+  list(ours = error(got, reference(...)), rounding = error(reference(..., rounded = in_eight_bits), reference(...)))
 }
 
 test_on_devices("a tiny model gives the logits of base R", function(backend) {
   # The cache rounds keys and values to F16, whose steps are 2^-10.
-  expect_lt(session_error(backend, tiny_file()), 2 * 2^-10)
+  expect_lt(session_error(backend, tiny_file())$ours, 2 * 2^-10)
   # Beside quantised weights, each product may round its other operand to 8 bits.
-  expect_lt(session_error(backend, tiny_file(type = "q8_0")), 8 * 2^-8)
+  quantised <- session_error(backend, tiny_file(type = "q8_0"))
+  expect_lt(quantised$ours, 1.5 * quantised$rounding)
 
   weights <- tiny_weights()
   more <- list(output.weight = weights[[1]][, 50:1], rope_freqs.weight = c(1, 2, 4, 8), blk.1.attn_v.bias = sin(1:16))
   path <- tiny_file(c(weights, more), llama.rope.scaling.type = "linear", llama.rope.scaling.factor = 2)
-  expect_lt(session_error(backend, path, 100^(-(0:3) / 4) / c(1, 2, 4, 8) / 2), 2 * 2^-10)
+  expect_lt(session_error(backend, path, 100^(-(0:3) / 4) / c(1, 2, 4, 8) / 2)$ours, 2 * 2^-10)
 })
 
 test_that("a model that the example cannot run is refused", {

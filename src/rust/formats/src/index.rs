@@ -85,7 +85,7 @@ pub fn shards(path: &Path, file: impl Read, len: u64) -> Result<Whole> {
         return Err(Error::File(format!("puts the tensor {} in {}, which lacks it.", quoted(name), quoted(shard))));
     }
     let own = index.metadata.map_or_else(Vec::new, |Pairs(pairs)| pairs);
-    metadata.extend(own.into_iter().map(|(key, json)| (key, value_of(&json))));
+    metadata.extend(own.into_iter().filter(|(_, json)| !json.is_null()).map(|(key, json)| (key, value_of(&json))));
     let mut seen = HashSet::new();
     metadata.retain(|(key, _)| seen.insert(key.clone()));
     check_names("key", metadata.iter().map(|(key, _)| &**key))?;

@@ -1,6 +1,9 @@
 //! Operators that compute or move one element at a time.
 
-use super::{Named, Op, Target, check_float, check_floats, check_shapes, check_twins, check_whole_blocks, check_writable, named_after};
+use super::{
+    Named, Op, Target, check_float, check_floats, check_shapes, check_twins, check_whole_blocks, check_writable,
+    named_after,
+};
 use crate::{Context, DType, Function, Layout, Result, Tensor};
 
 /// The activation of a gated linear unit.

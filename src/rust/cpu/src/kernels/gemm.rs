@@ -47,7 +47,8 @@ impl Matrix {
     pub fn new(operand: &Operand<Address>) -> Self {
         let layout = &operand.layout;
         // Of a quantised matrix, only the axis that runs through the blocks may look packed.
-        let stride = |axis| if layout.dtype.is_quantised() && layout.shape[axis] == 1 { 0 } else { layout.strides[axis] };
+        let stride =
+            |axis| if layout.dtype.is_quantised() && layout.shape[axis] == 1 { 0 } else { layout.strides[axis] };
         Self {
             first_row: Line::new(operand, stride(0)),
             row_stride: stride(1),

@@ -110,12 +110,14 @@ impl Dispatches<'_> {
         let width = columns.next_power_of_two().min(4);
         let teams = |height: usize| rows.div_ceil(height) * columns.div_ceil(width) * batches.positions();
         // The team's lanes go round equally often.
-        let lanes = |height: usize| runs.max(1).div_ceil(runs.max(1).div_ceil(GROUP_SIZE)).next_multiple_of(height * width);
+        let lanes =
+            |height: usize| runs.max(1).div_ceil(runs.max(1).div_ceil(GROUP_SIZE)).next_multiple_of(height * width);
         let groups = |height: usize| teams(height).div_ceil(GROUP_SIZE / lanes(height));
         // More rows share the loads of the second input, but leave fewer groups to fill the device.
         let fills = |&height: &usize| height * width <= 16 && groups(height) >= 4 * self.gpu.adapter.limits.units;
         let height = [8, 4, 2].into_iter().find(fills).unwrap_or(1);
-        let constants = [lanes(height), height, width, input_has_quads(task, batches, 1, 0).into(), picks.is_some().into()];
+        let constants =
+            [lanes(height), height, width, input_has_quads(task, batches, 1, 0).into(), picks.is_some().into()];
         let counts = [rows, columns, batches.positions(), runs, a.layout.strides[1] / a.layout.dtype.block_len()];
         let codebook = self.codebook(task)?;
         self.launch(Launch {
@@ -123,8 +125,13 @@ impl Dispatches<'_> {
             task,
             walk: batches,
             constants: &[&constants.map(|n| n as u32)[..], &block_constants(task)].concat(),
-            parameters: &[&codebook[..], &picks.unwrap_or_default(), &counts.map(|n| n as u32), &[stride(b, 0), stride(b, 1)]]
-                .concat(),
+            parameters: &[
+                &codebook[..],
+                &picks.unwrap_or_default(),
+                &counts.map(|n| n as u32),
+                &[stride(b, 0), stride(b, 1)],
+            ]
+            .concat(),
             groups: groups(height),
             work: GROUP_SIZE / lanes(height) * height * runs * RUN * (ELEMENT_WORK / 8 + 2 * width),
         });

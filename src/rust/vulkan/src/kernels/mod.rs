@@ -81,7 +81,8 @@ pub struct Dispatches<'a> {
 
 impl<'a> Dispatches<'a> {
     pub fn new(gpu: &'a Arc<Gpu>, tasks: &[Task<Arc<dyn Memory>>]) -> Result<Self> {
-        let mut dispatches = Self { gpu, list: Vec::new(), status: None, workspaces: Vec::new(), codebooks: HashMap::new() };
+        let mut dispatches =
+            Self { gpu, list: Vec::new(), status: None, workspaces: Vec::new(), codebooks: HashMap::new() };
         for task in tasks {
             let bound = task.map_operands(|operand| Operand {
                 place: allocation(operand).address + operand.offset as u64,

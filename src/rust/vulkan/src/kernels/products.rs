@@ -123,7 +123,8 @@ impl Dispatches<'_> {
                 task,
                 walk: batches,
                 constants: &[&constants.map(|n| n as u32)[..], &block_constants(task)].concat(),
-                parameters: &[&codebook[..], &counts, &[stride(a, 0), stride(a, 1), stride(b, 0), stride(b, 1)]].concat(),
+                parameters: &[&codebook[..], &counts, &[stride(a, 0), stride(a, 1), stride(b, 0), stride(b, 1)]]
+                    .concat(),
                 groups: rows[0].div_ceil(side) * rows[1].div_ceil(side) * batches.positions() * parts,
                 work: side * side * (2 * (end - start) + ELEMENT_WORK),
             });

@@ -16,7 +16,11 @@ impl Ref {
     /// `len` positions from `start` along an axis. They are whole blocks.
     pub(super) fn slice(self, axis: usize, start: usize, len: usize) -> Self {
         let skipped = if len == 0 { 0 } else { start * self.layout.strides[axis] };
-        Self { offset: self.offset + self.layout.dtype.stride_bytes(skipped), layout: self.layout.with_extent(axis, len), ..self }
+        Self {
+            offset: self.offset + self.layout.dtype.stride_bytes(skipped),
+            layout: self.layout.with_extent(axis, len),
+            ..self
+        }
     }
 
     /// The positions from `start` on.

@@ -196,7 +196,8 @@ impl<F: Unpack> Product<F> {
             // The parts are written out, so that their shifts and offsets are constants.
             macro_rules! part {
                 ($part:expr) => {
-                    step!(block * per_block + $part, block * block_bytes, |group| F::ORDER[($part * groups + group) % 8])
+                    step!(block * per_block + $part, block * block_bytes, |group| F::ORDER
+                        [($part * groups + group) % 8])
                 };
             }
             if groups == 1 {
@@ -233,7 +234,8 @@ impl<F: Unpack> Product<F> {
             let blocks = std::array::from_fn(|index| a.row(row(index)).block(F::FORMAT).0.cast_const());
             // SAFETY: the caller's promise. The output is F32.
             unsafe {
-                for (index, sums) in Self::multiply::<V, M, N>(blocks, rounded, steps, a.depth).into_iter().enumerate() {
+                for (index, sums) in Self::multiply::<V, M, N>(blocks, rounded, steps, a.depth).into_iter().enumerate()
+                {
                     for (column, sum) in sums.into_iter().enumerate() {
                         *output.shifted(column * self.output_stride).skip(row(index)).start.0.cast() = sum.sum();
                     }
