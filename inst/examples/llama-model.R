@@ -11,7 +11,7 @@ read_model <- function(path, backend) {
   }
   setting <- function(key, default = stop(path, " lacks the key llama.", key, ".", call. = FALSE)) {
     value <- metadata[[paste0("llama.", key)]]
-    if (length(value) > 1) stop(path, " has a llama.", key, " for each layer, and this example takes one.", call. = FALSE)
+    if (length(value) > 1) stop(path, " has a llama.", key, " for each layer, not one for all.", call. = FALSE)
     if (is.null(value)) default else value
   }
   scaling <- setting("rope.scaling.type", "linear")
@@ -33,7 +33,7 @@ read_model <- function(path, backend) {
 # A tensor that is left unused, such as an expert's, would make the text wrong without any sign.
 check_weights <- function(model, path) {
   parts <- c("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down")
-  each_layer <- function(parts, suffix) outer(seq_len(model$layers) - 1, parts, sprintf, fmt = paste0("blk.%d.%s", suffix))
+  each_layer <- function(parts, suffix) outer(sprintf("blk.%d.", seq_len(model$layers) - 1), parts, paste0, suffix)
   needed <- c("token_embd.weight", "output_norm.weight", each_layer(c("attn_norm", "ffn_norm", parts), ".weight"))
   unused <- setdiff(names(model$weights), c(needed, "output.weight", "rope_freqs.weight", each_layer(parts, ".bias")))
   if (length(unused) > 0) stop(path, " has the tensor ", unused[1], ", which this example cannot use.", call. = FALSE)

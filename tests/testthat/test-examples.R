@@ -43,7 +43,8 @@ reference_logits <- function(weights, tokens, frequencies = 100^(-(0:3) / 4), ro
     input <- normalise(x, own("attn_norm"))
     heads <- lapply(0:3, function(head) {
       shared <- 8 * (head %/% 2) + 1:8
-      scores <- crossprod(rotate(project("attn_k", input)[shared, ]), rotate(project("attn_q", input)[8 * head + 1:8, ]))
+      queries <- rotate(project("attn_q", input)[8 * head + 1:8, ])
+      scores <- crossprod(rotate(project("attn_k", input)[shared, ]), queries)
       project("attn_v", input)[shared, ] %*% proportions(exp(scores / sqrt(8)) * upper.tri(scores, TRUE), 2)
     })
     x <- x + project("attn_output", do.call(rbind, heads))
@@ -149,7 +150,7 @@ test_that("generate.R streams the greedy continuation of a prompt", {
   weights$output.weight <- weights[[1]][, 261:1] * rep(0:260 %in% 97:122, each = 32)
   path <- do.call(tiny_file, c(list(weights), tiny_bpe))
   script <- system.file("examples", "generate.R", package = "ggmlrs")
-  output <- run_rscript(c(script, "--model", path, "--prompt", "x=y", "--tokens=6", "--mode", "text", "--backend", "cpu"))
+  output <- run_rscript(c(script, "--model", path, "--prompt", "x=y", "--tokens=6", "--mode=text", "--backend=cpu"))
   tokens <- utf8ToInt("x=y")
   for (step in 1:6) tokens <- c(tokens, which.max(reference_logits(weights, tokens)[, length(tokens)]) - 1)
   expect_identical(output[1], intToUtf8(tokens[-(1:3)]))

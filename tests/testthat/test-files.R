@@ -25,15 +25,15 @@ test_on_devices("GGUF tensors keep their types, and serve in another context's g
 
 test_that("safetensors are read fastest axis first, and missing types are widened exactly", {
   read <- ggml_read_tensors(file_of(safetensors_bytes(
-    '"__metadata__":{"format":"pt","n":"1"}', described("w", "F32", c(2, 3), 0, 24), described("one", "I8", NULL, 24, 25),
+    '"__metadata__":{"format":"pt","n":"1"}', described("w", "F32", c(2, 3), 0, 24),
     described("u8", "U8", 2, 25, 27), described("bool", "BOOL", 2, 27, 29), described("u16", "U16", 1, 29, 31),
     described("u32", "U32", 1, 31, 35), described("e4m3", "F8_E4M3", 2, 35, 37),
-    described("deep", "I8", c(1, 1, 1, 1, 1, 1, 2), 37, 39),
+    described("one", "I8", NULL, 24, 25), described("deep", "I8", c(1, 1, 1, 1, 1, 1, 2), 37, 39),
     data = c(little(1:6 / 2, 4), as.raw(c(0xFF, 0xFF, 1, 1, 0, rep(0xFF, 6), 0x7E, 0x81, 3, 4)))
   )))
   expect_identical(as.array(read$w), matrix(1:6 / 2, 3))
-  expect_identical(unname(types_of(read)), c("f32", "i8", "i16", "i8", "i32", "i64", "f16", "i8"))
-  expect_identical(unlist(values_of(read[-1]), use.names = FALSE), c(-1, 255, 1, 1, 0, 65535, 2^32 - 1, 448, -2^-9, 3, 4))
+  expect_identical(unname(types_of(read)), c("f32", "i16", "i8", "i32", "i64", "f16", "i8", "i8"))
+  expect_identical(unname(unlist(values_of(read[-1]))), c(255, 1, 1, 0, 65535, 2^32 - 1, 448, -2^-9, -1, 3, 4))
   expect_identical(attr(read, "metadata"), list(format = "pt", n = "1"))
 })
 
@@ -65,7 +65,8 @@ test_that("R arrays come back with their extents and values", {
     read <- round_trip(arrays, extension)
     expect_identical(unname(types_of(read)), c("f32", "i32", "i8", "f32"))
     expect_identical(lapply(read, as.array), list(d = arrays$d, i = array(1:5), l = 1L * arrays$l, none = arrays$none))
-    expect_identical(values_of(round_trip(list(x = pi, n = c(NA, 2L)), extension, type = "F64")), list(x = pi, n = c(NA, 2)))
+    exact <- round_trip(list(x = pi, n = c(NA, 2L)), extension, type = "F64")
+    expect_identical(values_of(exact), list(x = pi, n = c(NA, 2)))
     expect_length(round_trip(list(), extension), 0)
   }
 })

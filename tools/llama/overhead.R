@@ -6,7 +6,9 @@
 library(ggmlrs)
 path <- commandArgs(trailingOnly = TRUE)
 llama <- new.env()
-for (file in c("llama-tokenizer.R", "llama-model.R")) sys.source(system.file("examples", file, package = "ggmlrs"), llama)
+for (file in c("llama-tokenizer.R", "llama-model.R")) {
+  sys.source(system.file("examples", file, package = "ggmlrs"), llama)
+}
 invisible(compiler::enableJIT(0))
 
 memory <- function(field) 1024 * as.numeric(gsub("\\D", "", grep(field, readLines("/proc/self/status"), value = TRUE)))
