@@ -18,7 +18,8 @@ ggml_write_tensors(tensors, path, metadata = list(), type = NULL)
 
 \item{tensors}{A named list of tensors, which may be views and on any device, or of numeric or logical arrays.}
 
-\item{metadata}{A named list of logical, numeric or character vectors, or of unnamed lists of those.}
+\item{metadata}{A named list of logical, numeric or character vectors, or of unnamed lists of those. To keep
+that of a file, pass \code{attr(tensors, "metadata")}.}
 
 \item{type}{\code{NULL}, a type's name such as \code{"f16"} or \code{"q8_0"}, or its code. Or a function of a tensor's name and
 extents that returns one of those.}
@@ -67,8 +68,8 @@ warning.
 
 Integers are written as \code{i32}, doubles as \code{f64}, and one value as no array, unless the list's attribute \code{types} says
 otherwise. That is a named character vector such as \code{c(llama.block_count = "u32", general.tags = "string[]")}.
-Reading sets it where it is needed, along with a class for which \code{[} and \code{c()} keep it. So metadata that was read is
-written with its own types, even after editing.
+Reading sets it where it is needed, along with a class for which \code{[} and \code{c(metadata, ...)} keep it. So metadata that
+was read is written with its own types, even after editing.
 
 Integers that doubles cannot hold exactly have their digits in the attribute \code{exact}. A string that is not UTF-8, or
 that holds a zero byte, has the \code{\link[=Encoding]{Encoding()}} \code{"bytes"}, with \code{"\\xc0\\x80"} for a zero. Both are written back
