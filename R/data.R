@@ -4,7 +4,8 @@
 #' view, and wait for a background computation that uses the tensor.
 #'
 #' Numbers are rounded to the tensor's type, or truncated for I32. `NA` stays missing in a floating-point tensor, and is
-#' an error in an integer one. Raw vectors are stored as they are. `_f32` and `_i32` in a name choose only the R type
+#' an error in an integer or quantised one. Writing part of a quantised block encodes the whole block afresh.
+#' Raw vectors are stored as they are. `_f32` and `_i32` in a name choose only the R type
 #' that is read.
 #'
 #' `ggml_set_f32()` and `ggml_set_i32()` take exactly as many values as the tensor has.

@@ -134,17 +134,18 @@ GGML_TYPE_Q1_0
 }
 \value{
 \code{ggml_type_name()} returns a string. \code{ggml_blck_size()} returns the elements of a block, \code{ggml_type_size()}
-its
-bytes, and \code{ggml_type_sizef()} the bytes for each element. \code{ggml_ftype_to_ggml_type()} returns a type code.
+its bytes, and \code{ggml_type_sizef()} the bytes for each element. \code{ggml_ftype_to_ggml_type()} returns a type code.
 }
 \description{
 Codes for the types of tensors. Arithmetic takes F32, F16 and BF16, which have about 7, 3 and 2 decimal digits. F16
 overflows above 65504, while BF16 has the range of F32. I32 is R's integer, and serves for indices. F64, I8, I16 and
-I64
-can be stored anywhere, and moved or \link[=ggml_cast]{cast} on the CPU.
+I64 can be stored anywhere, and moved or \link[=ggml_cast]{cast} on the CPU.
 }
 \details{
-The other types are quantised: a block of elements shares its scale. Tensors cannot have them yet.
+The other types are quantised: a block of elements shares its scale, so a tensor's first extent is a multiple of
+\code{ggml_blck_size()}. Such tensors can be operands of products, tables of \code{\link[=ggml_get_rows]{ggml_get_rows()}} and \code{\link[=ggml_set_rows]{ggml_set_rows()}}, and
+the keys and values of attention. They can be viewed, copied, joined and cast. Numbers that are written to one are
+quantised, and must be finite.
 }
 \examples{
 ggml_type_name(GGML_TYPE_BF16)

@@ -13,7 +13,8 @@ test_on_implementations("every type is read by lookups, casts and products", fun
     name <- ggml_type_name(type)
     a <- quantised_on(backend, c(512, 7), type)
     picks <- new_on(backend, c(6, 0, 3), GGML_TYPE_I32)
-    expect_values(computed(backend, function(ctx) ggml_get_rows(ctx, a$tensor, picks)), c(a$values[, c(7, 1, 4), , , ]), 0, name)
+    rows <- computed(backend, function(ctx) ggml_get_rows(ctx, a$tensor, picks))
+    expect_values(rows, c(a$values[, c(7, 1, 4), , , ]), 0, name)
     expect_values(computed(backend, function(ctx) ggml_cast(ctx, a$tensor, GGML_TYPE_F32)), a$values, 0, name)
     expect_product(backend, type, c(512, 37), c(512, 1))
     expect_product(backend, type, c(768, 37), c(768, 21))
@@ -23,13 +24,13 @@ test_on_implementations("every type is read by lookups, casts and products", fun
 test_on_implementations("the tuned products take odd, long and batched shapes", function(backend) {
   for (type in tuned_types) {
     block <- ggml_blck_size(type)
-    for (blocks in if (block == 32) c(1, 7) else 1) expect_product(backend, type, c(blocks * block, 3), c(blocks * block, 7))
+    for (len in if (block == 32) c(32, 224) else block) expect_product(backend, type, c(len, 3), c(len, 7))
     expect_product(backend, type, c(9216 + block, 35, 2), c(9216 + block, 2, 4, 1, 2))
   }
   expect_product(backend, GGML_TYPE_Q4_0, c(2048, 301), c(2048, 1))
   expect_product(backend, GGML_TYPE_Q8_0, c(4096, 5), c(4096, 70))
   expect_product(backend, GGML_TYPE_Q8_0, c(2^16 + 32, 2), c(2^16 + 32, 1))
-  for (empty in list(c(0, 3, 2), c(32, 0, 2), c(32, 3, 0))) expect_product(backend, GGML_TYPE_Q4_0, empty[1:2], empty[-2])
+  for (ne in list(c(0, 3, 2), c(32, 0, 2), c(32, 3, 0))) expect_product(backend, GGML_TYPE_Q4_0, ne[1:2], ne[-2])
 })
 
 test_on_implementations("rounding the other operand keeps to its bound, and NaN propagates", function(backend) {
@@ -52,17 +53,17 @@ test_on_implementations("views of quantised tensors are operands", function(back
     values <- a$values[257:512, 2 + 3 * 0:4, , , , drop = FALSE]
     flipped <- aperm(a$values, c(2, 1, 3, 4, 5))
     b <- byte_exact(c(256, 1, 2))
-    short <- byte_exact(c(32, 2, 2))
+    y <- byte_exact(c(32, 2, 2))
     multiply <- reference_of("mul_mat")
     cases <- list(
       list(inner, values),
       list(function(ctx) ggml_cont(ctx, inner(ctx)), values),
-      list(function(ctx) ggml_concat(ctx, inner(ctx), inner(ctx), 0), c(rbind(matrix(values, 256), matrix(values, 256)))),
+      list(function(ctx) ggml_concat(ctx, inner(ctx), inner(ctx), 0), c(values[rep(1:256, 2), , , , ])),
       list(function(ctx) ggml_mul_mat(ctx, inner(ctx), new_on(backend, b, GGML_TYPE_F16)), multiply(values, b)),
       list(function(ctx) ggml_mul_mat(ctx, new_on(backend, b), inner(ctx)), multiply(b, values)),
       list(function(ctx) ggml_transpose(ctx, a$tensor), flipped),
       list(function(ctx) ggml_cast(ctx, ggml_transpose(ctx, a$tensor), GGML_TYPE_F32), flipped),
-      list(function(ctx) ggml_mul_mat(ctx, ggml_transpose(ctx, a$tensor), new_on(backend, short)), multiply(flipped, short))
+      list(function(ctx) ggml_mul_mat(ctx, ggml_transpose(ctx, a$tensor), new_on(backend, y)), multiply(flipped, y))
     )
     # A GPU copies no single bytes.
     if (type == GGML_TYPE_MXFP4 && !ggml_backend_is_host(backend)) cases <- cases[-(2:3)]
