@@ -19,9 +19,11 @@
 #' The new file takes the place of the old one only when it is whole, so a failure or an interrupt loses nothing.
 #'
 #' Without `type`, a tensor keeps its type, doubles become F32, integers I32, and logicals I8. One `type` for all leaves
-#' integer tensors as they are, and a quantised one leaves vectors too, such as biases. A function decides for every
-#' tensor. Only GGUF has quantised types, whose first extent must be a multiple of [ggml_blck_size()]. Numbers are
-#' rounded, but one that the type cannot hold is an error, such as `NA` in I32 or Q8_0, or `1e5` in F16.
+#' integers and logicals exact, and a quantised one leaves vectors as they are, such as biases. If the metadata has
+#' `general.architecture`, vectors become F32, as llama.cpp needs. A function decides for every tensor. Only GGUF has
+#' quantised types, whose first extent must be a multiple of [ggml_blck_size()]. Numbers are rounded, but one that the
+#' type cannot hold is an error, such as `NA` in I32 or Q8_0, or `1e5` in F16. Metadata is written as it is given, so
+#' `general.file_type` is yours to update. The `split.*` keys are left out, unless `path` is named as a part.
 #'
 #' Other programs cannot load a GGUF tensor that has over 4 axes, or a name of over 63 bytes. Those are written with a
 #' warning.
@@ -48,7 +50,7 @@
 #' # Progress
 #'
 #' A bar shows on the standard error stream once reading or writing has taken `getOption("ggmlrs.progress", 1)` seconds.
-#' `Inf` turns it off.
+#' `FALSE` or `Inf` turns it off.
 #' @param path The path of a file. For writing, its extension picks the format: `.gguf` or `.safetensors`.
 #' @param backend The [backend][backends] whose device is to hold the tensors. The default is the CPU.
 #' @param tensors A named list of tensors, which may be views and on any device, or of numeric or logical arrays.
@@ -82,12 +84,26 @@ NULL
 
 #' @rdname tensor_files
 #' @export
-ggml_read_tensors <- function(path, backend = NULL) checked(rs_read_tensors(expanded(path), backend, progress_delay()))
+ggml_read_tensors <- function(path, backend = NULL) {
+  if (is.null(backend) || is.null(checked(rs_meta_splitter(backend)))) {
+    return(checked(rs_read_tensors(expanded(path), backend, progress_delay())))
+  }
+  # A meta device asks how to split each tensor, so they go by way of the host.
+  tensors <- ggml_read_tensors(path)
+  ctx <- ggml_init(no_alloc = TRUE)
+  copies <- Map(function(tensor, name) ggml_set_name(ggml_dup_tensor(ctx, tensor), name), tensors, names(tensors))
+  if (length(copies) > 0) ggml_backend_buffer_set_usage(ggml_backend_alloc_ctx_tensors(ctx, backend), 1L)
+  Map(ggml_tensor_copy, copies, tensors)
+  structure(copies, metadata = attr(tensors, "metadata"))
+}
 
 #' @rdname tensor_files
 #' @export
 ggml_write_tensors <- function(tensors, path, metadata = list(), type = NULL) {
   shapes <- checked(rs_shapes_to_write(tensors))
+  if (missing(metadata) && length(attr(tensors, "metadata")) > 0 && is_string(path) && file.exists(expanded(path))) {
+    warn("the file is replaced by one without metadata. To keep that of `tensors`, pass it as `metadata`.")
+  }
   each <- NULL
   if (is.function(type)) {
     parameters <- names(formals(type))
@@ -108,14 +124,18 @@ ggml_write_tensors <- function(tensors, path, metadata = list(), type = NULL) {
 warn_of_strangers <- function(names, fault) {
   if (length(names) == 0) return()
   others <- if (length(names) > 1) sprintf(" and %d more", length(names) - 1) else ""
-  text <- "`ggml_write_tensors()`: ggml and llama.cpp cannot load a tensor with %s, such as \"%s\"%s."
-  warning(warningCondition(sprintf(text, fault, names[1], others), class = "ggml_warning"))
+  warn(sprintf("ggml and llama.cpp cannot load a tensor with %s, such as \"%s\"%s.", fault, names[1], others))
 }
+
+warn <- function(text) warning(warningCondition(paste("`ggml_write_tensors()`:", text), class = "ggml_warning"))
 
 # path.expand() would also translate the path, which spoils it in the C locale.
 expanded <- function(path) if (is_string(path) && grepl("^~", path, useBytes = TRUE)) path.expand(path) else path
 
-progress_delay <- function() getOption("ggmlrs.progress", 1)
+progress_delay <- function() {
+  delay <- getOption("ggmlrs.progress", 1)
+  if (isFALSE(delay)) Inf else delay
+}
 
 #' @export
 `[.ggml_metadata` <- function(x, ...) with_types(unclass(x)[...], attr(x, "types"))

@@ -9,7 +9,8 @@
 #' @param x A handle.
 #' @param ... Ignored.
 #' @returns `format()` returns one line of text. `print()` shows it, with a tensor's first values, and returns `x`
-#'   invisibly. For a tensor, `dim()` returns its extents without trailing 1s, and `as.array()` its values.
+#'   invisibly. For a tensor, `dim()` returns its extents without trailing 1s, and `as.array()`, `as.matrix()` and
+#'   `as.numeric()` its values.
 #' @name handles
 #' @examples
 #' ctx <- ggml_init()
@@ -36,7 +37,7 @@ print.ggml_handle <- function(x, ...) {
 print.ggml_tensor <- function(x, ...) {
   NextMethod()
   first_values <- function(count) {
-    values <- format(ggml_backend_tensor_get_data(x, 0, min(count, 8)), trim = TRUE, digits = 4)
+    values <- format(checked(rs_get_data(x, 0, min(count, 8), "double")), trim = TRUE, digits = 4, scientific = 4)
     paste(c(" ", values, if (count > 8) "..."), collapse = " ")
   }
   absent <- function(error) if (inherits(error, "ggml_error_handle")) character() else "  (no values to read)"
@@ -59,3 +60,11 @@ as.array.ggml_tensor <- function(x, ...) {
   dim(values) <- dim(x)
   values
 }
+
+#' @rdname handles
+#' @export
+as.matrix.ggml_tensor <- function(x, ...) as.matrix(as.array(x))
+
+#' @rdname handles
+#' @export
+as.double.ggml_tensor <- function(x, ...) ggml_get_f32(x)

@@ -8,8 +8,9 @@
 #' * `ggml_repeat()` tiles `a` to the shape of `b`, whose values are not used.
 #' * `ggml_concat()` joins two tensors of one type, whose other extents are equal.
 #' * `ggml_cast()` makes a contiguous copy in another type. Integers are truncated and saturate, and NaN becomes 0.
+#'   Quantised types saturate too, and a block with NaN becomes NaN, but infinite in MXFP4. NVFP4 stores NaN as 0.
 #' * `ggml_get_rows()` takes the rows of `a` that `b` numbers, from 0. Each further axis of `b` goes with the next batch
-#'   axis of `a`. Floating-point rows come out as F32.
+#'   axis of `a`. Floating-point and quantised rows come out as F32.
 #' * `ggml_set_rows()` writes each row of `b` over the row of `a` that `c` numbers, in order. The result is a view of
 #'   `a`.
 #'

@@ -1,7 +1,7 @@
 #' Matrix products
 #'
 #' `ggml_mul_mat()` is `crossprod(a, b)`: it takes the dot product of each row of `a` with each row of `b`, where a row
-#' lies along `ne0`. The operands may be F32, F16 or BF16. Sums and the result are F32.
+#' lies along `ne0`. The operands may be F32, F16, BF16 or [quantised][types]. Sums and the result are F32.
 #'
 #' The third to fifth axes are batches. Where `a` has fewer than `b`, each serves a run of neighbouring batches of `b`.
 #'
@@ -10,12 +10,13 @@
 #' `ggml_mul_mat_id()` is for mixtures of experts. For each token and slot, it multiplies that row of `b` by the matrix
 #' that `ids` names. The index -1 gives zeros, and another that is out of range is an error when the graph is computed.
 #'
-#' F32 operands are never rounded unless `ggml_mul_mat_set_prec(tensor, "f16")` allows it. A GPU then rounds those of a
-#' large product to F16, which has three decimal digits and overflows above 65504.
+#' Two F32 operands are not rounded. Beside an F16 or BF16 operand, a GPU may round an F32 one to that type. F16 has
+#' three decimal digits, and overflows above 65504. Beside a quantised operand, the other may be rounded to F16, or to
+#' within 1/254 of the largest of each 32 values, and an infinity may give NaN. `ggml_mul_mat_set_prec(tensor, "f32")`
+#' forbids all that. `"f16"` also lets a GPU round two F32 operands to F16, which is several times faster.
 #' @inheritParams arithmetic
 #' @param a,b Tensors that match along the axis that is summed. From the third on, each extent of `a` must divide that
-#'   of
-#'   `b`. For `ggml_mul_mat_id()`, `b` has the axes input, slot (or 1 for all) and token.
+#'   of `b`. For `ggml_mul_mat_id()`, `b` has the axes input, slot (or 1 for all) and token.
 #' @param as The experts' matrices, with the axes input, output and expert.
 #' @param ids Indices of experts, from 0, with the axes slot and token.
 #' @param tensor The result of `ggml_mul_mat()` or `ggml_out_prod()`.

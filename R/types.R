@@ -7,7 +7,7 @@
 #' The other types are quantised: a block of elements shares its scale, so a tensor's first extent is a multiple of
 #' `ggml_blck_size()`. Such tensors can be operands of products, tables of [ggml_get_rows()] and [ggml_set_rows()], and
 #' the keys and values of attention. They can be viewed, copied, joined and cast. Numbers that are written to one are
-#' quantised, and must be finite.
+#' quantised, and must be finite and within the type's range.
 #' @param type A type code.
 #' @param ftype ggml's code for the main type of a model file.
 #' @format Each constant is one integer, which is ggml's code for the type.

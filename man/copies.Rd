@@ -54,8 +54,9 @@ a view of \code{b}.
 \item \code{ggml_repeat()} tiles \code{a} to the shape of \code{b}, whose values are not used.
 \item \code{ggml_concat()} joins two tensors of one type, whose other extents are equal.
 \item \code{ggml_cast()} makes a contiguous copy in another type. Integers are truncated and saturate, and NaN becomes 0.
+Quantised types saturate too, and a block with NaN becomes NaN, but infinite in MXFP4. NVFP4 stores NaN as 0.
 \item \code{ggml_get_rows()} takes the rows of \code{a} that \code{b} numbers, from 0. Each further axis of \code{b} goes with the next batch
-axis of \code{a}. Floating-point rows come out as F32.
+axis of \code{a}. Floating-point and quantised rows come out as F32.
 \item \code{ggml_set_rows()} writes each row of \code{b} over the row of \code{a} that \code{c} numbers, in order. The result is a view of
 \code{a}.
 }

@@ -7,6 +7,8 @@
 \alias{print.ggml_tensor}
 \alias{dim.ggml_tensor}
 \alias{as.array.ggml_tensor}
+\alias{as.matrix.ggml_tensor}
+\alias{as.double.ggml_tensor}
 \title{Handles}
 \usage{
 \method{format}{ggml_handle}(x, ...)
@@ -18,6 +20,10 @@
 \method{dim}{ggml_tensor}(x)
 
 \method{as.array}{ggml_tensor}(x, ...)
+
+\method{as.matrix}{ggml_tensor}(x, ...)
+
+\method{as.double}{ggml_tensor}(x, ...)
 }
 \arguments{
 \item{x}{A handle.}
@@ -26,7 +32,8 @@
 }
 \value{
 \code{format()} returns one line of text. \code{print()} shows it, with a tensor's first values, and returns \code{x}
-invisibly. For a tensor, \code{dim()} returns its extents without trailing 1s, and \code{as.array()} its values.
+invisibly. For a tensor, \code{dim()} returns its extents without trailing 1s, and \code{as.array()}, \code{as.matrix()} and
+\code{as.numeric()} its values.
 }
 \description{
 Contexts, tensors, graphs, backends and the other objects of this package are handles: external pointers of the

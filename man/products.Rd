@@ -20,8 +20,7 @@ ggml_mul_mat_set_prec(tensor, prec)
 \item{ctx}{A \link[=contexts]{context}.}
 
 \item{a, b}{Tensors that match along the axis that is summed. From the third on, each extent of \code{a} must divide that
-of
-\code{b}. For \code{ggml_mul_mat_id()}, \code{b} has the axes input, slot (or 1 for all) and token.}
+of \code{b}. For \code{ggml_mul_mat_id()}, \code{b} has the axes input, slot (or 1 for all) and token.}
 
 \item{as}{The experts' matrices, with the axes input, output and expert.}
 
@@ -37,7 +36,7 @@ A tensor, which has its value once a \link[=graphs]{graph} that holds it has bee
 }
 \description{
 \code{ggml_mul_mat()} is \code{crossprod(a, b)}: it takes the dot product of each row of \code{a} with each row of \code{b}, where a row
-lies along \code{ne0}. The operands may be F32, F16 or BF16. Sums and the result are F32.
+lies along \code{ne0}. The operands may be F32, F16, BF16 or \link[=types]{quantised}. Sums and the result are F32.
 }
 \details{
 The third to fifth axes are batches. Where \code{a} has fewer than \code{b}, each serves a run of neighbouring batches of \code{b}.
@@ -47,8 +46,10 @@ The third to fifth axes are batches. Where \code{a} has fewer than \code{b}, eac
 \code{ggml_mul_mat_id()} is for mixtures of experts. For each token and slot, it multiplies that row of \code{b} by the matrix
 that \code{ids} names. The index -1 gives zeros, and another that is out of range is an error when the graph is computed.
 
-F32 operands are never rounded unless \code{ggml_mul_mat_set_prec(tensor, "f16")} allows it. A GPU then rounds those of a
-large product to F16, which has three decimal digits and overflows above 65504.
+Two F32 operands are not rounded. Beside an F16 or BF16 operand, a GPU may round an F32 one to that type. F16 has
+three decimal digits, and overflows above 65504. Beside a quantised operand, the other may be rounded to F16, or to
+within 1/254 of the largest of each 32 values, and an infinity may give NaN. \code{ggml_mul_mat_set_prec(tensor, "f32")}
+forbids all that. \code{"f16"} also lets a GPU round two F32 operands to F16, which is several times faster.
 }
 \examples{
 ctx <- ggml_init()

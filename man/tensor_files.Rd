@@ -47,9 +47,11 @@ released when the last of them is collected. A bad file gives an \link[=ggml_err
 The new file takes the place of the old one only when it is whole, so a failure or an interrupt loses nothing.
 
 Without \code{type}, a tensor keeps its type, doubles become F32, integers I32, and logicals I8. One \code{type} for all leaves
-integer tensors as they are, and a quantised one leaves vectors too, such as biases. A function decides for every
-tensor. Only GGUF has quantised types, whose first extent must be a multiple of \code{\link[=ggml_blck_size]{ggml_blck_size()}}. Numbers are
-rounded, but one that the type cannot hold is an error, such as \code{NA} in I32 or Q8_0, or \code{1e5} in F16.
+integers and logicals exact, and a quantised one leaves vectors as they are, such as biases. If the metadata has
+\code{general.architecture}, vectors become F32, as llama.cpp needs. A function decides for every tensor. Only GGUF has
+quantised types, whose first extent must be a multiple of \code{\link[=ggml_blck_size]{ggml_blck_size()}}. Numbers are rounded, but one that the
+type cannot hold is an error, such as \code{NA} in I32 or Q8_0, or \code{1e5} in F16. Metadata is written as it is given, so
+\code{general.file_type} is yours to update. The \verb{split.*} keys are left out, unless \code{path} is named as a part.
 
 Other programs cannot load a GGUF tensor that has over 4 axes, or a name of over 63 bytes. Those are written with a
 warning.
@@ -78,7 +80,7 @@ unchanged.
 
 \section{Progress}{
 A bar shows on the standard error stream once reading or writing has taken \code{getOption("ggmlrs.progress", 1)} seconds.
-\code{Inf} turns it off.
+\code{FALSE} or \code{Inf} turns it off.
 }
 
 \examples{

@@ -145,7 +145,7 @@ I64 can be stored anywhere, and moved or \link[=ggml_cast]{cast} on the CPU.
 The other types are quantised: a block of elements shares its scale, so a tensor's first extent is a multiple of
 \code{ggml_blck_size()}. Such tensors can be operands of products, tables of \code{\link[=ggml_get_rows]{ggml_get_rows()}} and \code{\link[=ggml_set_rows]{ggml_set_rows()}}, and
 the keys and values of attention. They can be viewed, copied, joined and cast. Numbers that are written to one are
-quantised, and must be finite.
+quantised, and must be finite and within the type's range.
 }
 \examples{
 ggml_type_name(GGML_TYPE_BF16)

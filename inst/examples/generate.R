@@ -15,7 +15,7 @@ for (file in c("llama-convert.R", "llama-tokenizer.R", "llama-model.R")) source(
 
 read_command_line <- source(example("command-line.R"))$value
 settings <- read_command_line(
-  list(prompt = "Explain briefly why the sky is blue.", tokens = "128", model = "", type = "q8_0", mode = "chat"),
+  list(prompt = "Explain briefly why the sky is blue.", tokens = "128", model = "", type = "", mode = "chat"),
   c(
     "  --prompt TEXT    What to ask",
     "  --tokens COUNT   The most tokens to generate (128)",
@@ -27,8 +27,9 @@ settings <- read_command_line(
 give_up <- function(...) stop(..., call. = FALSE)
 if (!grepl("^[1-9][0-9]*$", settings$tokens)) give_up("--tokens must be a count from 1, not ", settings$tokens, ".")
 if (!settings$mode %in% c("chat", "text")) give_up("--mode must be chat or text, not ", settings$mode, ".")
-type <- tolower(settings$type)
-if (!exists(paste0("GGML_TYPE_", toupper(type))) || grepl("^i[0-9]|^f64", type)) {
+if (settings$model != "" && settings$type != "") give_up("--type is only for the default model, not for --model.")
+type <- if (settings$type == "") "q8_0" else tolower(settings$type)
+if (!exists(paste0("GGML_TYPE_", toupper(type))) || grepl("^i[0-9]|^f64|^q8_[1k]", type)) {
   give_up("--type must be a type of weights, such as f16 or q8_0, not ", settings$type, ".")
 }
 path <- settings$model

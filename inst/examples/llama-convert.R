@@ -106,6 +106,8 @@ convert_model <- function(folder, path, type) {
 
   code <- getExportedValue("ggmlrs", paste0("GGML_TYPE_", toupper(type)))
   ggml_write_tensors(weights, path, metadata, type = function(name, shape) {
-    if (length(shape) == 1) "f32" else if (shape[1] %% ggml_blck_size(code) == 0) type else "f16"
+    # Most of this model's rows are too short for blocks of 256. They get a like type with blocks of 32.
+    short <- if (ggml_type_sizef(code) * 8 < 5) "iq4_nl" else if (ggml_type_sizef(code) * 8 < 6) "q5_0" else "q8_0"
+    if (length(shape) == 1) "f32" else if (shape[1] %% ggml_blck_size(code) == 0) type else short
   })
 }

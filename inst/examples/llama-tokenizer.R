@@ -66,7 +66,8 @@ join_pairs <- function(words, rank) {
 byte_pairs <- function(setting, vocabulary) {
   kind <- setting("pre", "")
   if (!kind %in% names(word_patterns)) {
-    stop("this example cuts words as ", toString(names(word_patterns)), " do, not as \"", kind, "\".", call. = FALSE)
+    known <- toString(names(word_patterns))
+    stop("tokenizer.ggml.pre is \"", kind, "\", but this example knows only ", known, ".", call. = FALSE)
   }
   merges <- setting("merges")
   spell <- function(word) intToUtf8(byte_letters[as.integer(charToRaw(word)) + 1], multiple = TRUE)

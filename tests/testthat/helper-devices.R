@@ -18,11 +18,14 @@ test_on_devices <- function(description, body) {
   })
 }
 
-# One test for each set of kernels of the CPU and of the first Vulkan device, unless the environment names just one.
+# One test for each set of kernels of the CPU and of the first Vulkan device, unless the environment names others, such
+# as "CPU" or "Vulkan0:coopmat".
 test_on_implementations <- function(description, body) {
-  for (name in strsplit(Sys.getenv("GGMLRS_TEST_DEVICES", "CPU,Vulkan0"), ",")[[1]]) {
+  for (choice in strsplit(strsplit(Sys.getenv("GGMLRS_TEST_DEVICES", "CPU,Vulkan0"), ",")[[1]], ":")) {
+    name <- choice[1]
     device <- ggml_backend_dev_by_name(name)
-    for (impl in if (is.null(device)) "default" else ggml_backend_dev_get_impls(device)[-1]) {
+    all <- if (is.null(device)) "default" else ggml_backend_dev_get_impls(device)[-1]
+    for (impl in if (length(choice) > 1) choice[2] else all) {
       test_that(sprintf("%s on %s (%s)", description, name, impl), {
         if (name != "CPU") skip_without_gpus()
         body(ggml_backend_dev_init_with_impl(device, impl))
@@ -30,6 +33,12 @@ test_on_implementations <- function(description, body) {
     }
   }
 }
+
+# Whether it multiplies on cooperative matrices, which take 16-bit operands.
+rounds <- function(backend) startsWith(ggml_backend_get_impl(backend), "coopmat")
+
+# Whether it is a real GPU. That has kernels which only large shapes reach, and compiles many variants quickly.
+is_hardware <- function(backend) !ggml_backend_is_host(backend) && !ggml_backend_is_host(ggml_backend_open())
 
 skip_without_glslc <- function() skip_if(!nzchar(Sys.which("glslc")), "needs glslc")
 

@@ -113,7 +113,7 @@ test_that("byte-level BPE merges by rank, and takes no control token from the us
   expect_identical(llama$new_tokenizer(replace(tiny_bpe, 2, "gpt-2"))$encode("12"), 259L)
   expect_identical(tokenizer$encode("<|im_end|>", "{}<|im_end|>"), c(utf8ToInt("<|im_end|>"), 260L))
   expect_identical(tokenizer$encode(""), integer())
-  expect_error(llama$new_tokenizer(replace(tiny_bpe, 2, "other")), "not as \"other\"")
+  expect_error(llama$new_tokenizer(replace(tiny_bpe, 2, "other")), "pre is \"other\"")
 
   text <- "\\1 {} NA \u00e9\t\u6a21\U0001F600\n\n"
   as_text <- llama$new_text_stream()

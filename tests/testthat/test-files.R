@@ -273,7 +273,7 @@ test_that("a write that fails says why, and leaves only the old file", {
     list(ggml_write_tensors(one, path, type = function(name, shape) NA), "argument", "type(\"a\", shape)"),
     list(ggml_write_tensors(one, path, type = function(name) NULL), "argument", "two arguments"),
     list(ggml_write_tensors(one, path, list(k = NA)), "argument", "has NA"),
-    list(ggml_write_tensors(one, path, list(k = list(a = 1))), "argument", "without names"),
+    list(ggml_write_tensors(one, path, list(k = list(a = 1))), "argument", "no named lists"),
     list(ggml_write_tensors(one, path, list(k = Sys.Date())), "argument", "<Date>"),
     list(ggml_write_tensors(one, path, list(general.alignment = 24)), "argument", "power of two"),
     list(ggml_write_tensors(one, path, typed(256, "u8")), "argument", "has 256, which its type, u8, cannot hold"),
@@ -347,3 +347,32 @@ if (.Platform$OS.type == "unix") {
     expect_identical(bytes_in("m.gguf"), charToRaw("old"))
   })
 }
+
+test_that("one type for all spares integers, and a model's vectors", {
+  path <- withr::local_tempfile(fileext = ".gguf")
+  given <- list(ids = c(2049L, 50001L), gains = c(0.5, 2), weights = diag(2))
+  types <- function(metadata) {
+    tensors <- ggml_read_tensors(ggml_write_tensors(given, path, metadata, "f16"))
+    unname(vapply(tensors, function(tensor) ggml_type_name(ggml_tensor_type(tensor)), ""))
+  }
+  expect_identical(types(list()), c("i32", "f16", "f16"))
+  expect_identical(types(list(general.architecture = "llama", split.count = 3L, split.no = 0L)), c("i32", "f32", "f16"))
+  expect_warning(ggml_write_tensors(ggml_read_tensors(path), path), "without metadata", class = "ggml_warning")
+  expect_refusals(list(
+    list(ggml_write_tensors(list(a = matrix(3000, 64)), path, type = "nvfp4"), "argument", "nvfp4 cannot hold"),
+    list(ggml_write_tensors(list(a = new_like(ggml_init(no_alloc = TRUE), 1)), path), "state", "in `tensors[[\"a\"]]`")
+  ))
+})
+
+test_that("a file is split as a meta device asks", {
+  skip_without_gpus(2)
+  path <- ggml_write_tensors(list(w = diag(64)), withr::local_tempfile(fileext = ".gguf"), list(a = 1L))
+  devices <- lapply(c("Vulkan0", "Vulkan1"), ggml_backend_dev_by_name)
+  backend <- ggml_backend_dev_init(ggml_backend_meta_device(devices, function(info, count) list(axis = 1)))
+  gc()
+  before <- ggml_memory_usage()
+  tensors <- ggml_read_tensors(path, backend)
+  expect_identical((ggml_memory_usage()$bytes - before$bytes)[startsWith(before$device, "Vulkan")], c(8192, 8192))
+  expect_identical(list(as.matrix(tensors$w), attr(tensors, "metadata")$a), list(diag(64), 1L))
+  expect_identical(as.numeric(tensors$w), c(diag(64)))
+})

@@ -13,9 +13,9 @@ test_that("a profile has a row for each kernel, and leaves the results", {
   ggml_backend_sched_alloc_graph(sched, net$graph)
   ggml_set_f32(net$x, diag(8))
   profile <- ggml_profile(sched, net$graph)
-  expect_identical(profile$kernel, c("mul_mat", "map", "transfer", "soft_max"))
-  expect_identical(profile$operator, c("MUL_MAT", "RELU", "SOFT_MAX", "SOFT_MAX"))
-  expect_identical(profile$device, rep(c("Vulkan0", "CPU"), each = 2))
+  expect_identical(profile$kernel, c("mul_mat", "transfer", "soft_max"))
+  expect_identical(profile$operator, c("RELU", "SOFT_MAX", "SOFT_MAX"))
+  expect_identical(profile$device, c("Vulkan0", "CPU", "CPU"))
   expect_true(all(profile$ms > 0))
   expect_values(ggml_get_f32(net$y), apply(2 * diag(8), 2, soft_max_of))
 

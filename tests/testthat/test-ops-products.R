@@ -41,15 +41,14 @@ test_that("shapes that do not conform are refused", {
   ))
 })
 
-test_that("a GPU rounds a large product's operands only while that is allowed", {
-  gpu <- open_gpu()
-  x <- new_on(gpu, matrix(1 + 2^-12, 4, 2048))
-  ctx <- ggml_init(2^25)
+test_on_implementations("a product's operands are rounded only while that is allowed", function(backend) {
+  x <- new_on(backend, matrix(1 + 2^-12, 64, 256))
+  ctx <- ggml_init()
   y <- ggml_mul_mat(ctx, x, x)
   graph <- ggml_build_forward_expand(ctx, y)
   for (prec in c("f16", "f32")) {
     ggml_mul_mat_set_prec(y, prec)
-    ggml_backend_graph_compute(gpu, graph)
-    expect_values(range(ggml_get_f32(y)), rep(if (prec == "f16") 4 else 4 * (1 + 2^-12)^2, 2))
+    ggml_backend_graph_compute(backend, graph)
+    expect_values(range(ggml_get_f32(y)), rep(64 * (1 + if (prec == "f16" && rounds(backend)) 0 else 2^-12)^2, 2))
   }
 })

@@ -25,6 +25,7 @@ test_on_implementations("the tuned products take odd, long and batched shapes", 
   for (type in tuned_types) {
     block <- ggml_blck_size(type)
     for (len in if (block == 32) c(32, 224) else block) expect_product(backend, type, c(len, 3), c(len, 7))
+    if (ggml_backend_is_host(backend)) expect_product(backend, type, c(1024 + block, 45), c(1024 + block, 13))
     expect_product(backend, type, c(9216 + block, 35, 2), c(9216 + block, 2, 4, 1, 2))
   }
   expect_product(backend, GGML_TYPE_Q4_0, c(2048, 301), c(2048, 1))
@@ -157,6 +158,8 @@ test_that("what blocks cannot do is refused", {
     list(ggml_cpy(ctx, a, flipped), "argument", "not whole blocks"),
     list(ggml_backend_tensor_get_and_sync(NULL, flipped, 0, 18), "argument", "no bytes in its own order"),
     list(ggml_backend_tensor_set_data(a, c(1, NA)), "argument", "`data` has NA"),
+    list(ggml_backend_tensor_set_data(a, c(1, 1e6)), "argument", "`data` has 1000000"),
+    list(ggml_reshape_1d(ctx, flipped, 2048), "argument", "ggml_cast()"),
     list(ggml_backend_tensor_set_data(a, 1, 4), "argument", "a multiple of 18"),
     list(ggml_backend_tensor_get_data(a, 18), "argument", "out of bounds")
   ))

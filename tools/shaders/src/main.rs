@@ -6,14 +6,19 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use ggmlrs_core::{DType, Function, MAX_INPUTS, MAX_INSTRUCTIONS, MAX_OPERANDS};
+use ggmlrs_core::{DType, Function, MAX_EXTRAS, MAX_INPUTS, MAX_INSTRUCTIONS, MAX_OPERANDS};
 use shaderc::{CompileOptions, Compiler, EnvVersion, ResolvedInclude, ShaderKind, TargetEnv};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// The numbers that the engine and the shaders must agree on.
 fn definitions() -> impl Iterator<Item = (String, usize)> {
-    let limits = [("MAX_INPUTS", MAX_INPUTS), ("MAX_INSTRUCTIONS", MAX_INSTRUCTIONS), ("MAX_OPERANDS", MAX_OPERANDS)];
+    let limits = [
+        ("MAX_EXTRAS", MAX_EXTRAS),
+        ("MAX_INPUTS", MAX_INPUTS),
+        ("MAX_INSTRUCTIONS", MAX_INSTRUCTIONS),
+        ("MAX_OPERANDS", MAX_OPERANDS),
+    ];
     let types = DType::all().map(|dtype| (format!("TYPE_{}", dtype.name().to_uppercase()), dtype.code() as usize));
     let functions = Function::ALL.iter().map(|&function| (format!("FN_{}", function.name()), function as usize));
     limits.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(types).chain(functions)
@@ -33,7 +38,6 @@ fn files(folder: &Path, extension: &str) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
 /// It does not optimise: that would inline every function into each use, before the driver has folded the constants.
 fn compile(sources: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
     let (compiler, mut options) = (Compiler::new()?, CompileOptions::new()?);
-    options.set_target_env(TargetEnv::Vulkan, EnvVersion::Vulkan1_2 as u32);
     options.set_warnings_as_errors();
     definitions().for_each(|(name, value)| options.add_macro_definition(&name, Some(&value.to_string())));
     options.set_include_callback(|name, _, _, _| {
@@ -43,6 +47,8 @@ fn compile(sources: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
     let mut compiled = BTreeMap::new();
     for (name, text) in files(sources, "comp")? {
         let (text, label) = (String::from_utf8(text)?, name.to_string_lossy());
+        let version = if label.starts_with("tensor_") { EnvVersion::Vulkan1_3 } else { EnvVersion::Vulkan1_2 };
+        options.set_target_env(TargetEnv::Vulkan, version as u32);
         let spirv = compiler.compile_into_spirv(&text, ShaderKind::Compute, &label, "main", Some(&options))?;
         compiled.insert(name.with_extension("spv"), spirv.as_binary_u8().to_vec());
     }

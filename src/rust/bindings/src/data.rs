@@ -3,6 +3,7 @@
 use extendr_api::{Robj, extendr, extendr_module};
 use extendr_ffi::SEXPTYPE;
 use ggmlrs_core::{DType, Node, Result, ensure};
+use ggmlrs_cpu::for_each;
 
 use crate::argument::{Argument, Arguments, NA_INTEGER, is_numeric, must_be, show_number, widen};
 use crate::guard::guard;
@@ -11,6 +12,9 @@ use crate::threads;
 
 /// Values converted at a time on the way between R's integers and a tensor.
 const BATCH: usize = 1024;
+
+/// Doubles that one thread converts at a time.
+const SHARE: usize = 1 << 16;
 
 const INDEX_NAMES: [&str; 4] = ["i0", "i1", "i2", "i3"];
 
@@ -25,7 +29,7 @@ fn check_storable(dtype: DType, name: &str, mut values: impl Iterator<Item = f64
     let limit = 2f64.powi(8 * dtype.size() as i32 - 1);
     let range = if dtype == DType::I32 { 1.0 - limit } else { -limit }..limit;
     let misfit = match dtype {
-        DType::Quantised(_) => values.find(|&value| !(value as f32).is_finite()),
+        DType::Quantised(format) => values.find(|&value| !format.holds(value)),
         _ if dtype.is_integer() => values.find(|value| !range.contains(&value.trunc())),
         _ => None,
     };
@@ -101,7 +105,12 @@ fn write(tensor: &Node, offset: usize, data: &Robj) -> Result<()> {
         SEXPTYPE::REALSXP => {
             let values = elements::<f64>(data)?;
             check_storable(dtype, "data", values.iter().copied())?;
-            tensor.write_values(elements_in(tensor, offset, "offset")?, values)
+            tensor.write(elements_in(tensor, offset, "offset")? * size, len, &mut |at, piece| {
+                let shares = piece.chunks_mut(SHARE * size).zip(values[at / size..].chunks(SHARE));
+                for_each(threads::count(), shares, |(bytes, values)| {
+                    dtype.encode(&values[..bytes.len() / size], bytes)
+                });
+            })
         }
         _ => {
             let values = elements::<i32>(data)?;
@@ -162,8 +171,18 @@ fn read(tensor: &Node, first: usize, count: usize, mode: &str) -> Result<Robj> {
     check_readable(tensor, 0, 0)?;
     if mode == "integer" || (mode == "native" && dtype.is_integer() && dtype != DType::I64) {
         new_vector(count, |values| read_integers(tensor, first, values))
-    } else {
+    } else if dtype.is_quantised() {
         new_vector(count, |values| tensor.read_values(first, values))
+    } else {
+        let size = dtype.size();
+        new_vector(count, |values: &mut [f64]| {
+            tensor.read(first * size, count * size, &mut |at, piece| {
+                let shares = piece.chunks(SHARE * size).zip(values[at / size..].chunks_mut(SHARE));
+                for_each(threads::count(), shares, |(bytes, values)| {
+                    dtype.decode(bytes, &mut values[..bytes.len() / size])
+                });
+            })
+        })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use extendr_api::{Attributes, Robj, extendr, extendr_module};
 use extendr_ffi::SEXPTYPE;
-use ggmlrs_core::{DType, Node, RANK, Result, Shape, Tensor, ensure, error};
+use ggmlrs_core::{DType, Error, Node, RANK, Result, Shape, Tensor, ensure, error};
 use ggmlrs_formats::{self as formats, Item, Model, Source, quoted};
 
 use crate::argument::{Argument, is_numeric, must_be, widen};
@@ -56,6 +56,9 @@ impl Given {
         let argument = format!("tensors[[{}]]", quoted(&name));
         if type_of(&object) == SEXPTYPE::EXTPTRSXP {
             let (tensor, listed) = (object.tensor(&argument)?, handle::companion(&object));
+            tensor
+                .read(0, 0, &mut |_, _| {})
+                .map_err(|cause| Error { message: format!("in `{argument}`, {cause}"), ..cause })?;
             let (shape, axes) = (tensor.layout().shape, listed.size("axes").unwrap_or(tensor.layout().rank()));
             return Ok(Self { name, object, tensor: Some(tensor), shape, axes });
         }
@@ -81,10 +84,15 @@ impl Given {
         }
     }
 
-    /// Its type, when one is asked of all. Tensors of indices must stay exact, and no operator takes a quantised bias.
-    fn type_under(&self, wanted: DType) -> DType {
-        let holds_indices = self.tensor.is_some() && self.own_type().is_integer() && !wanted.is_integer();
-        if holds_indices || (wanted.is_quantised() && self.axes < 2) { self.own_type() } else { wanted }
+    /// Its type, when one is asked of all. Indices must stay exact, and no operator takes a quantised bias. In a model,
+    /// llama.cpp takes none but F32.
+    fn type_under(&self, wanted: DType, in_model: bool) -> DType {
+        match self.own_type() {
+            own if own.is_integer() && !wanted.is_integer() && (wanted != DType::F64 || self.tensor.is_some()) => own,
+            _ if self.axes < 2 && in_model && !wanted.is_integer() => DType::F32,
+            own if self.axes < 2 && wanted.is_quantised() => own,
+            _ => wanted,
+        }
     }
 
     /// The reader of an R array's values.
@@ -134,14 +142,18 @@ fn rs_shapes_to_write(tensors: Robj) -> Robj {
 #[extendr]
 fn rs_write_tensors(tensors: Robj, path: Robj, metadata: Robj, all: Robj, each: Robj, delay: Robj) -> Robj {
     guard_file(|| {
-        let (given, path, metadata) = (Given::all(&tensors)?, text::path(&path)?, metadata::from_r(&metadata)?);
+        let (given, path, mut metadata) = (Given::all(&tensors)?, text::path(&path)?, metadata::from_r(&metadata)?);
+        // A file that is not named as a part is whole, even if the metadata came from one.
+        let is_part = path.file_name().is_some_and(|name| name.to_string_lossy().contains("-of-0"));
+        metadata.retain(|(key, _)| is_part || !formats::SPLIT_KEYS.contains(&&**key));
+        let in_model = metadata.iter().any(|(key, _)| key == "general.architecture");
         let (all, each) = (optional_type(&all, "type")?, each.items());
         let readers = given.iter().map(Given::reader).collect::<Result<Vec<_>>>()?;
         let mut items = Vec::new();
         for (index, (given, reader)) in given.iter().zip(&readers).enumerate() {
             let dtype = match &each {
                 Some(each) => optional_type(&each[index], &format!("type({}, shape)", quoted(&given.name)))?,
-                None => all.map(|all| given.type_under(all)),
+                None => all.map(|all| given.type_under(all, in_model)),
             };
             items.push(Item {
                 name: given.name.clone(),

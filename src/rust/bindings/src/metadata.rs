@@ -18,7 +18,7 @@ const EXACT: &str = "exact";
 /// Its methods keep the types when a list is subset or joined.
 const CLASS: [&str; 2] = ["ggml_metadata", "list"];
 
-const WANTED: &str = "a logical, numeric or character vector, or a list of them without names";
+const WANTED: &str = "a logical, numeric or character vector, or an unnamed list of them (a file has no named lists)";
 
 pub fn with_attribute(mut object: Robj, name: &str, value: Robj) -> Robj {
     object.set_attrib(name, value).expect("a new vector takes this attribute");

@@ -249,11 +249,9 @@ fn rs_set_precision(tensor: Robj, key: Robj) -> Robj {
         let node = tensor.tensor("tensor")?;
         let is_product = matches!(node.op(), Op::MulMat | Op::OutProd);
         ensure!(is_product, Argument, "`tensor` must be the result of a product, not of {}.", node.op().name());
-        if key.key() == "f16" {
-            node.set_flag(Flag::Rounded)
-        } else {
-            node.clear_flag(Flag::Rounded)
-        }
+        let flags = if key.key() == "f16" { [Flag::Rounded, Flag::Exact] } else { [Flag::Exact, Flag::Rounded] };
+        node.set_flag(flags[0]);
+        node.clear_flag(flags[1]);
         Ok(&tensor)
     })
 }

@@ -142,7 +142,12 @@ pub fn new_vector<T: Element>(len: usize, fill: impl FnOnce(&mut [T]) -> Result<
     };
     if len > 0 {
         // SAFETY: the vector is protected, has this type and length, and is known to nobody else.
-        fill(unsafe { std::slice::from_raw_parts_mut(T::POINTER(sexp(&vector)), len) })?;
+        let values = unsafe { std::slice::from_raw_parts_mut(T::POINTER(sexp(&vector)), len) };
+        ggmlrs_cpu::advise_huge_pages(std::ptr::slice_from_raw_parts_mut(
+            values.as_mut_ptr().cast(),
+            size_of_val(values),
+        ));
+        fill(values)?;
     }
     Ok(vector)
 }

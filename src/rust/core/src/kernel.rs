@@ -8,12 +8,18 @@
 
 use std::ops::Range;
 
-use crate::{Broadcast, Custom, Error, Function, Layout, RANK, Result, Walk, error};
+use crate::{Broadcast, Custom, Error, Function, Layout, RANK, Result, Walk, Window, error};
 
 /// The most inputs that one task has.
 pub const MAX_INPUTS: usize = 6;
 /// The most instructions that one [`Program`] has.
 pub const MAX_INSTRUCTIONS: usize = 10;
+/// The most inputs that the program of a [`Kernel::Then`] adds.
+pub const MAX_EXTRAS: usize = 4;
+/// The most features of a head in [`Kernel::Attention`].
+pub const MAX_FEATURES: usize = 256;
+/// How far the window of a [`Kernel::Convolve`] reaches beyond its first tap, at most.
+pub const MAX_REACH: usize = 15;
 /// The length of the runs that [`Kernel::Sort`] leaves.
 pub const SORT_RUN: usize = 256;
 
@@ -44,6 +50,25 @@ pub enum Reduction {
     Sum,
     /// NaN if any element is.
     Max,
+}
+
+/// How far a product may round its inputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    Exact,
+    /// To the type of a 16-bit one, or to F16 or bytes beside a quantised one. Two of F32 are not rounded.
+    Mixed,
+    /// Also two of F32, to F16.
+    Rounded,
+}
+
+/// What leads into the products of a language model.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lead {
+    /// As [`Kernel::Norm`], without centring.
+    Norm { epsilon: f32 },
+    /// A function of one tensor.
+    Gate { function: Function, scalars: [f32; 2] },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -79,13 +104,21 @@ pub enum Kernel {
     /// The reverse: sets, or adds to, the row of the output that is named for each row of the first input, in order.
     Scatter { add: bool },
     /// `output[m, n] = sum over k of a[k, m] * b[k, n]`, with the inputs' batches stretched. The output is contiguous F32.
-    MatMul {
-        /// The inputs may be rounded to F16.
-        rounded: bool,
-    },
+    MatMul(Precision),
+    /// As [`Kernel::MatMul`], whose `b` is worked out on the way: this of the second input, times the third.
+    LedMatMul(Lead),
     /// Multiplies each row of `b` by the matrix along axis 2 of `a` that the third input names for it. The index -1
     /// gives zeros.
     PickedMatMul,
+    /// Inputs: queries, keys, values, and perhaps a mask and its factor for each head. Keys and values are floats, in
+    /// rows without gaps of a multiple of 16, and there is at least one. A query without any open key gives zeros.
+    Attention { scale: f32, soft_cap: f32 },
+    /// Inputs: images with channels, and a contiguous row of taps and channels for each filter. The output is
+    /// contiguous F32.
+    Convolve(Window),
+    /// A product or a norm, and then a program whose first input is that result. Its others follow the kernel's own.
+    /// The output is F32. See [`Task::parts`].
+    Then(Box<Kernel>, Program),
     /// Its operands are contiguous, aligned as tensors in a buffer are, and of any number. The output holds zeros.
     Custom(Custom),
 }
@@ -106,9 +139,27 @@ impl Kernel {
             Self::Norm { .. } => "norm",
             Self::GetRows => "get_rows",
             Self::Scatter { .. } => "scatter",
-            Self::MatMul { .. } => "mul_mat",
+            Self::MatMul(_) | Self::LedMatMul(_) => "mul_mat",
             Self::PickedMatMul => "mul_mat_id",
+            Self::Attention { .. } => "attention",
+            Self::Convolve(_) => "convolve",
+            Self::Then(first, _) => first.name(),
             Self::Custom(_) => "custom",
+        }
+    }
+
+    /// Itself, or the first part of a [`Self::Then`].
+    pub fn first(&self) -> &Self {
+        if let Self::Then(first, _) = self { first } else { self }
+    }
+
+    /// How many inputs it has, if a program may follow it.
+    pub fn inputs_before_program(&self) -> Option<usize> {
+        match self.first() {
+            Self::LedMatMul(_) => Some(3),
+            Self::MatMul(_) => Some(2),
+            Self::Norm { .. } => Some(1),
+            _ => None,
         }
     }
 
@@ -163,10 +214,24 @@ impl<P> Task<P> {
         }
     }
 
+    /// The task without any program that follows its kernel, and that program as a task which works in place.
+    pub fn parts(&self) -> (Self, Option<Self>)
+    where
+        P: Clone,
+    {
+        let (Kernel::Then(first, program), Some(count)) = (&self.kernel, self.kernel.inputs_before_program()) else {
+            return (self.clone(), None);
+        };
+        let (own, extras) = self.inputs.split_at(count);
+        let task = |kernel, inputs| Self { kernel, output: self.output.clone(), inputs };
+        let all = std::iter::once(&self.output).chain(extras).cloned().collect();
+        (task(Kernel::clone(first), own.to_vec()), Some(task(Kernel::Map(program.clone()), all)))
+    }
+
     /// The positions at which the kernel does its unit of work: an element, a row or a matrix.
     pub fn walk(&self) -> Walk {
         let layouts = self.operands().map(|operand| &operand.layout);
-        match self.kernel {
+        match self.kernel.first() {
             Kernel::Map(_) => Walk::new(layouts, 0..RANK, Broadcast::Tile),
             Kernel::Quantise
             | Kernel::Dequantise
@@ -184,14 +249,15 @@ impl<P> Task<P> {
             Kernel::CountEqual => {
                 Walk::new([0, 0, 1].map(|index| &self.inputs[index].layout), 0..RANK, Broadcast::Tile)
             }
-            Kernel::Scatter { .. } => Walk::new(layouts, 2..RANK, Broadcast::Tile),
-            Kernel::MatMul { .. } => Walk::new(layouts, 2..RANK, Broadcast::Stretch),
+            Kernel::Scatter { .. } | Kernel::Attention { .. } => Walk::new(layouts, 2..RANK, Broadcast::Tile),
+            Kernel::Convolve(_) => Walk::new(layouts, 3..RANK, Broadcast::Tile),
+            Kernel::MatMul(_) | Kernel::LedMatMul(_) => Walk::new(layouts, 2..RANK, Broadcast::Stretch),
             Kernel::PickedMatMul => {
                 let mut layouts = self.layouts();
                 layouts[1] = layouts[1].with_extent(1, 1).with_extent(2, 1);
                 Walk::new(&layouts, 1..RANK, Broadcast::Tile)
             }
-            Kernel::Custom(_) => Walk::new([&self.output.layout], 0..0, Broadcast::Tile),
+            Kernel::Custom(_) | Kernel::Then(..) => Walk::new([&self.output.layout], 0..0, Broadcast::Tile),
         }
     }
 

@@ -39,7 +39,8 @@ pub use ggmlrs_quant::{self as quant, Format};
 pub use graph::Graph;
 pub use job::{Pending, cancel_jobs};
 pub use kernel::{
-    Instruction, Kernel, Lookup, MAX_INPUTS, MAX_INSTRUCTIONS, Operand, Program, Reduction, SORT_RUN, Task, Value,
+    Instruction, Kernel, Lead, Lookup, MAX_EXTRAS, MAX_FEATURES, MAX_INPUTS, MAX_INSTRUCTIONS, MAX_REACH, Operand,
+    Precision, Program, Reduction, SORT_RUN, Task, Value,
 };
 pub use layout::{Extents, Layout, RANK, Shape, shape_of};
 pub use ledger::{Charge, allocated_bytes, live_bytes, live_bytes_on};

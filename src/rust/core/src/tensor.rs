@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use crate::buffer::Place;
-use crate::{Device, Layout, Op, Result, ensure, error, fresh_id, lock, plan};
+use crate::{Device, Layout, Op, Precision, Result, ensure, error, fresh_id, lock, plan};
 
 pub type Tensor = Arc<Node>;
 
@@ -33,7 +33,8 @@ pub enum Flag {
     /// Keeps its value after a computation, so is never fused away or overwritten.
     Output = 2,
     Parameter = 4,
-    /// A product that may round its operands to F16. Not one of ggml's flags.
+    /// This and the next are the [`Precision`] of a product. They are not ggml's flags.
+    Exact = 64,
     Rounded = 128,
 }
 
@@ -137,7 +138,15 @@ impl Node {
 
     /// The sum of those of its flags that ggml has.
     pub fn flags(&self) -> u8 {
-        lock(&self.state).flags & !(Flag::Rounded as u8)
+        lock(&self.state).flags & !(Flag::Exact as u8 | Flag::Rounded as u8)
+    }
+
+    pub(crate) fn precision(&self) -> Precision {
+        match [Flag::Exact, Flag::Rounded].map(|flag| self.has_flag(flag)) {
+            [true, _] => Precision::Exact,
+            [_, true] => Precision::Rounded,
+            _ => Precision::Mixed,
+        }
     }
 
     pub fn clear_flag(&self, flag: Flag) {

@@ -17,7 +17,9 @@ use ggmlrs_core::{
     Backend, Device, DeviceInfo, DeviceKind, Executable, Kernel, Layout, Memory, MemoryBudget, Result, Task, ensure,
     error, live_bytes_on,
 };
+pub use memory::advise_huge_pages;
 use once_cell::sync::Lazy;
+pub use pool::for_each;
 pub use simd::Level;
 
 /// More threads than this are never started.
@@ -108,7 +110,7 @@ impl Backend for CpuBackend {
     }
 
     fn supports(&self, kernel: &Kernel, _: &[Layout]) -> bool {
-        !matches!(kernel, Kernel::Custom(_))
+        !matches!(kernel, Kernel::Custom(_) | Kernel::LedMatMul(_))
     }
 
     fn compile(&self, tasks: Vec<Task<Arc<dyn Memory>>>) -> Result<Box<dyn Executable>> {

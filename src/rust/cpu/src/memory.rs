@@ -36,8 +36,7 @@ impl HostMemory {
             return Err(failure());
         }
         let start = allocation.wrapping_add(allocation.addr().next_multiple_of(CACHE_LINE) - allocation.addr());
-        #[cfg(target_os = "linux")]
-        advise_huge_pages(start, bytes);
+        advise_huge_pages(std::ptr::slice_from_raw_parts_mut(start, bytes));
         Ok(Self { allocation: Address(allocation), layout, start: Address(start), bytes })
     }
 
@@ -48,13 +47,15 @@ impl HostMemory {
 }
 
 /// Large tensors fault in faster, and strided kernels miss the TLB less, on huge pages.
-#[cfg(target_os = "linux")]
-fn advise_huge_pages(start: *mut u8, bytes: usize) {
+pub fn advise_huge_pages(memory: *mut [u8]) {
     const HUGE_PAGE: usize = 2 << 20;
-    if bytes >= 2 * HUGE_PAGE {
-        let skip = start.addr().next_multiple_of(HUGE_PAGE) - start.addr();
-        // SAFETY: the range lies in our allocation, and the advice does not change its contents.
-        unsafe { libc::madvise(start.add(skip).cast(), (bytes - skip) / HUGE_PAGE * HUGE_PAGE, libc::MADV_HUGEPAGE) };
+    let skip = memory.addr().next_multiple_of(HUGE_PAGE) - memory.addr();
+    let (_start, _bytes) =
+        (memory.cast::<u8>().wrapping_add(skip), memory.len().saturating_sub(skip) / HUGE_PAGE * HUGE_PAGE);
+    #[cfg(target_os = "linux")]
+    if _bytes > 0 {
+        // SAFETY: the advice changes no contents.
+        unsafe { libc::madvise(_start.cast(), _bytes, libc::MADV_HUGEPAGE) };
     }
 }
 

@@ -1,17 +1,17 @@
 //! Runs compiled tasks on the calling thread and on a private pool.
 //!
-//! The chunks of all tasks are numbered in one sequence, which is cut into phases. A thread takes the next chunk only
-//! once the earlier phases are done, and then finishes it without waiting. So a worker that starts late, or never,
-//! holds nobody up, and the caller never waits for anything but a chunk in progress.
+//! Tasks are gathered into levels, whose chunks do not depend on each other. A thread takes a chunk of a level only once
+//! the earlier levels are done, and then finishes it without waiting. So a worker that starts late, or never, holds
+//! nobody up, and the caller never waits for anything but a chunk in progress.
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
-use ggmlrs_core::{Error, Executable, Kernel, Result, Task, lock};
+use ggmlrs_core::{Error, Executable, Kernel, Operand, Result, Task, lock};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::Level;
@@ -21,15 +21,27 @@ use crate::memory::Address;
 /// Tasks of one chunk run back to back on one thread, up to this much work, so that an interrupt need not wait long.
 const SERIAL_WORK: usize = 1 << 26;
 
+/// A task is compared with at most this many before it.
+const MAX_LEVEL: usize = 16;
+
 /// In multiplications, roughly.
 fn work_of(task: &Task<Address>) -> usize {
-    let depth = match task.kernel {
-        Kernel::MatMul { .. } | Kernel::PickedMatMul => task.inputs[0].layout.shape[0],
+    let depth = match task.kernel.first() {
+        Kernel::MatMul(_) | Kernel::PickedMatMul => task.inputs[0].layout.shape[0],
+        Kernel::Attention { .. } => 2 * task.inputs[1].layout.shape[1],
+        Kernel::Convolve(_) => task.inputs[1].layout.shape[0],
         Kernel::Quantise => 1 << 12,
         _ => 0,
     };
     let moved = task.operands().map(|operand| operand.layout.elements()).sum::<usize>();
     task.output.layout.elements().saturating_mul(depth).saturating_add(32 * (moved + 256))
+}
+
+/// Whether the first writes what the second touches.
+fn spoils(writer: &Task<Address>, other: &Task<Address>) -> bool {
+    let bytes = |operand: &Operand<Address>| operand.place.0.addr()..operand.place.0.addr() + operand.layout.span();
+    let written = bytes(&writer.output);
+    other.operands().map(bytes).any(|touched| touched.start < written.end && written.start < touched.end)
 }
 
 /// Has `count` workers call `work`, as far as threads can be had.
@@ -49,39 +61,76 @@ fn start_workers(count: usize, work: impl Fn() + Clone + Send + 'static) {
     }
 }
 
+/// Calls `each` with every item, on the calling thread and up to `threads - 1` others.
+pub fn for_each<T: Send>(threads: usize, items: impl ExactSizeIterator<Item = T> + Send, each: impl Fn(T) + Sync) {
+    /// Workers may hold this long after the call, but reach `work` only while it is there.
+    struct Shared(RwLock<Option<&'static (dyn Fn() + Sync)>>);
+
+    struct Closing<'a>(&'a Shared);
+
+    impl Drop for Closing<'_> {
+        fn drop(&mut self) {
+            *self.0.0.write().unwrap_or_else(PoisonError::into_inner) = None;
+        }
+    }
+
+    let (workers, items) = (threads.min(items.len()).saturating_sub(1), Mutex::new(items));
+    let work = || std::iter::from_fn(|| lock(&items).next()).for_each(&each);
+    if workers == 0 {
+        return work();
+    }
+    // SAFETY: `Closing` takes the reference back, after its last use, before `work` ends its life.
+    let erased = unsafe { std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(&work) };
+    let (shared, failed) = (Arc::new(Shared(RwLock::new(Some(erased)))), Arc::new(AtomicBool::new(false)));
+    let (closing, lent, failure) = (Closing(&shared), shared.clone(), failed.clone());
+    start_workers(workers, move || {
+        if let Ok(open) = lent.0.read()
+            && let Some(work) = *open
+        {
+            failure.fetch_or(catch_unwind(AssertUnwindSafe(work)).is_err(), Relaxed);
+        }
+    });
+    work();
+    drop(closing);
+    assert!(!failed.load(Relaxed), "a worker failed");
+}
+
 /// Either one task of several chunks, or several tasks that count as one chunk.
 struct Phase {
     tasks: Range<usize>,
     chunks: Range<usize>,
+    /// The first chunk of its level: a run of phases that do not touch what the others write.
+    level: usize,
 }
 
 struct Schedule {
     threads: usize,
     tasks: Vec<Prepared>,
     phases: Vec<Phase>,
-    /// The most chunks of any phase.
+    /// The most chunks of any level.
     width: usize,
 }
 
 impl Schedule {
     fn new(tasks: &[Task<Address>], level: Level, threads: usize) -> Self {
-        let works = tasks.iter().map(work_of);
-        let tasks: Vec<Prepared> = tasks.iter().map(|task| kernels::prepare(task, level, threads)).collect();
-        let (mut phases, mut serial) = (Vec::<Phase>::new(), 0usize);
-        for (index, (task, work)) in tasks.iter().zip(works).enumerate() {
-            serial = serial.saturating_add(work);
-            match phases.last_mut() {
-                Some(last) if task.chunks == 1 && last.chunks.len() == 1 && serial <= SERIAL_WORK => {
-                    last.tasks.end += 1
-                }
-                last => {
-                    serial = work;
-                    let start = last.map_or(0, |phase| phase.chunks.end);
-                    phases.push(Phase { tasks: index..index + 1, chunks: start..start + task.chunks });
-                }
+        let prepared: Vec<Prepared> = tasks.iter().map(|task| kernels::prepare(task, level, threads)).collect();
+        let (mut phases, mut serial, mut first_task) = (Vec::<Phase>::new(), 0usize, 0);
+        for (index, (task, chunks)) in tasks.iter().zip(prepared.iter().map(|task| task.chunks)).enumerate() {
+            let (start, mut level) = phases.last().map_or((0, 0), |last| (last.chunks.end, last.level));
+            serial = serial.saturating_add(work_of(task));
+            if let Some(last) = phases.last_mut().filter(|_| chunks == 1 && start - level == 1 && serial <= SERIAL_WORK)
+            {
+                last.tasks.end += 1;
+                continue;
             }
+            let others = &tasks[first_task..index];
+            if others.len() > MAX_LEVEL || others.iter().any(|other| spoils(other, task) || spoils(task, other)) {
+                (level, first_task) = (start, index);
+            }
+            serial = work_of(task);
+            phases.push(Phase { tasks: index..index + 1, chunks: start..start + chunks, level });
         }
-        let width = phases.iter().map(|phase| phase.chunks.len()).max().unwrap_or(1);
+        let (tasks, width) = (prepared, phases.iter().map(|phase| phase.chunks.end - phase.level).max().unwrap_or(1));
         Self { threads, tasks, phases, width }
     }
 
@@ -90,11 +139,17 @@ impl Schedule {
     }
 }
 
+/// In cache lines of its own.
+#[derive(Default)]
+#[repr(align(128))]
+struct Apart<T>(T);
+
 /// The counters of one run. A late worker may hold them long after it, so each run has its own.
 struct Run {
     schedule: Arc<Schedule>,
-    taken: AtomicUsize,
-    done: AtomicUsize,
+    /// For each phase. It may count past the end.
+    taken: Vec<AtomicUsize>,
+    done: Apart<AtomicUsize>,
     /// Chunks taken from now on are skipped.
     stopped: AtomicBool,
     failure: Mutex<Option<Error>>,
@@ -103,24 +158,27 @@ struct Run {
 impl Run {
     /// Takes and runs chunks until none is left, or until `deadline`.
     fn work(&self, deadline: Option<Instant>) {
-        let mut backoff = Backoff::default();
-        let mut phases = self.schedule.phases.as_slice();
+        let (phases, is_late) = (&self.schedule.phases, || deadline.is_some_and(|deadline| Instant::now() >= deadline));
+        let done = self.done.0.load(Acquire);
+        let first = phases.partition_point(|phase| phase.level < done);
+        let first = phases[..first].last().map_or(0, |last| phases.partition_point(|phase| phase.level < last.level));
         Scratch::with(|scratch| {
-            loop {
-                let chunk = self.taken.load(Relaxed);
-                if phases.first().is_some_and(|phase| phase.chunks.end <= chunk) {
-                    phases = &phases[phases.partition_point(|phase| phase.chunks.end <= chunk)..];
+            for (phase, taken) in phases.iter().zip(&self.taken).skip(first) {
+                let mut backoff = Backoff::default();
+                while self.done.0.load(Acquire) < phase.level {
+                    if backoff.pause() && is_late() {
+                        return;
+                    }
                 }
-                let Some(phase) = phases.first() else { return };
-                if self.done.load(Acquire) < phase.chunks.start {
-                    backoff.pause();
-                } else if self.taken.compare_exchange_weak(chunk, chunk + 1, Relaxed, Relaxed).is_ok() {
-                    self.run_chunk(phase, chunk - phase.chunks.start, scratch);
-                    self.done.fetch_add(1, Release);
-                    backoff = Backoff::default();
-                }
-                if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                    return;
+                while taken.load(Relaxed) < phase.chunks.len() {
+                    let chunk = taken.fetch_add(1, Relaxed);
+                    if chunk < phase.chunks.len() {
+                        self.run_chunk(phase, chunk, scratch);
+                        self.done.0.fetch_add(1, Release);
+                    }
+                    if is_late() {
+                        return;
+                    }
                 }
             }
         });
@@ -132,7 +190,7 @@ impl Run {
         }
         let tasks = &self.schedule.tasks[phase.tasks.clone()];
         // SAFETY: the run was started under the contract of `Executable::start`, and is not over while this chunk is
-        // unfinished. Each chunk is taken once, after all earlier phases.
+        // unfinished. Each chunk is taken once, after all earlier levels.
         let run = || tasks.iter().try_for_each(|task| unsafe { task.run(chunk, scratch) });
         if let Err(error) = catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
         {
@@ -145,7 +203,7 @@ impl Run {
     fn finish(&self, deadline: Option<Instant>) -> bool {
         self.work(deadline);
         let mut backoff = Backoff::default();
-        while self.done.load(Acquire) < self.schedule.chunks() {
+        while self.done.0.load(Acquire) < self.schedule.chunks() {
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return false;
             }
@@ -155,18 +213,23 @@ impl Run {
     }
 }
 
+/// Some tens of microseconds, which is longer than a chunk of a small task takes.
+const SPINS: u32 = 2000;
+
 /// Spins, then yields, and after some milliseconds sleeps.
 #[derive(Default)]
 struct Backoff(u32);
 
 impl Backoff {
-    fn pause(&mut self) {
+    /// Whether it has gone past spinning.
+    fn pause(&mut self) -> bool {
         self.0 = self.0.saturating_add(1);
         match self.0 {
-            ..200 => std::hint::spin_loop(),
-            200..10_000 => std::thread::yield_now(),
+            ..SPINS => std::hint::spin_loop(),
+            SPINS..10_000 => std::thread::yield_now(),
             _ => std::thread::sleep(Duration::from_micros(50)),
         }
+        self.0 >= SPINS
     }
 }
 
@@ -193,8 +256,8 @@ impl Executable for CpuExecutable {
         }
         let run = self.run.insert(Arc::new(Run {
             schedule: self.schedule.clone(),
-            taken: AtomicUsize::new(0),
-            done: AtomicUsize::new(0),
+            taken: self.schedule.phases.iter().map(|_| AtomicUsize::new(0)).collect(),
+            done: Apart::default(),
             stopped: AtomicBool::new(false),
             failure: Mutex::new(None),
         }));

@@ -45,7 +45,7 @@ fn misfit(dtype: DType, values: &[f64]) -> Option<usize> {
     let (limit, mut values) = (limit(dtype), values.iter());
     match dtype {
         _ if dtype.is_integer() => values.position(|value| value.fract() != 0.0 || !(-limit..limit).contains(value)),
-        DType::Quantised(_) => values.position(|value| value.is_nan() || value.abs() >= limit),
+        DType::Quantised(format) => values.position(|&value| !format.holds(value)),
         _ => values.position(|value| value.abs() >= limit && value.is_finite()),
     }
 }

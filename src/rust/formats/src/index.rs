@@ -18,6 +18,8 @@ use crate::{Error, Metadata, Result, Value, quoted};
 const NUMBER: &str = "split.no";
 const PARTS: &str = "split.count";
 const TENSORS: &str = "split.tensors.count";
+/// Those that make a GGUF file one part of several.
+pub const SPLIT_KEYS: [&str; 3] = [NUMBER, PARTS, TENSORS];
 
 #[derive(Deserialize)]
 struct Index {

@@ -23,6 +23,7 @@ mod write;
 pub use convert::Source;
 pub use error::{Error, Result, quoted};
 pub use header::{Entry, FileFormat, Header, Metadata};
+pub use index::SPLIT_KEYS;
 pub use read::Model;
 pub use value::{Items, Kind, MAX_DEPTH, Number, Value};
 pub use write::{Item, write};

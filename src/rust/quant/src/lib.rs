@@ -8,6 +8,8 @@ mod decode;
 mod encode;
 mod parallel;
 
+use std::sync::OnceLock;
+
 pub use bits::{FP4, IQ2_LEVELS, IQ3_S_LEVELS, IQ3_XXS_LEVELS, e4m3_scale, power_scale};
 
 macro_rules! formats {
@@ -71,5 +73,23 @@ impl Format {
     /// Whether these are the lengths of the same whole blocks.
     fn fits(self, values: usize, bytes: usize) -> bool {
         values.is_multiple_of(self.block_len()) && values / self.block_len() * self.block_bytes() == bytes
+    }
+}
+
+impl Format {
+    /// Whether a value is finite, and not so large that it would saturate.
+    pub fn holds(self, value: f64) -> bool {
+        static RANGES: [OnceLock<[f32; 2]>; 64] = [const { OnceLock::new() }; 64];
+        let saturated = |value: f32| {
+            let (mut bytes, mut values) = (vec![0; self.block_bytes()], vec![value; self.block_len()]);
+            self.encode(&values, None, &mut bytes);
+            self.decode(&bytes, &mut values);
+            values[0]
+        };
+        // Every format reaches this far.
+        value.abs() <= 2048.0 || {
+            let [low, high] = RANGES[self as usize].get_or_init(|| [-1e36, 1e36].map(saturated));
+            (*low..=*high).contains(&(value as f32))
+        }
     }
 }

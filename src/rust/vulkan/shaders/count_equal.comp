@@ -11,7 +11,9 @@ void main() {
     if (self == 0) count = 0;
     barrier();
     if (position < record.positions) {
-        if (load_bits(OPERAND(1), locate(1, position)) == load_bits(OPERAND(2), locate(2, position))) atomicAdd(count, 1);
+        if (load_bits(OPERAND(1), locate(1, position)) == load_bits(OPERAND(2), locate(2, position))) {
+            atomicAdd(count, 1);
+        }
     }
     barrier();
     if (self == 0) atomicAdd(Bits32(record.addresses[0]).bits, count);

@@ -6,7 +6,10 @@
 // The sum is cut into parts of `part_len`, each with an output of its own. This dispatch does the stretch from `start`
 // to `end` of each part, and adds to the output unless that is the first.
 #define PARAMETERS uvec2 codebook; uint rows[2], depth, batches, part_len, start, end, a_strides[2], b_strides[2];
+#define FIRST_EXTRA 3
 #include "record.glsl"
+#include "epilogue.glsl"
+#include "tiles.glsl"
 
 layout(constant_id = 8) const uint SIDE = 128;
 // The axis along which each input is read: 0 for k.
@@ -15,6 +18,9 @@ layout(constant_id = 10) const uint B_AXIS = 0;
 layout(constant_id = 11) const bool A_QUADS = false;
 layout(constant_id = 12) const bool B_QUADS = false;
 layout(constant_id = 13) const bool C_QUADS = false;
+// Does only the tiles that have a row which `split.comp` marked. Two more inputs are the marks.
+layout(constant_id = 14) const bool REPAIRS = false;
+#include "result.glsl"
 #ifdef FIRST_BLOCK_ID
 #include "blocks.glsl"
 #endif
@@ -23,8 +29,6 @@ layout(constant_id = 13) const bool C_QUADS = false;
 const uint SLAB = 2048 / SIDE, SIDE_QUADS = SIDE / 4, SLAB_QUADS = SLAB / 4;
 // An invocation has SHARE x SHARE blocks of c, 64 apart.
 const uint SHARE = SIDE / 64;
-// Tiles go in bands of this many along m, so that those running together share inputs in the cache.
-const uint BAND = 16;
 
 shared vec4 slabs[2 * SLAB * SIDE_QUADS];
 
@@ -79,26 +83,24 @@ void lay_out(uint side, uint axis, mat4 lines) {
     [[unroll]] for (uint k = 0; k < 4; ++k) slabs[slot(side, 4 * block.x + k, block.y)] = lines[k];
 }
 
-void put(uint base, uint m, uint n, vec4 values) {
-    if (m >= record.rows[0] || n >= record.rows[1]) return;
-    Operand c = Operand(TYPE_F32, record.addresses[0]);
-    uint first = base + n * record.rows[0] + m;
-    if (C_QUADS) {
-        if (record.start > 0) values += load_quad(c, first);
-        store_quad(c, first, values);
-        return;
-    }
-    [[unroll]] for (uint i = 0; i < 4; ++i) {
-        if (m + i < record.rows[0]) store(c, first + i, record.start > 0 ? values[i] + load(c, first + i) : values[i]);
-    }
+bool is_marked(uvec2 corner, uint batch) {
+    uint self = gl_LocalInvocationID.x, side = self / (GROUP_SIZE / 2),
+        row = min(corner[side] + self % SIDE, record.rows[side] - 1);
+    if (self == 0) slabs[0] = vec4(0);
+    barrier();
+    float mark = side == 0 ? load(OPERAND(3), locate(3, batch) + row) : load(OPERAND(4), locate(4, batch) + row);
+    if (is_nan(vec4(mark)).x) slabs[0] = vec4(1);
+    barrier();
+    bool marked = slabs[0].x != 0;
+    barrier();
+    return marked;
 }
 
 void main() {
-    uvec2 rows = uvec2(record.rows[0], record.rows[1]), tiles = (rows + SIDE - 1) / SIDE;
-    uint tile = group() % (tiles.x * tiles.y), matrix = group() / (tiles.x * tiles.y);
-    uint batch = matrix % record.batches, part = matrix / record.batches;
-    uint band = tile / (BAND * tiles.y) * BAND, width = min(BAND, tiles.x - band), rest = tile - band * tiles.y;
-    uvec2 corner = SIDE * uvec2(band + rest % width, rest / width);
+    uvec3 tile = own_tile(uvec2(SIDE));
+    uvec2 rows = uvec2(record.rows[0], record.rows[1]), corner = tile.xy;
+    uint batch = tile.z % record.batches, part = tile.z / record.batches;
+    if (REPAIRS && !is_marked(corner, batch)) return;
     uint start = part * record.part_len + record.start, end = min(part * record.part_len + record.end, record.depth);
 
     uint a_base = locate(1, batch), b_base = locate(2, batch);
@@ -107,7 +109,8 @@ void main() {
     uint self = gl_LocalInvocationID.x;
     bool fetches_a = self < GROUP_SIZE / 2;
 #define FETCH(k) (fetches_a ? fetch_a(a_base, a_strides, uvec2(k, corner.x), uvec2(end, rows.x)) \
-                            : fetch(OPERAND(2), b_base, b_strides, B_AXIS, B_QUADS, uvec2(k, corner.y), uvec2(end, rows.y)))
+                            : fetch(OPERAND(2), b_base, b_strides, B_AXIS, B_QUADS, uvec2(k, corner.y),
+                                uvec2(end, rows.y)))
 
     // 32 neighbours cover 8 x 4 blocks, which takes the fewest reads of shared memory.
     uvec2 own = uvec2(self % 8 + self / 32 % 2 * 8, self / 8 % 4 + self / 64 * 4);
@@ -124,15 +127,23 @@ void main() {
             [[unroll]] for (uint block = 0; block < SHARE * SHARE; ++block) {
                 vec4 left = slabs[slot(0, k, own.x) + block % SHARE * 16];
                 vec4 right = slabs[slot(1, k, own.y) + block / SHARE * 16];
-                [[unroll]] for (uint n = 0; n < 4; ++n) sums[4 * block + n] = fma(left, vec4(right[n]), sums[4 * block + n]);
+                [[unroll]] for (uint n = 0; n < 4; ++n) {
+                    sums[4 * block + n] = fma(left, vec4(right[n]), sums[4 * block + n]);
+                }
             }
         }
         barrier();
     }
 
     uint base = locate(0, batch) + part * record.batches * rows.x * rows.y;
+#define PLACE(i) corner + 4 * own + 64 * uvec2(i / 4 % SHARE, i / 4 / SHARE) + uvec2(0, i % 4)
+    // A program is too long to unroll, and a loop over the sums themselves would keep them out of registers.
+    vec4 results[SHARE * SHARE * 4];
     [[unroll]] for (uint i = 0; i < SHARE * SHARE * 4; ++i) {
-        uvec2 at = corner + 4 * own + 64 * uvec2(i / 4 % SHARE, i / 4 / SHARE);
-        put(base, at.x, at.y + i % 4, sums[i]);
+        if (INSTRUCTIONS > 0) results[i] = sums[i];
+        else if (has_result(PLACE(i))) put(base, PLACE(i), totals(base, PLACE(i), sums[i]));
+    }
+    [[dont_unroll]] for (uint i = 0; INSTRUCTIONS > 0 && i < SHARE * SHARE * 4; ++i) {
+        finish_and_put(base, batch, PLACE(i), results[i]);
     }
 }

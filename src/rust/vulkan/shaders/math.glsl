@@ -58,7 +58,8 @@ vec4 times_sigmoid(vec4 factor, vec4 x) {
 // log(1 + u) for u from -0.5 to 1, as the series of 2 atanh(u / (2 + u)).
 vec4 log_1p(vec4 u) {
     vec4 s = u / (u + 2), z = s * s;
-    return s * (2 + z * (2.0 / 3 + z * (2.0 / 5 + z * (2.0 / 7 + z * (2.0 / 9 + z * (2.0 / 11 + z * (2.0 / 13 + z * (2.0 / 15))))))));
+    return s * (2 + z * (2.0 / 3 + z * (2.0 / 5
+        + z * (2.0 / 7 + z * (2.0 / 9 + z * (2.0 / 11 + z * (2.0 / 13 + z * (2.0 / 15))))))));
 }
 
 vec4 logarithm(vec4 x) {

@@ -2,23 +2,31 @@
 // Scales each row to a mean square of 1.
 
 #define PARAMETERS uint rows, len, output_stride, input_stride; float epsilon;
+#define FIRST_EXTRA 2
 #include "record.glsl"
+#include "epilogue.glsl"
 #include "rows.glsl"
 
-layout(constant_id = 11) const bool CENTRE = false;
+layout(constant_id = 12) const bool CENTRE = false;
 
 void main() {
     uint row = min(team(), record.rows - 1);
     Row x = Row(OPERAND(1), locate(1, row), record.input_stride, record.len);
+    hold(x);
     float mean = 0;
     if (CENTRE) mean = row_sum(x) / x.len;
     Sum squares = EMPTY_SUM;
-    for (uint step = 0; step < steps(x); ++step) {
-        vec4 deviations = within(x, step, read(x, step, 0) - mean, 0);
+    [[unroll]] for (uint step = 0; step < steps(x); ++step) {
+        vec4 deviations = within(x, step, recall(x, step, 0) - mean, 0);
         add(squares, step, deviations * deviations);
     }
     float scale = inversesqrt(team_sum(squares) / x.len + record.epsilon);
     if (row != team()) return;
     Row y = Row(OPERAND(0), locate(0, row), record.output_stride, record.len);
-    for (uint step = 0; step < steps(x); ++step) write(y, step, (read(x, step, 0) - mean) * scale);
+    [[unroll]] for (uint step = 0; step < steps(x); ++step) {
+        uvec4 places = elements_at(step);
+        if (places.x < x.len) {
+            write(y, step, finish((recall(x, step, 0) - mean) * scale, row, min(places, x.len - 1), 0, QUADS));
+        }
+    }
 }

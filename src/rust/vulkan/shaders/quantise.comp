@@ -38,14 +38,16 @@ void main() {
         most = max(most, value);
         if (abs(value) > abs(extreme)) extreme = value;
     }
-    float top = FIFTHS ? 31.0 : 15.0, zero = OFFSET ? 0.0 : (top + 1) / 2, origin = OFFSET ? clamp(least, -65504, 65504) : 0.0;
+    float top = FIFTHS ? 31.0 : 15.0, zero = OFFSET ? 0.0 : (top + 1) / 2,
+        origin = OFFSET ? clamp(least, -65504, 65504) : 0.0;
     float scale = clamp(BYTES ? abs(extreme) / 127 : OFFSET ? (most - origin) / top : extreme / -zero, -65504, 65504);
     float factor = abs(scale) < 1e-30 ? 0.0 : 1 / scale, sum = 0;
 
     uint codes[32], fifths = 0;
     [[unroll]] for (uint i = 0; i < 32; ++i) {
         float scaled = finite ? (values[i] - origin) * factor : 0.0;
-        float code = BYTES ? sign(scaled) * min(floor(abs(scaled) + 0.5), 127) : clamp(floor(scaled + zero + 0.5), 0, top);
+        float code = BYTES ? sign(scaled) * min(floor(abs(scaled) + 0.5), 127)
+            : clamp(floor(scaled + zero + 0.5), 0, top);
         codes[i] = uint(int(code)) & 255;
         fifths |= (codes[i] >> 4 & 1) << i;
         sum += code;
@@ -59,6 +61,7 @@ void main() {
     }
     [[unroll]] for (uint i = 0; i < 16; ++i) {
         if (BYTES) put(codes[2 * i] | codes[2 * i + 1] << 8);
-        else if (i % 2 == 0) put(codes[i] & 15 | (codes[i + 16] & 15) << 4 | (codes[i + 1] & 15) << 8 | (codes[i + 17] & 15) << 12);
+        else if (i % 2 == 0) put(codes[i] & 15 | (codes[i + 16] & 15) << 4 | (codes[i + 1] & 15) << 8
+            | (codes[i + 17] & 15) << 12);
     }
 }

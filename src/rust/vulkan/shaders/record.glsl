@@ -10,8 +10,13 @@
 // SignedZeroInfNanPreserve for 32-bit floats.
 spirv_execution_mode(capabilities = [4466], 4461, 32);
 
+#ifdef SIZED_GROUPS
+layout(local_size_x_id = 8) in;
+const uint GROUP_SIZE = gl_WorkGroupSize.x;
+#else
 const uint GROUP_SIZE = 256;
 layout(local_size_x = 256) in;
+#endif
 
 layout(constant_id = 0) const uint TYPE_0 = 0;
 layout(constant_id = 1) const uint TYPE_1 = 0;
@@ -31,6 +36,10 @@ struct Axis {
 layout(buffer_reference, std430, buffer_reference_align = 16) restrict readonly buffer Record {
     uvec2 addresses[MAX_OPERANDS];
     PARAMETERS
+#ifdef FIRST_EXTRA
+    uint extra_strides[2 * MAX_EXTRAS];
+    float scalars[2 * MAX_INSTRUCTIONS];
+#endif
     Axis axes[];
 };
 

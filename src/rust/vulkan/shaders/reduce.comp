@@ -5,7 +5,7 @@
 #include "record.glsl"
 #include "rows.glsl"
 
-layout(constant_id = 11) const bool MAXIMUM = false;
+layout(constant_id = 12) const bool MAXIMUM = false;
 
 bool has_nan(Row row) {
     bool found = false;

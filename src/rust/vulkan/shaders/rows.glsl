@@ -1,9 +1,11 @@
-// Rows, each shared by a team of LANES invocations that take four elements at a step. Kernels' own ids start at 11.
+// Rows, each shared by a team of LANES invocations that take four elements at a step. Kernels' own ids start at 12.
 // Every invocation must reach every reduction, so teams past the last row repeat it and store nothing.
 
 layout(constant_id = 8) const uint LANES = 1;
 layout(constant_id = 9) const bool QUADS = false;
 layout(constant_id = 10) const bool INTERLEAVED = false;
+// The steps that cover a row, if they are so few that it can stay in registers. Otherwise 0.
+layout(constant_id = 11) const uint HELD = 0;
 
 const uint TEAMS = GROUP_SIZE / LANES;
 
@@ -21,7 +23,7 @@ struct Row {
 };
 
 uint steps(Row row) {
-    return (row.len + 4 * LANES - 1) / (4 * LANES);
+    return HELD > 0 ? HELD : (row.len + 4 * LANES - 1) / (4 * LANES);
 }
 
 uvec4 elements_at(uint step) {
@@ -59,30 +61,43 @@ void write(Row row, uint step, vec4 values) {
     }
 }
 
-shared float shares[GROUP_SIZE];
+vec4 held[HELD + 1];
 
-// The sum or the maximum over the team, for all of its lanes.
+// Reads a row that is to be recalled.
+void hold(Row row) {
+    [[unroll]] for (uint step = 0; step < HELD; ++step) held[step] = read(row, step, 0);
+}
+
+vec4 recall(Row row, uint step, float filler) {
+    return HELD > 0 ? within(row, step, held[step], filler) : read(row, step, filler);
+}
+
+shared float shares[2 * GROUP_SIZE];
+
+// The sum or the maximum over the team, for all of its lanes. Up to 16 of them each take their share of the rest first.
 float combine(float value, bool maximum) {
     if (LANES == 1) return value;
-    uint self = gl_LocalInvocationID.x, spacing = INTERLEAVED ? TEAMS : 1;
-    barrier();
+    uint self = gl_LocalInvocationID.x, spacing = INTERLEAVED ? TEAMS : 1, first = GROUP_SIZE + self - lane() * spacing;
     shares[self] = value;
     barrier();
-    [[unroll]] for (uint reach = LANES / 2; reach > 0; reach /= 2) {
-        if (lane() < reach) {
-            float other = shares[self + reach * spacing];
-            value = maximum ? max(value, other) : value + other;
-            shares[self] = value;
+    if (lane() < 16) {
+        [[unroll]] for (uint other = 16; other < LANES; other += 16) {
+            value = maximum ? max(value, shares[self + other * spacing]) : value + shares[self + other * spacing];
         }
-        barrier();
+        shares[GROUP_SIZE + self] = value;
     }
-    return shares[self - lane() * spacing];
+    barrier();
+    value = shares[first];
+    [[unroll]] for (uint other = 1; other < min(LANES, 16); ++other) {
+        value = maximum ? max(value, shares[first + other * spacing]) : value + shares[first + other * spacing];
+    }
+    return value;
 }
 
 // NaN may be passed over.
 float row_max(Row row) {
     vec4 best = vec4(-INFINITY);
-    for (uint step = 0; step < steps(row); ++step) best = max(best, read(row, step, -INFINITY));
+    [[unroll]] for (uint step = 0; step < steps(row); ++step) best = max(best, recall(row, step, -INFINITY));
     return combine(max(max(best.x, best.y), max(best.z, best.w)), true);
 }
 
@@ -105,6 +120,6 @@ float team_sum(Sum sum) {
 
 float row_sum(Row row) {
     Sum sum = EMPTY_SUM;
-    for (uint step = 0; step < steps(row); ++step) add(sum, step, read(row, step, 0));
+    [[unroll]] for (uint step = 0; step < steps(row); ++step) add(sum, step, recall(row, step, 0));
     return team_sum(sum);
 }

@@ -10,7 +10,8 @@ layout(constant_id = 8) const bool ARG_MAX = false;
 layout(constant_id = 9) const bool SECOND = false;
 
 void main() {
-    uint item = GROUP_SIZE * group() + gl_LocalInvocationID.x, row = item / record.segments, segment = item % record.segments;
+    uint item = GROUP_SIZE * group() + gl_LocalInvocationID.x, row = item / record.segments,
+        segment = item % record.segments;
     if (row >= record.rows) return;
     uint first = segment * record.segment_len, end = min(first + record.segment_len, record.len);
     uint to = locate(0, row), from = locate(1, row), second = locate(2, row);

@@ -31,7 +31,9 @@ void make_runs() {
     barrier();
     if (!exists) return;
     uint rank = start;
-    for (uint other = 0; other < run; ++other) rank += uint(precedes(uvec2(other, keys[self - place + other]), uvec2(place, key)));
+    for (uint other = 0; other < run; ++other) {
+        rank += uint(precedes(uvec2(other, keys[self - place + other]), uvec2(place, key)));
+    }
     put(row, rank, uvec2(start + place, key));
 }
 

@@ -7,11 +7,12 @@ use ggmlrs_core::{DeviceKind, MemoryBudget};
 
 use crate::instance::{Instance, lists};
 use crate::kernels::GROUP_SIZE;
+use crate::matrices::Matrices;
 use crate::select::Candidate;
 
 #[derive(Clone, Debug, Default)]
 pub struct Capabilities {
-    /// M, N and K of the first cooperative-matrix product of F16 into F32.
+    /// M, N and K of the cooperative-matrix product of F16 into F32.
     pub coopmat: Option<[u32; 3]>,
     pub fp16: bool,
     pub bf16: bool,
@@ -54,6 +55,14 @@ pub struct Adapter {
     pub candidate: Candidate,
     pub kind: DeviceKind,
     pub capabilities: Capabilities,
+    pub matrices: Matrices,
+    /// Whether its tensor cores are so much faster than its F32 arithmetic that three products on them beat one.
+    pub splits_floats: bool,
+    /// Whether an invocation can hold 128 sums, which is known only of NVIDIA's.
+    pub has_many_registers: bool,
+    /// Whether a compute shader can be given a subgroup size.
+    pub sizes_subgroups: bool,
+    pub version: u32,
     pub limits: Limits,
     pub driver_limits: vk::PhysicalDeviceLimits,
     pub subgroup_operations: vk::SubgroupFeatureFlags,
@@ -200,9 +209,8 @@ impl Adapter {
         let has = |name: &CStr| lists(&extensions, name);
         let answers = Answers::new(&instance.api, handle, has);
         let mut capabilities = answers.capabilities(has);
-        if has(khr::cooperative_matrix::NAME) {
-            capabilities.coopmat = cooperative_matrix(instance, handle);
-        }
+        let matrices = Matrices::of(instance, handle, has);
+        capabilities.coopmat = matrices.f16;
         // A family without graphics leaves the desktop responsive.
         let family = ((0..).zip(families))
             .filter(|(_, family)| family.queue_flags.contains(vk::QueueFlags::COMPUTE))
@@ -232,6 +240,12 @@ impl Adapter {
         Self {
             instance,
             handle,
+            matrices,
+            // Of NVIDIA's, only those for data centres hold 64 warps.
+            splits_floats: answers.nvidia.shader_warps_per_sm >= 64,
+            has_many_registers: answers.nvidia.shader_warps_per_sm > 0,
+            sizes_subgroups: answers.subgroups.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE),
+            version: answers.properties.api_version,
             candidate,
             kind,
             capabilities,
@@ -262,16 +276,4 @@ impl Adapter {
         unsafe { self.instance.api.get_physical_device_memory_properties2(self.handle, &mut properties) };
         MemoryBudget { free: budget.heap_budget[index].saturating_sub(budget.heap_usage[index]).min(total), total }
     }
-}
-
-fn cooperative_matrix(instance: &Instance, handle: vk::PhysicalDevice) -> Option<[u32; 3]> {
-    use vk::ComponentTypeKHR as Type;
-    let api = khr::cooperative_matrix::Instance::new(&instance.entry, &instance.api);
-    // SAFETY: the device has the extension.
-    let shapes = unsafe { api.get_physical_device_cooperative_matrix_properties(handle) }.ok()?;
-    let wanted = (vk::ScopeKHR::SUBGROUP, [Type::FLOAT16, Type::FLOAT16, Type::FLOAT32, Type::FLOAT32]);
-    let shape = shapes
-        .iter()
-        .find(|shape| (shape.scope, [shape.a_type, shape.b_type, shape.c_type, shape.result_type]) == wanted)?;
-    Some([shape.m_size, shape.n_size, shape.k_size])
 }

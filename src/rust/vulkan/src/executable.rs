@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ash::vk;
-use ggmlrs_core::{Executable, Lookup, Memory, Result, Task, error, interrupt};
+use ggmlrs_core::{Executable, Lookup, Memory, Result, Task, error};
 
 use crate::capabilities::Limits;
 use crate::commands::{Commands, Recorder};
 use crate::gpu::Gpu;
 use crate::hazards;
 use crate::kernels::{Code, Dispatch, Dispatches};
+use crate::matrices::Implementation;
 use crate::memory::Allocation;
 use crate::pipelines::PUSH_BYTES;
 use crate::switches::{Barriers, Switches};
@@ -89,24 +90,22 @@ pub struct VulkanExecutable {
 }
 
 impl VulkanExecutable {
-    pub fn new(gpu: &Arc<Gpu>, tasks: &[Task<Arc<dyn Memory>>], switches: &Switches) -> Result<Self> {
+    pub fn new(
+        gpu: &Arc<Gpu>,
+        implementation: Implementation,
+        tasks: &[Task<Arc<dyn Memory>>],
+        switches: &Switches,
+    ) -> Result<Self> {
         gpu.check()?;
-        let Dispatches { list, status, workspaces: mut owned, codebooks, .. } = Dispatches::new(gpu, tasks)?;
-        owned.extend(codebooks.into_values());
+        let Dispatches { list, status, workspace, codebooks, .. } = Dispatches::new(gpu, implementation, tasks)?;
+        let mut owned: Vec<_> = workspace.memories.into_iter().chain(codebooks.into_values()).collect();
         let barriers = barriers(&list, switches.barriers)?;
-        let mut checked = Instant::now();
-        let pipeline = |dispatch: &Dispatch| {
-            // A driver may take a good part of a second for each that is new.
-            if checked.elapsed() >= interrupt::INTERVAL {
-                checked = Instant::now();
-                interrupt::check()?;
-            }
-            match &dispatch.code {
-                Code::BuiltIn(variant) => gpu.pipelines.get(variant),
-                Code::User(_) => Ok(vk::Pipeline::null()),
-            }
-        };
-        let pipelines = list.iter().map(pipeline).collect::<Result<Vec<_>>>()?;
+        let variants = list
+            .iter()
+            .filter_map(|dispatch| if let Code::BuiltIn(variant) = &dispatch.code { Some(variant) } else { None });
+        let mut made = gpu.pipelines.get_all(variants)?.into_iter();
+        let pipeline = |dispatch: &Dispatch| matches!(dispatch.code, Code::BuiltIn(_)).then(|| made.next()).flatten();
+        let pipelines: Vec<_> = list.iter().map(pipeline).map(Option::unwrap_or_default).collect();
         let (table, records) = upload_records(gpu, &list)?;
         owned.push(table);
 

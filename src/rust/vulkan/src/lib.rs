@@ -11,6 +11,7 @@ mod gpu;
 mod hazards;
 mod instance;
 mod kernels;
+mod matrices;
 mod memory;
 mod pipelines;
 mod select;
@@ -25,8 +26,10 @@ use ggmlrs_core::{Backend, Device, DeviceInfo, Executable, Kernel, Layout, Memor
 use once_cell::sync::OnceCell;
 
 use crate::capabilities::Adapter;
+use crate::features::Features;
 use crate::gpu::Gpu;
 use crate::instance::Instance;
+use crate::matrices::Implementation;
 use crate::switches::Switches;
 
 /// Every tensor can be loaded in vectors of any width, and bound as a storage buffer.
@@ -44,7 +47,7 @@ fn probe() -> std::result::Result<Vec<Arc<VulkanDevice>>, String> {
     let instance = INSTANCE.get_or_init(Instance::open).clone()?;
     let (mut adapters, switches) =
         (Adapter::all(instance)?, Switches::from_environment().map_err(|error| error.message)?);
-    adapters.iter_mut().for_each(|adapter| switches.lower(&mut adapter.limits));
+    adapters.iter_mut().for_each(|adapter| switches.adjust(adapter));
     let visible = std::env::var_os(select::VARIABLE).unwrap_or_default();
     let candidates: Vec<_> = adapters.iter().map(|adapter| adapter.candidate.clone()).collect();
     let chosen = select::choose(&candidates, &visible.to_string_lossy())?;
@@ -84,6 +87,7 @@ struct Logical {
 pub struct VulkanDevice {
     info: DeviceInfo,
     adapter: Adapter,
+    implementations: Vec<Implementation>,
     logical: Mutex<Logical>,
 }
 
@@ -98,7 +102,8 @@ impl VulkanDevice {
             max_allocation: adapter.limits.buffer / ALIGNMENT * ALIGNMENT,
             max_shared: adapter.limits.allocation / ALIGNMENT * ALIGNMENT,
         };
-        Arc::new(Self { info, adapter, logical: Mutex::default() })
+        let implementations = Features::of(&adapter).implementations(&adapter);
+        Arc::new(Self { info, adapter, implementations, logical: Mutex::default() })
     }
 
     pub fn capabilities(&self) -> &Capabilities {
@@ -137,20 +142,26 @@ impl Device for VulkanDevice {
     }
 
     fn implementations(&self) -> Vec<&'static str> {
-        vec!["portable"]
+        self.implementations.iter().map(|implementation| implementation.name()).collect()
     }
 
-    fn open_with(self: Arc<Self>, _: usize) -> Result<Arc<dyn Backend>> {
+    fn open_with(self: Arc<Self>, implementation: usize) -> Result<Arc<dyn Backend>> {
         let (gpu, switches) = (self.gpu()?, Switches::from_environment()?);
         gpu.check()?;
         switches.arm(&gpu.faults);
-        Ok(Arc::new(VulkanBackend { gpu, switches, device: self }))
+        Ok(Arc::new(VulkanBackend {
+            gpu,
+            switches,
+            implementation: self.implementations[implementation],
+            device: self,
+        }))
     }
 }
 
 struct VulkanBackend {
     device: Arc<VulkanDevice>,
     gpu: Arc<Gpu>,
+    implementation: Implementation,
     switches: Switches,
 }
 
@@ -160,10 +171,11 @@ impl Backend for VulkanBackend {
     }
 
     fn supports(&self, kernel: &Kernel, layouts: &[Layout]) -> bool {
-        !self.switches.without.iter().any(|name| name == kernel.name()) && kernels::supports(kernel, layouts)
+        !self.switches.without.iter().any(|name| name == kernel.name())
+            && kernels::supports(&self.gpu, self.implementation, kernel, layouts)
     }
 
     fn compile(&self, tasks: Vec<Task<Arc<dyn Memory>>>) -> Result<Box<dyn Executable>> {
-        Ok(Box::new(executable::VulkanExecutable::new(&self.gpu, &tasks, &self.switches)?))
+        Ok(Box::new(executable::VulkanExecutable::new(&self.gpu, self.implementation, &tasks, &self.switches)?))
     }
 }

@@ -1,16 +1,21 @@
 //! The built-in shaders, and their pipelines, each made on first use.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::Cursor;
 use std::sync::{Arc, Mutex};
+use std::thread::ScopedJoinHandle;
 
 use ash::vk;
-use ggmlrs_core::{Result, lock};
+use ggmlrs_core::{Error, Result, interrupt, lock};
 
 use crate::gpu::{Core, Owned};
 
 /// The address of the dispatch's record, and the number of its first workgroup.
 pub const PUSH_BYTES: usize = 12;
+
+const MAX_THREADS: usize = 8;
+/// As much as a main thread has, which is what drivers' compilers expect.
+const STACK_BYTES: usize = 8 << 20;
 
 macro_rules! shaders {
     ($($variant:ident $file:literal,)*) => {
@@ -35,12 +40,40 @@ shaders! {
     GemmBlocks "gemm_blocks",
     Dot "dot",
     DotBlocks "dot_blocks",
+    DotBytes "dot_bytes",
     Quantise "quantise",
     Dequantise "dequantise",
+    Transpose "transpose",
+    Split "split",
+    Convolve "convolve",
+    Attention "attention",
+    JoinAttention "join_attention",
+    CoopmatF16 "coopmat_f16",
+    CoopmatBf16 "coopmat_bf16",
+    CoopmatBlocks "coopmat_blocks",
+    CoopmatConvolve "coopmat_convolve",
+    CoopmatAttention "coopmat_attention",
+    TensorAttention "tensor_attention",
     Scatter "scatter",
     Scan "scan",
     Sort "sort",
     CountEqual "count_equal",
+}
+
+impl Shader {
+    /// Whether it includes `epilogue.glsl`.
+    pub fn has_epilogue(self) -> bool {
+        use Shader::{CoopmatBf16, CoopmatBlocks, CoopmatF16, Dot, DotBlocks, DotBytes, Gemm, GemmBlocks, Norm};
+        matches!(self, Norm | Dot | DotBlocks | DotBytes | Gemm | GemmBlocks | CoopmatF16 | CoopmatBf16 | CoopmatBlocks)
+    }
+
+    /// Whether it is written for whole subgroups of the device's smallest size.
+    fn needs_subgroups(self) -> bool {
+        matches!(
+            self,
+            Self::CoopmatF16 | Self::CoopmatBf16 | Self::CoopmatBlocks | Self::CoopmatConvolve | Self::CoopmatAttention
+        )
+    }
 }
 
 /// A shader, with its specialisation constants in the order of their ids.
@@ -67,21 +100,44 @@ impl Pipelines {
         Ok(Self { made: Mutex::default(), layout })
     }
 
-    /// It lives as long as this cache.
-    pub fn get(&self, variant: &Variant) -> Result<vk::Pipeline> {
-        let mut made = lock(&self.made);
-        if !made.contains_key(variant) {
-            let code =
-                ash::util::read_spv(&mut Cursor::new(variant.shader.spirv())).expect("built-in shaders are SPIR-V");
-            let entries: Vec<_> = (0..variant.constants.len() as u32)
-                .map(|id| vk::SpecializationMapEntry { constant_id: id, offset: 4 * id, size: 4 })
-                .collect();
-            let data: Vec<u8> = variant.constants.iter().flat_map(|constant| constant.to_ne_bytes()).collect();
-            let constants = vk::SpecializationInfo::default().map_entries(&entries).data(&data);
-            // SAFETY: the built-in shaders need only what every listed device has, and all use this layout.
-            made.insert(variant.clone(), unsafe { compile(&self.layout, &code, &constants)? });
-        }
-        Ok(made[variant].handle)
+    /// A pipeline for each, which lives as long as this cache. A driver may take a good part of a second for each that
+    /// is new, so several threads make them.
+    pub fn get_all<'a>(&self, variants: impl Iterator<Item = &'a Variant> + Clone) -> Result<Vec<vk::Pipeline>> {
+        let made = lock(&self.made);
+        let missing: HashSet<&Variant> = variants.clone().filter(|variant| !made.contains_key(variant)).collect();
+        drop(made);
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS).min(missing.len());
+        let queue = Mutex::new(Vec::from_iter(missing));
+        let work = |check: fn() -> Result<()>| {
+            let outcome = std::iter::from_fn(|| lock(&queue).pop())
+                .try_for_each(|variant| self.make(variant).and_then(|()| check()));
+            outcome.inspect_err(|_| lock(&queue).clear())
+        };
+        std::thread::scope(|scope| {
+            let spawn =
+                |_| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || work(|| Ok(()))).ok();
+            let helpers: Vec<_> = (1..threads).filter_map(spawn).collect();
+            let joined =
+                |helper: ScopedJoinHandle<_>| helper.join().unwrap_or_else(|panic| Err(Error::from_panic(&*panic)));
+            work(interrupt::check).and(helpers.into_iter().try_for_each(joined))
+        })?;
+        let made = lock(&self.made);
+        Ok(variants.map(|variant| made[variant].handle).collect())
+    }
+
+    fn make(&self, variant: &Variant) -> Result<()> {
+        let code = ash::util::read_spv(&mut Cursor::new(variant.shader.spirv())).expect("built-in shaders are SPIR-V");
+        let entries: Vec<_> = (0..variant.constants.len() as u32)
+            .map(|id| vk::SpecializationMapEntry { constant_id: id, offset: 4 * id, size: 4 })
+            .collect();
+        let data: Vec<u8> = variant.constants.iter().flat_map(|constant| constant.to_ne_bytes()).collect();
+        let constants = vk::SpecializationInfo::default().map_entries(&entries).data(&data);
+        let subgroup =
+            variant.shader.needs_subgroups().then_some(self.layout.core.adapter.capabilities.subgroup_min_size);
+        // SAFETY: a shader is chosen only where the device has what it needs, and all use this layout.
+        let pipeline = unsafe { compile(&self.layout, &code, &constants, subgroup)? };
+        lock(&self.made).entry(variant.clone()).or_insert(pipeline);
+        Ok(())
     }
 }
 
@@ -91,6 +147,7 @@ pub unsafe fn compile(
     layout: &Owned<vk::PipelineLayout>,
     code: &[u32],
     constants: &vk::SpecializationInfo,
+    subgroup: Option<u32>,
 ) -> Result<Owned<vk::Pipeline>> {
     let core = &layout.core;
     core.check()?;
@@ -99,7 +156,12 @@ pub unsafe fn compile(
         let module = core.api.create_shader_module(&vk::ShaderModuleCreateInfo::default().code(code), None);
         let module = Owned::new(core, module, ash::Device::destroy_shader_module)?;
         let stage = vk::PipelineShaderStageCreateInfo::default().stage(vk::ShaderStageFlags::COMPUTE);
-        let stage = stage.module(module.handle).name(c"main").specialization_info(constants);
+        let mut stage = stage.module(module.handle).name(c"main").specialization_info(constants);
+        let mut size = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default();
+        if let Some(subgroup) = subgroup {
+            size.required_subgroup_size = subgroup;
+            stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS).push_next(&mut size);
+        }
         let infos = [vk::ComputePipelineCreateInfo::default().stage(stage).layout(layout.handle)];
         let made = core.api.create_compute_pipelines(vk::PipelineCache::null(), &infos, None);
         Owned::new(core, made.map(|pipelines| pipelines[0]).map_err(|(_, code)| code), ash::Device::destroy_pipeline)

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use ggmlrs_core::{Result, error};
 
 use crate::ALIGNMENT;
-use crate::capabilities::Limits;
+use crate::capabilities::Adapter;
 
 const VARIABLE: &str = "GGMLRS_VK_TEST";
 
@@ -25,6 +25,8 @@ pub struct Switches {
     pub barriers: Barriers,
     /// `without=NAME`: kernels that the backend pretends to lack.
     pub without: Vec<String>,
+    /// `paths=all`: split F32 products and integer dot products are used even where they are slower.
+    all_paths: bool,
     /// `allocation=BYTES`, `buffer=BYTES` and `groups=COUNT`: lower limits.
     limits: [Option<usize>; 3],
     /// `fail_allocation=COUNT` and `lose_device=COUNT`: how many allocations, and submissions, still work.
@@ -39,6 +41,7 @@ impl Switches {
             match (name, value, value.parse().ok()) {
                 ("barriers", "all", _) => switches.barriers = Barriers::All,
                 ("barriers", "audit", _) => switches.barriers = Barriers::Audit,
+                ("paths", "all", _) => switches.all_paths = true,
                 ("without", kernel, _) => switches.without.push(kernel.into()),
                 ("allocation", _, bytes @ Some(ALIGNMENT..)) => switches.limits[0] = bytes,
                 ("buffer", _, bytes @ Some(ALIGNMENT..)) => switches.limits[1] = bytes,
@@ -51,7 +54,9 @@ impl Switches {
         Ok(switches)
     }
 
-    pub fn lower(&self, limits: &mut Limits) {
+    pub fn adjust(&self, Adapter { limits, splits_floats, capabilities, .. }: &mut Adapter) {
+        *splits_floats |= self.all_paths;
+        capabilities.integer_dot_product |= self.all_paths;
         let [allocation, buffer, groups] = self.limits.map(|limit| limit.unwrap_or(usize::MAX));
         limits.buffer = limits.buffer.min(if limits.sparse { buffer } else { buffer.min(allocation) });
         limits.allocation = limits.allocation.min(allocation).min(limits.buffer);

@@ -122,7 +122,7 @@ impl Context {
         check_shapes(b.layout().elements() == each * tokens, &[("a", a), ("b", b)], rule)?;
         if let Some(c) = c {
             check_float("c", c)?;
-            let rule = format_args!("it must be a vector of at least {} factors", rope.pairs());
+            let rule = format!("it must be a vector of at least {} factors", rope.pairs());
             check_shapes(c.layout().rank() == 1 && c.layout().shape[0] >= rope.pairs(), &[("c", c)], rule)?;
         }
         self.like_first(Op::Rope(rope.into()), &Vec::from_iter([a, b].into_iter().chain(c)), target)
@@ -144,7 +144,7 @@ impl Context {
         let [side, width, height, heads, batches] = across.layout().shape;
         check_shapes(across.layout().shape == down.layout().shape, &operands[1..], "they must have the same shape")?;
         let wanted = [side.saturating_mul(side), width * height, heads, 1, batches];
-        let rule = format_args!("`a` must then be {}", crate::Extents(&wanted));
+        let rule = format!("`a` must then be {}", crate::Extents(&wanted));
         check_shapes(a.layout().shape == wanted, &operands[..2], rule)?;
         self.like_first(Op::AddRelPos, &[a, across, down], Target::New)
     }

@@ -1,6 +1,6 @@
 //! Operators that show a tensor's bytes in another layout.
 
-use super::{Op, named_after};
+use super::{Op, check_whole_blocks, named_after};
 use crate::{Context, Layout, RANK, Result, Shape, Tensor, ensure};
 
 impl Context {
@@ -15,6 +15,9 @@ impl Context {
             to.extents(),
             to.elements()
         );
+        if !from.is_contiguous() {
+            check_whole_blocks(("a", a))?;
+        }
         ensure!(from.is_contiguous(), Shape, "`a` must be contiguous. Pass it through `ggml_cont()` first.");
         Ok(named_after(self.alias(to, Op::Reshape, &[a], a, 0)?, a, "reshaped"))
     }

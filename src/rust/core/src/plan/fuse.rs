@@ -1,24 +1,34 @@
-//! Merges chains of element-wise tasks, so that their intermediates never reach memory.
+//! Merges chains of element-wise tasks, so that their intermediates never reach memory, and folds them into the
+//! product or norm before them.
 //!
 //! Only neighbours are merged. Nothing is written between them, so moving the earlier one's reads to the later one is
 //! safe unless the merged task overwrites them itself. Depth-first order makes neighbours of all the tasks of an
 //! expression.
 
-use super::{Backing, Draft, Ref, Role, Step};
-use crate::{DType, Instruction, Kernel, MAX_INPUTS, MAX_INSTRUCTIONS, Program, RANK, Task, Value};
+use super::place::Placement;
+use super::{Backing, Draft, Ref, Role, Step, lead};
+use crate::{DType, Instruction, Kernel, Layout, MAX_EXTRAS, MAX_INPUTS, MAX_INSTRUCTIONS, Program, RANK, Task, Value};
 
-pub(super) fn fuse(draft: &mut Draft) {
+pub(super) fn fuse(draft: &mut Draft, placement: &Placement) {
+    // A gate is better left to the product after it, since the two before it can then run together.
+    fuse_neighbours(draft, |first| !matches!(first, Kernel::MatMul(_)));
+    lead::fold_leads(draft, placement);
+    fuse_neighbours(draft, |_| true);
+}
+
+fn fuse_neighbours(draft: &mut Draft, may_lead: impl Fn(&Kernel) -> bool) {
     let mut uses = vec![0usize; draft.slots.len()];
     draft.steps.iter().flat_map(|step| step.task.operands()).for_each(|operand| uses[operand.place] += 1);
     let mut fused: Vec<Step> = Vec::with_capacity(draft.steps.len());
     for mut step in std::mem::take(&mut draft.steps) {
         while let Some(previous) = fused.last() {
             let between = previous.task.output;
-            let reads = step.task.inputs.iter().filter(|input| input.same_elements(&between)).count();
+            let reads = step.task.inputs.iter().filter(|input| input.place == between.place).count();
             let private =
                 matches!(draft.slots[between.place].backing, Backing::Scratch) && uses[between.place] == reads + 1;
-            let together = previous.backend == step.backend && previous.role == Role::Plain;
-            let Some(task) = (reads > 0 && private && together).then(|| merge(&previous.task, &step.task)).flatten()
+            let together =
+                previous.backend == step.backend && previous.role == Role::Plain && may_lead(&previous.task.kernel);
+            let Some(task) = (reads > 0 && private && together).then(|| join(&previous.task, &step.task)).flatten()
             else {
                 break;
             };
@@ -33,6 +43,52 @@ pub(super) fn fuse(draft: &mut Draft) {
 }
 
 /// One task for `second` and for `first`, whose output it reads.
+fn join(first: &Task<usize>, second: &Task<usize>) -> Option<Task<usize>> {
+    if !second.inputs.iter().all(|input| input.place != first.output.place || input.same_elements(&first.output)) {
+        return redirect(first, second);
+    }
+    if first.kernel.inputs_before_program().is_none() {
+        return merge(first, second);
+    }
+    let (head, program) = first.parts();
+    let copy = || Task { kernel: Kernel::Map(Program::default()), output: first.output, inputs: vec![first.output] };
+    let Task { kernel: Kernel::Map(program), output, inputs } = merge(&program.unwrap_or_else(copy), second)? else {
+        return None;
+    };
+    let suits = output.layout.dtype == DType::F32
+        && output.layout.is_contiguous()
+        && inputs.len() <= 1 + MAX_EXTRAS.min(MAX_INPUTS - head.inputs.len());
+    let output = Ref { layout: Layout::packed(DType::F32, output.layout.shape), ..output };
+    let kernel = if program.0.is_empty() { head.kernel } else { Kernel::Then(Box::new(head.kernel), program) };
+    let task = Task { kernel, output, inputs: [&head.inputs, &inputs[1..]].concat() };
+    (suits && !task.clobbers_input()).then_some(task)
+}
+
+/// Has a program write where `second` would copy its output, which it sees in another shape.
+fn redirect(first: &Task<usize>, second: &Task<usize>) -> Option<Task<usize>> {
+    let (Kernel::Map(Program(head)), Kernel::Map(Program(tail))) = (&first.kernel, &second.kernel) else { return None };
+    let (written, read, to) = (first.output, *second.inputs.first()?, second.output);
+    let copies_all = tail.is_empty() && read.bytes() == written.bytes() && read.layout.shape == to.layout.shape;
+    let orderly = read.layout.is_contiguous() && written.layout.is_dense();
+    if head.is_empty() || !copies_all || !orderly || [written, read].iter().any(|side| side.layout.dtype != DType::F32)
+    {
+        return None;
+    }
+    let mut layout = Layout { dtype: to.layout.dtype, ..written.layout };
+    let packed = Layout::packed(DType::F32, read.layout.shape);
+    for (stride, &extent) in layout.strides.iter_mut().zip(&written.layout.shape).filter(|(_, extent)| **extent > 1) {
+        let holds = |&axis: &usize| {
+            let (step, whole) = (packed.strides[axis], packed.strides[axis] * packed.shape[axis]);
+            stride.is_multiple_of(step) && whole.is_multiple_of(*stride * extent)
+        };
+        let axis = (0..RANK).find(holds)?;
+        *stride = *stride / packed.strides[axis] * to.layout.strides[axis];
+    }
+    (0..RANK).filter(|&axis| layout.shape[axis] == 1).for_each(|axis| layout.strides[axis] = layout.dtype.size());
+    Some(Task { output: Ref { layout, ..to }, ..first.clone() }).filter(|task| !task.clobbers_input())
+}
+
+/// As [`join`], for two programs. The inputs of the first keep their numbers.
 fn merge(first: &Task<usize>, second: &Task<usize>) -> Option<Task<usize>> {
     let (Kernel::Map(Program(head)), Kernel::Map(Program(tail))) = (&first.kernel, &second.kernel) else { return None };
     let shape = second.output.layout.shape;

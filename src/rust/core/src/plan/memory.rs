@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::split::{Split, Transfer};
-use super::{Backing, Draft};
+use super::{Backing, Draft, Step};
 use crate::Task;
 
 /// A cache line, so that threads writing different slots share none.
@@ -83,21 +83,26 @@ impl Arena {
 
 enum Event<'a> {
     Transfer(&'a Transfer),
-    Task(&'a Task<usize>),
+    Step(&'a Step),
 }
 
 impl Event<'_> {
     fn slots(&self) -> Vec<usize> {
         match self {
             Self::Transfer(transfer) => vec![transfer.to, transfer.from],
-            Self::Task(task) => task.operands().map(|operand| operand.place).collect(),
+            Self::Step(step) => step.task.operands().map(|operand| operand.place).collect(),
         }
+    }
+
+    /// Whether both are of one level. Those share no memory, or they would have to wait for each other after all.
+    fn runs_with(&self, other: &Self) -> bool {
+        matches!((self, other), (Self::Step(a), Self::Step(b)) if a.level == b.level)
     }
 }
 
 pub(super) fn plan(draft: &Draft, splits: &[Split]) -> Arenas {
     let events = splits.iter().flat_map(|split| {
-        let tasks = split.steps.iter().map(|step| Event::Task(&step.task));
+        let tasks = split.steps.iter().map(Event::Step);
         split.before.iter().map(Event::Transfer).chain(tasks).chain(split.after.iter().map(Event::Transfer))
     });
     let events: Vec<Event> = events.collect();
@@ -111,11 +116,13 @@ pub(super) fn plan(draft: &Draft, splits: &[Split]) -> Arenas {
     let arena = |info: &crate::DeviceInfo| Arena::new(info.alignment.max(MIN_ALIGNMENT), info.max_shared);
     let mut arenas: Vec<Arena> = draft.sites.iter().map(|device| arena(device.info())).collect();
     let mut spots: Vec<Option<Spot>> = vec![None; draft.slots.len()];
+    let (mut touched, mut freed) = (vec![None; draft.slots.len()], Vec::new());
     for (time, event) in events.iter().enumerate() {
-        if let Event::Task(task) = event
+        let is_shared = |slot: usize| touched[slot].is_some_and(|before: usize| events[before].runs_with(event));
+        if let Event::Step(Step { task, .. }) = event
             && is_scratch(&task.output.place)
             && spots[task.output.place].is_none()
-            && let Some(donor) = donor(draft, task, |slot| last_use[slot] == Some(time))
+            && let Some(donor) = donor(draft, task, |slot| last_use[slot] == Some(time) && !is_shared(slot))
         {
             spots[task.output.place] = spots[donor];
             last_use[donor] = None;
@@ -125,9 +132,13 @@ pub(super) fn plan(draft: &Draft, splits: &[Split]) -> Arenas {
             spots[slot].get_or_insert_with(|| arenas[draft.home(slot)].take(draft.slots[slot].bytes));
         }
         for slot in slots {
+            touched[slot] = Some(time);
             if let (Some(spot), Some(_)) = (spots[slot], last_use[slot].take_if(|last| *last == time)) {
-                arenas[draft.home(slot)].give_back(spot);
+                freed.push((draft.home(slot), spot));
             }
+        }
+        if !events.get(time + 1).is_some_and(|next| next.runs_with(event)) {
+            freed.drain(..).for_each(|(site, spot)| arenas[site].give_back(spot));
         }
     }
     Arenas { sizes: arenas.into_iter().map(|arena| arena.sizes).collect(), spots }

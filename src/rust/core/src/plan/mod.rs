@@ -1,12 +1,14 @@
-//! Turns a graph into a plan, in passes: [`lower`], [`place`], [`fuse`], [`split`], [`memory`], and then binding to
+//! Turns a graph into a plan, in passes: [`lower`], [`place`], [`fuse`], [`split`], [`order`], [`memory`], and then binding to
 //! real memory and compiling.
 //!
 //! The passes work on tasks whose operands lie in numbered slots. A slot is the storage of a tensor, a temporary, or
 //! the copy of part of another slot on another device.
 
 mod fuse;
+mod lead;
 mod lower;
 mod memory;
+mod order;
 mod place;
 mod profile;
 mod run;
@@ -135,6 +137,8 @@ struct Step {
     role: Role,
     /// As an index into [`place::Placement::backends`], once it is placed.
     backend: usize,
+    /// Steps of one level do not depend on each other, once they are ordered.
+    level: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -204,10 +208,11 @@ struct Blueprint {
 
 impl Blueprint {
     fn new(graph: &Structure, request: &Request) -> Result<Self> {
-        let mut draft = lower::lower(graph, request.allocate)?;
+        let mut draft = lower::lower(graph, request)?;
         let placement = place::place(&mut draft, graph, request)?;
-        fuse::fuse(&mut draft);
-        let splits = split::split(&mut draft, &placement, request.stepwise);
+        fuse::fuse(&mut draft, &placement);
+        let mut splits = split::split(&mut draft, &placement, request.stepwise);
+        order::order(&draft, &mut splits);
         let arenas = memory::plan(&draft, &splits);
         let blocks = |(device, sizes): (_, &Vec<usize>)| {
             sizes.iter().enumerate().map(|(number, &bytes)| request.pool.scratch(device, number, bytes)).collect()

@@ -15,7 +15,7 @@ use crate::tensor::Storage;
 use crate::{Backend, Device, Executable, Flag, Memory, Operand, Result, Task, Tensor, Usage, interrupt};
 
 /// What a plan assumed about one tensor: whether it is live, its flags, and its block, offset and usage.
-type Assumption = (bool, [bool; 2], Option<(u64, usize, Usage)>);
+type Assumption = (bool, [bool; 3], Option<(u64, usize, Usage)>);
 
 fn assumptions(graph: &Structure) -> impl Iterator<Item = Assumption> {
     graph.tensors().map(|tensor| {
@@ -23,7 +23,7 @@ fn assumptions(graph: &Structure) -> impl Iterator<Item = Assumption> {
             Storage::Held(place, _) => Some((place.block.id, place.offset, place.block.usage())),
             Storage::None | Storage::Transient => None,
         };
-        (tensor.is_live(), [Flag::Output, Flag::Rounded].map(|flag| tensor.has_flag(flag)), place)
+        (tensor.is_live(), [Flag::Output, Flag::Exact, Flag::Rounded].map(|flag| tensor.has_flag(flag)), place)
     })
 }
 

@@ -1,19 +1,21 @@
 //! Products with a few rows on one side. They are bound by memory, so the other side is read once, without packing.
 
+use std::ops::Range;
+
 use ggmlrs_core::{Lookup, Result, Task, Walk};
 
-use super::gemm::Matrix;
-use super::line::Line;
+use super::gemm::{Matrix, each_row};
+use super::line::{Float, Line, with_float};
 use super::{CHUNK_ELEMENTS, Cut, Scratch, Work};
 use crate::memory::Address;
-use crate::simd::Vector;
+use crate::simd::{Vector, prefetch};
 
-const MAX_NARROW: usize = 4;
+const MAX_NARROW: usize = 8;
 /// Shorter rows do not pay for the sum across lanes.
 const MIN_DEPTH: usize = 32;
 /// Elements of a row summed in F32 before the total moves to a double.
-const BLOCK: usize = 2048;
-const MAX_CHUNK_ROWS: usize = 256;
+const BLOCK: usize = 4096;
+const MAX_CHUNK_ROWS: usize = 1024;
 
 pub struct Dot {
     batches: Walk,
@@ -58,26 +60,37 @@ impl Picks {
     }
 }
 
+/// How many of a matrix's elements a chunk should read. Memory is fastest in long runs, but threads need several each.
+pub fn stream_len(elements: usize, threads: usize) -> usize {
+    (elements / (16 * threads)).clamp(4 * CHUNK_ELEMENTS, 64 * CHUNK_ELEMENTS)
+}
+
 impl Dot {
     /// None if the product has another shape.
-    pub fn new(task: &Task<Address>) -> Option<Self> {
+    pub fn new(task: &Task<Address>, threads: usize) -> Option<Self> {
         let inputs = [0, 1].map(|side| Matrix::new(&task.inputs[side]));
         let side = usize::from(inputs[0].rows < inputs[1].rows);
         let (wide, narrow) = (inputs[side], inputs[1 - side]);
         let readable = narrow.first_row.is_packed() || !narrow.first_row.dtype.is_quantised();
-        (narrow.rows <= MAX_NARROW && wide.depth >= MIN_DEPTH && wide.first_row.is_packed() && readable)
-            .then(|| Self::of(task, side, wide, narrow))
+        (narrow.rows <= MAX_NARROW
+            && wide.depth >= MIN_DEPTH * narrow.rows.div_ceil(2).pow(2)
+            && wide.first_row.is_packed()
+            && readable)
+            .then(|| Self::of(task, side, wide, narrow, threads))
     }
 
     /// For [`ggmlrs_core::Kernel::PickedMatMul`], whose batches are single rows.
-    pub fn picking(task: &Task<Address>) -> Self {
+    pub fn picking(task: &Task<Address>, threads: usize) -> Self {
         let mut narrow = Matrix::new(&task.inputs[1]);
         narrow.rows = 1;
-        Self::of(task, 0, Matrix::new(&task.inputs[0]), narrow)
+        Self::of(task, 0, Matrix::new(&task.inputs[0]), narrow, threads)
     }
 
-    fn of(task: &Task<Address>, side: usize, wide: Matrix, narrow: Matrix) -> Self {
-        let per_chunk = (4 * CHUNK_ELEMENTS / wide.depth.max(1)).clamp(16, MAX_CHUNK_ROWS);
+    fn of(task: &Task<Address>, side: usize, wide: Matrix, narrow: Matrix, threads: usize) -> Self {
+        let elements = wide.rows * wide.depth;
+        let chunks = elements.div_ceil(stream_len(elements, threads)).max(1);
+        let chunks = if elements > 2 * CHUNK_ELEMENTS { chunks.next_multiple_of(threads) } else { chunks };
+        let per_chunk = wide.rows.div_ceil(chunks).clamp(1, MAX_CHUNK_ROWS);
         Self {
             batches: task.walk(),
             side,
@@ -98,59 +111,102 @@ impl Work for Dot {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
-        let [row_buffer, column_buffers] = scratch.arrays([BLOCK, MAX_NARROW * BLOCK]);
+        let [row_buffer, column_buffers, totals] = scratch.arrays([BLOCK, 2 * BLOCK, 2 * MAX_NARROW * MAX_CHUNK_ROWS]);
         let (offsets, rows) =
             (self.batches.offsets(chunk / self.rows.chunks()), self.rows.range(chunk % self.rows.chunks()));
         let (mut wide, narrow) =
             (self.wide.shifted(offsets[1 + self.side]), self.narrow.shifted(offsets[2 - self.side]));
-        let mut totals = [[0f64; MAX_NARROW]; MAX_CHUNK_ROWS];
+        let output = self.output.shifted(offsets[0]);
         // SAFETY: see the module above.
         unsafe {
             if let Some(picks) = self.picks {
                 wide = picks.pick(wide, offsets[3])?;
             }
-            for start in (0..wide.depth).step_by(BLOCK) {
-                let len = BLOCK.min(wide.depth - start);
+            let (ahead, direct) =
+                (wide.fetch_distance(1), wide.first_row.is_packed() && wide.first_row.dtype.is_float());
+            // The narrow side's part stays in L1.
+            let block = BLOCK / narrow.rows.next_power_of_two().div_ceil(2);
+            for start in (0..wide.depth.max(1)).step_by(block) {
+                let len = block.min(wide.depth - start);
                 let mut columns = [std::ptr::null(); MAX_NARROW];
                 for (index, column) in columns.iter_mut().enumerate().take(narrow.rows) {
-                    *column = narrow.row(index).skip(start).view::<V>(len, column_buffers.add(index * BLOCK));
+                    *column = narrow.row(index).skip(start).view::<V>(len, column_buffers.add(index * block));
                 }
-                for (row, totals) in rows.clone().zip(&mut totals) {
-                    let row = wide.row(row).skip(start).view::<V>(len, row_buffer);
-                    for (total, &column) in totals.iter_mut().zip(&columns[..narrow.rows]) {
-                        *total += f64::from(dot::<V>(row, column, len));
+                for (index, row) in rows.clone().enumerate() {
+                    let mut line = wide.row(row).skip(start);
+                    if !direct {
+                        line = Line::of_floats(line.view::<V>(len, row_buffer));
                     }
-                }
-            }
-            for (row, totals) in rows.zip(&totals) {
-                for (column, &total) in totals[..narrow.rows].iter().enumerate() {
-                    self.output.shifted(offsets[0] + column * self.narrow_stride).set(row, total as f32);
+                    for first in (0..narrow.rows).step_by(4) {
+                        // Beyond the end, the last column is done again.
+                        let four: [_; 4] = std::array::from_fn(|column| columns[(first + column).min(narrow.rows - 1)]);
+                        let sums = with_float!(line.dtype, F => match narrow.rows - first {
+                            1 => [dot::<V, F, 1, 4>(line, [four[0]], len, ahead)[0]; 4],
+                            _ => dot::<V, F, 4, 2>(line, four, len, ahead),
+                        });
+                        for (column, sum) in (first..narrow.rows).zip(sums) {
+                            let total = totals.cast::<f64>().add(index * MAX_NARROW + column);
+                            *total = f64::from(sum) + if start == 0 { 0.0 } else { *total };
+                            *output.shifted(column * self.narrow_stride).skip(row).start.0.cast() = *total as f32;
+                        }
+                    }
                 }
             }
         }
         Ok(())
     }
+
+    fn written(&self, chunk: usize, each: &mut dyn FnMut(Range<usize>)) {
+        let mut extents = [self.wide.rows, self.narrow.rows];
+        let mut part = [self.rows.range(chunk % self.rows.chunks()), 0..self.narrow.rows];
+        extents.rotate_left(self.side);
+        part.rotate_left(self.side);
+        each_row(extents, chunk / self.rows.chunks(), part, each);
+    }
 }
 
+/// The products of a packed line with `N` arrays, each in `PARTS` sums. The line `ahead` bytes on is fetched.
+///
 /// # Safety
-/// Both arrays have `len` elements.
+/// All have `len` elements.
 #[inline(always)]
-unsafe fn dot<V: Vector>(x: *const f32, y: *const f32, len: usize) -> f32 {
-    let mut sums = [V::splat(0.0); 4];
-    let mut index = 0;
+unsafe fn dot<V: Vector, F: Float, const N: usize, const PARTS: usize>(
+    x: Line,
+    ys: [*const f32; N],
+    len: usize,
+    ahead: usize,
+) -> [f32; N] {
+    let (mut sums, mut index) = ([[V::splat(0.0); N]; PARTS], 0);
+    macro_rules! add {
+        ($sums:expr) => {
+            let values = F::load::<V>(x, index);
+            for (sum, y) in $sums.iter_mut().zip(ys) {
+                *sum = values.mul_add(V::load(y.add(index)), *sum);
+            }
+            index += V::LANES;
+        };
+    }
     // SAFETY: the caller's promise.
     unsafe {
-        while index + 4 * V::LANES <= len {
-            for sum in &mut sums {
-                *sum = V::load(x.add(index)).mul_add(V::load(y.add(index)), *sum);
-                index += V::LANES;
+        while index + PARTS * V::LANES <= len {
+            for line in (0..PARTS * V::LANES * F::BYTES).step_by(64) {
+                prefetch(x.start.0.wrapping_add(ahead + index * F::BYTES + line));
+            }
+            for sums in &mut sums {
+                add!(sums);
             }
         }
         while index + V::LANES <= len {
-            sums[0] = V::load(x.add(index)).mul_add(V::load(y.add(index)), sums[0]);
-            index += V::LANES;
+            add!(sums[0]);
         }
-        (index..len)
-            .fold(((sums[0] + sums[1]) + (sums[2] + sums[3])).sum(), |sum, index| sum + *x.add(index) * *y.add(index))
+        let mut totals = [0.0; N];
+        for (column, total) in totals.iter_mut().enumerate() {
+            let mut sum = sums[0][column];
+            for part in &sums[1..] {
+                sum = sum + part[column];
+            }
+            *total = (index..len).fold(sum.sum(), |sum, index| sum + x.get(index) * *ys[column].add(index));
+        }
+        totals
     }
 }

@@ -15,22 +15,25 @@ use ggmlrs_core::{Operand, Result, Task, Walk};
 use super::line::Line;
 use super::{Cut, Scratch, Work};
 use crate::memory::Address;
-use crate::simd::{MAX_LANES, Vector};
+use crate::simd::{MAX_LANES, Vector, prefetch};
 
 /// The most that [`columns`] can be. Each level's number divides it.
-const MAX_COLUMNS: usize = 12;
+pub const MAX_COLUMNS: usize = 12;
 /// Elements along `k` that are packed at a time.
-const DEPTH: usize = 384;
+pub const DEPTH: usize = 384;
 /// Packed rows of `b` are this far apart. The padding keeps them in different cache sets.
-const PITCH: usize = DEPTH + 16;
+pub const PITCH: usize = DEPTH + 16;
 /// Rows of `a` that are packed at a time.
 const BLOCK_ROWS: usize = 128;
 const MAX_TILE: usize = 1536;
+const FETCHED: usize = 8192;
+/// The floats that [`Matrix::pack`] needs to work in.
+pub const PACKING: usize = MAX_LANES * MAX_TILE;
 /// Multiplications in a chunk: enough to be worth a thread, and few enough to stop soon after an interrupt.
 const CHUNK_WORK: Range<usize> = 1 << 18..1 << 31;
 
 /// Rows of `b` in one micro-kernel call. With two vectors of `a`, three quarters of the registers are accumulators.
-const fn columns<V: Vector>() -> usize {
+pub const fn columns<V: Vector>() -> usize {
     V::REGISTERS * 3 / 8
 }
 
@@ -67,13 +70,21 @@ impl Matrix {
         self.first_row.shifted(index * self.row_stride)
     }
 
+    /// The bytes to the same place in a later row, which is far enough ahead to hide the latency of memory when `rows`
+    /// are read at a time.
     #[inline(always)]
-    fn part(self, rows: Range<usize>, depth: Range<usize>) -> Self {
+    pub fn fetch_distance(self, rows: usize) -> usize {
+        let step = rows * self.first_row.dtype.stride_bytes(self.row_stride);
+        step * (FETCHED / step.max(1)).max(1)
+    }
+
+    #[inline(always)]
+    pub fn part(self, rows: Range<usize>, depth: Range<usize>) -> Self {
         Self { first_row: self.row(rows.start).skip(depth.start), rows: rows.len(), depth: depth.len(), ..self }
     }
 
     #[inline(always)]
-    fn transposed(self) -> Self {
+    pub fn transposed(self) -> Self {
         let first_row = self.first_row.with_stride(self.row_stride);
         Self { first_row, row_stride: self.first_row.stride, rows: self.depth, depth: self.rows }
     }
@@ -81,9 +92,9 @@ impl Matrix {
     /// Writes each row as F32, `pitch` after the last. It reads along whichever axis is closer together in memory.
     ///
     /// # Safety
-    /// The matrix exists, `to` has room for it, and `buffers` for `MAX_LANES` rows of `MAX_TILE` floats.
+    /// The matrix exists, `to` has room for it, and `buffers` for [`PACKING`] floats. No extent is above `MAX_TILE`.
     #[inline(always)]
-    unsafe fn pack<V: Vector>(self, to: *mut f32, pitch: usize, buffers: *mut f32) {
+    pub unsafe fn pack<V: Vector>(self, to: *mut f32, pitch: usize, buffers: *mut f32) {
         // SAFETY: the caller's promise.
         unsafe {
             let along_rows = match self.first_row.dtype.is_quantised() {
@@ -101,6 +112,13 @@ impl Matrix {
                 let count = V::LANES.min(source.rows - first);
                 let mut lines = [std::ptr::null(); MAX_LANES];
                 for (lane, line) in lines.iter_mut().enumerate().take(count) {
+                    // Rows are read in short pieces, which the processor does not foresee.
+                    let later = source.row(first + lane + 2 * V::LANES);
+                    if later.dtype.is_float() && later.is_packed() {
+                        (0..source.depth * later.stride)
+                            .step_by(64)
+                            .for_each(|at| prefetch(later.start.0.wrapping_add(at)));
+                    }
                     *line = source.row(first + lane).view::<V>(source.depth, buffers.add(lane * MAX_TILE));
                 }
                 let whole = if count == V::LANES { source.depth - source.depth % V::LANES } else { 0 };
@@ -165,7 +183,7 @@ impl Work for Gemm {
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
         let (width, height) = (2 * V::LANES, columns::<V>());
         let [packed_a, packed_b, buffers] =
-            scratch.arrays([BLOCK_ROWS * DEPTH, self.tiles[1].per_chunk * PITCH, MAX_LANES * MAX_TILE]);
+            scratch.arrays([BLOCK_ROWS * DEPTH, self.tiles[1].per_chunk * PITCH, PACKING]);
         let [across, down] = self.tiles.map(Cut::chunks);
         // Equal steps along k, so that the last is not a sliver.
         let unit = self.a.first_row.dtype.block_len().max(MAX_LANES);
@@ -193,13 +211,15 @@ impl Work for Gemm {
                         for column in (0..columns.len()).step_by(height) {
                             for row in (first..end).step_by(width) {
                                 let to = c.add(column * a.rows + row);
-                                let sums = multiply::<V>(
-                                    packed_a.add((row - first) * depth.len()),
-                                    packed_b.add(column * PITCH),
-                                    depth.len(),
-                                );
+                                let panel = packed_a.add((row - first) * depth.len());
                                 let size = [width.min(end - row), height.min(columns.len() - column)];
-                                store(sums, to, a.rows, size, step > 0);
+                                let (left, right) = (|k| panel.add(k * width), packed_b.add(column * PITCH));
+                                multiply::<V, PITCH, 1>(
+                                    left,
+                                    right,
+                                    depth.len(),
+                                    Block { to, stride: a.rows, size, add: step > 0 },
+                                );
                             }
                         }
                     }
@@ -208,21 +228,75 @@ impl Work for Gemm {
         }
         Ok(())
     }
+
+    fn written(&self, chunk: usize, each: &mut dyn FnMut(Range<usize>)) {
+        let [across, down] = self.tiles.map(Cut::chunks);
+        for tile in self.cut.range(chunk) {
+            let part = [self.tiles[0].range(tile % across), self.tiles[1].range(tile / across % down)];
+            each_row([self.a.rows, self.b.rows], tile / (across * down), part, each);
+        }
+    }
 }
 
-/// The micro-kernel.
+/// Gives the positions of each row of a part of one matrix of a product, whose matrices have these extents.
+pub fn each_row(
+    extents: [usize; 2],
+    batch: usize,
+    [along, rows]: [Range<usize>; 2],
+    each: &mut dyn FnMut(Range<usize>),
+) {
+    for start in rows.map(|row| (batch * extents[1] + row) * extents[0]) {
+        each(start + along.start..start + along.end);
+    }
+}
+
+/// A part of `c` of at most two vectors by [`columns`], with its columns `stride` apart. It is set, or added to.
+#[derive(Clone, Copy)]
+pub struct Block {
+    pub to: *mut f32,
+    pub stride: usize,
+    pub size: [usize; 2],
+    pub add: bool,
+}
+
+/// The micro-kernel, in the least number of thirds of its columns that covers the block.
 ///
 /// # Safety
-/// `a` is a packed panel and `b` the first of [`columns`] packed rows, each `depth` deep.
+/// `a` gives two vectors for each `k` below `depth`. `b` has [`columns`] rows that deep, with these strides between them
+/// and along them. The block exists.
 #[inline(always)]
-unsafe fn multiply<V: Vector>(a: *const f32, b: *const f32, depth: usize) -> [[V; 2]; MAX_COLUMNS] {
+pub unsafe fn multiply<V: Vector, const ACROSS: usize, const ALONG: usize>(
+    a: impl Fn(usize) -> *mut f32,
+    b: *const f32,
+    depth: usize,
+    block: Block,
+) {
+    let third = columns::<V>() / 3;
+    // SAFETY: the caller's promise.
+    unsafe {
+        match block.size[1].div_ceil(third) {
+            1 => store(sums::<V, ACROSS, ALONG>(a, b, depth, third), block, third),
+            2 => store(sums::<V, ACROSS, ALONG>(a, b, depth, 2 * third), block, 2 * third),
+            _ => store(sums::<V, ACROSS, ALONG>(a, b, depth, 3 * third), block, 3 * third),
+        }
+    }
+}
+
+/// `count` is a constant.
+#[inline(always)]
+unsafe fn sums<V: Vector, const ACROSS: usize, const ALONG: usize>(
+    a: impl Fn(usize) -> *mut f32,
+    b: *const f32,
+    depth: usize,
+    count: usize,
+) -> [[V; 2]; MAX_COLUMNS] {
     let mut sums = [[V::splat(0.0); 2]; MAX_COLUMNS];
     for k in 0..depth {
         // SAFETY: the caller's promise.
         unsafe {
-            let left = [V::load(a.add(2 * k * V::LANES)), V::load(a.add((2 * k + 1) * V::LANES))];
-            for (column, sums) in sums.iter_mut().enumerate().take(columns::<V>()) {
-                let right = V::splat(*b.add(column * PITCH + k));
+            let left = [V::load(a(k)), V::load(a(k).add(V::LANES))];
+            for (column, sums) in sums.iter_mut().enumerate().take(count) {
+                let right = V::splat(*b.add(column * ACROSS + k * ALONG));
                 *sums = [left[0].mul_add(right, sums[0]), left[1].mul_add(right, sums[1])];
             }
         }
@@ -230,30 +304,24 @@ unsafe fn multiply<V: Vector>(a: *const f32, b: *const f32, depth: usize) -> [[V
     sums
 }
 
-/// Sets, or adds to, the part of `c` that has this size.
-///
-/// # Safety
-/// That part exists, with its columns `stride` apart.
 #[inline(always)]
 unsafe fn store<V: Vector>(
     sums: [[V; 2]; MAX_COLUMNS],
-    c: *mut f32,
-    stride: usize,
-    [rows, columns]: [usize; 2],
-    add: bool,
+    Block { to: c, stride, size: [rows, columns], add }: Block,
+    count: usize,
 ) {
     // SAFETY: the caller's promise.
     unsafe {
-        if rows == 2 * V::LANES && columns == self::columns::<V>() {
+        if rows == 2 * V::LANES && columns == count {
             // A loop this simple is unrolled, so the sums never leave their registers.
-            for (column, [low, high]) in sums.into_iter().enumerate().take(self::columns::<V>()) {
+            for (column, [low, high]) in sums.into_iter().enumerate().take(count) {
                 let to = c.add(column * stride);
                 if add { low + V::load(to) } else { low }.store(to);
                 if add { high + V::load(to.add(V::LANES)) } else { high }.store(to.add(V::LANES));
             }
             return;
         }
-        for (column, sums) in sums.into_iter().enumerate().take(self::columns::<V>()) {
+        for (column, sums) in sums.into_iter().enumerate().take(count) {
             for (half, sum) in sums.into_iter().enumerate() {
                 let (to, first) = (c.wrapping_add(column * stride + half * V::LANES), half * V::LANES);
                 if column < columns && first + V::LANES <= rows {

@@ -24,6 +24,12 @@ impl Line {
     }
 
     #[inline(always)]
+    pub fn of_floats(array: *const f32) -> Self {
+        let start = Address(array.cast_mut().cast());
+        Self { start, origin: start, dtype: DType::F32, stride: 4 }
+    }
+
+    #[inline(always)]
     pub fn with_stride(self, stride: usize) -> Self {
         Self { stride, ..self }
     }
@@ -233,3 +239,54 @@ impl Line {
         }
     }
 }
+
+/// A type that arithmetic takes, for loops that are compiled for each.
+pub trait Float {
+    const BYTES: usize;
+
+    /// A vector from element `index` of a packed line.
+    ///
+    /// # Safety
+    /// Those elements exist, and have this type.
+    unsafe fn load<V: Vector>(line: Line, index: usize) -> V;
+}
+
+macro_rules! floats {
+    ($($name:ident $load:ident $element:ty),*) => {$(
+        pub struct $name;
+
+        impl Float for $name {
+            const BYTES: usize = size_of::<$element>();
+
+            #[inline(always)]
+            unsafe fn load<V: Vector>(line: Line, index: usize) -> V {
+                // SAFETY: the caller's promise.
+                unsafe { V::$load(line.start.0.cast::<$element>().add(index)) }
+            }
+        }
+    )*};
+}
+
+floats!(Single load f32, Half load_f16 u16, Brain load_bf16 u16);
+
+/// Evaluates `$body` with `$name` as the [`Float`] of a type.
+macro_rules! with_float {
+    ($dtype:expr, $name:ident => $body:expr) => {
+        match $dtype {
+            ggmlrs_core::DType::F16 => {
+                type $name = $crate::kernels::line::Half;
+                $body
+            }
+            ggmlrs_core::DType::BF16 => {
+                type $name = $crate::kernels::line::Brain;
+                $body
+            }
+            _ => {
+                type $name = $crate::kernels::line::Single;
+                $body
+            }
+        }
+    };
+}
+
+pub(super) use with_float;

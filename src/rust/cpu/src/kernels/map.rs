@@ -3,15 +3,20 @@
 //! A program is interpreted on blocks that fit the first-level cache: each instruction is one vector loop over the
 //! block, so a fused chain passes over memory once and needs no compiler.
 
+use std::ops::Range;
+
 use ggmlrs_core::{Instruction, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Result, Task, Value, Walk};
 
 use super::line::Line;
-use super::{Cut, Scratch, Work};
+use super::{CacheLine, Cut, Scratch, Work};
+use crate::Level;
 use crate::memory::Address;
-use crate::simd::Vector;
 use crate::simd::math::{Loop, with_function};
+use crate::simd::{Generic, Vector, fence, prefetch};
 
 const BLOCK: usize = 256;
+/// How many elements ahead operands are fetched.
+const AHEAD: usize = 4 * BLOCK;
 
 /// Each operand's line along the walk's first axis.
 pub fn lines(task: &Task<Address>, walk: &Walk) -> Vec<Line> {
@@ -24,6 +29,10 @@ pub struct Map {
     lines: Vec<Line>,
     /// For each operand, whether its first line runs on through the whole walk.
     unbroken: Vec<bool>,
+    /// And whether it is too large to be in a cache already.
+    streamed: Vec<bool>,
+    /// The output would not stay in any cache, and is not an input.
+    passes_caches: bool,
     cut: Cut,
 }
 
@@ -35,8 +44,13 @@ impl Map {
             walk.axes.windows(2).all(|pair| pair[1].strides[operand] == pair[0].strides[operand] * pair[0].extent)
         };
         let unbroken = (0..lines.len()).map(runs_on).collect();
-        let cut = Cut::by_cost(walk.positions(), program.0.len().next_power_of_two());
-        Self { instructions: program.0.clone(), walk, lines, unbroken, cut }
+        // Fetching ahead needs long chunks, which a large task can afford.
+        let cost = if walk.positions() >= 1 << 20 { 1 } else { program.0.len().next_power_of_two() };
+        let cut = Cut::by_cost(walk.positions(), cost);
+        let streamed = task.operands().map(|operand| operand.layout.span() > 1 << 20).collect();
+        let in_place = task.inputs.iter().any(|input| input.place.0 == task.output.place.0);
+        let passes_caches = task.output.layout.span() >= 24 << 20 && !in_place;
+        Self { instructions: program.0.clone(), walk, lines, unbroken, streamed, passes_caches, cut }
     }
 }
 
@@ -65,8 +79,42 @@ impl Work for Map {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
-        let [buffers, results] = scratch.arrays([MAX_INPUTS * BLOCK, MAX_INSTRUCTIONS * BLOCK]);
-        let (positions, row) = (self.cut.range(chunk), self.walk.axes[0].extent);
+        // SAFETY: the caller's promise.
+        unsafe { self.apply::<V>(self.cut.range(chunk), scratch) };
+        Ok(())
+    }
+}
+
+impl Map {
+    /// For the program after a kernel, whose output is in the cache.
+    pub fn following(mut self) -> Self {
+        self.streamed[..2].fill(false);
+        self
+    }
+
+    /// # Safety
+    /// As for a chunk, with these positions as its own.
+    pub unsafe fn run_over(&self, level: Level, positions: Range<usize>, scratch: &mut Scratch) {
+        struct Call<'a>(&'a Map, Range<usize>, &'a mut Scratch);
+
+        impl Generic for Call<'_> {
+            type Output = ();
+
+            #[inline(always)]
+            fn call<V: Vector>(self) {
+                // SAFETY: the promise of `run_over`'s caller.
+                unsafe { self.0.apply::<V>(self.1, self.2) }
+            }
+        }
+
+        level.call(Call(self, positions, scratch));
+    }
+
+    #[inline(always)]
+    unsafe fn apply<V: Vector>(&self, positions: Range<usize>, scratch: &mut Scratch) {
+        scratch.registers.resize((MAX_INPUTS + MAX_INSTRUCTIONS) * BLOCK / 16, CacheLine([0.0; 16]));
+        let (buffers, row) = (scratch.registers.as_mut_ptr().cast::<f32>(), self.walk.axes[0].extent);
+        let results = buffers.wrapping_add(MAX_INPUTS * BLOCK);
         for start in positions.clone().step_by(BLOCK) {
             let block = start..positions.end.min(start + BLOCK);
             let len = block.len();
@@ -81,12 +129,15 @@ impl Work for Map {
 
             // SAFETY: see the module above. Vectors go past `len` only in scratch, which has room for a whole block.
             unsafe {
+                let (mut ahead, mut streams) = ([buffers; MAX_INPUTS + 1], 0);
                 let mut inputs = [buffers.cast_const(); MAX_INPUTS];
                 for operand in 1..self.lines.len() {
                     let buffer = buffers.add((operand - 1) * BLOCK);
                     inputs[operand - 1] = buffer;
                     if let Some(array) = array_of(operand) {
                         inputs[operand - 1] = array;
+                        ahead[streams] = array;
+                        streams += usize::from(self.streamed[operand]);
                     } else if let Some(line) = line_of(operand) {
                         line.read::<V>(len, buffer);
                     } else {
@@ -98,20 +149,34 @@ impl Work for Map {
                     }
                 }
 
-                let direct = array_of(0).filter(|_| !self.instructions.is_empty());
+                let passing = array_of(0).filter(|array| self.passes_caches && array.addr().is_multiple_of(64));
+                let direct = array_of(0).filter(|_| !self.instructions.is_empty() && passing.is_none());
+                if let Some(array) = direct {
+                    ahead[streams] = array;
+                    streams += usize::from(self.streamed[0]);
+                }
                 let mut value = inputs[0];
                 for (index, instruction) in self.instructions.iter().enumerate() {
                     let [x, y] = instruction.arguments.map(|argument| match argument {
                         Value::Input(input) => inputs[input],
                         Value::Result(earlier) => results.add(earlier * BLOCK),
                     });
+                    // Memory would otherwise be idle while a block is worked on.
+                    for &array in ahead[..streams].iter().skip(index).step_by(self.instructions.len()) {
+                        (0..BLOCK).step_by(16).for_each(|line| prefetch(array.wrapping_add(AHEAD + line).cast()));
+                    }
                     let result =
                         direct.filter(|_| index + 1 == self.instructions.len()).unwrap_or(results.add(index * BLOCK));
                     with_function::<V>(instruction.function, instruction.scalars, Apply { x, y, result, len: padded });
                     value = result;
                 }
 
-                if direct.is_some() {
+                if let Some(array) = passing {
+                    for index in (0..len / V::LANES).map(|vector| vector * V::LANES) {
+                        V::load(value.add(index)).stream(array.add(index));
+                    }
+                }
+                if direct.or(passing).is_some() {
                     continue;
                 }
                 if let Some(line) = line_of(0) {
@@ -123,7 +188,9 @@ impl Work for Map {
                 }
             }
         }
-        Ok(())
+        if self.passes_caches {
+            fence();
+        }
     }
 }
 

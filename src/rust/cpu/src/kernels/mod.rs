@@ -4,7 +4,9 @@
 //! rest on one argument: the engine has checked that every element of every operand lies in its memory, and that
 //! memory is alive and left alone during a run. A kernel touches only those elements and its own scratch.
 
+mod attention;
 mod blocks;
+mod convolve;
 mod dot;
 mod gather;
 mod gemm;
@@ -14,9 +16,11 @@ mod map;
 mod rows;
 mod scan;
 mod sort;
+mod transpose;
 
 use std::cell::RefCell;
 use std::ops::Range;
+use std::sync::Arc;
 
 use ggmlrs_core::{Kernel, Result, Task};
 
@@ -36,13 +40,21 @@ trait Work: Send + Sync + 'static {
     /// # Safety
     /// See [`Prepared::run`].
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()>;
+
+    /// For a kernel that a program may follow: the positions in the output that a chunk writes.
+    fn written(&self, _chunk: usize, _each: &mut dyn FnMut(Range<usize>)) {
+        unreachable!("no program follows this kernel");
+    }
 }
 
 type RunChunk = dyn Fn(usize, &mut Scratch) -> Result<()> + Send + Sync;
 
+type Written = dyn Fn(usize, &mut dyn FnMut(Range<usize>)) + Send + Sync;
+
 pub struct Prepared {
     pub chunks: usize,
     run: Box<RunChunk>,
+    written: Box<Written>,
 }
 
 impl Prepared {
@@ -59,7 +71,31 @@ impl Prepared {
             }
         }
 
-        Self { chunks: work.chunks(), run: Box::new(move |chunk, scratch| level.call(Call(&work, chunk, scratch))) }
+        let (chunks, work) = (work.chunks(), Arc::new(work));
+        let own = work.clone();
+        Self {
+            chunks,
+            run: Box::new(move |chunk, scratch| level.call(Call(&*work, chunk, scratch))),
+            written: Box::new(move |chunk, each| own.written(chunk, each)),
+        }
+    }
+
+    /// Has each chunk run `map` over what it wrote, while that is in the cache.
+    fn then(self, map: map::Map, level: Level) -> Self {
+        let Self { chunks, run, written } = self;
+        let run = move |chunk, scratch: &mut Scratch| {
+            run(chunk, scratch)?;
+            let mut pending = 0..0;
+            // SAFETY: reached only through `Prepared::run`, and these positions are the chunk's own.
+            let mut flush = |positions| unsafe { map.run_over(level, positions, scratch) };
+            written(chunk, &mut |next| match next.start == pending.end {
+                true => pending.end = next.end,
+                false => flush(std::mem::replace(&mut pending, next)),
+            });
+            flush(pending);
+            Ok(())
+        };
+        Self { chunks, run: Box::new(run), written: Box::new(|_, _| unreachable!("one program follows a kernel")) }
     }
 
     /// # Safety
@@ -75,6 +111,9 @@ pub fn prepare(task: &Task<Address>, level: Level, threads: usize) -> Prepared {
     if let Some(product) = integer::prepare(task, level, threads) {
         return product;
     }
+    if let Some(copy) = transpose::Transpose::new(task) {
+        return Prepared::new(copy, level);
+    }
     match &task.kernel {
         Kernel::Map(program) if map::Copy::suits(task, program) => Prepared::new(map::Copy::new(task), level),
         Kernel::Map(program) => Prepared::new(map::Map::new(task, program), level),
@@ -87,13 +126,22 @@ pub fn prepare(task: &Task<Address>, level: Level, threads: usize) -> Prepared {
         &Kernel::Sort { descending } => Prepared::new(sort::Sort::new(task, sort::Pass::Runs { descending }), level),
         &Kernel::Merge { run } => Prepared::new(sort::Sort::new(task, sort::Pass::Merge { run }), level),
         &Kernel::Scatter { add } => Prepared::new(gather::Scatter::new(task, add), level),
-        Kernel::PickedMatMul => Prepared::new(dot::Dot::picking(task), level),
+        Kernel::PickedMatMul => Prepared::new(dot::Dot::picking(task, threads), level),
         &Kernel::Norm { centre, epsilon } => {
             Prepared::new(rows::Rows::new(task, rows::Norm { centre, epsilon }), level)
         }
-        Kernel::Custom(_) => unreachable!("the CPU supports no custom kernel"),
+        &Kernel::Attention { scale, soft_cap } => {
+            Prepared::new(attention::Attention::new(task, scale, soft_cap), level)
+        }
+        Kernel::Convolve(window) => Prepared::new(convolve::Convolve::new(task, window), level),
+        Kernel::Then(_, program) => {
+            let (first, last) = task.parts();
+            prepare(&first, level, threads)
+                .then(map::Map::new(&last.expect("it has a program"), program).following(), level)
+        }
+        Kernel::Custom(_) | Kernel::LedMatMul(_) => unreachable!("the CPU does not support it"),
         Kernel::GetRows => Prepared::new(gather::GetRows::new(task), level),
-        Kernel::MatMul { .. } => match dot::Dot::new(task) {
+        Kernel::MatMul(_) => match dot::Dot::new(task, threads) {
             Some(dot) => Prepared::new(dot, level),
             None => Prepared::new(gemm::Gemm::new(task, threads), level),
         },
@@ -135,6 +183,8 @@ struct CacheLine([f32; 16]);
 #[derive(Default)]
 pub struct Scratch {
     lines: Vec<CacheLine>,
+    /// For programs alone, so that one that follows a kernel leaves that kernel's arrays as they are.
+    registers: Vec<CacheLine>,
     /// Names what the last chunk left here, for the next one of its task.
     kept: Option<[usize; 2]>,
 }

@@ -1,5 +1,7 @@
 //! Kernels that reduce or normalise each row.
 
+use std::ops::Range;
+
 use ggmlrs_core::{Reduction, Result, Task, Walk};
 
 use super::line::Line;
@@ -184,6 +186,11 @@ impl<F: RowFunction> Work for Rows<F> {
             }
         }
         Ok(())
+    }
+
+    fn written(&self, chunk: usize, each: &mut dyn FnMut(Range<usize>)) {
+        let rows = self.cut.range(chunk);
+        each(rows.start * self.len..rows.end * self.len);
     }
 }
 

@@ -35,6 +35,7 @@ impl Vector for Avx2 {
         fn splat(value: f32) -> Self { Self(_mm256_set1_ps(value)) }
         @unsafe fn load(from: *const f32) -> Self { Self(_mm256_loadu_ps(from)) }
         @unsafe fn store(self, to: *mut f32) { _mm256_storeu_ps(to, self.0) }
+        @unsafe fn stream(self, to: *mut f32) { _mm256_stream_ps(to, self.0) }
         @unsafe fn load_f16(from: *const u16) -> Self { Self(_mm256_cvtph_ps(_mm_loadu_si128(from.cast()))) }
         @unsafe fn store_f16(self, to: *mut u16) {
             _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0))
@@ -86,6 +87,7 @@ impl Vector for Avx2 {
 }
 
 #[derive(Clone, Copy)]
+#[repr(transparent)]
 struct Avx2Bytes(__m256i);
 
 operators!(Avx2Bytes: BitAnd bitand _mm256_and_si256, BitOr bitor _mm256_or_si256, BitXor bitxor _mm256_xor_si256);

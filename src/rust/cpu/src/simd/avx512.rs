@@ -40,6 +40,7 @@ impl Vector for Avx512 {
         fn splat(value: f32) -> Self { Self(_mm512_set1_ps(value)) }
         @unsafe fn load(from: *const f32) -> Self { Self(_mm512_loadu_ps(from)) }
         @unsafe fn store(self, to: *mut f32) { _mm512_storeu_ps(to, self.0) }
+        @unsafe fn stream(self, to: *mut f32) { _mm512_stream_ps(to, self.0) }
         @unsafe fn load_f16(from: *const u16) -> Self { Self(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast()))) }
         @unsafe fn store_f16(self, to: *mut u16) {
             _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0))
@@ -94,6 +95,7 @@ impl Vector for Avx512 {
 }
 
 #[derive(Clone, Copy)]
+#[repr(transparent)]
 struct Avx512Bytes(__m512i);
 
 operators!(Avx512Bytes: BitAnd bitand _mm512_and_si512, BitOr bitor _mm512_or_si512, BitXor bitxor _mm512_xor_si512);
@@ -122,6 +124,19 @@ impl Bytes for Avx512Bytes {
             all = _mm512_inserti32x4::<1>(all, _mm_loadu_si128(from(1).cast()));
             all = _mm512_inserti32x4::<2>(all, _mm_loadu_si128(from(2).cast()));
             Self(_mm512_inserti32x4::<3>(all, _mm_loadu_si128(from(3).cast())))
+        }
+        @unsafe fn gather_pairs(from: impl Fn(usize) -> *const u8 + Copy) -> [Self; 2] {
+            let mut twos = [_mm512_setzero_si512(); 2];
+            for (two, [low, high]) in twos.iter_mut().zip([[from(0), from(1)], [from(2), from(3)]]) {
+                *two = match high == low.add(32) {
+                    true => _mm512_loadu_si512(low.cast()),
+                    false => {
+                        let first = _mm512_castsi256_si512(_mm256_loadu_si256(low.cast()));
+                        _mm512_inserti64x4::<1>(first, _mm256_loadu_si256(high.cast()))
+                    }
+                };
+            }
+            [Self(_mm512_shuffle_i64x2::<0x88>(twos[0], twos[1])), Self(_mm512_shuffle_i64x2::<0xDD>(twos[0], twos[1]))]
         }
 
         fn shift_right(self, counts: Self) -> Self { Self(_mm512_srlv_epi32(self.0, counts.0)) }

@@ -5,7 +5,7 @@
 
 use std::ops::{BitAnd, BitOr, BitXor};
 
-/// The unsafe functions need 16 bytes behind the pointer for each group.
+/// In memory it is its bytes. The unsafe functions need 16 bytes behind the pointer for each group.
 pub trait Bytes: Copy + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Output = Self> {
     type Floats;
     const GROUPS: usize;
@@ -22,6 +22,13 @@ pub trait Bytes: Copy + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Ou
     fn halves(half: impl Fn(usize) -> u16) -> Self::Floats;
     fn splat_half(half: u16) -> Self::Floats;
     unsafe fn gather(from: impl Fn(usize) -> *const u8) -> Self;
+
+    /// The first and the last 16 of 32 bytes for each group.
+    #[inline(always)]
+    unsafe fn gather_pairs(from: impl Fn(usize) -> *const u8 + Copy) -> [Self; 2] {
+        // SAFETY: the caller's promise.
+        unsafe { [Self::gather(from), Self::gather(|group| from(group).add(16))] }
+    }
 
     /// Of each lane, by the count in that lane.
     fn shift_right(self, counts: Self) -> Self;

@@ -104,7 +104,7 @@ fn exp_m1<V: Vector>(x: V) -> V {
 }
 
 #[inline(always)]
-fn tanh<V: Vector>(x: V) -> V {
+pub fn tanh<V: Vector>(x: V) -> V {
     let e = exp_m1((x + x).abs());
     (e / (e + V::splat(2.0))).copy_sign(x)
 }

@@ -3,7 +3,7 @@
 //! Generic code must be `#[inline(always)]`, closures too: it gets its instructions by being inlined into the entry
 //! point of a level, and otherwise calls each one as a function.
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 #[macro_use]
 mod intrinsics;
 
@@ -13,6 +13,8 @@ mod avx2;
 mod avx512;
 mod bytes;
 pub mod math;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod scalar;
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
@@ -32,6 +34,8 @@ enum Instructions {
     Avx512,
     #[cfg(target_arch = "x86_64")]
     Avx2,
+    #[cfg(target_arch = "aarch64")]
+    Neon,
     Scalar,
 }
 
@@ -51,6 +55,8 @@ impl Level {
             (Instructions::Avx512, avx512::is_available()),
             #[cfg(target_arch = "x86_64")]
             (Instructions::Avx2, avx2::is_available()),
+            #[cfg(target_arch = "aarch64")]
+            (Instructions::Neon, neon::is_available()),
             (Instructions::Scalar, true),
         ];
         all.into_iter().filter_map(|(instructions, available)| available.then_some(Self(instructions))).collect()
@@ -66,6 +72,8 @@ impl Level {
             Instructions::Avx512 => "avx512",
             #[cfg(target_arch = "x86_64")]
             Instructions::Avx2 => "avx2",
+            #[cfg(target_arch = "aarch64")]
+            Instructions::Neon => "neon",
             Instructions::Scalar => "scalar",
         }
     }
@@ -78,6 +86,9 @@ impl Level {
             #[cfg(target_arch = "x86_64")]
             // SAFETY: as above.
             Instructions::Avx2 => unsafe { avx2::call(code) },
+            #[cfg(target_arch = "aarch64")]
+            // SAFETY: as above.
+            Instructions::Neon => unsafe { neon::call(code) },
             Instructions::Scalar => code.call::<scalar::Scalar>(),
         }
     }
@@ -98,6 +109,12 @@ pub trait Vector:
     fn splat(value: f32) -> Self;
     unsafe fn load(from: *const f32) -> Self;
     unsafe fn store(self, to: *mut f32);
+    /// A store that passes the caches by, and so does not read its line first. It is aligned, and a [`fence`] follows.
+    #[inline(always)]
+    unsafe fn stream(self, to: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe { self.store(to) }
+    }
     unsafe fn load_f16(from: *const u16) -> Self;
     unsafe fn store_f16(self, to: *mut u16);
     unsafe fn load_bf16(from: *const u16) -> Self;
@@ -175,3 +192,29 @@ pub trait Vector:
 
 /// Adding this to a small float leaves the nearest whole number in the low bits of the mantissa.
 pub const ROUNDER: f32 = 12_582_912.0;
+
+/// Asks for the cache line at any address, valid or not.
+#[inline(always)]
+pub fn prefetch(address: *const u8) {
+    // SAFETY: neither instruction faults or changes anything.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast())
+    };
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags))
+    };
+    let _ = address;
+}
+
+/// Orders [`Vector::stream`] before what follows.
+#[inline(always)]
+pub fn fence() {
+    // SAFETY: every x86-64 processor has it.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_sfence()
+    };
+}

@@ -136,6 +136,7 @@ impl Vector for Scalar {
 }
 
 #[derive(Clone, Copy)]
+#[repr(C, align(4))]
 pub(super) struct ScalarBytes([u8; 4 * LANES]);
 
 operators!(ScalarBytes: BitAnd bitand, BitOr bitor, BitXor bitxor);

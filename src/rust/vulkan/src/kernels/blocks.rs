@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 
 use ggmlrs_core::quant::{FP4, IQ2_LEVELS, IQ3_S_LEVELS, IQ3_XXS_LEVELS, codebooks, e4m3_scale, power_scale};
-use ggmlrs_core::{Axis, DType, Format, Lookup, MAX_OPERANDS, Memory, Result, Walk};
+use ggmlrs_core::{Axis, DType, Format, Kernel, Layout, Lead, Lookup, MAX_OPERANDS, Memory, Precision, Result, Walk};
 
 use super::products::input_has_quads;
 use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, has_quads, stride, strides_of, words};
@@ -12,11 +12,27 @@ use crate::transfer::DeviceMemory;
 
 /// The elements that an invocation takes of a row at a time.
 const RUN: usize = 32;
+/// A longer team is no faster, and spends more on adding up its sums.
+const MAX_LANES: usize = 64;
+/// As in `shaders/dot_blocks.glsl`.
+const NO_LEAD: usize = 256;
 
 /// The other formats' encoders search, which is left to the CPU.
 pub fn can_encode(dtype: DType) -> bool {
     use Format::{Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q8_1};
     matches!(dtype.format(), Some(Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | Q8_1))
+}
+
+/// Whether a product with this first input can work out its lead. Each workgroup does so, and a gate costs more.
+pub fn can_lead(lead: Lead, a: &Layout) -> bool {
+    let most = if matches!(lead, Lead::Norm { .. }) { 1 << 13 } else { 1 << 12 };
+    a.dtype.is_quantised() && a.has_whole_blocks() && (1..=most).contains(&a.shape[0])
+}
+
+/// Whether its levels are bytes less a constant, as `coded` in `shaders/blocks.glsl` makes them.
+fn has_codes(dtype: DType) -> bool {
+    use Format::{Q2_K, Q3_K, Q4_K, Q5_K, Q6_K};
+    can_encode(dtype) || matches!(dtype.format(), Some(Q2_K | Q3_K | Q4_K | Q5_K | Q6_K))
 }
 
 /// The bytes of a format's table, as its shader reads them.
@@ -107,31 +123,42 @@ impl Dispatches<'_> {
         let [a, b] = [&task.inputs[0], &task.inputs[1]];
         let (runs, rows) = (a.layout.shape[0] / RUN, a.layout.shape[1]);
         let columns = if picks.is_some() { 1 } else { b.layout.shape[1] };
-        let width = columns.next_power_of_two().min(4);
-        let teams = |height: usize| rows.div_ceil(height) * columns.div_ceil(width) * batches.positions();
+        let (width, adapter) = (columns.next_power_of_two().min(4), &self.gpu.adapter);
+        // Half of the shared memory is for the staged runs, and half for the sums.
+        let room = (adapter.driver_limits.max_compute_shared_memory_size as usize / 2 - 1024).min(16 << 10);
+        let [most_lanes, most_sums] = [4 * RUN * width, 4 * GROUP_SIZE].map(|bytes| 1 << (room / bytes).ilog2());
+        let most_lanes = MAX_LANES.min(most_lanes);
         // The team's lanes go round equally often.
         let lanes =
-            |height: usize| runs.max(1).div_ceil(runs.max(1).div_ceil(GROUP_SIZE)).next_multiple_of(height * width);
-        let groups = |height: usize| teams(height).div_ceil(GROUP_SIZE / lanes(height));
-        // More rows share the loads of the second input, but leave fewer groups to fill the device.
-        let fills = |&height: &usize| height * width <= 16 && groups(height) >= 4 * self.gpu.adapter.limits.units;
+            |height: usize| runs.max(1).div_ceil(runs.max(1).div_ceil(most_lanes)).next_multiple_of(height * width);
+        let groups = |height: usize| {
+            rows.div_ceil(GROUP_SIZE / lanes(height) * height) * columns.div_ceil(width) * batches.positions()
+        };
+        // More rows share the work on the second input, but leave fewer groups to fill the device.
+        let fills =
+            |&height: &usize| height * width <= most_sums.min(most_lanes) && groups(height) >= adapter.limits.units;
         let height = [8, 4, 2].into_iter().find(fills).unwrap_or(1);
-        let constants =
-            [lanes(height), height, width, input_has_quads(task, batches, 1, 0).into(), picks.is_some().into()];
-        let counts = [rows, columns, batches.positions(), runs, a.layout.strides[1] / a.layout.dtype.block_len()];
+        let (lead, scalars) = match *task.kernel.first() {
+            Kernel::LedMatMul(Lead::Gate { function, scalars }) => (function as usize, scalars),
+            Kernel::LedMatMul(Lead::Norm { epsilon }) => (NO_LEAD + 1, [epsilon; 2]),
+            _ => (NO_LEAD, [0.0; 2]),
+        };
+        let factor = if lead == NO_LEAD { 1 } else { 2 };
+        let quads = (1..=factor).all(|side| input_has_quads(task, batches, side, 0));
+        let constants = [lanes(height), height, width, quads.into(), picks.is_some().into(), lead].map(|n| n as u32);
+        let counts = [rows, columns, runs, a.layout.strides[1] / a.layout.dtype.block_len()].map(|n| n as u32);
+        let strides = [stride(b, 0), stride(b, 1), stride(&task.inputs[factor], 0)];
+        let bytes = adapter.capabilities.integer_dot_product
+            && self.gpu.features.multiplies_bytes()
+            && *task.kernel.first() != Kernel::MatMul(Precision::Exact);
         let codebook = self.codebook(task)?;
         self.launch(Launch {
-            shader: Shader::DotBlocks,
+            shader: if bytes && has_codes(a.layout.dtype) { Shader::DotBytes } else { Shader::DotBlocks },
             task,
             walk: batches,
-            constants: &[&constants.map(|n| n as u32)[..], &block_constants(task)].concat(),
-            parameters: &[
-                &codebook[..],
-                &picks.unwrap_or_default(),
-                &counts.map(|n| n as u32),
-                &[stride(b, 0), stride(b, 1)],
-            ]
-            .concat(),
+            constants: &[&constants[..], &block_constants(task)].concat(),
+            parameters: &[&codebook[..], &picks.unwrap_or_default(), &counts, &strides, &scalars.map(f32::to_bits)]
+                .concat(),
             groups: groups(height),
             work: GROUP_SIZE / lanes(height) * height * runs * RUN * (ELEMENT_WORK / 8 + 2 * width),
         });

@@ -1,19 +1,25 @@
 //! Turns tasks into dispatches. `shaders/record.glsl` is the other side of what is laid out here.
 
+mod attention;
 mod blocks;
+mod convolve;
+mod cooperative;
 mod indexed;
 mod map;
 mod products;
 mod rows;
+mod workspace;
 
 use std::any::Any;
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use ggmlrs_core::{Axis, DType, Format, Kernel, Layout, Lookup, MAX_OPERANDS, Memory, Operand, Result, Task, Walk};
 
 use crate::gpu::Gpu;
 use crate::hazards::Footprint;
+use crate::matrices::Implementation;
 use crate::memory::{Allocation, Location};
 use crate::pipelines::{Shader, Variant};
 use crate::transfer::DeviceMemory;
@@ -25,12 +31,15 @@ const MAX_ELEMENTS: usize = u32::MAX as usize - (1 << 20);
 /// Moving one element takes about as long as this many arithmetic operations.
 const ELEMENT_WORK: usize = 64;
 
-pub fn supports(kernel: &Kernel, layouts: &[Layout]) -> bool {
+pub fn supports(gpu: &Gpu, implementation: Implementation, kernel: &Kernel, layouts: &[Layout]) -> bool {
     // Only the kernels that move any type can be given I64 as values. To the others it is an index or a count.
     let values = match kernel {
         Kernel::Map(_) => layouts,
         Kernel::GetRows | Kernel::Scatter { .. } => &layouts[..2],
         Kernel::Quantise if !blocks::can_encode(layouts[0].dtype) => return false,
+        Kernel::Attention { .. } if !attention::has_kernel(gpu, implementation, layouts) => return false,
+        &Kernel::LedMatMul(lead) if !blocks::can_lead(lead, &layouts[1]) => return false,
+        Kernel::Convolve(_) if !convolve::has_kernel(gpu) => return false,
         _ => &[],
     };
     let can_move = |dtype: DType| dtype.is_float() || dtype.is_quantised() || dtype == DType::I32;
@@ -73,16 +82,23 @@ struct Launch<'a> {
 
 pub struct Dispatches<'a> {
     gpu: &'a Arc<Gpu>,
+    implementation: Implementation,
     pub list: Vec<Dispatch>,
     pub status: Option<Allocation>,
-    pub workspaces: Vec<DeviceMemory>,
+    pub workspace: workspace::Workspace,
     pub codebooks: HashMap<Format, DeviceMemory>,
 }
 
 impl<'a> Dispatches<'a> {
-    pub fn new(gpu: &'a Arc<Gpu>, tasks: &[Task<Arc<dyn Memory>>]) -> Result<Self> {
-        let mut dispatches =
-            Self { gpu, list: Vec::new(), status: None, workspaces: Vec::new(), codebooks: HashMap::new() };
+    pub fn new(gpu: &'a Arc<Gpu>, implementation: Implementation, tasks: &[Task<Arc<dyn Memory>>]) -> Result<Self> {
+        let mut dispatches = Self {
+            gpu,
+            implementation,
+            list: Vec::new(),
+            status: None,
+            workspace: Default::default(),
+            codebooks: HashMap::new(),
+        };
         for task in tasks {
             let bound = task.map_operands(|operand| Operand {
                 place: allocation(operand).address + operand.offset as u64,
@@ -96,7 +112,7 @@ impl<'a> Dispatches<'a> {
                     let buffers: Vec<_> = operands.map(|operand| (allocation(operand), operand.bytes())).collect();
                     let code = Code::User(shader.call(gpu, &buffers)?);
                     let work = (task.output.layout.elements() * ELEMENT_WORK) as u64;
-                    dispatches.list.push(Dispatch {
+                    dispatches.push(Dispatch {
                         code,
                         record: Vec::new(),
                         groups: 1,
@@ -111,7 +127,7 @@ impl<'a> Dispatches<'a> {
     }
 
     fn add(&mut self, task: &Bound) -> Result<()> {
-        match &task.kernel {
+        match task.kernel.first() {
             Kernel::Map(program) => self.map(task, program),
             Kernel::Quantise => self.quantise(task),
             Kernel::Dequantise => self.dequantise(task)?,
@@ -127,10 +143,26 @@ impl<'a> Dispatches<'a> {
                 self.whole_rows(task, Shader::Norm, &[centre.into()], &[epsilon.to_bits()])
             }
             Kernel::GetRows => self.get_rows(task)?,
-            &Kernel::MatMul { rounded } => self.product(task, rounded)?,
+            &Kernel::MatMul(precision) => self.product(task, precision)?,
+            &Kernel::Attention { scale, soft_cap } => self.attention(task, scale, soft_cap)?,
+            Kernel::Convolve(window) => self.convolve(task, window)?,
+            Kernel::LedMatMul(_) => self.dot_blocks(task, &task.walk(), None)?,
+            Kernel::Then(..) => unreachable!("one program follows a kernel"),
             Kernel::Custom(_) => unreachable!("a user's shader is bound to buffers, not to addresses"),
         }
         Ok(())
+    }
+
+    /// Has `first` dispatch the task's kernel alone, and then runs any program that follows it.
+    fn in_parts(&mut self, task: &Bound, first: impl FnOnce(&mut Self, &Bound) -> Result<()>) -> Result<()> {
+        let (kernel, program) = task.parts();
+        first(self, &kernel)?;
+        program.iter().try_for_each(|program| self.add(program))
+    }
+
+    fn push(&mut self, dispatch: Dispatch) {
+        self.workspace.forget_what_changes(&dispatch.footprint);
+        self.list.push(dispatch);
     }
 
     fn launch(&mut self, Launch { shader, task, walk, constants, parameters, groups, work }: Launch) {
@@ -140,17 +172,25 @@ impl<'a> Dispatches<'a> {
             types[index] = operand.layout.dtype;
         }
         record.extend(parameters);
+        let common = types.map(DType::code).into_iter().chain([walk.axes.len() as u32]);
+        let mut constants: Vec<u32> = common.chain(constants.iter().copied()).collect();
+        if shader.has_epilogue() {
+            map::add_epilogue(task, walk, &mut constants, &mut record);
+        }
         for axis in &walk.axes {
             record.push(axis.extent as u32);
             record.extend(axis.strides.iter().zip(types).map(|(stride, dtype)| (stride / dtype.step()) as u32));
         }
-        let common = types.map(DType::code).into_iter().chain([walk.axes.len() as u32]);
-        self.list.push(Dispatch {
-            code: Code::BuiltIn(Variant { shader, constants: common.chain(constants.iter().copied()).collect() }),
+        let mut footprint = footprint(task);
+        if shader == Shader::Split {
+            footprint.writes.extend(footprint.reads.pop());
+        }
+        self.push(Dispatch {
+            code: Code::BuiltIn(Variant { shader, constants }),
             record,
             groups: u32::try_from(groups).expect("a group has at least one element"),
             work: work as u64,
-            footprint: footprint(task),
+            footprint,
         });
     }
 
@@ -160,26 +200,18 @@ impl<'a> Dispatches<'a> {
         let [low, high] = words(self.status.insert(status).address);
         Ok([low, high, lookup as u32])
     }
-
-    /// Memory for one task's partial results. Tasks share it, which barriers make safe as for any other memory.
-    fn workspace(&mut self, layout: Layout) -> Result<Operand<u64>> {
-        if self.workspaces.last().is_none_or(|last| last.allocation.bytes < layout.span()) {
-            self.workspaces.push(DeviceMemory::new(
-                self.gpu,
-                layout.span().next_power_of_two().min(self.gpu.adapter.limits.allocation).max(layout.span()),
-            )?);
-        }
-        Ok(Operand { place: self.workspaces[self.workspaces.len() - 1].allocation.address, offset: 0, layout })
-    }
 }
 
 fn allocation(operand: &Operand<Arc<dyn Memory>>) -> &Allocation {
     &(&*operand.place as &dyn Any).downcast_ref::<DeviceMemory>().expect("the memory is a GPU's").allocation
 }
 
+fn addresses(operand: &Operand<u64>) -> Range<u64> {
+    operand.place..operand.place + operand.layout.span() as u64
+}
+
 fn footprint(task: &Bound) -> Footprint {
-    let bytes = |operand: &Operand<u64>| operand.place..operand.place + operand.layout.span() as u64;
-    Footprint { writes: vec![bytes(&task.output)], reads: task.inputs.iter().map(bytes).collect() }
+    Footprint { writes: vec![addresses(&task.output)], reads: task.inputs.iter().map(addresses).collect() }
 }
 
 fn words(address: u64) -> [u32; 2] {

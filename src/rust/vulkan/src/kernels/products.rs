@@ -1,15 +1,15 @@
 //! Matrix products: the choice of kernel and tile, and the cutting of long sums.
 
-use ggmlrs_core::{DType, Kernel, Layout, Lookup, Operand, Program, Reduction, Result, Task, Walk};
+use ggmlrs_core::{DType, Kernel, Layout, Lookup, Operand, Precision, Reduction, Result, Task, Walk};
 
 use super::blocks::block_constants;
 use super::rows::Teams;
-use super::{Bound, Dispatches, ELEMENT_WORK, Launch, has_quads, stride, strides_of};
+use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, has_quads, stride, strides_of};
 use crate::pipelines::Shader;
 
 /// Up to this many rows on one side, a product is bound by reading the other.
-const MAX_NARROW: usize = 8;
-const MAX_BESIDE_BLOCKS: usize = 16;
+const MAX_NARROW: usize = 16;
+const MAX_BESIDE_BLOCKS: usize = 32;
 /// A longer sum takes a dispatch for each `STRETCH`, which bounds a workgroup's time and the growth of rounding errors.
 const MAX_DEPTH: usize = 1 << 13;
 const STRETCH: usize = 1 << 11;
@@ -20,11 +20,8 @@ const MIN_PART: usize = 512;
 /// Parts start at multiples of this, which keeps them aligned.
 const PART_ALIGNMENT: usize = 32;
 
-/// With fewer rows than this on either side, rounding the operands costs more than reading them saves.
-const MIN_ROUNDED: usize = 2048;
-
 /// The rows of each input, and their common length.
-fn extents(task: &Bound) -> ([usize; 2], usize) {
+pub fn extents(task: &Bound) -> ([usize; 2], usize) {
     ([0, 1].map(|side| task.inputs[side].layout.shape[1]), task.inputs[0].layout.shape[0])
 }
 
@@ -45,55 +42,51 @@ fn closer_axis(layout: &Layout) -> usize {
 }
 
 impl Dispatches<'_> {
-    pub(super) fn product(&mut self, task: &Bound, rounded: bool) -> Result<()> {
+    pub(super) fn product(&mut self, task: &Bound, precision: Precision) -> Result<()> {
         let (batches, (rows, depth)) = (task.walk(), extents(task));
-        if rounded && rows[0].min(rows[1]) >= MIN_ROUNDED && depth > 0 {
-            return self.rounded_product(task);
-        }
         let (wide, a) = (usize::from(rows[0] < rows[1]), &task.inputs[0].layout);
         let fits_a_team = (32..=MAX_TEAM_DEPTH).contains(&depth);
-        if a.dtype.is_quantised() {
-            if rows[1] <= MAX_BESIDE_BLOCKS && fits_a_team && a.block_axis() == 0 {
-                return self.dot_blocks(task, &batches, None);
-            }
-        } else if rows[1 - wide] <= MAX_NARROW && fits_a_team && closer_axis(&task.inputs[wide].layout) == 0 {
+        let (units, quantised) = (self.gpu.adapter.limits.units, a.dtype.is_quantised());
+        let narrow = fits_a_team
+            && match quantised {
+                true => rows[1] <= MAX_BESIDE_BLOCKS && a.block_axis() == 0,
+                false => rows[1 - wide] <= MAX_NARROW && closer_axis(&task.inputs[wide].layout) == 0,
+            };
+        // Cooperative matrices are faster from a few rows on, if their tiles fill the device.
+        let few =
+            rows[1 - wide] <= if quantised { 6 } else { 2 } || rows[wide].div_ceil(64) * batches.positions() < units;
+        if !(narrow && few) && self.cooperative_product(task, precision)? {
+            return Ok(());
+        }
+        if narrow && quantised {
+            return self.dot_blocks(task, &batches, None);
+        } else if narrow {
             self.dot(task, &batches, wide, None);
             return Ok(());
         }
 
-        let units = self.gpu.adapter.limits.units;
         let tiles = |side: usize| rows[0].div_ceil(side) * rows[1].div_ceil(side) * batches.positions();
         // The large tile is faster for its area, unless it leaves units idle or lies mostly outside the matrices.
         let side = if tiles(128) >= units && 3 * tiles(128) <= tiles(64) { 128 } else { 64 };
         let wanted = (2 * units / tiles(side)).min(depth / MIN_PART).max(1);
         let part_len = depth.div_ceil(wanted).max(1).next_multiple_of(PART_ALIGNMENT);
         let parts = depth.div_ceil(part_len);
-        if parts <= 1 {
-            return self.gemm(task, &batches, side, [1, part_len]);
+        if parts <= 1 && depth <= MAX_DEPTH {
+            return self.gemm(task, &task.walk(), side, [1, part_len]);
         }
-
-        let elements = task.output.layout.elements();
-        let partial = self.workspace(Layout::packed(DType::F32, [elements, parts, 1, 1, 1]))?;
-        self.gemm(&Task { output: partial, ..task.clone() }, &batches, side, [parts, part_len])?;
-        self.add(&Task {
-            kernel: Kernel::Reduce { reduction: Reduction::Sum, scale: 1.0 },
-            output: Operand { layout: Layout::packed(DType::F32, [1, elements, 1, 1, 1]), ..task.output },
-            inputs: vec![Operand { layout: partial.layout.permuted(&[1, 0, 2, 3, 4]), ..partial }],
+        self.in_parts(task, |this, task| {
+            if parts <= 1 {
+                return this.gemm(task, &task.walk(), side, [1, part_len]);
+            }
+            let elements = task.output.layout.elements();
+            let [partial] = this.reserve([Layout::packed(DType::F32, [elements, parts, 1, 1, 1])])?;
+            this.gemm(&Task { output: partial, ..task.clone() }, &task.walk(), side, [parts, part_len])?;
+            this.add(&Task {
+                kernel: Kernel::Reduce { reduction: Reduction::Sum, scale: 1.0 },
+                output: Operand { layout: Layout::packed(DType::F32, [1, elements, 1, 1, 1]), ..task.output },
+                inputs: vec![Operand { layout: partial.layout.permuted(&[1, 0, 2, 3, 4]), ..partial }],
+            })
         })
-    }
-
-    /// Copies the F32 inputs as F16 first. There are tiles enough for any device, so the sum is not cut.
-    fn rounded_product(&mut self, task: &Bound) -> Result<()> {
-        let halves = [0, 1].map(|side| Layout::packed(DType::F16, task.inputs[side].layout.shape));
-        let starts = [0, halves[0].span().next_multiple_of(crate::ALIGNMENT)];
-        let room = self.workspace(Layout::packed(DType::I8, [starts[1] + halves[1].span(), 1, 1, 1, 1]))?;
-        let mut task = task.clone();
-        for (side, input) in task.inputs.iter_mut().enumerate().filter(|(_, input)| input.layout.dtype == DType::F32) {
-            let output = Operand { place: room.place + starts[side] as u64, offset: 0, layout: halves[side] };
-            self.add(&Task { kernel: Kernel::Map(Program::default()), output, inputs: vec![*input] })?;
-            *input = output;
-        }
-        self.gemm(&task, &task.walk(), 128, [1, extents(&task).1])
     }
 
     pub(super) fn picked_product(&mut self, task: &Bound) -> Result<()> {
@@ -106,14 +99,22 @@ impl Dispatches<'_> {
         Ok(())
     }
 
-    /// Each of `parts` stretches of the sum goes to its own copy of the output.
-    fn gemm(&mut self, task: &Bound, batches: &Walk, side: usize, [parts, part_len]: [usize; 2]) -> Result<()> {
+    /// Each of `parts` stretches of the sum goes to its own copy of the output. A plain product with two more inputs
+    /// does only the tiles that those mark.
+    pub(super) fn gemm(
+        &mut self,
+        task: &Bound,
+        batches: &Walk,
+        side: usize,
+        [parts, part_len]: [usize; 2],
+    ) -> Result<()> {
         let ((rows, depth), codebook) = (extents(task), self.codebook(task)?);
         let axes = [0, 1].map(|side| closer_axis(&task.inputs[side].layout));
         let quads = [0, 1].map(|side| input_has_quads(task, batches, side, axes[side]));
         let output_quads = rows[0].is_multiple_of(4) && task.output.place.is_multiple_of(16);
         let [a, b] = [&task.inputs[0], &task.inputs[1]];
-        let constants = [side, axes[0], axes[1], quads[0].into(), quads[1].into(), output_quads.into()];
+        let repairs = matches!(task.kernel, Kernel::MatMul(_)) && task.inputs.len() > 2;
+        let constants = [side, axes[0], axes[1], quads[0].into(), quads[1].into(), output_quads.into(), repairs.into()];
         let stretch = if part_len <= MAX_DEPTH { MAX_DEPTH } else { STRETCH };
         for start in (0..part_len).step_by(stretch) {
             let end = part_len.min(start + stretch);
@@ -138,23 +139,34 @@ impl Dispatches<'_> {
         if picks.is_some() {
             rows[1] = 1;
         }
+        // A small product is done soonest by as many invocations as can help.
+        let invocations = 4 * GROUP_SIZE * self.gpu.adapter.limits.units;
+        let elements = rows[wide] * batches.positions() * depth / invocations;
+        // Two rows share the loads of the narrow side.
+        let height = if rows[1 - wide] > 1 && elements >= 128 { 2 } else { 1 };
+        let share = (elements / height).next_power_of_two().clamp(4, if rows[1 - wide] > 8 { 64 } else { 16 * height });
         let aligned = picks.is_none_or(|[.., stride]| stride.is_multiple_of(4));
-        let teams = Teams::new(depth, 32, aligned && (0..2).all(|side| input_has_quads(task, batches, side, 0)));
+        let teams = Teams::new(depth, share, aligned && (0..2).all(|side| input_has_quads(task, batches, side, 0)));
         let strides = [(&task.output, wide), (&task.inputs[wide], 0), (&task.inputs[1 - wide], 0)]
             .map(|(operand, first)| [stride(operand, first), stride(operand, 1 - first)]);
         self.launch(Launch {
             shader: Shader::Dot,
             task,
             walk: batches,
-            constants: &teams.constants(&[1 + wide as u32, rows[1 - wide] as u32, picks.is_some().into()]),
+            constants: &teams.constants(&[
+                1 + wide as u32,
+                rows[1 - wide] as u32,
+                picks.is_some().into(),
+                height as u32,
+            ]),
             parameters: &[
                 &picks.unwrap_or_default()[..],
                 &[rows[wide] as u32, batches.positions() as u32, depth as u32],
                 strides.as_flattened(),
             ]
             .concat(),
-            groups: (rows[wide] * batches.positions()).div_ceil(teams.per_group()),
-            work: teams.per_group() * depth * (ELEMENT_WORK + 2 * rows[1 - wide]),
+            groups: (rows[wide].div_ceil(height) * batches.positions()).div_ceil(teams.per_group()),
+            work: teams.per_group() * height * depth * (ELEMENT_WORK + 2 * rows[1 - wide]),
         });
     }
 }

@@ -5,9 +5,14 @@ use ggmlrs_core::{Reduction, Walk};
 use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, has_quads, stride, strides_of};
 use crate::pipelines::Shader;
 
+/// The most quads that an invocation keeps in registers.
+const MAX_HELD: usize = 8;
+
 /// How the invocations of a workgroup are dealt out to rows.
 pub struct Teams {
     lanes: usize,
+    /// The steps that cover a row, if it is to stay in registers. Otherwise 0.
+    held: usize,
     quads: bool,
     /// Neighbouring invocations take different rows, because those are closer in memory than a row's elements.
     interleaved: bool,
@@ -16,14 +21,24 @@ pub struct Teams {
 impl Teams {
     /// For rows of `len` elements, of which each lane should get about `share`.
     pub fn new(len: usize, share: usize, quads: bool) -> Self {
-        Self { lanes: len.div_ceil(share).next_power_of_two().min(GROUP_SIZE), quads, interleaved: false }
+        Self::of(len, len.div_ceil(share).next_power_of_two().min(GROUP_SIZE), quads)
     }
 
-    fn for_rows(task: &Bound, walk: &Walk, len: usize, quads: bool) -> Self {
-        let teams = Self::new(len, 16, quads);
+    fn of(len: usize, lanes: usize, quads: bool) -> Self {
+        let steps = len.div_ceil(4 * lanes).next_power_of_two();
+        Self { lanes, held: if steps <= MAX_HELD { steps } else { 0 }, quads, interleaved: false }
+    }
+
+    pub fn without_holding(self) -> Self {
+        Self { held: 0, ..self }
+    }
+
+    pub fn for_rows(task: &Bound, walk: &Walk, len: usize, quads: bool) -> Self {
+        // A few rows are done soonest by as many invocations as can help.
+        let teams = Self::new(len, if walk.positions() * len <= 1 << 16 { 4 } else { 16 }, quads);
         let across = &walk.axes[0];
         if across.extent >= 16 && across.strides[1] < task.inputs[0].layout.strides[0] {
-            return Self { lanes: teams.lanes.min(GROUP_SIZE / 16), interleaved: true, ..teams };
+            return Self { interleaved: true, ..Self::of(len, teams.lanes.min(GROUP_SIZE / 16), quads) };
         }
         teams
     }
@@ -34,11 +49,11 @@ impl Teams {
 
     /// With the shader's own constants after those of the teams.
     pub fn constants(&self, own: &[u32]) -> Vec<u32> {
-        [&[self.lanes as u32, self.quads.into(), self.interleaved.into()], own].concat()
+        [&[self.lanes as u32, self.quads.into(), self.interleaved.into(), self.held as u32], own].concat()
     }
 }
 
-fn rows_have_quads(task: &Bound, walk: &Walk, index: usize) -> bool {
+pub fn rows_have_quads(task: &Bound, walk: &Walk, index: usize) -> bool {
     let operand = if index == 0 { &task.output } else { &task.inputs[index - 1] };
     operand.layout.shape[0].is_multiple_of(4)
         && has_quads(operand, operand.layout.strides[0], strides_of(&walk.axes, index))
@@ -65,7 +80,7 @@ impl Dispatches<'_> {
         let (walk, input) = (task.walk(), &task.inputs[0]);
         let (segments, segment_len) = (task.output.layout.shape[0], task.segment_len());
         let quads = segment_len.is_multiple_of(4) && rows_have_quads(task, &walk, 1);
-        let teams = Teams::for_rows(task, &walk, segment_len, quads);
+        let teams = Teams::for_rows(task, &walk, segment_len, quads).without_holding();
         let counts = [walk.positions(), input.layout.shape[0], segments, segment_len].map(|count| count as u32);
         self.launch(Launch {
             shader: Shader::Reduce,

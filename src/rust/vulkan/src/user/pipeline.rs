@@ -83,7 +83,11 @@ impl Pipeline {
             let layout =
                 Owned::new(core, api.create_pipeline_layout(&info, None), ash::Device::destroy_pipeline_layout)?;
             let constants = vk::SpecializationInfo::default().map_entries(&entries).data(&data);
-            Ok(Arc::new(Self { pipeline: pipelines::compile(&layout, &shader.code, &constants)?, layout, set_layout }))
+            Ok(Arc::new(Self {
+                pipeline: pipelines::compile(&layout, &shader.code, &constants, None)?,
+                layout,
+                set_layout,
+            }))
         }
     }
 

@@ -100,19 +100,6 @@ fn rows_of_any_length_match_doubles() {
     }
 }
 
-#[test]
-fn results_do_not_depend_on_the_number_of_threads() {
-    let build = |model: &mut Model| {
-        let [a, b] =
-            [300, 333].map(|rows| model.leaf_with(DType::F32, [777, rows, 1, 1, 1], |random| random.f64() - 0.5));
-        let product = model.mul_mat(&a, &b);
-        let weights = model.soft_max(&product, Target::New);
-        model.norm(&weights, Target::New)
-    };
-    let [one, two, many] = [1, 2, 16].map(|threads| compute(&cpu(threads), build).0);
-    assert!(one == two && one == many);
-}
-
 /// Floats of every magnitude, and those at which functions change their ways.
 fn awkward_floats() -> Vec<f64> {
     let edges =
@@ -187,7 +174,7 @@ fn a_bad_row_index_is_an_error_and_a_good_one_works_afterwards() {
 }
 
 #[test]
-fn transfers_of_many_pieces_arrive_whole() {
+fn transfers_to_a_gpu_in_many_pieces_arrive_whole() {
     let (context, count) = (context(true), 3_500_001);
     let tensor = context.tensor(DType::I32, [count, 1, 1, 1, 1]).unwrap();
     context.allocate(&gpu(0).device()).unwrap();

@@ -2,6 +2,7 @@
 
 mod graphs;
 mod kernels;
+mod levels;
 mod model;
 
 use std::sync::Arc;
@@ -20,7 +21,8 @@ fn cpu(threads: usize) -> Arc<dyn Backend> {
 
 fn backends() -> Vec<(&'static str, Arc<dyn Backend>)> {
     let on_level = |level: Level| (level.name(), Arc::new(CpuBackend::new(level, 2)) as Arc<dyn Backend>);
-    Level::available().into_iter().map(on_level).chain([("vulkan", gpu(0))]).collect()
+    let with_gpu = std::env::var("GGMLRS_TEST_DEVICES").map_or(true, |names| names.contains("Vulkan"));
+    Level::available().into_iter().map(on_level).chain(with_gpu.then(|| ("vulkan", gpu(0)))).collect()
 }
 
 fn context(deferred: bool) -> Context {

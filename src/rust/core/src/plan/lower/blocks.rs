@@ -12,7 +12,7 @@ impl Ref {
     }
 }
 
-impl Lowering<'_> {
+impl Lowering<'_, '_> {
     /// As [`Self::copy`], where either is quantised. If `to` is, its rows are whole blocks.
     pub fn copy_blocks(&mut self, from: Ref, to: Ref) {
         let (source, target) = (from.layout.dtype, to.layout.dtype);

@@ -7,7 +7,7 @@ use crate::Gate;
 /// That of gpt-oss, whose activation is the one of [`GeluQuick`].
 const GATE_LIMIT: f32 = 7.0;
 
-impl Lowering<'_> {
+impl Lowering<'_, '_> {
     pub fn glu(&mut self, gate: Gate, swapped: bool, output: Ref, inputs: &[Ref]) {
         let width = output.shape()[0];
         let half = |second: bool| inputs[0].slice(0, usize::from(second != swapped) * width, width);

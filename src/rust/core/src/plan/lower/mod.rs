@@ -15,25 +15,26 @@ mod windows;
 
 use std::collections::HashSet;
 
-use steps::Lowering;
+use steps::{Lowering, Shared};
 
-use super::{Allocate, Draft, Ref, Slot, backing};
+use super::{Draft, Ref, Request, Slot, backing};
 use crate::graph::Structure;
 use crate::{Backend, Convolution, Flag, Function, Kernel, Op, Reduction, Result, Tensor};
 
-pub(super) fn lower(graph: &Structure, allocate: Allocate) -> Result<Draft> {
+pub(super) fn lower(graph: &Structure, request: &Request) -> Result<Draft> {
     let outputs = graph.tensors().filter(|tensor| graph.roots.contains(&tensor.id) || tensor.has_flag(Flag::Output));
     let kept: HashSet<u64> = outputs.map(|tensor| tensor.base().0.id).collect();
     let mut draft = Draft::default();
     for tensor in graph.tensors() {
         tensor.check_live()?;
         if !tensor.is_alias() {
-            let backing = backing(tensor, kept.contains(&tensor.id), allocate)?;
+            let backing = backing(tensor, kept.contains(&tensor.id), request.allocate)?;
             draft.slot_of.insert(tensor.id, draft.slots.len());
             draft.slots.push(Slot { bytes: tensor.layout().span(), backing, site: None });
         }
     }
-    graph.nodes.iter().enumerate().try_for_each(|(node, tensor)| draft.lower(node, tensor))?;
+    let mut shared = Shared::new(request.backends.iter().map(|backend| &**backend).collect());
+    graph.nodes.iter().enumerate().try_for_each(|(node, tensor)| draft.lower(&mut shared, node, tensor))?;
     Ok(draft)
 }
 
@@ -45,18 +46,18 @@ pub fn can_compute(backend: &dyn Backend, node: &Tensor) -> bool {
         let slot = draft.scratch(base.layout().span(), None);
         draft.slot_of.entry(base.id).or_insert(slot);
     }
-    draft.lower(0, node).is_ok()
+    draft.lower(&mut Shared::new(vec![backend]), 0, node).is_ok()
         && draft.steps.iter().all(|step| backend.supports(&step.task.kernel, &step.task.layouts()))
 }
 
 impl Draft {
-    fn lower(&mut self, node: usize, tensor: &Tensor) -> Result<()> {
+    fn lower(&mut self, shared: &mut Shared, node: usize, tensor: &Tensor) -> Result<()> {
         if tensor.layout().is_empty() {
             return Ok(());
         }
         let inputs: Vec<Ref> = tensor.inputs().iter().map(|input| self.operand(input)).collect();
         let output = self.operand(tensor);
-        let mut lowering = Lowering::new(self, node);
+        let mut lowering = Lowering::new(self, shared, node);
         lowering.operator(tensor, output, &inputs);
         lowering.finish(tensor)
     }
@@ -67,7 +68,7 @@ impl Draft {
     }
 }
 
-impl Lowering<'_> {
+impl Lowering<'_, '_> {
     fn operator(&mut self, tensor: &Tensor, output: Ref, inputs: &[Ref]) {
         let optional = |index: usize| inputs.get(index).copied();
         match *tensor.op() {
@@ -117,11 +118,9 @@ impl Lowering<'_> {
             Op::TopK => self.top(output, inputs[0]),
             Op::CountEqual => self.count_equal(output, inputs),
 
-            Op::MulMat => self.product(tensor.has_flag(Flag::Rounded), output, inputs[0], inputs[1]),
+            Op::MulMat => self.product(tensor.precision(), output, inputs[0], inputs[1]),
             Op::MulMatId => self.picked_product(output, inputs),
-            Op::OutProd => {
-                self.product(tensor.has_flag(Flag::Rounded), output, inputs[0].swapped(0, 1), inputs[1].swapped(0, 1))
-            }
+            Op::OutProd => self.product(tensor.precision(), output, inputs[0].swapped(0, 1), inputs[1].swapped(0, 1)),
             Op::Attention(settings) => self.attention(settings, output, inputs),
 
             Op::Im2col(ref window) => self.im2col(window, output, inputs[0]),

@@ -1,10 +1,20 @@
 //! Counting, and the embeddings of positions.
 
 use super::{Lowering, Ref};
-use crate::Function::{Add, Cos, Div, Mul, Scale, Sin, Sub};
+use crate::Function::{Add, Cos, Div, Mul, Scale, Sin};
 use crate::{DType, Kernel, Pairing, Rope, shape_of};
 
-impl Lowering<'_> {
+/// The sines and cosines of the last RoPE, which the layers of a model share.
+pub(super) struct Turns {
+    rope: Rope,
+    /// The positions, and any factors on the frequencies.
+    sources: Vec<Ref>,
+    table: Ref,
+    /// How many of the draft's steps are known to leave the sources alone.
+    checked: usize,
+}
+
+impl Lowering<'_, '_> {
     /// The vector 0, 1, 2 and so on.
     pub fn counted(&mut self, len: usize) -> Ref {
         let ones = self.table(DType::F32, 1, |_| 1.0).with_axis(0, len.saturating_sub(1), 0);
@@ -44,21 +54,42 @@ impl Lowering<'_> {
         factors.map_or(angles, |factors| self.mapped(Div, &[angles, factors.slice(0, 0, rope.pairs())]))
     }
 
-    pub fn rope(&mut self, rope: &Rope, output: Ref, inputs: &[Ref]) {
-        let (pairs, angles) = (rope.pairs(), self.angles(rope, output.shape()[2], inputs[1], inputs.get(2).copied()));
-        let [cosines, sines] = [(Cos, 1.0), (Sin, if rope.backward { -1.0 } else { 1.0 })].map(|(function, sign)| {
-            let values = self.mapped(function, &[angles]);
-            self.scaled(values, sign * rope.magnitude())
-        });
-        let halves = |rows: Ref| match rope.pairing {
-            Pairing::Neighbours => [0, 1].map(|start| rows.every(0, start, 2, pairs)),
-            _ => [0, pairs].map(|start| rows.slice(0, start, pairs)),
-        };
-        let ([x, y], [new_x, new_y]) = (halves(self.apart(inputs[0].slice(0, 0, 2 * pairs), output)), halves(output));
-        for (function, to, factors) in [(Sub, new_x, [cosines, sines]), (Add, new_y, [sines, cosines])] {
-            let terms = [self.mapped(Mul, &[x, factors[0]]), self.mapped(Mul, &[y, factors[1]])];
-            self.map(function, to, &terms);
+    /// Minus the sine, the cosine and the sine, along axis 1, for each pair and token.
+    fn turns(&mut self, rope: &Rope, tokens: usize, sources: &[Ref]) -> Ref {
+        let steps = &self.draft.steps;
+        if let Some(last) = &mut self.shared.turns
+            && (last.rope, last.sources.len(), last.table.shape()[2]) == (*rope, sources.len(), tokens)
+            && last.sources.iter().zip(sources).all(|(old, new)| old.same_elements(new))
+            && steps[last.checked..].iter().all(|step| !sources.iter().any(|source| source.overlaps(&step.task.output)))
+        {
+            last.checked = steps.len();
+            return last.table;
         }
+        let angles = self.angles(rope, tokens, sources[0], sources.get(1).copied());
+        let (table, sign) =
+            (self.temporary(DType::F32, shape_of([rope.pairs(), 3, tokens])), if rope.backward { -1.0 } else { 1.0 });
+        for (index, (function, sign)) in [(Sin, -sign), (Cos, 1.0), (Sin, sign)].into_iter().enumerate() {
+            let values = self.mapped(function, &[angles]);
+            self.map_with(Scale, [sign * rope.magnitude(), -0.0], table.slice(1, index, 1), &[values]);
+        }
+        self.shared.turns =
+            Some(Turns { rope: *rope, sources: sources.to_vec(), table, checked: self.draft.steps.len() });
+        table
+    }
+
+    /// Both halves of a pair are one expression, along an axis of their own.
+    pub fn rope(&mut self, rope: &Rope, output: Ref, inputs: &[Ref]) {
+        let (pairs, turns) = (rope.pairs(), self.turns(rope, output.shape()[2], &inputs[1..]).with_axis(2, 1, 0));
+        let halves = |rows: Ref| match rope.pairing {
+            Pairing::Neighbours => rows.every(0, 0, 2, pairs).with_axis(1, 2, rows.layout.strides[0]),
+            _ => rows.slice(0, 0, pairs).with_axis(1, 2, pairs * rows.layout.strides[0]),
+        };
+        let turned = self.apart(inputs[0].slice(0, 0, 2 * pairs), output);
+        self.for_batches(output, &[turned], |this, output, inputs| {
+            let terms = [0, 1]
+                .map(|half| this.mapped(Mul, &[halves(inputs[0]).slice(1, half, 1), turns.slice(1, 1 - half, 2)]));
+            this.map(Add, halves(output), &terms);
+        });
         self.copy(inputs[0].rest(0, 2 * pairs), output.rest(0, 2 * pairs));
     }
 

@@ -6,11 +6,11 @@ use super::{Lowering, Ref};
 use crate::meta::{Shard, ShardedMemory};
 use crate::plan::{Backing, Role, Slot};
 use crate::tensor::Owner;
-use crate::{Attention, DType, Function, Kernel, RANK};
+use crate::{Attention, DType, Function, Kernel, MAX_FEATURES, Precision, RANK};
 
-impl Lowering<'_> {
+impl Lowering<'_, '_> {
     /// If `a` is a matrix that is split across devices, each multiplies its own shard.
-    pub fn product(&mut self, rounded: bool, output: Ref, a: Ref, b: Ref) {
+    pub fn product(&mut self, precision: Precision, output: Ref, a: Ref, b: Ref) {
         let (a, b) = (self.with_blocks_within(2, a), self.plain(b));
         let memory = match &self.draft.slots[a.place].backing {
             Backing::Fixed(place, _) => place.block.memory().ok(),
@@ -19,7 +19,7 @@ impl Lowering<'_> {
         let split = memory.as_ref().and_then(|memory| (&**memory as &dyn Any).downcast_ref::<ShardedMemory>());
         let Some(split) = split.filter(|split| split.axis < 2 && a.offset == 0 && a.layout.same_elements(&split.whole))
         else {
-            return self.emit(Kernel::MatMul { rounded }, output, &[a, b]);
+            return self.emit(Kernel::MatMul(precision), output, &[a, b]);
         };
         // The first device goes last, since the others must fetch `b` from it before it is busy.
         let mut shards: Vec<&Shard> = split.shards.iter().collect();
@@ -36,7 +36,7 @@ impl Lowering<'_> {
             self.draft.slots.push(Slot { bytes: shard.layout.span(), backing, site: None });
             let part = self.temporary(DType::F32, to.layout.shape);
             self.role = Role::OnShard;
-            self.emit(Kernel::MatMul { rounded }, part, &[a, b]);
+            self.emit(Kernel::MatMul(precision), part, &[a, b]);
             parts.push((part, to));
         }
         self.role = Role::Gathers;
@@ -58,7 +58,7 @@ impl Lowering<'_> {
         let mut shape: [usize; RANK] = std::array::from_fn(|axis| a.shape()[axis].max(b.shape()[axis]));
         (shape[0], shape[1]) = (a.shape()[1], b.shape()[1]);
         self.through_packed(DType::F32, output, |this, output| {
-            this.emit(Kernel::MatMul { rounded: false }, output.reshaped(shape), &[a, b])
+            this.emit(Kernel::MatMul(Precision::Mixed), output.reshaped(shape), &[a, b])
         });
     }
 
@@ -98,7 +98,7 @@ impl Lowering<'_> {
         whole
     }
 
-    /// The scores exist for one block of queries at a time. `output` has the axes of `q`.
+    /// Without a kernel for it, the scores exist for one block of queries at a time. `output` has the axes of `q`.
     fn attend(&mut self, settings: Attention, output: Ref, [q, k, v]: [Ref; 3], mask: Option<Ref>) {
         let (heads, keys) = (q.shape()[2], k.shape()[1]);
         // The heads become two axes: those that share their keys, and the heads of the keys.
@@ -107,6 +107,15 @@ impl Lowering<'_> {
         let (mask, slopes) = (mask.map(grouped), self.slopes(settings.max_bias, heads).map(grouped));
         let [output, q, k, v] = [output, q, k, v].map(grouped);
         let Attention { scale, soft_cap, .. } = settings;
+        let (kernel, inputs) =
+            (Kernel::Attention { scale, soft_cap }, Vec::from_iter([q, k, v].into_iter().chain(mask).chain(slopes)));
+        let suits = |Ref { layout, .. }: Ref| {
+            let rows = layout.dtype.is_float() && layout.strides[0] == layout.dtype.size() && !layout.is_empty();
+            rows && layout.shape[0].is_multiple_of(16) && layout.shape[0] <= MAX_FEATURES
+        };
+        if suits(k) && suits(v) && self.all_have(&kernel, output.layout, &inputs) {
+            return self.emit(kernel, output, &inputs);
+        }
         for block in self.blocks(q.layout.with_extent(0, 1).shape, keys) {
             let own = |operand: Ref| operand.part(&block, 1);
             let mut scores = self.temporary(DType::F32, own(q).layout.with_extent(0, keys).shape);

@@ -3,7 +3,7 @@
 use super::{Lowering, Ref};
 use crate::{Function, Layout, RANK, Shape};
 
-impl Lowering<'_> {
+impl Lowering<'_, '_> {
     pub fn concat(&mut self, axis: usize, output: Ref, inputs: &[Ref]) {
         let first = inputs[0].shape()[axis];
         self.copy(inputs[0], output.slice(axis, 0, first));

@@ -4,7 +4,7 @@ use super::{Lowering, Ref};
 use crate::Function::{Div, Mul};
 use crate::{DType, Filter, Reduction, Resampling, shape_of};
 
-impl Lowering<'_> {
+impl Lowering<'_, '_> {
     /// One axis after the other. Those that shrink go first, so that no temporary outgrows the operands.
     pub fn interpolate(&mut self, resampling: Resampling, output: Ref, input: Ref) {
         let mut axes: Vec<usize> = (0..4).filter(|&axis| input.shape()[axis] != output.shape()[axis]).collect();

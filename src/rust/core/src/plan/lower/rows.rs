@@ -15,7 +15,7 @@ pub(super) fn per_element(rows: Ref) -> f32 {
     (1.0 / rows.shape()[0] as f64) as f32
 }
 
-impl Lowering<'_> {
+impl Lowering<'_, '_> {
     pub fn reduce(&mut self, reduction: Reduction, scale: f32, output: Ref, mut rows: Ref) {
         while rows.layout.shape[0] > LONG_ROW {
             let segments = rows.layout.shape[0].div_ceil(SEGMENT);
@@ -95,7 +95,8 @@ impl Lowering<'_> {
         let whole = 1 << heads.ilog2();
         let slope = |head: usize| {
             let steps = if head < whole { head as f64 + 1.0 } else { (head - whole) as f64 + 0.5 };
-            (-f64::from(max_bias) * steps / whole as f64).exp2()
+            // Above 0, so that a closed key stays closed.
+            (-f64::from(max_bias) * steps / whole as f64).exp2().max(f32::MIN_POSITIVE.into())
         };
         (max_bias > 0.0).then(|| self.table(DType::F32, heads, slope).swapped(0, 2))
     }

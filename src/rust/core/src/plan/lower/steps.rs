@@ -2,9 +2,11 @@
 
 use super::Ref;
 use super::operand::Block;
+use super::positions::Turns;
 use crate::plan::{Backing, Draft, Role, Slot, Step};
 use crate::{
-    DType, Function, Instruction, Kernel, Layout, Program, RANK, Result, Shape, Task, Tensor, Value, ensure, shape_of,
+    Backend, DType, Function, Instruction, Kernel, Layout, Program, RANK, Result, Shape, Task, Tensor, Value, ensure,
+    shape_of,
 };
 
 /// The most rounds of all loops for one node.
@@ -14,8 +16,21 @@ const MAX_TABLE: usize = 1 << 26;
 /// An operator whose temporaries would outgrow its operands works in blocks that need about this many elements.
 const BLOCK_ELEMENTS: usize = 1 << 24;
 
-pub(super) struct Lowering<'a> {
+/// What the lowerings of one graph have in common.
+pub(super) struct Shared<'a> {
+    backends: Vec<&'a dyn Backend>,
+    pub turns: Option<Turns>,
+}
+
+impl<'a> Shared<'a> {
+    pub fn new(backends: Vec<&'a dyn Backend>) -> Self {
+        Self { backends, turns: None }
+    }
+}
+
+pub(super) struct Lowering<'a, 'b> {
     pub draft: &'a mut Draft,
+    pub shared: &'a mut Shared<'b>,
     node: usize,
     /// Of the next step.
     pub role: Role,
@@ -23,9 +38,9 @@ pub(super) struct Lowering<'a> {
     largest_table: usize,
 }
 
-impl<'a> Lowering<'a> {
-    pub fn new(draft: &'a mut Draft, node: usize) -> Self {
-        Self { draft, node, role: Role::Plain, rounds: 0, largest_table: 0 }
+impl<'a, 'b> Lowering<'a, 'b> {
+    pub fn new(draft: &'a mut Draft, shared: &'a mut Shared<'b>, node: usize) -> Self {
+        Self { draft, shared, node, role: Role::Plain, rounds: 0, largest_table: 0 }
     }
 
     /// Fails if a loop or a table was left out for its size.
@@ -62,6 +77,12 @@ impl<'a> Lowering<'a> {
         table
     }
 
+    /// Whether every backend has this kernel, so that using it does not tie the node to one.
+    pub fn all_have(&self, kernel: &Kernel, output: Layout, inputs: &[Ref]) -> bool {
+        let layouts: Vec<Layout> = std::iter::once(output).chain(inputs.iter().map(|input| input.layout)).collect();
+        self.shared.backends.iter().all(|backend| backend.supports(kernel, &layouts))
+    }
+
     /// Adds a task, by way of a temporary if it would overwrite what it has yet to read.
     pub fn emit(&mut self, kernel: Kernel, output: Ref, inputs: &[Ref]) {
         if output.layout.is_empty() {
@@ -77,7 +98,7 @@ impl<'a> Lowering<'a> {
             self.copy(between, output);
         } else {
             let role = std::mem::replace(&mut self.role, Role::Plain);
-            self.draft.steps.push(Step { task, node: self.node, role, backend: 0 });
+            self.draft.steps.push(Step { task, node: self.node, role, backend: 0, level: 0 });
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::{Lowering, Ref};
 use crate::Function::{Add, Mul};
-use crate::{DType, Reduction, Window};
+use crate::{DType, Kernel, Layout, MAX_REACH, Reduction, Window};
 
 impl Window {
     /// The element of `data` that one tap covers, at each of the window's positions.
@@ -27,7 +27,7 @@ fn plane(operand: Ref) -> [usize; 2] {
     [operand.shape()[0], operand.shape()[1]]
 }
 
-impl Lowering<'_> {
+impl Lowering<'_, '_> {
     /// Calls `each` with operands that have two axes for the window, two more, and one to spare.
     pub fn over_images(
         &mut self,
@@ -71,11 +71,22 @@ impl Lowering<'_> {
         });
     }
 
-    /// Unfolds the patches of one block of the output at a time, and multiplies them by the kernel.
+    /// Without a kernel for it, this unfolds the patches of one block of the output at a time, and multiplies those.
     pub fn convolve(&mut self, window: &Window, output: Ref, kernel: Ref, data: Ref) {
-        let ([width, height, channels, filters, _], data) = (kernel.shape(), self.padded(window, 0.0, data));
+        let [width, height, channels, filters, _] = kernel.shape();
         let depth = width * height * channels;
         let kernel = self.packed(kernel).reshaped([depth, filters]);
+        let is_near =
+            |axis: usize| window.size[axis].saturating_sub(1).saturating_mul(window.dilation[axis]) <= MAX_REACH;
+        let (direct, layout) = (Kernel::Convolve(*window), Layout::packed(DType::F32, output.shape()));
+        if depth > 0
+            && !data.layout.is_empty()
+            && (0..2).all(is_near)
+            && self.all_have(&direct, layout, &[data, kernel])
+        {
+            return self.through_packed(DType::F32, output, |this, output| this.emit(direct, output, &[data, kernel]));
+        }
+        let data = self.padded(window, 0.0, data);
         let positions = window.tap(data, [0; 2], plane(output));
         for block in self.blocks(output.layout.with_extent(2, 1).shape, depth) {
             let part = |operand: Ref| {

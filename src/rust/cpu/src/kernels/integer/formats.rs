@@ -83,8 +83,7 @@ unsafe fn with_offsets<V: Vector>(block: *const u8, codes: usize, run: impl Fn(u
     // SAFETY: the caller's promise.
     unsafe {
         let shifts = V::Bytes::words(|group| 4 * (run(group) as u32 % 2));
-        let low = V::Bytes::gather(|group| block.add(codes + run(group) / 2 * 32));
-        let high = V::Bytes::gather(|group| block.add(codes + run(group) / 2 * 32 + 16));
+        let [low, high] = V::Bytes::gather_pairs(|group| block.add(codes + run(group) / 2 * 32));
         let [scales, offsets, rest]: [u32; 3] = read(block, 4);
         let six_bits = |first: u32, rest: u32| {
             u64::from(first & 0x3F3F_3F3F) | u64::from(rest & 0x0F0F_0F0F | first >> 2 & 0x3030_3030) << 32
@@ -166,8 +165,7 @@ formats! {
     Q8_0 {
         const ZERO: u8 = 128;
         |block, run| {
-            let low = V::Bytes::gather(|group| block.add(34 * run(group) + 2));
-            let high = V::Bytes::gather(|group| block.add(34 * run(group) + 18));
+            let [low, high] = V::Bytes::gather_pairs(|group| block.add(34 * run(group) + 2));
             Runs::scaled([signed(low), signed(high)], V::Bytes::halves(|group| read(block, 34 * run(group))))
         }
     }
@@ -196,11 +194,11 @@ formats! {
             // A signed scale goes to the top byte of its lane, which multiplies it by 2^24.
             let unit = V::Bytes::splat_half(read(block, 208)) * V::splat(1.0 / 16_777_216.0);
             let mut runs = Runs::scaled([each(0); 2], unit);
+            let lows = V::Bytes::gather_pairs(|group| block.add(run(group) / 4 * 64 + run(group) % 2 * 32));
+            let highs = V::Bytes::gather_pairs(|group| block.add(128 + run(group) / 4 * 32));
             for half in 0..2 {
-                let low = V::Bytes::gather(|group| block.add(run(group) / 4 * 64 + run(group) % 2 * 32 + 16 * half));
-                let high = V::Bytes::gather(|group| block.add(128 + run(group) / 4 * 32 + 16 * half));
-                let low = low.shift_right(V::Bytes::words(|group| run(group) as u32 % 4 / 2 * 4));
-                let high = high.shift_right(V::Bytes::words(|group| run(group) as u32 % 4 * 2));
+                let low = lows[half].shift_right(V::Bytes::words(|group| run(group) as u32 % 4 / 2 * 4));
+                let high = highs[half].shift_right(V::Bytes::words(|group| run(group) as u32 % 4 * 2));
                 runs.codes[half] = low & each(15) | high.shift_left(V::Bytes::splat(4)) & each(0x30);
                 let own = V::Bytes::words(|group| ((2 * run(group) + half) as u32) << 24 | 0x80_8080);
                 runs.scales[half] = unit * V::Bytes::gather(|_| block.add(192)).pick(own).to_floats();

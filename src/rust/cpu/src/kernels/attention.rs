@@ -1,0 +1,287 @@
+//! Attention, one block of keys at a time, so that the scores never leave the cache.
+//!
+//! Each query keeps its largest score so far, and its sums relative to that. Many queries lie along the lanes of
+//! vectors, so both products are the micro-kernel of [`super::gemm`] and the soft-max needs no sum across lanes.
+//! A few queries go singly, and read keys and values without packing.
+
+use std::ops::Range;
+
+use ggmlrs_core::{MAX_FEATURES, MAX_OPERANDS, Result, Task, Walk};
+
+use super::gemm::{Block, MAX_COLUMNS, Matrix, PACKING, columns, multiply};
+use super::line::{Float, Line, with_float};
+use super::{Cut, Scratch, Work};
+use crate::memory::Address;
+use crate::simd::math::{exp, tanh};
+use crate::simd::{MAX_LANES, Vector};
+
+const KEYS: usize = 96;
+const QUERIES: usize = 128;
+/// Fewer queries than this go singly.
+const MIN_TILED: usize = 6;
+/// Unpacked keys and values are this far apart.
+const PITCH: usize = MAX_FEATURES + 16;
+const MAX_WIDTH: usize = 2 * MAX_LANES;
+
+pub struct Attention {
+    heads: Walk,
+    /// The output, the queries, the keys, the values and the mask.
+    matrices: Vec<Matrix>,
+    slopes: Option<Line>,
+    /// Scores are multiplied by the first and, if there is a second, squashed to that.
+    scale: f32,
+    soft_cap: Option<f32>,
+    queries: Cut,
+}
+
+/// The operands of one head.
+struct Head {
+    output: Matrix,
+    q: Matrix,
+    k: Matrix,
+    v: Matrix,
+    mask: Option<Matrix>,
+    slope: f32,
+}
+
+impl Attention {
+    pub fn new(task: &Task<Address>, scale: f32, soft_cap: f32) -> Self {
+        let (items, soft_cap) = (task.output.layout.shape[1], (soft_cap != 0.0).then_some(soft_cap));
+        Self {
+            heads: task.walk(),
+            matrices: task.operands().take(5).map(Matrix::new).collect(),
+            slopes: task.inputs.get(4).map(|slopes| Line::along(slopes, 0)),
+            scale: scale / soft_cap.unwrap_or(1.0),
+            soft_cap,
+            queries: Cut { items, per_chunk: if items < MIN_TILED { 1 } else { QUERIES } },
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn head(&self, offsets: [usize; MAX_OPERANDS]) -> Head {
+        let [output, q, k, v] = [0, 1, 2, 3].map(|index| self.matrices[index].shifted(offsets[index]));
+        // SAFETY: see the module above.
+        let slope = self.slopes.map_or(1.0, |slopes| unsafe { slopes.shifted(offsets[5]).get(0) });
+        Head { output, q, k, v, mask: self.matrices.get(4).map(|mask| mask.shifted(offsets[4])), slope }
+    }
+
+    #[inline(always)]
+    fn score<V: Vector>(&self, product: V) -> V {
+        let scaled = product * V::splat(self.scale);
+        if let Some(cap) = self.soft_cap { tanh(scaled) * V::splat(cap) } else { scaled }
+    }
+
+    #[inline(always)]
+    unsafe fn single<V: Vector>(&self, head: &Head, query: usize, scratch: &mut Scratch) {
+        let [buffer, scores, biases, sums] = scratch.arrays([MAX_FEATURES, KEYS, KEYS, MAX_FEATURES]);
+        let (mut largest, mut total, blocks) = (f32::MIN, 0.0, Cut { items: head.k.rows, per_chunk: KEYS });
+        // SAFETY: see the module above. `KEYS` and the features are whole vectors.
+        unsafe {
+            let q = head.q.row(query).view::<V>(head.q.depth, buffer);
+            sums.write_bytes(0, head.v.depth);
+            for keys in (0..blocks.chunks()).map(|block| blocks.range(block)) {
+                let (mut len, biases) = (keys.len(), std::slice::from_raw_parts_mut(biases, KEYS));
+                biases.fill(0.0);
+                if let Some(mask) = head.mask {
+                    mask.row(query).skip(keys.start).read::<V>(len, biases.as_mut_ptr());
+                    len = biases[..len].iter().rposition(|&bias| bias != f32::NEG_INFINITY).map_or(0, |last| last + 1);
+                }
+                biases[len..].fill(f32::NEG_INFINITY);
+                let (keys, vectors) = (keys.start..keys.start + len, (0..len).step_by(V::LANES));
+                scores.write_bytes(0, KEYS);
+                with_float!(head.k.first_row.dtype, F => dots::<V, F>(head.k, keys.clone(), q, scores));
+
+                let mut best = V::splat(largest);
+                for at in vectors.clone() {
+                    let bias = V::load(biases.as_ptr().add(at));
+                    let score = bias.mul_add(V::splat(head.slope), self.score(V::load(scores.add(at))));
+                    score.store(scores.add(at));
+                    best = best.at_least(score);
+                }
+                let best = best.to_array().into_iter().take(V::LANES).fold(largest, f32::max);
+                let (keep, mut sum) = ((largest - best).exp(), V::splat(0.0));
+                for at in vectors {
+                    let weight = exp(V::load(scores.add(at)) - V::splat(best));
+                    weight.store(scores.add(at));
+                    sum = sum + weight;
+                }
+                (largest, total) = (best, total * keep + sum.sum());
+                with_float!(head.v.first_row.dtype, F => weigh::<V, F>(head.v, keys, scores, keep, sums));
+            }
+            let factor = V::splat(1.0) / V::splat(total).at_least(V::splat(1.0));
+            for at in (0..head.v.depth).step_by(V::LANES) {
+                (V::load(sums.add(at)) * factor).store(sums.add(at));
+            }
+            head.output.row(query).write::<V>(head.v.depth, sums);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn tiled<V: Vector>(&self, head: &Head, queries: Range<usize>, scratch: &mut Scratch) {
+        let (width, height, [key_len, value_len]) = (2 * V::LANES, columns::<V>(), [head.k.depth, head.v.depth]);
+        let (block, tile) = ((KEYS + MAX_COLUMNS) * PITCH, KEYS * MAX_WIDTH);
+        let [q, k, v, sums, scores, biases, largest, totals, buffers] = scratch.arrays([
+            QUERIES * key_len,
+            block,
+            block,
+            QUERIES * value_len,
+            tile,
+            tile,
+            QUERIES,
+            QUERIES,
+            PACKING,
+        ]);
+        let (panels, blocks) =
+            (Cut { items: queries.len(), per_chunk: width }, Cut { items: head.k.rows, per_chunk: KEYS });
+        let rows_of = |panel: usize| queries.start + panel * width..queries.start + panels.range(panel).end;
+        // SAFETY: see the module above. What the micro-kernel reads beyond a block is in scratch, and is not used.
+        unsafe {
+            q.write_bytes(0, QUERIES * key_len);
+            sums.write_bytes(0, QUERIES * value_len);
+            totals.write_bytes(0, QUERIES);
+            std::slice::from_raw_parts_mut(largest, QUERIES).fill(f32::MIN);
+            for panel in 0..panels.chunks() {
+                head.q.part(rows_of(panel), 0..key_len).transposed().pack::<V>(
+                    q.add(panel * width * key_len),
+                    width,
+                    buffers,
+                );
+            }
+            for keys in (0..blocks.chunks()).map(|block| blocks.range(block)) {
+                let mut unpacked = false;
+                for panel in 0..panels.chunks() {
+                    if let Some(mask) = head.mask {
+                        let all = std::slice::from_raw_parts_mut(biases, keys.len() * width);
+                        if rows_of(panel).len() < width {
+                            all.fill(f32::NEG_INFINITY);
+                        }
+                        mask.part(rows_of(panel), keys.clone()).transposed().pack::<V>(
+                            all.as_mut_ptr(),
+                            width,
+                            buffers,
+                        );
+                        if all.iter().all(|&bias| bias == f32::NEG_INFINITY) {
+                            continue;
+                        }
+                    }
+                    if !std::mem::replace(&mut unpacked, true) {
+                        for (index, key) in keys.clone().enumerate() {
+                            head.k.row(key).read::<V>(key_len, k.add(index * PITCH));
+                            head.v.row(key).read::<V>(value_len, v.add(index * PITCH));
+                        }
+                    }
+                    let (q, sums) = (q.add(panel * width * key_len), sums.add(panel * width * value_len));
+                    for first in (0..keys.len()).step_by(height) {
+                        let block = Block {
+                            to: scores.add(first * width),
+                            stride: width,
+                            size: [width, height.min(keys.len() - first)],
+                            add: false,
+                        };
+                        multiply::<V, PITCH, 1>(|at| q.add(at * width), k.add(first * PITCH), key_len, block);
+                    }
+                    for half in [0, V::LANES] {
+                        let (largest, total) = (largest.add(panel * width + half), totals.add(panel * width + half));
+                        let (mut best, mut sum) = (V::load(largest), V::splat(0.0));
+                        for at in (0..keys.len()).map(|key| key * width + half) {
+                            let mut score = self.score(V::load(scores.add(at)));
+                            if head.mask.is_some() {
+                                score = V::load(biases.add(at)).mul_add(V::splat(head.slope), score);
+                            }
+                            score.store(scores.add(at));
+                            best = best.at_least(score);
+                        }
+                        for at in (0..keys.len()).map(|key| key * width + half) {
+                            let weight = exp(V::load(scores.add(at)) - best);
+                            weight.store(scores.add(at));
+                            sum = sum + weight;
+                        }
+                        let keep = exp(V::load(largest) - best);
+                        best.store(largest);
+                        V::load(total).mul_add(keep, sum).store(total);
+                        for at in (0..value_len).map(|feature| feature * width + half) {
+                            (V::load(sums.add(at)) * keep).store(sums.add(at));
+                        }
+                    }
+                    for first in (0..value_len).step_by(height) {
+                        let block = Block {
+                            to: sums.add(first * width),
+                            stride: width,
+                            size: [width, height.min(value_len - first)],
+                            add: true,
+                        };
+                        multiply::<V, 1, PITCH>(|key| scores.add(key * width), v.add(first), keys.len(), block);
+                    }
+                }
+            }
+            for (index, query) in queries.clone().enumerate() {
+                let (own, total) = (sums.add(index / width * width * value_len + index % width), *totals.add(index));
+                let factor = if total < 1.0 { 1.0 } else { 1.0 / total };
+                (0..value_len).for_each(|feature| *buffers.add(feature) = *own.add(feature * width) * factor);
+                head.output.row(query).write::<V>(value_len, buffers);
+            }
+        }
+    }
+}
+
+impl Work for Attention {
+    fn chunks(&self) -> usize {
+        self.heads.positions() * self.queries.chunks()
+    }
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
+        let queries = self.queries.range(chunk % self.queries.chunks());
+        // SAFETY: see the module above.
+        unsafe {
+            let head = self.head(self.heads.offsets(chunk / self.queries.chunks()));
+            match self.queries.per_chunk {
+                1 => self.single::<V>(&head, queries.start, scratch),
+                _ => self.tiled::<V>(&head, queries, scratch),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Sets a score for each of these keys.
+///
+/// # Safety
+/// They exist, and `q` is as long as each.
+#[inline(always)]
+unsafe fn dots<V: Vector, F: Float>(k: Matrix, keys: Range<usize>, q: *const f32, scores: *mut f32) {
+    for (index, key) in keys.enumerate() {
+        let mut sum = V::splat(0.0);
+        // SAFETY: the caller's promise.
+        unsafe {
+            for at in (0..k.depth / V::LANES).map(|vector| vector * V::LANES) {
+                sum = F::load::<V>(k.row(key), at).mul_add(V::load(q.add(at)), sum);
+            }
+            *scores.add(index) = sum.sum();
+        }
+    }
+}
+
+/// Multiplies `sums` by `keep`, and adds the values of these keys times their weights.
+///
+/// # Safety
+/// They exist, and `sums` is as long as each.
+#[inline(always)]
+unsafe fn weigh<V: Vector, F: Float>(v: Matrix, keys: Range<usize>, weights: *const f32, keep: f32, sums: *mut f32) {
+    for first in (0..v.depth).step_by(4 * V::LANES) {
+        // Beyond the end, the last vector is done again.
+        let places: [usize; 4] = std::array::from_fn(|part| (first + part * V::LANES).min(v.depth - V::LANES));
+        let mut parts = [V::splat(0.0); 4];
+        // SAFETY: the caller's promise.
+        unsafe {
+            for (index, key) in keys.clone().enumerate() {
+                for (part, at) in parts.iter_mut().zip(places) {
+                    *part = F::load::<V>(v.row(key), at).mul_add(V::splat(*weights.add(index)), *part);
+                }
+            }
+            for (part, at) in parts.into_iter().zip((first..v.depth).step_by(V::LANES)) {
+                V::load(sums.add(at)).mul_add(V::splat(keep), part).store(sums.add(at));
+            }
+        }
+    }
+}

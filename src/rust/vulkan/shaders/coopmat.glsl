@@ -1,0 +1,222 @@
+// c[m, n] = sum over k of a[k, m] * b[k, n], on KHR cooperative matrices of ELEMENT, with a tile for each workgroup.
+//
+// The inputs' rows are aligned to 16 bytes, and whole slabs long. Invocations fetch them in chunks of 8 elements, while
+// the last slab is multiplied. The matrices' rows are `n`, so that their results lie along `m`.
+// With BLOCKS `a` is quantised, and with PATCHES it is the patches of a convolution.
+
+#pragma use_vulkan_memory_model
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+
+#define SIZED_GROUPS
+// This dispatch does the stretch of the sum from `start` to `end`.
+#ifdef PATCHES
+#define PARAMETERS uint rows[2], taps, pixels, width, extents[2], strides[4], steps[2], paddings[2], start, end, pitches[2];
+#else
+#define PARAMETERS uvec2 codebook; uint rows[2], start, end, pitches[2];
+#define FIRST_EXTRA 3
+#endif
+#include "record.glsl"
+#include "tiles.glsl"
+
+layout(constant_id = 9) const uint TILE_M = 128;
+layout(constant_id = 10) const uint TILE_N = 128;
+layout(constant_id = 11) const uint SLAB = 32;
+layout(constant_id = 12) const uint PIECE_N = 16;
+layout(constant_id = 13) const uint PIECE_M = 16;
+layout(constant_id = 14) const uint PIECE_K = 16;
+layout(constant_id = 15) const uint SUBGROUP = 32;
+// The subgroups along m.
+layout(constant_id = 16) const uint ACROSS = 2;
+layout(constant_id = 17) const bool C_QUADS = false;
+// The inputs are those of `split.comp`. Their two mixed products come first, while the sum is small.
+layout(constant_id = 18) const bool SPLIT = false;
+
+#ifdef PATCHES
+#define FIRST_PATCH_ID 19
+#include "patches.glsl"
+#else
+#include "epilogue.glsl"
+#include "result.glsl"
+#endif
+#ifdef BLOCKS
+#define FIRST_BLOCK_ID 19
+#include "blocks.glsl"
+#endif
+
+const uint SUBGROUPS = GROUP_SIZE / SUBGROUP, OWN_M = TILE_M / ACROSS, OWN_N = TILE_N * ACROSS / SUBGROUPS;
+const uint PIECES_M = OWN_M / PIECE_M, PIECES_N = OWN_N / PIECE_N;
+// The extra chunk in a line spreads the lines over the banks.
+const uint CHUNKS = SLAB / 8, PITCH = CHUNKS + 1, STAGE = (TILE_M + TILE_N) * PITCH;
+const uint A_CHUNKS = TILE_M * CHUNKS / GROUP_SIZE, B_CHUNKS = TILE_N * CHUNKS / GROUP_SIZE;
+// Results leave through the same memory, one strip of each subgroup at a time.
+const uint STRIP = PIECE_N * OWN_M / 4;
+
+shared uvec4 slabs[STAGE > SUBGROUPS * STRIP ? STAGE : SUBGROUPS * STRIP];
+
+layout(buffer_reference, std430, buffer_reference_align = 16) restrict readonly buffer Chunks { uvec4 chunks[]; };
+
+uvec3 tile;
+uvec4 fetched_a[A_CHUNKS], fetched_b[B_CHUNKS];
+
+// The line and the chunk of one that this invocation fetches. Eight neighbours write to different banks.
+uvec2 own_chunk(uint number) {
+    uint item = gl_LocalInvocationID.x + number * GROUP_SIZE, line = item / CHUNKS, together = 8 / CHUNKS;
+    return uvec2(line / 8 * 8 + line % together * CHUNKS + line % 8 / together, item % CHUNKS);
+}
+
+// Whether an invocation's chunks of `a` are all of one line, so that they share their patch or their scales.
+#if defined(PATCHES)
+const bool BY_LINE = true;
+#elif defined(BLOCKS)
+const bool BY_LINE = BLOCK_LEN > 32;
+#else
+const bool BY_LINE = false;
+#endif
+
+uvec2 own_a_chunk(uint number) {
+    uint self = gl_LocalInvocationID.x;
+    return BY_LINE ? uvec2(self % TILE_M, self / TILE_M * A_CHUNKS + number) : own_chunk(number);
+}
+
+uvec4 load_chunk(Operand from, uint side, uvec2 own, uint k) {
+    uint first = tile[side], line = min(own.x, record.rows[side] - 1 - first);
+    Chunks lines = Chunks(address_of(from, locate(1 + side, tile.z) + first * record.pitches[side]));
+    return lines.chunks[line * (record.pitches[side] / 8) + own.y + k / 8];
+}
+
+uvec2 pack(vec4 values) {
+    return uvec2(packHalf2x16(values.xy), packHalf2x16(values.zw));
+}
+
+#ifdef BLOCKS
+Wide fetched_wide;
+
+// The run of a line's element `k`, counted from the start of `a`.
+uint run_at(uint line, uint k) {
+    return (locate(1, tile.z) + min(tile.x + line, record.rows[0] - 1) * record.pitches[0] + k) / 32;
+}
+
+uvec2 halves_of(Quad quad) {
+    if (BY_LINE || quad.zero < 0) {
+        return pack(HAS_OFFSET ? quad.scale * quad.levels - quad.offset : quad.scale * quad.levels);
+    }
+    // The scales are F16 already. A byte under the bits of 1024 is that much more than 1024.
+    uvec4 codes = bytes_of(quad.codes);
+    uvec2 pairs = codes.xz | codes.yw << 16 | 0x64006400;
+    [[unroll]] for (uint i = 0; i < 2; ++i) {
+        precise f16vec2 level = unpackFloat2x16(pairs[i]) - float16_t(1024 + quad.zero);
+        f16vec2 scale = f16vec2(quad.scale);
+        pairs[i] = packFloat2x16(HAS_OFFSET ? fma(level, scale, f16vec2(-quad.offset)) : level * scale);
+    }
+    return pairs;
+}
+
+// Decoding waits for its loads, so it comes after the multiplications.
+void decode_a(uint k) {
+    const bool WHOLE_RUNS = BY_LINE && A_CHUNKS % 4 == 0;
+    [[unroll]] for (uint i = 0; i < 2 * A_CHUNKS; ++i) {
+        uvec2 own = own_a_chunk(i / 2);
+        // Where they can be constants, the quads of a run share their loads.
+        uint run = run_at(own.x, k) + (BY_LINE ? own_a_chunk(0).y / 4 + i / 8 : own.y / 4);
+        uint index = WHOLE_RUNS ? i % 8 : own.y % 4 * 2 + i % 2;
+        Quad quad = IS_WIDE ? unpack_wide(fetched_wide, run % 8, index)
+            : unpack(block_at(record.addresses[1], run / (BLOCK_LEN / 32)), run % (BLOCK_LEN / 32), index);
+        if (i % 2 == 0) fetched_a[i / 2].xy = halves_of(quad);
+        else fetched_a[i / 2].zw = halves_of(quad);
+    }
+}
+#else
+void decode_a(uint k) {}
+#endif
+
+// Gives the slab's first `k`.
+uint fetch(uint step, uint steps) {
+    uint pass = SPLIT ? uint(step >= steps) + uint(step >= 2 * steps) : 0,
+        k = record.start + (step - pass * steps) * SLAB;
+    [[unroll]] for (uint i = 0; i < B_CHUNKS; ++i) {
+        fetched_b[i] = load_chunk(OPERAND(2), 1, own_chunk(i), SPLIT && pass == 1 ? k + record.pitches[1] / 2 : k);
+    }
+#ifdef BLOCKS
+    uint run = run_at(own_a_chunk(0).x, k);
+    if (IS_WIDE) fetched_wide = load_wide(block_at(record.addresses[1], run / 8), run % 8);
+#else
+    [[unroll]] for (uint i = 0; i < A_CHUNKS; ++i) {
+        uvec2 own = own_a_chunk(i);
+#ifdef PATCHES
+        mat2x4 values;
+        [[unroll]] for (uint j = 0; j < 8; ++j) values[j / 4][j % 4] = tap(patch_at(tile.x + own.x), k + 8 * own.y + j);
+        fetched_a[i] = uvec4(pack(values[0]), pack(values[1]));
+#else
+        fetched_a[i] = load_chunk(OPERAND(1), 0, own, SPLIT && pass == 0 ? k + record.pitches[0] / 2 : k);
+#endif
+    }
+#endif
+    return k;
+}
+
+void lay_out() {
+    [[unroll]] for (uint i = 0; i < A_CHUNKS; ++i) slabs[own_a_chunk(i).x * PITCH + own_a_chunk(i).y] = fetched_a[i];
+    [[unroll]] for (uint i = 0; i < B_CHUNKS; ++i) {
+        slabs[(TILE_M + own_chunk(i).x) * PITCH + own_chunk(i).y] = fetched_b[i];
+    }
+}
+
+#define Sums coopmat<float, gl_ScopeSubgroup, PIECE_N, PIECE_M, gl_MatrixUseAccumulator>
+
+void main() {
+    tile = own_tile(uvec2(TILE_M, TILE_N));
+    uvec2 own = uvec2(gl_SubgroupID % ACROSS * OWN_M, gl_SubgroupID / ACROSS * OWN_N);
+    Sums sums[PIECES_N * PIECES_M];
+    [[unroll]] for (uint i = 0; i < PIECES_N * PIECES_M; ++i) sums[i] = Sums(0);
+
+    uint steps = (record.end - record.start) / SLAB, all = SPLIT ? 3 * steps : steps;
+    decode_a(fetch(0, steps));
+    lay_out();
+    barrier();
+    for (uint step = 0; step < all; ++step) {
+        if (SPLIT && step == 2 * steps) {
+            [[unroll]] for (uint i = 0; i < PIECES_N * PIECES_M; ++i) sums[i] = sums[i] * (1.0 / 2048);
+        }
+        uint next = fetch(min(step + 1, all - 1), steps);
+        [[unroll]] for (uint k = 0; k < CHUNKS; k += PIECE_K / 8) {
+            coopmat<ELEMENT, gl_ScopeSubgroup, PIECE_K, PIECE_M, gl_MatrixUseB> a[PIECES_M];
+            [[unroll]] for (uint m = 0; m < PIECES_M; ++m) {
+                coopMatLoad(a[m], slabs, (own.x + m * PIECE_M) * PITCH + k, PITCH,
+                    gl_CooperativeMatrixLayoutColumnMajor);
+            }
+            [[unroll]] for (uint n = 0; n < PIECES_N; ++n) {
+                coopmat<ELEMENT, gl_ScopeSubgroup, PIECE_N, PIECE_K, gl_MatrixUseA> b;
+                coopMatLoad(b, slabs, (TILE_M + own.y + n * PIECE_N) * PITCH + k, PITCH,
+                    gl_CooperativeMatrixLayoutRowMajor);
+                [[unroll]] for (uint m = 0; m < PIECES_M; ++m) {
+                    sums[n * PIECES_M + m] = coopMatMulAdd(b, a[m], sums[n * PIECES_M + m]);
+                }
+            }
+        }
+        decode_a(next);
+        barrier();
+        lay_out();
+        barrier();
+    }
+
+    uint strip = gl_SubgroupID * STRIP;
+    [[unroll]] for (uint n = 0; n < PIECES_N; ++n) {
+        [[unroll]] for (uint m = 0; m < PIECES_M; ++m) {
+            coopMatStore(sums[n * PIECES_M + m], slabs, strip + m * PIECE_M / 4, OWN_M / 4,
+                gl_CooperativeMatrixLayoutRowMajor);
+        }
+        subgroupBarrier();
+        for (uint item = gl_SubgroupInvocationID; item < STRIP; item += SUBGROUP) {
+            uvec2 at = tile.xy + own + uvec2(item % (OWN_M / 4) * 4, n * PIECE_N + item / (OWN_M / 4));
+#ifdef PATCHES
+            put_pixels(at.x, at.y, uintBitsToFloat(slabs[strip + item]));
+#else
+            finish_and_put(locate(0, tile.z), tile.z, at, uintBitsToFloat(slabs[strip + item]));
+#endif
+        }
+        subgroupBarrier();
+    }
+}

@@ -1,0 +1,187 @@
+// A product of quantised rows with a few others. A workgroup stages those others in shared memory, LANES runs of 32
+// values at a time. An invocation takes one run of each to ROWS quantised rows, and a team of LANES covers their length.
+// With BYTES, each run is rounded to bytes with one scale.
+
+// A third input may pick one of `matrices` quantised ones for each batch. Or it is the factor of a lead.
+#define PARAMETERS uvec2 codebook, status; uint lookup, matrices, matrix_stride, \
+    rows, columns, runs, row_stride, narrow_strides[3]; float lead[2];
+#define FIRST_EXTRA (LEAD == NO_LEAD ? 3 : 4)
+#include "record.glsl"
+
+// ROWS * COLUMNS is a power of two, and divides LANES.
+layout(constant_id = 8) const uint LANES = 8;
+layout(constant_id = 9) const uint ROWS = 8;
+layout(constant_id = 10) const uint COLUMNS = 1;
+layout(constant_id = 11) const bool QUADS = false;
+layout(constant_id = 12) const bool PICKED = false;
+// The function of a gate, or one of these.
+layout(constant_id = 13) const uint LEAD = 256;
+const uint NO_LEAD = 256, NORM_LEAD = 257;
+#define FIRST_BLOCK_ID 14
+#include "blocks.glsl"
+#include "epilogue.glsl"
+#include "indices.glsl"
+
+const uint TEAMS = GROUP_SIZE / LANES, SUMS = ROWS * COLUMNS, BLOCK_RUNS = BLOCK_LEN / 32, STAGED = 8 * LANES * COLUMNS;
+
+shared vec4 staged[STAGED];
+shared float shares[SUMS * GROUP_SIZE], squares[LEAD == NORM_LEAD ? GROUP_SIZE : 1];
+
+vec4 narrow_quad(Operand from, uint start, uint stride, uint at) {
+    if (QUADS) return load_quad(from, start + at);
+    vec4 values;
+    [[unroll]] for (uint i = 0; i < 4; ++i) values[i] = load(from, start + (at + i) * stride);
+    return values;
+}
+
+// The exclusive or spreads the reads of neighbouring runs over the banks.
+uint slot(uint column, uint run, uint quad) {
+    return (column * LANES + run) * 8 + (quad ^ run % 8);
+}
+
+float sum_of(vec4 four) {
+    return (four.x + four.y) + (four.z + four.w);
+}
+
+// A run of a narrow row. `totals` are the sums of its halves, or of the whole where they share their scale.
+struct Run {
+#ifdef BYTES
+    int codes[8];
+    float scale;
+#else
+    vec4 values[8];
+#endif
+    vec2 totals;
+};
+
+Run take_run(uint column, uint lane) {
+    Run run;
+    vec4 values[8];
+    uvec4 largest = uvec4(0);
+    [[unroll]] for (uint quad = 0; quad < 8; ++quad) {
+        values[quad] = staged[slot(column, lane, quad)];
+        // By their bits, NaN is the largest of all, and so reaches the result.
+        largest = max(largest, floatBitsToUint(values[quad]) & 0x7FFFFFFFu);
+    }
+#ifdef BYTES
+    uint most = max(max(largest.x, largest.y), max(largest.z, largest.w));
+    float factor = 127 / max(uintBitsToFloat(most), 1e-35);
+    run.scale = most < 0x7F800000 ? 1 / factor : NAN;
+    ivec2 totals = ivec2(0);
+    [[unroll]] for (uint quad = 0; quad < 8; ++quad) {
+        precise vec4 rounded = fma(values[quad], vec4(factor), vec4(12582912));
+        uvec4 bytes = floatBitsToUint(rounded);
+        run.codes[quad] = int(bitfieldInsert(bitfieldInsert(bitfieldInsert(bytes.x, bytes.y, 8, 8), bytes.z, 16, 8),
+            bytes.w, 24, 8));
+        totals[TWO_SCALES ? quad / 4 : 0] += dotPacked4x8EXT(run.codes[quad], 0x01010101);
+    }
+    run.totals = vec2(totals);
+#else
+    run.values = values;
+    run.totals = vec2(0);
+    [[unroll]] for (uint quad = 0; quad < 8; ++quad) run.totals[TWO_SCALES ? quad / 4 : 0] += sum_of(values[quad]);
+#endif
+    return run;
+}
+
+// The product of a block's run with another.
+float multiply(Block block, uint number, Run run) {
+    float sum = 0, part = 0;
+    int whole = 0;
+    [[unroll]] for (uint index = 0; index < 8; ++index) {
+        Quad quad = unpack(block, number, index);
+        float total = run.totals[TWO_SCALES ? index / 4 : 0];
+#ifdef BYTES
+        whole += dotPacked4x8EXT(int(quad.zero == 128 ? quad.codes ^ 0x80808080u : quad.codes), run.codes[index]);
+        part = quad.zero == 0 || quad.zero == 128 ? float(whole) : float(whole) - quad.zero * total;
+#else
+        vec4 x = run.values[index], level = quad.levels;
+        part = fma(level.w, x.w, fma(level.z, x.z, fma(level.y, x.y, fma(level.x, x.x, part))));
+#endif
+        if (index == 7 || (TWO_SCALES && index == 3)) {
+            float term = HAS_OFFSET ? quad.scale * part - quad.offset * total : quad.scale * part;
+            sum = TWO_SCALES && index == 7 ? sum + term : term;
+            part = 0;
+            whole = 0;
+        }
+    }
+#ifdef BYTES
+    return sum * run.scale;
+#else
+    return sum;
+#endif
+}
+
+void main() {
+    // Columns vary fastest, so that workgroups share rows in the cache.
+    uint self = gl_LocalInvocationID.x, lane = self % LANES, across = (record.columns + COLUMNS - 1) / COLUMNS;
+    uint down = (record.rows + TEAMS * ROWS - 1) / (TEAMS * ROWS), rest = group() / across, batch = rest / down;
+    uvec2 corner = uvec2((rest % down * TEAMS + self / LANES) * ROWS, group() % across * COLUMNS);
+    uint wide = locate(1, batch), runs = record.runs;
+    if (PICKED) {
+        uvec2 pick = load_index(OPERAND(3), locate(3, batch));
+        if (pick != uvec2(~0u) && check_index(pick, record.matrices, record.lookup)) {
+            wide += pick.x * record.matrix_stride;
+        }
+        else runs = 0;
+    }
+
+    float sums[SUMS], square = 0;
+    [[unroll]] for (uint i = 0; i < SUMS; ++i) sums[i] = 0;
+    for (uint first = 0; first < runs; first += LANES) {
+        // Lanes past the end repeat the last run, which keeps the loads of all rows together.
+        uint run = min(first + lane, runs - 1), touched = 0;
+        Block blocks[ROWS];
+        [[unroll]] for (uint row = 0; row < ROWS; ++row) {
+            uint start = wide / BLOCK_LEN + min(corner.x + row, record.rows - 1) * record.row_stride;
+            blocks[row] = block_at(record.addresses[1], start + run / BLOCK_RUNS);
+            // A small product waits for each load, so this brings the block into the cache while the other is staged.
+            if (ROWS <= 2) touched |= field(blocks[row],
+                run % BLOCK_RUNS * (BLOCK_BYTES / BLOCK_RUNS) + BLOCK_BYTES / BLOCK_RUNS / 2, 0, 8);
+        }
+        if (first > 0) barrier();
+        [[unroll]] for (uint i = 0; i < (STAGED + GROUP_SIZE - 1) / GROUP_SIZE; ++i) {
+            uint item = self + i * GROUP_SIZE, column = item / (8 * LANES), place = item / 8 % LANES;
+            uint at = 32 * min(first + place, runs - 1) + item % 8 * 4;
+            uint start = locate(2, batch) + min(corner.y + column, record.columns - 1) * record.narrow_strides[1];
+            vec4 values = narrow_quad(OPERAND(2), start, record.narrow_strides[0], at);
+            if (LEAD == NORM_LEAD && item < STAGED && first + place < runs) square += dot(values, values);
+            if (LEAD < NO_LEAD) values = apply(LEAD, values, values, record.lead[0], record.lead[1]);
+            if (LEAD != NO_LEAD) values *= narrow_quad(OPERAND(3), 0, record.narrow_strides[2], at);
+            if (item < STAGED) staged[slot(column, place, item % 8)] = values;
+        }
+        barrier();
+        Run others[COLUMNS];
+        [[unroll]] for (uint column = 0; column < COLUMNS; ++column) others[column] = take_run(column, lane);
+        [[unroll]] for (uint i = 0; i < SUMS; ++i) {
+            float product = multiply(blocks[i / COLUMNS], run % BLOCK_RUNS, others[i % COLUMNS]);
+            sums[i] += first + lane < runs ? product : 0.0;
+        }
+        // Never, but the compiler cannot know that, and so keeps the loads.
+        if (ROWS <= 2 && touched + runs == 0) sums[0] = 0;
+    }
+
+    // First each invocation adds up one of the sums over SUMS neighbours. The exclusive or spreads them over the banks.
+    [[unroll]] for (uint i = 0; i < SUMS; ++i) shares[i * GROUP_SIZE + (self ^ i)] = sums[i];
+    if (LEAD == NORM_LEAD) squares[self] = square;
+    barrier();
+    uint own = self % SUMS;
+    float total = 0;
+    [[unroll]] for (uint i = 0; i < SUMS; ++i) total += shares[own * GROUP_SIZE + (self ^ i)];
+    shares[own * GROUP_SIZE + self] = total;
+    if (LEAD == NORM_LEAD && self < 16) {
+        [[unroll]] for (uint other = 16; other < GROUP_SIZE; other += 16) square += squares[self + other];
+        squares[self] = square;
+    }
+    barrier();
+    uvec2 at = corner + uvec2(own / COLUMNS, own % COLUMNS);
+    if (lane >= SUMS || self / LANES >= TEAMS || at.x >= record.rows || at.y >= record.columns) return;
+    [[unroll]] for (uint i = SUMS; i < LANES; i += SUMS) total += shares[own * GROUP_SIZE + self + i];
+    if (LEAD == NORM_LEAD) {
+        square = 0;
+        [[unroll]] for (uint other = 0; other < 16; ++other) square += squares[other];
+        total *= inversesqrt(square / (32 * runs) + record.lead[0]);
+    }
+    store(OPERAND(0), locate(0, batch) + at.y * record.rows + at.x,
+        finish(vec4(total), batch, uvec4(at.x), at.y, false).x);
+}

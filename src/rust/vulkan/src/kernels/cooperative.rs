@@ -1,0 +1,174 @@
+//! Products on cooperative matrices.
+//!
+//! Their kernels read aligned rows of one 16-bit type, so other operands are converted first. F32 is split into two
+//! F16 parts, whose three products keep its accuracy: see `shaders/split.comp`.
+
+use ggmlrs_core::{DType, Function, Instruction, Kernel, Layout, Operand, Precision, Program, Result, Task, Value};
+
+use super::blocks::block_constants;
+use super::products::extents;
+use super::rows::{Teams, rows_have_quads};
+use super::workspace::{is_aligned, padded};
+use super::{Bound, Dispatches, ELEMENT_WORK, Launch, stride};
+use crate::matrices::Implementation;
+use crate::pipelines::Shader;
+
+/// The elements along `k` of a slab of `shaders/coopmat.glsl`.
+pub const SLAB: usize = 32;
+/// With fewer multiplications, converting an operand takes longer than the product.
+const MIN_WORK: usize = 1 << 21;
+/// Splitting pays only if each operand serves this many rows of the other.
+const MIN_SPLIT: usize = 256;
+/// Kernels count the bytes of a tile's rows in 32 bits.
+const MAX_PITCH: usize = 1 << 22;
+/// Tensor cores round their sums towards zero, so that error grows with the length. With this many terms it is
+/// 2e-6 where all have one sign. The stretches are then added with ordinary rounding.
+const SPLIT_STRETCH: usize = 1 << 9;
+const STRETCH: usize = 1 << 14;
+/// How much faster than plain arithmetic these kernels are, at least.
+const GAIN: usize = 4;
+
+/// A workgroup of `shaders/coopmat.glsl`.
+#[derive(Clone, Copy)]
+pub struct Tile {
+    pub invocations: usize,
+    pub size: [usize; 2],
+    pub slab: usize,
+}
+
+impl Dispatches<'_> {
+    /// The first constants of `shaders/coopmat.glsl`.
+    pub(super) fn coopmat_constants(&self, Tile { invocations, size: [m, n], slab }: Tile, dtype: DType) -> Vec<u32> {
+        let adapter = &self.gpu.adapter;
+        let pieces = if dtype == DType::BF16 { adapter.matrices.bf16 } else { adapter.matrices.f16 };
+        let subgroup = adapter.capabilities.subgroup_min_size as usize;
+        // Each subgroup's part is about square.
+        let across = 1 << (invocations / subgroup * m / n).ilog2().div_ceil(2);
+        let [down, along, deep] = pieces.expect("the device multiplies this type").map(|size| size as usize);
+        [invocations, m, n, slab, down, along, deep, subgroup, across].map(|n| n as u32).to_vec()
+    }
+
+    fn multiplies(&self, dtype: DType) -> bool {
+        let bf16 = self.gpu.features.multiplies_bf16() && self.gpu.adapter.matrices.bf16.is_some();
+        self.implementation >= Implementation::Coopmat && (dtype != DType::BF16 || bf16)
+    }
+
+    /// False if the product is not one for cooperative matrices.
+    pub(super) fn cooperative_product(&mut self, task: &Bound, precision: Precision) -> Result<bool> {
+        let ((rows, depth), [a, b]) = (extents(task), [task.inputs[0], task.inputs[1]]);
+        let (types, batches) = ([a.layout.dtype, b.layout.dtype], task.walk().positions());
+        let dtype = if types.contains(&DType::BF16) { DType::BF16 } else { DType::F16 };
+        // A long sum for a few tiles is better cut into parts.
+        let tiles = rows[0].div_ceil(64) * rows[1].div_ceil(64) * batches;
+        let suits = (SLAB..=MAX_PITCH / 2).contains(&depth)
+            && (rows[0] * rows[1] * batches).saturating_mul(depth) >= MIN_WORK
+            && (depth <= 4096 || 4 * tiles >= self.gpu.adapter.limits.units)
+            && a.layout.block_axis() == 0;
+        let mixed = dtype == DType::BF16 && types.iter().any(|&other| other != dtype && other != DType::F32);
+        if !suits || mixed || (precision == Precision::Exact && types[0] != types[1]) || !self.multiplies(dtype) {
+            return Ok(false);
+        }
+        if types == [DType::F32; 2] && precision != Precision::Rounded {
+            let pays = rows[0].min(rows[1]).min(depth) >= MIN_SPLIT && tiles >= 2 * self.gpu.adapter.limits.units;
+            return if pays && self.gpu.adapter.splits_floats { self.split_product(task) } else { Ok(false) };
+        }
+        let slab = if depth.is_multiple_of(SLAB) { SLAB } else { 2 * SLAB };
+        let copy_of = |input: Operand<u64>| {
+            let Layout { dtype: own, strides, .. } = input.layout;
+            let ready =
+                own == dtype && depth.is_multiple_of(slab) && is_aligned(&input, 16) && strides[1] <= 2 * MAX_PITCH;
+            (input, (!ready && !own.is_quantised()).then(|| padded(&input.layout, dtype, slab)))
+        };
+        // The second goes first, since it is the one that products share.
+        let wanted = [b, a].map(copy_of);
+        if !self.has_room(&Vec::from_iter(wanted.iter().filter_map(|(_, copy)| *copy))) {
+            return Ok(false);
+        }
+        let ([b, a], mut task) = (self.converted(wanted)?, task.clone());
+        task.inputs[..2].copy_from_slice(&[a, b]);
+        self.multiply(&task, false).map(|()| true)
+    }
+
+    fn split_product(&mut self, task: &Bound) -> Result<bool> {
+        let (depth, inputs) = (extents(task).1, [task.inputs[0], task.inputs[1]]);
+        let len = depth.next_multiple_of(2 * SLAB);
+        let [a, b] = inputs.map(|input| Layout::packed(DType::F16, input.layout.with_extent(0, 2 * len).shape));
+        let [a_factors, b_factors] =
+            inputs.map(|input| Layout::packed(DType::F32, input.layout.with_extent(0, 1).shape));
+        if !self.has_room(&[a, b, a_factors, b_factors]) {
+            return Ok(false);
+        }
+        let [a, b, mut a_factors, b_factors] = self.reserve([a, b, a_factors, b_factors])?;
+        self.split(inputs[0], a, a_factors);
+        self.split(inputs[1], b, b_factors);
+        a_factors.layout = a_factors.layout.permuted(&[1, 0, 2, 3, 4]);
+        self.in_parts(task, |this, whole| {
+            let times = |arguments| Instruction { function: Function::Mul, arguments, scalars: [0.0; 2] };
+            let program =
+                Program(vec![times([Value::Input(1), Value::Input(2)]), times([Value::Input(0), Value::Result(0)])]);
+            let kernel = Kernel::Then(Box::new(whole.kernel.clone()), program);
+            this.multiply(&Task { kernel, output: whole.output, inputs: vec![a, b, a_factors, b_factors] }, true)?;
+            let repair = Task { inputs: vec![inputs[0], inputs[1], a_factors, b_factors], ..whole.clone() };
+            this.gemm(&repair, &repair.walk(), 128, [1, depth])
+        })?;
+        Ok(true)
+    }
+
+    fn split(&mut self, input: Operand<u64>, output: Operand<u64>, factors: Operand<u64>) {
+        let task = Task { kernel: Kernel::Quantise, output, inputs: vec![input, factors] };
+        let (walk, len) = (task.walk(), output.layout.shape[0] / 2);
+        let teams = Teams::for_rows(&task, &walk, len, rows_have_quads(&task, &walk, 1));
+        self.launch(Launch {
+            shader: Shader::Split,
+            task: &task,
+            walk: &walk,
+            constants: &teams.constants(&[]),
+            parameters: &[walk.positions() as u32, input.layout.shape[0] as u32, len as u32, stride(&input, 0)],
+            groups: walk.positions().div_ceil(teams.per_group()),
+            work: 4 * teams.per_group() * len * ELEMENT_WORK,
+        });
+    }
+
+    /// The operands are ready for the kernel.
+    fn multiply(&mut self, task: &Bound, split: bool) -> Result<()> {
+        let ((rows, len), [a, b]) = (extents(task), [&task.inputs[0], &task.inputs[1]]);
+        let (depth, stretch) = if split { (len / 2, SPLIT_STRETCH) } else { (len, STRETCH) };
+        let (batches, codebook) = (task.walk().positions(), self.codebook(task)?);
+        let tiles = |size: [usize; 2]| rows[0].div_ceil(size[0]) * rows[1].div_ceil(size[1]) * batches;
+        let quads = (rows[0].is_multiple_of(4) && task.output.place.is_multiple_of(16)).into();
+        let roomy = self.gpu.adapter.driver_limits.max_compute_shared_memory_size >= 36 << 10;
+        let slab = if roomy && depth.is_multiple_of(2 * SLAB) { 2 * SLAB } else { SLAB };
+        let invocations = if self.gpu.adapter.has_many_registers { 128 } else { 256 };
+        let large = Tile { invocations, size: [128, 128], slab };
+        let small = Tile { invocations: 128, size: [64, 64], slab };
+        let fills = tiles(large.size) >= self.gpu.adapter.limits.units && rows[0].min(rows[1]) > 64;
+        let tile = if fills { large } else { small };
+        let shader = match a.layout.dtype {
+            DType::Quantised(_) => Shader::CoopmatBlocks,
+            DType::BF16 => Shader::CoopmatBf16,
+            _ => Shader::CoopmatF16,
+        };
+        let (size, constants) = (tile.size, self.coopmat_constants(tile, a.layout.dtype));
+        let constants = [&constants[..], &[quads, split.into()], &block_constants(task)].concat();
+        let (plain, walk) = (task.parts().0, task.walk());
+        for start in (0..depth).step_by(stretch) {
+            let end = depth.min(start + stretch);
+            self.launch(Launch {
+                shader,
+                task: if end == depth { task } else { &plain },
+                walk: &walk,
+                constants: &constants,
+                parameters: [
+                    codebook,
+                    rows.map(|n| n as u32),
+                    [start as u32, end as u32],
+                    [stride(a, 1), stride(b, 1)],
+                ]
+                .as_flattened(),
+                groups: tiles(size),
+                work: size[0] * size[1] * (if split { 6 } else { 2 } * (end - start) / GAIN + ELEMENT_WORK),
+            });
+        }
+        Ok(())
+    }
+}

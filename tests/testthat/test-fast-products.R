@@ -1,0 +1,88 @@
+# The largest error of a product, relative to the sum of the terms' sizes. Of many rows of `b`, some are looked at.
+product_error <- function(got, a, b) {
+  some <- unique(round(seq(1, dim(b)[2], length.out = 41)))
+  b <- b[, some, , , , drop = FALSE]
+  max(abs(got[, some, , , , drop = FALSE] - batched_crossprod(a, b)) / batched_crossprod(abs(a), abs(b)))
+}
+
+test_on_implementations("16-bit products of any alignment fill their tiles rightly", function(backend) {
+  side <- if (is_hardware(backend)) 1600 else 200
+  cases <- list(
+    list(c(64, side), c(64, side + 1), c("f16", "f16"), "packed"),
+    list(c(100, side + 3), c(100, side), c("f16", "f32"), "transposed"),
+    list(c(96, 60, 2), c(96, 50, 4, 1, 2), c("f32", "f16"), "packed"),
+    list(c(72, side), c(72, side), c("bf16", "f32"), "gapped"),
+    list(c(512, side * 6), c(512, 5), c("f16", "f32"), "packed"),
+    list(c(2^14 + 64, side / 2), c(2^14 + 64, if (is_hardware(backend)) 200 else 17), c("f16", "f16"), "packed")
+  )
+  for (case in cases) {
+    arrays <- list(ripple(case[[1]]), ripple(case[[2]], 1))
+    got <- evaluate(backend, ggml_mul_mat, arrays, float_types[case[[3]]], case[[4]])$values
+    # Tensor cores round their sums towards zero.
+    bound <- 1e-6 + if (rounds(backend)) 1e-8 * case[[1]][1] else 0
+    expect_lt(product_error(got, arrays[[1]], arrays[[2]]), bound, label = toString(unlist(case)))
+  }
+})
+
+test_on_implementations("many rows times a few are right for every count", function(backend) {
+  a <- ripple(c(2052, if (is_hardware(backend)) 9001 else 301))
+  for (count in c(2, 7, 13, 17)) {
+    b <- ripple(c(2052, count), 1)
+    expect_lt(product_error(evaluate(backend, ggml_mul_mat, list(a, b))$values, a, b), 1e-6)
+    expect_lt(product_error(evaluate(backend, ggml_mul_mat, list(b, a))$values, b, a), 1e-6)
+  }
+})
+
+test_on_implementations("quantised rows times many keep to the bound of F16", function(backend) {
+  some <- c(GGML_TYPE_Q5_1, GGML_TYPE_Q8_0, GGML_TYPE_Q4_K, GGML_TYPE_Q6_K)
+  for (type in if (is_hardware(backend)) quantised_types else some) {
+    for (rows in if (is_hardware(backend) && type %in% tuned_types) c(130, 1601) else 130) {
+      len <- 256 + ggml_blck_size(type)
+      a <- quantised_on(backend, c(len, rows), type)
+      b <- byte_exact(c(len, if (rows > 130) 1500 else 66))
+      got <- computed(backend, function(ctx) ggml_mul_mat(ctx, a$tensor, new_on(backend, b)))
+      expect_lt(product_error(got, a$values, b), if (rounds(backend)) 2^-11 else 1e-6, label = ggml_type_name(type))
+    }
+  }
+  if (is_hardware(backend)) {
+    for (type in tuned_types) {
+      a <- quantised_on(backend, c(2304, 4301), type)
+      b <- byte_exact(c(2304, 1))
+      got <- computed(backend, function(ctx) ggml_mul_mat(ctx, a$tensor, new_on(backend, b)))
+      expect_lt(product_error(got, a$values, b), 1e-6, label = ggml_type_name(type))
+    }
+  }
+})
+
+test_on_implementations("large F32 products keep F32's accuracy, range and missing values", function(backend) {
+  side <- if (is_hardware(backend)) 1101 else 260
+  single <- function(x) array(ggml_get_f32(new_holding(ggml_init(2^26), x)), dim(x))
+  a <- 1 + uneven(c(1100, side)) / 4
+  b <- 1 + uneven(c(1100, side + 3), 2) / 4
+  a[, 2, , , ] <- 1e9 * a[, 2, , , ]
+  a[, 200, , , ] <- 1e30 * a[, 200, , , ]
+  # A value far above the rest of its row, which meets a zero.
+  b[, side + 3, , , ] <- c(1e-5, 1e-25 * b[-1, 1, , , ])
+  a[1, , , , ] <- 0
+  arrays <- lapply(list(a, b), single)
+  for (layout in c("packed", "transposed")) {
+    got <- evaluate(backend, ggml_mul_mat, arrays, layout = layout)$values
+    expect_lt(product_error(got, arrays[[1]], arrays[[2]]), 4e-6)
+  }
+  a[5, 7:9, , , ] <- c(Inf, NaN, -Inf)
+  got <- matrix(evaluate(backend, ggml_mul_mat, list(a, b))$values, side)
+  expect_true(all(got[7, ] == Inf, is.nan(got[8, ]), got[9, ] == -Inf, is.finite(got[-(7:9), ])))
+})
+
+test_on_implementations("the precision f32 keeps an F32 operand whole beside any type", function(backend) {
+  b <- uneven(c(256, 100), 3)
+  for (type in c(GGML_TYPE_F16, GGML_TYPE_Q8_0)) {
+    a <- quantised_on(backend, c(256, 100), type)
+    for (columns in list(b, b[, 1, , , , drop = FALSE])) {
+      got <- computed(backend, function(ctx) {
+        ggml_mul_mat_set_prec(ggml_mul_mat(ctx, a$tensor, new_on(backend, columns)), "f32")
+      })
+      expect_lt(product_error(got, a$values, columns), 1e-6)
+    }
+  }
+})

@@ -1,0 +1,78 @@
+test_on_implementations("attention in one pass agrees with base R", function(backend) {
+  # The features of keys and values, queries, keys, and the settings.
+  cases <- list(
+    list(c(64, 64), 1, 300, list()),
+    list(c(16, 48), 3, 2100, list(max_bias = 8)),
+    list(c(256, 256), 2, 70, list(logit_softcap = 2)),
+    list(c(32, 16), 150, 203, list(max_bias = 2, logit_softcap = 3)),
+    list(c(32, 32), 64, 128, list())
+  )
+  if (is_hardware(backend)) {
+    cases <- c(cases, list(list(c(128, 128), 512, 1024, list()), list(c(256, 80), 70, 99, list())))
+  }
+  for (case in cases) {
+    mask <- ripple(c(case[[3]], case[[2]]), 3)
+    mask[outer(seq_len(case[[3]]), case[[3]] * (seq_len(case[[2]]) - 1) / max(case[[2]] - 1, 1), `>`)] <- -Inf
+    arrays <- list(ripple(c(case[[1]][1], case[[2]], 4)), ripple(c(case[[1]][1], case[[3]], 2), 1),
+                   ripple(c(case[[1]][2], case[[3]], 2), 2))
+    if (case[[2]] > 1) arrays[[4]] <- mask
+    settings <- c(list(scale = 1 / case[[1]][1]), case[[4]])
+    want <- do.call(attention_of, c(arrays, settings))
+    build <- function(ctx, q, k, v, mask = NULL) do.call(ggml_flash_attn_ext, c(list(ctx, q, k, v, mask), settings))
+    for (layout in c("packed", "gapped")) {
+      types <- float_types[c("f32", "f16", "f16", if (layout == "packed") "f16" else "f32")]
+      got <- evaluate(backend, build, arrays, types, layout)$values
+      # Cooperative matrices take the queries and the weights as F16, and the values are up to 3.
+      bound <- if (rounds(backend) && case[[2]] > 8) 3 * 2^-10 else 1e-5
+      expect_values(got, want, bound, paste(toString(unlist(case)), layout))
+    }
+  }
+})
+
+test_on_implementations("attention over many heads and positions is right at both ends", function(backend) {
+  shape <- if (is_hardware(backend)) c(64, 2048, 36) else c(16, 40, 3)
+  arrays <- lapply(1:3, function(seed) round(64 * uneven(shape, seed)) / 32)
+  attend <- function(ctx, q, k, v) ggml_flash_attn_ext(ctx, q, k, v, NULL, 0.5)
+  got <- evaluate(backend, attend, arrays, float_types[c("f32", "f16", "f16")])$values
+  for (head in c(1, shape[3])) {
+    want <- do.call(attention_of, c(lapply(arrays, function(x) x[, , head, , , drop = FALSE]), scale = 0.5))
+    expect_values(got[, head, , , ], c(want), if (rounds(backend)) 3 * 2^-10 else 1e-5)
+  }
+})
+
+test_on_implementations("convolutions over many tiles, channels and filters agree with base R", function(backend) {
+  cases <- list(
+    list(c(3, 3, 45, 13), c(12, 9, 45, 2), list(p0 = 1, p1 = 1)),
+    list(c(2, 3, 6, 250), c(7, 8, 6), list(s0 = 2, s1 = 3, p0 = 2, d1 = 2)),
+    list(c(5, 2, 4, 3), c(301, 14, 4), list(s0 = 2, d0 = 3, p0 = 7, p1 = 3)),
+    list(c(2, 1, 2, 3), c(40, 3, 2), list(d0 = 16))
+  )
+  for (case in cases) {
+    arrays <- list(ripple(case[[1]]), ripple(case[[2]], 1))
+    want <- do.call(convolution_of, c(arrays, case[[3]]))
+    convolve <- function(ctx, a, b) do.call(ggml_conv_2d, c(list(ctx, a, b), case[[3]]))
+    for (mix in list(list("f32", "packed"), list("f16", "transposed"))) {
+      got <- evaluate(backend, convolve, arrays, float_types[c(mix[[1]], "f32")], mix[[2]])$values
+      expect_values(got, want, label = toString(c(case[[1]], mix)))
+    }
+  }
+})
+
+test_on_implementations("copies across axes go through whole and partial tiles", function(backend) {
+  for (shape in list(c(130, 67, 2), c(16, 1030), c(64, 5, 70))) {
+    x <- ripple(shape)
+    axes <- if (shape[2] == 5) c(2, 1, 0, 3) else c(1, 0, 2, 3)
+    for (types in list(c("f32", "f32"), c("f16", "f16"), c("f16", "f32"), c("f32", "bf16"))) {
+      turn <- function(ctx, a) ggml_cast(ctx, ggml_permute(ctx, a, axes[1], axes[2], axes[3], 3), float_types[types[2]])
+      expect_values(evaluate(backend, turn, list(x), float_types[types[1]])$values, aperm(x, c(axes + 1, 5)), 0)
+    }
+  }
+})
+
+test_on_implementations("rows that stay in registers, and longer ones, are normalised alike", function(backend) {
+  for (shape in list(c(1000, 3), c(4096, 20), c(8190, 9), c(9000, 8))) {
+    x <- ripple(shape)
+    expect_values(evaluate(backend, ggml_soft_max, list(x))$values, by_row(x, soft_max_of))
+    expect_values(evaluate(backend, ggml_norm, list(x))$values, by_row(x, function(x) rms_norm_of(x - mean(x), 1e-5)))
+  }
+})
