@@ -5,7 +5,7 @@ source("tools/load.R")
 invisible(load_r_code(commandArgs(trailingOnly = TRUE)))
 library(testthat)
 helpers <- attach(NULL, name = "helpers")
-for (file in list.files("tests/testthat", "^(helper|setup).*[.]R$", full.names = TRUE)) {
+for (file in c(list.files("tests/testthat", "^(helper|setup).*[.]R$", full.names = TRUE), "tools/bench/timing.R")) {
   # Running a helper could call the compiled code, so only its names are defined.
   for (call in parse(file)) {
     if (is.call(call) && identical(call[[1]], quote(`<-`)) && is.name(call[[2]])) {
