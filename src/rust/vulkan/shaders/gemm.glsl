@@ -109,8 +109,7 @@ void main() {
     uint self = gl_LocalInvocationID.x;
     bool fetches_a = self < GROUP_SIZE / 2;
 #define FETCH(k) (fetches_a ? fetch_a(a_base, a_strides, uvec2(k, corner.x), uvec2(end, rows.x)) \
-                            : fetch(OPERAND(2), b_base, b_strides, B_AXIS, B_QUADS, uvec2(k, corner.y),
-                                uvec2(end, rows.y)))
+    : fetch(OPERAND(2), b_base, b_strides, B_AXIS, B_QUADS, uvec2(k, corner.y), uvec2(end, rows.y)))
 
     // 32 neighbours cover 8 x 4 blocks, which takes the fewest reads of shared memory.
     uvec2 own = uvec2(self % 8 + self / 32 % 2 * 8, self / 8 % 4 + self / 64 * 4);
