@@ -1,11 +1,9 @@
 #' What the CPU backend uses
 #'
 #' The instruction sets that the default kernels use on this processor, which may offer more. To choose other kernels,
-#' see
-#' [ggml_backend_open()].
+#' see [ggml_backend_open()].
 #' @returns `ggml_cpu_features()` returns a list of all the answers. The `has` functions return `TRUE` or `FALSE`, and
-#'   the
-#'   `get` functions the bytes of a scalable vector, which is 0.
+#'   the `get` functions the bytes of a scalable vector, which is 0.
 #' @name cpu_features
 #' @examples
 #' names(Filter(isTRUE, ggml_cpu_features()))

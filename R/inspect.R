@@ -1,14 +1,11 @@
 #' Look into a graph
 #'
 #' `plot()` draws a graph with its leaves at the top, coloured by the device that each tensor is stored or planned on.
-#' Above
-#' 60 tensors it leaves out the labels. `ggml_graph_dump_dot()` writes the same for Graphviz.
+#' Above 60 tensors it leaves out the labels. `ggml_graph_dump_dot()` writes the same for Graphviz.
 #'
 #' `ggml_profile()` computes a graph once, as [ggml_backend_sched_graph_compute()] would, but waits for each kernel. So
-#' each
-#' time includes a launch, which takes about 0.02 ms on a GPU. Compute once before, or the times include first touches
-#' of
-#' memory.
+#' each time includes a launch, which takes about 0.02 ms on a GPU. Compute once before, or the times include first
+#' touches of memory.
 #' @param x,graph A [graph][graphs].
 #' @param sched A [scheduler].
 #' @param ... Passed to [title()].
@@ -16,8 +13,7 @@
 #' @param filename The path to write to.
 #' @returns `ggml_profile()` returns a data frame with a row for each kernel: the `name` and `operator` of its node, the
 #'   `kernel`, the `shape` that it writes, the `device` and `ms`. Fused operators come under the last of them, and
-#'   copies
-#'   between devices as the kernel `"transfer"`.
+#'   copies between devices as the kernel `"transfer"`.
 #'
 #'   `plot()` invisibly returns a data frame of the tensors, with their `x`, `y` and `colour`. `ggml_graph_dump_dot()`
 #'   returns `NULL` invisibly.

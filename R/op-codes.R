@@ -3,19 +3,16 @@
 #' ggmlR's numbers for operators, and the 64 bytes in which it keeps a tensor's settings.
 #'
 #' Reading gives ggml's layout for the element-wise operators, normalisations, soft-max, attention, pooling and a few
-#' more.
-#' For the other operators that have settings, it is an error. Settings are fixed when a node is built, so the setters
-#' work
-#' only on tensors that have none, where the bytes are yours to use.
+#' more. For the other operators that have settings, it is an error. Settings are fixed when a node is built, so the
+#' setters work only on tensors that have none, where the bytes are yours to use.
 #' @param op The code of an operator or, for `ggml_unary_op_name()`, of a unary one.
 #' @param tensor A tensor.
 #' @param params At most 64 bytes. The rest are zeroed.
 #' @param index One of 16 slots of four bytes, from 0.
 #' @param value A number.
 #' @returns The `name` and `symbol` functions return a string, and `ggml_op_can_inplace()` whether ggml may write the
-#'   result
-#'   over an input. `ggml_get_unary_op()` returns a code. `ggml_get_op_params()` returns 64 bytes, the other getters one
-#'   number, and the setters `NULL` invisibly.
+#'   result over an input. `ggml_get_unary_op()` returns a code. `ggml_get_op_params()` returns 64 bytes, the other
+#'   getters one number, and the setters `NULL` invisibly.
 #' @name op_codes
 #' @examples
 #' ctx <- ggml_init()

@@ -2,13 +2,13 @@
 #'
 #' `ggml_flash_attn_ext()` gives, for each query, the mean of the values weighted by the soft-max of its scores against
 #' the keys. It works on a block of queries at a time, so its memory does not grow with the product of both lengths. A
-#' query whose keys are all masked gives zeros.
+#' query whose keys are all masked by `-Inf` gives zeros. Masked keys and values must still be finite, since only some
+#' kernels skip them. With F16 keys and values, a GPU may round the queries to F16.
 #'
 #' `ggml_flash_attn_back()` is always an error, as in ggmlR.
 #' @inheritParams rows
 #' @param q,k,v The queries, keys and values, with the axes feature, position, head and batch. Where `k` and `v` have
-#'   fewer
-#'   heads or batches than `q`, each serves a run of neighbours.
+#'   fewer heads or batches than `q`, each serves a run of neighbours.
 #' @param logit_softcap Unless it is 0, the scaled scores become `logit_softcap * tanh(score / logit_softcap)`.
 #' @param d,masked Not used.
 #' @returns An F32 tensor with the axes feature, head, position and batch.

@@ -1,8 +1,7 @@
 #' Gated linear units
 #'
 #' An activation of one tensor, times another. The `_split` forms take both. The others take the two halves of each row
-#' of
-#' `a`, and activate the first.
+#' of `a`, and activate the first.
 #'
 #' | `op` | Activation |
 #' |---|---|

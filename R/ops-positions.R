@@ -1,10 +1,8 @@
 #' Rotary position embedding
 #'
 #' RoPE turns pairs of elements in each row of `a`, whose axes are feature, head and token. Pair `i`, from 0, turns by
-#' the
-#' token's position times `freq_scale * freq_base^(-2 * i / n_dims)`, divided by its factor in `c`.
-#' `ggml_rope_ext_back()`
-#' turns the other way, which is the gradient.
+#' the token's position times `freq_scale * freq_base^(-2 * i / n_dims)`, divided by its factor in `c`.
+#' `ggml_rope_ext_back()` turns the other way, which is the gradient.
 #'
 #' | `mode` | The pairs | Positions for a token |
 #' |---|---|---|
@@ -121,13 +119,11 @@ GGML_ROPE_TYPE_IMROPE <- 40L
 #'
 #' * `ggml_arange()` is an F32 vector from `start` up to `stop`, without it.
 #' * `ggml_timestep_embedding()` gives each timestep `t` a row of cosines and then sines, of `t * max_period^(-i /
-#'   half)`
-#'   for `i` below `half`, which is `dim %/% 2`. An odd `dim` ends in a zero.
+#'   half)` for `i` below `half`, which is `dim %/% 2`. An odd `dim` ends in a zero.
 #' * `ggml_get_rel_pos()` takes, for key `k` and query `q`, row `q - k + kh - 1` of `a`. The axes are feature, key,
 #'   query.
 #' * `ggml_add_rel_pos()` adds to each row of scores, whose keys form a square, `pw` along the square's first axis and
-#'   `ph`
-#'   along its second.
+#'   `ph` along its second.
 #' @inheritParams arithmetic
 #' @param start,stop,step Numbers.
 #' @param timesteps A floating-point or I32 tensor.

@@ -19,12 +19,10 @@
 #' @inheritParams arithmetic
 #' @param b Probabilities, in the shape of `a`.
 #' @param mask `NULL`, or a tensor to add to the scores. It may have more rows than they do, and is tiled along the
-#'   later
-#'   axes.
+#'   later axes.
 #' @param scale A factor on the scores.
 #' @param max_bias ALiBi's bias. Above 0, the mask is multiplied by a slope for each head. With `n` heads, where `n` is
-#'   a
-#'   power of two, head `h` from 1 has `2^(-max_bias * h / n)`. Further heads take the slopes half-way between those.
+#'   a power of two, head `h` from 1 has `2^(-max_bias * h / n)`. Further heads take the slopes half-way between those.
 #' @param n_groups The number of groups.
 #' @param eps A number that is not negative.
 #' @returns A tensor, which has its value once a [graph][graphs] that holds it has been computed.

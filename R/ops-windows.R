@@ -1,9 +1,8 @@
 #' Convolutions
 #'
 #' These slide the kernel `a` over the data `b`, without flipping it, and give F32. Below, the window is one axis for
-#' the
-#' `1d` functions, and two for the `2d` ones. The data has the axes window, channel and then batches. The kernel's batch
-#' extents are 1 or those of the data.
+#' the `1d` functions, and two for the `2d` ones. The data has the axes window, channel and then batches. The kernel's
+#' batch extents are 1 or those of the data.
 #'
 #' | Function | The kernel's axes |
 #' |---|---|
@@ -12,8 +11,7 @@
 #' | `ggml_conv_transpose_1d()`, `ggml_conv_transpose_2d_p0()` | window, output channel, input channel |
 #'
 #' The `_direct` forms are the same as the others. `ggml_im2col()` gives what a convolution multiplies: for each
-#' position,
-#' a row of the data under the window, for each channel. It uses only the shape of `a`.
+#' position, a row of the data under the window, for each channel. It uses only the shape of `a`.
 #' @inheritParams arithmetic
 #' @param a,b The kernel and the data.
 #' @param s0,s1,stride The steps between positions.
@@ -82,8 +80,7 @@ ggml_im2col <- function(ctx, a, b, s0, s1, p0, p1, d0, d1,
 #' Pool and resample
 #'
 #' `ggml_pool_1d()` and `ggml_pool_2d()` give the maximum or the mean under a sliding window, as F32. Padding is left
-#' out of
-#' a maximum and of a 1-D mean, and counts as zeros in a 2-D mean.
+#' out of a maximum and of a 1-D mean, and counts as zeros in a 2-D mean.
 #'
 #' `ggml_interpolate()` resamples `a` to new extents, and `ggml_upscale()` multiplies the first two. The mode applies to
 #' those two axes; the others take the nearest element. Elements are centred in their cells, unless the mode has

@@ -1,8 +1,7 @@
 #' The library and the session
 #'
 #' `ggml_memory_usage()` gives the bytes that tensors and scratch space hold now on each device that has been looked
-#' for.
-#' Memory that was dropped without a free comes back as more is allocated, with no call to [gc()].
+#' for. Memory that was dropped without a free comes back as more is allocated, with no call to [gc()].
 #'
 #' `ggml_version()` is the version of ggml whose interface this is. `ggml_test()` computes a small graph, and says so.
 #'
@@ -14,8 +13,7 @@
 #' functions report, since every failure here is an [R error][ggml_error].
 #' @param seed A whole number, or `NULL` to do nothing.
 #' @returns `ggml_memory_usage()` returns a data frame of `device` and `bytes`. `ggml_set_seed()` returns the seed, and
-#'   the
-#'   switches and `ggml_time_init()` `NULL`, all invisibly. The others return one string, number or logical.
+#'   the switches and `ggml_time_init()` `NULL`, all invisibly. The others return one string, number or logical.
 #' @name session
 #' @examples
 #' ctx <- ggml_init()

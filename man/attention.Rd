@@ -23,18 +23,15 @@ ggml_flash_attn_back(ctx, q, k, v, d, masked = TRUE)
 \item{ctx}{A \link[=contexts]{context}.}
 
 \item{q, k, v}{The queries, keys and values, with the axes feature, position, head and batch. Where \code{k} and \code{v} have
-fewer
-heads or batches than \code{q}, each serves a run of neighbours.}
+fewer heads or batches than \code{q}, each serves a run of neighbours.}
 
 \item{mask}{\code{NULL}, or a tensor to add to the scores. It may have more rows than they do, and is tiled along the
-later
-axes.}
+later axes.}
 
 \item{scale}{A factor on the scores.}
 
 \item{max_bias}{ALiBi's bias. Above 0, the mask is multiplied by a slope for each head. With \code{n} heads, where \code{n} is
-a
-power of two, head \code{h} from 1 has \code{2^(-max_bias * h / n)}. Further heads take the slopes half-way between those.}
+a power of two, head \code{h} from 1 has \code{2^(-max_bias * h / n)}. Further heads take the slopes half-way between those.}
 
 \item{logit_softcap}{Unless it is 0, the scaled scores become \code{logit_softcap * tanh(score / logit_softcap)}.}
 
@@ -46,7 +43,8 @@ An F32 tensor with the axes feature, head, position and batch.
 \description{
 \code{ggml_flash_attn_ext()} gives, for each query, the mean of the values weighted by the soft-max of its scores against
 the keys. It works on a block of queries at a time, so its memory does not grow with the product of both lengths. A
-query whose keys are all masked gives zeros.
+query whose keys are all masked by \code{-Inf} gives zeros. Masked keys and values must still be finite, since only some
+kernels skip them. With F16 keys and values, a GPU may round the queries to F16.
 }
 \details{
 \code{ggml_flash_attn_back()} is always an error, as in ggmlR.

@@ -93,9 +93,8 @@ A tensor, which has its value once a \link[=graphs]{graph} that holds it has bee
 }
 \description{
 These slide the kernel \code{a} over the data \code{b}, without flipping it, and give F32. Below, the window is one axis for
-the
-\verb{1d} functions, and two for the \verb{2d} ones. The data has the axes window, channel and then batches. The kernel's batch
-extents are 1 or those of the data.
+the \verb{1d} functions, and two for the \verb{2d} ones. The data has the axes window, channel and then batches. The kernel's
+batch extents are 1 or those of the data.
 }
 \details{
 \tabular{ll}{
@@ -107,8 +106,7 @@ extents are 1 or those of the data.
 
 
 The \verb{_direct} forms are the same as the others. \code{ggml_im2col()} gives what a convolution multiplies: for each
-position,
-a row of the data under the window, for each channel. It uses only the shape of \code{a}.
+position, a row of the data under the window, for each channel. It uses only the shape of \code{a}.
 }
 \examples{
 ctx <- ggml_init()

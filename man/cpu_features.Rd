@@ -90,13 +90,11 @@ ggml_cpu_has_llamafile()
 }
 \value{
 \code{ggml_cpu_features()} returns a list of all the answers. The \code{has} functions return \code{TRUE} or \code{FALSE}, and
-the
-\code{get} functions the bytes of a scalable vector, which is 0.
+the \code{get} functions the bytes of a scalable vector, which is 0.
 }
 \description{
 The instruction sets that the default kernels use on this processor, which may offer more. To choose other kernels,
-see
-\code{\link[=ggml_backend_open]{ggml_backend_open()}}.
+see \code{\link[=ggml_backend_open]{ggml_backend_open()}}.
 }
 \examples{
 names(Filter(isTRUE, ggml_cpu_features()))

@@ -68,8 +68,7 @@ A tensor, which has its value once a \link[=graphs]{graph} that holds it has bee
 }
 \description{
 An activation of one tensor, times another. The \verb{_split} forms take both. The others take the two halves of each row
-of
-\code{a}, and activate the first.
+of \code{a}, and activate the first.
 }
 \details{
 \tabular{ll}{

@@ -27,23 +27,19 @@ ggml_graph_dump_dot(graph, leafs = NULL, filename)
 \value{
 \code{ggml_profile()} returns a data frame with a row for each kernel: the \code{name} and \code{operator} of its node, the
 \code{kernel}, the \code{shape} that it writes, the \code{device} and \code{ms}. Fused operators come under the last of them, and
-copies
-between devices as the kernel \code{"transfer"}.
+copies between devices as the kernel \code{"transfer"}.
 
 \code{plot()} invisibly returns a data frame of the tensors, with their \code{x}, \code{y} and \code{colour}. \code{ggml_graph_dump_dot()}
 returns \code{NULL} invisibly.
 }
 \description{
 \code{plot()} draws a graph with its leaves at the top, coloured by the device that each tensor is stored or planned on.
-Above
-60 tensors it leaves out the labels. \code{ggml_graph_dump_dot()} writes the same for Graphviz.
+Above 60 tensors it leaves out the labels. \code{ggml_graph_dump_dot()} writes the same for Graphviz.
 }
 \details{
 \code{ggml_profile()} computes a graph once, as \code{\link[=ggml_backend_sched_graph_compute]{ggml_backend_sched_graph_compute()}} would, but waits for each kernel. So
-each
-time includes a launch, which takes about 0.02 ms on a GPU. Compute once before, or the times include first touches
-of
-memory.
+each time includes a launch, which takes about 0.02 ms on a GPU. Compute once before, or the times include first
+touches of memory.
 }
 \examples{
 ctx <- ggml_init(no_alloc = TRUE)

@@ -50,19 +50,16 @@ ggml_set_op_params_f32(tensor, index, value)
 }
 \value{
 The \code{name} and \code{symbol} functions return a string, and \code{ggml_op_can_inplace()} whether ggml may write the
-result
-over an input. \code{ggml_get_unary_op()} returns a code. \code{ggml_get_op_params()} returns 64 bytes, the other getters one
-number, and the setters \code{NULL} invisibly.
+result over an input. \code{ggml_get_unary_op()} returns a code. \code{ggml_get_op_params()} returns 64 bytes, the other
+getters one number, and the setters \code{NULL} invisibly.
 }
 \description{
 ggmlR's numbers for operators, and the 64 bytes in which it keeps a tensor's settings.
 }
 \details{
 Reading gives ggml's layout for the element-wise operators, normalisations, soft-max, attention, pooling and a few
-more.
-For the other operators that have settings, it is an error. Settings are fixed when a node is built, so the setters
-work
-only on tensors that have none, where the bytes are yours to use.
+more. For the other operators that have settings, it is an error. Settings are fixed when a node is built, so the
+setters work only on tensors that have none, where the bytes are yours to use.
 }
 \examples{
 ctx <- ggml_init()

@@ -39,13 +39,11 @@ A tensor, which has its value once a \link[=graphs]{graph} that holds it has bee
 \description{
 \itemize{
 \item \code{ggml_arange()} is an F32 vector from \code{start} up to \code{stop}, without it.
-\item \code{ggml_timestep_embedding()} gives each timestep \code{t} a row of cosines and then sines, of \code{t * max_period^(-i / half)}
-for \code{i} below \code{half}, which is \code{dim \%/\% 2}. An odd \code{dim} ends in a zero.
+\item \code{ggml_timestep_embedding()} gives each timestep \code{t} a row of cosines and then sines, of \code{t * max_period^(-i / half)} for \code{i} below \code{half}, which is \code{dim \%/\% 2}. An odd \code{dim} ends in a zero.
 \item \code{ggml_get_rel_pos()} takes, for key \code{k} and query \code{q}, row \code{q - k + kh - 1} of \code{a}. The axes are feature, key,
 query.
 \item \code{ggml_add_rel_pos()} adds to each row of scores, whose keys form a square, \code{pw} along the square's first axis and
-\code{ph}
-along its second.
+\code{ph} along its second.
 }
 }
 \examples{

@@ -141,10 +141,8 @@ A tensor, which has its value once a \link[=graphs]{graph} that holds it has bee
 }
 \description{
 RoPE turns pairs of elements in each row of \code{a}, whose axes are feature, head and token. Pair \code{i}, from 0, turns by
-the
-token's position times \code{freq_scale * freq_base^(-2 * i / n_dims)}, divided by its factor in \code{c}.
-\code{ggml_rope_ext_back()}
-turns the other way, which is the gradient.
+the token's position times \code{freq_scale * freq_base^(-2 * i / n_dims)}, divided by its factor in \code{c}.
+\code{ggml_rope_ext_back()} turns the other way, which is the gradient.
 }
 \details{
 \tabular{lll}{

@@ -63,14 +63,12 @@ ggml_cross_entropy_loss(ctx, a, b)
 \item{eps}{A number that is not negative.}
 
 \item{mask}{\code{NULL}, or a tensor to add to the scores. It may have more rows than they do, and is tiled along the
-later
-axes.}
+later axes.}
 
 \item{scale}{A factor on the scores.}
 
 \item{max_bias}{ALiBi's bias. Above 0, the mask is multiplied by a slope for each head. With \code{n} heads, where \code{n} is
-a
-power of two, head \code{h} from 1 has \code{2^(-max_bias * h / n)}. Further heads take the slopes half-way between those.}
+a power of two, head \code{h} from 1 has \code{2^(-max_bias * h / n)}. Further heads take the slopes half-way between those.}
 
 \item{n_groups}{The number of groups.}
 

@@ -57,13 +57,11 @@ ggml_abort_is_r_enabled()
 }
 \value{
 \code{ggml_memory_usage()} returns a data frame of \code{device} and \code{bytes}. \code{ggml_set_seed()} returns the seed, and
-the
-switches and \code{ggml_time_init()} \code{NULL}, all invisibly. The others return one string, number or logical.
+the switches and \code{ggml_time_init()} \code{NULL}, all invisibly. The others return one string, number or logical.
 }
 \description{
 \code{ggml_memory_usage()} gives the bytes that tensors and scratch space hold now on each device that has been looked
-for.
-Memory that was dropped without a free comes back as more is allocated, with no call to \code{\link[=gc]{gc()}}.
+for. Memory that was dropped without a free comes back as more is allocated, with no call to \code{\link[=gc]{gc()}}.
 }
 \details{
 \code{ggml_version()} is the version of ggml whose interface this is. \code{ggml_test()} computes a small graph, and says so.

@@ -29,6 +29,16 @@ test_on_implementations("attention in one pass agrees with base R", function(bac
   }
 })
 
+test_on_implementations("only minus infinity closes a key", function(backend) {
+  for (queries in c(2, 64)) {
+    mask <- array(rep(c(-(2 - 2^-23) * 2^127, -Inf), each = 64), c(64, queries, 1, 1, 1))
+    arrays <- list(ripple(c(32, queries)), ripple(c(32, 64), 1), ripple(c(32, 64), 2), mask)
+    attend <- function(ctx, q, k, v, mask) ggml_flash_attn_ext(ctx, q, k, v, mask, 0.1)
+    got <- evaluate(backend, attend, arrays, float_types[c("f32", "f16", "f16", "f32")])$values
+    expect_values(c(got), rep(c(rowMeans(drop(arrays[[3]])), numeric(32)), queries / 2))
+  }
+})
+
 test_on_implementations("attention over many heads and positions is right at both ends", function(backend) {
   shape <- if (is_hardware(backend)) c(64, 2048, 36) else c(16, 40, 3)
   arrays <- lapply(1:3, function(seed) round(64 * uneven(shape, seed)) / 32)

@@ -1,11 +1,11 @@
 reference_of <- function(name) Find(function(entry) entry$name == name, unlist(operator_table(), FALSE))$reference
 
-expect_product <- function(backend, type, a_shape, b_shape) {
+expect_product <- function(backend, type, a_shape, b_shape, tolerance = tolerances[["f32"]]) {
   a <- quantised_on(backend, a_shape, type)
   b <- byte_exact(b_shape)
   got <- computed(backend, function(ctx) ggml_mul_mat(ctx, a$tensor, new_on(backend, b)))
   label <- sprintf("%s of %s times %s", ggml_type_name(type), toString(a_shape), toString(b_shape))
-  expect_values(got, reference_of("mul_mat")(a$values, b), label = label)
+  expect_values(got, reference_of("mul_mat")(a$values, b), tolerance, label)
 }
 
 test_on_implementations("every type is read by lookups, casts and products", function(backend) {
@@ -30,7 +30,8 @@ test_on_implementations("the tuned products take odd, long and batched shapes", 
   }
   expect_product(backend, GGML_TYPE_Q4_0, c(2048, 301), c(2048, 1))
   expect_product(backend, GGML_TYPE_Q8_0, c(4096, 5), c(4096, 70))
-  expect_product(backend, GGML_TYPE_Q8_0, c(2^16 + 32, 2), c(2^16 + 32, 1))
+  # The bound that holds for F32 products of any length.
+  expect_product(backend, GGML_TYPE_Q8_0, c(2^16 + 32, 2), c(2^16 + 32, 1), 1e-5)
   for (ne in list(c(0, 3, 2), c(32, 0, 2), c(32, 3, 0))) expect_product(backend, GGML_TYPE_Q4_0, ne[1:2], ne[-2])
 })
 

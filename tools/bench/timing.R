@@ -58,6 +58,9 @@ median_ms <- function(work) {
     as.numeric(Sys.time() - start, units = "secs") * 1e3
   }
   once()
+  # An idle GPU lowers its clock, and takes a while to raise it again.
+  warm <- Sys.time() + if (gpu) 1 else 0
+  while (Sys.time() < warm) once()
   runs <- min(2000, max(5, 700 / once()))
   median(replicate(runs, once()))
 }

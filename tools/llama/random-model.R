@@ -43,7 +43,8 @@ mixed <- function(name, shape) {
 }
 
 # Greedy tokens and their logits. With `followed`, those tokens are fed in place of its own, so that one difference does
-# not spoil the later steps. The speed is the best of three further runs, which read no logits.
+# not spoil the later steps. The speed is the best of further runs, which read no logits. There are enough for an idle
+# GPU to raise its clock.
 generate <- function(path, backend, followed = NULL) {
   model <- llama$read_model(path, backend)
   session <- llama$new_session(model, length(prompt) + steps)
@@ -53,7 +54,7 @@ generate <- function(path, backend, followed = NULL) {
     tokens[step + 1] <- session$feed((if (is.null(followed)) tokens else followed)[step])
     logits[[step + 1]] <- session$logits()
   }
-  seconds <- replicate(3, {
+  seconds <- replicate(if (ggml_backend_is_host(backend)) 3 else 30, {
     session <- llama$new_session(model, length(prompt) + steps + 1)
     token <- session$feed(session$feed(prompt))
     system.time(for (step in seq_len(steps)) token <- session$feed(token))[["elapsed"]]

@@ -29,7 +29,7 @@ void main() {
     uint query = item % record.queries, head = item / record.queries, own = self / VALUE_QUADS;
     uint end = min((segment + 1) * record.segment_len, record.keys);
     uint k = locate(2, head) + self % 4 * 4, v = locate(3, head) + self % VALUE_QUADS * 4;
-    float slope = SLOPED ? load(OPERAND(5), locate(5, head)) : 1.0, largest = -3.4e38, total = 0;
+    float slope = SLOPED ? load(OPERAND(5), locate(5, head)) : 1.0, largest = LOWEST, total = 0;
     vec4 q[KEY_QUADS], sum = vec4(0);
     [[unroll]] for (uint i = 0; i < KEY_QUADS; ++i) {
         q[i] = load_quad(OPERAND(1), locate(1, head) + query * record.pitches[1] + 16 * i + self % 4 * 4);

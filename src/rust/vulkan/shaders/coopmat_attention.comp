@@ -76,7 +76,7 @@ void main() {
 
     Sums sums[VALUE_LEN / COLUMNS], factor;
     [[unroll]] for (uint i = 0; i < VALUE_LEN / COLUMNS; ++i) sums[i] = Sums(0);
-    float largest = -3.4e38, total = 0;
+    float largest = LOWEST, total = 0;
     uvec4 next_keys[KEY_CHUNKS], next_values[VALUE_CHUNKS];
 #define FETCH(key) \
     [[unroll]] for (uint i = 0; i < KEY_CHUNKS; ++i) next_keys[i] = fetch(OPERAND(2), k, record.pitches[2], KEY_LEN, key, i); \
@@ -111,7 +111,7 @@ void main() {
             uint first = key + 4 * (part * OWN_QUADS + i);
             own[i] = uintBitsToFloat(scores[line * SCORE_PITCH + part * OWN_QUADS + i]);
             if (CAPPED) own[i] = LOG2_E * record.soft_cap * hyperbolic_tangent(own[i]);
-            if (MASKED) own[i] += slope * load_quad(OPERAND(4), mask + min(first, (record.keys - 1) / 4 * 4));
+            if (MASKED) own[i] += sloped(load_quad(OPERAND(4), mask + min(first, (record.keys - 1) / 4 * 4)), slope);
             if (key + KEYS > record.keys) {
                 own[i] = mix(vec4(-INFINITY), own[i], lessThan(first + uvec4(0, 1, 2, 3), uvec4(record.keys)));
             }

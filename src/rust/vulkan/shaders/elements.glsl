@@ -1,6 +1,7 @@
 // Loading and storing elements of any type, singly or as aligned fours, which are called quads.
 
 #define NAN uintBitsToFloat(0x7FC00000u)
+#define LOWEST uintBitsToFloat(0xFF7FFFFFu)
 #define INFINITY uintBitsToFloat(0x7F800000u)
 
 layout(buffer_reference, std430, buffer_reference_align = 2) buffer Bits16 { uint16_t bits; };

@@ -9,7 +9,7 @@ void main() {
     uint position = GROUP_SIZE * group() + gl_LocalInvocationID.x, item = position / (record.len / 4);
     if (item >= record.items) return;
     uint own = position % (record.len / 4) * 4;
-    float largest = -3.4e38, total = 0;
+    float largest = LOWEST, total = 0;
     vec4 sum = vec4(0);
     for (uint first = 0; first < record.segments; first += 8) {
         [[unroll]] for (uint i = 0; i < 8; ++i) {

@@ -10,6 +10,11 @@ vec4 at_most(vec4 x, float bound) {
     return mix(mix(x, vec4(bound), greaterThan(x, vec4(bound))), x, is_nan(x));
 }
 
+// A mask's values times `slope`. Only minus infinity closes a key, so a finite value does not overflow to that.
+vec4 sloped(vec4 mask, float slope) {
+    return mix(at_least(mask * slope, LOWEST), mask, equal(mask, vec4(-INFINITY)));
+}
+
 bvec4 is_negative(vec4 x) {
     return lessThan(x, vec4(0));
 }

@@ -12,7 +12,7 @@ void main() {
     Row x = Row(OPERAND(1), locate(1, row), record.input_stride, record.len);
     hold(x);
     float largest = row_max(x);
-    if (MASKED) largest = max(largest, -3.4028234e38);
+    if (MASKED) largest = max(largest, LOWEST);
     Sum sum = EMPTY_SUM;
     [[unroll]] for (uint step = 0; step < steps(x); ++step) {
         vec4 weights = exponential(recall(x, step, -INFINITY) - largest);

@@ -47,6 +47,7 @@ float either(const in float a, const in float b) { return a; }
 #define ELEMENT const in uint row, const in uint column, const in float x
 float at_least_that(ELEMENT, const in float other) { return max(x, other); }
 float weight(ELEMENT, const in float largest) { return exp2(x - largest); }
+float biased(ELEMENT, const in float bias, const in float slope) { return x + sloped(vec4(bias), slope).x; }
 float squashed(ELEMENT) { return LOG2_E * record.soft_cap * hyperbolic_tangent(vec4(x)).x; }
 float before(ELEMENT, const in uint end) { return column < end ? x : -INFINITY; }
 float inverted(ELEMENT) { return 1 / at_least(vec4(x), 0.5).x; }
@@ -70,7 +71,7 @@ void main() {
     MATRIX(float16_t, QUERIES, KEY_ROOM, A) q = MATRIX(float16_t, QUERIES, KEY_ROOM,
         A)(wide * (CAPPED ? record.scale / record.soft_cap : LOG2_E * record.scale));
 
-    Scores largest = Scores(-3.4e38), total = Scores(0);
+    Scores largest = Scores(LOWEST), total = Scores(0);
     Sums sums = Sums(0), spread;
     [[dont_unroll]] for (uint key = 0; key < record.keys; key += KEYS) {
         Scores bias, best, keep, sum;
@@ -90,7 +91,8 @@ void main() {
         coopMatLoadTensorNV(keys, k.at, 0, sliceTensorLayoutNV(k_layout, key, KEYS, 0, KEY_ROOM), TRANSPOSED);
         Scores scores = coopMatMulAdd(q, keys, Scores(0));
         if (CAPPED) coopMatPerElementNV(scores, scores, squashed);
-        if (MASKED) scores = scores + bias * slope;
+        if (MASKED && TYPE_4 == TYPE_F16) scores = scores + bias * slope;
+        else if (MASKED) coopMatPerElementNV(scores, scores, biased, bias, slope);
         if (RAGGED != 0 && record.keys - key < KEYS) coopMatPerElementNV(scores, scores, before, record.keys - key);
 
         coopMatReduceNV(best, scores, gl_CooperativeMatrixReduceRowNV, larger);
