@@ -19,7 +19,7 @@ test_that("format directives and other alphabets in a message stay text", {
 
 # Stops a computation of many seconds, which is repeated for the sake of fast GPUs, and then computes another graph.
 stop_long_computation <- function(device, how) {
-  # A check that runs in the background may ignore the signal.
+  # Started from a background job, as checks often are, a current R ignores SIGINT.
   if (how == "signal") skip_on_cran()
   in_child(env = c(TEST_DEVICE = device, TEST_HOW = how), {
     ggml_set_n_threads(1)

@@ -333,6 +333,7 @@ if (.Platform$OS.type == "unix") {
   })
 
   test_that("an interrupt stops a write, and leaves only the old file", {
+    # Started from a background job, as checks often are, a current R ignores SIGINT.
     skip_on_cran()
     withr::local_dir(withr::local_tempdir())
     file_of("old", "m.gguf")
