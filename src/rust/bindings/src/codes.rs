@@ -29,10 +29,12 @@ fn code_in(table: &str, name: &str) -> Option<i32> {
 pub fn op_code(op: &Op) -> i32 {
     let family = match op {
         Op::Glu { .. } => "GLU",
+        Op::Reduce(Reduction::Sum) => "REPEAT_BACK",
         _ if code_in(UNARY_OPS, op.name()).is_some() => "UNARY",
         _ => op.name(),
     };
-    code_in(OPS, family).expect("every operator has one of ggml's names")
+    // Gradients may hold operators that ggml lacks.
+    code_in(OPS, family).or(code_in(OPS, "CUSTOM")).expect("the table has that name")
 }
 
 /// An operator's settings as ggml lays them out. None if it has settings that are not shown here.
@@ -73,7 +75,7 @@ fn parameters(op: &Op) -> Option<Vec<u32>> {
         | Op::Sum
         | Op::SumRows
         | Op::Mean
-        | Op::CumSum
+        | Op::Scan(_)
         | Op::CrossEntropy
         | Op::GetRows
         | Op::GetRowsBack

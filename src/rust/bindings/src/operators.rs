@@ -68,7 +68,7 @@ fn build(name: &str, ctx: &Context, args: &mut Arguments, target: Target) -> Res
         "SUM" => ctx.sum(&a(args)?),
         "SUM_ROWS" => ctx.sum_rows(&a(args)?),
         "MEAN" => ctx.mean(&a(args)?),
-        "CUMSUM" => ctx.cumsum(&a(args)?),
+        "CUMSUM" => ctx.scan(Reduction::Sum, &a(args)?),
         "SOFT_MAX" => ctx.soft_max(
             &a(args)?,
             args.optional_tensor("mask")?.as_ref(),

@@ -118,6 +118,14 @@ pub trait Executable: Send {
     /// Moves the run on for about `patience` at most, and says whether it has finished.
     fn advance(&mut self, patience: Duration) -> Result<bool>;
 
+    /// Points it at other memory between runs, if that is quicker than compiling again, and says whether it did.
+    ///
+    /// `tasks` are those that it was compiled from, but for where their operands lie. Each has moved by a multiple of the
+    /// device's alignment, and operands overlap just as they did. The old memory may be gone.
+    fn rebind(&mut self, _tasks: &[Task<Arc<dyn Memory>>]) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Drops the work that has not begun, and waits for the rest.
     fn cancel(&mut self);
 }

@@ -106,9 +106,19 @@ impl DType {
         if self.is_quantised() { self.elements_in(bytes) } else { bytes }
     }
 
-    /// Whether arithmetic takes it. The other types can be stored, moved and converted.
+    /// Whether all arithmetic takes it. Some takes F64, and integers can be stored, moved and converted.
     pub fn is_float(self) -> bool {
         matches!(self, Self::F32 | Self::F16 | Self::BF16)
+    }
+
+    /// A float, or F64.
+    pub fn is_real(self) -> bool {
+        self.is_float() || self == Self::F64
+    }
+
+    /// The type in which values of this one are added up.
+    pub fn accumulator(self) -> Self {
+        if self == Self::F64 { self } else { Self::F32 }
     }
 
     pub fn is_integer(self) -> bool {

@@ -69,9 +69,53 @@ functions! {
     GeluQuick "GELU_QUICK" 1,
     HardSigmoid "HARDSIGMOID" 1,
     HardSwish "HARDSWISH" 1,
+    /// The smaller, or NaN if either is.
+    Min "MIN" 2,
+    /// This and the next two give 1 or 0, or NaN if either argument is.
+    Less "LESS" 2,
+    LessEqual "LESS_EQUAL" 2,
+    Equal "EQUAL" 2,
+    /// 0 if either is 0, or else NaN if either is, or else 1.
+    And "AND" 2,
+    /// 1 if either is neither 0 nor NaN, or else NaN if either is, or else 0.
+    Or "OR" 2,
+    /// 1 or 0.
+    IsNan "IS_NAN" 1,
+    /// Halves go to the even neighbour.
+    RoundEven "ROUND_EVEN" 1,
+    Log1p "LOG1P" 1,
+    /// This and all below are [rare](Self::is_rare), and have R's values at zeros, poles and infinities.
+    Pow "POW" 2,
+    /// R's `%%`, which has the sign of `y`.
+    Mod "MOD" 2,
+    /// R's `%/%`, which goes with `Mod`.
+    FloorDiv "FLOOR_DIV" 2,
+    Log2 "LOG2" 1,
+    Log10 "LOG10" 1,
+    Tan "TAN" 1,
+    SinPi "SINPI" 1,
+    CosPi "COSPI" 1,
+    TanPi "TANPI" 1,
+    Asin "ASIN" 1,
+    Acos "ACOS" 1,
+    Atan "ATAN" 1,
+    Sinh "SINH" 1,
+    Cosh "COSH" 1,
+    Asinh "ASINH" 1,
+    Acosh "ACOSH" 1,
+    Atanh "ATANH" 1,
+    Gamma "GAMMA" 1,
+    LogGamma "LGAMMA" 1,
+    /// The derivative of order `s + 1` of `LogGamma`, for `s` of 0, 1 or 2.
+    Polygamma "POLYGAMMA" 1,
 }
 
 impl Function {
+    /// Whether only [`crate::Kernel::Map`] has it. Leaving these out of products and norms keeps their shaders small.
+    pub fn is_rare(self) -> bool {
+        self as usize >= Self::Pow as usize
+    }
+
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|function| function.name() == name)
     }

@@ -5,10 +5,14 @@
 //!
 //! Only the output of [`Kernel::Quantise`] is quantised, and the first input of [`Kernel::Dequantise`],
 //! [`Kernel::GetRows`] and the products. Its rows are whole blocks, or for [`Kernel::MatMul`] its columns may be.
+//!
+//! A task with an F64 operand computes in double: see [`Task::is_double`]. A [`Kernel::Map`] may mix F64 with any other
+//! type. In [`Kernel::Reduce`], [`Kernel::Scan`], [`Kernel::GetRows`], [`Kernel::Scatter`], [`Kernel::MatMul`] and
+//! [`Kernel::Distance`], all values are F64 if any is. Sorting takes F64 rows. No other kernel is given any.
 
 use std::ops::Range;
 
-use crate::{Broadcast, Custom, Error, Function, Layout, RANK, Result, Walk, Window, error};
+use crate::{Broadcast, Custom, DType, Error, Function, Layout, RANK, Result, Walk, Window, error};
 
 /// The most inputs that one task has.
 pub const MAX_INPUTS: usize = 6;
@@ -38,10 +42,10 @@ pub struct Instruction {
     pub scalars: [f32; 2],
 }
 
-/// Element-wise instructions, computed in F32. The value is that of the last.
+/// Element-wise instructions, computed in F32 unless an operand is F64. The value is that of the last.
 ///
 /// An empty program copies its one input: bit for bit between equal types, through F32 if either is one of the
-/// [`crate::DType::is_float`], and otherwise through a double.
+/// [`DType::is_float`], and otherwise through a double. R's missing value stays one between F32 and F64.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Program(pub Vec<Instruction>);
 
@@ -50,6 +54,27 @@ pub enum Reduction {
     Sum,
     /// NaN if any element is.
     Max,
+    Product,
+}
+
+impl Reduction {
+    /// What joins two elements.
+    pub fn function(self) -> Function {
+        match self {
+            Self::Sum => Function::Add,
+            Self::Max => Function::Max,
+            Self::Product => Function::Mul,
+        }
+    }
+
+    /// The result for no elements.
+    pub fn identity(self) -> f32 {
+        match self {
+            Self::Sum => 0.0,
+            Self::Max => f32::NEG_INFINITY,
+            Self::Product => 1.0,
+        }
+    }
 }
 
 /// How far a product may round its inputs.
@@ -84,16 +109,17 @@ pub enum Kernel {
     Reduce { reduction: Reduction, scale: f32 },
     /// A row of nothing but negative infinity gives zeros if `masked` is set, and otherwise NaN.
     SoftMax { masked: bool },
-    /// The running sum of each row. A second input cuts it into segments, and has the running sum at the end of each.
-    CumSum,
+    /// The running reduction of each row. A second input cuts it into segments, and has the result at the end of each.
+    Scan(Reduction),
     /// As [`Kernel::Reduce`], but gives the I32 position in the row of the last largest element. NaN is the smallest.
     /// A second input has the positions to choose among, in rising order, and is then the one that is cut.
     ArgMax,
     /// Sorts each run of [`SORT_RUN`] elements of each row, keeping the order of ties, with NaN last. An I32 output gets
     /// the positions in the row. An I64 output also has a key in its high half, such that the whole sorts as unsigned.
+    /// F64 rows leave no room for a key, so their runs hold only positions.
     Sort { descending: bool },
-    /// Merges the I64 runs of this length in pairs. The output is as for [`Kernel::Sort`].
-    Merge { run: usize },
+    /// Merges the I64 runs of this length in pairs. The output is as for [`Kernel::Sort`]. F64 rows are a second input.
+    Merge { run: usize, descending: bool },
     /// Adds to the one I64 of its output the number of places where two I32 inputs are equal.
     CountEqual,
     /// Divides each row by `sqrt(mean square + epsilon)`, after taking off its mean if `centre` is set.
@@ -103,8 +129,11 @@ pub enum Kernel {
     GetRows,
     /// The reverse: sets, or adds to, the row of the output that is named for each row of the first input, in order.
     Scatter { add: bool },
-    /// `output[m, n] = sum over k of a[k, m] * b[k, n]`, with the inputs' batches stretched. The output is contiguous F32.
+    /// `output[m, n] = sum over k of a[k, m] * b[k, n]`, with the inputs' batches stretched. The output is contiguous,
+    /// and F32 or F64.
     MatMul(Precision),
+    /// As [`Kernel::MatMul`], with `(a - b)^2` for `a * b`. No input is quantised or rounded.
+    Distance,
     /// As [`Kernel::MatMul`], whose `b` is worked out on the way: this of the second input, times the third.
     LedMatMul(Lead),
     /// Multiplies each row of `b` by the matrix along axis 2 of `a` that the third input names for it. The index -1
@@ -131,7 +160,7 @@ impl Kernel {
             Self::Dequantise => "dequantise",
             Self::Reduce { .. } => "reduce",
             Self::SoftMax { .. } => "soft_max",
-            Self::CumSum => "cumsum",
+            Self::Scan(_) => "cumsum",
             Self::ArgMax => "argmax",
             Self::Sort { .. } => "sort",
             Self::Merge { .. } => "merge",
@@ -140,6 +169,7 @@ impl Kernel {
             Self::GetRows => "get_rows",
             Self::Scatter { .. } => "scatter",
             Self::MatMul(_) | Self::LedMatMul(_) => "mul_mat",
+            Self::Distance => "distance",
             Self::PickedMatMul => "mul_mat_id",
             Self::Attention { .. } => "attention",
             Self::Convolve(_) => "convolve",
@@ -238,7 +268,7 @@ impl<P> Task<P> {
             | Kernel::Reduce { .. }
             | Kernel::SoftMax { .. }
             | Kernel::Norm { .. }
-            | Kernel::CumSum
+            | Kernel::Scan(_)
             | Kernel::ArgMax
             | Kernel::Sort { .. }
             | Kernel::Merge { .. } => Walk::new(layouts, 1..RANK, Broadcast::Tile),
@@ -251,7 +281,9 @@ impl<P> Task<P> {
             }
             Kernel::Scatter { .. } | Kernel::Attention { .. } => Walk::new(layouts, 2..RANK, Broadcast::Tile),
             Kernel::Convolve(_) => Walk::new(layouts, 3..RANK, Broadcast::Tile),
-            Kernel::MatMul(_) | Kernel::LedMatMul(_) => Walk::new(layouts, 2..RANK, Broadcast::Stretch),
+            Kernel::MatMul(_) | Kernel::LedMatMul(_) | Kernel::Distance => {
+                Walk::new(layouts, 2..RANK, Broadcast::Stretch)
+            }
             Kernel::PickedMatMul => {
                 let mut layouts = self.layouts();
                 layouts[1] = layouts[1].with_extent(1, 1).with_extent(2, 1);
@@ -265,7 +297,7 @@ impl<P> Task<P> {
     pub fn segments(&self) -> (usize, usize) {
         let [first, last] = [0, self.inputs.len() - 1].map(|index| self.inputs[index].layout.shape[0]);
         match self.kernel {
-            Kernel::CumSum => (first, if self.inputs.len() > 1 { last } else { 1 }),
+            Kernel::Scan(_) => (first, if self.inputs.len() > 1 { last } else { 1 }),
             _ => (last, self.output.layout.shape[0]),
         }
     }
@@ -274,6 +306,10 @@ impl<P> Task<P> {
     pub fn segment_len(&self) -> usize {
         let (len, segments) = self.segments();
         len.div_ceil(segments)
+    }
+
+    pub fn is_double(&self) -> bool {
+        self.operands().any(|operand| operand.layout.dtype == DType::F64)
     }
 
     /// Whether this is a copy that converts nothing.

@@ -1,10 +1,10 @@
 //! Operators that compute or move one element at a time.
 
 use super::{
-    Named, Op, Target, check_float, check_floats, check_shapes, check_twins, check_whole_blocks, check_writable,
-    named_after,
+    Named, Op, Target, broadcasts, check_float, check_floats, check_real, check_shapes, check_twins,
+    check_whole_blocks, check_writable, named_after,
 };
-use crate::{Context, DType, Function, Layout, Result, Tensor};
+use crate::{Context, DType, Function, Layout, Result, Shape, Tensor};
 
 /// The activation of a gated linear unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +42,22 @@ impl Context {
         check_float("b", b)?;
         check_tiles(("b", b), ("a", a))?;
         self.like_first(Op::Map { function, scalars: [0.0; 2] }, &[a, b], target)
+    }
+
+    /// A function with a result of any real type. Each extent of an input is 1 or that of the result.
+    pub fn map(&self, function: Function, scalars: [f32; 2], dtype: DType, inputs: &[&Tensor]) -> Result<Tensor> {
+        assert!(function.arity() == inputs.len() && dtype.is_real(), "{function:?} cannot give {dtype} from these");
+        let operands = [("a", inputs[0]), ("b", inputs[inputs.len() - 1])];
+        operands.iter().try_for_each(|(argument, tensor)| check_real(argument, tensor))?;
+        let [first, second] = operands.map(|(_, tensor)| tensor.layout().shape);
+        let shape = std::array::from_fn(|axis| if first[axis] == 1 { second[axis] } else { first[axis] });
+        check_shapes(broadcasts(&second, &shape, 0), &operands, "along each axis they must match, or one be 1")?;
+        self.node(Layout::new(dtype, shape)?, Op::Map { function, scalars }, inputs)
+    }
+
+    /// `value` in every element of a real type.
+    pub fn full(&self, dtype: DType, shape: Shape, value: f32) -> Result<Tensor> {
+        self.node(Layout::new(dtype, shape)?, Op::Map { function: Function::Fill, scalars: [value, 0.0] }, &[])
     }
 
     pub fn add1(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
@@ -110,9 +126,15 @@ impl Context {
         self.shaped(Op::Repeat, &[a], b.layout().shape)
     }
 
+    /// Tiles `a` to a shape that is known to suit it.
+    pub fn tiled(&self, a: &Tensor, shape: Shape) -> Result<Tensor> {
+        assert!(a.layout().tiles(&shape), "{} does not tile {shape:?}", a.label());
+        if a.layout().shape == shape { Ok(a.clone()) } else { self.shaped(Op::Repeat, &[a], shape) }
+    }
+
     /// Adds up the tiles of `a` that have the shape of `b`.
     pub fn repeat_back(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-        check_float("a", a)?;
+        check_real("a", a)?;
         check_tiles(("b", b), ("a", a))?;
         self.shaped(Op::RepeatBack, &[a], b.layout().shape)
     }

@@ -1,7 +1,7 @@
 //! Operators that take or give indices.
 
 use super::regions::check_convertible;
-use super::{Named, Op, broadcasts, check_float, check_reals, check_shapes, check_writable, divides, named_after};
+use super::{Named, Op, broadcasts, check_real, check_reals, check_shapes, check_writable, divides, named_after};
 use crate::{Context, DType, Layout, RANK, Result, Shape, Tensor, ensure};
 
 impl Context {
@@ -18,9 +18,9 @@ impl Context {
 
     /// Zeros in the shape of `c`, with each row of `a` added to the row that `b` numbers.
     pub fn get_rows_back(&self, a: &Tensor, b: &Tensor, c: &Tensor) -> Result<Tensor> {
-        check_float("a", a)?;
+        check_real("a", a)?;
         check_scatter(("c", c), ("a", a), ("b", b))?;
-        self.node(Layout::new(DType::F32, c.layout().shape)?, Op::GetRowsBack, &[a, b])
+        self.node(Layout::new(a.layout().dtype.accumulator(), c.layout().shape)?, Op::GetRowsBack, &[a, b])
     }
 
     /// Writes each row of `b` over the row of `a` that `c` numbers. The result is a view of `a`.
@@ -94,7 +94,7 @@ fn check_scatter(table: Named, rows: Named, indices: Named) -> Result<()> {
 fn check_sortable(a: &Tensor) -> Result<Shape> {
     let layout = a.layout();
     if layout.dtype != DType::I32 {
-        check_float("a", a)?;
+        check_real("a", a)?;
     }
     check_shapes(i32::try_from(layout.shape[0]).is_ok(), &[("a", a)], "an I32 index counts only to 2^31 - 1")?;
     Ok(layout.shape)

@@ -18,7 +18,7 @@ pub use windows::{Convolution, Filter, Resampling, Window};
 
 use std::ops::Range;
 
-use crate::{Context, Function, Layout, RANK, Reduction, Result, Shape, Tensor, ensure, error};
+use crate::{Context, DType, Function, Layout, RANK, Reduction, Result, Shape, Tensor, ensure, error};
 
 /// The constructors say what each does, and what its inputs are.
 #[derive(Clone, Debug, PartialEq)]
@@ -77,7 +77,8 @@ pub enum Op {
     Sum,
     SumRows,
     Mean,
-    CumSum,
+    Reduce(Reduction),
+    Scan(Reduction),
     SoftMax {
         scale: f32,
         max_bias: f32,
@@ -116,6 +117,7 @@ pub enum Op {
     MulMat,
     MulMatId,
     OutProd,
+    Distance,
     Attention(Attention),
 
     Im2col(Box<Window>),
@@ -170,7 +172,12 @@ impl Op {
             Self::Sum => "SUM",
             Self::SumRows => "SUM_ROWS",
             Self::Mean => "MEAN",
-            Self::CumSum => "CUMSUM",
+            Self::Reduce(Reduction::Sum) => "REDUCE_SUM",
+            Self::Reduce(Reduction::Max) => "REDUCE_MAX",
+            Self::Reduce(Reduction::Product) => "REDUCE_PRODUCT",
+            Self::Scan(Reduction::Sum) => "CUMSUM",
+            Self::Scan(Reduction::Max) => "CUMMAX",
+            Self::Scan(Reduction::Product) => "CUMPROD",
             Self::SoftMax { .. } => "SOFT_MAX",
             Self::SoftMaxBack { .. } => "SOFT_MAX_BACK",
             Self::Norm { .. } => "NORM",
@@ -189,6 +196,7 @@ impl Op {
             Self::MulMat => "MUL_MAT",
             Self::MulMatId => "MUL_MAT_ID",
             Self::OutProd => "OUT_PROD",
+            Self::Distance => "DISTANCE",
             Self::Attention(_) => "FLASH_ATTN_EXT",
             Self::Im2col(_) => "IM2COL",
             Self::Convolve(Convolution::Dense, _) => "CONV_2D",
@@ -264,6 +272,11 @@ fn check_float(argument: &str, tensor: &Tensor) -> Result<()> {
         "`{argument}` must be F32, F16 or BF16, not {dtype}. Convert it with `ggml_cast()` first."
     );
     Ok(())
+}
+
+/// For an operator that also takes F64.
+fn check_real(argument: &str, tensor: &Tensor) -> Result<()> {
+    if tensor.layout().dtype == DType::F64 { Ok(()) } else { check_float(argument, tensor) }
 }
 
 fn check_plain(argument: &str, tensor: &Tensor) -> Result<()> {

@@ -16,15 +16,21 @@ pub struct Attention {
 impl Context {
     /// The dot product of each row of `a` with each row of `b`. Each batch of `a` serves a run of batches of `b`.
     pub fn mul_mat(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-        check_product(a, b, 0, "their first extents must match. For `a %*% b`, transpose `a`")?;
-        self.node(Layout::new(DType::F32, b.layout().with_extent(0, a.layout().shape[1]).shape)?, Op::MulMat, &[a, b])
+        let dtype = check_product(a, b, 0, "their first extents must match. For `a %*% b`, transpose `a`")?;
+        self.node(Layout::new(dtype, b.layout().with_extent(0, a.layout().shape[1]).shape)?, Op::MulMat, &[a, b])
     }
 
     /// As [`Self::mul_mat`] of the transposed operands.
     pub fn out_prod(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-        check_product(a, b, 1, "their second extents must match")?;
+        let dtype = check_product(a, b, 1, "their second extents must match")?;
         let shape = b.layout().with_extent(0, a.layout().shape[0]).with_extent(1, b.layout().shape[0]).shape;
-        self.node(Layout::new(DType::F32, shape)?, Op::OutProd, &[a, b])
+        self.node(Layout::new(dtype, shape)?, Op::OutProd, &[a, b])
+    }
+
+    /// The squared distance from each row of `a` to each row of `b`, summed from their differences.
+    pub fn squared_distances(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        let dtype = check_product(a, b, 0, "their first extents must match")?;
+        self.node(Layout::new(dtype, b.layout().with_extent(0, a.layout().shape[1]).shape)?, Op::Distance, &[a, b])
     }
 
     /// Multiplies rows of `b` by the matrices along axis 2 of `experts` that `ids` names.
@@ -58,14 +64,14 @@ impl Context {
     }
 }
 
-/// `axis` is the one that is summed over.
-fn check_product(a: &Tensor, b: &Tensor, axis: usize, rule: &str) -> Result<()> {
+/// `axis` is the one that is summed over. Gives the type of the result.
+fn check_product(a: &Tensor, b: &Tensor, axis: usize, rule: &str) -> Result<DType> {
     let (operands, left, right) = ([("a", a), ("b", b)], &a.layout().shape, &b.layout().shape);
-    check_reals(&operands)?;
+    if [a, b].iter().any(|tensor| tensor.layout().dtype != DType::F64) {
+        check_reals(&operands)?;
+    }
     check_shapes(left[axis] == right[axis], &operands, rule)?;
-    check_shapes(
-        divides(left, right, 2..RANK),
-        &operands,
-        "from the third on, each extent of `a` must divide that of `b`",
-    )
+    let rule = "from the third on, each extent of `a` must divide that of `b`";
+    check_shapes(divides(left, right, 2..RANK), &operands, rule)?;
+    Ok(a.layout().dtype.accumulator())
 }

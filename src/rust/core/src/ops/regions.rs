@@ -1,6 +1,6 @@
 //! Operators that move, join or blank whole regions of a tensor.
 
-use super::{Op, Target, check_at_least, check_float, check_floats, check_plain, check_shapes, check_whole_blocks};
+use super::{Op, Target, check_at_least, check_float, check_plain, check_real, check_shapes, check_whole_blocks};
 use crate::{Context, Layout, RANK, Result, Tensor, ensure};
 
 impl Context {
@@ -17,7 +17,10 @@ impl Context {
     /// A copy of `a`, with `b` written over, or added to, the view of it that starts at byte `offset`. `strides` are
     /// those of the axes from 1 on, and later axes have the copy's own.
     pub fn set(&self, a: &Tensor, b: &Tensor, strides: &[usize], offset: usize, add: bool) -> Result<Tensor> {
-        if add { check_floats(&[("a", a), ("b", b)]) } else { check_convertible(a, b) }?;
+        if add {
+            check_real("a", a)?;
+        }
+        check_convertible(a, b)?;
         check_plain("a", a)?;
         let whole = Layout::new(a.layout().dtype, a.layout().shape)?;
         let mut region = Layout { shape: b.layout().shape, ..whole };

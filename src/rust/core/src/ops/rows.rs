@@ -1,7 +1,7 @@
 //! Operators that work on whole rows, which lie along axis 0.
 
-use super::{Op, Target, check_at_least, check_float, check_shapes, check_twins, divides};
-use crate::{Context, DType, Layout, RANK, Result, Shape, Tensor, ensure};
+use super::{Op, Target, broadcasts, check_at_least, check_float, check_real, check_shapes, check_twins, divides};
+use crate::{Context, DType, Layout, RANK, Reduction, Result, Shape, Tensor, ensure};
 
 impl Context {
     pub fn sum(&self, a: &Tensor) -> Result<Tensor> {
@@ -20,9 +20,17 @@ impl Context {
         self.node(Layout::packed(DType::F32, a.layout().with_extent(0, 1).shape), Op::Mean, &[a])
     }
 
-    pub fn cumsum(&self, a: &Tensor) -> Result<Tensor> {
-        check_float("a", a)?;
-        self.like_first(Op::CumSum, &[a], Target::New)
+    /// Along each axis where `shape` has 1. Its other extents are those of `a`.
+    pub fn reduce(&self, reduction: Reduction, a: &Tensor, shape: Shape) -> Result<Tensor> {
+        assert!(broadcasts(&shape, &a.layout().shape, 0), "{} does not reduce to {shape:?}", a.label());
+        check_real("a", a)?;
+        self.node(Layout::new(a.layout().dtype.accumulator(), shape)?, Op::Reduce(reduction), &[a])
+    }
+
+    /// The running reduction of each row.
+    pub fn scan(&self, reduction: Reduction, a: &Tensor) -> Result<Tensor> {
+        check_real("a", a)?;
+        self.like_first(Op::Scan(reduction), &[a], Target::New)
     }
 
     /// Of `a * scale + mask`. With `max_bias`, the mask is scaled by ALiBi's slope for each head, along axis 2.

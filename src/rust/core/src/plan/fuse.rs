@@ -55,7 +55,8 @@ fn join(first: &Task<usize>, second: &Task<usize>) -> Option<Task<usize>> {
     let Task { kernel: Kernel::Map(program), output, inputs } = merge(&program.unwrap_or_else(copy), second)? else {
         return None;
     };
-    let suits = output.layout.dtype == DType::F32
+    let suits = [output, first.output].iter().all(|side| side.layout.dtype == DType::F32)
+        && !program.0.iter().any(|instruction| instruction.function.is_rare())
         && output.layout.is_contiguous()
         && inputs.len() <= 1 + MAX_EXTRAS.min(MAX_INPUTS - head.inputs.len());
     let output = Ref { layout: Layout::packed(DType::F32, output.layout.shape), ..output };
@@ -70,8 +71,8 @@ fn redirect(first: &Task<usize>, second: &Task<usize>) -> Option<Task<usize>> {
     let (written, read, to) = (first.output, *second.inputs.first()?, second.output);
     let copies_all = tail.is_empty() && read.bytes() == written.bytes() && read.layout.shape == to.layout.shape;
     let orderly = read.layout.is_contiguous() && written.layout.is_dense();
-    if head.is_empty() || !copies_all || !orderly || [written, read].iter().any(|side| side.layout.dtype != DType::F32)
-    {
+    let singles = !second.is_double() && [written, read].iter().all(|side| side.layout.dtype == DType::F32);
+    if head.is_empty() || !copies_all || !orderly || !singles {
         return None;
     }
     let mut layout = Layout { dtype: to.layout.dtype, ..written.layout };
@@ -95,7 +96,8 @@ fn merge(first: &Task<usize>, second: &Task<usize>) -> Option<Task<usize>> {
     // A walk tiles by one divisor along each axis, so merged inputs may only broadcast from extent 1.
     let plain = |input: &Ref| (0..RANK).all(|axis| [1, shape[axis]].contains(&input.layout.shape[axis]));
     // A narrower intermediate would lose its rounding.
-    if first.output.layout.dtype != DType::F32
+    let double = first.is_double() || second.is_double();
+    if first.output.layout.dtype != if double { DType::F64 } else { DType::F32 }
         || first.output.layout.shape != shape
         || head.len() + tail.len() > MAX_INSTRUCTIONS
         || !first.inputs.iter().chain(&second.inputs).all(plain)
@@ -127,7 +129,8 @@ fn merge(first: &Task<usize>, second: &Task<usize>) -> Option<Task<usize>> {
     let instructions = (head.iter().map(|instruction| renumber(instruction, &head_inputs, 0)))
         .chain(tail.iter().map(|instruction| renumber(instruction, &tail_inputs, head.len())));
     let task = Task { kernel: Kernel::Map(Program(instructions.collect())), output: second.output, inputs };
-    // Integers and doubles that are copied by way of F32 are rounded, which a direct copy of them would not be.
+    // Integers that are copied by way of a float are rounded, which a direct copy of them would not be.
     let skips_rounding = head.is_empty() && tail.is_empty() && !task.output.layout.dtype.is_float();
-    (task.inputs.len() <= MAX_INPUTS && !task.clobbers_input() && !skips_rounding).then_some(task)
+    let fits = task.inputs.len() <= MAX_INPUTS && task.is_double() == double;
+    (fits && !task.clobbers_input() && !skips_rounding).then_some(task)
 }

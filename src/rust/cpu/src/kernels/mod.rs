@@ -120,11 +120,11 @@ pub fn prepare(task: &Task<Address>, level: Level, threads: usize) -> Prepared {
         Kernel::Quantise | Kernel::Dequantise => Prepared::new(blocks::Convert::new(task), level),
         &Kernel::Reduce { reduction, scale } => Prepared::new(rows::Reduce::new(task, reduction, scale), level),
         &Kernel::SoftMax { masked } => Prepared::new(rows::Rows::new(task, rows::SoftMax { masked }), level),
-        Kernel::CumSum => Prepared::new(scan::Segments::new(task, scan::CumSum), level),
+        Kernel::Scan(_) => Prepared::new(scan::Segments::new(task, scan::CumSum), level),
         Kernel::ArgMax => Prepared::new(scan::Segments::new(task, scan::ArgMax), level),
         Kernel::CountEqual => Prepared::new(scan::CountEqual::new(task), level),
         &Kernel::Sort { descending } => Prepared::new(sort::Sort::new(task, sort::Pass::Runs { descending }), level),
-        &Kernel::Merge { run } => Prepared::new(sort::Sort::new(task, sort::Pass::Merge { run }), level),
+        &Kernel::Merge { run, .. } => Prepared::new(sort::Sort::new(task, sort::Pass::Merge { run }), level),
         &Kernel::Scatter { add } => Prepared::new(gather::Scatter::new(task, add), level),
         Kernel::PickedMatMul => Prepared::new(dot::Dot::picking(task, threads), level),
         &Kernel::Norm { centre, epsilon } => {
@@ -139,7 +139,7 @@ pub fn prepare(task: &Task<Address>, level: Level, threads: usize) -> Prepared {
             prepare(&first, level, threads)
                 .then(map::Map::new(&last.expect("it has a program"), program).following(), level)
         }
-        Kernel::Custom(_) | Kernel::LedMatMul(_) => unreachable!("the CPU does not support it"),
+        Kernel::Custom(_) | Kernel::LedMatMul(_) | Kernel::Distance => unreachable!("the CPU does not support it"),
         Kernel::GetRows => Prepared::new(gather::GetRows::new(task), level),
         Kernel::MatMul(_) => match dot::Dot::new(task, threads) {
             Some(dot) => Prepared::new(dot, level),

@@ -248,6 +248,7 @@ impl Work for Reduce {
                     {
                         f64::NAN
                     }
+                    Reduction::Product => unimplemented!(),
                     Reduction::Max => values.max::<V>().into(),
                 };
                 self.output.shifted(offsets[0]).set(segment, (value * f64::from(self.scale)) as f32);

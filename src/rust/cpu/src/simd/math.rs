@@ -20,6 +20,7 @@ pub fn with_function<V: Vector>(function: Function, scalars: [f32; 2], each: imp
         (|$x:ident, $y:ident| $($name:ident => $value:expr,)*) => {
             match function {
                 $(Function::$name => each.run(#[inline(always)] |#[allow(unused_variables)] $x, #[allow(unused_variables)] $y| $value),)*
+                _ => unimplemented!(),
             }
         };
     }

@@ -73,7 +73,7 @@ impl Dispatches<'_> {
     pub(super) fn sort(&mut self, task: &Bound) {
         let (walk, len) = (task.walk(), task.output.layout.shape[0]);
         let (merges, run) = match task.kernel {
-            Kernel::Merge { run } => (true, run),
+            Kernel::Merge { run, .. } => (true, run),
             _ => (false, len.next_power_of_two().min(SORT_RUN)),
         };
         let counts = [walk.positions(), len, run].map(|count| count as u32);

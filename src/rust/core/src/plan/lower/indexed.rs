@@ -49,14 +49,15 @@ impl Lowering<'_, '_> {
         self.emit(Kernel::ArgMax, output.reshaped(rows.layout.with_extent(0, 1).shape), &inputs);
     }
 
-    pub fn sort(&mut self, descending: bool, output: Ref, mut rows: Ref) {
-        let (mut kernel, mut run) = (Kernel::Sort { descending }, SORT_RUN);
+    pub fn sort(&mut self, descending: bool, output: Ref, rows: Ref) {
+        let (mut kernel, mut inputs, mut run) = (Kernel::Sort { descending }, vec![rows], SORT_RUN);
         while run < rows.shape()[0] {
             let runs = self.temporary(DType::I64, rows.shape());
-            self.emit(kernel, runs, &[rows]);
-            (kernel, rows, run) = (Kernel::Merge { run }, runs, 2 * run);
+            self.emit(kernel, runs, &inputs);
+            inputs = if rows.layout.dtype == DType::F64 { vec![runs, rows] } else { vec![runs] };
+            (kernel, run) = (Kernel::Merge { run, descending }, 2 * run);
         }
-        self.emit(kernel, output, &[rows]);
+        self.emit(kernel, output, &inputs);
     }
 
     pub fn top(&mut self, output: Ref, rows: Ref) {

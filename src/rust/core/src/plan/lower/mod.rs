@@ -100,7 +100,8 @@ impl Lowering<'_, '_> {
             Op::Sum => self.sum(1.0, output, inputs[0]),
             Op::SumRows => self.reduce(Reduction::Sum, 1.0, output, inputs[0]),
             Op::Mean => self.reduce(Reduction::Sum, rows::per_element(inputs[0]), output, inputs[0]),
-            Op::CumSum => self.running_sum(output, inputs[0]),
+            Op::Reduce(reduction) => self.reduce_axes(reduction, output, inputs[0]),
+            Op::Scan(reduction) => self.scan(reduction, output, inputs[0]),
             Op::SoftMax { scale, max_bias } => self.scaled_soft_max(scale, max_bias, output, inputs[0], optional(1)),
             Op::SoftMaxBack { scale } => self.soft_max_back(scale, output, inputs[0], inputs[1]),
             Op::Norm { epsilon } => self.norm(true, epsilon, output, inputs[0]),
@@ -121,6 +122,7 @@ impl Lowering<'_, '_> {
             Op::MulMat => self.product(tensor.precision(), output, inputs[0], inputs[1]),
             Op::MulMatId => self.picked_product(output, inputs),
             Op::OutProd => self.product(tensor.precision(), output, inputs[0].swapped(0, 1), inputs[1].swapped(0, 1)),
+            Op::Distance => self.emit(Kernel::Distance, output, inputs),
             Op::Attention(settings) => self.attention(settings, output, inputs),
 
             Op::Im2col(ref window) => self.im2col(window, output, inputs[0]),

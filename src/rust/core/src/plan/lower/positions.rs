@@ -2,7 +2,7 @@
 
 use super::{Lowering, Ref};
 use crate::Function::{Add, Cos, Div, Mul, Scale, Sin};
-use crate::{DType, Kernel, Pairing, Rope, shape_of};
+use crate::{DType, Kernel, Pairing, Reduction, Rope, shape_of};
 
 /// The sines and cosines of the last RoPE, which the layers of a model share.
 pub(super) struct Turns {
@@ -21,7 +21,7 @@ impl Lowering<'_, '_> {
         let counts = self.temporary(DType::F32, shape_of([len]));
         if len > 0 {
             self.fill(0.0, counts.slice(0, 0, 1));
-            self.running_sum(counts.rest(0, 1), ones);
+            self.scan(Reduction::Sum, counts.rest(0, 1), ones);
         }
         counts
     }

@@ -1,8 +1,8 @@
 //! Sums, soft-max and normalisations.
 
 use super::{Lowering, Ref};
-use crate::Function::{Add, Clamp, Div, Exp, Log, Max, Mul, Scale, Sqr, Sqrt, Sub};
-use crate::{DType, Kernel, MAX_INPUTS, RANK, Reduction};
+use crate::Function::{Add, Clamp, Div, Exp, Log, Mul, Scale, Sqr, Sqrt, Sub};
+use crate::{DType, Kernel, Layout, MAX_INPUTS, RANK, Reduction};
 
 /// Longer rows are reduced in segments, so that one row can use a whole device and sums stay pairwise.
 const LONG_ROW: usize = 1 << 16;
@@ -16,10 +16,15 @@ pub(super) fn per_element(rows: Ref) -> f32 {
 }
 
 impl Lowering<'_, '_> {
+    /// Room for reductions of `input`, with one extent changed.
+    fn totals(&mut self, input: Ref, axis: usize, extent: usize) -> Ref {
+        self.temporary(input.layout.dtype.accumulator(), input.layout.with_extent(axis, extent).shape)
+    }
+
     pub fn reduce(&mut self, reduction: Reduction, scale: f32, output: Ref, mut rows: Ref) {
         while rows.layout.shape[0] > LONG_ROW {
             let segments = rows.layout.shape[0].div_ceil(SEGMENT);
-            let partial = self.temporary(DType::F32, rows.layout.with_extent(0, segments).shape);
+            let partial = self.totals(rows, 0, segments);
             self.emit(Kernel::Reduce { reduction, scale: 1.0 }, partial, &[rows]);
             rows = partial;
         }
@@ -27,7 +32,7 @@ impl Lowering<'_, '_> {
     }
 
     fn reduced(&mut self, reduction: Reduction, scale: f32, rows: Ref) -> Ref {
-        let output = self.temporary(DType::F32, rows.layout.with_extent(0, 1).shape);
+        let output = self.totals(rows, 0, 1);
         self.reduce(reduction, scale, output, rows);
         output
     }
@@ -38,7 +43,7 @@ impl Lowering<'_, '_> {
         if !(1..=MAX_INPUTS).contains(&len) {
             return self.reduce(reduction, scale, output, rows);
         }
-        let function = if reduction == Reduction::Sum { Add } else { Max };
+        let function = reduction.function();
         let total =
             (1..len).fold(rows.slice(0, 0, 1), |total, index| self.mapped(function, &[total, rows.slice(0, index, 1)]));
         self.map_with(Scale, [scale, -0.0], output, &[total]);
@@ -53,7 +58,7 @@ impl Lowering<'_, '_> {
     pub fn sum_tiles(&mut self, output: Ref, input: Ref) {
         let mut rest = self.packed(input);
         for axis in (0..RANK).rev().filter(|&axis| input.shape()[axis] != output.shape()[axis]) {
-            let sums = self.temporary(DType::F32, rest.layout.with_extent(axis, output.shape()[axis]).shape);
+            let sums = self.totals(rest, axis, output.shape()[axis]);
             let [inner, outer] =
                 [&sums.shape()[..=axis], &sums.shape()[axis + 1..]].map(|extents| extents.iter().product());
             let tiles = rest.reshaped([inner, input.shape()[axis] / output.shape()[axis], outer]);
@@ -63,16 +68,37 @@ impl Lowering<'_, '_> {
         self.copy(rest, output);
     }
 
-    pub fn running_sum(&mut self, output: Ref, rows: Ref) {
+    /// Along each axis where `output` has 1. Neighbouring axes go together if they lie in order.
+    pub fn reduce_axes(&mut self, reduction: Reduction, output: Ref, input: Ref) {
+        if input.layout.is_empty() {
+            return self.fill(reduction.identity(), output);
+        }
+        let is_reduced = |axis: usize| output.shape()[axis] == 1;
+        let mut rest = input;
+        while let Some(axis) = (0..RANK).find(|&axis| is_reduced(axis) && rest.shape()[axis] > 1) {
+            let Layout { shape, strides, .. } = &mut rest.layout;
+            for next in (axis + 1..RANK).take_while(|&next| is_reduced(next)) {
+                if strides[next] == strides[axis] * shape[axis] {
+                    shape[axis] *= std::mem::replace(&mut shape[next], 1);
+                }
+            }
+            let is_last = rest.layout.with_extent(axis, 1).shape == output.shape();
+            let totals = if is_last { output } else { self.totals(rest, axis, 1) };
+            self.fold(reduction, 1.0, totals.swapped(0, axis), rest.swapped(0, axis));
+            rest = totals;
+        }
+        self.copy(rest, output);
+    }
+
+    pub fn scan(&mut self, reduction: Reduction, output: Ref, rows: Ref) {
         let segments = rows.shape()[0].div_ceil(SERIAL_SEGMENT);
         if segments <= 1 {
-            return self.emit(Kernel::CumSum, output, &[rows]);
+            return self.emit(Kernel::Scan(reduction), output, &[rows]);
         }
-        let [totals, carries] =
-            [(); 2].map(|()| self.temporary(DType::F32, rows.layout.with_extent(0, segments).shape));
-        self.emit(Kernel::Reduce { reduction: Reduction::Sum, scale: 1.0 }, totals, &[rows]);
-        self.running_sum(carries, totals);
-        self.emit(Kernel::CumSum, output, &[rows, carries]);
+        let [totals, carries] = [(); 2].map(|()| self.totals(rows, 0, segments));
+        self.emit(Kernel::Reduce { reduction, scale: 1.0 }, totals, &[rows]);
+        self.scan(reduction, carries, totals);
+        self.emit(Kernel::Scan(reduction), output, &[rows, carries]);
     }
 
     /// See [`Kernel::SoftMax`].

@@ -168,12 +168,13 @@ impl<'a, 'b> Lowering<'a, 'b> {
         self.map_with(Function::Fill, [value, 0.0], output, &[]);
     }
 
-    /// An F32 temporary, in the shape that the inputs broadcast to.
+    /// An F32 or F64 temporary, in the shape that the inputs broadcast to.
     pub fn mapped_with(&mut self, function: Function, scalars: [f32; 2], inputs: &[Ref]) -> Ref {
         // An extent of 0 counts as the largest.
         let extent =
             |axis| inputs.iter().map(|input| input.shape()[axis]).max_by_key(|extent: &usize| extent.wrapping_sub(1));
-        let output = self.temporary(DType::F32, std::array::from_fn(|axis| extent(axis).unwrap_or(1)));
+        let dtype = if inputs.iter().any(|input| input.layout.dtype == DType::F64) { DType::F64 } else { DType::F32 };
+        let output = self.temporary(dtype, std::array::from_fn(|axis| extent(axis).unwrap_or(1)));
         self.map_with(function, scalars, output, inputs);
         output
     }
