@@ -25,4 +25,5 @@
 # There is no .onUnload: finalizers outlive the namespace, so the shared library must stay loaded.
 .onLoad <- function(libname, pkgname) {
   checked(rs_start())
+  checked(rs_array_classes())
 }

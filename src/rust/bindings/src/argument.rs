@@ -37,6 +37,10 @@ pub fn is_numeric(value: &Robj) -> bool {
 
 fn number_at(vector: &Robj, index: usize) -> Option<f64> {
     let (pointer, position) = (sexp(vector), index as isize);
+    // A lazy array is computed first, where a failure cannot jump over this frame.
+    if crate::arrays::is_array(vector) && crate::runtime::expand(vector).is_err() {
+        return None;
+    }
     // SAFETY: the index is in range, and each accessor is that of the type.
     (is_numeric(vector) && index < length(vector)).then(|| unsafe {
         match type_of(vector) {
@@ -48,7 +52,7 @@ fn number_at(vector: &Robj, index: usize) -> Option<f64> {
 }
 
 fn scalar(value: &Robj) -> Option<f64> {
-    number_at(value, 0).filter(|_| length(value) == 1)
+    (length(value) == 1).then(|| number_at(value, 0)).flatten()
 }
 
 /// A number as R would show it.

@@ -87,7 +87,7 @@ fn full_length(tensor: &Node, data: &Robj) -> Result<usize> {
 }
 
 /// Writes all of `data`, or none of it.
-fn write(tensor: &Node, offset: usize, data: &Robj) -> Result<()> {
+pub fn write(tensor: &Node, offset: usize, data: &Robj) -> Result<()> {
     let (dtype, size) = (tensor.layout().dtype, tensor.layout().dtype.size());
     full_length(tensor, data)?;
     let bytes = if type_of(data) == SEXPTYPE::RAWSXP { length(data) } else { dtype.bytes_of(length(data)) };
@@ -133,7 +133,7 @@ fn check_readable(tensor: &Node, offset: usize, len: usize) -> Result<()> {
 }
 
 /// Truncates, and takes NaN as missing.
-fn read_integers(tensor: &Node, first: usize, values: &mut [i32]) -> Result<()> {
+pub fn read_integers(tensor: &Node, first: usize, values: &mut [i32]) -> Result<()> {
     let (dtype, size) = (tensor.layout().dtype, tensor.layout().dtype.size());
     let (mut doubles, mut misfit) = ([0.0; BATCH], None);
     let mut convert = |doubles: &[f64], values: &mut [i32]| {
@@ -165,7 +165,7 @@ fn read_integers(tensor: &Node, first: usize, values: &mut [i32]) -> Result<()> 
 }
 
 /// `mode` is "double", "integer", or "native" for whichever suits the tensor's type.
-fn read(tensor: &Node, first: usize, count: usize, mode: &str) -> Result<Robj> {
+pub fn read(tensor: &Node, first: usize, count: usize, mode: &str) -> Result<Robj> {
     let dtype = tensor.layout().dtype;
     tensor.element_range(first, count)?;
     check_readable(tensor, 0, 0)?;

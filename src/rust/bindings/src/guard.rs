@@ -5,13 +5,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use extendr_api::{Attributes, Robj, list};
 use ggmlrs_core::{Error, ErrorKind, Result};
 
-use crate::{collector, runtime};
+use crate::{arrays, collector, runtime};
 
 /// Runs the body of a routine. If memory runs out, garbage is collected and `body` runs once more.
 pub fn guard<T: Into<Robj>>(body: impl Fn() -> Result<T>) -> Robj {
     guard_once(|| match body() {
         Err(Error { kind: ErrorKind::Memory, .. }) => {
             collector::collect();
+            arrays::trim();
             body()
         }
         outcome => outcome,

@@ -16,6 +16,7 @@ mod text;
 
 // The routines, a topic each.
 mod allocator;
+mod arrays;
 mod backend;
 mod buffer;
 mod codes;
@@ -43,6 +44,7 @@ mod vulkan;
 extendr_api::extendr_module! {
     mod ggmlrs;
     use allocator;
+    use arrays;
     use backend;
     use buffer;
     use codes;

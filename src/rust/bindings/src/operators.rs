@@ -244,6 +244,17 @@ fn rs_operator(name: Robj, ctx: Robj, arguments: Robj, inplace: Robj) -> Robj {
 }
 
 #[extendr]
+fn rs_gradients(ctx: Robj, loss: Robj, params: Robj) -> Robj {
+    guard(|| {
+        let gradients =
+            ctx.handle::<Context>("ctx")?.gradients(&loss.tensor("loss")?, &params.handles::<Node>("params")?)?;
+        // They are wanted after a computation, even if they are not the roots of its graph.
+        gradients.iter().for_each(|gradient| gradient.set_flag(Flag::Output));
+        Ok(extendr_api::List::from_values(gradients.into_iter().map(wrap::<Node>)))
+    })
+}
+
+#[extendr]
 fn rs_set_precision(tensor: Robj, key: Robj) -> Robj {
     guard(|| {
         let node = tensor.tensor("tensor")?;
@@ -259,5 +270,6 @@ fn rs_set_precision(tensor: Robj, key: Robj) -> Robj {
 extendr_module! {
     mod operators;
     fn rs_operator;
+    fn rs_gradients;
     fn rs_set_precision;
 }

@@ -5,7 +5,7 @@
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_void};
 
-use extendr_api::{GetSexp, Robj};
+use extendr_api::{Attributes, GetSexp, Robj};
 use extendr_ffi::{
     DATAPTR_OR_NULL, DATAPTR_RO, INTEGER, R_CHAR, R_NaString, R_NilValue, RAW, REAL, Rf_allocVector, Rf_xlength, SEXP,
     SEXPTYPE, STRING_ELT, TYPEOF, cetype_t,
@@ -75,13 +75,17 @@ fn catching<F: FnMut() -> SEXP>(mut body: F) -> std::result::Result<Robj, Robj> 
 
 /// As [`catching`], with `failure` in place of an error of R's. An interrupt stays one.
 pub fn attempt(body: impl FnMut() -> SEXP, failure: impl FnOnce() -> Error) -> Result<Robj> {
-    catching(body).map_err(|condition| {
-        if !extendr_api::Attributes::inherits(&condition, "interrupt") {
-            return failure();
-        }
-        CAUGHT.set(Some(condition));
-        error!(Interrupted, "interrupted.")
-    })
+    catching(body).map_err(|condition| failed(condition, failure))
+}
+
+fn failed(condition: Robj, failure: impl FnOnce() -> Error) -> Error {
+    if condition.inherits("interrupt") { pass_on(condition) } else { failure() }
+}
+
+/// An error that ends the call with this condition.
+fn pass_on(condition: Robj) -> Error {
+    CAUGHT.set(Some(condition));
+    error!(Interrupted, "interrupted.")
 }
 
 /// Whether the user has interrupted, or a limit of `setTimeLimit()` has passed.
@@ -133,8 +137,16 @@ fn no_room<T>(len: usize) -> Error {
 
 /// A vector of a length that a user chose. `fill` must set every element, and read none before it has.
 pub fn new_vector<T: Element>(len: usize, fill: impl FnOnce(&mut [T]) -> Result<()>) -> Result<Robj> {
+    new_of_type(T::TYPES[0], len, fill)
+}
+
+pub fn new_logicals(len: usize, fill: impl FnOnce(&mut [i32]) -> Result<()>) -> Result<Robj> {
+    new_of_type(SEXPTYPE::LGLSXP, len, fill)
+}
+
+fn new_of_type<T: Element>(of: SEXPTYPE, len: usize, fill: impl FnOnce(&mut [T]) -> Result<()>) -> Result<Robj> {
     // SAFETY: no tensor has more elements than an `isize` counts. A large allocation is made under `attempt`.
-    let allocate = || unsafe { Rf_allocVector(T::TYPES[0], len as isize) };
+    let allocate = || unsafe { Rf_allocVector(of, len as isize) };
     let vector = match len <= SMALL_BYTES / size_of::<T>() {
         // SAFETY: nothing has allocated since.
         true => unsafe { Robj::from_sexp(allocate()) },
@@ -152,25 +164,34 @@ pub fn new_vector<T: Element>(len: usize, fill: impl FnOnce(&mut [T]) -> Result<
     Ok(vector)
 }
 
-/// The elements of a vector of `T`. One that R keeps in a compact form, such as `1:n`, is expanded.
+/// The elements of a vector of `T`.
 pub fn elements<T: Element>(vector: &Robj) -> Result<&[T]> {
     assert!(T::TYPES.contains(&type_of(vector)), "a vector is read as another type");
     let len = length(vector);
+    // SAFETY: R keeps the data in place for as long as the vector lives.
     if len == 0 {
-        return Ok(&[]);
+        Ok(&[])
+    } else {
+        expand(vector).map(|start| unsafe { std::slice::from_raw_parts(start.cast(), len) })
     }
+}
+
+/// The data of an atomic vector. One that R keeps in another form, such as `1:n` or a lazy array, is written out.
+pub fn expand(vector: &Robj) -> Result<*const c_void> {
     // SAFETY: it is a vector, and this neither allocates nor fails.
     let mut start = unsafe { DATAPTR_OR_NULL(sexp(vector)) };
     if start.is_null() {
-        // SAFETY: a jump ends in `attempt`.
-        let expand = || unsafe {
+        // SAFETY: a jump ends in `catching`.
+        let write_out = || unsafe {
             start = DATAPTR_RO(sexp(vector));
             R_NilValue
         };
-        attempt(expand, || no_room::<T>(len))?;
+        let no_room = || error!(Memory, "Failed to allocate an R vector of {} elements.", length(vector));
+        catching(write_out).map_err(|condition| {
+            if condition.inherits("ggml_error") { pass_on(condition) } else { failed(condition, no_room) }
+        })?;
     }
-    // SAFETY: R keeps the data in place for as long as the vector lives.
-    Ok(unsafe { std::slice::from_raw_parts(start.cast(), len) })
+    Ok(start)
 }
 
 /// The first element of a character vector in UTF-8, unless it is missing or is not valid text.

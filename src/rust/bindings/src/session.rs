@@ -10,13 +10,14 @@ use once_cell::sync::Lazy;
 
 use crate::argument::{Argument, must_be};
 use crate::guard::guard;
-use crate::{registry, runtime};
+use crate::{arrays, registry, runtime};
 
 /// A driver may crash if it is unloaded under a running computation.
 extern "C" fn at_exit(_: SEXP) {
     interrupt::set_hook(|| false);
     let _ = std::panic::catch_unwind(|| {
         cancel_jobs();
+        arrays::release_gpus();
         ggmlrs_vulkan::shutdown();
     });
 }
@@ -41,6 +42,7 @@ fn rs_start() -> Robj {
 #[extendr]
 fn rs_memory_usage() -> Robj {
     guard(|| {
+        arrays::trim_memory();
         let entries = registry::probed_entries();
         let names: Vec<_> = entries.iter().map(|entry| entry.name()).collect();
         Ok(list!(

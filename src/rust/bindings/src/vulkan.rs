@@ -86,6 +86,7 @@ fn rs_vulkan_shutdown(hard: Robj, status: Robj) -> Robj {
     guard(|| {
         let hard = hard.flag("hard")?;
         status.integer("status")?;
+        crate::arrays::release_gpus();
         ggmlrs_vulkan::shutdown();
         Ok(hard)
     })

@@ -42,6 +42,11 @@ impl Pool {
         Ok(block)
     }
 
+    pub fn free_scratch(&self) {
+        let scratch = std::mem::take(&mut lock(&self.state).scratch);
+        scratch.iter().for_each(|(_, block)| block.free());
+    }
+
     /// Gives `tensors` lasting storage on `device`.
     pub fn give(&self, device: &Arc<dyn Device>, tensors: &[&Tensor]) -> Result<()> {
         let sizes: Vec<usize> = tensors.iter().map(|tensor| tensor.layout().span()).collect();

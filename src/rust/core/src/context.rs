@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use crate::buffer::{Access, Block, Place};
 use crate::tensor::{Lifetime, Owner, Storage};
-use crate::{Buffer, DType, Device, Graph, Layout, Node, Op, RANK, Result, Shape, Tensor, ensure, lock, plan};
+use crate::{Buffer, Cell, DType, Device, Graph, Layout, Node, Op, RANK, Result, Shape, Tensor, ensure, lock, plan};
 
 /// Tensor data counts against the capacity in multiples of this.
 const GRANULE: usize = 16;
@@ -35,6 +35,10 @@ impl Context {
     /// Unless allocation is `deferred`, each new tensor gets memory on `host`, up to `capacity` bytes in all.
     pub fn new(host: Arc<dyn Device>, capacity: usize, deferred: bool) -> Self {
         Self { host, capacity, state: Mutex::new(State { contents: Contents::default(), deferred, freed: false }) }
+    }
+
+    pub(crate) fn host(&self) -> &Arc<dyn Device> {
+        &self.host
     }
 
     pub fn capacity(&self) -> usize {
@@ -96,6 +100,13 @@ impl Context {
         }
         tensor.fill(value)?;
         Ok(tensor)
+    }
+
+    /// A leaf that shows the bytes of `cell`, for as long as the caller keeps that.
+    pub fn showing(&self, layout: Layout, cell: &Cell) -> Tensor {
+        assert!(layout.span() <= cell.bytes(), "{layout:?} is outside {} bytes", cell.bytes());
+        let storage = Storage::Held(cell.place().clone(), Owner::Buffer);
+        Node::new(lock(&self.state).contents.lifetime.clone(), layout, Op::Leaf, Vec::new(), None, storage)
     }
 
     /// A node with bytes of its own.

@@ -29,7 +29,7 @@ impl Structure {
     }
 
     /// Appends what `root` needs and the graph lacks: depth first, left to right.
-    fn add(&mut self, root: &Tensor) {
+    pub fn add(&mut self, root: &Tensor) {
         self.roots.insert(root.id);
         let mut path = Vec::new();
         if self.members.insert(root.id) {

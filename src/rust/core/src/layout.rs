@@ -123,15 +123,21 @@ impl Layout {
 
     /// Whether two elements may share their bytes, so that writing the tensor has no single result.
     pub fn may_self_overlap(&self) -> bool {
+        self.overlapping_axis().is_some()
+    }
+
+    /// The shorter of two axes whose steps may meet, or one that does not step at all.
+    pub(crate) fn overlapping_axis(&self) -> Option<usize> {
         let mut axes: Shape = std::array::from_fn(|axis| axis);
         axes.sort_unstable_by_key(|&axis| self.strides[axis]);
-        let mut reach = self.dtype.step();
-        !self.is_empty()
-            && axes.into_iter().filter(|&axis| self.shape[axis] > 1).any(|axis| {
-                let overlaps = self.strides[axis] < reach;
-                reach += (self.shape[axis] - 1) * self.strides[axis];
-                overlaps
-            })
+        let (mut reach, mut last) = (self.dtype.step(), None);
+        for axis in axes.into_iter().filter(|&axis| self.shape[axis] > 1 && !self.is_empty()) {
+            if self.strides[axis] < reach {
+                return last.into_iter().chain([axis]).min_by_key(|&axis| self.shape[axis]);
+            }
+            (reach, last) = (reach + (self.shape[axis] - 1) * self.strides[axis], Some(axis));
+        }
+        None
     }
 
     /// Whether the elements fill their span exactly, in any order.

@@ -12,6 +12,7 @@ mod device;
 mod dtype;
 mod error;
 mod function;
+mod gradient;
 mod graph;
 pub mod interrupt;
 mod job;
@@ -21,8 +22,12 @@ mod ledger;
 mod meta;
 mod ops;
 mod plan;
+mod postorder;
+mod recipe;
 mod scheduler;
+mod store;
 mod tensor;
+mod term;
 mod walk;
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -46,9 +51,13 @@ pub use layout::{Extents, Layout, RANK, Shape, shape_of};
 pub use ledger::{Charge, allocated_bytes, live_bytes, live_bytes_on};
 pub use meta::{MetaDevice, Sharding};
 pub use ops::{Attention, Convolution, Custom, Filter, Gate, Op, Pairing, Resampling, Rope, Target, Window};
-pub use plan::{NodeReport, Reason, Timing, can_compute};
+pub use plan::{NodeReport, Reason, Routine, Timing, Workspace, can_compute};
+pub use postorder::postorder;
+pub use recipe::Recipe;
 pub use scheduler::Scheduler;
+pub use store::Cell;
 pub use tensor::{Flag, Node, Tensor};
+pub use term::{Sheet, Term, around};
 pub use walk::{Axis, Broadcast, MAX_OPERANDS, Walk};
 
 /// Locks a mutex. A panic is reported as an error at the R boundary, and must not disable what it passed through.
@@ -56,8 +65,8 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A number that no other object in this process has. Never 0.
-fn fresh_id() -> u64 {
+/// A number that no other object in this process has. Never 0, and larger than all earlier ones.
+pub fn fresh_id() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Ordering::Relaxed)
 }

@@ -92,6 +92,10 @@ impl Node {
         Arc::new(Self { id: fresh_id(), layout, op, inputs, alias, lifetime, computed_in: AtomicU64::new(0), state })
     }
 
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
     pub fn layout(&self) -> &Layout {
         &self.layout
     }

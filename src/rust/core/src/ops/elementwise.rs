@@ -22,6 +22,19 @@ impl Gate {
     /// In the order of ggml's codes.
     pub const ALL: [Self; 6] = [Self::Relu, Self::Gelu, Self::Silu, Self::BoundedSilu, Self::GeluErf, Self::GeluQuick];
 
+    /// That of [`Self::BoundedSilu`].
+    pub(crate) const LIMIT: f32 = 7.0;
+
+    pub(crate) fn function(self) -> Function {
+        match self {
+            Self::Relu => Function::Relu,
+            Self::Gelu => Function::Gelu,
+            Self::Silu => Function::Silu,
+            Self::GeluErf => Function::GeluErf,
+            Self::GeluQuick | Self::BoundedSilu => Function::GeluQuick,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         ["REGLU", "GEGLU", "SWIGLU", "SWIGLU_OAI", "GEGLU_ERF", "GEGLU_QUICK"][self as usize]
     }

@@ -55,6 +55,10 @@ pub enum Op {
         offset: usize,
         add: bool,
     },
+    Spread {
+        strides: Shape,
+        first: usize,
+    },
     Pad,
     PadReflect {
         before: usize,
@@ -124,6 +128,7 @@ pub enum Op {
     Convolve(Convolution, Box<Window>),
     Pool(Reduction, Box<Window>),
     Interpolate(Resampling),
+    InterpolateBack(Resampling),
 
     Arange {
         start: f32,
@@ -160,6 +165,7 @@ impl Op {
             Self::Concat { .. } => "CONCAT",
             Self::Set { add: false, .. } => "SET",
             Self::Set { add: true, .. } => "ACC",
+            Self::Spread { .. } => "VIEW_BACK",
             Self::Pad => "PAD",
             Self::PadReflect { .. } => "PAD_REFLECT_1D",
             Self::Roll { .. } => "ROLL",
@@ -206,6 +212,7 @@ impl Op {
             Self::Pool(_, window) if window.axes == 1 => "POOL_1D",
             Self::Pool(..) => "POOL_2D",
             Self::Interpolate(_) => "UPSCALE",
+            Self::InterpolateBack(_) => "UPSCALE_BACK",
             Self::Arange { .. } => "ARANGE",
             Self::TimestepEmbedding { .. } => "TIMESTEP_EMBEDDING",
             Self::Rope(rope) if rope.backward => "ROPE_BACK",

@@ -40,6 +40,17 @@ impl Context {
         Ok(named_after(self.alias(layout, Op::View, &[a], a, offset)?, a, "view"))
     }
 
+    /// A view of a contiguous tensor. `strides` and `first` count elements, and are known to stay within it.
+    pub(crate) fn strided(&self, a: &Tensor, shape: Shape, strides: Shape, first: usize) -> Result<Tensor> {
+        let (layout, offset) = Layout::new(a.layout().dtype, shape)?.placed(strides, first, a.layout());
+        self.alias(layout, Op::View, &[a], a, offset)
+    }
+
+    /// The gradient of [`Self::strided`]: zeros of `shape`, with each element of `a` added at its position.
+    pub(crate) fn spread(&self, a: &Tensor, shape: Shape, strides: Shape, first: usize) -> Result<Tensor> {
+        self.node(Layout::new(a.layout().dtype.accumulator(), shape)?, Op::Spread { strides, first }, &[a])
+    }
+
     pub fn view_whole(&self, a: &Tensor) -> Result<Tensor> {
         Ok(named_after(self.alias(*a.layout(), Op::View, &[a], a, 0)?, a, "view"))
     }
@@ -61,6 +72,18 @@ impl Context {
 }
 
 impl Layout {
+    /// Its shape within `whole`, and the offset there. `strides` and `first` count elements.
+    pub(crate) fn placed(&self, strides: Shape, first: usize, whole: &Self) -> (Self, usize) {
+        let (mut layout, step) = (Self::packed(whole.dtype, self.shape), whole.dtype.step());
+        if self.is_empty() {
+            return (layout, 0);
+        }
+        (0..RANK).filter(|&axis| self.shape[axis] > 1).for_each(|axis| layout.strides[axis] = strides[axis] * step);
+        let offset = whole.dtype.stride_bytes(first * step);
+        assert!(offset + layout.span() <= whole.span(), "{layout:?} from {offset} leaves {whole:?}");
+        (layout, offset)
+    }
+
     /// Checks a user's view, from byte `offset` of a tensor `a` that has `room` bytes. `strides` are as they were given.
     pub(super) fn check_within(&self, offset: usize, strides: &[usize], room: usize) -> Result<()> {
         let size = self.dtype.size();

@@ -152,4 +152,9 @@ impl Context {
         check_shapes(has_source, &[("a", a)], "an empty tensor has no values to interpolate")?;
         self.shaped(Op::Interpolate(resampling), &[a], shape)
     }
+
+    /// The gradient of an interpolation from `shape`.
+    pub(crate) fn interpolate_back(&self, a: &Tensor, shape: Shape, resampling: Resampling) -> Result<Tensor> {
+        self.node(Layout::new(DType::F32, shape)?, Op::InterpolateBack(resampling), &[a])
+    }
 }

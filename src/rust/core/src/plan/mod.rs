@@ -4,6 +4,7 @@
 //! The passes work on tasks whose operands lie in numbered slots. A slot is the storage of a tensor, a temporary, or
 //! the copy of part of another slot on another device.
 
+mod cached;
 mod fuse;
 mod lead;
 mod lower;
@@ -11,6 +12,7 @@ mod memory;
 mod order;
 mod place;
 mod profile;
+mod routine;
 mod run;
 mod split;
 
@@ -18,11 +20,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+pub(crate) use cached::Plan;
 pub use lower::can_compute;
 pub use place::Reason;
 pub use profile::Timing;
 pub(crate) use profile::profile;
-pub(crate) use run::Plan;
+pub use routine::{Routine, Workspace};
 
 use crate::allocator::Pool;
 use crate::buffer::{Block, Place};
@@ -202,23 +205,43 @@ struct Blueprint {
     placement: place::Placement,
     splits: Vec<split::Split>,
     arenas: memory::Arenas,
-    /// For each site, the scratch blocks.
-    scratch: Vec<Vec<Arc<Block>>>,
 }
 
 impl Blueprint {
     fn new(graph: &Structure, request: &Request) -> Result<Self> {
-        let mut draft = lower::lower(graph, request)?;
+        let blueprint = Self::from_draft(lower::lower(graph, request)?, graph, request)?;
+        blueprint.scratch(request.pool)?;
+        Ok(blueprint)
+    }
+
+    fn from_draft(mut draft: Draft, graph: &Structure, request: &Request) -> Result<Self> {
         let placement = place::place(&mut draft, graph, request)?;
         fuse::fuse(&mut draft, &placement);
         let mut splits = split::split(&mut draft, &placement, request.stepwise);
         order::order(&draft, &mut splits);
         let arenas = memory::plan(&draft, &splits);
+        Ok(Self { draft, placement, splits, arenas })
+    }
+
+    /// For each site, the scratch blocks.
+    fn scratch(&self, pool: &Pool) -> Result<Vec<Vec<Arc<Block>>>> {
         let blocks = |(device, sizes): (_, &Vec<usize>)| {
-            sizes.iter().enumerate().map(|(number, &bytes)| request.pool.scratch(device, number, bytes)).collect()
+            sizes.iter().enumerate().map(|(number, &bytes)| pool.scratch(device, number, bytes)).collect()
         };
-        let scratch = draft.sites.iter().zip(&arenas.sizes).map(blocks).collect::<Result<_>>()?;
-        Ok(Self { draft, placement, splits, arenas, scratch })
+        self.draft.sites.iter().zip(&self.arenas.sizes).map(blocks).collect()
+    }
+
+    /// Where each slot starts; nowhere if it was fused away. `pooled` is given a slot and its tensor.
+    fn places(&self, pool: &Pool, pooled: impl Fn(usize, &Tensor) -> Result<Place>) -> Result<Vec<Option<Place>>> {
+        let scratch = self.scratch(pool)?;
+        let place = |(index, slot): (usize, &Slot)| match &slot.backing {
+            Backing::Fixed(place, _) => Ok(Some(place.clone())),
+            Backing::Pooled(tensor) => pooled(index, tensor).map(Some),
+            Backing::Table(_) => unreachable!("tables are stored before a plan is bound"),
+            Backing::Scratch => Ok(self.arenas.spots[index]
+                .map(|spot| Place { block: scratch[self.draft.home(index)][spot.block].clone(), offset: spot.offset })),
+        };
+        self.draft.slots.iter().enumerate().map(place).collect()
     }
 
     /// With storage for all its slots.

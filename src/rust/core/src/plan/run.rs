@@ -1,31 +1,14 @@
-//! A plan bound to memory and compiled, ready to run any number of times.
+//! A blueprint bound to memory and compiled, ready to run any number of times.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::split::{Split, Transfer};
-use super::{Backing, Blueprint, EPOCH, Manual, NodeReport, Ref, Request, Summary};
-use crate::allocator::Pool;
+use super::{Blueprint, Ref};
 use crate::buffer::{Access, Block, Place};
-use crate::graph::Structure;
-use crate::tensor::Storage;
-use crate::{Backend, Device, Executable, Flag, Memory, Operand, Result, Task, Tensor, Usage, interrupt};
-
-/// What a plan assumed about one tensor: whether it is live, its flags, and its block, offset and usage.
-type Assumption = (bool, [bool; 3], Option<(u64, usize, Usage)>);
-
-fn assumptions(graph: &Structure) -> impl Iterator<Item = Assumption> {
-    graph.tensors().map(|tensor| {
-        let place = match tensor.storage() {
-            Storage::Held(place, _) => Some((place.block.id, place.offset, place.block.usage())),
-            Storage::None | Storage::Transient => None,
-        };
-        (tensor.is_live(), [Flag::Output, Flag::Exact, Flag::Rounded].map(|flag| tensor.has_flag(flag)), place)
-    })
-}
+use crate::{Executable, Memory, Operand, Result, Task, interrupt};
 
 /// One end of a copy: an index into the plan's blocks, and the site of that block.
 #[derive(Clone, Copy)]
@@ -48,15 +31,9 @@ struct Stage {
     after: Vec<Copy>,
 }
 
-pub(crate) struct Plan {
-    pub summary: Arc<Summary>,
-    graph: Arc<Structure>,
-    backends: Vec<Arc<dyn Backend>>,
-    manual: Manual,
-    pool: Arc<Pool>,
-    assumed: Vec<Assumption>,
-    /// When the assumptions were last seen to hold.
-    epoch: u64,
+/// Compiled stages, with the memory that they work on.
+#[derive(Default)]
+pub(super) struct Bound {
     /// Sorted by id.
     blocks: Vec<(Arc<Block>, Access)>,
     /// The memory of the blocks, held for the length of a run.
@@ -64,57 +41,6 @@ pub(crate) struct Plan {
     stages: Vec<Stage>,
     /// For each site, the stage that is running there.
     running: Vec<Option<usize>>,
-    /// The nodes that can be read afterwards, each with its block's id.
-    results: Vec<(Tensor, u64)>,
-}
-
-impl Blueprint {
-    /// Where each slot starts; nowhere if it was fused away.
-    fn places(&self) -> Result<Vec<Option<Place>>> {
-        let place = |(index, slot): (usize, &super::Slot)| match &slot.backing {
-            Backing::Fixed(place, _) => Ok(Some(place.clone())),
-            Backing::Pooled(tensor) => tensor.place().map(Some),
-            Backing::Table(_) => unreachable!("tables are stored before a plan is bound"),
-            Backing::Scratch => Ok(self.arenas.spots[index].map(|spot| Place {
-                block: self.scratch[self.draft.home(index)][spot.block].clone(),
-                offset: spot.offset,
-            })),
-        };
-        self.draft.slots.iter().enumerate().map(place).collect()
-    }
-
-    fn summary(&self, graph: &Structure) -> Summary {
-        let mut own_split = vec![None; graph.nodes.len()];
-        for (index, split) in self.splits.iter().enumerate() {
-            split.steps.iter().for_each(|step| own_split[step.node] = Some(index));
-        }
-        // A node without a task, such as a view or one that was fused away, goes with the next that has one.
-        let mut split = self.splits.len().saturating_sub(1);
-        let mut nodes = Vec::with_capacity(graph.nodes.len());
-        let mut backend_of = HashMap::new();
-        for (index, node) in graph.nodes.iter().enumerate().rev() {
-            split = own_split[index].unwrap_or(split);
-            let (placed, reason) = self.placement.nodes[index];
-            let beside =
-                self.splits.get(split).filter(|split| node.op().is_view() && split.backend < self.placement.given);
-            let backend = beside.map_or(placed, |split| split.backend);
-            nodes.push(NodeReport {
-                name: node.name(),
-                op: node.op().name(),
-                layout: *node.layout(),
-                backend,
-                split,
-                reason,
-            });
-            backend_of.insert(node.id, backend);
-        }
-        nodes.reverse();
-        for leaf in &graph.leaves {
-            let site = self.draft.home(self.draft.slot_of[&leaf.id]);
-            backend_of.extend(self.placement.backend_at(site).map(|backend| (leaf.id, backend)));
-        }
-        Summary { nodes, backend_of, splits: self.splits.len() }
-    }
 }
 
 /// Turns slots into memory.
@@ -125,8 +51,8 @@ struct Binder<'a> {
 }
 
 impl<'a> Binder<'a> {
-    fn new(blueprint: &'a Blueprint) -> Result<Self> {
-        let mut binder = Self { blueprint, places: blueprint.places()?, blocks: Vec::new() };
+    fn new(blueprint: &'a Blueprint, places: Vec<Option<Place>>) -> Self {
+        let mut binder = Self { blueprint, places, blocks: Vec::new() };
         let mut blocks: BTreeMap<u64, (Arc<Block>, Access)> =
             binder.places.iter().flatten().map(|place| (place.block.id, (place.block.clone(), Access::Read))).collect();
         for split in &blueprint.splits {
@@ -136,7 +62,7 @@ impl<'a> Binder<'a> {
             }
         }
         binder.blocks = blocks.into_values().collect();
-        Ok(binder)
+        binder
     }
 
     fn place(&self, slot: usize) -> &Place {
@@ -170,71 +96,45 @@ impl<'a> Binder<'a> {
         transfers.iter().filter(|transfer| !transfer.bytes.is_empty()).map(copy).collect()
     }
 
-    fn stage(&self, split: &Split, backend: &dyn Backend) -> Result<Stage> {
+    fn stage(&self, split: &Split, old: Option<Box<dyn Executable>>) -> Result<Stage> {
         let bind = |task: &Task<usize>| {
             let inputs = task.inputs.iter().map(|input| self.operand(input)).collect::<Result<_>>()?;
             Ok(Task { kernel: task.kernel.clone(), output: self.operand(&task.output)?, inputs })
         };
+        let tasks = split.steps.iter().map(|step| bind(&step.task)).collect::<Result<Vec<_>>>()?;
+        let rebound = old.map(|mut old| old.rebind(&tasks).map(|done| done.then_some(old))).transpose()?.flatten();
         Ok(Stage {
             site: self.blueprint.placement.sites[split.backend],
             before: self.copies(&split.before),
-            executable: backend.compile(split.steps.iter().map(|step| bind(&step.task)).collect::<Result<_>>()?)?,
+            executable: rebound.map_or_else(|| self.blueprint.placement.backends[split.backend].compile(tasks), Ok)?,
             after: self.copies(&split.after),
         })
     }
 }
 
-impl Plan {
-    pub(super) fn new(graph: Arc<Structure>, request: &Request, blueprint: Blueprint) -> Result<Self> {
-        let binder = Binder::new(&blueprint)?;
-        let stages =
-            blueprint.splits.iter().map(|split| binder.stage(split, &*blueprint.placement.backends[split.backend]));
-        let stages = stages.collect::<Result<_>>()?;
-        let kept = graph.nodes.iter().filter(|node| !node.op().is_view()).filter_map(|node| {
-            let slot = blueprint.draft.operand(node).place;
-            let lasts = !matches!(blueprint.draft.slots[slot].backing, Backing::Scratch);
-            lasts.then(|| (node.clone(), binder.place(slot).block.id))
-        });
+impl Bound {
+    /// `places` has where each slot starts. The executables of `old`, which had the same blueprint, are used if they can be.
+    pub fn new(blueprint: &Blueprint, places: Vec<Option<Place>>, old: Self) -> Result<Self> {
+        let (binder, mut old) = (Binder::new(blueprint, places), old.stages.into_iter());
+        let stage = |split: &Split| binder.stage(split, old.next().map(|stage| stage.executable));
         Ok(Self {
-            summary: Arc::new(blueprint.summary(&graph)),
-            results: kept.collect(),
-            backends: request.backends.to_vec(),
-            manual: request.manual.clone(),
-            pool: request.pool.clone(),
-            epoch: EPOCH.load(Relaxed),
-            assumed: assumptions(&graph).collect(),
+            stages: blueprint.splits.iter().map(stage).collect::<Result<_>>()?,
             pinned: Vec::with_capacity(binder.blocks.len()),
             running: vec![None; blueprint.draft.sites.len()],
             blocks: binder.blocks,
-            stages,
-            graph,
         })
-    }
-
-    pub fn serves(&mut self, graph: &Arc<Structure>, request: &Request) -> bool {
-        let epoch = EPOCH.load(Relaxed);
-        let unchanged = || {
-            self.blocks.iter().all(|(block, _)| block.is_live()) && assumptions(graph).eq(self.assumed.iter().copied())
-        };
-        let serves = Arc::ptr_eq(&self.graph, graph)
-            && Arc::ptr_eq(&self.pool, request.pool)
-            && self.backends.len() == request.backends.len()
-            && self.backends.iter().zip(request.backends).all(|(a, b)| Arc::ptr_eq(a, b))
-            && self.manual == *request.manual
-            && (self.epoch == epoch || unchanged());
-        self.epoch = epoch;
-        serves
-    }
-
-    pub fn device_of(&self, tensor: &Tensor) -> Option<Arc<dyn Device>> {
-        self.summary.backend_of.get(&tensor.id).map(|&backend| self.backends[backend].device())
     }
 
     pub fn blocks(&self) -> &[(Arc<Block>, Access)] {
         &self.blocks
     }
 
-    /// Waits until the plan's memory is free of other computations, and holds it for one run.
+    /// Lets go of the memory. It is then good only for [`Self::new`].
+    pub fn release(&mut self) {
+        self.blocks.clear();
+    }
+
+    /// Waits until the memory is free of other computations, and holds it for one run.
     pub fn pin(&mut self) -> Result<()> {
         self.pinned.clear();
         let outcome = self.blocks.iter().try_for_each(|(block, access)| {
@@ -244,28 +144,26 @@ impl Plan {
         outcome.inspect_err(|_| self.pinned.clear())
     }
 
-    /// Runs a pinned plan. `check` is called now and then, and stops the run by failing.
+    /// Runs it, once it is pinned. `check` is called now and then, and stops the run by failing.
     pub fn run(&mut self, check: &dyn Fn() -> Result<()>) -> Result<()> {
-        self.drive(check, |run| run.all_stages())
+        self.begin(check).all_stages()
     }
 
     /// As [`Self::run`], one stage at a time. Gives the time of each stage's copies, and of its tasks.
     pub fn run_timed(&mut self, check: &dyn Fn() -> Result<()>) -> Result<Vec<[Duration; 2]>> {
-        self.drive(check, |run| (0..run.plan.stages.len()).map(|index| run.timed_stage(index)).collect())
+        let (count, mut run) = (self.stages.len(), self.begin(check));
+        (0..count).map(|index| run.timed_stage(index)).collect()
     }
 
-    fn drive<T>(&mut self, check: &dyn Fn() -> Result<()>, stages: impl FnOnce(&mut Run) -> Result<T>) -> Result<T> {
+    fn begin<'a>(&'a mut self, check: &'a dyn Fn() -> Result<()>) -> Run<'a> {
         assert_eq!(self.pinned.len(), self.blocks.len(), "the plan is not pinned");
-        self.results.iter().for_each(|(node, _)| node.set_computed_in(0));
-        let outcome = stages(&mut Run { plan: self, check, checked: Instant::now() })?;
-        self.results.iter().for_each(|(node, block)| node.set_computed_in(*block));
-        Ok(outcome)
+        Run { plan: self, check, checked: Instant::now() }
     }
 }
 
 /// One run. A stage is waited for only when its device is needed again, so devices work at the same time.
 struct Run<'a> {
-    plan: &'a mut Plan,
+    plan: &'a mut Bound,
     check: &'a dyn Fn() -> Result<()>,
     checked: Instant,
 }
@@ -314,7 +212,7 @@ impl Run<'_> {
     /// Drives the stage on `site` to its end, and keeps the other devices fed meanwhile.
     fn finish(&mut self, site: usize) -> Result<()> {
         const FEEDING_INTERVAL: Duration = Duration::from_millis(2);
-        let Plan { running, stages, .. } = &mut *self.plan;
+        let Bound { running, stages, .. } = &mut *self.plan;
         while running[site].is_some() {
             let patience = if running.iter().flatten().count() > 1 { FEEDING_INTERVAL } else { interrupt::INTERVAL };
             for (other, stage) in running.iter_mut().enumerate() {

@@ -84,6 +84,7 @@ impl Lowering<'_, '_> {
 
             Op::Concat { axis } => self.concat(axis, output, inputs),
             Op::Set { strides, offset, add } => self.set(strides, offset, add, output, inputs),
+            Op::Spread { strides, first } => self.spread(strides, first, output, inputs[0]),
             Op::Pad => self.pad([0; 2], 0.0, output, inputs[0]),
             Op::PadReflect { before } => self.pad_reflect(before, output, inputs[0]),
             Op::Roll { shifts } => self.roll(&shifts, output, inputs[0]),
@@ -137,6 +138,7 @@ impl Lowering<'_, '_> {
                 self.for_batches(output, inputs, |this, output, inputs| this.pool(reduction, window, output, inputs[0]))
             }
             Op::Interpolate(resampling) => self.interpolate(resampling, output, inputs[0]),
+            Op::InterpolateBack(resampling) => self.interpolate_back(resampling, output, inputs[0]),
 
             Op::Arange { start, step } => self.sequence(start, step, output),
             Op::TimestepEmbedding { max_period } => self.embed_timesteps(max_period, output, inputs[0]),

@@ -1,7 +1,7 @@
 //! Copies between parts of tensors.
 
 use super::{Lowering, Ref};
-use crate::{Function, Layout, RANK, Shape};
+use crate::{Function, Layout, RANK, Reduction, Shape};
 
 impl Lowering<'_, '_> {
     pub fn concat(&mut self, axis: usize, output: Ref, inputs: &[Ref]) {
@@ -15,6 +15,28 @@ impl Lowering<'_, '_> {
         let region = Ref { offset: output.offset + offset, layout, ..output };
         self.copy(inputs[0], output);
         if add { self.map(Function::Add, region, &[region, inputs[1]]) } else { self.copy(inputs[1], region) }
+    }
+
+    pub fn spread(&mut self, strides: Shape, first: usize, output: Ref, input: Ref) {
+        let (layout, offset) = input.layout.placed(strides, first, &output.layout);
+        let region = Ref { offset: output.offset + offset, layout, ..output };
+        self.fill(0.0, output);
+        if layout.may_self_overlap() { self.add_overlapping(region, input) } else { self.copy(input, region) }
+    }
+
+    /// Adds to a region whose elements may coincide, in parts whose elements do not.
+    fn add_overlapping(&mut self, region: Ref, input: Ref) {
+        let Some(axis) = region.layout.overlapping_axis() else {
+            return self.map(Function::Add, region, &[region, input]);
+        };
+        if region.layout.strides[axis] == 0 {
+            let sums = self.temporary(region.layout.dtype, input.layout.with_extent(axis, 1).shape);
+            self.reduce_axes(Reduction::Sum, sums, input);
+            return self.add_overlapping(region.slice(axis, 0, 1), sums);
+        }
+        for index in self.rounds(input.shape()[axis]) {
+            self.add_overlapping(region.slice(axis, index, 1), input.slice(axis, index, 1));
+        }
     }
 
     /// Puts `input` at `start` along axes 0 and 1, and `value` around it.

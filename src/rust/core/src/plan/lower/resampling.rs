@@ -2,19 +2,36 @@
 
 use super::{Lowering, Ref};
 use crate::Function::{Div, Mul};
-use crate::{DType, Filter, Reduction, Resampling, shape_of};
+use crate::{DType, Filter, Reduction, Resampling, around, shape_of};
 
 impl Lowering<'_, '_> {
-    /// One axis after the other. Those that shrink go first, so that no temporary outgrows the operands.
     pub fn interpolate(&mut self, resampling: Resampling, output: Ref, input: Ref) {
-        let mut axes: Vec<usize> = (0..4).filter(|&axis| input.shape()[axis] != output.shape()[axis]).collect();
-        axes.sort_by_key(|&axis| output.shape()[axis] > input.shape()[axis]);
-        let resampled = axes.into_iter().fold(input, |rest, axis| {
-            let resampling =
-                if axis < 2 { resampling } else { Resampling { filter: Filter::Nearest, align_corners: false } };
-            self.resampled(&Taps::new(resampling, rest.shape()[axis], output.shape()[axis]), axis, rest)
-        });
+        let passes = passes(resampling, input, output);
+        let resampled = passes.iter().fold(input, |rest, (axis, taps)| self.resampled(taps, *axis, rest));
         self.copy(resampled, output);
+    }
+
+    pub fn interpolate_back(&mut self, resampling: Resampling, output: Ref, gradient: Ref) {
+        let passes = passes(resampling, output, gradient);
+        let shares = passes.iter().rfold(gradient, |rest, (axis, taps)| self.shared_out(taps, *axis, rest));
+        self.copy(shares, output);
+    }
+
+    /// The weight of each tap of each output, along axes 1 and 2.
+    fn weights(&mut self, taps: &Taps) -> Ref {
+        let count = taps.count;
+        let weights = self.table(DType::F32, count * taps.outputs, |index| taps.weight(index / count, index % count));
+        weights.reshaped([1, count, taps.outputs])
+    }
+
+    /// Divides each output by the sum of its weights, unless that is 1.
+    fn evened(&mut self, taps: &Taps, weights: Ref, outputs: Ref) -> Ref {
+        if taps.filter != Filter::Antialiased {
+            return outputs;
+        }
+        let totals = self.temporary(DType::F32, shape_of([1, 1, taps.outputs]));
+        self.fold(Reduction::Sum, 1.0, totals, weights.swapped(0, 1));
+        self.mapped(Div, &[outputs, totals])
     }
 
     fn resampled(&mut self, taps: &Taps, axis: usize, input: Ref) -> Ref {
@@ -24,19 +41,38 @@ impl Lowering<'_, '_> {
         if taps.filter == Filter::Nearest {
             return picked;
         }
-        let [inner, outer] = [&shape[..axis], &shape[axis + 1..]].map(|extents| extents.iter().product());
-        let weights = self.table(DType::F32, count * taps.outputs, |index| taps.weight(index / count, index % count));
-        let weights = weights.reshaped([count, 1, taps.outputs]);
-        let terms = self.mapped(Mul, &[picked.reshaped([inner, count, taps.outputs, outer]), weights.swapped(0, 1)]);
-        let mut sums = self.temporary(DType::F32, shape_of([inner, 1, taps.outputs, outer]));
+        let ([inner, outer], weights) = (around(&shape, axis), self.weights(taps));
+        let terms = self.mapped(Mul, &[picked.reshaped([inner, count, taps.outputs, outer]), weights]);
+        let sums = self.temporary(DType::F32, shape_of([inner, 1, taps.outputs, outer]));
         self.fold(Reduction::Sum, 1.0, sums.swapped(0, 1), terms.swapped(0, 1));
-        if taps.filter == Filter::Antialiased {
-            let totals = self.temporary(DType::F32, shape_of([1, 1, taps.outputs]));
-            self.fold(Reduction::Sum, 1.0, totals, weights);
-            sums = self.mapped(Div, &[sums, totals]);
-        }
-        sums.reshaped(shape)
+        self.evened(taps, weights, sums).reshaped(shape)
     }
+
+    /// The transpose of [`Self::resampled`].
+    fn shared_out(&mut self, taps: &Taps, axis: usize, gradient: Ref) -> Ref {
+        let (count, [inner, outer]) = (taps.count, around(&gradient.shape(), axis));
+        let mut terms = self.packed(gradient).reshaped([inner, 1, taps.outputs, outer]);
+        if taps.filter != Filter::Nearest {
+            let weights = self.weights(taps);
+            let evened = self.evened(taps, weights, terms);
+            terms = self.mapped(Mul, &[evened, weights]);
+        }
+        let sources =
+            self.table(DType::I32, count * taps.outputs, |index| taps.source(index / count, index % count) as f64);
+        let shares = self.temporary(DType::F32, gradient.layout.with_extent(axis, taps.inputs).shape);
+        let rows = terms.reshaped([inner, count * taps.outputs, outer]);
+        self.scatter(true, shares.reshaped([inner, taps.inputs, outer]), &[rows, sources]);
+        shares
+    }
+}
+
+/// One axis after the other. Those that shrink go first, so that no temporary outgrows the operands.
+fn passes(resampling: Resampling, input: Ref, output: Ref) -> Vec<(usize, Taps)> {
+    let mut axes: Vec<usize> = (0..4).filter(|&axis| input.shape()[axis] != output.shape()[axis]).collect();
+    axes.sort_by_key(|&axis| output.shape()[axis] > input.shape()[axis]);
+    let nearest = Resampling { filter: Filter::Nearest, align_corners: false };
+    let taps = |axis| Taps::new(if axis < 2 { resampling } else { nearest }, input.shape()[axis], output.shape()[axis]);
+    axes.into_iter().map(|axis| (axis, taps(axis))).collect()
 }
 
 /// Where each output along one axis takes its values from, and with what weights.

@@ -2,7 +2,7 @@
 
 use super::{Lowering, Ref};
 use crate::Function::{Add, Clamp, Div, Exp, Log, Mul, Scale, Sqr, Sqrt, Sub};
-use crate::{DType, Kernel, Layout, MAX_INPUTS, RANK, Reduction};
+use crate::{DType, Kernel, Layout, MAX_INPUTS, RANK, Reduction, around};
 
 /// Longer rows are reduced in segments, so that one row can use a whole device and sums stay pairwise.
 const LONG_ROW: usize = 1 << 16;
@@ -59,8 +59,8 @@ impl Lowering<'_, '_> {
         let mut rest = self.packed(input);
         for axis in (0..RANK).rev().filter(|&axis| input.shape()[axis] != output.shape()[axis]) {
             let sums = self.totals(rest, axis, output.shape()[axis]);
-            let [inner, outer] =
-                [&sums.shape()[..=axis], &sums.shape()[axis + 1..]].map(|extents| extents.iter().product());
+            let [inner, outer] = around(&sums.shape(), axis);
+            let inner = inner * output.shape()[axis];
             let tiles = rest.reshaped([inner, input.shape()[axis] / output.shape()[axis], outer]);
             self.fold(Reduction::Sum, 1.0, sums.reshaped([1, inner, outer]), tiles.swapped(0, 1));
             rest = sums;

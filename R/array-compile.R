@@ -1,0 +1,80 @@
+#' Compile a function of arrays
+#'
+#' The result calls `f` once for each combination of shapes, types and devices, on [arrays][ggml_array] without values.
+#' From then on it replays the graph that this gave, and runs none of the R code.
+#'
+#' Arrays and plain numbers among the arguments, also in nested lists, may change freely from call to call. Anything else,
+#' such as a string or a single `TRUE`, is fixed in the graph, and a new value makes a new one. If `f` needs the value of
+#' a single whole number, say as the count of a loop, all such arguments are fixed too. The last 32 graphs are kept.
+#'
+#' Variables that `f` finds outside itself keep the values that they had when it was traced. Random numbers and side
+#' effects happen only then. It cannot branch on an array's values, or subset by a logical array: use [array_where()].
+#' An array of indices must be positive.
+#'
+#' A compiled function can be saved or sent to a worker. It leaves its graphs behind, and traces again there.
+#' @param f A function that returns an array, or a nested list that holds some.
+#' @returns A function with the arguments and the result of `f`.
+#' @examples
+#' x <- ggml_array(scale(cars$speed), device = "cpu")
+#' loss <- function(p) mean((p$a + p$b * x - cars$dist)^2)
+#' step <- array_compile(function(p, rate) Map(\(value, slope) value - rate * slope, p, array_grad(loss)(p)))
+#' p <- list(a = 0, b = 0)
+#' for (round in 1:100) p <- step(p, 0.1)
+#' sapply(p, as.numeric)
+#' @export
+array_compile <- function(f) {
+  check_function(f)
+  state <- new.env(parent = emptyenv())
+  function(...) run_compiled(f, state, list(...))
+}
+
+max_traces <- 32
+
+is_count <- function(x) !is.object(x) && is.numeric(x) && length(x) == 1 && isTRUE(x == round(x))
+
+is_variable <- function(x) is_array(x) || (!is.object(x) && (is.numeric(x) || (is.logical(x) && length(x) != 1)))
+
+# Saved functions call this by its name, so that and its arguments must stay.
+run_compiled <- function(f, state, arguments) {
+  # Within another trace, it is part of that.
+  if (checked(rs_is_tracing())) {
+    return(call_with(f, arguments))
+  }
+  # The graphs hang on a weak reference, which is saved without them.
+  cache <- checked(rs_weak_value(state$cache))
+  if (is.null(cache)) state$cache <- checked(rs_weak_new(state, cache <- new.env(parent = emptyenv())))
+
+  varies <- if (isTRUE(cache$fixes_counts)) function(x) is_variable(x) && !is_count(x) else is_variable
+  key <- map_leaves(arguments, varies, function(leaf) list(traced = length(leaf), attributes(leaf)))
+  leaves <- leaves_of(arguments, varies)
+  for (trace in cache$traces) {
+    results <- if (identical(trace$key, key)) checked(rs_trace_replay(trace$graph, leaves, trace$templates))
+    if (!is.null(results)) {
+      return(with_leaves(trace$result, is_array, results))
+    }
+  }
+
+  trace <- if (!any(vapply(leaves, is_count, NA))) {
+    new_trace(f, arguments, varies)
+  } else {
+    tryCatch(new_trace(f, arguments, varies), error = function(error) NULL)
+  }
+  if (is.null(trace)) {
+    cache$fixes_counts <- TRUE
+    on.exit(cache$fixes_counts <- FALSE)
+    result <- run_compiled(f, state, arguments)
+    on.exit()
+    return(result)
+  }
+  cache$traces <- utils::head(c(list(c(trace, list(key = key))), cache$traces), max_traces)
+  with_leaves(trace$result, is_array, checked(rs_trace_replay(trace$graph, leaves, trace$templates)))
+}
+
+new_trace <- function(f, arguments, varies) {
+  trace <- checked(rs_trace_open())
+  on.exit(checked(rs_trace_close(trace)))
+  placeholders <- checked(rs_trace_placeholders(leaves_of(arguments, varies)))
+  result <- call_with(f, with_leaves(arguments, varies, placeholders))
+  templates <- leaves_of(result, is_array)
+  list(graph = checked(rs_trace_compile(placeholders, templates)), result = result, templates = templates)
+}

@@ -1,0 +1,69 @@
+#' Gradients of functions of arrays
+#'
+#' These turn a function that gives one number into one that gives its gradient by its first argument. They may be nested
+#' for higher derivatives, and used within [array_compile()].
+#'
+#' The first argument is an [array][ggml_array], plain numbers, or a nested list of such. Plain numbers take the type and
+#' device of the arrays that they meet, and are otherwise doubles on the CPU.
+#'
+#' `f` must compute with the functions that `?ggml_array` lists. It may branch on values and print them. Reading them
+#' with any other function would lose their gradient, and so is an error. The exception is `as.numeric()` of one number,
+#' as for a log, which counts as a constant from then on.
+#'
+#' Rounding and comparisons have the gradient 0. At a tie, `max()`, `pmax()` and their like share it equally.
+#' @param f A function that returns an array of one element.
+#' @returns A function with the arguments of `f`. That of `array_grad()` returns arrays in the structure, dims and types
+#'   of the first. That of `array_value_grad()` returns a list of the `value` and the `gradient`.
+#' @seealso [ggml_gradients()] for tensors.
+#' @examples
+#' x <- ggml_array(cbind(1, cars$speed), "f64", "cpu")
+#' loss <- function(beta) mean((x %*% beta - cars$dist)^2)
+#' optim(c(0, 0), \(b) as.numeric(loss(b)), \(b) as.numeric(array_grad(loss)(b)), method = "BFGS")$par
+#' @export
+array_grad <- function(f) {
+  check_function(f)
+  function(...) value_and_gradient(f, list(...))$gradient
+}
+
+#' @rdname array_grad
+#' @export
+array_value_grad <- function(f) {
+  check_function(f)
+  function(...) value_and_gradient(f, list(...))
+}
+
+check_function <- function(f) if (!is.function(f)) must_be("f", "a function", f)
+
+# The position of the argument that goes to the first parameter of `f`.
+first_argument <- function(f, arguments) {
+  labels <- if (is.null(names(arguments))) character(length(arguments)) else names(arguments)
+  position <- c(which(labels %in% names(formals(f))[1]), which(!nzchar(labels)), seq_along(labels))[1]
+  if (is.na(position)) refuse("argument", "there is no argument to take the gradient by.")
+  position
+}
+
+# Saved functions call this by its name, so that and its arguments must stay.
+value_and_gradient <- function(f, arguments) {
+  position <- first_argument(f, arguments)
+  parameters <- arguments[[position]]
+  is_given <- Negate(is.null)
+  leaves <- leaves_of(parameters, is_given)
+  # Computing on the way in and on the way out gives each round of a loop the same graphs.
+  is_outermost <- !checked(rs_is_tracing())
+  if (is_outermost) checked(rs_array_eval(leaves))
+
+  trace <- checked(rs_trace_open())
+  on.exit(checked(rs_trace_close(trace)))
+  watched <- checked(rs_trace_watch(trace, leaves))
+  arguments[position] <- list(with_leaves(parameters, is_given, watched))
+  value <- call_with(f, arguments)
+  if (length(value) != 1 || !is_array(value) || is.null(checked(rs_array_info(value)))) {
+    refuse(
+      "argument", "the function must return an array of one element, not %s of length %.0f.",
+      if (is_array(value)) "an array" else sprintf("a plain <%s>", class(value)[1]), length(value)
+    )
+  }
+  gradients <- checked(rs_trace_gradients(trace, value, watched))
+  if (is_outermost) checked(rs_array_eval(c(list(value), gradients)))
+  list(value = value, gradient = with_leaves(parameters, is_given, gradients))
+}

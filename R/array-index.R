@@ -1,0 +1,234 @@
+# Taking and replacing elements of arrays. Base R works out what an index means, and the device moves the elements.
+
+#' @export
+`[.ggml_array` <- function(x, ..., drop = TRUE) {
+  indices <- indices_in(...)
+  if (length(indices) > 1) {
+    block <- block_of(x, indices)
+    return(if (isFALSE(as.logical(drop))) block else drop(block))
+  }
+  if (length(indices) == 0 || is_all(indices[[1]])) {
+    return(x)
+  }
+  positions <- element_positions(x, indices[[1]])
+  result <- taken(x, length(x), 1, positions)
+  if (is_abstract(positions) || is_matrix_index(x, indices[[1]])) {
+    return(result)
+  }
+  if (length(dim(x)) == 1 && (length(result) > 1 || isFALSE(drop))) {
+    return(shaped(result, length(result), labels_at(x, list(positions))))
+  }
+  `names<-`(result, names(x)[positions])
+}
+
+#' @export
+`[<-.ggml_array` <- function(x, ..., value) {
+  indices <- indices_in(...)
+  if (!is.numeric(value) && !is.logical(value)) must_be("value", "an array, or numeric or logical values", value)
+  if (length(indices) > 1) {
+    return(with_attributes(replaced(x, dim(x), block_positions(x, indices), value), x))
+  }
+  index <- if (length(indices) == 1) indices[[1]] else all_positions
+  if (is_array(index) && is.logical(index) && length(index) == length(x) && length(value) == 1) {
+    return(with_attributes(array_where(flattened(index & !is.na(index)), flattened(value), flattened(x)), x))
+  }
+  x <- extended(x, index)
+  with_attributes(replaced(x, length(x), list(if (is_all(index)) index else element_positions(x, index)), value), x)
+}
+
+#' @export
+`[[.ggml_array` <- function(x, ..., exact = TRUE) {
+  check_single(x, ...)
+  flattened(x[...])
+}
+
+#' @export
+`[[<-.ggml_array` <- function(x, ..., value) {
+  if (length(value) != 1 || any(lengths(list(...)) != 1)) refuse("argument", "`[[<-` replaces exactly one element.")
+  x[...] <- value
+  x
+}
+
+check_single <- function(x, ...) {
+  if (any(lengths(list(...)) != 1)) refuse("argument", "`[[` takes exactly one element.")
+  position <- if (...length() == 1) element_positions(x, ..1) else 1
+  if (!is_abstract(position) && (length(position) != 1 || is.na(position))) refuse("argument", "subscript out of bounds.")
+}
+
+# Stands for an index that was left out.
+all_positions <- structure(list(), class = "all_positions")
+
+is_all <- function(index) inherits(index, "all_positions")
+
+indices_in <- function(...) {
+  frame <- environment()
+  lapply(seq_len(...length()), function(number) {
+    index <- as.name(paste0("..", number))
+    if (eval(call("missing", index), frame)) all_positions else eval(index, frame)
+  })
+}
+
+with_attributes <- function(result, x) `attributes<-`(result, attributes(x))
+
+# A plain index. An array of positions stays one in a compiled function, where it has no values.
+read_index <- function(index) {
+  if (is_abstract(index) && is.numeric(index)) {
+    return(index)
+  }
+  index <- if (is.factor(index)) as.integer(index) else plain(index, TRUE)
+  if (!typeof(index) %in% c("NULL", "logical", "integer", "double", "character")) {
+    must_be("i", "positions, names or logical values", index)
+  }
+  index
+}
+
+# What `index` picks along an axis, with NA for what is missing or beyond the end.
+positions_along <- function(index, extent, labels) {
+  if (is_abstract(index)) {
+    return(flattened(index))
+  }
+  if (is.character(index)) {
+    return(match(index, labels, incomparables = c(NA, "")))
+  }
+  if (is.numeric(index) && any(index <= -1, na.rm = TRUE) && !isTRUE(all(index < 1))) {
+    refuse("argument", "negative subscripts cannot be mixed with positive or missing ones.")
+  }
+  seq_len(extent)[as.vector(index)]
+}
+
+is_matrix_index <- function(x, index) {
+  is.matrix(index) && !is.logical(index) && ncol(index) == length(dim(x))
+}
+
+element_positions <- function(x, index) {
+  index <- read_index(index)
+  if (!is_matrix_index(x, index)) {
+    return(positions_along(index, length(x), names(x)))
+  }
+  # A row of the index has a position along each axis. A zero leaves the row out.
+  steps <- cumprod(c(1, dim(x)))
+  if (!is_abstract(index) && is.numeric(index)) {
+    if (any(index <= -1, na.rm = TRUE)) refuse("argument", "negative values are not allowed in a matrix subscript.")
+    index <- index[rowSums(index < 1, na.rm = TRUE) == 0, , drop = FALSE]
+  }
+  offset <- function(axis) {
+    positions <- checked_positions(x, axis, index[, axis])
+    if (is_abstract(positions)) positions <- array_where(positions >= 1 & positions <= dim(x)[axis], positions, NA)
+    (positions - 1L) * if (is_abstract(positions)) as.integer(steps[axis]) else steps[axis]
+  }
+  Reduce(`+`, lapply(seq_along(dim(x)), offset)) + 1L
+}
+
+# As positions_along(), for an axis of an array, where nothing may be beyond the end.
+checked_positions <- function(x, axis, index) {
+  extent <- dim(x)[axis]
+  positions <- positions_along(index, extent, dimnames(x)[[axis]])
+  is_beyond <- !is_abstract(index) && switch(typeof(index),
+    character = anyNA(positions),
+    logical = length(index) > extent,
+    any(index >= extent + 1 & is.finite(index))
+  )
+  if (is_beyond) refuse("argument", "subscript out of bounds: axis %d has the extent %d, or lacks that name.", axis, extent)
+  positions
+}
+
+block_positions <- function(x, indices) {
+  if (length(indices) != length(dim(x))) {
+    refuse("argument", "incorrect number of dimensions: %d subscripts for %d axes.", length(indices), length(dims_of(x)))
+  }
+  along <- function(index, axis) if (is_all(index)) index else checked_positions(x, axis, read_index(index))
+  Map(along, indices, seq_along(indices))
+}
+
+labels_at <- function(x, positions) {
+  at <- function(labels, positions) if (is_all(positions)) labels else if (!is_abstract(positions)) labels[positions]
+  if (!is.null(dimnames(x))) Map(at, dimnames(x), positions)
+}
+
+block_of <- function(x, indices) {
+  positions <- block_positions(x, indices)
+  dims <- dim(x)
+  result <- array_op("tile", x, dims)
+  # The last axis goes first, since its parts lie together.
+  for (axis in rev(which(!vapply(positions, is_all, NA)))) {
+    result <- taken(result, dims, axis, positions[[axis]])
+    dims[axis] <- length(positions[[axis]])
+  }
+  shaped(result, dims, labels_at(x, positions))
+}
+
+# Values for one axis, which broadcast along the others.
+on_axis <- function(values, dims, axis) shaped(values, replace(rep(1L, length(dims)), axis, length(values)))
+
+# The positions along one axis of `x`, which is taken in the shape `dims`. The result has no dims.
+taken <- function(x, dims, axis, positions) {
+  count <- length(positions)
+  if (is_abstract(positions)) {
+    return(array_op("gather", x, axis, positions, dims = dims))
+  }
+  is_missing <- is.na(positions)
+  if (any(is_missing)) {
+    dims_taken <- replace(dims, axis, count)
+    if (all(is_missing)) {
+      return(array_op("tile", array_where(FALSE, array_op("reduce", x, "max", 1, FALSE, dims = length(x)), NA), dims_taken))
+    }
+    found <- shaped(taken(x, dims, axis, replace(positions, is_missing, 1L)), dims_taken)
+    return(flattened(array_where(on_axis(is_missing, dims, axis), NA, found)))
+  }
+  if (count == 0 || (positions[count] - positions[1] == count - 1 && !is.unsorted(positions, strictly = TRUE))) {
+    return(array_op("slice", x, axis, if (count > 0) positions[1] else 1, count, dims = dims))
+  }
+  array_op("gather", x, axis, positions, dims = dims)
+}
+
+# A vector grows to take an index beyond its end, with NA in between.
+extended <- function(x, index) {
+  if (is_all(index) || is_abstract(index) || is_matrix_index(x, index)) {
+    return(x)
+  }
+  index <- read_index(index)
+  new_names <- if (is.character(index)) setdiff(index, names(x))
+  count <- switch(typeof(index),
+    character = length(new_names),
+    logical = length(index) - length(x),
+    floor(max(0, index[is.finite(index)])) - length(x)
+  )
+  if (count <= 0) x else c(x, `names<-`(array_op("tile", NA, count), new_names))
+}
+
+# `x`, taken in the shape `dims`, with `value` at each combination of `positions`. The result has no dims.
+replaced <- function(x, dims, positions, value) {
+  counts <- mapply(function(along, extent) if (is_all(along)) extent else length(along), positions, dims)
+  if (prod(counts) == 0) {
+    return(joined(list(x, flattened(value)[0])))
+  }
+  if (length(value) == 0 || prod(counts) %% length(value) != 0) {
+    refuse("shape", "%.0f items to replace is not a multiple of the replacement length, %.0f.", prod(counts), length(value))
+  }
+  axes <- which(!vapply(positions, is_all, NA))
+  if (length(value) > 1) {
+    value <- array_op("tile", value, prod(counts), dims = length(value))
+    for (axis in axes) {
+      along <- plain(positions[[axis]])
+      if (anyNA(along)) refuse("argument", "NAs are not allowed in subscripted assignments of several values.")
+      # The last value for a position is the one that stays.
+      last <- which(!duplicated(along, fromLast = TRUE))
+      if (length(last) < length(along)) value <- taken(value, counts, axis, last)
+      value <- array_op("scatter", value, axis, along[last], dims[axis], dims = replace(counts, axis, length(last)))
+      counts[axis] <- dims[axis]
+    }
+  }
+  old <- shaped(flattened(x), dims)
+  new <- flattened(value)
+  if (length(new) > 1) dim(new) <- dims
+  for (axis in axes) new <- array_where(on_axis(marked(positions[[axis]], dims[axis]), dims, axis), new, old)
+  flattened(if (length(axes) == 0) array_where(TRUE, new, old) else new)
+}
+
+# For each position along an axis, whether it is among `positions`.
+marked <- function(positions, extent) {
+  if (is_abstract(positions)) {
+    return(array_op("scatter", positions * 0L + 1L, 1, positions, extent) > 0L)
+  }
+  replace(logical(extent), positions[!is.na(positions)], TRUE)
+}

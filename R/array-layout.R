@@ -1,0 +1,138 @@
+# Rearranging and joining arrays, and working on their margins.
+
+#' @export
+t.ggml_array <- function(x) {
+  if (length(dim(x)) > 2) must_be("x", "a vector or a matrix", x)
+  dims <- c(dims_of(x), 1L)[1:2]
+  labels <- if (is.matrix(x)) dimnames(x) else if (!is.null(names(x))) list(names(x), NULL)
+  result <- shaped(array_op("permute", x, 2:1, dims = dims), rev(dims), rev(labels))
+  for (name in setdiff(names(attributes(x)), c("dim", "dimnames", "names"))) attr(result, name) <- attr(x, name)
+  result
+}
+
+#' @export
+aperm.ggml_array <- function(a, perm = NULL, resize = TRUE, ...) {
+  if (is.null(dim(a))) must_be("a", "an array with dims", a)
+  axes <- if (is.null(perm)) rev(seq_along(dim(a))) else axes_of(a, perm, "perm")
+  if (length(axes) != length(dim(a))) must_be("perm", "an order of all the axes", perm)
+  result <- array_op("permute", a, order(axes))
+  if (resize) shaped(result, dim(a)[axes], dimnames(a)[axes]) else shaped(result, dim(a))
+}
+
+# All elements as one vector without names.
+joined <- function(parts) {
+  parts <- Filter(Negate(is.null), parts)
+  checked(rs_array_concat(parts, as.list(lengths(parts)), 1))
+}
+
+holds_numbers <- function(parts) {
+  all(vapply(parts, function(part) is.null(part) || is.numeric(part) || is.logical(part), NA))
+}
+
+#' @export
+c.ggml_array <- function(..., recursive = FALSE, use.names = TRUE) { # nolint: object_name.
+  parts <- list(...)
+  if (!holds_numbers(parts)) {
+    return(do.call(c, c(lapply(parts, plain), recursive = recursive, use.names = use.names), quote = TRUE))
+  }
+  result <- joined(parts)
+  if (use.names && !(is.null(names(parts)) && is.null(unlist(lapply(parts, names))))) {
+    names(result) <- names(unlist(lapply(parts, function(part) `names<-`(logical(length(part)), names(part)))))
+  }
+  result
+}
+
+#' @export
+rep.ggml_array <- function(x, ...) c(x)[rep(seq_along(x), ...)]
+
+#' @export
+cbind.ggml_array <- function(..., deparse.level = 1) { # nolint: object_name.
+  bound(2, list(...), as.list(substitute(list(...)))[-1], deparse.level)
+}
+
+#' @export
+rbind.ggml_array <- function(..., deparse.level = 1) { # nolint: object_name.
+  bound(1, list(...), as.list(substitute(list(...)))[-1], deparse.level)
+}
+
+# What each vector is called in the result: its argument's name, or what the user wrote.
+bound_labels <- function(parts, expressions, level) {
+  written <- vapply(expressions, function(code) if (level == 2 || (level == 1 && is.name(code))) deparse1(code) else "", "")
+  if (is.null(names(parts))) written else ifelse(nzchar(names(parts)), names(parts), written)
+}
+
+# cbind() along axis 2, or rbind() along axis 1.
+bound <- function(axis, parts, expressions, level) {
+  names(parts) <- bound_labels(parts, expressions, level)
+  if (!holds_numbers(parts)) {
+    return(do.call(c("rbind", "cbind")[axis], c(lapply(parts, plain), deparse.level = 0), quote = TRUE))
+  }
+  across <- 3 - axis
+  matrices <- Filter(is.matrix, parts)
+  extent <- if (length(matrices) > 0) dim(matrices[[1]])[across] else max(lengths(parts))
+  parts <- Filter(function(part) is.matrix(part) || length(part) > 0 || (extent == 0 && !is.null(part)), parts)
+  extents <- vapply(parts, function(part) if (is.matrix(part)) dim(part)[across] else length(part), 1)
+  is_matrix <- vapply(parts, is.matrix, NA)
+  if (any(extents != extent & (is_matrix | extents != 1))) {
+    refuse("shape", "the numbers of %s must match, or be a single value, but are %s.", c("rows", "columns")[across], toString(extents))
+  }
+  counts <- vapply(parts, function(part) if (is.matrix(part)) dim(part)[axis] else 1L, 1L, USE.NAMES = FALSE)
+  dims_for <- function(count) replace(c(extent, extent), axis, count)
+  filled <- lapply(parts, function(part) if (is.matrix(part) || length(part) == extent) part else array_op("tile", part, extent))
+  result <- checked(rs_array_concat(filled, lapply(counts, dims_for), axis))
+  shaped(result, dims_for(sum(counts)), bound_dimnames(axis, parts, counts, extent))
+}
+
+bound_dimnames <- function(axis, parts, counts, extent) {
+  own <- Map(function(part, label) if (is.matrix(part)) dimnames(part)[[axis]] else if (nzchar(label)) label, parts, names(parts))
+  shared <- c(
+    lapply(Filter(is.matrix, parts), function(part) dimnames(part)[[3 - axis]]),
+    lapply(Filter(function(part) !is.matrix(part) && length(part) == extent, parts), names)
+  )
+  labels <- list(NULL, NULL)
+  if (!is.null(unlist(own))) {
+    labels[[axis]] <- unlist(Map(function(own, count) if (is.null(own)) character(count) else own, own, counts), use.names = FALSE)
+  }
+  labels[3 - axis] <- list(Find(Negate(is.null), shared))
+  if (!is.null(unlist(labels))) labels
+}
+
+# The statistics broadcast, so they are written out only for a function that may not know how to.
+swept <- function(x, margin, stats, action, ...) {
+  if (is.null(dim(x))) must_be("x", "an array with dims", x)
+  axes <- axes_of(x, margin, "MARGIN")
+  count <- prod(dim(x)[axes])
+  if (length(stats) != count && length(stats) != 1) {
+    refuse("shape", "`STATS` has %.0f values, but the margin has %.0f.", length(stats), count)
+  }
+  dims <- replace(rep(1L, length(dim(x))), axes, if (length(stats) == count) dim(x)[axes] else 1L)
+  if (length(stats) > 1 && is.unsorted(axes)) stats <- aperm(shaped(c(stats), dim(x)[axes]), order(axes))
+  stats <- shaped(unname(c(stats)), dims)
+  action(x, if (is.primitive(action)) stats else shaped(array_op("tile", stats, dim(x)), dim(x)), ...)
+}
+
+#' @export
+scale.ggml_array <- function(x, center = TRUE, scale = TRUE) {
+  if (!is.matrix(x)) x <- shaped(flattened(x), c(length(x), 1), if (!is.null(names(x))) list(names(x), NULL))
+  statistic <- function(given, name, own) {
+    if (is.logical(given) && length(given) == 1 && !is.na(given)) {
+      return(if (given) own)
+    }
+    if (!is.numeric(given) || length(given) != ncol(x)) must_be(name, "TRUE, FALSE or a value for each column", given)
+    given
+  }
+  center <- statistic(center, "center", array_mean(x, 1, na.rm = TRUE))
+  if (!is.null(center)) x <- swept(x, 2, center, `-`)
+  degrees <- function() checked(rs_array_binary("pmax", array_sum(!is.na(x), 1) - 1L, 1L))
+  scale <- statistic(scale, "scale", sqrt(array_sum(array_cast(x, wide_type(x))^2, 1, na.rm = TRUE) / degrees()))
+  if (!is.null(scale)) x <- swept(x, 2, scale, `/`)
+  if (!checked(rs_is_tracing())) {
+    array_eval(center, scale)
+    if (!is.null(center)) attr(x, "scaled:center") <- plain(center)
+    if (!is.null(scale)) attr(x, "scaled:scale") <- plain(scale)
+  }
+  x
+}
+
+# Squares would overflow a 16-bit type.
+wide_type <- function(x) if (info_of(x)$precision %in% c("f16", "bf16")) "f32" else "double"

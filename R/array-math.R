@@ -1,0 +1,104 @@
+# Element-wise functions of arrays.
+
+# Dispatch sets this in a method of a group.
+utils::globalVariables(".Generic")
+
+#' @export
+Ops.ggml_array <- function(e1, e2) {
+  checked(if (missing(e2)) rs_array_unary(.Generic, e1) else rs_array_binary(.Generic, e1, e2)) # nolint: object_usage.
+}
+
+#' @export
+Math.ggml_array <- function(x, ...) {
+  name <- .Generic # nolint: object_usage.
+  switch(name,
+    cumsum = , cumprod = , cummax = , cummin = {
+      `names<-`(array_op("scan", x, substring(name, 4), dims = length(x)), names(x))
+    },
+    log = logarithm(x, ...),
+    round = rounded(x, ...),
+    signif = significant(x, ...),
+    checked(rs_array_unary(name, x))
+  )
+}
+
+logarithm <- function(x, base) {
+  if (missing(base)) {
+    return(checked(rs_array_unary("log", x)))
+  }
+  if (!is.numeric(base)) must_be("base", "numeric", base)
+  if (identical(base, 2)) log2(x) else if (identical(base, 10)) log10(x) else log(x) / log(base)
+}
+
+# Has `action` work on `x` in doubles.
+in_doubles <- function(x, digits, action) {
+  digits <- round(as.double(checked(rs_whole(digits, "digits", -1000, 1000))))
+  type <- array_type(x)
+  if (type == "f64") {
+    return(action(x, digits))
+  }
+  result <- action(array_cast(x, "f64"), digits)
+  with_attributes(array_cast(result, if (is.double(x)) info_of(x)$precision else "integer"), x)
+}
+
+# As in R, this takes the nearer of the two decimals around `x`, as doubles.
+rounded <- function(x, digits = 0, ...) {
+  if (isTRUE(digits == 0) || (!is.double(x) && isTRUE(digits > 0))) {
+    return(checked(rs_array_unary("round", x)))
+  }
+  in_doubles(x, digits, function(x, digits) {
+    power <- 10^min(abs(digits), 308)
+    scaled <- if (digits > 0) x * power else x / power
+    back <- function(whole) if (digits > 0) whole / power else whole * power
+    low <- floor(scaled)
+    down <- back(low)
+    up <- back(ceiling(scaled))
+    nearest <- array_where(x - down < up - x | (x - down == up - x & low %% 2 == 0), down, up)
+    with_attributes(array_where(is.finite(x) & abs(scaled) < 1e15, nearest, x), x)
+  })
+}
+
+significant <- function(x, digits = 6) {
+  in_doubles(x, digits, function(x, digits) {
+    places <- max(digits, 1) - 1 - floor(log10(abs(x)))
+    power <- 10^abs(places)
+    nearest <- array_where(places > 0, round(x * power) / power, round(x / power) * power)
+    with_attributes(array_where(is.finite(power) & digits < 16, nearest, x), x)
+  })
+}
+
+#' @export
+is.na.ggml_array <- function(x) checked(rs_array_unary("is.na", x))
+
+#' @export
+is.finite.ggml_array <- function(x) !is.na(x) & abs(x) < Inf
+
+#' @export
+is.infinite.ggml_array <- function(x) !is.na(x) & abs(x) == Inf
+
+# pmin() or pmax(), whose result has the attributes of the first argument.
+parallel_extreme <- function(name, values, skips_missing) {
+  pair <- function(x, y) {
+    both <- checked(rs_array_binary(name, x, y))
+    if (skips_missing) array_where(is.na(x), y, array_where(is.na(y), x, both)) else both
+  }
+  result <- Reduce(pair, values)
+  if (length(values[[1]]) == length(result)) {
+    kept <- attributes(values[[1]])
+    kept$class <- class(result)
+    return(`attributes<-`(result, kept))
+  }
+  if (length(values[[1]]) == 1) flattened(result) else result
+}
+
+#' Choose elements by a condition
+#'
+#' As [ifelse()], for [arrays][ggml_array], and without computing anything. All three arguments broadcast.
+#' @param condition An array or plain values. Where it is missing, so is the result.
+#' @param yes,no Arrays or plain values. What is not chosen has no effect on the result or its gradient, even if it is NaN.
+#' @returns An array.
+#' @examples
+#' x <- ggml_array(c(-1, 4, NA), device = "cpu")
+#' array_where(x > 0, sqrt(x), 0)
+#' @export
+array_where <- function(condition, yes, no) checked(rs_array_where(condition, yes, no))

@@ -1,0 +1,133 @@
+#' Work along the axes of an array
+#'
+#' `along` names the axes that are summed or searched. So for a matrix, `array_sum(x, along = 2)` is `rowSums(x)`, and
+#' `array_softmax(x, along = 2)` has rows that add up to 1.
+#' @param x An [array][ggml_array], or plain values.
+#' @param along Axes, by number or by the names of `dimnames(x)`. `NULL` takes all elements together.
+#'   `array_which_max()`, `array_softmax()` and `array_top_k()` take one axis at most.
+#' @param drop Whether to leave those axes out of the result. If they stay, with extent 1, it broadcasts against `x`.
+#' @param na.rm Whether to pass over missing values.
+#' @param k How many elements to take.
+#' @returns An array. `array_which_max()` gives the position of the first largest element, passing over missing ones, or
+#'   `NA` if there is no other. `array_top_k()` returns a list of two arrays, `values` and `indices`, with the largest
+#'   first and missing ones last.
+#' @name array_reductions
+#' @examples
+#' x <- ggml_array(matrix(c(1, 5, 2, 4, 3, 0), 2), device = "cpu")
+#' array_which_max(x, along = 2)
+#' x - array_logsumexp(x, along = 2, drop = FALSE)
+#' array_top_k(x, 2, along = 2)$values
+NULL
+
+# nolint start: object_name.
+
+#' @rdname array_reductions
+#' @export
+array_sum <- function(x, along = NULL, drop = TRUE, na.rm = FALSE) reduced("sum", x, along, drop, na.rm)
+
+#' @rdname array_reductions
+#' @export
+array_mean <- function(x, along = NULL, drop = TRUE, na.rm = FALSE) reduced("mean", x, along, drop, na.rm)
+
+#' @rdname array_reductions
+#' @export
+array_max <- function(x, along = NULL, drop = TRUE, na.rm = FALSE) reduced("max", x, along, drop, na.rm)
+
+#' @export
+Summary.ggml_array <- function(..., na.rm = FALSE) {
+  name <- .Generic # nolint: object_usage.
+  values <- list(...)
+  finite <- name == "range" && isTRUE(values$finite)
+  if (name == "range") values$finite <- NULL
+  x <- if (length(values) == 1) values[[1]] else joined(values)
+  if (length(x) == 0) {
+    # Base R has a warning to give.
+    return(match.fun(name)(vector(typeof(x))))
+  }
+  if (finite) x <- array_where(is.finite(x), x, NA)
+  total <- function(name) array_op("reduce", x, name, 1, na.rm || finite, dims = length(x))
+  if (name == "range") joined(list(total("min"), total("max"))) else total(name)
+}
+
+#' @export
+mean.ggml_array <- function(x, trim = 0, na.rm = FALSE, ...) {
+  if (!isTRUE(trim == 0)) mean(plain(x), trim, na.rm) else array_op("reduce", x, "mean", 1, na.rm, dims = length(x))
+}
+
+# nolint end
+
+#' @rdname array_reductions
+#' @export
+array_logsumexp <- function(x, along = NULL, drop = TRUE) {
+  collapsed(x, axes_of(x, along), drop, function(dims) array_op("logsumexp", x, dims))
+}
+
+#' @rdname array_reductions
+#' @export
+array_which_max <- function(x, along = NULL, drop = TRUE) {
+  collapsed(x, axes_of(x, along), drop, function(dims) along_one("which_max", x, along))
+}
+
+#' @rdname array_reductions
+#' @export
+array_softmax <- function(x, along = NULL) named_like(along_one("softmax", x, along), x)
+
+#' @rdname array_reductions
+#' @export
+array_top_k <- function(x, k, along = NULL) {
+  if (is.null(along)) x <- flattened(x)
+  axis <- one_axis(x, along)
+  results <- checked(rs_array_top_k(x, axis, k))
+  labels <- if (!is.null(dimnames(x))) replace(dimnames(x), axis, list(NULL))
+  if (length(dim(x)) > 1) results <- lapply(results, shaped, replace(dim(x), axis, as_whole(k, "k")), labels)
+  list(values = results[[1]], indices = results[[2]])
+}
+
+axes_of <- function(x, along, name = "along") {
+  if (!is.numeric(x) && !is.logical(x)) must_be("x", "an array, or numeric or logical values", x)
+  rank <- length(dims_of(x))
+  if (is.null(along)) {
+    return(seq_len(rank))
+  }
+  axes <- if (is.character(along)) match(along, names(dimnames(x))) else if (is.numeric(along)) match(along, seq_len(rank))
+  if (length(axes) == 0 || anyNA(axes) || anyDuplicated(axes) > 0) {
+    must_be(name, sprintf("different axes of `x`, by name or from 1 to %d", rank), along)
+  }
+  axes
+}
+
+one_axis <- function(x, along) {
+  if (length(along) > 1) must_be("along", "one axis", along)
+  axes_of(x, along)[1]
+}
+
+along_one <- function(name, x, along) {
+  array_op(name, x, one_axis(x, along), dims = if (is.null(along)) length(x) else dims_of(x))
+}
+
+# The result of `action`, which is given the dims of `x` with 1 for `axes`. As in apply(), one axis left is a vector.
+collapsed <- function(x, axes, drop, action) {
+  force(axes)
+  if (!isTRUE(drop) && !isFALSE(drop)) must_be("drop", "TRUE or FALSE", drop)
+  dims <- replace(dims_of(x), axes, 1L)
+  result <- action(dims)
+  labels <- dimnames(x)
+  if (!drop && !is.null(dim(x))) {
+    return(shaped(result, dims, if (!is.null(labels)) replace(labels, axes, list(NULL))))
+  }
+  if (length(dims) - length(axes) > 1) {
+    return(shaped(result, dims[-axes], labels[-axes]))
+  }
+  `names<-`(result, unlist(labels[-axes], use.names = FALSE))
+}
+
+reduced <- function(name, x, along, drop, skips_missing) {
+  collapsed(x, axes_of(x, along), drop, function(dims) array_op("reduce", x, name, dims, skips_missing))
+}
+
+# rowSums() and its like, whose results are never integers. The first `dims` axes count as the rows.
+margin_totals <- function(name, by_row, x, skips_missing, dims) {
+  if (length(dim(x)) < 2) must_be("x", "an array of at least two axes", x)
+  rows <- seq_len(as_whole(dims, "dims", 1, length(dim(x)) - 1))
+  reduced(name, array_cast(x, "double"), if (by_row) seq_along(dim(x))[-rows] else rows, TRUE, skips_missing)
+}

@@ -1,0 +1,125 @@
+#' Arrays
+#'
+#' An array is an R vector, matrix or array whose values lie on a device. You compute with it in ordinary R. Each step is
+#' only noted down. When values are needed, all that is pending runs as one graph, and the result stays on the device.
+#'
+#' These keep to base R in their dims, names, types and missing values, and stay lazy and [differentiable][array_grad]:
+#'
+#' | Kind | Functions |
+#' |---|---|
+#' | Element-wise | The groups [Ops] and [Math], `pmin()`, `pmax()`, `is.na()`, `is.finite()`, `is.infinite()`, [array_where()] |
+#' | Reductions | The group [Summary], `mean()`, `rowSums()`, `colSums()`, `rowMeans()`, `colMeans()`, [array_sum()] and its like |
+#' | Products | `%*%`, `crossprod()`, `tcrossprod()`, [array_dist()] |
+#' | Layout | `[`, `[[`, their assignments, `dim<-`, `drop()`, `t()`, `aperm()`, `c()`, `cbind()`, `rbind()`, `rep()` |
+#' | Others | `sweep()`, `scale()`, and setting names or other attributes |
+#'
+#' Any other function, such as `plot()` or `sd()`, computes the array and reads its values. `as.matrix()`, `as.array()`
+#' and `as.numeric()` give plain ones.
+#'
+#' Plain values mix in on either side, and take the array's type and device. Single values and vectors as long as a
+#' column are recycled, and axes of extent 1 broadcast. Any other recycling is an error.
+#'
+#' @section Types:
+#' Integer and logical values stay so, and are exact. `type` is then that of the real results from them. Where two types
+#' meet, the result has the wider. Sums and products of `"f16"` and `"bf16"` arrays are `"f32"`, and those two read every
+#' NaN as `NA`. A quantised tensor stays quantised as an operand of a product, also under `t()`, and is `"f32"` otherwise.
+#'
+#' A GPU computes `"f64"` itself if it has doubles, except for transcendental functions and `array_top_k()`. The CPU does
+#' the rest. Unlike base R, nothing warns of a NaN or of an integer's overflow. As in base R, arithmetic may turn `NA`
+#' into NaN.
+#'
+#' @section Saving:
+#' An array survives [saveRDS()] and [serialize()], so it can go to the workers of parallel, mirai or future. It comes
+#' back on the device of the same name, or else on the best there is.
+#' @param x For `ggml_array()`: a numeric or logical vector, matrix or array of up to five axes, a data frame of such
+#'   columns, or a [tensor][tensors], which is copied. Otherwise an array.
+#' @param type `"f32"`, `"f16"`, `"bf16"` or `"f64"`. A tensor or an array keeps its own unless this is given.
+#'   `array_cast()` also takes `"integer"`, `"logical"`, and `"double"` for the type of the array's real results.
+#' @param device `"auto"` for the best device, `"cpu"`, `"gpu"`, or a [backend][backends]. An array, or a tensor on a GPU,
+#'   stays where it is unless this is given. An operation on arrays of two devices runs on the first GPU among them.
+#' @param ... Arrays, or lists that hold some.
+#' @returns `ggml_array()`, `array_cast()` and `array_to()` return an array. `array_eval()` computes all its arguments as
+#'   one graph, and returns them invisibly in a list. `as_ggml_tensor()` returns a copy on the same device, which is I32
+#'   for integer and logical values. `array_type()` and `array_device()` return a name.
+#' @seealso `vignette("arrays")`, [array_compile()]
+#' @examples
+#' x <- ggml_array(iris[1:4], device = "cpu")
+#' z <- scale(x)
+#' crossprod(z) / (nrow(z) - 1)
+#'
+#' z[z[, "Sepal.Length"] > 2.2, 1:2]
+#' as.numeric(mean(z > 0))
+#' @export
+ggml_array <- function(x, type = "f32", device = "auto") {
+  if (is.data.frame(x)) x <- numeric_matrix(x, "x")
+  checked(rs_array_new(x, type, device, c(!missing(type), !missing(device))))
+}
+
+#' @rdname ggml_array
+#' @export
+array_cast <- function(x, type) checked(rs_array_cast(x, type))
+
+#' @rdname ggml_array
+#' @export
+array_to <- function(x, device) checked(rs_array_to(x, device))
+
+#' @rdname ggml_array
+#' @export
+array_eval <- function(...) {
+  checked(rs_array_eval(leaves_of(list(...), is_array)))
+  invisible(list(...))
+}
+
+#' @rdname ggml_array
+#' @export
+array_type <- function(x) info_of(x)$type
+
+#' @rdname ggml_array
+#' @export
+array_device <- function(x) info_of(x)$device
+
+#' @rdname ggml_array
+#' @export
+as_ggml_tensor <- function(x) checked(rs_array_tensor(x))
+
+is_array <- function(x) inherits(x, "ggml_array")
+
+# Plain values count as doubles on the CPU.
+info_of <- function(x) {
+  info <- checked(rs_array_info(x))
+  if (is.null(info)) checked(rs_array_info(array_to(x, "cpu"))) else info
+}
+
+is_abstract <- function(x) is_array(x) && isTRUE(checked(rs_array_info(x))$abstract)
+
+numeric_matrix <- function(frame, name) {
+  suits <- vapply(frame, function(column) is.numeric(column) || is.logical(column), NA)
+  if (!all(suits)) {
+    first <- which(!suits)[1]
+    must_be(sprintf("%s$%s", name, names(frame)[first]), "numeric or logical", frame[[first]])
+  }
+  frame[] <- lapply(frame, plain)
+  # An empty frame would give a logical matrix.
+  if (nrow(frame) == 0) data.matrix(frame) else as.matrix(frame)
+}
+
+# The extents of an array, or the length of a vector.
+dims_of <- function(x) if (is.null(dim(x))) length(x) else dim(x)
+
+# An operation of Rust's table on `x`, taken in the shape `dims`. The result has no dims.
+array_op <- function(name, x, ..., dims = dims_of(x)) checked(rs_array_apply(name, x, dims, list(...)))
+
+# A new array with exactly these attributes.
+shaped <- function(x, dims, dimnames = NULL) {
+  dim(x) <- dims
+  if (!is.null(dimnames)) dimnames(x) <- dimnames
+  x
+}
+
+# The same elements as a vector without attributes.
+flattened <- function(x) array_op("tile", x, length(x), dims = length(x))
+
+# `result`, with the dims and names of `x`.
+named_like <- function(result, x) {
+  if (is.null(dim(x))) `names<-`(result, names(x)) else shaped(result, dim(x), dimnames(x))
+}

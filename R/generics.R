@@ -1,0 +1,75 @@
+#' Functions of base R that take arrays
+#'
+#' Base R cannot be given S3 methods for these, so the package exports them as S4 generics. For anything but an
+#' [array][ggml_array] or a [ggml_matrix][as_gpu_matrix], they call base R's. Base R's own take arrays too, but compute
+#' them, and so refuse one whose gradient is being taken.
+#' @name array_generics
+#' @aliases crossprod tcrossprod rowSums colSums rowMeans colMeans sweep pmin pmax show ggml_array-class
+#'   %*%,ggml_array,ANY-method %*%,ANY,ggml_array-method %*%,ggml_array,ggml_array-method
+#'   crossprod,ggml_array,ANY-method crossprod,ANY,ggml_array-method crossprod,ggml_array,ggml_array-method
+#'   tcrossprod,ggml_array,ANY-method tcrossprod,ANY,ggml_array-method tcrossprod,ggml_array,ggml_array-method
+#'   rowSums,ggml_array-method colSums,ggml_array-method rowMeans,ggml_array-method colMeans,ggml_array-method
+#'   sweep,ggml_array,ANY,ANY-method sweep,ANY,ANY,ggml_array-method sweep,ggml_array,ANY,ggml_array-method
+#'   pmin,ANY-method pmax,ANY-method show,ggml_array-method
+#' @importFrom methods new setClass setGeneric setMethod setOldClass show
+#' @rawNamespace export(crossprod, tcrossprod, show)
+#' @rawNamespace exportClasses(ggml_array)
+#' @exportMethod %*% crossprod tcrossprod rowSums colSums rowMeans colMeans sweep pmin pmax show
+#' @examples
+#' x <- ggml_array(matrix(1:6, 2), device = "cpu")
+#' sweep(x, 2, colMeans(x))
+NULL
+
+setOldClass("ggml_array")
+
+# From R 4.4 on, these two dispatch by themselves.
+for (name in c("crossprod", "tcrossprod")) {
+  if (is.primitive(get(name))) assign(name, get(name)) else setGeneric(name)
+}
+for (name in c("rowSums", "colSums", "rowMeans", "colMeans", "sweep", "pmin", "pmax")) setGeneric(name)
+
+either_side <- function(class) list(c(class, "ANY"), c("ANY", class), c(class, class))
+
+# For the three products. `product` takes both operands, and whether to transpose each.
+set_product_methods <- function(signatures, product, where = topenv()) {
+  force(product)
+  for (sides in signatures) {
+    setMethod("%*%", sides, function(x, y) product(x, y, c(FALSE, FALSE)), where)
+    setMethod("crossprod", sides, function(x, y = NULL, ...) product(x, y, c(TRUE, FALSE)), where)
+    setMethod("tcrossprod", sides, function(x, y = NULL, ...) product(x, y, c(FALSE, TRUE)), where)
+  }
+}
+
+set_product_methods(either_side("ggml_array"), array_product)
+
+# nolint start: object_name.
+
+setMethod("show", "ggml_array", function(object) print.ggml_array(object))
+setMethod("rowSums", "ggml_array", function(x, na.rm = FALSE, dims = 1, ...) margin_totals("sum", TRUE, x, na.rm, dims))
+setMethod("colSums", "ggml_array", function(x, na.rm = FALSE, dims = 1, ...) margin_totals("sum", FALSE, x, na.rm, dims))
+setMethod("rowMeans", "ggml_array", function(x, na.rm = FALSE, dims = 1, ...) margin_totals("mean", TRUE, x, na.rm, dims))
+setMethod("colMeans", "ggml_array", function(x, na.rm = FALSE, dims = 1, ...) margin_totals("mean", FALSE, x, na.rm, dims))
+
+for (sides in list(c("ggml_array", "ANY", "ANY"), c("ANY", "ANY", "ggml_array"), c("ggml_array", "ANY", "ggml_array"))) {
+  setMethod("sweep", sides, function(x, MARGIN, STATS, FUN = "-", check.margin = TRUE, ...) {
+    FUN <- match.fun(FUN)
+    swept(x, MARGIN, STATS, FUN, ...)
+  })
+}
+
+# S4 dispatches on `...` only if all its arguments have one class, so these methods look for themselves.
+has_array <- function(...) {
+  for (value in list(...)) if (is.object(value) && is_array(value)) return(TRUE)
+  FALSE
+}
+
+setMethod("pmin", "ANY", function(..., na.rm = FALSE) {
+  if (has_array(...)) parallel_extreme("pmin", list(...), na.rm) else base::pmin(..., na.rm = na.rm)
+})
+setMethod("pmax", "ANY", function(..., na.rm = FALSE) {
+  if (has_array(...)) parallel_extreme("pmax", list(...), na.rm) else base::pmax(..., na.rm = na.rm)
+})
+
+# nolint end
+
+rm(name, sides)

@@ -1,0 +1,123 @@
+#' Matrix products of plain matrices
+#'
+#' These equal `A %*% B`, `crossprod()` and `tcrossprod()`, from R's doubles to R's doubles. To keep results on a device
+#' between steps, use [arrays][ggml_array].
+#'
+#' On the CPU they always compute in double. If a GPU fails, they use the CPU. `as_gpu_matrix()` only tags a matrix, so
+#' that `%*%`, `crossprod()` and `tcrossprod()` go through these. The tags of the left operand win.
+#' @param A,B,x Numeric matrices or data frames. A vector counts as one column. `B = NULL` means `A`.
+#' @param device `"cpu"`, `"gpu"`, or `"auto"` for a GPU from 2e7 multiplications on. Without a GPU, `"gpu"` warns once
+#'   and uses the CPU.
+#' @param prec On a GPU, `"f32"` is accurate to F32, and `"f16"` lets it round the operands to F16.
+#'   `ggml_matmul_f64()` computes in double on every device.
+#' @returns A matrix of doubles, with dimnames as base R gives them. `as_gpu_matrix()` returns a `ggml_matrix`, which has
+#'   the slots `data`, `device` and `prec`.
+#' @aliases ggml_matrix-class dim,ggml_matrix-method show,ggml_matrix-method
+#'   %*%,ggml_matrix,ANY-method %*%,ANY,ggml_matrix-method %*%,ggml_matrix,ggml_matrix-method
+#'   %*%,ggml_matrix,ggml_array-method %*%,ggml_array,ggml_matrix-method
+#'   crossprod,ggml_matrix,ANY-method crossprod,ANY,ggml_matrix-method crossprod,ggml_matrix,ggml_matrix-method
+#'   crossprod,ggml_matrix,ggml_array-method crossprod,ggml_array,ggml_matrix-method
+#'   tcrossprod,ggml_matrix,ANY-method tcrossprod,ANY,ggml_matrix-method tcrossprod,ggml_matrix,ggml_matrix-method
+#'   tcrossprod,ggml_matrix,ggml_array-method tcrossprod,ggml_array,ggml_matrix-method
+#' @exportClass ggml_matrix
+#' @exportMethod dim
+#' @name linalg
+#' @examples
+#' x <- as.matrix(mtcars[1:3])
+#' ggml_crossprod(x)
+#' as_gpu_matrix(x[1:2, ]) %*% diag(3)
+NULL
+
+# nolint start: object_name.
+
+#' @rdname linalg
+#' @export
+ggml_matmul <- function(A, B, device = "auto", prec = "f32") matrix_product(A, B, c(FALSE, FALSE), device, precision_of(prec))
+
+#' @rdname linalg
+#' @export
+ggml_matmul_f64 <- function(A, B, device = "auto") matrix_product(A, B, c(FALSE, FALSE), device, "f64")
+
+#' @rdname linalg
+#' @export
+ggml_crossprod <- function(A, B = NULL, device = "auto", prec = "f32") {
+  matrix_product(A, B, c(TRUE, FALSE), device, precision_of(prec))
+}
+
+#' @rdname linalg
+#' @export
+ggml_tcrossprod <- function(A, B = NULL, device = "auto", prec = "f32") {
+  matrix_product(A, B, c(FALSE, TRUE), device, precision_of(prec))
+}
+
+# nolint end
+
+#' @rdname linalg
+#' @export
+as_gpu_matrix <- function(x, device = "auto", prec = "f32") {
+  x <- as_matrix_operand(x, "x")
+  storage.mode(x) <- "double"
+  new("ggml_matrix", data = x, device = device_of(device), prec = precision_of(prec))
+}
+
+setClass("ggml_matrix", slots = c(data = "matrix", device = "character", prec = "character"))
+
+#' @export
+as.matrix.ggml_matrix <- function(x, ...) x@data
+
+setMethod("dim", "ggml_matrix", function(x) dim(x@data))
+
+setMethod("show", "ggml_matrix", function(object) {
+  writeLines(sprintf("<ggml_matrix> %d x %d (device = %s, prec = %s)", nrow(object), ncol(object), object@device, object@prec))
+  invisible(object)
+})
+
+set_product_methods(either_side("ggml_matrix"), function(x, y, turned) {
+  tagged <- if (inherits(x, "ggml_matrix")) x else y
+  matrix_product(x, y, turned, tagged@device, precision_of(tagged@prec))
+})
+
+set_product_methods(list(c("ggml_matrix", "ggml_array"), c("ggml_array", "ggml_matrix")), function(x, y, turned) {
+  if (is_array(x)) array_product(x, y@data, turned) else array_product(x@data, y, turned)
+})
+
+precision_of <- function(prec) as_choice(prec, "prec", c("f32", "f16"))
+
+device_of <- function(device) as_choice(device, "device", c("auto", "cpu", "gpu"))
+
+as_matrix_operand <- function(x, name) {
+  x <- if (inherits(x, "ggml_matrix")) x@data else if (is.data.frame(x)) numeric_matrix(x, name) else plain(x)
+  if (is.null(x) || !holds_numbers(list(x)) || length(dim(x)) > 2) must_be(name, "a numeric matrix", x)
+  as.matrix(x)
+}
+
+# With fewer multiplications, moving the operands takes longer than the CPU does.
+gpu_threshold <- 2e7
+
+warned <- new.env(parent = emptyenv())
+
+wants_gpu <- function(device, multiplications) {
+  if (device == "gpu" && !ggml_vulkan_available()) {
+    if (is.null(warned$no_gpu)) warning("`device` is \"gpu\", but there is no GPU. Using the CPU.", call. = FALSE)
+    warned$no_gpu <- TRUE
+    return(FALSE)
+  }
+  device == "gpu" || (device == "auto" && multiplications >= gpu_threshold && checked(rs_has_real_gpu()))
+}
+
+matrix_product <- function(a, b, turned, device, precision) {
+  force(precision)
+  device <- device_of(device)
+  a <- as_matrix_operand(a, "A")
+  right <- if (is.null(b)) a else (b <- as_matrix_operand(b, "B"))
+  dims <- product_dims(a, right, turned)
+  on <- function(device, precision) checked(rs_matrix_product(a, b, dims, turned, device, precision))
+  on_cpu <- function(...) on("cpu", "f64")
+  result <- if (wants_gpu(device, as.double(length(a)) * dims[4 - turned[2]])) {
+    tryCatch(on(device, precision), ggml_error_device = on_cpu, ggml_error_memory = on_cpu, ggml_error_unsupported = on_cpu)
+  } else {
+    on_cpu()
+  }
+  attributes(result) <- product_attributes(a, right, dims, turned)
+  result
+}

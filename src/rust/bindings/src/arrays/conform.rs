@@ -1,0 +1,164 @@
+//! R's rules for the shapes and the attributes of element-wise results.
+
+use extendr_api::{Attributes, Robj};
+use extendr_ffi::{
+    R_DimNamesSymbol, R_DimSymbol, R_NamesSymbol, Rboolean, Rf_getAttrib, Rf_isObject, Rf_setAttrib, SEXP,
+};
+use ggmlrs_arrays::Array;
+use ggmlrs_core::{RANK, Result, Shape, ensure, error};
+
+use super::{object, values};
+use crate::argument::Argument;
+use crate::runtime::{elements, length, sexp};
+
+#[allow(improper_ctypes, reason = "an R object is opaque, and is passed only by pointer")]
+unsafe extern "C" {
+    fn Rf_copyMostAttrib(from: SEXP, to: SEXP);
+}
+
+#[derive(Clone, Copy)]
+enum Attribute {
+    Dim,
+    DimNames,
+    Names,
+}
+
+impl Attribute {
+    fn symbol(self) -> SEXP {
+        // SAFETY: R sets these once, before any package is loaded.
+        unsafe { [R_DimSymbol, R_DimNamesSymbol, R_NamesSymbol][self as usize] }
+    }
+
+    fn of(self, value: &Robj) -> Option<Robj> {
+        // SAFETY: the attribute is protected before anything allocates.
+        let found = unsafe { Rf_getAttrib(sexp(value), self.symbol()) };
+        // SAFETY: as above.
+        unsafe { (found != extendr_ffi::R_NilValue).then(|| Robj::from_sexp(found)) }
+    }
+
+    /// R must be known to accept `value`, since it would otherwise jump.
+    fn set(self, object: &Robj, value: &Robj) {
+        // SAFETY: both are protected, and the object is new.
+        unsafe { Rf_setAttrib(sexp(object), self.symbol(), sexp(value)) };
+    }
+}
+
+fn dims_of(value: &Robj, name: &str) -> Result<Option<Vec<usize>>> {
+    let Some(dim) = Attribute::Dim.of(value) else { return Ok(None) };
+    let dims: Vec<usize> = elements::<i32>(&dim)?.iter().map(|&extent| extent as usize).collect();
+    ensure!(dims.len() <= RANK, Unsupported, "`{name}` has {} axes, but an array has at most {RANK}.", dims.len());
+    Ok(Some(dims))
+}
+
+fn padded(dims: &[usize]) -> Shape {
+    std::array::from_fn(|axis| dims.get(axis).copied().unwrap_or(1))
+}
+
+pub fn shape_of(value: &Robj, name: &str) -> Result<Shape> {
+    Ok(padded(&dims_of(value, name)?.unwrap_or_else(|| vec![length(value)])))
+}
+
+/// An object for `array`, with the attributes of `source`, which has as many elements.
+pub fn like(array: Array, source: &Robj) -> Result<Robj> {
+    let operands = [(source, "x")];
+    Ok(Conformed::new("", &operands)?.wrap(array, true))
+}
+
+/// Operands whose shapes broadcast.
+pub struct Conformed<'a> {
+    operands: &'a [(&'a Robj, &'a str)],
+    /// Those of each operand, unless it counts as a vector.
+    own: Vec<Option<Vec<usize>>>,
+    dims: Option<Vec<usize>>,
+    len: usize,
+}
+
+impl<'a> Conformed<'a> {
+    /// Arrays have one rank, and along each axis one extent or 1. A vector has one element, a column's, or all.
+    pub fn new(operator: &str, operands: &'a [(&'a Robj, &'a str)]) -> Result<Self> {
+        let mut own = operands.iter().map(|(value, name)| dims_of(value, name)).collect::<Result<Vec<_>>>()?;
+        let lens: Vec<usize> = operands.iter().map(|(value, _)| length(value)).collect();
+        let shown = |(dims, len): (&Option<Vec<usize>>, &usize)| match dims {
+            Some(dims) => dims.iter().map(usize::to_string).collect::<Vec<_>>().join(" × "),
+            None => format!("a vector of {len}"),
+        };
+        let misfit = |own: &[_]| {
+            let shapes = own.iter().zip(&lens).map(shown).collect::<Vec<_>>().join(" and ");
+            let rule = "Only single values, vectors as long as a column and axes of extent 1 are recycled";
+            error!(Shape, "non-conformable arrays in `{operator}`: {shapes}. {rule}.")
+        };
+        // One element is a scalar beside anything larger, whatever its dims.
+        if lens.iter().any(|&len| len != 1) {
+            own.iter_mut().zip(&lens).filter(|(_, len)| **len == 1).for_each(|(dims, _)| *dims = None);
+        }
+        let stretch = |a: usize, b: usize| if a == 1 { Some(b) } else { (b == 1 || a == b).then_some(a) };
+        let mut dims: Option<Vec<usize>> = None;
+        for next in own.iter().flatten() {
+            let so_far = dims.as_ref().unwrap_or(next);
+            let joined: Option<Vec<usize>> = so_far.iter().zip(next).map(|(&a, &b)| stretch(a, b)).collect();
+            dims = Some(joined.filter(|_| so_far.len() == next.len()).ok_or_else(|| misfit(&own))?);
+        }
+        let mut vectors = own.iter().zip(&lens).filter(|(dims, _)| dims.is_none()).map(|(_, &len)| len);
+        let len = match &dims {
+            Some(dims) => {
+                let all = dims.iter().try_fold(1usize, |all, &extent| all.checked_mul(extent));
+                all.filter(|&all| vectors.all(|len| [1, dims[0], all].contains(&len)))
+            }
+            None => vectors.try_fold(1, stretch),
+        };
+        Ok(Self { len: len.ok_or_else(|| misfit(&own))?, operands, own, dims })
+    }
+
+    /// The shape in which each operand broadcasts.
+    pub fn shapes(&self) -> impl Iterator<Item = (&Robj, &str, Shape)> {
+        self.operands.iter().zip(&self.own).map(|(&(value, name), own)| {
+            let whole = self.dims.as_ref().filter(|_| length(value) == self.len);
+            (value, name, own.as_ref().or(whole).map_or_else(|| padded(&[length(value)]), |dims| padded(dims)))
+        })
+    }
+
+    pub fn arrays(&self) -> Result<Vec<Array>> {
+        values::operands(&Vec::from_iter(self.shapes()))
+    }
+
+    /// The first operand's attributes win. Arithmetic `keeps_all`, and a test only names and dims.
+    pub fn wrap(&self, array: Array, keeps_all: bool) -> Robj {
+        let result = object::bare(array);
+        let whole = || self.operands.iter().map(|(value, _)| *value).filter(|value| length(value) == self.len);
+        // SAFETY: any R object can be asked. Of other attributes, only a class could harm the result.
+        unsafe {
+            let is_ours = |value: &&Robj| Rf_isObject(sexp(value)) == Rboolean::FALSE || value.inherits(object::CLASS);
+            let sources: Vec<&Robj> = whole().filter(|_| keeps_all).filter(is_ours).collect();
+            sources.iter().rev().for_each(|source| Rf_copyMostAttrib(sexp(source), sexp(&result)));
+        }
+        let result = object::classed(result);
+        let Some(dims) = &self.dims else {
+            whole().find_map(|value| Attribute::Names.of(value)).inspect(|names| Attribute::Names.set(&result, names));
+            return result;
+        };
+        Attribute::Dim.set(&result, &dims.iter().map(|&extent| extent as i32).collect::<Vec<_>>().into());
+        self.dim_names(dims).inspect(|names| Attribute::DimNames.set(&result, names));
+        result
+    }
+
+    /// Those of an operand with these dims, or else what the others have for each axis.
+    fn dim_names(&self, dims: &[usize]) -> Option<Robj> {
+        let named = self
+            .operands
+            .iter()
+            .zip(&self.own)
+            .filter_map(|((value, _), own)| Some((own.as_ref()?, Attribute::DimNames.of(value)?)));
+        let named: Vec<(&Vec<usize>, Robj)> = named.collect();
+        if let Some((_, names)) = named.iter().find(|(own, _)| *own == dims) {
+            return Some(names.clone());
+        }
+        let along = |axis: usize| {
+            let fitting = named.iter().filter(|(own, _)| own[axis] == dims[axis]);
+            fitting.filter_map(|(_, names)| names.items()?.into_iter().nth(axis)).find(|names| !names.is_absent())
+        };
+        let axes: Vec<Option<Robj>> = (0..dims.len()).map(along).collect();
+        axes.iter()
+            .any(Option::is_some)
+            .then(|| extendr_api::List::from_values(axes.into_iter().map(Option::unwrap_or_default)).into())
+    }
+}

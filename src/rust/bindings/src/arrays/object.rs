@@ -1,0 +1,250 @@
+//! An array as an R vector of its own kind and length, by ALTREP.
+//!
+//! So its attributes are ordinary ones, and any R function can read it, which computes it. The first datum is a pointer
+//! to the [`Array`]. The second is `NULL`, or a copy of the values for R to read, or a pairlist of that copy once R could
+//! have written to it.
+//!
+//! R calls the methods here, and may jump out of them. So they own nothing while they call R.
+
+use std::ffi::{c_int, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
+
+use extendr_api::{Robj, extendr, extendr_module};
+use extendr_ffi::*;
+use ggmlrs_arrays::{Array, Kind};
+use ggmlrs_core::Result;
+
+use super::{saved, values};
+use crate::guard::guard;
+use crate::runtime::{sexp, type_of};
+
+pub const CLASS: &str = "ggml_array";
+
+#[allow(improper_ctypes, reason = "an R object is opaque, and is passed only by pointer")]
+unsafe extern "C" {
+    fn R_FindNamespace(name: SEXP) -> SEXP;
+    fn Rf_asS4(object: SEXP, flag: Rboolean, complete: c_int) -> SEXP;
+    fn Rf_eval(call: SEXP, environment: SEXP) -> SEXP;
+    fn Rf_inherits(object: SEXP, class: *const std::ffi::c_char) -> Rboolean;
+    fn Rf_lang2(function: SEXP, argument: SEXP) -> SEXP;
+    fn Rf_mkString(text: *const std::ffi::c_char) -> SEXP;
+}
+
+struct Classes {
+    /// For each [`Kind`].
+    vectors: [R_altrep_class_t; 3],
+    attribute: SEXP,
+}
+
+// SAFETY: they are used only on R's thread.
+unsafe impl Send for Classes {}
+// SAFETY: as above.
+unsafe impl Sync for Classes {}
+
+static CLASSES: OnceLock<Classes> = OnceLock::new();
+
+fn classes() -> &'static Classes {
+    CLASSES.get().expect("loading the package registers the classes")
+}
+
+/// A vector without attributes.
+unsafe fn new_vector(array: Array) -> SEXP {
+    unsafe extern "C" fn finalize(pointer: SEXP) {
+        // SAFETY: the pointer owns the box, and R finalizes it once, when no vector has it.
+        let array = unsafe { Box::from_raw(R_ExternalPtrAddr(pointer).cast::<Array>()) };
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(array)));
+    }
+    // SAFETY: the pointer is protected while R allocates.
+    unsafe {
+        let class = classes().vectors[array.of.kind as usize];
+        let pointer = Rf_protect(R_MakeExternalPtr(Box::into_raw(Box::new(array)).cast(), R_NilValue, R_NilValue));
+        R_RegisterCFinalizerEx(pointer, Some(finalize), Rboolean::FALSE);
+        let vector = R_new_altrep(class, pointer, R_NilValue);
+        Rf_unprotect(1);
+        vector
+    }
+}
+
+pub fn bare(array: Array) -> Robj {
+    // SAFETY: nothing allocates in between.
+    unsafe { Robj::from_sexp(new_vector(array)) }
+}
+
+/// Gives a new vector the class, and the S4 bit, without which `%*%` does not dispatch before R 4.3.
+pub fn classed(vector: Robj) -> Robj {
+    // SAFETY: the vector is protected, and is known to nobody else.
+    unsafe {
+        Rf_setAttrib(sexp(&vector), R_ClassSymbol, classes().attribute);
+        Robj::from_sexp(Rf_asS4(sexp(&vector), Rboolean::TRUE, 0))
+    }
+}
+
+/// An object with no attribute but its class.
+pub fn wrap(array: Array) -> Robj {
+    classed(bare(array))
+}
+
+/// The vector of ours that `value` is, or that R has wrapped to give it other attributes.
+fn find(value: &Robj) -> Option<SEXP> {
+    let mut vector = sexp(value);
+    // SAFETY: the data are asked only of ALTREP objects, and are protected by them.
+    unsafe {
+        while ALTREP(vector) != 0 && TYPEOF(vector) == type_of(value) && Rf_xlength(vector) == Rf_xlength(sexp(value)) {
+            if classes().vectors.iter().any(|&class| R_altrep_inherits(vector, class) == Rboolean::TRUE) {
+                return Some(vector);
+            }
+            vector = R_altrep_data1(vector);
+        }
+    }
+    None
+}
+
+/// Whether reading its elements may compute, and so fail.
+pub fn is_array(value: &Robj) -> bool {
+    find(value).is_some()
+}
+
+/// # Safety
+/// `vector` is one of ours, and outlives the result.
+unsafe fn array_in<'a>(vector: SEXP) -> &'a Array {
+    // SAFETY: the caller's promise.
+    unsafe { &*R_ExternalPtrAddr(R_altrep_data1(vector)).cast() }
+}
+
+/// The array of one of our vectors, with anything that R has written to it since.
+fn current(vector: SEXP) -> Result<Array> {
+    // SAFETY: the caller protects the vector, and each accessor is that of the type.
+    unsafe {
+        let (array, copy) = (array_in(vector).clone(), R_altrep_data2(vector));
+        if TYPEOF(copy) != SEXPTYPE::LISTSXP {
+            return Ok(array);
+        }
+        let (copy, changed) = (CAR(copy), values::changed(&array, &Robj::from_sexp(CAR(copy)))?);
+        if let Some(array) = &changed {
+            R_set_altrep_data1(vector, R_altrep_data1(new_vector(array.clone())));
+        }
+        R_set_altrep_data2(vector, copy);
+        Ok(changed.unwrap_or(array))
+    }
+}
+
+/// The array that `value` holds, in any shape. A function of base R may leave the class on a plain vector, which has none.
+pub fn unwrap(value: &Robj) -> Result<Option<Array>> {
+    find(value).filter(|_| extendr_api::Attributes::inherits(value, CLASS)).map(current).transpose()
+}
+
+/// The value of `body`, whose failure is signalled as an R error.
+unsafe fn or_signal(body: impl Fn() -> Result<Robj> + Copy) -> SEXP {
+    // SAFETY: the value is protected from the drop of its wrapper on, and nothing is owned when R is called.
+    unsafe {
+        let value = Rf_protect(sexp(&guard(body)));
+        if Rf_inherits(value, c"condition".as_ptr()) == Rboolean::TRUE {
+            let namespace = R_FindNamespace(Rf_protect(Rf_mkString(c"ggmlrs".as_ptr())));
+            Rf_eval(Rf_protect(Rf_lang2(Rf_install(c"signal".as_ptr()), value)), namespace);
+            Rf_unprotect(2);
+        }
+        Rf_unprotect(1);
+        value
+    }
+}
+
+/// The copy of the values, or `NULL`.
+unsafe fn copy_in(vector: SEXP) -> SEXP {
+    // SAFETY: R passes a vector of ours.
+    unsafe {
+        let datum = R_altrep_data2(vector);
+        if TYPEOF(datum) == SEXPTYPE::LISTSXP { CAR(datum) } else { datum }
+    }
+}
+
+unsafe extern "C" fn length(vector: SEXP) -> R_xlen_t {
+    // SAFETY: R passes a vector of ours, here and below.
+    unsafe { array_in(vector) }.layout().elements() as R_xlen_t
+}
+
+unsafe extern "C" fn data(vector: SEXP, writable: Rboolean) -> *mut c_void {
+    // SAFETY: see `length`. The copy is a plain vector that only this one holds.
+    unsafe {
+        if copy_in(vector) == R_NilValue {
+            R_set_altrep_data2(vector, or_signal(|| values::read(&array_in(vector).clone(), values::Reader::Implicit)));
+        }
+        if writable == Rboolean::TRUE && TYPEOF(R_altrep_data2(vector)) != SEXPTYPE::LISTSXP {
+            R_set_altrep_data2(vector, Rf_cons(copy_in(vector), R_NilValue));
+        }
+        DATAPTR_RO(copy_in(vector)).cast_mut()
+    }
+}
+
+unsafe extern "C" fn data_if_there(vector: SEXP) -> *const c_void {
+    // SAFETY: see `length`.
+    unsafe { if copy_in(vector) == R_NilValue { std::ptr::null() } else { DATAPTR_RO(copy_in(vector)) } }
+}
+
+unsafe extern "C" fn element<T: Copy>(vector: SEXP, index: R_xlen_t) -> T {
+    // SAFETY: R passes an index in range. Going through R holds its collector back, which callers count on.
+    unsafe { *DATAPTR_RO(vector).cast::<T>().offset(index) }
+}
+
+/// An array never changes, so a duplicate shares it, and copies only what R may have written.
+unsafe extern "C" fn duplicate(vector: SEXP, _deep: Rboolean) -> SEXP {
+    // SAFETY: see `length`.
+    unsafe {
+        let twin = Rf_protect(R_new_altrep(
+            classes().vectors[array_in(vector).of.kind as usize],
+            R_altrep_data1(vector),
+            R_NilValue,
+        ));
+        if TYPEOF(R_altrep_data2(vector)) == SEXPTYPE::LISTSXP {
+            R_set_altrep_data2(twin, Rf_duplicate(R_altrep_data2(vector)));
+        }
+        Rf_unprotect(1);
+        twin
+    }
+}
+
+unsafe extern "C" fn save(vector: SEXP) -> SEXP {
+    // SAFETY: see `length`.
+    unsafe { or_signal(|| saved::state(&current(vector)?)) }
+}
+
+unsafe extern "C" fn restore(_class: SEXP, state: SEXP) -> SEXP {
+    // SAFETY: R protects the state.
+    unsafe { or_signal(|| saved::restore(&Robj::from_sexp(state)).map(bare)) }
+}
+
+/// Saved arrays name these classes, so the names must stay.
+#[extendr]
+fn rs_array_classes() -> Robj {
+    guard(|| {
+        let (attribute, package, library) = (Robj::from(CLASS), c"ggmlrs".as_ptr(), std::ptr::null_mut());
+        // SAFETY: the attribute is preserved for good, and each method has the signature that R expects.
+        CLASSES.get_or_init(|| unsafe {
+            R_PreserveObject(sexp(&attribute));
+            MARK_NOT_MUTABLE(sexp(&attribute));
+            let vectors = [
+                R_make_altlogical_class(c"ggml_array_logical".as_ptr(), package, library),
+                R_make_altinteger_class(c"ggml_array_integer".as_ptr(), package, library),
+                R_make_altreal_class(c"ggml_array_double".as_ptr(), package, library),
+            ];
+            R_set_altlogical_Elt_method(vectors[Kind::Logical as usize], Some(element));
+            R_set_altinteger_Elt_method(vectors[Kind::Integer as usize], Some(element));
+            R_set_altreal_Elt_method(vectors[Kind::Real as usize], Some(element));
+            for class in vectors {
+                R_set_altrep_Length_method(class, Some(length));
+                R_set_altrep_Duplicate_method(class, Some(duplicate));
+                R_set_altrep_Serialized_state_method(class, Some(save));
+                R_set_altrep_Unserialize_method(class, Some(restore));
+                R_set_altvec_Dataptr_method(class, Some(data));
+                R_set_altvec_Dataptr_or_null_method(class, Some(data_if_there));
+            }
+            Classes { vectors, attribute: sexp(&attribute) }
+        });
+        Ok(())
+    })
+}
+
+extendr_module! {
+    mod object;
+    fn rs_array_classes;
+}

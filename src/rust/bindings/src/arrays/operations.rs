@@ -1,0 +1,217 @@
+//! The operations on arrays. Element-wise results get their attributes here, and the others in R.
+
+use extendr_api::{Robj, extendr, extendr_module};
+use ggmlrs_arrays::{Array, Kind, Type};
+use ggmlrs_core::{DType, RANK, Result, Shape};
+
+use super::conform::{Conformed, shape_of};
+use super::values::{self, Reader, operand, precision_named};
+use super::{homes, object, session};
+use crate::argument::{Argument, Arguments, must_be};
+use crate::guard::guard;
+use crate::runtime::length;
+
+#[extendr]
+fn rs_array_unary(name: Robj, x: Robj) -> Robj {
+    guard(|| {
+        let result = session().unary(name.key(), &operand(&x, "x")?)?;
+        let is_test = result.of.kind == Kind::Logical;
+        Ok(Conformed::new(name.key(), &[(&x, "x")])?.wrap(result, !is_test))
+    })
+}
+
+#[extendr]
+fn rs_array_binary(name: Robj, x: Robj, y: Robj) -> Robj {
+    guard(|| {
+        let operands = [(&x, "e1"), (&y, "e2")];
+        let conformed = Conformed::new(name.key(), &operands)?;
+        let arrays = conformed.arrays()?;
+        let result = session().binary(name.key(), &arrays[0], &arrays[1])?;
+        let is_test = result.of.kind == Kind::Logical;
+        Ok(conformed.wrap(result, !is_test))
+    })
+}
+
+#[extendr]
+fn rs_array_where(test: Robj, yes: Robj, no: Robj) -> Robj {
+    guard(|| {
+        let operands = [(&test, "condition"), (&yes, "yes"), (&no, "no")];
+        let conformed = Conformed::new("array_where", &operands)?;
+        let shapes: Vec<_> = conformed.shapes().collect();
+        let (test, arms) = (values::operands(&shapes[..1])?, values::operands(&shapes[1..])?);
+        Ok(conformed.wrap(session().choose(&test[0], &arms[0], &arms[1])?, false))
+    })
+}
+
+/// `target` is a precision, "integer", "logical", or "double" for the array's own precision.
+#[extendr]
+fn rs_array_cast(x: Robj, target: Robj) -> Robj {
+    guard(|| {
+        let array = operand(&x, "x")?;
+        let of = match target.string("type").as_deref() {
+            Ok("logical") => Some(array.of.with_kind(Kind::Logical)),
+            Ok("integer") => Some(array.of.with_kind(Kind::Integer)),
+            Ok("double") => Some(array.of.with_kind(Kind::Real)),
+            name => name.ok().and_then(precision_named).map(|precision| Type {
+                kind: Kind::Real,
+                precision,
+                is_plain: false,
+            }),
+        };
+        let wanted = "\"f32\", \"f16\", \"bf16\", \"f64\", \"double\", \"integer\" or \"logical\"";
+        super::conform::like(session().cast(&array, of.ok_or_else(|| must_be("type", wanted, &target))?)?, &x)
+    })
+}
+
+#[extendr]
+fn rs_array_to(x: Robj, device: Robj) -> Robj {
+    guard(|| {
+        let array = operand(&x, "x")?;
+        let mut moved = session().moved(&array, &homes::chosen(&device, array.of.precision)?)?;
+        moved.of.is_plain = false;
+        super::conform::like(moved, &x)
+    })
+}
+
+/// The rows and columns of each of two operands.
+fn matrices(shapes: &Robj) -> Result<[Shape; 2]> {
+    let extents = shapes.extents("shapes", 4)?;
+    Ok([0, 2].map(|at| ggmlrs_core::shape_of([extents[at], extents[at + 1]])))
+}
+
+fn both(flags: &Robj) -> Result<[bool; 2]> {
+    flags.numbers("turned").map(|flags| [0, 1].map(|at| flags[at] != 0.0))
+}
+
+/// `turned` says whether to transpose each.
+#[extendr]
+fn rs_array_product(x: Robj, y: Robj, shapes: Robj, turned: Robj) -> Robj {
+    guard(|| {
+        let [first, second] = matrices(&shapes)?;
+        let arrays = values::operands(&[(&x, "x", first), (&y, "y", second)])?;
+        session().product(&arrays[0], &arrays[1], both(&turned)?, false).map(object::wrap)
+    })
+}
+
+/// The same from plain values to plain values, which leaves nothing for the collector. `y` is `NULL` if it is `x`.
+#[extendr]
+fn rs_matrix_product(x: Robj, y: Robj, shapes: Robj, turned: Robj, device: Robj, precision: Robj) -> Robj {
+    guard(|| {
+        let (dtype, [first, second]) =
+            (if precision.key() == "f64" { DType::F64 } else { DType::F32 }, matrices(&shapes)?);
+        let (of, home) = (Type { kind: Kind::Real, precision: dtype, is_plain: false }, homes::chosen(&device, dtype)?);
+        let left = values::upload(&x, first, of, home.clone())?;
+        let right = if y.is_absent() { left.clone() } else { values::upload(&y, second, of, home)? };
+        values::read(&session().product(&left, &right, both(&turned)?, precision.key() == "f16")?, Reader::Explicit)
+    })
+}
+
+#[extendr]
+fn rs_has_real_gpu() -> Robj {
+    guard(|| Ok(crate::registry::select("best", 0)?.kind() != ggmlrs_core::DeviceKind::Cpu))
+}
+
+fn extents(value: &Robj) -> Result<Shape> {
+    let count = length(value);
+    ggmlrs_core::ensure!(
+        count <= RANK,
+        Unsupported,
+        "the result would have {count} axes, but an array has at most {RANK}."
+    );
+    value.extents("dim", count)
+}
+
+fn axis(args: &mut Arguments) -> Result<usize> {
+    Ok(args.take().whole("along", 1..=RANK as i64)? as usize - 1)
+}
+
+/// The arguments follow the array `x`. Axes and positions count from 1.
+fn apply(name: &str, x: &Array, args: &mut Arguments) -> Result<Array> {
+    let session = session();
+    match name {
+        "reduce" => session.reduce(args.take().key(), x, extents(&args.take())?, args.flag("na.rm")?),
+        "logsumexp" => session.log_sum_exp(x, extents(&args.take())?),
+        "scan" => session.scan(args.take().key(), x),
+        "softmax" => session.soft_max(x, axis(args)?),
+        "which_max" => session.which_max(x, axis(args)?),
+        "permute" => {
+            let positions = args.take().sizes("perm")?;
+            session.permuted(x, std::array::from_fn(|axis| positions.get(axis).map_or(axis, |position| position - 1)))
+        }
+        "tile" => session.tiled(x, extents(&args.take())?),
+        "slice" => session.slice(x, axis(args)?, args.size("start")? - 1, args.size("length")?),
+        "gather" => session.gather(x, axis(args)?, &operand(&args.take(), "i")?),
+        "scatter" => session.scatter(x, axis(args)?, &operand(&args.take(), "i")?, args.size("length")?),
+        "distances" => {
+            let y = args.take();
+            session.distances(x, &values::shaped(&y, "y", shape_of(&y, "y")?, Some(x))?)
+        }
+        name => unreachable!("there is no operation {name}"),
+    }
+}
+
+/// `x` is taken in the shape `dim`. The result has no dims.
+#[extendr]
+fn rs_array_apply(name: Robj, x: Robj, dim: Robj, arguments: Robj) -> Robj {
+    guard(|| {
+        apply(name.key(), &values::shaped(&x, "x", extents(&dim)?, None)?, &mut Arguments::new(&arguments))
+            .map(object::wrap)
+    })
+}
+
+#[extendr]
+fn rs_array_top_k(x: Robj, along: Robj, k: Robj) -> Robj {
+    guard(|| {
+        let results = session().top_k(&operand(&x, "x")?, along.size("along")? - 1, k.size("k")?)?;
+        Ok(extendr_api::List::from_values(results.map(object::wrap)))
+    })
+}
+
+/// `shapes` has the dims in which each part is taken.
+#[extendr]
+fn rs_array_concat(parts: Robj, shapes: Robj, along: Robj) -> Robj {
+    guard(|| {
+        let [parts, shapes] = [&parts, &shapes].map(|list| list.items().expect("R passes a list"));
+        let shaped = parts
+            .iter()
+            .zip(&shapes)
+            .map(|(part, dim)| Ok((part, "...", extents(dim)?)))
+            .collect::<Result<Vec<_>>>()?;
+        session().concat(&values::operands(&shaped)?, along.size("along")? - 1).map(object::wrap)
+    })
+}
+
+#[extendr]
+fn rs_array_eval(arrays: Robj) -> Robj {
+    guard(|| {
+        let found =
+            arrays.items().expect("R passes a list").into_iter().filter_map(|value| object::unwrap(&value).transpose());
+        session().evaluate(&found.collect::<Result<Vec<_>>>()?)
+    })
+}
+
+/// The plans that have been made, the graphs that have been run, and their tasks.
+#[extendr]
+fn rs_array_counts() -> Robj {
+    guard(|| {
+        let counts = session().counts();
+        Ok([counts.plans, counts.runs, counts.tasks].map(|count| count as f64).to_vec())
+    })
+}
+
+extendr_module! {
+    mod operations;
+    fn rs_array_unary;
+    fn rs_array_binary;
+    fn rs_array_where;
+    fn rs_array_cast;
+    fn rs_array_to;
+    fn rs_array_product;
+    fn rs_matrix_product;
+    fn rs_has_real_gpu;
+    fn rs_array_apply;
+    fn rs_array_top_k;
+    fn rs_array_concat;
+    fn rs_array_eval;
+    fn rs_array_counts;
+}

@@ -1,0 +1,80 @@
+//! The form in which R serialises an array. `docs/arrays.md` describes it.
+
+use extendr_api::{Attributes, Robj};
+use extendr_ffi::SEXPTYPE;
+use ggmlrs_arrays::{Array, Kind, Type};
+use ggmlrs_core::{DType, Layout, RANK, Result, ensure, error};
+
+use super::values::{kind_name, precision_named};
+use super::{homes, session};
+use crate::argument::Argument;
+use crate::runtime::{elements, new_vector, record, type_of};
+
+const VERSION: i32 = 1;
+const TURN: [usize; RANK] = [1, 0, 2, 3, 4];
+
+pub fn state(array: &Array) -> Result<Robj> {
+    // A transposed quantised matrix has bytes only the other way round.
+    let is_turned = array.layout().block_axis() == 1;
+    let stored = if is_turned { session().permuted(array, TURN)? } else { array.clone() };
+    session().inspect(&stored, |tensor| {
+        let len = tensor.layout().packed_bytes();
+        let bytes = new_vector(len, |bytes: &mut [u8]| {
+            tensor.read(0, len, &mut |at, piece| bytes[at..at + piece.len()].copy_from_slice(piece))
+        })?;
+        Ok(record([
+            ("version", VERSION.into()),
+            ("kind", kind_name(array.of.kind).into()),
+            ("precision", array.of.precision.name().into()),
+            ("plain", array.of.is_plain.into()),
+            ("device", array.home().device().info().name.as_str().into()),
+            ("type", tensor.layout().dtype.name().into()),
+            ("shape", tensor.layout().shape.map(|extent| extent as f64).to_vec().into()),
+            ("transposed", is_turned.into()),
+            ("bytes", bytes),
+        ]))
+    })
+}
+
+pub fn restore(state: &Robj) -> Result<Array> {
+    let damaged = |what: &str| error!(Argument, "a saved array is damaged: its `{what}` is missing or wrong.");
+    let field = |name: &str| {
+        let position = state.names().and_then(|mut names| names.position(|other| other == name));
+        position.and_then(|position| state.items()?.into_iter().nth(position)).ok_or_else(|| damaged(name))
+    };
+    let text = |name: &str| field(name)?.string(name).map_err(|_| damaged(name));
+    let flag = |name: &str| field(name)?.flag(name).map_err(|_| damaged(name));
+    let version = field("version")?.integer("version").map_err(|_| damaged("version"))?;
+    ensure!(
+        version == VERSION,
+        Unsupported,
+        "an array was saved in version {version} of the format, and this ggmlrs reads version {VERSION}. Update the package."
+    );
+
+    let (kind, dtype, bytes) = (text("kind")?, text("type")?, field("bytes")?);
+    let kind = [Kind::Logical, Kind::Integer, Kind::Real].into_iter().find(|&known| kind_name(known) == kind);
+    let of = Type {
+        kind: kind.ok_or_else(|| damaged("kind"))?,
+        precision: precision_named(&text("precision")?).ok_or_else(|| damaged("precision"))?,
+        is_plain: flag("plain")?,
+    };
+    let suits = |known: &DType| *known == of.storage() || (known.is_quantised() && of.kind == Kind::Real);
+    let dtype = DType::all().find(|known| known.name() == dtype).filter(suits).ok_or_else(|| damaged("type"))?;
+    let layout = field("shape")?
+        .extents("shape", RANK)
+        .and_then(|shape| Layout::new(dtype, shape))
+        .map_err(|_| damaged("shape"))?;
+    let bytes = (type_of(&bytes) == SEXPTYPE::RAWSXP).then(|| elements::<u8>(&bytes)).transpose()?;
+    let bytes = bytes.filter(|bytes| bytes.len() == layout.span()).ok_or_else(|| damaged("bytes"))?;
+
+    let create = |home| {
+        session().create(layout, of, home, |tensor| {
+            tensor.write(0, bytes.len(), &mut |at, piece| piece.copy_from_slice(&bytes[at..at + piece.len()]))
+        })
+    };
+    // The values matter more than their device, which may be full or broken here.
+    let array = homes::restored(&text("device")?, of.precision)
+        .and_then(create)
+        .or_else(|_| create(session().host().clone()))?;
+    if flag("transposed")? { session().permuted(&array, TURN) } else { Ok(array) }
+}
