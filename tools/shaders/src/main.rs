@@ -11,6 +11,12 @@ use shaderc::{CompileOptions, Compiler, EnvVersion, ResolvedInclude, ShaderKind,
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
+/// Kernels that are compiled again with a macro defined: the macro, what their file's name gains, and their names.
+const VARIANTS: [(&str, &str, &[&str]); 2] = [
+    ("RARE", "_rare", &["map"]),
+    ("DOUBLE", "_f64", &["dot", "gemm", "get_rows", "map", "reduce", "scan", "scatter", "transpose"]),
+];
+
 /// The numbers that the engine and the shaders must agree on.
 fn definitions() -> impl Iterator<Item = (String, usize)> {
     let limits = [
@@ -35,6 +41,29 @@ fn files(folder: &Path, extension: &str) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
     Ok(files)
 }
 
+/// Drops names, which only take room, and has doubles keep their NaN and infinities as floats do.
+fn finish(words: &[u32], has_doubles: bool) -> Vec<u8> {
+    const OP_NAME: u32 = 5;
+    const OP_MEMBER_NAME: u32 = 6;
+    const OP_EXECUTION_MODE: u32 = 16;
+    const SIGNED_ZERO_INF_NAN_PRESERVE: u32 = 4461;
+    let (header, mut rest) = words.split_at(5);
+    let mut kept = header.to_vec();
+    while let Some(first) = rest.first() {
+        let instruction;
+        (instruction, rest) = rest.split_at((first >> 16) as usize);
+        match (first & 0xFFFF, instruction) {
+            (OP_NAME | OP_MEMBER_NAME, _) => continue,
+            (OP_EXECUTION_MODE, &[head, entry, mode @ SIGNED_ZERO_INF_NAN_PRESERVE, _]) if has_doubles => {
+                kept.extend([head, entry, mode, 64]);
+            }
+            _ => {}
+        }
+        kept.extend(instruction);
+    }
+    kept.into_iter().flat_map(u32::to_le_bytes).collect()
+}
+
 /// It does not optimise: that would inline every function into each use, before the driver has folded the constants.
 fn compile(sources: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
     let (compiler, mut options) = (Compiler::new()?, CompileOptions::new()?);
@@ -49,8 +78,15 @@ fn compile(sources: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
         let (text, label) = (String::from_utf8(text)?, name.to_string_lossy());
         let version = if label.starts_with("tensor_") { EnvVersion::Vulkan1_3 } else { EnvVersion::Vulkan1_2 };
         options.set_target_env(TargetEnv::Vulkan, version as u32);
-        let spirv = compiler.compile_into_spirv(&text, ShaderKind::Compute, &label, "main", Some(&options))?;
-        compiled.insert(name.with_extension("spv"), spirv.as_binary_u8().to_vec());
+        let stem = label.trim_end_matches(".comp");
+        let variants = VARIANTS.iter().filter(|(.., kernels)| kernels.contains(&stem));
+        for (definition, suffix) in variants.map(|&(definition, suffix, _)| (definition, suffix)).chain([("PLAIN", "")])
+        {
+            // Nothing may come before the version.
+            let text = text.replacen('\n', &format!("\n#define {definition}\n#line 2\n"), 1);
+            let spirv = compiler.compile_into_spirv(&text, ShaderKind::Compute, &label, "main", Some(&options))?;
+            compiled.insert(format!("{stem}{suffix}.spv").into(), finish(spirv.as_binary(), definition == "DOUBLE"));
+        }
     }
     Ok(compiled)
 }

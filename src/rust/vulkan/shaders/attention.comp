@@ -60,7 +60,7 @@ void main() {
             if (CAPPED) score = record.soft_cap * hyperbolic_tangent(vec4(score / record.soft_cap)).x;
             score += slope * bias;
         }
-        float best = max(largest, combine(score, true));
+        float best = max(largest, combine(score, FN_MAX));
         vec2 powers = exponential(vec2(score, largest).xyxy - best).xy;
         if (self < KEYS) weights[self] = powers.x;
         largest = best;
@@ -73,7 +73,7 @@ void main() {
     }
 
     parts[self] = sum;
-    total = combine(total, false);
+    total = combine(total, FN_ADD);
     if (self >= VALUE_QUADS) return;
     [[unroll]] for (uint other = 1; other < CLASSES; ++other) sum += parts[self + other * VALUE_QUADS];
     uint to = PARTIAL ? group() * (VALUE_LEN + 4) : locate(0, head) + query * record.pitches[0];

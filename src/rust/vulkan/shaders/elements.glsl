@@ -22,7 +22,7 @@ bool is_half(uint type) {
 
 // Drivers may index an array with 32-bit byte offsets, so addresses are added up here.
 uvec2 address_of(Operand operand, uint index) {
-    uint shift = is_half(operand.type) ? 1 : operand.type == TYPE_I64 ? 3 : 2, carry;
+    uint shift = is_half(operand.type) ? 1 : operand.type == TYPE_I64 || operand.type == TYPE_F64 ? 3 : 2, carry;
     uint low = uaddCarry(operand.address.x, index << shift, carry);
     return uvec2(low, operand.address.y + (index >> (32 - shift)) + carry);
 }
@@ -57,6 +57,10 @@ bvec4 is_nan(vec4 x) {
     return greaterThan(floatBitsToUint(x) & 0x7FFFFFFFu, uvec4(0x7F800000u));
 }
 
+bool is_nan(float x) {
+    return is_nan(vec4(x)).x;
+}
+
 vec4 decode(uint type, uvec4 bits) {
     if (type == TYPE_F16) return vec4(unpackHalf2x16(bits.x | bits.y << 16), unpackHalf2x16(bits.z | bits.w << 16));
     if (type == TYPE_I32) return vec4(ivec4(bits));
@@ -86,6 +90,18 @@ uvec4 encode(uint type, vec4 x) {
     return uvec4(mix(mix(whole, ivec4(0x7FFFFFFF), greaterThan(x, vec4(2147483520.0))), ivec4(0), is_nan(x)));
 }
 
+#ifdef DOUBLE
+#include "doubles.glsl"
+#else
+// What a kernel computes in, and what it moves without computing.
+#define real float
+#define real4 vec4
+#define real4x4 mat4
+#define raw uint
+#define raw4 uvec4
+#define BELOW_HALF 0.49999997
+#define widen(x) (x)
+
 float load(Operand from, uint index) {
     return decode(from.type, uvec4(load_bits(from, index))).x;
 }
@@ -101,3 +117,4 @@ vec4 load_quad(Operand from, uint index) {
 void store_quad(Operand to, uint index, vec4 values) {
     store_quad_bits(to, index, encode(to.type, values));
 }
+#endif

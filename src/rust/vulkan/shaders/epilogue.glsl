@@ -1,6 +1,11 @@
 // The program that may follow a product or a norm. Its inputs after the first are the extras, and the kernel defines
 // FIRST_EXTRA as the operand that they start at.
 
+#ifdef DOUBLE
+// No program follows doubles.
+const uint INSTRUCTIONS = 0;
+#define finish(values, position, m, n, quad) (values)
+#else
 layout(constant_id = 24) const uint EXTRAS = 0;
 // A bit for each that comes in aligned fours along axis 0.
 layout(constant_id = 25) const uint EXTRA_QUADS = 0;
@@ -24,3 +29,4 @@ vec4 finish(vec4 values, uint position, uvec4 m, uint n, bool quad) {
     }
     return run_program();
 }
+#endif

@@ -1,33 +1,53 @@
 // The element-wise functions of core/src/function.rs, from which the FN_ codes come.
+// `has_double` in src/kernels/map.rs lists those that there are in double.
 
+#ifdef DOUBLE
+#include "arithmetic.glsl"
+#else
 #include "math.glsl"
+#endif
+#ifdef RARE
+#include "rare.glsl"
+#endif
 
-vec4 hard_sigmoid(vec4 x) {
+real4 hard_sigmoid(real4 x) {
     return at_most(at_least((x + 3) / 6, 0), 1);
 }
 
-vec4 apply(uint function, vec4 x, vec4 y, float s, float t) {
+real4 apply(uint function, real4 x, real4 y, real s, real t) {
     switch (function) {
-        case FN_FILL: return vec4(s);
+        case FN_FILL: return real4(s);
         case FN_ADD: return x + y;
         case FN_SUB: return x - y;
         case FN_MUL: return x * y;
-        case FN_DIV: return x / y;
-        case FN_MAX: return mix(mix(max(x, y), y, is_nan(y)), x, is_nan(x));
-        case FN_KEEP: return mix(x, vec4(t), lessThan(y, vec4(s)));
-        case FN_SCALE: return fma(x, vec4(s), vec4(t));
+        case FN_DIV: return quotient(x, y);
+        case FN_MAX: return unless_nan(max(x, y), x, y);
+        case FN_KEEP: return mix(x, real4(t), lessThan(y, real4(s)));
+        case FN_SCALE: return fma(x, real4(s), real4(t));
         case FN_CLAMP: return at_least(at_most(x, t), s);
         case FN_LEAKY_RELU: return mix(x, x * s, is_negative(x));
         case FN_ABS: return abs(x);
         case FN_SGN: return mix(sign(x), x, is_nan(x));
         case FN_NEG: return -x;
-        case FN_STEP: return mix(vec4(greaterThan(x, vec4(0))), x, is_nan(x));
+        case FN_STEP: return mix(real4(greaterThan(x, real4(0))), x, is_nan(x));
         case FN_SQR: return x * x;
         case FN_SQRT: return square_root(x);
         case FN_FLOOR: return floor(x);
         case FN_CEIL: return ceil(x);
-        case FN_ROUND: return copy_sign(floor(abs(x) + 0.49999997), x);
+        case FN_ROUND: return copy_sign(floor(abs(x) + BELOW_HALF), x);
         case FN_TRUNC: return trunc(x);
+        case FN_RELU: return at_least(x, 0);
+        case FN_HARDSIGMOID: return hard_sigmoid(x);
+        case FN_HARDSWISH: return x * hard_sigmoid(x);
+        case FN_MIN: return unless_nan(min(x, y), x, y);
+        case FN_LESS: return unless_nan(real4(lessThan(x, y)), x, y);
+        case FN_LESS_EQUAL: return unless_nan(real4(lessThanEqual(x, y)), x, y);
+        case FN_EQUAL: return unless_nan(real4(equal(x, y)), x, y);
+        case FN_AND: return unless_false(unless_false(unless_nan(real4(1), x, y), x), y);
+        case FN_OR: return unless_true(unless_true(unless_nan(real4(0), x, y), x), y);
+        case FN_IS_NAN: return real4(is_nan(x));
+        case FN_ROUND_EVEN: return roundEven(x);
+#ifndef DOUBLE
         case FN_EXP: return exponential(x);
         case FN_EXPM1: return mix(exp_m1(x), exponential(x), greaterThan(x, vec4(20)));
         case FN_LOG: return logarithm(x);
@@ -36,14 +56,25 @@ vec4 apply(uint function, vec4 x, vec4 y, float s, float t) {
         case FN_TANH: return hyperbolic_tangent(x);
         case FN_SIGMOID: return times_sigmoid(vec4(1), x);
         case FN_SOFTPLUS: return at_least(x, 0) + log_1p(exponential(-abs(x)));
-        case FN_RELU: return at_least(x, 0);
         case FN_ELU: return mix(x, exp_m1(x), is_negative(x));
         case FN_SILU: return times_sigmoid(x, x);
         case FN_GELU: return times_sigmoid(x, x * (x * x * 0.071354814 + 1.5957692));
         case FN_GELU_ERF: return x * normal_cdf(x);
         case FN_GELU_QUICK: return times_sigmoid(x, x * 1.702);
-        case FN_HARDSIGMOID: return hard_sigmoid(x);
-        case FN_HARDSWISH: return x * hard_sigmoid(x);
+        case FN_LOG1P: return log_of_one_plus(x);
+#endif
     }
-    return vec4(NAN);
+    real4 value = real4(NAN);
+#if defined(RARE) || defined(DOUBLE)
+    [[unroll]] for (uint lane = 0; lane < 4; ++lane) {
+        if (function == FN_MOD || function == FN_FLOOR_DIV) {
+            real remainder, whole = divide_down(x[lane], y[lane], remainder);
+            value[lane] = function == FN_MOD ? remainder : whole;
+        }
+#ifdef RARE
+        else value[lane] = apply_rare(function, x[lane], y[lane], s);
+#endif
+    }
+#endif
+    return value;
 }

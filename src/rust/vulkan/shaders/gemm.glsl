@@ -1,4 +1,5 @@
-// c[m, n] = sum over k of a[k, m] * b[k, n], in F32, with a square tile of c for each workgroup.
+// c[m, n] = sum over k of a[k, m] * b[k, n], or of their squared difference, with a square tile of c for each
+// workgroup.
 //
 // Each half of the workgroup fetches one input, a block of 4 x 4 for each invocation, and lays it out in shared memory
 // as quads along m or n. The next blocks are fetched while the last are multiplied.
@@ -20,17 +21,18 @@ layout(constant_id = 12) const bool B_QUADS = false;
 layout(constant_id = 13) const bool C_QUADS = false;
 // Does only the tiles that have a row which `split.comp` marked. Two more inputs are the marks.
 layout(constant_id = 14) const bool REPAIRS = false;
+layout(constant_id = 15) const bool DISTANCE = false;
 #include "result.glsl"
 #ifdef FIRST_BLOCK_ID
 #include "blocks.glsl"
 #endif
 
-// A slab is the stretch of k that fills 16 KB, the shared memory that every device has.
+// A slab is the stretch of k that fills 16 KB, the shared memory that every device has. Doubles take twice that.
 const uint SLAB = 2048 / SIDE, SIDE_QUADS = SIDE / 4, SLAB_QUADS = SLAB / 4;
 // An invocation has SHARE x SHARE blocks of c, 64 apart.
 const uint SHARE = SIDE / 64;
 
-shared vec4 slabs[2 * SLAB * SIDE_QUADS];
+shared real4 slabs[2 * SLAB * SIDE_QUADS];
 
 // The exclusive or spreads the writes of neighbouring invocations over the banks.
 uint slot(uint side, uint k, uint quad) {
@@ -44,10 +46,10 @@ uvec2 own_block(uint axis) {
 }
 
 // Four lines along `axis` from `corner`, with zeros from `limits` on. Both are in k and rows.
-mat4 fetch(Operand from, uint base, uvec2 strides, uint axis, bool quads, uvec2 corner, uvec2 limits) {
+real4x4 fetch(Operand from, uint base, uvec2 strides, uint axis, bool quads, uvec2 corner, uvec2 limits) {
     corner += 4 * own_block(axis);
     base += corner.x * strides.x + corner.y * strides.y;
-    mat4 lines = mat4(0);
+    real4x4 lines = real4x4(0);
     [[unroll]] for (uint line = 0; line < 4; ++line) {
         uint first = base + line * strides[1 - axis];
         bool exists = corner[1 - axis] + line < limits[1 - axis];
@@ -62,11 +64,11 @@ mat4 fetch(Operand from, uint base, uvec2 strides, uint axis, bool quads, uvec2 
     return lines;
 }
 
-mat4 fetch_a(uint base, uvec2 strides, uvec2 corner, uvec2 limits) {
+real4x4 fetch_a(uint base, uvec2 strides, uvec2 corner, uvec2 limits) {
 #ifdef FIRST_BLOCK_ID
     corner += 4 * own_block(A_AXIS);
     base += corner.x * strides.x + corner.y * strides.y;
-    mat4 lines = mat4(0);
+    real4x4 lines = real4x4(0);
     [[unroll]] for (uint line = 0; line < 4; ++line) {
         bool exists = corner[1 - A_AXIS] + line < limits[1 - A_AXIS] && corner[A_AXIS] < limits[A_AXIS];
         if (exists) lines[line] = decode_quad(base + line * strides[1 - A_AXIS]);
@@ -77,7 +79,7 @@ mat4 fetch_a(uint base, uvec2 strides, uvec2 corner, uvec2 limits) {
 #endif
 }
 
-void lay_out(uint side, uint axis, mat4 lines) {
+void lay_out(uint side, uint axis, real4x4 lines) {
     uvec2 block = own_block(axis);
     if (axis == 0) lines = transpose(lines);
     [[unroll]] for (uint k = 0; k < 4; ++k) slabs[slot(side, 4 * block.x + k, block.y)] = lines[k];
@@ -86,10 +88,10 @@ void lay_out(uint side, uint axis, mat4 lines) {
 bool is_marked(uvec2 corner, uint batch) {
     uint self = gl_LocalInvocationID.x, side = self / (GROUP_SIZE / 2),
         row = min(corner[side] + self % SIDE, record.rows[side] - 1);
-    if (self == 0) slabs[0] = vec4(0);
+    if (self == 0) slabs[0] = real4(0);
     barrier();
-    float mark = side == 0 ? load(OPERAND(3), locate(3, batch) + row) : load(OPERAND(4), locate(4, batch) + row);
-    if (is_nan(vec4(mark)).x) slabs[0] = vec4(1);
+    real mark = side == 0 ? load(OPERAND(3), locate(3, batch) + row) : load(OPERAND(4), locate(4, batch) + row);
+    if (is_nan(mark)) slabs[0] = real4(1);
     barrier();
     bool marked = slabs[0].x != 0;
     barrier();
@@ -113,10 +115,10 @@ void main() {
 
     // 32 neighbours cover 8 x 4 blocks, which takes the fewest reads of shared memory.
     uvec2 own = uvec2(self % 8 + self / 32 % 2 * 8, self / 8 % 4 + self / 64 * 4);
-    vec4 sums[SHARE * SHARE * 4];
-    [[unroll]] for (uint i = 0; i < SHARE * SHARE * 4; ++i) sums[i] = vec4(0);
+    real4 sums[SHARE * SHARE * 4];
+    [[unroll]] for (uint i = 0; i < SHARE * SHARE * 4; ++i) sums[i] = real4(0);
 
-    mat4 fetched = FETCH(start);
+    real4x4 fetched = FETCH(start);
     for (uint first = start; first < end; first += SLAB) {
         if (fetches_a) lay_out(0, A_AXIS, fetched);
         else lay_out(1, B_AXIS, fetched);
@@ -124,10 +126,11 @@ void main() {
         fetched = FETCH(first + SLAB);
         [[unroll]] for (uint k = 0; k < SLAB; ++k) {
             [[unroll]] for (uint block = 0; block < SHARE * SHARE; ++block) {
-                vec4 left = slabs[slot(0, k, own.x) + block % SHARE * 16];
-                vec4 right = slabs[slot(1, k, own.y) + block / SHARE * 16];
+                real4 left = slabs[slot(0, k, own.x) + block % SHARE * 16];
+                real4 right = slabs[slot(1, k, own.y) + block / SHARE * 16];
                 [[unroll]] for (uint n = 0; n < 4; ++n) {
-                    sums[4 * block + n] = fma(left, vec4(right[n]), sums[4 * block + n]);
+                    real4 x = DISTANCE ? left - right[n] : left;
+                    sums[4 * block + n] = fma(x, DISTANCE ? x : real4(right[n]), sums[4 * block + n]);
                 }
             }
         }
@@ -137,7 +140,7 @@ void main() {
     uint base = locate(0, batch) + part * record.batches * rows.x * rows.y;
 #define PLACE(i) corner + 4 * own + 64 * uvec2(i / 4 % SHARE, i / 4 / SHARE) + uvec2(0, i % 4)
     // A program is too long to unroll, and a loop over the sums themselves would keep them out of registers.
-    vec4 results[SHARE * SHARE * 4];
+    real4 results[SHARE * SHARE * 4];
     [[unroll]] for (uint i = 0; i < SHARE * SHARE * 4; ++i) {
         if (INSTRUCTIONS > 0) results[i] = sums[i];
         else if (has_result(PLACE(i))) put(base, PLACE(i), totals(base, PLACE(i), sums[i]));

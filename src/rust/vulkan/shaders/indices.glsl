@@ -3,7 +3,7 @@
 // The low and the high half.
 uvec2 load_index(Operand from, uint index) {
     if (from.type == TYPE_I64) return Bits64(address_of(from, index)).bits;
-    int value = int(load_bits(from, index));
+    int value = int(Bits32(address_of(from, index)).bits);
     return uvec2(value, value >> 31);
 }
 

@@ -9,15 +9,17 @@ layout(constant_id = 9) const bool QUADS = false;
 // With quads, a bit for each operand that has one element for all four.
 layout(constant_id = 10) const uint REPEATED = 0;
 layout(constant_id = 11) const bool COPIES_BITS = false;
+// R's missing value is a NaN with a payload, which the arithmetic of some devices drops.
+#define KEEPS_PAYLOADS
 #define FIRST_PROGRAM_ID 12
 #include "program.glsl"
 
 uvec4 positions;
 
-uvec4 gather(Operand from, uint operand) {
-    if (QUADS && (REPEATED >> operand & 1) != 0) return uvec4(load_bits(from, locate(operand, positions.x)));
+raw4 gather(Operand from, uint operand) {
+    if (QUADS && (REPEATED >> operand & 1) != 0) return raw4(load_bits(from, locate(operand, positions.x)));
     if (QUADS) return load_quad_bits(from, locate(operand, positions.x));
-    uvec4 bits;
+    raw4 bits;
     [[unroll]] for (uint lane = 0; lane < 4; ++lane) bits[lane] = load_bits(from, locate(operand, positions[lane]));
     return bits;
 }
@@ -32,7 +34,7 @@ void main() {
     uvec4 wanted = first + uvec4(0, 1, 2, 3) * GROUP_SIZE;
     positions = mix(uvec4(first), wanted, lessThan(wanted, uvec4(count)));
 
-    uvec4 bits;
+    raw4 bits;
     if (COPIES_BITS) {
         bits = gather(OPERAND(1), 1);
     } else {

@@ -1,26 +1,11 @@
 // Elementary functions. GLSL's own are too inaccurate, or undefined for NaN and infinities. The series are those of
 // the CPU backend.
 
-// A NaN in `x` stays, and one in `bound` is passed over.
-vec4 at_least(vec4 x, float bound) {
-    return mix(mix(x, vec4(bound), lessThan(x, vec4(bound))), x, is_nan(x));
-}
-
-vec4 at_most(vec4 x, float bound) {
-    return mix(mix(x, vec4(bound), greaterThan(x, vec4(bound))), x, is_nan(x));
-}
+#include "arithmetic.glsl"
 
 // A mask's values times `slope`. Only minus infinity closes a key, so a finite value does not overflow to that.
 vec4 sloped(vec4 mask, float slope) {
     return mix(at_least(mask * slope, LOWEST), mask, equal(mask, vec4(-INFINITY)));
-}
-
-bvec4 is_negative(vec4 x) {
-    return lessThan(x, vec4(0));
-}
-
-vec4 copy_sign(vec4 x, vec4 sign) {
-    return uintBitsToFloat(floatBitsToUint(x) & 0x7FFFFFFFu | floatBitsToUint(sign) & 0x80000000u);
 }
 
 // For a whole number from -126 to 127.
@@ -60,29 +45,39 @@ vec4 times_sigmoid(vec4 factor, vec4 x) {
     return factor / (1 + exponential(-x));
 }
 
-// log(1 + u) for u from -0.5 to 1, as the series of 2 atanh(u / (2 + u)).
-vec4 log_1p(vec4 u) {
-    vec4 s = u / (u + 2), z = s * s;
-    return s * (2 + z * (2.0 / 3 + z * (2.0 / 5
-        + z * (2.0 / 7 + z * (2.0 / 9 + z * (2.0 / 11 + z * (2.0 / 13 + z * (2.0 / 15))))))));
+// 2 atanh(s) / s - 2, from z = s^2.
+vec4 atanh_tail(vec4 z) {
+    return z * (2.0 / 3 + z * (2.0 / 5
+        + z * (2.0 / 7 + z * (2.0 / 9 + z * (2.0 / 11 + z * (2.0 / 13 + z * (2.0 / 15)))))));
 }
 
-vec4 logarithm(vec4 x) {
+// log(1 + u) for u from -0.5 to 1, as the series of 2 atanh(u / (2 + u)).
+vec4 log_1p(vec4 u) {
+    vec4 s = u / (u + 2);
+    return s * (2 + atanh_tail(s * s));
+}
+
+// Gives u and n such that |x| = 2^n (1 + u), with 1 + u within a factor of sqrt(2) of 1.
+vec4 reduce_log(vec4 x, out vec4 n) {
     uvec4 magnitude = floatBitsToUint(x) & 0x7FFFFFFFu;
     // A subnormal number is its bits times 2^-149. Arithmetic on it might flush it.
     bvec4 subnormal = lessThan(magnitude, uvec4(0x00800000));
     ivec4 bits = mix(ivec4(magnitude), floatBitsToInt(vec4(magnitude)), subnormal);
     ivec4 exponent = bits - floatBitsToInt(0.70710678) >> 23;
-    vec4 mantissa = intBitsToFloat(bits - (exponent << 23));
-    precise vec4 u = mantissa - 1;
-    vec4 value = vec4(exponent - 149 * ivec4(subnormal)) * 0.693147181 + log_1p(u);
-    value = mix(value, vec4(NAN), lessThan(floatBitsToInt(x), ivec4(0)));
-    value = mix(value, x, equal(floatBitsToUint(x), uvec4(0x7F800000u)));
-    return mix(mix(value, vec4(-INFINITY), equal(magnitude, uvec4(0))), x, is_nan(x));
+    n = vec4(exponent - 149 * ivec4(subnormal));
+    precise vec4 u = intBitsToFloat(bits - (exponent << 23)) - 1;
+    return u;
 }
 
-vec4 square_root(vec4 x) {
-    return mix(mix(sqrt(x), x, isinf(x)), vec4(NAN), is_negative(x));
+vec4 logarithm(vec4 x) {
+    vec4 n, u = reduce_log(x, n), value = n * 0.693147181 + log_1p(u);
+    value = mix(value, vec4(NAN), lessThan(floatBitsToInt(x), ivec4(0)));
+    value = mix(value, x, equal(floatBitsToUint(x), uvec4(0x7F800000u)));
+    return mix(mix(value, vec4(-INFINITY), equal(floatBitsToUint(x) << 1, uvec4(0))), x, is_nan(x));
+}
+
+vec4 log_of_one_plus(vec4 x) {
+    return mix(logarithm(1 + x), log_1p(x), lessThan(abs(x - 0.25), vec4(0.75)));
 }
 
 // The bits of 1 / (2 pi), after a word of zeros.

@@ -16,18 +16,29 @@ layout(constant_id = FIRST_PROGRAM_ID + 8) const uint INSTRUCTION_7 = 0;
 layout(constant_id = FIRST_PROGRAM_ID + 9) const uint INSTRUCTION_8 = 0;
 layout(constant_id = FIRST_PROGRAM_ID + 10) const uint INSTRUCTION_9 = 0;
 
-vec4 registers[MAX_INPUTS + MAX_INSTRUCTIONS];
+real4 registers[MAX_INPUTS + MAX_INSTRUCTIONS];
+
+// Whether any NaN among its arguments makes it NaN. The others choose among their arguments without arithmetic.
+bool is_strict(uint function) {
+    return function != FN_FILL && function != FN_KEEP && function != FN_AND && function != FN_OR
+        && function != FN_IS_NAN && function != FN_POW;
+}
 
 // A loop, because drivers inline before they fold constants, and each call of `apply` is the whole table.
-vec4 run_program() {
+real4 run_program() {
     uint codes[MAX_INSTRUCTIONS] = {
         INSTRUCTION_0, INSTRUCTION_1, INSTRUCTION_2, INSTRUCTION_3, INSTRUCTION_4,
         INSTRUCTION_5, INSTRUCTION_6, INSTRUCTION_7, INSTRUCTION_8, INSTRUCTION_9,
     };
-    vec4 value = registers[0];
+    real4 value = registers[0];
     [[unroll]] for (uint index = 0; index < INSTRUCTIONS; ++index) {
-        vec4 x = registers[codes[index] >> 8 & 0xFF], y = registers[codes[index] >> 16];
-        value = apply(codes[index] & 0xFF, x, y, record.scalars[2 * index], record.scalars[2 * index + 1]);
+        real4 x = registers[codes[index] >> 8 & 0xFF], y = registers[codes[index] >> 16];
+        uint function = codes[index] & 0xFF;
+        real s = widen(record.scalars[2 * index]), t = widen(record.scalars[2 * index + 1]);
+        value = apply(function, x, y, s, t);
+#ifdef KEEPS_PAYLOADS
+        if (is_strict(function)) value = unless_nan(value, x, function == FN_SCALE ? real4(is_nan(s) ? s : t) : y);
+#endif
         registers[MAX_INPUTS + index] = value;
     }
     return value;

@@ -7,7 +7,7 @@
 #extension GL_EXT_shader_16bit_storage : require
 #extension GL_EXT_spirv_intrinsics : require
 
-// SignedZeroInfNanPreserve for 32-bit floats.
+// SignedZeroInfNanPreserve for 32-bit floats. GLSL can state it only once, so `tools/shaders` adds it for doubles.
 spirv_execution_mode(capabilities = [4466], 4461, 32);
 
 #ifdef SIZED_GROUPS

@@ -9,8 +9,8 @@ bool has_result(uvec2 at) {
 }
 
 // Four sums from `at` on, with what earlier stretches left there.
-vec4 totals(uint base, uvec2 at, vec4 values) {
-    Operand c = Operand(TYPE_F32, record.addresses[0]);
+real4 totals(uint base, uvec2 at, real4 values) {
+    Operand c = Operand(TYPE_0 == TYPE_F64 ? TYPE_F64 : TYPE_F32, record.addresses[0]);
     uvec4 places = base + at.y * record.rows[0] + places_from(at.x);
     if (record.start == 0) return values;
     if (C_QUADS) return values + load_quad(c, places.x);
@@ -18,8 +18,8 @@ vec4 totals(uint base, uvec2 at, vec4 values) {
     return values;
 }
 
-void put(uint base, uvec2 at, vec4 values) {
-    Operand c = Operand(TYPE_F32, record.addresses[0]);
+void put(uint base, uvec2 at, real4 values) {
+    Operand c = Operand(TYPE_0 == TYPE_F64 ? TYPE_F64 : TYPE_F32, record.addresses[0]);
     uint first = base + at.y * record.rows[0] + at.x;
     if (C_QUADS) {
         store_quad(c, first, values);
@@ -30,6 +30,6 @@ void put(uint base, uvec2 at, vec4 values) {
     }
 }
 
-void finish_and_put(uint base, uint batch, uvec2 at, vec4 values) {
+void finish_and_put(uint base, uint batch, uvec2 at, real4 values) {
     if (has_result(at)) put(base, at, finish(totals(base, at, values), batch, places_from(at.x), at.y, C_QUADS));
 }

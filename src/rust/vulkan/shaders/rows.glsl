@@ -33,13 +33,13 @@ uvec4 elements_at(uint step) {
 }
 
 // `values`, with `filler` in the places that are past the end of the row.
-vec4 within(Row row, uint step, vec4 values, float filler) {
-    return mix(vec4(filler), values, lessThan(elements_at(step), uvec4(row.len)));
+real4 within(Row row, uint step, real4 values, real filler) {
+    return mix(real4(filler), values, lessThan(elements_at(step), uvec4(row.len)));
 }
 
-vec4 read(Row row, uint step, float filler) {
+real4 read(Row row, uint step, real filler) {
     uvec4 at = elements_at(step);
-    vec4 values = vec4(filler);
+    real4 values = real4(filler);
     if (QUADS) {
         if (at.x < row.len) values = load_quad(row.operand, row.start + at.x);
     } else {
@@ -50,7 +50,7 @@ vec4 read(Row row, uint step, float filler) {
     return values;
 }
 
-void write(Row row, uint step, vec4 values) {
+void write(Row row, uint step, real4 values) {
     uvec4 at = elements_at(step);
     if (QUADS) {
         if (at.x < row.len) store_quad(row.operand, row.start + at.x, values);
@@ -61,64 +61,69 @@ void write(Row row, uint step, vec4 values) {
     }
 }
 
-vec4 held[HELD + 1];
+real4 held[HELD + 1];
 
 // Reads a row that is to be recalled.
 void hold(Row row) {
     [[unroll]] for (uint step = 0; step < HELD; ++step) held[step] = read(row, step, 0);
 }
 
-vec4 recall(Row row, uint step, float filler) {
+real4 recall(Row row, uint step, real filler) {
     return HELD > 0 ? within(row, step, held[step], filler) : read(row, step, filler);
 }
 
-shared float shares[2 * GROUP_SIZE];
+shared real shares[2 * GROUP_SIZE];
 
-// The sum or the maximum over the team, for all of its lanes. Up to 16 of them each take their share of the rest first.
-float combine(float value, bool maximum) {
+// By FN_ADD, FN_MUL or FN_MAX. The last may pass over NaN.
+real join(uint function, real x, real y) {
+    return function == FN_MAX ? max(x, y) : function == FN_MUL ? x * y : x + y;
+}
+
+// Joins the values of the team, for all of its lanes. Up to 16 of them each take their share of the rest first.
+real combine(real value, uint function) {
     if (LANES == 1) return value;
     uint self = gl_LocalInvocationID.x, spacing = INTERLEAVED ? TEAMS : 1, first = GROUP_SIZE + self - lane() * spacing;
     shares[self] = value;
     barrier();
     if (lane() < 16) {
         [[unroll]] for (uint other = 16; other < LANES; other += 16) {
-            value = maximum ? max(value, shares[self + other * spacing]) : value + shares[self + other * spacing];
+            value = join(function, value, shares[self + other * spacing]);
         }
         shares[GROUP_SIZE + self] = value;
     }
     barrier();
     value = shares[first];
     [[unroll]] for (uint other = 1; other < min(LANES, 16); ++other) {
-        value = maximum ? max(value, shares[first + other * spacing]) : value + shares[first + other * spacing];
+        value = join(function, value, shares[first + other * spacing]);
     }
     return value;
 }
 
 // NaN may be passed over.
-float row_max(Row row) {
-    vec4 best = vec4(-INFINITY);
+real row_max(Row row) {
+    real4 best = real4(-INFINITY);
     [[unroll]] for (uint step = 0; step < steps(row); ++step) best = max(best, recall(row, step, -INFINITY));
-    return combine(max(max(best.x, best.y), max(best.z, best.w)), true);
+    return combine(max(max(best.x, best.y), max(best.z, best.w)), FN_MAX);
 }
 
 // Adds up runs of 32 steps apart from the total, so that the error hardly grows with the length.
 struct Sum {
-    vec4 run, total;
+    real4 run, total;
 };
 
-const Sum EMPTY_SUM = Sum(vec4(0), vec4(0));
+const Sum EMPTY_SUM = Sum(real4(0), real4(0));
 
-void add(inout Sum sum, uint step, vec4 values) {
+void add(inout Sum sum, uint step, real4 values) {
     sum.run += values;
-    if (step % 32 == 31) sum = Sum(vec4(0), sum.total + sum.run);
+    if (step % 32 == 31) sum = Sum(real4(0), sum.total + sum.run);
 }
 
-float team_sum(Sum sum) {
-    vec4 total = sum.total + sum.run;
-    return combine((total.x + total.y) + (total.z + total.w), false);
+real team_sum(Sum sum) {
+    real4 total = sum.total + sum.run;
+    return combine((total.x + total.y) + (total.z + total.w), FN_ADD);
 }
 
-float row_sum(Row row) {
+real row_sum(Row row) {
     Sum sum = EMPTY_SUM;
     [[unroll]] for (uint step = 0; step < steps(row); ++step) add(sum, step, recall(row, step, 0));
     return team_sum(sum);

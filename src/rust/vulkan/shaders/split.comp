@@ -23,7 +23,7 @@ void main() {
     }
     uint own_most = max(max(most.x, most.y), max(most.z, most.w)),
         own_least = min(min(least.x, least.y), min(least.z, least.w));
-    float top = combine(float(own_most >> 23), true), bottom = -combine(-float(own_least >> 23), true);
+    float top = combine(float(own_most >> 23), FN_MAX), bottom = -combine(-float(own_least >> 23), FN_MAX);
     bool zeros = bottom > 255, fits = zeros || (abs(top - 127) <= 45 && top - bottom <= 32);
     uint exponent = zeros || !fits ? 127 : uint(top) - 14;
     if (row != team()) return;

@@ -7,7 +7,7 @@
 
 const uint SIDE = 64, LINES = GROUP_SIZE / SIDE;
 
-shared uint square[SIDE * SIDE];
+shared raw square[SIDE * SIDE];
 
 void main() {
     uvec2 extents = uvec2(record.extents[0], record.extents[1]), tiles = (extents + SIDE - 1) / SIDE;
@@ -26,8 +26,9 @@ void main() {
     if (corner.y + along >= extents.y) return;
     uint to = locate(0, batch) + (corner.y + along) * record.output_strides[1];
     [[unroll]] for (uint step = 0; step < SIDE / LINES; ++step) {
-        uint line = first + step * LINES, bits = square[along * SIDE + (line ^ along)];
-        if (TYPE_0 != TYPE_1) bits = encode(TYPE_0, decode(TYPE_1, uvec4(bits))).x;
+        uint line = first + step * LINES;
+        raw bits = square[along * SIDE + (line ^ along)];
+        if (TYPE_0 != TYPE_1) bits = encode(TYPE_0, decode(TYPE_1, raw4(bits))).x;
         if (corner.x + line < extents.x) {
             store_bits(OPERAND(0), to + (corner.x + line) * record.output_strides[0], bits);
         }

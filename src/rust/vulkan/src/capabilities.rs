@@ -16,6 +16,8 @@ pub struct Capabilities {
     pub coopmat: Option<[u32; 3]>,
     pub fp16: bool,
     pub bf16: bool,
+    /// Whether kernels compute in F64.
+    pub doubles: bool,
     pub integer_dot_product: bool,
     pub subgroup_shuffle: bool,
     pub subgroup_vote: bool,
@@ -78,6 +80,7 @@ struct Answers {
     properties: vk::PhysicalDeviceProperties,
     properties_1_1: vk::PhysicalDeviceVulkan11Properties<'static>,
     properties_1_2: vk::PhysicalDeviceVulkan12Properties<'static>,
+    features: vk::PhysicalDeviceFeatures,
     features_1_1: vk::PhysicalDeviceVulkan11Features<'static>,
     features_1_2: vk::PhysicalDeviceVulkan12Features<'static>,
     buffers: vk::PhysicalDeviceMaintenance4Properties<'static>,
@@ -115,6 +118,7 @@ impl Answers {
             api.get_physical_device_properties2(handle, &mut properties);
             api.get_physical_device_features2(handle, &mut features);
         }
+        all.features = features.features;
         all
     }
 
@@ -163,6 +167,10 @@ impl Answers {
             coopmat: None,
             fp16: self.features_1_2.shader_float16 != 0,
             bf16: has(c"VK_KHR_shader_bfloat16"),
+            // Tiles of doubles take twice the shared memory that every device has.
+            doubles: self.features.shader_float64 != 0
+                && self.properties_1_2.shader_signed_zero_inf_nan_preserve_float64 != 0
+                && self.properties.limits.max_compute_shared_memory_size >= 32 << 10,
             integer_dot_product: self.dot.integer_dot_product4x8_bit_packed_signed_accelerated != 0,
             subgroup_shuffle: subgroup(vk::SubgroupFeatureFlags::SHUFFLE),
             subgroup_vote: subgroup(vk::SubgroupFeatureFlags::VOTE),
@@ -234,8 +242,7 @@ impl Adapter {
             _ => DeviceKind::Gpu,
         };
         let family = family.unwrap_or_default();
-        // SAFETY: the handle is the instance's.
-        let sparse = unsafe { instance.api.get_physical_device_features(handle) }.sparse_binding != 0;
+        let sparse = answers.features.sparse_binding != 0;
         let limits = answers.limits(sparse && family.1.queue_flags.contains(vk::QueueFlags::SPARSE_BINDING));
         Self {
             instance,

@@ -32,6 +32,7 @@ macro_rules! shaders {
 
 shaders! {
     Map "map",
+    MapRare "map_rare",
     Reduce "reduce",
     SoftMax "soft_max",
     Norm "norm",
@@ -58,9 +59,32 @@ shaders! {
     Scan "scan",
     Sort "sort",
     CountEqual "count_equal",
+    MapF64 "map_f64",
+    TransposeF64 "transpose_f64",
+    ReduceF64 "reduce_f64",
+    ScanF64 "scan_f64",
+    GetRowsF64 "get_rows_f64",
+    ScatterF64 "scatter_f64",
+    GemmF64 "gemm_f64",
+    DotF64 "dot_f64",
 }
 
 impl Shader {
+    /// Its twin that computes in double.
+    pub fn in_double(self) -> Self {
+        match self {
+            Self::Map | Self::MapRare => Self::MapF64,
+            Self::Transpose => Self::TransposeF64,
+            Self::Reduce => Self::ReduceF64,
+            Self::Scan => Self::ScanF64,
+            Self::GetRows => Self::GetRowsF64,
+            Self::Scatter => Self::ScatterF64,
+            Self::Gemm => Self::GemmF64,
+            Self::Dot => Self::DotF64,
+            _ => unreachable!("{self:?} is given no doubles"),
+        }
+    }
+
     /// Whether it includes `epilogue.glsl`.
     pub fn has_epilogue(self) -> bool {
         use Shader::{CoopmatBf16, CoopmatBlocks, CoopmatF16, Dot, DotBlocks, DotBytes, Gemm, GemmBlocks, Norm};

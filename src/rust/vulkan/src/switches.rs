@@ -27,6 +27,8 @@ pub struct Switches {
     pub without: Vec<String>,
     /// `paths=all`: split F32 products and integer dot products are used even where they are slower.
     all_paths: bool,
+    /// `doubles=none`: the device pretends to lack F64. It is read with the limits.
+    no_doubles: bool,
     /// `allocation=BYTES`, `buffer=BYTES` and `groups=COUNT`: lower limits.
     limits: [Option<usize>; 3],
     /// `fail_allocation=COUNT` and `lose_device=COUNT`: how many allocations, and submissions, still work.
@@ -42,6 +44,7 @@ impl Switches {
                 ("barriers", "all", _) => switches.barriers = Barriers::All,
                 ("barriers", "audit", _) => switches.barriers = Barriers::Audit,
                 ("paths", "all", _) => switches.all_paths = true,
+                ("doubles", "none", _) => switches.no_doubles = true,
                 ("without", kernel, _) => switches.without.push(kernel.into()),
                 ("allocation", _, bytes @ Some(ALIGNMENT..)) => switches.limits[0] = bytes,
                 ("buffer", _, bytes @ Some(ALIGNMENT..)) => switches.limits[1] = bytes,
@@ -57,6 +60,7 @@ impl Switches {
     pub fn adjust(&self, Adapter { limits, splits_floats, capabilities, .. }: &mut Adapter) {
         *splits_floats |= self.all_paths;
         capabilities.integer_dot_product |= self.all_paths;
+        capabilities.doubles &= !self.no_doubles;
         let [allocation, buffer, groups] = self.limits.map(|limit| limit.unwrap_or(usize::MAX));
         limits.buffer = limits.buffer.min(if limits.sparse { buffer } else { buffer.min(allocation) });
         limits.allocation = limits.allocation.min(allocation).min(limits.buffer);

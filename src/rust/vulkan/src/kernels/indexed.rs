@@ -59,11 +59,12 @@ impl Dispatches<'_> {
     pub(super) fn scan(&mut self, task: &Bound) {
         let (walk, (len, segments)) = (task.walk(), task.segments());
         let counts = [walk.positions(), len, segments, task.segment_len()].map(|count| count as u32);
+        let function = if let Kernel::Scan(reduction) = task.kernel { reduction.function() as u32 } else { 0 };
         self.launch(Launch {
             shader: Shader::Scan,
             task,
             walk: &walk,
-            constants: &[task.kernel == Kernel::ArgMax, task.inputs.len() > 1].map(u32::from),
+            constants: &[(task.kernel == Kernel::ArgMax).into(), (task.inputs.len() > 1).into(), function],
             parameters: &[&counts[..], &strides(task, 0)].concat(),
             groups: (walk.positions() * segments).div_ceil(GROUP_SIZE),
             work: 2 * GROUP_SIZE * ELEMENT_WORK * task.segment_len(),

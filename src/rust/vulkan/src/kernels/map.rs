@@ -1,6 +1,6 @@
 //! Kernels in which each element stands alone.
 
-use ggmlrs_core::{Instruction, Kernel, MAX_EXTRAS, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Value, Walk};
+use ggmlrs_core::{Function, Instruction, Kernel, MAX_EXTRAS, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Value, Walk};
 
 use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, has_quads, strides_of};
 use crate::pipelines::Shader;
@@ -10,6 +10,14 @@ const EPILOGUE_ID: usize = 24;
 /// The side of a tile of `shaders/transpose.comp`.
 const SQUARE: usize = 64;
 const MIN_TRANSPOSED: usize = 16;
+
+/// Whether `shaders/functions.glsl` has it in double. GLSL has no transcendental functions of doubles.
+pub fn has_double(function: Function) -> bool {
+    use Function::*;
+    matches!(function, Fill | Add | Sub | Mul | Div | Scale | Neg | Sqr | Sqrt | Mod | FloorDiv)
+        || matches!(function, Min | Max | Keep | Clamp | Abs | Sgn | Step | Relu | LeakyRelu | HardSigmoid | HardSwish)
+        || matches!(function, Floor | Ceil | Round | RoundEven | Trunc | Less | LessEqual | Equal | And | Or | IsNan)
+}
 
 /// As `shaders/program.glsl` reads it: the function, and the registers of its arguments.
 fn encode(instruction: &Instruction) -> u32 {
@@ -87,8 +95,9 @@ impl Dispatches<'_> {
         let own =
             [task.inputs.len() as u32, quads.into(), repeated.map(|index| 1 << index).sum(), task.copies_bits().into()];
         let (codes, scalars) = describe(program);
+        let is_rare = program.0.iter().any(|instruction| instruction.function.is_rare());
         self.launch(Launch {
-            shader: Shader::Map,
+            shader: if is_rare { Shader::MapRare } else { Shader::Map },
             task,
             walk: &walk,
             constants: &[&own[..], &codes].concat(),

@@ -32,6 +32,11 @@ const MAX_ELEMENTS: usize = u32::MAX as usize - (1 << 20);
 const ELEMENT_WORK: usize = 64;
 
 pub fn supports(gpu: &Gpu, implementation: Implementation, kernel: &Kernel, layouts: &[Layout]) -> bool {
+    // A user's shader sees only bytes.
+    let needs_doubles = layouts.iter().any(is_double) && !matches!(kernel, Kernel::Custom(_));
+    if needs_doubles && !(gpu.adapter.capabilities.doubles && has_double(kernel, layouts)) {
+        return false;
+    }
     // Only the kernels that move any type can be given I64 as values. To the others it is an index or a count.
     let values = match kernel {
         Kernel::Map(_) => layouts,
@@ -42,8 +47,22 @@ pub fn supports(gpu: &Gpu, implementation: Implementation, kernel: &Kernel, layo
         Kernel::Convolve(_) if !convolve::has_kernel(gpu) => return false,
         _ => &[],
     };
-    let can_move = |dtype: DType| dtype.is_float() || dtype.is_quantised() || dtype == DType::I32;
+    let can_move = |dtype: DType| dtype.is_real() || dtype.is_quantised() || dtype == DType::I32;
     values.iter().all(|layout| can_move(layout.dtype)) && layouts.iter().all(can_index)
+}
+
+fn is_double(layout: &Layout) -> bool {
+    layout.dtype == DType::F64
+}
+
+/// Whether a shader does this in double.
+fn has_double(kernel: &Kernel, layouts: &[Layout]) -> bool {
+    match kernel {
+        Kernel::Map(program) => program.0.iter().all(|instruction| map::has_double(instruction.function)),
+        Kernel::GetRows | Kernel::Scatter { .. } => layouts[..2].iter().all(is_double),
+        Kernel::Reduce { .. } | Kernel::Scan(_) | Kernel::MatMul(_) | Kernel::Distance => layouts.iter().all(is_double),
+        _ => false,
+    }
 }
 
 fn can_index(layout: &Layout) -> bool {
@@ -135,7 +154,7 @@ impl<'a> Dispatches<'a> {
             &Kernel::Reduce { reduction, scale } => self.reduce(task, reduction, scale),
             &Kernel::SoftMax { masked } => self.whole_rows(task, Shader::SoftMax, &[masked.into()], &[]),
             Kernel::Scan(_) | Kernel::ArgMax => self.scan(task),
-            Kernel::Distance => unimplemented!(),
+            Kernel::Distance => self.tiled_product(task)?,
             Kernel::Sort { .. } | Kernel::Merge { .. } => self.sort(task),
             Kernel::CountEqual => self.count_equal(task),
             &Kernel::Scatter { add } => self.scatter(task, add)?,
@@ -186,6 +205,7 @@ impl<'a> Dispatches<'a> {
         if shader == Shader::Split {
             footprint.writes.extend(footprint.reads.pop());
         }
+        let shader = if task.is_double() { shader.in_double() } else { shader };
         self.push(Dispatch {
             code: Code::BuiltIn(Variant { shader, constants }),
             record,

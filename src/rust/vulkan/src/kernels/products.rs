@@ -1,6 +1,6 @@
 //! Matrix products: the choice of kernel and tile, and the cutting of long sums.
 
-use ggmlrs_core::{DType, Kernel, Layout, Lookup, Operand, Precision, Reduction, Result, Task, Walk};
+use ggmlrs_core::{Kernel, Layout, Lookup, Operand, Precision, Reduction, Result, Task, Walk};
 
 use super::blocks::block_constants;
 use super::rows::Teams;
@@ -19,6 +19,10 @@ const MAX_TEAM_DEPTH: usize = 1 << 16;
 const MIN_PART: usize = 512;
 /// Parts start at multiples of this, which keeps them aligned.
 const PART_ALIGNMENT: usize = 32;
+/// A sum of doubles up to this length is left to one invocation, if there are many such sums.
+const MAX_SOLO_DEPTH: usize = 1 << 10;
+/// The part of a long sum of doubles that one team takes.
+const TEAM_PART: usize = 1 << 12;
 
 /// The rows of each input, and their common length.
 pub fn extents(task: &Bound) -> ([usize; 2], usize) {
@@ -41,8 +45,27 @@ fn closer_axis(layout: &Layout) -> usize {
     usize::from(layout.shape[1] > 1 && layout.strides[1] < layout.strides[0])
 }
 
+/// The work of one term of a sum. Doubles take up to 64 times as long as floats.
+fn term_work(task: &Bound) -> usize {
+    (if task.kernel == Kernel::Distance { 4 } else { 2 }) * if task.is_double() { 32 } else { 1 }
+}
+
+/// Who adds up each sum of a narrow product.
+#[derive(Clone, Copy, PartialEq)]
+enum Sharing {
+    /// One invocation.
+    Solo,
+    /// One team.
+    Whole,
+    /// A team for each `TEAM_PART`, with its own copy of the output.
+    Parts,
+}
+
 impl Dispatches<'_> {
     pub(super) fn product(&mut self, task: &Bound, precision: Precision) -> Result<()> {
+        if task.is_double() {
+            return self.double_product(task);
+        }
         let (batches, (rows, depth)) = (task.walk(), extents(task));
         let (wide, a) = (usize::from(rows[0] < rows[1]), &task.inputs[0].layout);
         let fits_a_team = (32..=MAX_TEAM_DEPTH).contains(&depth);
@@ -61,31 +84,68 @@ impl Dispatches<'_> {
         if narrow && quantised {
             return self.dot_blocks(task, &batches, None);
         } else if narrow {
-            self.dot(task, &batches, wide, None);
+            self.dot(task, &batches, wide, Sharing::Whole, None);
             return Ok(());
         }
+        self.tiled_product(task)
+    }
 
+    /// Most devices are slow with doubles, so a narrow product cannot afford tiles that are mostly empty.
+    fn double_product(&mut self, task: &Bound) -> Result<()> {
+        let (batches, (rows, depth)) = (task.walk(), extents(task));
+        let wide = usize::from(rows[0] < rows[1]);
+        let (sums, units) = (rows[wide] * batches.positions(), self.gpu.adapter.limits.units);
+        let (along, many) = (closer_axis(&task.inputs[wide].layout) == 0, sums >= GROUP_SIZE * units);
+        if rows[1 - wide] > MAX_NARROW || depth == 0 || (many && !along && depth > MAX_SOLO_DEPTH) {
+            return self.tiled_product(task);
+        }
+        if depth > MAX_TEAM_DEPTH || (depth > TEAM_PART && sums < 4 * units) {
+            let parts = depth.div_ceil(TEAM_PART);
+            return self.sum_of_parts(task, parts, |this, part| {
+                this.dot(part, &batches, wide, Sharing::Parts, None);
+                Ok(())
+            });
+        }
+        let solo = depth < 32 || (many && !along);
+        self.dot(task, &batches, wide, if solo { Sharing::Solo } else { Sharing::Whole }, None);
+        Ok(())
+    }
+
+    /// A product or a distance.
+    pub(super) fn tiled_product(&mut self, task: &Bound) -> Result<()> {
+        let (batches, (rows, depth), units) = (task.walk(), extents(task), self.gpu.adapter.limits.units);
         let tiles = |side: usize| rows[0].div_ceil(side) * rows[1].div_ceil(side) * batches.positions();
         // The large tile is faster for its area, unless it leaves units idle or lies mostly outside the matrices.
-        let side = if tiles(128) >= units && 3 * tiles(128) <= tiles(64) { 128 } else { 64 };
+        let fits = !task.is_double() || self.gpu.adapter.has_many_registers;
+        let side = if fits && tiles(128) >= units && 3 * tiles(128) <= tiles(64) { 128 } else { 64 };
         let wanted = (2 * units / tiles(side)).min(depth / MIN_PART).max(1);
         let part_len = depth.div_ceil(wanted).max(1).next_multiple_of(PART_ALIGNMENT);
         let parts = depth.div_ceil(part_len);
         if parts <= 1 && depth <= MAX_DEPTH {
-            return self.gemm(task, &task.walk(), side, [1, part_len]);
+            return self.gemm(task, &batches, side, [1, part_len]);
         }
         self.in_parts(task, |this, task| {
             if parts <= 1 {
                 return this.gemm(task, &task.walk(), side, [1, part_len]);
             }
-            let elements = task.output.layout.elements();
-            let [partial] = this.reserve([Layout::packed(DType::F32, [elements, parts, 1, 1, 1])])?;
-            this.gemm(&Task { output: partial, ..task.clone() }, &task.walk(), side, [parts, part_len])?;
-            this.add(&Task {
-                kernel: Kernel::Reduce { reduction: Reduction::Sum, scale: 1.0 },
-                output: Operand { layout: Layout::packed(DType::F32, [1, elements, 1, 1, 1]), ..task.output },
-                inputs: vec![Operand { layout: partial.layout.permuted(&[1, 0, 2, 3, 4]), ..partial }],
-            })
+            this.sum_of_parts(task, parts, |this, part| this.gemm(part, &task.walk(), side, [parts, part_len]))
+        })
+    }
+
+    /// Has `multiply` fill this many copies of the output, one after the other, and adds them up.
+    fn sum_of_parts(
+        &mut self,
+        task: &Bound,
+        parts: usize,
+        multiply: impl FnOnce(&mut Self, &Bound) -> Result<()>,
+    ) -> Result<()> {
+        let (dtype, elements) = (task.output.layout.dtype, task.output.layout.elements());
+        let [partial] = self.reserve([Layout::packed(dtype, [elements, parts, 1, 1, 1])])?;
+        multiply(self, &Task { output: partial, ..task.clone() })?;
+        self.add(&Task {
+            kernel: Kernel::Reduce { reduction: Reduction::Sum, scale: 1.0 },
+            output: Operand { layout: Layout::packed(dtype, [1, elements, 1, 1, 1]), ..task.output },
+            inputs: vec![Operand { layout: partial.layout.permuted(&[1, 0, 2, 3, 4]), ..partial }],
         })
     }
 
@@ -95,7 +155,7 @@ impl Dispatches<'_> {
         if matrices.layout.dtype.is_quantised() {
             return self.dot_blocks(task, &task.walk(), picks);
         }
-        self.dot(task, &task.walk(), 0, picks);
+        self.dot(task, &task.walk(), 0, Sharing::Whole, picks);
         Ok(())
     }
 
@@ -114,7 +174,8 @@ impl Dispatches<'_> {
         let output_quads = rows[0].is_multiple_of(4) && task.output.place.is_multiple_of(16);
         let [a, b] = [&task.inputs[0], &task.inputs[1]];
         let repairs = matches!(task.kernel, Kernel::MatMul(_)) && task.inputs.len() > 2;
-        let constants = [side, axes[0], axes[1], quads[0].into(), quads[1].into(), output_quads.into(), repairs.into()];
+        let flags = [quads[0], quads[1], output_quads, repairs, task.kernel == Kernel::Distance].map(u32::from);
+        let constants = [&[side, axes[0], axes[1]].map(|n| n as u32)[..], &flags, &block_constants(task)].concat();
         let stretch = if part_len <= MAX_DEPTH { MAX_DEPTH } else { STRETCH };
         for start in (0..part_len).step_by(stretch) {
             let end = part_len.min(start + stretch);
@@ -123,32 +184,39 @@ impl Dispatches<'_> {
                 shader: if a.layout.dtype.is_quantised() { Shader::GemmBlocks } else { Shader::Gemm },
                 task,
                 walk: batches,
-                constants: &[&constants.map(|n| n as u32)[..], &block_constants(task)].concat(),
+                constants: &constants,
                 parameters: &[&codebook[..], &counts, &[stride(a, 0), stride(a, 1), stride(b, 0), stride(b, 1)]]
                     .concat(),
                 groups: rows[0].div_ceil(side) * rows[1].div_ceil(side) * batches.positions() * parts,
-                work: side * side * (2 * (end - start) + ELEMENT_WORK),
+                work: side * side * (term_work(task) * (end - start) + ELEMENT_WORK),
             });
         }
         Ok(())
     }
 
     /// `picks` are the shader's parameters for a third input. Each batch then has one row on the narrow side.
-    fn dot(&mut self, task: &Bound, batches: &Walk, wide: usize, picks: Option<[u32; 5]>) {
+    fn dot(&mut self, task: &Bound, batches: &Walk, wide: usize, sharing: Sharing, picks: Option<[u32; 5]>) {
         let (mut rows, depth) = extents(task);
         if picks.is_some() {
             rows[1] = 1;
         }
+        let part_len = if sharing == Sharing::Parts { TEAM_PART } else { depth };
+        let parts = if sharing == Sharing::Parts { depth.div_ceil(TEAM_PART) } else { 1 };
         // A small product is done soonest by as many invocations as can help.
         let invocations = 4 * GROUP_SIZE * self.gpu.adapter.limits.units;
         let elements = rows[wide] * batches.positions() * depth / invocations;
         // Two rows share the loads of the narrow side.
         let height = if rows[1 - wide] > 1 && elements >= 128 { 2 } else { 1 };
         let share = (elements / height).next_power_of_two().clamp(4, if rows[1 - wide] > 8 { 64 } else { 16 * height });
+        let share = if sharing == Sharing::Solo { depth } else { share };
         let aligned = picks.is_none_or(|[.., stride]| stride.is_multiple_of(4));
-        let teams = Teams::new(depth, share, aligned && (0..2).all(|side| input_has_quads(task, batches, side, 0)));
-        let strides = [(&task.output, wide), (&task.inputs[wide], 0), (&task.inputs[1 - wide], 0)]
-            .map(|(operand, first)| [stride(operand, first), stride(operand, 1 - first)]);
+        let teams = Teams::new(part_len, share, aligned && (0..2).all(|side| input_has_quads(task, batches, side, 0)));
+        let own = [(&task.output, wide), (&task.inputs[wide], 0), (&task.inputs[1 - wide], 0)];
+        let mut strides = own.map(|(operand, first)| [stride(operand, first), stride(operand, 1 - first)]);
+        if sharing == Sharing::Parts {
+            // The output's layout is that of all its copies.
+            strides[0] = [wide, 1 - wide].map(|axis| [1, rows[0] as u32][axis]);
+        }
         self.launch(Launch {
             shader: Shader::Dot,
             task,
@@ -158,15 +226,16 @@ impl Dispatches<'_> {
                 rows[1 - wide] as u32,
                 picks.is_some().into(),
                 height as u32,
+                (sharing == Sharing::Parts).into(),
             ]),
             parameters: &[
                 &picks.unwrap_or_default()[..],
-                &[rows[wide] as u32, batches.positions() as u32, depth as u32],
+                &[rows[wide], batches.positions(), depth, part_len, parts].map(|count| count as u32),
                 strides.as_flattened(),
             ]
             .concat(),
-            groups: (rows[wide].div_ceil(height) * batches.positions()).div_ceil(teams.per_group()),
-            work: teams.per_group() * height * depth * (ELEMENT_WORK + 2 * rows[1 - wide]),
+            groups: (rows[wide].div_ceil(height) * batches.positions() * parts).div_ceil(teams.per_group()),
+            work: teams.per_group() * height * part_len * (ELEMENT_WORK + term_work(task) * rows[1 - wide]),
         });
     }
 }

@@ -86,7 +86,7 @@ impl Dispatches<'_> {
             shader: Shader::Reduce,
             task,
             walk: &walk,
-            constants: &teams.constants(&[(reduction == Reduction::Max).into()]),
+            constants: &teams.constants(&[reduction.function() as u32]),
             parameters: &[counts.as_slice(), &[stride(&task.output, 0), stride(input, 0), scale.to_bits()]].concat(),
             groups: (walk.positions() * segments).div_ceil(teams.per_group()),
             work: teams.per_group() * segment_len * ELEMENT_WORK,

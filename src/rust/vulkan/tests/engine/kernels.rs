@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ggmlrs_core::{Backend, DType, Function, Shape, Target, Tensor};
 
 use crate::model::{Model, Twin, values};
+use crate::tasks::Storage;
 use crate::{backends, context, cpu, error, gpu};
 
 /// The result's values, and the model's.
@@ -25,14 +26,6 @@ fn check(label: &str, build: impl Fn(&mut Model) -> Twin) {
         let (got, want) = compute(&backend, &build);
         assert!(error(&got, &want) < 3e-6, "{label} on {name} is off by {:e}", error(&got, &want));
     }
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Storage {
-    Packed,
-    Transposed,
-    /// Inside a larger tensor, so that no row is aligned.
-    Inset,
 }
 
 fn stored(model: &mut Model, dtype: DType, mut shape: Shape, storage: Storage) -> Twin {

@@ -1,0 +1,97 @@
+// The functions that need no series, and so serve F32 and F64 alike.
+
+// A NaN in `x` stays, and one in `bound` is passed over.
+real4 at_least(real4 x, real bound) {
+    return mix(mix(x, real4(bound), lessThan(x, real4(bound))), x, is_nan(x));
+}
+
+real4 at_most(real4 x, real bound) {
+    return mix(mix(x, real4(bound), greaterThan(x, real4(bound))), x, is_nan(x));
+}
+
+// `value`, except where an argument is NaN.
+real4 unless_nan(real4 value, real4 x, real4 y) {
+    return mix(mix(value, y, is_nan(y)), x, is_nan(x));
+}
+
+bvec4 is_negative(real4 x) {
+    return lessThan(x, real4(0));
+}
+
+// `value`, except where `x` is neither 0 nor NaN.
+real4 unless_true(real4 value, real4 x) {
+    return mix(value, real4(1), greaterThan(abs(x), real4(0)));
+}
+
+real4 unless_false(real4 value, real4 x) {
+    return mix(value, real4(0), equal(x, real4(0)));
+}
+
+#ifdef DOUBLE
+dvec4 copy_sign(dvec4 x, dvec4 sign) {
+    [[unroll]] for (uint lane = 0; lane < 4; ++lane) {
+        uvec2 bits = unpackDouble2x32(x[lane]);
+        x[lane] = packDouble2x32(uvec2(bits.x, bits.y & 0x7FFFFFFFu | unpackDouble2x32(sign[lane]).y & 0x80000000u));
+    }
+    return x;
+}
+
+// Vulkan promises quotients and roots of doubles only to the accuracy of F32. Newton's method mends those whose
+// product misses `x` by more than rounding explains, and leaves correct ones alone.
+bvec4 is_rough(dvec4 miss, dvec4 x) {
+    return mix(greaterThan(abs(miss), abs(x) * 4.5e-16lf), bvec4(false), isinf(miss));
+}
+
+dvec4 quotient(dvec4 x, dvec4 y) {
+    dvec4 value = x / y;
+    for (uint step = 0; step < 2; ++step) {
+        precise dvec4 miss = x - value * y;
+        if (!any(is_rough(miss, x))) break;
+        value = mix(value, value + miss / y, is_rough(miss, x));
+    }
+    return value;
+}
+
+dvec4 root(dvec4 x) {
+    dvec4 value = sqrt(x);
+    for (uint step = 0; step < 2; ++step) {
+        precise dvec4 miss = x - value * value;
+        if (!any(is_rough(miss, x))) break;
+        value = mix(value, value + miss / (2 * value), is_rough(miss, x));
+    }
+    return value;
+}
+#else
+vec4 copy_sign(vec4 x, vec4 sign) {
+    return uintBitsToFloat(floatBitsToUint(x) & 0x7FFFFFFFu | floatBitsToUint(sign) & 0x80000000u);
+}
+
+#define quotient(x, y) ((x) / (y))
+#define root sqrt
+#endif
+
+real4 square_root(real4 x) {
+    return mix(mix(root(x), x, isinf(x)), real4(NAN), is_negative(x));
+}
+
+// R's `x %/% y`, and `x %% y` as the remainder. Long division in base 2 rounds nothing, however large `x / y` is.
+real divide_down(real x, real y, out real remainder) {
+    remainder = NAN;
+    if (is_nan(x) || is_nan(y) || isinf(x) || y == 0) return isinf(x) && !isinf(y) && y != 0 ? x * sign(y) : x / y;
+    precise real whole = 0, rest = abs(x);
+    if (rest >= abs(y)) {
+        int high, low;
+        real divisor = frexp(abs(y), low);
+        rest = frexp(rest, high) * 0.5;
+        for (int place = high; place >= low; --place) {
+            bool fits = rest + rest >= divisor;
+            rest = rest + rest - (fits ? divisor : 0);
+            whole = whole + whole + real(fits);
+        }
+        rest = ldexp(rest, low);
+    }
+    bool opposed = x < 0 != y < 0;
+    if (opposed && rest != 0) rest = abs(y) - rest, whole += 1;
+    remainder = y < 0 ? 0 - rest : rest;
+    return opposed ? 0 - whole : whole;
+}

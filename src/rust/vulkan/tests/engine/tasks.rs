@@ -1,0 +1,103 @@
+//! Tasks given straight to the GPU, so that no other backend can stand in for it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ggmlrs_core::{
+    DType, Executable, Function, Instruction, Kernel, Layout, Memory, Operand, Program, RANK, Result, Shape, Task,
+    Value,
+};
+
+use crate::gpu;
+
+pub type Array = Operand<Arc<dyn Memory>>;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Storage {
+    Packed,
+    Transposed,
+    /// Inside a larger tensor, so that no row is aligned.
+    Inset,
+}
+
+pub const STORAGES: [Storage; 3] = [Storage::Packed, Storage::Transposed, Storage::Inset];
+
+/// The coordinates of each element, in order.
+pub fn places(shape: Shape) -> impl Iterator<Item = Shape> {
+    (0..shape.iter().product()).map(move |mut rest: usize| {
+        shape.map(|extent| {
+            let coordinate = rest % extent;
+            rest /= extent;
+            coordinate
+        })
+    })
+}
+
+fn offsets(layout: Layout) -> impl Iterator<Item = usize> {
+    places(layout.shape).map(move |at| (0..RANK).map(|axis| at[axis] * layout.strides[axis]).sum())
+}
+
+/// Missing values are zeros.
+pub fn array(dtype: DType, shape: Shape, storage: Storage, values: &[f64]) -> Array {
+    let [len, rows, ..] = shape;
+    let packed = |len, rows| Layout::packed(dtype, [len, rows, shape[2], shape[3], shape[4]]);
+    let (layout, offset) = match storage {
+        Storage::Packed => (packed(len, rows), 0),
+        Storage::Transposed => (packed(rows, len).permuted(&[1, 0, 2, 3, 4]), 0),
+        Storage::Inset => (Layout { shape, ..packed(len + 3, rows + 1) }, dtype.size()),
+    };
+    let mut bytes = vec![0; layout.span()];
+    offsets(layout).zip(values).for_each(|(at, &value)| dtype.encode(&[value], &mut bytes[at..][..dtype.size()]));
+    let place = gpu(0).device().allocate(offset + bytes.len()).unwrap();
+    place.write_from(offset, &bytes).unwrap();
+    Operand { place, offset, layout }
+}
+
+pub fn vector(dtype: DType, values: &[f64]) -> Array {
+    array(dtype, [values.len(), 1, 1, 1, 1], Storage::Packed, values)
+}
+
+/// Values from -1 to 1.
+pub fn random(dtype: DType, shape: Shape, storage: Storage, random: &mut fastrand::Rng) -> Array {
+    array(dtype, shape, storage, &Vec::from_iter(places(shape).map(|_| 2.0 * random.f64() - 1.0)))
+}
+
+pub fn read(Operand { place, offset, layout }: &Array) -> Vec<f64> {
+    let mut bytes = vec![0; layout.span()];
+    place.read_into(*offset, &mut bytes).unwrap();
+    let decode = |at: usize| {
+        let mut value = [0.0];
+        layout.dtype.decode(&bytes[at..][..layout.dtype.size()], &mut value);
+        value[0]
+    };
+    offsets(*layout).map(decode).collect()
+}
+
+pub fn task(kernel: Kernel, output: &Array, inputs: &[&Array]) -> Task<Arc<dyn Memory>> {
+    Task { kernel, output: output.clone(), inputs: inputs.iter().map(|&input| input.clone()).collect() }
+}
+
+/// The caller keeps the tasks' memory alive.
+pub fn replay(executable: &mut dyn Executable) -> Result<()> {
+    // SAFETY: the run ends here.
+    unsafe { executable.start()? };
+    while !executable.advance(Duration::from_secs(1))? {}
+    Ok(())
+}
+
+pub fn try_run(kernel: Kernel, output: &Array, inputs: &[&Array]) -> Result<Vec<f64>> {
+    let (backend, task) = (gpu(0), task(kernel, output, inputs));
+    assert!(backend.supports(&task.kernel, &task.layouts()), "{:?} is declined", task.kernel);
+    replay(&mut *backend.compile(vec![task])?)?;
+    Ok(read(output))
+}
+
+/// Gives the output's values.
+pub fn run(kernel: Kernel, output: &Array, inputs: &[&Array]) -> Vec<f64> {
+    try_run(kernel, output, inputs).unwrap()
+}
+
+pub fn single(function: Function, scalars: [f32; 2]) -> Kernel {
+    let arguments = [Value::Input(0), Value::Input(usize::from(function.arity() == 2))];
+    Kernel::Map(Program(vec![Instruction { function, arguments, scalars }]))
+}
