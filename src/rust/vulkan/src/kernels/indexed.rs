@@ -1,12 +1,14 @@
 //! Kernels that take or give indices.
 
-use ggmlrs_core::{Axis, Kernel, Lookup, MAX_OPERANDS, Result, SORT_RUN, Walk};
+use ggmlrs_core::{Axis, DType, Kernel, Layout, Lookup, MAX_OPERANDS, Operand, Result, SORT_RUN, Task, Walk};
 
-use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, stride};
+use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, can_index, stride};
 use crate::pipelines::Shader;
 
 /// Rows are dealt out to at most this many classes, each of which reads all the indices.
 const MAX_CLASSES: usize = 64;
+/// From this many indices on, they are sorted instead.
+const MIN_SORTED: usize = 4 * SORT_RUN;
 
 const _: () = assert!(SORT_RUN == GROUP_SIZE, "a workgroup sorts one run");
 
@@ -38,20 +40,46 @@ impl Dispatches<'_> {
         Ok(())
     }
 
+    /// The order of a scatter's rows by index, in the shape of its indices. None if that does not pay, or has no room.
+    fn order(&mut self, indices: Operand<u64>) -> Result<Option<Operand<u64>>> {
+        let swapped = |operand: Operand<u64>| Operand { layout: operand.layout.permuted(&[1, 0, 2, 3, 4]), ..operand };
+        // The low half of a valid I64 index is enough to tell it from the others.
+        let mut input = swapped(Operand { layout: Layout { dtype: DType::I32, ..indices.layout }, ..indices });
+        let shape = input.layout.shape;
+        let layouts = [DType::I64, DType::I64, DType::I32].map(|dtype| Layout::packed(dtype, shape));
+        if !(MIN_SORTED..=i32::MAX as usize).contains(&shape[0])
+            || !can_index(&input.layout)
+            || !self.has_room(&layouts)
+        {
+            return Ok(None);
+        }
+        let [mut output, mut spare, order] = self.reserve(layouts)?;
+        let (mut kernel, mut run) = (Kernel::Sort { descending: false }, SORT_RUN);
+        while run < shape[0] {
+            self.sort(&Task { kernel, output, inputs: vec![input] });
+            (input, output, spare) = (output, spare, output);
+            (kernel, run) = (Kernel::Merge { run, descending: false }, 2 * run);
+        }
+        self.sort(&Task { kernel, output: order, inputs: vec![input] });
+        Ok(Some(swapped(order)))
+    }
+
     pub(super) fn scatter(&mut self, task: &Bound, add: bool) -> Result<()> {
+        let order = self.order(task.inputs[1])?;
+        let task = &Task { inputs: task.inputs.iter().copied().chain(order).collect(), ..task.clone() };
         let (walk, rows, status) =
             (elements(task), task.inputs[0].layout.shape[1], self.status(Lookup::of_scatter(add))?);
         let wanted = self.gpu.adapter.limits.units * 4 * GROUP_SIZE / walk.positions();
-        let classes = wanted.min(rows).min(MAX_CLASSES).next_power_of_two();
+        let classes = if order.is_some() { rows } else { wanted.min(rows).min(MAX_CLASSES).next_power_of_two() };
         let counts = [walk.positions(), classes, rows, task.output.layout.shape[1]].map(|count| count as u32);
         self.launch(Launch {
             shader: Shader::Scatter,
             task,
             walk: &walk,
-            constants: &[add.into()],
+            constants: &[add, order.is_some()].map(u32::from),
             parameters: &[&status[..], &counts, &strides(task, 1)].concat(),
             groups: (walk.positions() * classes).div_ceil(GROUP_SIZE),
-            work: 2 * GROUP_SIZE * ELEMENT_WORK * rows,
+            work: 2 * GROUP_SIZE * ELEMENT_WORK * if order.is_some() { 4 } else { rows },
         });
         Ok(())
     }

@@ -155,7 +155,7 @@ fn products_and_distances_match_doubles() {
 fn rows_are_picked_and_scattered_in_order() {
     let rng = &mut fastrand::Rng::with_seed(4);
     // The length of a row, the rows of the table, and the indices
-    let shapes = [(5, 7, 20), (1, 3, 1), (1, 900, 5001), (3, 40, 4100), (1, 50_000, 7000)];
+    let shapes = [(5, 7, 20), (1, 3, 1), (1, 900, 5001), (3, 40, 4100), (1, 50_000, 70_000)];
     for ((len, rows, count), storage) in shapes.into_iter().zip(STORAGES.into_iter().cycle()) {
         for (dtype, index_type) in [(F64, I32), (F32, I64)] {
             let shape = |len, rows| [len, rows, 2, 1, 1];
