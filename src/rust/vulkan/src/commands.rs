@@ -51,12 +51,25 @@ impl Commands {
     /// # Safety
     /// Commands were recorded, and what they use stays alive until they have been waited for.
     pub unsafe fn submit(&mut self) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.submit_after(None) }
+    }
+
+    /// Puts `first` into the same submission.
+    ///
+    /// # Safety
+    /// As for [`Self::submit`], of both. `first` is left alone until these have been waited for.
+    pub unsafe fn submit_after(&mut self, first: Option<&Self>) -> Result<()> {
         self.finish()?;
+        let buffers = match first {
+            Some(first) => &[first.buffer, self.buffer][..],
+            None => &[self.buffer],
+        };
         let core = &self.pool.core;
         // SAFETY: the caller's promise; nothing is pending.
         unsafe {
             core.ok(core.api.reset_fences(&[self.fence.handle]))?;
-            core.submit(self.queue, self.buffer, self.fence.handle)?;
+            core.submit(self.queue, buffers, self.fence.handle)?;
         }
         self.pending = true;
         Ok(())

@@ -17,14 +17,13 @@ use crate::kernels::{Code, Dispatch, Dispatches};
 use crate::matrices::Implementation;
 use crate::memory::Allocation;
 use crate::pipelines::PUSH_BYTES;
+use crate::records::Records;
 use crate::switches::{Barriers, Switches};
 use crate::transfer::DeviceMemory;
 
 const IN_FLIGHT: usize = 2;
 /// Launching any dispatch counts as this share of a submission's work.
 const MAX_DISPATCHES: u64 = 4096;
-/// Records start at multiples of this many words.
-const RECORD_ALIGNMENT: usize = 4;
 
 /// Some of the workgroups of one dispatch.
 #[derive(Debug, PartialEq)]
@@ -62,31 +61,18 @@ fn barriers(dispatches: &[Dispatch], mode: Barriers) -> Result<Vec<bool>> {
     }
 }
 
-/// Uploads all records as one table. Returns it, and the address of each record.
-fn upload_records(gpu: &Arc<Gpu>, dispatches: &[Dispatch]) -> Result<(DeviceMemory, Vec<u64>)> {
-    let (mut words, mut starts) = (Vec::new(), Vec::new());
-    for dispatch in dispatches {
-        starts.push(4 * words.len() as u64);
-        words.extend(&dispatch.record);
-        words.resize(words.len().next_multiple_of(RECORD_ALIGNMENT), 0u32);
-    }
-    let bytes: Vec<u8> = words.into_iter().flat_map(u32::to_le_bytes).collect();
-    let table = DeviceMemory::new(gpu, bytes.len())?;
-    (&table as &dyn Memory).write_from(0, &bytes)?;
-    let addresses = starts.into_iter().map(|start| table.allocation.address + start).collect();
-    Ok((table, addresses))
-}
-
 pub struct VulkanExecutable {
     submissions: Vec<Commands>,
     /// The submissions of this run that are in flight.
     flying: Range<usize>,
     /// Where a kernel reports a bad index: the kind of lookup counted from 1, the bound, and the index's halves.
     status: Option<Allocation>,
-    /// The records, workspaces and codebooks. They keep the pipelines alive too.
+    /// They keep the pipelines alive too.
+    records: Records,
+    /// The workspaces and codebooks.
     _owned: Vec<DeviceMemory>,
     /// Users' pipelines and descriptor sets.
-    _code: Vec<Code>,
+    code: Vec<Code>,
 }
 
 impl VulkanExecutable {
@@ -98,7 +84,7 @@ impl VulkanExecutable {
     ) -> Result<Self> {
         gpu.check()?;
         let Dispatches { list, status, workspace, codebooks, .. } = Dispatches::new(gpu, implementation, tasks)?;
-        let mut owned: Vec<_> = workspace.memories.into_iter().chain(codebooks.into_values()).collect();
+        let owned: Vec<_> = workspace.memories.into_iter().chain(codebooks.into_values()).collect();
         let barriers = barriers(&list, switches.barriers)?;
         let variants = list
             .iter()
@@ -106,8 +92,7 @@ impl VulkanExecutable {
         let mut made = gpu.pipelines.get_all(variants)?.into_iter();
         let pipeline = |dispatch: &Dispatch| matches!(dispatch.code, Code::BuiltIn(_)).then(|| made.next()).flatten();
         let pipelines: Vec<_> = list.iter().map(pipeline).map(Option::unwrap_or_default).collect();
-        let (table, records) = upload_records(gpu, &list)?;
-        owned.push(table);
+        let (records, addresses) = Records::new(gpu, &list)?;
 
         let record = |to: &Recorder, Slice { dispatch, groups }: &Slice| {
             if barriers[*dispatch] && groups.start == 0 {
@@ -117,7 +102,7 @@ impl VulkanExecutable {
                 return call.record(to);
             }
             let mut push = [0; PUSH_BYTES];
-            push[..8].copy_from_slice(&records[*dispatch].to_le_bytes());
+            push[..8].copy_from_slice(&addresses[*dispatch].to_le_bytes());
             push[8..].copy_from_slice(&groups.start.to_le_bytes());
             // SAFETY: the buffer is recording, the pipeline has this layout, and `cut` keeps to the device's limit.
             unsafe {
@@ -145,13 +130,14 @@ impl VulkanExecutable {
         let slices = cut(list.iter().map(|dispatch| (dispatch.groups, dispatch.work)), &gpu.adapter.limits);
         let submissions = slices.into_iter().map(submission).collect::<Result<_>>()?;
         let code = list.into_iter().map(|dispatch| dispatch.code).filter(|code| matches!(code, Code::User(_)));
-        Ok(Self { submissions, flying: 0..0, status, _owned: owned, _code: code.collect() })
+        Ok(Self { submissions, flying: 0..0, status, records, _owned: owned, code: code.collect() })
     }
 
     fn feed(&mut self) -> Result<()> {
         while self.flying.len() < IN_FLIGHT && self.flying.end < self.submissions.len() {
+            let commands = &mut self.submissions[self.flying.end];
             // SAFETY: only a run feeds, under the contract of `start`; the rest is owned here.
-            unsafe { self.submissions[self.flying.end].submit()? };
+            unsafe { if self.flying.end == 0 { self.records.submit_before(commands) } else { commands.submit() }? };
             self.flying.end += 1;
         }
         Ok(())
@@ -190,6 +176,16 @@ impl Executable for VulkanExecutable {
                 Err(Lookup::ALL[lookup as usize - 1].error(i64::from(high) << 32 | i64::from(low), count as usize))
             }
         }
+    }
+
+    fn rebind(&mut self, tasks: &[Task<Arc<dyn Memory>>]) -> Result<bool> {
+        // Descriptor sets are bound by the commands themselves.
+        if !self.code.is_empty() {
+            return Ok(false);
+        }
+        self.submissions[0].finish()?;
+        // SAFETY: the first submission has finished.
+        unsafe { self.records.rebind(tasks) }.map(|()| true)
     }
 
     fn cancel(&mut self) {

@@ -135,12 +135,11 @@ impl Core {
 
     /// # Safety
     /// The commands are recorded and not pending, the fence is reset, and what they use lives until it signals.
-    pub unsafe fn submit(&self, queue: usize, commands: vk::CommandBuffer, fence: vk::Fence) -> Result<()> {
+    pub unsafe fn submit(&self, queue: usize, commands: &[vk::CommandBuffer], fence: vk::Fence) -> Result<()> {
         if self.faults.submission.blows() {
             return Err(self.error(vk::Result::ERROR_DEVICE_LOST));
         }
-        let commands = [commands];
-        let submissions = [vk::SubmitInfo::default().command_buffers(&commands)];
+        let submissions = [vk::SubmitInfo::default().command_buffers(commands)];
         // SAFETY: the caller's promise, and the queue is locked.
         self.ok(unsafe { self.api.queue_submit(*lock(&self.queues[queue]), &submissions, fence) })
     }

@@ -14,6 +14,7 @@ mod kernels;
 mod matrices;
 mod memory;
 mod pipelines;
+mod records;
 mod select;
 mod switches;
 mod transfer;

@@ -38,7 +38,7 @@ fn with_lanes(gpu: &Gpu, action: impl FnOnce(&mut [Lane; 2]) -> Result<()>) -> R
 }
 
 pub struct DeviceMemory {
-    gpu: Arc<Gpu>,
+    pub gpu: Arc<Gpu>,
     pub allocation: Allocation,
 }
 

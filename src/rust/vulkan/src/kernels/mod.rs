@@ -78,9 +78,20 @@ pub enum Code {
     User(Call),
 }
 
+/// An address in a record that points into an operand of a task, and moves with it.
+#[derive(Clone, Copy)]
+pub struct Link {
+    /// Where it stands, in bytes.
+    pub at: usize,
+    pub task: usize,
+    pub operand: usize,
+    pub offset: u64,
+}
+
 pub struct Dispatch {
     pub code: Code,
     pub record: Vec<u32>,
+    pub links: Vec<Link>,
     pub groups: u32,
     /// The arithmetic operations of one group, roughly.
     pub work: u64,
@@ -118,12 +129,10 @@ impl<'a> Dispatches<'a> {
             workspace: Default::default(),
             codebooks: HashMap::new(),
         };
-        for task in tasks {
-            let bound = task.map_operands(|operand| Operand {
-                place: allocation(operand).address + operand.offset as u64,
-                offset: 0,
-                layout: operand.layout,
-            });
+        for (index, task) in tasks.iter().enumerate() {
+            let first = dispatches.list.len();
+            let bound =
+                task.map_operands(|operand| Operand { place: address(operand), offset: 0, layout: operand.layout });
             match &task.kernel {
                 Kernel::Custom(custom) => {
                     let shader: &GraphShader = custom.0.downcast_ref().expect("a custom kernel is a shader");
@@ -134,12 +143,16 @@ impl<'a> Dispatches<'a> {
                     dispatches.push(Dispatch {
                         code,
                         record: Vec::new(),
+                        links: Vec::new(),
                         groups: 1,
                         work,
                         footprint: footprint(&bound),
                     });
                 }
                 _ => dispatches.add(&bound)?,
+            }
+            for dispatch in &mut dispatches.list[first..] {
+                dispatch.links = links(&dispatch.record, index, &bound);
             }
         }
         Ok(dispatches)
@@ -209,6 +222,7 @@ impl<'a> Dispatches<'a> {
         self.push(Dispatch {
             code: Code::BuiltIn(Variant { shader, constants }),
             record,
+            links: Vec::new(),
             groups: u32::try_from(groups).expect("a group has at least one element"),
             work: work as u64,
             footprint,
@@ -225,6 +239,21 @@ impl<'a> Dispatches<'a> {
 
 fn allocation(operand: &Operand<Arc<dyn Memory>>) -> &Allocation {
     &(&*operand.place as &dyn Any).downcast_ref::<DeviceMemory>().expect("the memory is a GPU's").allocation
+}
+
+pub fn address(operand: &Operand<Arc<dyn Memory>>) -> u64 {
+    allocation(operand).address + operand.offset as u64
+}
+
+/// Of a record that was made for the task at `index`. Its other addresses are the executable's own, or those of empty
+/// operands, which nothing reads. Operands that overlap move together, so any of them will do.
+fn links(record: &[u32], index: usize, task: &Bound) -> Vec<Link> {
+    let link = |(slot, &[low, high]): (usize, &[u32; 2])| {
+        let address = u64::from(high) << 32 | u64::from(low);
+        let (operand, home) = task.operands().enumerate().find(|(_, operand)| addresses(operand).contains(&address))?;
+        Some(Link { at: 8 * slot, task: index, operand, offset: address - home.place })
+    };
+    record.as_chunks().0.iter().take(MAX_OPERANDS).enumerate().filter_map(link).collect()
 }
 
 fn addresses(operand: &Operand<u64>) -> Range<u64> {

@@ -6,6 +6,7 @@ mod graphs;
 mod kernels;
 mod levels;
 mod model;
+mod rebinding;
 mod tasks;
 
 use std::sync::Arc;

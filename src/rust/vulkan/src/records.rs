@@ -1,0 +1,89 @@
+//! The table of an executable's records, and the way to point it at other memory.
+
+use std::sync::Arc;
+
+use ggmlrs_core::{Memory, Result, Task};
+
+use crate::commands::Commands;
+use crate::gpu::Gpu;
+use crate::kernels::{self, Dispatch, Link};
+use crate::memory::{Allocation, Location};
+use crate::transfer::DeviceMemory;
+
+/// Records start at multiples of this many bytes.
+const ALIGNMENT: usize = 16;
+
+/// Copies the table from the host. Most plans never move, so it is made when one first does.
+struct Refresh {
+    commands: Commands,
+    stage: Allocation,
+}
+
+pub struct Records {
+    refresh: Option<Refresh>,
+    /// Whether the stage has addresses that the table has yet to get.
+    is_stale: bool,
+    table: DeviceMemory,
+    bytes: Vec<u8>,
+    links: Vec<Link>,
+}
+
+impl Records {
+    /// Uploads them. Also gives the address of each.
+    pub fn new(gpu: &Arc<Gpu>, dispatches: &[Dispatch]) -> Result<(Self, Vec<u64>)> {
+        let (mut bytes, mut starts, mut links) = (Vec::new(), Vec::new(), Vec::new());
+        for dispatch in dispatches {
+            starts.push(bytes.len() as u64);
+            links.extend(dispatch.links.iter().map(|link| Link { at: bytes.len() + link.at, ..*link }));
+            bytes.extend(dispatch.record.iter().flat_map(|word| word.to_le_bytes()));
+            bytes.resize(bytes.len().next_multiple_of(ALIGNMENT), 0);
+        }
+        let table = DeviceMemory::new(gpu, bytes.len())?;
+        (&table as &dyn Memory).write_from(0, &bytes)?;
+        let addresses = starts.into_iter().map(|start| table.allocation.address + start).collect();
+        Ok((Self { refresh: None, is_stale: false, table, bytes, links }, addresses))
+    }
+
+    /// # Safety
+    /// Nothing from [`Self::submit_before`] is in flight.
+    pub unsafe fn rebind(&mut self, tasks: &[Task<Arc<dyn Memory>>]) -> Result<()> {
+        let (gpu, len) = (&self.table.gpu, self.bytes.len());
+        // An inherited mapping must not be touched.
+        gpu.check()?;
+        let address = |link: &Link| {
+            let operand = tasks[link.task].operands().nth(link.operand).expect("the tasks are the same");
+            (kernels::address(operand) + link.offset).to_le_bytes()
+        };
+        if self.links.iter().all(|link| self.bytes[link.at..][..8] == address(link)) {
+            return Ok(());
+        }
+        let refresh = match &mut self.refresh {
+            Some(refresh) => refresh,
+            empty => {
+                let (mut commands, stage) = (Commands::new(gpu)?, Allocation::new(gpu, len, Location::Host)?);
+                commands.record(|to| {
+                    to.copy(&stage, 0..len, &self.table.allocation, 0);
+                    to.order_all();
+                })?;
+                empty.insert(Refresh { commands, stage })
+            }
+        };
+        self.links.iter().for_each(|link| self.bytes[link.at..][..8].copy_from_slice(&address(link)));
+        // SAFETY: the caller's promise.
+        unsafe { refresh.stage.mapped(0..len) }.copy_from_slice(&self.bytes);
+        self.is_stale = true;
+        Ok(())
+    }
+
+    /// Submits a run's first commands, and with them those that bring the table up to date.
+    ///
+    /// # Safety
+    /// As for [`Commands::submit`], and this outlives their work too.
+    pub unsafe fn submit_before(&mut self, commands: &mut Commands) -> Result<()> {
+        let refresh = self.refresh.as_ref().filter(|_| self.is_stale);
+        // SAFETY: the caller's promise. The refresh is only ever in flight with these commands.
+        unsafe { commands.submit_after(refresh.map(|refresh| &refresh.commands))? };
+        self.is_stale = false;
+        Ok(())
+    }
+}
