@@ -11,55 +11,72 @@
 layout(constant_id = 8) const bool ADD = false;
 layout(constant_id = 9) const bool SORTED = false;
 
-// Where each operand starts.
-uint table, rows, indices, order;
+struct Column {
+    uvec2 address;
+    uint start, stride;
+};
+
+// These are read before the nested loops, where a load from the record can crash lavapipe.
+Column table, values, indices, order;
+uint rows;
 
 // The row that is at this place in the order.
 uint row_at(uint place) {
-    return SORTED ? Bits32(address_of(OPERAND(3), order + place)).bits : place;
+    return SORTED ? Bits32(address_of(Operand(TYPE_I32, order.address), order.start + place)).bits : place;
 }
 
 uvec2 index_at(uint place) {
-    return load_index(OPERAND(2), indices + row_at(place) * record.row_strides[2]);
+    return load_index(Operand(TYPE_2, indices.address), indices.start + row_at(place) * indices.stride);
 }
 
 uint source(uint place) {
-    return rows + row_at(place) * record.row_strides[1];
+    return values.start + row_at(place) * values.stride;
 }
 
 // Of the places from `first` up to `end`, which have this index.
 void scatter(uint index, uint first, uint end) {
-    uint to = table + index * record.row_strides[0];
+    Operand to = Operand(TYPE_0, table.address), from = Operand(TYPE_1, values.address);
+    uint target = table.start + index * table.stride;
     if (ADD) {
-        real sum = load(OPERAND(0), to);
-        for (uint place = first; place < end; ++place) sum += load(OPERAND(1), source(place));
-        store(OPERAND(0), to, sum);
+        real sum = load(to, target);
+        for (uint place = first; place < end; ++place) sum += load(from, source(place));
+        store(to, target, sum);
     } else if (TYPE_0 == TYPE_1) {
-        store_bits(OPERAND(0), to, load_bits(OPERAND(1), source(end - 1)));
+        store_bits(to, target, load_bits(from, source(end - 1)));
     } else {
-        store(OPERAND(0), to, load(OPERAND(1), source(end - 1)));
+        store(to, target, load(from, source(end - 1)));
     }
 }
 
 // The first place after `last` with another index. Knowing it beforehand lets the loads of a long sum overlap.
 uint end_of_run(uint index, uint last) {
     uint step = 1;
-    for (; step < record.rows - last && index_at(last + step).x == index; step *= 2) last += step;
+    for (; step < rows - last && index_at(last + step).x == index; step *= 2) last += step;
     for (step /= 2; step > 0; step /= 2) {
-        if (step < record.rows - last && index_at(last + step).x == index) last += step;
+        if (step < rows - last && index_at(last + step).x == index) last += step;
     }
     return last + 1;
 }
 
 void main() {
     uint item = GROUP_SIZE * group() + gl_LocalInvocationID.x;
-    uint position = item % record.positions, own = item / record.positions;
-    if (own >= record.classes) return;
-    table = locate(0, position), rows = locate(1, position), indices = locate(2, position), order = locate(3, position);
-    for (uint place = SORTED ? own : 0; place < (SORTED ? own + 1 : record.rows); ++place) {
-        uvec2 index = index_at(place);
+    uint position = item % record.positions, own = item / record.positions, classes = record.classes;
+#define COLUMN(operand, stride) Column(record.addresses[operand], locate(operand, position), stride)
+    table = COLUMN(0, record.row_strides[0]);
+    values = COLUMN(1, record.row_strides[1]);
+    indices = COLUMN(2, record.row_strides[2]);
+    order = COLUMN(3, 1);
+    rows = record.rows;
+    if (own >= classes) return;
+    if (SORTED) {
+        uvec2 index = index_at(own);
         if (!check_index(index, record.output_rows, record.lookup)) return;
-        bool acts = SORTED ? place == 0 || index_at(place - 1).x != index.x : (index.x & record.classes - 1) == own;
-        if (acts) scatter(index.x, place, SORTED ? end_of_run(index.x, place) : place + 1);
+        if (own == 0 || index_at(own - 1).x != index.x) scatter(index.x, own, end_of_run(index.x, own));
+        return;
+    }
+    for (uint row = 0; row < rows; ++row) {
+        uvec2 index = index_at(row);
+        if (!check_index(index, record.output_rows, record.lookup)) return;
+        if ((index.x & classes - 1) == own) scatter(index.x, row, row + 1);
     }
 }
