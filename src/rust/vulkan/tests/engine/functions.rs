@@ -2,7 +2,7 @@
 
 use ggmlrs_core::DType::{F32, F64};
 use ggmlrs_core::Function::{self, *};
-use ggmlrs_core::{DType, Layout, shape_of};
+use ggmlrs_core::{DType, Instruction, Kernel, Layout, Program, Value, shape_of};
 
 use crate::gpu;
 use crate::tasks::{run, single, vector};
@@ -252,5 +252,24 @@ fn a_missing_value_stays_missing() {
         let got = apply(function, dtype, 0.25, &[NA, 2.0, NAN], &[2.0, NA, 2.0]);
         let wanted = [true, function.arity() == 2, false];
         assert!(got.iter().map(is_missing).eq(wanted), "{function:?} in {dtype}");
+    }
+}
+
+#[test]
+fn rare_functions_run_in_one_program() {
+    let step = |(index, function): (usize, Function)| {
+        let x = index.checked_sub(1).map_or(Value::Input(0), Value::Result);
+        Instruction {
+            function,
+            arguments: [x, if function.arity() == 2 { Value::Input(1) } else { x }],
+            scalars: [0.0; 2],
+        }
+    };
+    let program = Program([Abs, FloorDiv, Mod, Pow, Mod, Add, Gamma, Log2].into_iter().enumerate().map(step).collect());
+    let (x, y): (Vec<_>, Vec<_>) = (0..1001).map(|n| (f64::from(n - 500), f64::from(2 + n % 4))).unzip();
+    let got = run(Kernel::Map(program), &vector(F32, &x), &[&vector(F32, &x), &vector(F32, &y)]);
+    for ((x, y), got) in x.into_iter().zip(y).zip(got) {
+        let n = ((x.abs() / y).floor() % y).powf(y) % y + y;
+        assert!(is_close(got, (1..n as u32).map(f64::from).product::<f64>().log2(), F32, 6e-7), "{x}, {y}: {got}");
     }
 }

@@ -121,7 +121,13 @@ fn functions_on_the_gpu_agree_with_the_cpu_over_all_floats() {
         for ((x, want), got) in awkward_floats().into_iter().zip(want).zip(got) {
             // Rounding the argument of their exponential costs these functions accuracy far out in the tail.
             let tail = matches!(function, Function::Gelu | Function::GeluErf | Function::GeluQuick) && x < -1.0;
-            let scale = if function == Function::Scale { want.abs().max(2.0) } else { want.abs() };
+            // At the roots of these, terms of about this size cancel.
+            let terms = match function {
+                Function::Scale => 2.0,
+                Function::LogGamma | Function::Polygamma if x < 0.0 => (2.0 - x).ln(),
+                _ => 0.0,
+            };
+            let scale = want.abs().max(terms);
             let allowed = scale.min(f32::MAX.into()) * if tail { 2e-5 } else { 1e-6 } + 1e-35;
             let close = got == want || (got.is_nan() && want.is_nan()) || (got - want).abs() <= allowed;
             assert!(close, "{function:?}({x:e}) is {got:e}, not {want:e}");
