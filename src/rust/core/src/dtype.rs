@@ -128,7 +128,7 @@ impl DType {
     /// Rounds whole blocks of `values` to this type. Integers are truncated, and saturate.
     pub fn encode(self, values: &[f64], bytes: &mut [u8]) {
         match self {
-            Self::F32 => encode_each(values, bytes, |value| narrow(value).to_le_bytes()),
+            Self::F32 => encode_each(values, bytes, |value| Self::narrow(value).to_le_bytes()),
             Self::F64 => encode_each(values, bytes, f64::to_le_bytes),
             Self::I8 => encode_each(values, bytes, |value| (value as i8).to_le_bytes()),
             Self::I16 => encode_each(values, bytes, |value| (value as i16).to_le_bytes()),
@@ -155,7 +155,7 @@ impl DType {
 
     pub fn decode(self, bytes: &[u8], values: &mut [f64]) {
         match self {
-            Self::F32 => decode_each(bytes, values, |bytes| widen(f32::from_le_bytes(bytes))),
+            Self::F32 => decode_each(bytes, values, |bytes| Self::widen(f32::from_le_bytes(bytes))),
             Self::F64 => decode_each(bytes, values, f64::from_le_bytes),
             Self::I8 => decode_each(bytes, values, |bytes| i8::from_le_bytes(bytes).into()),
             Self::I16 => decode_each(bytes, values, |bytes| i16::from_le_bytes(bytes).into()),
@@ -203,15 +203,23 @@ fn decode_each<T, const N: usize>(bytes: &[u8], values: &mut [T], decode: impl F
 /// tell a missing value from an ordinary NaN.
 const PAYLOAD: u32 = 0xFFFF;
 
-fn narrow(value: f64) -> f32 {
-    if value.is_nan() { f32::from_bits(f32::NAN.to_bits() | (value.to_bits() as u32 & PAYLOAD)) } else { value as f32 }
-}
+impl DType {
+    #[inline]
+    pub fn narrow(value: f64) -> f32 {
+        if value.is_nan() {
+            f32::from_bits(f32::NAN.to_bits() | (value.to_bits() as u32 & PAYLOAD))
+        } else {
+            value as f32
+        }
+    }
 
-fn widen(value: f32) -> f64 {
-    if value.is_nan() {
-        f64::from_bits(f64::NAN.to_bits() | u64::from(value.to_bits() & PAYLOAD))
-    } else {
-        value.into()
+    #[inline]
+    pub fn widen(value: f32) -> f64 {
+        if value.is_nan() {
+            f64::from_bits(f64::NAN.to_bits() | u64::from(value.to_bits() & PAYLOAD))
+        } else {
+            value.into()
+        }
     }
 }
 

@@ -27,7 +27,7 @@ const MAX_LEVEL: usize = 16;
 /// In multiplications, roughly.
 fn work_of(task: &Task<Address>) -> usize {
     let depth = match task.kernel.first() {
-        Kernel::MatMul(_) | Kernel::PickedMatMul => task.inputs[0].layout.shape[0],
+        Kernel::MatMul(_) | Kernel::PickedMatMul | Kernel::Distance => task.inputs[0].layout.shape[0],
         Kernel::Attention { .. } => 2 * task.inputs[1].layout.shape[1],
         Kernel::Convolve(_) => task.inputs[1].layout.shape[0],
         Kernel::Quantise => 1 << 12,

@@ -141,7 +141,7 @@ impl Attention {
             totals.write_bytes(0, QUERIES);
             std::slice::from_raw_parts_mut(largest, QUERIES).fill(f32::MIN);
             for panel in 0..panels.chunks() {
-                head.q.part(rows_of(panel), 0..key_len).transposed().pack::<V>(
+                head.q.part(rows_of(panel), 0..key_len).transposed().pack::<V, f32>(
                     q.add(panel * width * key_len),
                     width,
                     buffers,
@@ -155,7 +155,7 @@ impl Attention {
                         if rows_of(panel).len() < width {
                             all.fill(f32::NEG_INFINITY);
                         }
-                        mask.part(rows_of(panel), keys.clone()).transposed().pack::<V>(
+                        mask.part(rows_of(panel), keys.clone()).transposed().pack::<V, f32>(
                             all.as_mut_ptr(),
                             width,
                             buffers,
@@ -178,7 +178,7 @@ impl Attention {
                             size: [width, height.min(keys.len() - first)],
                             add: false,
                         };
-                        multiply::<V, PITCH, 1>(|at| q.add(at * width), k.add(first * PITCH), key_len, block);
+                        multiply::<V, PITCH, 1, false>(|at| q.add(at * width), k.add(first * PITCH), key_len, block);
                     }
                     for half in [0, V::LANES] {
                         let (largest, total) = (largest.add(panel * width + half), totals.add(panel * width + half));
@@ -210,7 +210,7 @@ impl Attention {
                             size: [width, height.min(value_len - first)],
                             add: true,
                         };
-                        multiply::<V, 1, PITCH>(|key| scores.add(key * width), v.add(first), keys.len(), block);
+                        multiply::<V, 1, PITCH, false>(|key| scores.add(key * width), v.add(first), keys.len(), block);
                     }
                 }
             }

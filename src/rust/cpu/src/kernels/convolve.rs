@@ -131,7 +131,7 @@ impl Work for Convolve {
         unsafe {
             for channels in (0..self.channels.chunks()).map(|step| self.channels.range(step)) {
                 let depth = channels.start * count..channels.end * count;
-                self.weights.part(filters.clone(), depth.clone()).pack::<V>(weights, PITCH, buffers);
+                self.weights.part(filters.clone(), depth.clone()).pack::<V, f32>(weights, PITCH, buffers);
                 let mut plane = planes;
                 for channel in channels.clone().map(|channel| self.data.shifted(offsets[1] + channel * self.strides[1]))
                 {
@@ -146,7 +146,7 @@ impl Work for Convolve {
                         let (a, b) = (|k: usize| planes.add(first + taps[k]), weights.add(filter * PITCH));
                         let to = sums.add(filter * positions + first);
                         let size = [width, height.min(filters.len() - filter)];
-                        multiply::<V, PITCH, 1>(
+                        multiply::<V, PITCH, 1, false>(
                             a,
                             b,
                             taps.len(),

@@ -1,14 +1,16 @@
 //! Products with a few rows on one side. They are bound by memory, so the other side is read once, without packing.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
-use ggmlrs_core::{Lookup, Result, Task, Walk};
+use ggmlrs_core::{DType, Lookup, Result, Task, Walk};
 
+use super::element::Element;
 use super::gemm::{Matrix, each_row};
-use super::line::{Float, Line, with_float};
+use super::line::{Brain, Float, Half, Line, Single};
 use super::{CHUNK_ELEMENTS, Cut, Scratch, Work};
 use crate::memory::Address;
-use crate::simd::{Vector, prefetch};
+use crate::simd::{Lanes, Vector, prefetch};
 
 const MAX_NARROW: usize = 8;
 /// Shorter rows do not pay for the sum across lanes.
@@ -17,7 +19,7 @@ const MIN_DEPTH: usize = 32;
 const BLOCK: usize = 4096;
 const MAX_CHUNK_ROWS: usize = 1024;
 
-pub struct Dot {
+pub struct Dot<T> {
     batches: Walk,
     /// Which input is the wide one.
     side: usize,
@@ -28,6 +30,7 @@ pub struct Dot {
     narrow_stride: usize,
     rows: Cut,
     picks: Option<Picks>,
+    element: PhantomData<T>,
 }
 
 /// The indices that say which of several matrices each batch takes.
@@ -65,7 +68,7 @@ pub fn stream_len(elements: usize, threads: usize) -> usize {
     (elements / (16 * threads)).clamp(4 * CHUNK_ELEMENTS, 64 * CHUNK_ELEMENTS)
 }
 
-impl Dot {
+impl<T: Element> Dot<T> {
     /// None if the product has another shape.
     pub fn new(task: &Task<Address>, threads: usize) -> Option<Self> {
         let inputs = [0, 1].map(|side| Matrix::new(&task.inputs[side]));
@@ -100,18 +103,20 @@ impl Dot {
             narrow_stride: task.output.layout.strides[1 - side],
             rows: Cut { items: wide.rows, per_chunk },
             picks: Picks::of(task),
+            element: PhantomData,
         }
     }
 }
 
-impl Work for Dot {
+impl<T: Element> Work for Dot<T> {
     fn chunks(&self) -> usize {
         self.batches.positions() * self.rows.chunks()
     }
 
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
-        let [row_buffer, column_buffers, totals] = scratch.arrays([BLOCK, 2 * BLOCK, 2 * MAX_NARROW * MAX_CHUNK_ROWS]);
+        let [row_buffer, column_buffers, totals] =
+            scratch.arrays_of::<T, 3>([BLOCK, 2 * BLOCK, 2 * MAX_NARROW * MAX_CHUNK_ROWS]);
         let (offsets, rows) =
             (self.batches.offsets(chunk / self.rows.chunks()), self.rows.range(chunk % self.rows.chunks()));
         let (mut wide, narrow) =
@@ -123,31 +128,33 @@ impl Work for Dot {
                 wide = picks.pick(wide, offsets[3])?;
             }
             let (ahead, direct) =
-                (wide.fetch_distance(1), wide.first_row.is_packed() && wide.first_row.dtype.is_float());
+                (wide.fetch_distance(1), wide.first_row.is_packed() && wide.first_row.dtype.is_real());
             // The narrow side's part stays in L1.
-            let block = BLOCK / narrow.rows.next_power_of_two().div_ceil(2);
+            let block = BLOCK * size_of::<f32>() / size_of::<T>() / narrow.rows.next_power_of_two().div_ceil(2);
             for start in (0..wide.depth.max(1)).step_by(block) {
                 let len = block.min(wide.depth - start);
                 let mut columns = [std::ptr::null(); MAX_NARROW];
                 for (index, column) in columns.iter_mut().enumerate().take(narrow.rows) {
-                    *column = narrow.row(index).skip(start).view::<V>(len, column_buffers.add(index * block));
+                    *column = T::view::<V>(narrow.row(index).skip(start), len, column_buffers.add(index * block));
                 }
                 for (index, row) in rows.clone().enumerate() {
                     let mut line = wide.row(row).skip(start);
                     if !direct {
-                        line = Line::of_floats(line.view::<V>(len, row_buffer));
+                        line = Line::of_floats(T::view::<V>(line, len, row_buffer));
                     }
                     for first in (0..narrow.rows).step_by(4) {
                         // Beyond the end, the last column is done again.
                         let four: [_; 4] = std::array::from_fn(|column| columns[(first + column).min(narrow.rows - 1)]);
-                        let sums = with_float!(line.dtype, F => match narrow.rows - first {
-                            1 => [dot::<V, F, 1, 4>(line, [four[0]], len, ahead)[0]; 4],
-                            _ => dot::<V, F, 4, 2>(line, four, len, ahead),
-                        });
+                        let count = narrow.rows - first;
+                        let sums = match line.dtype {
+                            DType::F16 if !T::IS_DOUBLE => dots::<V, T, Half>(line, four, count, len, ahead),
+                            DType::BF16 if !T::IS_DOUBLE => dots::<V, T, Brain>(line, four, count, len, ahead),
+                            _ => dots::<V, T, Single>(line, four, count, len, ahead),
+                        };
                         for (column, sum) in (first..narrow.rows).zip(sums) {
                             let total = totals.cast::<f64>().add(index * MAX_NARROW + column);
-                            *total = f64::from(sum) + if start == 0 { 0.0 } else { *total };
-                            *output.shifted(column * self.narrow_stride).skip(row).start.0.cast() = *total as f32;
+                            *total = sum.into() + if start == 0 { 0.0 } else { *total };
+                            *output.shifted(column * self.narrow_stride).skip(row).start.0.cast() = T::of(*total);
                         }
                     }
                 }
@@ -165,47 +172,66 @@ impl Work for Dot {
     }
 }
 
+/// As [`dot`], with the first of four arrays if `count` is 1, and otherwise with all.
+#[inline(always)]
+unsafe fn dots<V: Vector, T: Element, F: Float>(
+    x: Line,
+    ys: [*const T; 4],
+    count: usize,
+    len: usize,
+    ahead: usize,
+) -> [T; 4] {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match count {
+            1 => [dot::<V, T, F, 1, 4>(x, [ys[0]], len, ahead)[0]; 4],
+            _ => dot::<V, T, F, 4, 2>(x, ys, len, ahead),
+        }
+    }
+}
+
 /// The products of a packed line with `N` arrays, each in `PARTS` sums. The line `ahead` bytes on is fetched.
 ///
 /// # Safety
 /// All have `len` elements.
 #[inline(always)]
-unsafe fn dot<V: Vector, F: Float, const N: usize, const PARTS: usize>(
+unsafe fn dot<V: Vector, T: Element, F: Float, const N: usize, const PARTS: usize>(
     x: Line,
-    ys: [*const f32; N],
+    ys: [*const T; N],
     len: usize,
     ahead: usize,
-) -> [f32; N] {
-    let (mut sums, mut index) = ([[V::splat(0.0); N]; PARTS], 0);
+) -> [T; N] {
+    let (lanes, bytes) = (T::Lanes::<V>::LANES, if T::IS_DOUBLE { size_of::<T>() } else { F::BYTES });
+    let (mut sums, mut index) = ([[T::Lanes::<V>::of(0.0); N]; PARTS], 0);
     macro_rules! add {
         ($sums:expr) => {
-            let values = F::load::<V>(x, index);
+            let values = T::load::<V, F>(x, index);
             for (sum, y) in $sums.iter_mut().zip(ys) {
-                *sum = values.mul_add(V::load(y.add(index)), *sum);
+                *sum = values.mul_add(Lanes::load(y.add(index)), *sum);
             }
-            index += V::LANES;
+            index += lanes;
         };
     }
     // SAFETY: the caller's promise.
     unsafe {
-        while index + PARTS * V::LANES <= len {
-            for line in (0..PARTS * V::LANES * F::BYTES).step_by(64) {
-                prefetch(x.start.0.wrapping_add(ahead + index * F::BYTES + line));
+        while index + PARTS * lanes <= len {
+            for line in (0..PARTS * lanes * bytes).step_by(64) {
+                prefetch(x.start.0.wrapping_add(ahead + index * bytes + line));
             }
             for sums in &mut sums {
                 add!(sums);
             }
         }
-        while index + V::LANES <= len {
+        while index + lanes <= len {
             add!(sums[0]);
         }
-        let mut totals = [0.0; N];
+        let mut totals = [T::of(0.0); N];
         for (column, total) in totals.iter_mut().enumerate() {
             let mut sum = sums[0][column];
             for part in &sums[1..] {
                 sum = sum + part[column];
             }
-            *total = (index..len).fold(sum.sum(), |sum, index| sum + x.get(index) * *ys[column].add(index));
+            *total = (index..len).fold(sum.sum(), |sum, index| sum + T::get(x, index) * *ys[column].add(index));
         }
         totals
     }

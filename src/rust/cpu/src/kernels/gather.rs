@@ -1,11 +1,19 @@
 //! Rows read or written by index.
 
-use ggmlrs_core::{Lookup, Result, Task, Walk};
+use std::ops::Add;
+
+use ggmlrs_core::{DType, Lookup, Result, Task, Walk};
 
 use super::line::Line;
 use super::{Cut, Scratch, Work, first_rows};
 use crate::memory::Address;
 use crate::simd::Vector;
+
+/// As [`Lookup::check`], without a call for a good index.
+#[inline(always)]
+fn check(lookup: Lookup, index: i64, count: usize) -> Result<usize> {
+    if (index as u64) < count as u64 { Ok(index as usize) } else { Err(lookup.error(index, count)) }
+}
 
 pub struct GetRows {
     walk: Walk,
@@ -32,6 +40,23 @@ impl GetRows {
             walk,
         }
     }
+
+    /// For rows of one element, which is a `T` on both sides.
+    unsafe fn get_each<T: Copy>(&self, chunk: usize) -> Result<()> {
+        let strides = self.walk.axes[0].strides;
+        for (run, offsets) in self.walk.runs(self.cut.range(chunk)) {
+            let [output, table, indices] = [(self.output, 0), (self.table, 1), (self.indices, 2)]
+                .map(|(line, operand)| line.shifted(offsets[operand]).with_stride(strides[operand]));
+            for index in 0..run.len() {
+                // SAFETY: see the module above; the index is checked.
+                unsafe {
+                    let row = check(Lookup::GetRows, indices.get_index(index), self.rows)?;
+                    *output.element::<T>(index) = *table.shifted(row * self.row_stride).element(index);
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Work for GetRows {
@@ -41,10 +66,19 @@ impl Work for GetRows {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, chunk: usize, _: &mut Scratch) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.table.dtype {
+                dtype if self.len != 1 || dtype != self.output.dtype => {}
+                DType::F32 | DType::I32 => return self.get_each::<u32>(chunk),
+                DType::F64 | DType::I64 => return self.get_each::<u64>(chunk),
+                _ => {}
+            }
+        }
         for offsets in self.cut.range(chunk).map(|row| self.walk.offsets(row)) {
             // SAFETY: see the module above; the index is checked. An output that converts is contiguous F32.
             unsafe {
-                let row = Lookup::GetRows.check(self.indices.shifted(offsets[2]).get_index(0), self.rows)?;
+                let row = check(Lookup::GetRows, self.indices.shifted(offsets[2]).get_index(0), self.rows)?;
                 let (from, to) =
                     (self.table.shifted(offsets[1] + row * self.row_stride), self.output.shifted(offsets[0]));
                 match to.as_floats() {
@@ -87,6 +121,18 @@ impl Scatter {
             batches,
         }
     }
+
+    /// For one column, which is of `T` on both sides. The lines go from row to row.
+    unsafe fn put_each<T: Copy>(&self, [output, values, indices]: [Line; 3], join: impl Fn(T, T) -> T) -> Result<()> {
+        for row in 0..self.rows {
+            // SAFETY: see the module above; the index is checked.
+            unsafe {
+                let to = output.element(check(Lookup::of_scatter(self.add), indices.get_index(row), self.output_rows)?);
+                *to = join(*to, *values.element(row));
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Work for Scatter {
@@ -103,13 +149,34 @@ impl Work for Scatter {
             let line = |operand: usize, row: usize| {
                 self.lines[operand].shifted(offsets[operand] + row * self.row_strides[operand])
             };
+            if self.strips.items == 1 && self.lines[0].dtype == self.lines[1].dtype {
+                let lines = [0, 1, 2].map(|operand| line(operand, 0).with_stride(self.row_strides[operand]));
+                // SAFETY: the caller's promise.
+                let done = unsafe {
+                    match (self.add, lines[0].dtype) {
+                        (true, DType::F32) => Some(self.put_each(lines, f32::add)),
+                        (true, DType::F64) => Some(self.put_each(lines, f64::add)),
+                        (false, DType::F32 | DType::I32) => Some(self.put_each::<u32>(lines, |_, new| new)),
+                        (false, DType::F64 | DType::I64) => Some(self.put_each::<u64>(lines, |_, new| new)),
+                        _ => None,
+                    }
+                };
+                if done.transpose()?.is_some() {
+                    continue;
+                }
+            }
             for row in 0..self.rows {
                 // SAFETY: see the module above; the index is checked.
                 unsafe {
-                    let target = Lookup::of_scatter(self.add).check(line(2, row).get_index(0), self.output_rows)?;
+                    let target = check(Lookup::of_scatter(self.add), line(2, row).get_index(0), self.output_rows)?;
                     let (from, to) = (line(1, row).skip(columns.start), line(0, target).skip(columns.start));
                     if !self.add && from.dtype == to.dtype {
                         from.copy_to(columns.len(), to);
+                        continue;
+                    }
+                    if self.add && to.dtype == DType::F64 {
+                        (0..columns.len())
+                            .for_each(|column| *to.element::<f64>(column) += *from.element::<f64>(column));
                         continue;
                     }
                     from.read::<V>(columns.len(), buffer);

@@ -1,39 +1,43 @@
-//! The packed matrix product, `c[m, n] = sum over k of a[k, m] * b[k, n]`.
+//! The packed matrix product, `c[m, n] = sum over k of a[k, m] * b[k, n]`, and squared distances likewise.
 //!
 //! A chunk is one tile of `c`, and packs its own operands, so threads share nothing and never wait. Packing converts
-//! any type and strides to F32 in the order in which the micro-kernel reads:
+//! any type and strides to F32, or doubles to F64, in the order in which the micro-kernel reads:
 //!
 //! - `a` becomes panels of two vectors' width in `m`, with `k` running down each. A block of them stays in L2.
 //! - `b` keeps its rows along `k`. The few that one micro-kernel call broadcasts from stay in L1.
 //!
 //! Each element is summed in the same order however the tiles are cut.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
-use ggmlrs_core::{Operand, Result, Task, Walk};
+use ggmlrs_core::{Kernel, Operand, Result, Task, Walk};
 
+use super::element::Element;
 use super::line::Line;
 use super::{Cut, Scratch, Work};
 use crate::memory::Address;
-use crate::simd::{MAX_LANES, Vector, prefetch};
+use crate::simd::{Lanes, MAX_LANES, Vector, prefetch};
 
 /// The most that [`columns`] can be. Each level's number divides it.
 pub const MAX_COLUMNS: usize = 12;
 /// Elements along `k` that are packed at a time.
 pub const DEPTH: usize = 384;
+/// Fewer doubles, so that the rows of `b` still fit L1.
+const DOUBLE_DEPTH: usize = 256;
 /// Packed rows of `b` are this far apart. The padding keeps them in different cache sets.
 pub const PITCH: usize = DEPTH + 16;
 /// Rows of `a` that are packed at a time.
 const BLOCK_ROWS: usize = 128;
 const MAX_TILE: usize = 1536;
 const FETCHED: usize = 8192;
-/// The floats that [`Matrix::pack`] needs to work in.
+/// The elements that [`Matrix::pack`] needs to work in.
 pub const PACKING: usize = MAX_LANES * MAX_TILE;
 /// Multiplications in a chunk: enough to be worth a thread, and few enough to stop soon after an interrupt.
 const CHUNK_WORK: Range<usize> = 1 << 18..1 << 31;
 
 /// Rows of `b` in one micro-kernel call. With two vectors of `a`, three quarters of the registers are accumulators.
-pub const fn columns<V: Vector>() -> usize {
+pub const fn columns<V: Lanes>() -> usize {
     V::REGISTERS * 3 / 8
 }
 
@@ -41,7 +45,7 @@ pub const fn columns<V: Vector>() -> usize {
 #[derive(Clone, Copy)]
 pub struct Matrix {
     pub first_row: Line,
-    row_stride: usize,
+    pub row_stride: usize,
     pub rows: usize,
     pub depth: usize,
 }
@@ -89,12 +93,13 @@ impl Matrix {
         Self { first_row, row_stride: self.first_row.stride, rows: self.depth, depth: self.rows }
     }
 
-    /// Writes each row as F32, `pitch` after the last. It reads along whichever axis is closer together in memory.
+    /// Writes each row as `T`, `pitch` after the last. It reads along whichever axis is closer together in memory.
     ///
     /// # Safety
-    /// The matrix exists, `to` has room for it, and `buffers` for [`PACKING`] floats. No extent is above `MAX_TILE`.
+    /// The matrix exists, `to` has room for it, and `buffers` for [`PACKING`] elements. No extent is above `MAX_TILE`.
     #[inline(always)]
-    pub unsafe fn pack<V: Vector>(self, to: *mut f32, pitch: usize, buffers: *mut f32) {
+    pub unsafe fn pack<V: Vector, T: Element>(self, to: *mut T, pitch: usize, buffers: *mut T) {
+        let lanes = T::Lanes::<V>::LANES;
         // SAFETY: the caller's promise.
         unsafe {
             let along_rows = match self.first_row.dtype.is_quantised() {
@@ -103,27 +108,27 @@ impl Matrix {
             };
             if along_rows {
                 for row in 0..self.rows {
-                    self.row(row).read::<V>(self.depth, to.add(row * pitch));
+                    T::read::<V>(self.row(row), self.depth, to.add(row * pitch));
                 }
                 return;
             }
             let source = self.transposed();
-            for first in (0..source.rows).step_by(V::LANES) {
-                let count = V::LANES.min(source.rows - first);
+            for first in (0..source.rows).step_by(lanes) {
+                let count = lanes.min(source.rows - first);
                 let mut lines = [std::ptr::null(); MAX_LANES];
                 for (lane, line) in lines.iter_mut().enumerate().take(count) {
                     // Rows are read in short pieces, which the processor does not foresee.
-                    let later = source.row(first + lane + 2 * V::LANES);
-                    if later.dtype.is_float() && later.is_packed() {
+                    let later = source.row(first + lane + 2 * lanes);
+                    if later.dtype.is_real() && later.is_packed() {
                         (0..source.depth * later.stride)
                             .step_by(64)
                             .for_each(|at| prefetch(later.start.0.wrapping_add(at)));
                     }
-                    *line = source.row(first + lane).view::<V>(source.depth, buffers.add(lane * MAX_TILE));
+                    *line = T::view::<V>(source.row(first + lane), source.depth, buffers.add(lane * MAX_TILE));
                 }
-                let whole = if count == V::LANES { source.depth - source.depth % V::LANES } else { 0 };
-                for row in (0..whole).step_by(V::LANES) {
-                    V::transpose(&lines, row, to.add(row * pitch + first), pitch);
+                let whole = if count == lanes { source.depth - source.depth % lanes } else { 0 };
+                for row in (0..whole).step_by(lanes) {
+                    T::Lanes::<V>::transpose(&lines, row, to.add(row * pitch + first), pitch);
                 }
                 for row in whole..source.depth {
                     for (lane, line) in lines[..count].iter().enumerate() {
@@ -135,7 +140,8 @@ impl Matrix {
     }
 }
 
-pub struct Gemm {
+pub struct Gemm<T> {
+    distance: bool,
     batches: Walk,
     a: Matrix,
     b: Matrix,
@@ -144,9 +150,10 @@ pub struct Gemm {
     tiles: [Cut; 2],
     /// All tiles of all batches.
     cut: Cut,
+    element: PhantomData<T>,
 }
 
-impl Gemm {
+impl<T: Element> Gemm<T> {
     pub fn new(task: &Task<Address>, threads: usize) -> Self {
         let (batches, a, b) = (task.walk(), Matrix::new(&task.inputs[0]), Matrix::new(&task.inputs[1]));
         // Packing costs the edge of a tile and serves its area, so tiles are as large and as square as balance allows.
@@ -167,27 +174,29 @@ impl Gemm {
             if !wanted || tiles[side].per_chunk <= steps[0] {
                 let items = batches.positions() * tiles[0].chunks() * tiles[1].chunks();
                 let cut = Cut { items, per_chunk: (CHUNK_WORK.start / work(tiles)).max(1) };
-                return Self { batches, a, b, c: task.output.place, tiles, cut };
+                let distance = task.kernel == Kernel::Distance;
+                return Self { distance, batches, a, b, c: task.output.place, tiles, cut, element: PhantomData };
             }
             counts[side] *= 2;
         }
     }
 }
 
-impl Work for Gemm {
+impl<T: Element> Work for Gemm<T> {
     fn chunks(&self) -> usize {
         self.cut.chunks()
     }
 
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
-        let (width, height) = (2 * V::LANES, columns::<V>());
+        let (width, height) = (2 * T::Lanes::<V>::LANES, columns::<V>());
         let [packed_a, packed_b, buffers] =
-            scratch.arrays([BLOCK_ROWS * DEPTH, self.tiles[1].per_chunk * PITCH, PACKING]);
+            scratch.arrays_of::<T, 3>([BLOCK_ROWS * DEPTH, self.tiles[1].per_chunk * PITCH, PACKING]);
         let [across, down] = self.tiles.map(Cut::chunks);
         // Equal steps along k, so that the last is not a sliver.
         let unit = self.a.first_row.dtype.block_len().max(MAX_LANES);
-        let steps = self.a.depth.div_ceil(DEPTH - DEPTH % unit).max(1);
+        let most = if T::IS_DOUBLE { DOUBLE_DEPTH } else { DEPTH };
+        let steps = self.a.depth.div_ceil(most - most % unit).max(1);
         let depths = Cut { items: self.a.depth, per_chunk: self.a.depth.div_ceil(steps).next_multiple_of(unit) };
         for tile in self.cut.range(chunk) {
             let offsets = self.batches.offsets(tile / (across * down));
@@ -196,17 +205,17 @@ impl Work for Gemm {
             // SAFETY: see the module above. The micro-kernel reads whole panels, which scratch has room for. What lies
             // beyond a matrix there only reaches elements that are not stored.
             unsafe {
-                let c = self.c.0.add(offsets[0]).cast::<f32>().add(columns.start * a.rows);
+                let c = self.c.0.add(offsets[0]).cast::<T>().add(columns.start * a.rows);
                 for step in 0..steps {
                     let depth = depths.range(step);
-                    b.part(columns.clone(), depth.clone()).pack::<V>(packed_b, PITCH, buffers);
+                    b.part(columns.clone(), depth.clone()).pack::<V, T>(packed_b, PITCH, buffers);
                     for first in rows.clone().step_by(BLOCK_ROWS) {
                         let end = rows.end.min(first + BLOCK_ROWS);
                         for row in (first..end).step_by(width) {
                             let panel = packed_a.add((row - first) * depth.len());
                             a.part(row..end.min(row + width), depth.clone())
                                 .transposed()
-                                .pack::<V>(panel, width, buffers);
+                                .pack::<V, T>(panel, width, buffers);
                         }
                         for column in (0..columns.len()).step_by(height) {
                             for row in (first..end).step_by(width) {
@@ -214,12 +223,11 @@ impl Work for Gemm {
                                 let panel = packed_a.add((row - first) * depth.len());
                                 let size = [width.min(end - row), height.min(columns.len() - column)];
                                 let (left, right) = (|k| panel.add(k * width), packed_b.add(column * PITCH));
-                                multiply::<V, PITCH, 1>(
-                                    left,
-                                    right,
-                                    depth.len(),
-                                    Block { to, stride: a.rows, size, add: step > 0 },
-                                );
+                                let block = Block { to, stride: a.rows, size, add: step > 0 };
+                                match self.distance {
+                                    true => multiply::<T::Lanes<V>, PITCH, 1, true>(left, right, depth.len(), block),
+                                    false => multiply::<T::Lanes<V>, PITCH, 1, false>(left, right, depth.len(), block),
+                                }
                             }
                         }
                     }
@@ -252,52 +260,58 @@ pub fn each_row(
 
 /// A part of `c` of at most two vectors by [`columns`], with its columns `stride` apart. It is set, or added to.
 #[derive(Clone, Copy)]
-pub struct Block {
-    pub to: *mut f32,
+pub struct Block<T> {
+    pub to: *mut T,
     pub stride: usize,
     pub size: [usize; 2],
     pub add: bool,
 }
 
-/// The micro-kernel, in the least number of thirds of its columns that covers the block.
+/// The micro-kernel, in the least number of thirds of its columns that covers the block. For a `DISTANCE`, it sums
+/// squared differences in place of products.
 ///
 /// # Safety
 /// `a` gives two vectors for each `k` below `depth`. `b` has [`columns`] rows that deep, with these strides between them
 /// and along them. The block exists.
 #[inline(always)]
-pub unsafe fn multiply<V: Vector, const ACROSS: usize, const ALONG: usize>(
-    a: impl Fn(usize) -> *mut f32,
-    b: *const f32,
+pub unsafe fn multiply<V: Lanes, const ACROSS: usize, const ALONG: usize, const DISTANCE: bool>(
+    a: impl Fn(usize) -> *mut V::Element,
+    b: *const V::Element,
     depth: usize,
-    block: Block,
+    block: Block<V::Element>,
 ) {
     let third = columns::<V>() / 3;
     // SAFETY: the caller's promise.
     unsafe {
         match block.size[1].div_ceil(third) {
-            1 => store(sums::<V, ACROSS, ALONG>(a, b, depth, third), block, third),
-            2 => store(sums::<V, ACROSS, ALONG>(a, b, depth, 2 * third), block, 2 * third),
-            _ => store(sums::<V, ACROSS, ALONG>(a, b, depth, 3 * third), block, 3 * third),
+            1 => store(sums::<V, ACROSS, ALONG, DISTANCE>(a, b, depth, third), block, third),
+            2 => store(sums::<V, ACROSS, ALONG, DISTANCE>(a, b, depth, 2 * third), block, 2 * third),
+            _ => store(sums::<V, ACROSS, ALONG, DISTANCE>(a, b, depth, 3 * third), block, 3 * third),
         }
     }
 }
 
+#[inline(always)]
+fn term<V: Lanes, const DISTANCE: bool>(a: V, b: V, sum: V) -> V {
+    if DISTANCE { (a - b).mul_add(a - b, sum) } else { a.mul_add(b, sum) }
+}
+
 /// `count` is a constant.
 #[inline(always)]
-unsafe fn sums<V: Vector, const ACROSS: usize, const ALONG: usize>(
-    a: impl Fn(usize) -> *mut f32,
-    b: *const f32,
+unsafe fn sums<V: Lanes, const ACROSS: usize, const ALONG: usize, const DISTANCE: bool>(
+    a: impl Fn(usize) -> *mut V::Element,
+    b: *const V::Element,
     depth: usize,
     count: usize,
 ) -> [[V; 2]; MAX_COLUMNS] {
-    let mut sums = [[V::splat(0.0); 2]; MAX_COLUMNS];
+    let mut sums = [[V::of(0.0); 2]; MAX_COLUMNS];
     for k in 0..depth {
         // SAFETY: the caller's promise.
         unsafe {
             let left = [V::load(a(k)), V::load(a(k).add(V::LANES))];
             for (column, sums) in sums.iter_mut().enumerate().take(count) {
                 let right = V::splat(*b.add(column * ACROSS + k * ALONG));
-                *sums = [left[0].mul_add(right, sums[0]), left[1].mul_add(right, sums[1])];
+                *sums = [term::<V, DISTANCE>(left[0], right, sums[0]), term::<V, DISTANCE>(left[1], right, sums[1])];
             }
         }
     }
@@ -305,9 +319,9 @@ unsafe fn sums<V: Vector, const ACROSS: usize, const ALONG: usize>(
 }
 
 #[inline(always)]
-unsafe fn store<V: Vector>(
+unsafe fn store<V: Lanes>(
     sums: [[V; 2]; MAX_COLUMNS],
-    Block { to: c, stride, size: [rows, columns], add }: Block,
+    Block { to: c, stride, size: [rows, columns], add }: Block<V::Element>,
     count: usize,
 ) {
     // SAFETY: the caller's promise.

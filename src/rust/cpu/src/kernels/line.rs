@@ -4,6 +4,7 @@ use ggmlrs_core::quant::MAX_BLOCK_LEN;
 use ggmlrs_core::{DType, Format, Operand};
 use half::{bf16, f16};
 
+use super::element::Element;
 use crate::memory::Address;
 use crate::simd::Vector;
 
@@ -24,9 +25,9 @@ impl Line {
     }
 
     #[inline(always)]
-    pub fn of_floats(array: *const f32) -> Self {
+    pub fn of_floats<T: Element>(array: *const T) -> Self {
         let start = Address(array.cast_mut().cast());
-        Self { start, origin: start, dtype: DType::F32, stride: 4 }
+        Self { start, origin: start, dtype: T::DTYPE, stride: size_of::<T>() }
     }
 
     #[inline(always)]
@@ -61,7 +62,7 @@ impl Line {
     }
 
     #[inline(always)]
-    fn element<T>(self, index: usize) -> *mut T {
+    pub fn element<T>(self, index: usize) -> *mut T {
         self.skip(index).start.0.cast()
     }
 
@@ -124,17 +125,41 @@ impl Line {
         }
     }
 
-    /// For a type that arithmetic does not take.
+    /// R's missing value stays one, here and in [`Self::set_double`].
+    #[inline(never)]
     pub unsafe fn get_double(self, index: usize) -> f64 {
-        let mut value = [0.0];
-        // SAFETY: the caller's promise.
-        self.dtype.decode(unsafe { std::slice::from_raw_parts(self.element(index), self.dtype.size()) }, &mut value);
-        value[0]
+        // SAFETY: as in `get`.
+        unsafe {
+            match self.dtype {
+                DType::F64 => *self.element(index),
+                DType::F32 => DType::widen(*self.element(index)),
+                DType::F16 => self.element::<f16>(index).read().to_f32().into(),
+                DType::BF16 => self.element::<bf16>(index).read().to_f32().into(),
+                DType::I8 => self.element::<i8>(index).read().into(),
+                DType::I16 => self.element::<i16>(index).read().into(),
+                DType::I32 | DType::I64 => self.get_index(index) as f64,
+                DType::Quantised(_) => unreachable!("a quantised element has no bytes of its own"),
+            }
+        }
     }
 
+    /// Floats are rounded by way of F32. Integers are truncated, and saturate.
+    #[inline(never)]
     pub unsafe fn set_double(self, index: usize, value: f64) {
-        // SAFETY: the caller's promise.
-        self.dtype.encode(&[value], unsafe { std::slice::from_raw_parts_mut(self.element(index), self.dtype.size()) });
+        // SAFETY: as in `get`.
+        unsafe {
+            match self.dtype {
+                DType::F64 => *self.element(index) = value,
+                DType::F32 => *self.element(index) = DType::narrow(value),
+                DType::F16 => *self.element(index) = f16::from_f32(value as f32),
+                DType::BF16 => *self.element(index) = bf16::from_f32(value as f32),
+                DType::I8 => *self.element(index) = value as i8,
+                DType::I16 => *self.element(index) = value as i16,
+                DType::I32 => *self.element(index) = value as i32,
+                DType::I64 => *self.element(index) = value as i64,
+                DType::Quantised(_) => unreachable!("a quantised element has no bytes of its own"),
+            }
+        }
     }
 
     /// For I32 and I64.

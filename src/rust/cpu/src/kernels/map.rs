@@ -3,27 +3,31 @@
 //! A program is interpreted on blocks that fit the first-level cache: each instruction is one vector loop over the
 //! block, so a fused chain passes over memory once and needs no compiler.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use ggmlrs_core::{Instruction, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Result, Task, Value, Walk};
 
+use super::element::Element;
 use super::line::Line;
 use super::{CacheLine, Cut, Scratch, Work};
 use crate::Level;
 use crate::memory::Address;
-use crate::simd::math::{Loop, with_function};
-use crate::simd::{Generic, Vector, fence, prefetch};
+use crate::simd::functions::{Loop, with_function};
+use crate::simd::{Generic, Lanes, Real, Vector, fence, prefetch};
 
 const BLOCK: usize = 256;
 /// How many elements ahead operands are fetched.
 const AHEAD: usize = 4 * BLOCK;
+/// What an element of a program with a rare function costs, in plain ones.
+const RARE_COST: usize = 32;
 
 /// Each operand's line along the walk's first axis.
 pub fn lines(task: &Task<Address>, walk: &Walk) -> Vec<Line> {
     task.operands().zip(walk.axes[0].strides).map(|(operand, stride)| Line::new(operand, stride)).collect()
 }
 
-pub struct Map {
+pub struct Map<T> {
     instructions: Vec<Instruction>,
     walk: Walk,
     lines: Vec<Line>,
@@ -34,9 +38,10 @@ pub struct Map {
     /// The output would not stay in any cache, and is not an input.
     passes_caches: bool,
     cut: Cut,
+    element: PhantomData<T>,
 }
 
-impl Map {
+impl<T: Element> Map<T> {
     pub fn new(task: &Task<Address>, program: &Program) -> Self {
         let walk = task.walk();
         let lines = lines(task, &walk);
@@ -45,34 +50,68 @@ impl Map {
         };
         let unbroken = (0..lines.len()).map(runs_on).collect();
         // Fetching ahead needs long chunks, which a large task can afford.
-        let cost = if walk.positions() >= 1 << 20 { 1 } else { program.0.len().next_power_of_two() };
+        let cost = match program.0.iter().any(|instruction| instruction.function.is_rare()) {
+            true => RARE_COST,
+            false if walk.positions() >= 1 << 20 => 1,
+            false => program.0.len().next_power_of_two(),
+        };
         let cut = Cut::by_cost(walk.positions(), cost);
         let streamed = task.operands().map(|operand| operand.layout.span() > 1 << 20).collect();
         let in_place = task.inputs.iter().any(|input| input.place.0 == task.output.place.0);
         let passes_caches = task.output.layout.span() >= 24 << 20 && !in_place;
-        Self { instructions: program.0.clone(), walk, lines, unbroken, streamed, passes_caches, cut }
+        Self {
+            instructions: program.0.clone(),
+            walk,
+            lines,
+            unbroken,
+            streamed,
+            passes_caches,
+            cut,
+            element: PhantomData,
+        }
     }
 }
 
-/// One instruction over a whole number of vectors.
-struct Apply {
-    x: *const f32,
-    y: *const f32,
-    result: *mut f32,
+/// One instruction. The arrays have room for `len` elements, rounded up to whole vectors.
+struct Apply<T> {
+    x: *const T,
+    y: *const T,
+    result: *mut T,
     len: usize,
 }
 
-impl<V: Vector> Loop<V> for Apply {
+impl<T: Real> Apply<T> {
+    /// A result that is NaN because an argument is, is that argument: so R's missing value stays one.
+    #[inline(never)]
+    fn each(self, function: fn(f64, f64) -> f64) {
+        for index in 0..self.len {
+            // SAFETY: `Map::apply` passes such arrays.
+            unsafe {
+                let arguments = [*self.x.add(index), *self.y.add(index)];
+                let value = function(arguments[0].into(), arguments[1].into());
+                let cause = arguments.into_iter().find(|&argument| value.is_nan() && argument.into().is_nan());
+                *self.result.add(index) = cause.unwrap_or(T::of(value));
+            }
+        }
+    }
+}
+
+impl<V: Lanes> Loop<V> for Apply<V::Element> {
+    #[inline(always)]
+    fn run_rare(self, function: fn(f64, f64) -> f64) {
+        self.each(function);
+    }
+
     #[inline(always)]
     fn run(self, function: impl Fn(V, V) -> V) {
-        for index in (0..self.len / V::LANES).map(|vector| vector * V::LANES) {
-            // SAFETY: `Map::run` passes arrays of `len` elements.
+        for index in (0..self.len.div_ceil(V::LANES)).map(|vector| vector * V::LANES) {
+            // SAFETY: `Map::apply` passes such arrays.
             unsafe { function(V::load(self.x.add(index)), V::load(self.y.add(index))).store(self.result.add(index)) }
         }
     }
 }
 
-impl Work for Map {
+impl<T: Element> Work for Map<T> {
     fn chunks(&self) -> usize {
         self.cut.chunks()
     }
@@ -85,7 +124,7 @@ impl Work for Map {
     }
 }
 
-impl Map {
+impl Map<f32> {
     /// For the program after a kernel, whose output is in the cache.
     pub fn following(mut self) -> Self {
         self.streamed[..2].fill(false);
@@ -95,7 +134,7 @@ impl Map {
     /// # Safety
     /// As for a chunk, with these positions as its own.
     pub unsafe fn run_over(&self, level: Level, positions: Range<usize>, scratch: &mut Scratch) {
-        struct Call<'a>(&'a Map, Range<usize>, &'a mut Scratch);
+        struct Call<'a>(&'a Map<f32>, Range<usize>, &'a mut Scratch);
 
         impl Generic for Call<'_> {
             type Output = ();
@@ -109,23 +148,29 @@ impl Map {
 
         level.call(Call(self, positions, scratch));
     }
+}
 
+impl<T: Element> Map<T> {
     #[inline(always)]
     unsafe fn apply<V: Vector>(&self, positions: Range<usize>, scratch: &mut Scratch) {
-        scratch.registers.resize((MAX_INPUTS + MAX_INSTRUCTIONS) * BLOCK / 16, CacheLine([0.0; 16]));
-        let (buffers, row) = (scratch.registers.as_mut_ptr().cast::<f32>(), self.walk.axes[0].extent);
+        let (lanes, per_line) = (T::Lanes::<V>::LANES, size_of::<CacheLine>() / size_of::<T>());
+        scratch.registers.resize(
+            (MAX_INPUTS + MAX_INSTRUCTIONS) * BLOCK * size_of::<f64>() / size_of::<CacheLine>(),
+            CacheLine([0.0; 16]),
+        );
+        let (buffers, row) = (scratch.registers.as_mut_ptr().cast::<T>(), self.walk.axes[0].extent);
         let results = buffers.wrapping_add(MAX_INPUTS * BLOCK);
         for start in positions.clone().step_by(BLOCK) {
             let block = start..positions.end.min(start + BLOCK);
             let len = block.len();
-            let padded = len.next_multiple_of(V::LANES);
+            let padded = len.next_multiple_of(lanes);
             let within_row = (start % row + len <= row).then(|| self.walk.offsets(start));
             // The block's elements as one line, if they are one.
             let line_of = |operand: usize| match within_row {
                 Some(offsets) => Some(self.lines[operand].shifted(offsets[operand])),
                 None => self.unbroken[operand].then(|| self.lines[operand].skip(start)),
             };
-            let array_of = |operand: usize| line_of(operand)?.as_floats().filter(|_| padded == len);
+            let array_of = |operand: usize| T::array(line_of(operand)?).filter(|_| padded == len);
 
             // SAFETY: see the module above. Vectors go past `len` only in scratch, which has room for a whole block.
             unsafe {
@@ -139,12 +184,14 @@ impl Map {
                         ahead[streams] = array;
                         streams += usize::from(self.streamed[operand]);
                     } else if let Some(line) = line_of(operand) {
-                        line.read::<V>(len, buffer);
+                        T::read::<V>(line, len, buffer);
                     } else {
                         for (run, offsets) in self.walk.runs(block.clone()) {
-                            self.lines[operand]
-                                .shifted(offsets[operand])
-                                .read::<V>(run.len(), buffer.add(run.start - start));
+                            T::read::<V>(
+                                self.lines[operand].shifted(offsets[operand]),
+                                run.len(),
+                                buffer.add(run.start - start),
+                            );
                         }
                     }
                 }
@@ -163,27 +210,28 @@ impl Map {
                     });
                     // Memory would otherwise be idle while a block is worked on.
                     for &array in ahead[..streams].iter().skip(index).step_by(self.instructions.len()) {
-                        (0..BLOCK).step_by(16).for_each(|line| prefetch(array.wrapping_add(AHEAD + line).cast()));
+                        (0..BLOCK).step_by(per_line).for_each(|line| prefetch(array.wrapping_add(AHEAD + line).cast()));
                     }
                     let result =
                         direct.filter(|_| index + 1 == self.instructions.len()).unwrap_or(results.add(index * BLOCK));
-                    with_function::<V>(instruction.function, instruction.scalars, Apply { x, y, result, len: padded });
+                    let Instruction { function, scalars, .. } = *instruction;
+                    with_function::<T::Lanes<V>, T::Series<V>>(function, scalars, Apply { x, y, result, len });
                     value = result;
                 }
 
                 if let Some(array) = passing {
-                    for index in (0..len / V::LANES).map(|vector| vector * V::LANES) {
-                        V::load(value.add(index)).stream(array.add(index));
+                    for index in (0..len / lanes).map(|vector| vector * lanes) {
+                        T::Lanes::<V>::load(value.add(index)).stream(array.add(index));
                     }
                 }
                 if direct.or(passing).is_some() {
                     continue;
                 }
                 if let Some(line) = line_of(0) {
-                    line.write::<V>(len, value);
+                    T::write::<V>(line, len, value);
                 } else {
                     for (run, offsets) in self.walk.runs(block) {
-                        self.lines[0].shifted(offsets[0]).write::<V>(run.len(), value.add(run.start - start));
+                        T::write::<V>(self.lines[0].shifted(offsets[0]), run.len(), value.add(run.start - start));
                     }
                 }
             }
@@ -194,7 +242,7 @@ impl Map {
     }
 }
 
-/// A copy that does not go through F32.
+/// A copy of bits, or between integers.
 pub struct Copy {
     walk: Walk,
     lines: Vec<Line>,
@@ -203,7 +251,7 @@ pub struct Copy {
 
 impl Copy {
     pub fn suits(task: &Task<Address>, program: &Program) -> bool {
-        task.copies_bits() || (program.0.is_empty() && task.operands().all(|operand| !operand.layout.dtype.is_float()))
+        task.copies_bits() || (program.0.is_empty() && task.operands().all(|operand| operand.layout.dtype.is_integer()))
     }
 
     pub fn new(task: &Task<Address>) -> Self {

@@ -4,26 +4,31 @@
 //! rest on one argument: the engine has checked that every element of every operand lies in its memory, and that
 //! memory is alive and left alone during a run. A kernel touches only those elements and its own scratch.
 
+mod across;
 mod attention;
 mod blocks;
 mod convolve;
 mod dot;
+mod element;
 mod gather;
 mod gemm;
 mod integer;
 mod line;
 mod map;
+mod reduce;
 mod rows;
 mod scan;
 mod sort;
 mod transpose;
 
 use std::cell::RefCell;
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ggmlrs_core::{Kernel, Result, Task};
+use ggmlrs_core::{DType, Kernel, Result, Task};
 
+use self::element::Element;
 use crate::Level;
 use crate::memory::Address;
 use crate::simd::{Generic, Vector};
@@ -81,7 +86,7 @@ impl Prepared {
     }
 
     /// Has each chunk run `map` over what it wrote, while that is in the cache.
-    fn then(self, map: map::Map, level: Level) -> Self {
+    fn then(self, map: map::Map<f32>, level: Level) -> Self {
         let Self { chunks, run, written } = self;
         let run = move |chunk, scratch: &mut Scratch| {
             run(chunk, scratch)?;
@@ -111,22 +116,37 @@ pub fn prepare(task: &Task<Address>, level: Level, threads: usize) -> Prepared {
     if let Some(product) = integer::prepare(task, level, threads) {
         return product;
     }
-    if let Some(copy) = transpose::Transpose::new(task) {
+    match task.is_double() || (task.copies_bits() && task.output.layout.dtype == DType::I64) {
+        true => prepare_in::<f64>(task, level, threads),
+        false => prepare_in::<f32>(task, level, threads),
+    }
+}
+
+/// Only kernels that take F64 heed `T`.
+fn prepare_in<T: Element>(task: &Task<Address>, level: Level, threads: usize) -> Prepared {
+    if let Some(copy) = transpose::Transpose::<T>::new(task) {
         return Prepared::new(copy, level);
+    }
+    if let Some(across) = across::Across::<T>::new(task, threads) {
+        return Prepared::new(across, level);
     }
     match &task.kernel {
         Kernel::Map(program) if map::Copy::suits(task, program) => Prepared::new(map::Copy::new(task), level),
-        Kernel::Map(program) => Prepared::new(map::Map::new(task, program), level),
+        Kernel::Map(program) => Prepared::new(map::Map::<T>::new(task, program), level),
         Kernel::Quantise | Kernel::Dequantise => Prepared::new(blocks::Convert::new(task), level),
-        &Kernel::Reduce { reduction, scale } => Prepared::new(rows::Reduce::new(task, reduction, scale), level),
+        &Kernel::Reduce { reduction, scale } => Prepared::new(reduce::Reduce::<T>::new(task, reduction, scale), level),
         &Kernel::SoftMax { masked } => Prepared::new(rows::Rows::new(task, rows::SoftMax { masked }), level),
-        Kernel::Scan(_) => Prepared::new(scan::Segments::new(task, scan::CumSum), level),
+        &Kernel::Scan(reduction) => {
+            Prepared::new(scan::Segments::new(task, scan::Scan::<T>(reduction, PhantomData)), level)
+        }
         Kernel::ArgMax => Prepared::new(scan::Segments::new(task, scan::ArgMax), level),
         Kernel::CountEqual => Prepared::new(scan::CountEqual::new(task), level),
-        &Kernel::Sort { descending } => Prepared::new(sort::Sort::new(task, sort::Pass::Runs { descending }), level),
-        &Kernel::Merge { run, .. } => Prepared::new(sort::Sort::new(task, sort::Pass::Merge { run }), level),
+        &Kernel::Sort { descending } => Prepared::new(sort::Sort::new(task, sort::Pass::Runs, descending), level),
+        &Kernel::Merge { run, descending } => {
+            Prepared::new(sort::Sort::new(task, sort::Pass::Merge { run }, descending), level)
+        }
         &Kernel::Scatter { add } => Prepared::new(gather::Scatter::new(task, add), level),
-        Kernel::PickedMatMul => Prepared::new(dot::Dot::picking(task, threads), level),
+        Kernel::PickedMatMul => Prepared::new(dot::Dot::<f32>::picking(task, threads), level),
         &Kernel::Norm { centre, epsilon } => {
             Prepared::new(rows::Rows::new(task, rows::Norm { centre, epsilon }), level)
         }
@@ -139,11 +159,12 @@ pub fn prepare(task: &Task<Address>, level: Level, threads: usize) -> Prepared {
             prepare(&first, level, threads)
                 .then(map::Map::new(&last.expect("it has a program"), program).following(), level)
         }
-        Kernel::Custom(_) | Kernel::LedMatMul(_) | Kernel::Distance => unreachable!("the CPU does not support it"),
+        Kernel::Custom(_) | Kernel::LedMatMul(_) => unreachable!("the CPU does not support it"),
+        Kernel::Distance => Prepared::new(gemm::Gemm::<T>::new(task, threads), level),
         Kernel::GetRows => Prepared::new(gather::GetRows::new(task), level),
-        Kernel::MatMul(_) => match dot::Dot::new(task, threads) {
+        Kernel::MatMul(_) => match dot::Dot::<T>::new(task, threads) {
             Some(dot) => Prepared::new(dot, level),
-            None => Prepared::new(gemm::Gemm::new(task, threads), level),
+            None => Prepared::new(gemm::Gemm::<T>::new(task, threads), level),
         },
     }
 }
@@ -211,7 +232,11 @@ impl Scratch {
 
     /// Separate arrays of at least these lengths, each aligned to a cache line. They hold old values.
     fn arrays<const N: usize>(&mut self, lengths: [usize; N]) -> [*mut f32; N] {
-        let lines = lengths.map(|len| len.div_ceil(16));
+        self.arrays_of(lengths)
+    }
+
+    fn arrays_of<T: Element, const N: usize>(&mut self, lengths: [usize; N]) -> [*mut T; N] {
+        let lines = lengths.map(|len| (len * size_of::<T>()).div_ceil(size_of::<CacheLine>()));
         let total = lines.iter().sum();
         if self.lines.len() < total {
             self.lines.resize(total, CacheLine([0.0; 16]));

@@ -1,8 +1,8 @@
-//! Kernels that reduce or normalise each row.
+//! Kernels that normalise each row.
 
 use std::ops::Range;
 
-use ggmlrs_core::{Reduction, Result, Task, Walk};
+use ggmlrs_core::{Result, Task, Walk};
 
 use super::line::Line;
 use super::{Cut, Scratch, Work};
@@ -11,7 +11,7 @@ use crate::simd::math::exp;
 use crate::simd::{MAX_LANES, Vector};
 
 /// What stepping to a row costs, in elements.
-const ROW_OVERHEAD: usize = 32;
+pub const ROW_OVERHEAD: usize = 32;
 
 /// An array of floats that may be written through another pointer.
 #[derive(Clone, Copy)]
@@ -191,69 +191,5 @@ impl<F: RowFunction> Work for Rows<F> {
     fn written(&self, chunk: usize, each: &mut dyn FnMut(Range<usize>)) {
         let rows = self.cut.range(chunk);
         each(rows.start * self.len..rows.end * self.len);
-    }
-}
-
-pub struct Reduce {
-    reduction: Reduction,
-    scale: f32,
-    walk: Walk,
-    output: Line,
-    input: Line,
-    /// The elements of a row, cut into segments.
-    segments: Cut,
-    per_row: usize,
-    cut: Cut,
-}
-
-impl Reduce {
-    pub fn new(task: &Task<Address>, reduction: Reduction, scale: f32) -> Self {
-        let (walk, per_row) = (task.walk(), task.output.layout.shape[0]);
-        Self {
-            reduction,
-            scale,
-            output: Line::along(&task.output, 0),
-            input: Line::along(&task.inputs[0], 0),
-            segments: Cut { items: task.inputs[0].layout.shape[0], per_chunk: task.segment_len() },
-            per_row,
-            cut: Cut::by_cost(walk.positions() * per_row, task.segment_len() + ROW_OVERHEAD),
-            walk,
-        }
-    }
-}
-
-impl Work for Reduce {
-    fn chunks(&self) -> usize {
-        self.cut.chunks()
-    }
-
-    #[inline(always)]
-    unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
-        let [buffer] = scratch.arrays([self.segments.per_chunk]);
-        for item in self.cut.range(chunk) {
-            let (offsets, segment) = (self.walk.offsets(item / self.per_row), item % self.per_row);
-            let elements = self.segments.range(segment);
-            // SAFETY: see the module above.
-            unsafe {
-                let start = self.input.shifted(offsets[1]).skip(elements.start).view::<V>(elements.len(), buffer);
-                let values = Floats { start, len: elements.len() };
-                let value = match self.reduction {
-                    Reduction::Sum => values.map_sum(
-                        None,
-                        #[inline(always)]
-                        |x: V| x,
-                    ),
-                    Reduction::Max
-                        if (0..values.len).fold(false, |nan, index| nan | start.add(index).read().is_nan()) =>
-                    {
-                        f64::NAN
-                    }
-                    Reduction::Product => unimplemented!(),
-                    Reduction::Max => values.max::<V>().into(),
-                };
-                self.output.shifted(offsets[0]).set(segment, (value * f64::from(self.scale)) as f32);
-            }
-        }
-        Ok(())
     }
 }

@@ -1,12 +1,15 @@
 //! Kernels that go through their elements one by one.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use ggmlrs_core::{Result, Task, Walk};
+use ggmlrs_core::{DType, Reduction, Result, Task, Walk};
 
+use super::element::Element;
 use super::line::Line;
-use super::sort::key;
+use super::reduce::join;
+use super::sort::{double_key, key};
 use super::{Cut, Scratch, Work, first_rows};
 use crate::memory::Address;
 use crate::simd::Vector;
@@ -17,16 +20,18 @@ pub trait SegmentFunction: Send + Sync + 'static {
     unsafe fn apply(&self, output: Line, input: Line, second: Option<Line>, segment: usize, elements: Range<usize>);
 }
 
-pub struct CumSum;
+/// The running total is a double, whatever is stored.
+pub struct Scan<T>(pub Reduction, pub PhantomData<T>);
 
-impl SegmentFunction for CumSum {
+impl<T: Element> SegmentFunction for Scan<T> {
     unsafe fn apply(&self, output: Line, input: Line, carries: Option<Line>, segment: usize, elements: Range<usize>) {
         // SAFETY: the caller's promise.
         unsafe {
-            let mut sum = carries.filter(|_| segment > 0).map_or(0.0, |carries| f64::from(carries.get(segment - 1)));
+            let carry = carries.filter(|_| segment > 0).map(|carries| T::get(carries, segment - 1).into());
+            let mut total = carry.unwrap_or(self.0.identity().into());
             for index in elements {
-                sum += f64::from(input.get(index));
-                output.set(index, sum as f32);
+                total = join(self.0, total, T::get(input, index).into());
+                T::set(output, index, T::of(total));
             }
         }
     }
@@ -46,7 +51,11 @@ impl SegmentFunction for ArgMax {
         // SAFETY: the caller's promise. Candidates are positions that this kernel gave for the same row.
         unsafe {
             let positions = elements.rev().map(|index| candidates.map_or(index, |line| line.get_index(index) as usize));
-            output.set_index(segment, positions.min_by_key(|&position| key(input, position, true)).unwrap_or(0) as i64);
+            let best = match input.dtype {
+                DType::F64 => positions.min_by_key(|&position| double_key(input, position, true)),
+                _ => positions.min_by_key(|&position| key(input, position, true)),
+            };
+            output.set_index(segment, best.unwrap_or(0) as i64);
         }
     }
 }

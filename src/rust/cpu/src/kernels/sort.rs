@@ -1,4 +1,5 @@
 //! The passes of a merge sort. An entry is a key in the high half and a position in the low one, so no two are equal.
+//! Those of doubles are twice as wide, so only their positions are stored, and each pass looks the keys up.
 
 use std::ops::Range;
 
@@ -31,14 +32,31 @@ pub unsafe fn key(line: Line, index: usize, descending: bool) -> u32 {
     if descending { !rising } else { rising }
 }
 
+/// As [`key`], for F64.
+///
+/// # Safety
+/// The element exists.
+#[inline(always)]
+pub unsafe fn double_key(line: Line, index: usize, descending: bool) -> u64 {
+    // SAFETY: the caller's promise.
+    let value = unsafe { *line.element::<f64>(index) } + 0.0;
+    let rising = value.to_bits() ^ if value < 0.0 { u64::MAX } else { 1 << 63 };
+    match descending {
+        _ if value.is_nan() => u64::MAX,
+        true => !rising,
+        false => rising,
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Pass {
-    Runs { descending: bool },
+    Runs,
     Merge { run: usize },
 }
 
 pub struct Sort {
     pass: Pass,
+    descending: bool,
     walk: Walk,
     lines: Vec<Line>,
     pieces: Cut,
@@ -46,28 +64,28 @@ pub struct Sort {
 }
 
 impl Sort {
-    pub fn new(task: &Task<Address>, pass: Pass) -> Self {
+    pub fn new(task: &Task<Address>, pass: Pass, descending: bool) -> Self {
         let (walk, pieces) = (task.walk(), Cut { items: task.output.layout.shape[0], per_chunk: PIECE });
         let cut = Cut::by_cost(walk.positions() * pieces.chunks(), 16 * pieces.items.min(PIECE));
-        Self { pass, walk, lines: first_rows(task), pieces, cut }
+        Self { pass, descending, walk, lines: first_rows(task), pieces, cut }
     }
 
+    /// `entry` gives that of a position for the first pass, and otherwise that of what the last pass stored.
+    ///
     /// # Safety
     /// The lines are rows of the task.
-    unsafe fn piece(&self, output: Line, input: Line, piece: Range<usize>) {
+    unsafe fn piece<E: Entry>(&self, output: Line, input: Line, piece: Range<usize>, entry: impl Fn(u64) -> E) {
         let len = self.pieces.items;
         // SAFETY: the caller's promise; no range goes past the row.
         unsafe {
             match self.pass {
-                Pass::Runs { descending } => {
-                    let mut entries = [0; SORT_RUN];
+                Pass::Runs => {
+                    let mut entries = [E::LAST; SORT_RUN];
                     for start in piece.step_by(SORT_RUN) {
                         let entries = &mut entries[..SORT_RUN.min(len - start)];
-                        for (index, entry) in (start..).zip(&mut *entries) {
-                            *entry = u64::from(key(input, index, descending)) << 32 | index as u64;
-                        }
+                        (start..).zip(&mut *entries).for_each(|(index, slot)| *slot = entry(index as u64));
                         entries.sort_unstable();
-                        (start..).zip(entries).for_each(|(index, entry)| output.set_index(index, *entry as i64));
+                        (start..).zip(entries).for_each(|(index, entry)| output.set_index(index, entry.stored()));
                     }
                 }
                 Pass::Merge { run } => {
@@ -77,7 +95,7 @@ impl Sort {
                             std::slice::from_raw_parts(input.skip(first).start.0.cast(), (2 * run).min(len - first));
                         let (left, right) = pair.split_at(run.min(pair.len()));
                         let ranks = start - first..pair.len().min(piece.end - first);
-                        merge(left, right, ranks, |rank, entry| output.set_index(first + rank, entry as i64));
+                        merge(left, right, ranks, &entry, |rank, entry| output.set_index(first + rank, entry.stored()));
                     }
                 }
             }
@@ -85,16 +103,47 @@ impl Sort {
     }
 }
 
-/// Gives `put` the entries that have these ranks among two sorted runs. No entry has all its bits set.
-fn merge(left: &[u64], right: &[u64], ranks: Range<usize>, mut put: impl FnMut(usize, u64)) {
+trait Entry: Copy + Ord {
+    /// Above all that a row has.
+    const LAST: Self;
+
+    /// The low 64 bits.
+    fn stored(self) -> i64;
+}
+
+impl Entry for u64 {
+    const LAST: Self = Self::MAX;
+
+    fn stored(self) -> i64 {
+        self as i64
+    }
+}
+
+impl Entry for u128 {
+    const LAST: Self = Self::MAX;
+
+    fn stored(self) -> i64 {
+        self as i64
+    }
+}
+
+/// Gives `put` the entries that have these ranks among two sorted runs.
+fn merge<E: Entry>(
+    left: &[u64],
+    right: &[u64],
+    ranks: Range<usize>,
+    entry: impl Fn(u64) -> E,
+    mut put: impl FnMut(usize, E),
+) {
     // How many of the lower ranks are from the left, by bisection.
     let (mut taken, mut most) = (ranks.start.saturating_sub(right.len()), ranks.start.min(left.len()));
     while taken < most {
         let middle = taken.midpoint(most);
-        if left[middle] < right[ranks.start - middle - 1] { taken = middle + 1 } else { most = middle }
+        if entry(left[middle]) < entry(right[ranks.start - middle - 1]) { taken = middle + 1 } else { most = middle }
     }
     for rank in ranks {
-        let [a, b] = [left.get(taken), right.get(rank - taken)].map(|entry| entry.copied().unwrap_or(u64::MAX));
+        let [a, b] =
+            [left.get(taken), right.get(rank - taken)].map(|stored| stored.map_or(E::LAST, |&stored| entry(stored)));
         put(rank, a.min(b));
         taken += usize::from(a < b);
     }
@@ -109,9 +158,22 @@ impl Work for Sort {
     unsafe fn run<V: Vector>(&self, chunk: usize, _: &mut Scratch) -> Result<()> {
         for item in self.cut.range(chunk) {
             let offsets = self.walk.offsets(item / self.pieces.chunks());
-            let [output, input] = [0, 1].map(|operand| self.lines[operand].shifted(offsets[operand]));
-            // SAFETY: see the module above. Runs are contiguous, since only lowering makes them.
-            unsafe { self.piece(output, input, self.pieces.range(item % self.pieces.chunks())) }
+            let [output, input, rows] =
+                [0, 1, self.lines.len() - 1].map(|operand| self.lines[operand].shifted(offsets[operand]));
+            let (piece, descending) = (self.pieces.range(item % self.pieces.chunks()), self.descending);
+            // SAFETY: see the module above. Runs are contiguous and hold positions in their row, since only lowering
+            // makes them.
+            unsafe {
+                match self.pass {
+                    _ if rows.dtype == DType::F64 => self.piece(output, input, piece, |position| {
+                        u128::from(double_key(rows, position as usize, descending)) << 64 | u128::from(position)
+                    }),
+                    Pass::Runs => self.piece(output, input, piece, |position| {
+                        u64::from(key(rows, position as usize, descending)) << 32 | position
+                    }),
+                    Pass::Merge { .. } => self.piece(output, input, piece, |stored| stored),
+                }
+            }
         }
         Ok(())
     }

@@ -1,19 +1,22 @@
 //! Copies whose input and output run along different axes. A tile goes through the cache, so that both sides are
 //! accessed in long runs.
 
-use ggmlrs_core::{Axis, DType, Kernel, Result, Task, Walk};
+use std::marker::PhantomData;
 
+use ggmlrs_core::{Axis, Kernel, Result, Task, Walk};
+
+use super::element::Element;
 use super::line::Line;
 use super::{Cut, Scratch, Work};
 use crate::memory::Address;
-use crate::simd::{MAX_LANES, Vector};
+use crate::simd::{Lanes, MAX_LANES, Vector};
 
 const SIDE: usize = 256;
 /// The padding keeps a tile's rows in different cache sets.
 const PITCH: usize = SIDE + MAX_LANES;
 const MIN_EXTENT: usize = 16;
 
-pub struct Transpose {
+pub struct Transpose<T> {
     from: Line,
     to: Line,
     /// The axis that the input runs along, and the output's.
@@ -21,17 +24,18 @@ pub struct Transpose {
     tiles: [Cut; 2],
     rest: Walk,
     cut: Cut,
+    element: PhantomData<T>,
 }
 
-impl Transpose {
+impl<T: Element> Transpose<T> {
     /// None unless the task is such a copy.
     pub fn new(task: &Task<Address>) -> Option<Self> {
         if !matches!(&task.kernel, Kernel::Map(program) if program.0.is_empty()) {
             return None;
         }
         let mut lines = [&task.output, &task.inputs[0]].map(|operand| Line::new(operand, operand.layout.dtype.size()));
-        if task.copies_bits() && lines[0].dtype == DType::I32 {
-            lines.iter_mut().for_each(|line| line.dtype = DType::F32);
+        if task.copies_bits() && lines[0].stride == size_of::<T>() {
+            lines.iter_mut().for_each(|line| line.dtype = T::DTYPE);
         }
         let mut rest = task.walk();
         let [output, input] = [0, 1].map(|operand| {
@@ -39,8 +43,7 @@ impl Transpose {
                 .iter()
                 .position(|axis| axis.strides[operand] == lines[operand].stride && axis.extent >= MIN_EXTENT)
         });
-        let found =
-            Some([input?, output?]).filter(|[a, b]| a != b && lines.iter().all(|line| line.dtype.is_float()))?;
+        let found = Some([input?, output?]).filter(|[a, b]| a != b && lines.iter().all(|line| line.dtype.is_real()))?;
         let axes = found.map(|index| rest.axes[index]);
         found.into_iter().for_each(|index| rest.axes[index].extent = 1);
         let tiles = axes.map(|axis| Cut { items: axis.extent, per_chunk: SIDE.min(axis.extent) });
@@ -48,11 +51,11 @@ impl Transpose {
             rest.positions() * tiles[0].chunks() * tiles[1].chunks(),
             tiles[0].per_chunk * tiles[1].per_chunk,
         );
-        Some(Self { from: lines[1], to: lines[0], axes, tiles, rest, cut })
+        Some(Self { from: lines[1], to: lines[0], axes, tiles, rest, cut, element: PhantomData })
     }
 }
 
-impl Work for Transpose {
+impl<T: Element> Work for Transpose<T> {
     fn chunks(&self) -> usize {
         self.cut.chunks()
     }
@@ -60,7 +63,8 @@ impl Work for Transpose {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
         let ([tile, strip], [across, down]) =
-            (scratch.arrays([SIDE * PITCH, MAX_LANES * PITCH]), self.tiles.map(Cut::chunks));
+            (scratch.arrays_of::<T, 2>([SIDE * PITCH, MAX_LANES * PITCH]), self.tiles.map(Cut::chunks));
+        let lanes = T::Lanes::<V>::LANES;
         for item in self.cut.range(chunk) {
             let (xs, ys) = (self.tiles[0].range(item % across), self.tiles[1].range(item / across % down));
             let offsets = self.rest.offsets(item / (across * down));
@@ -68,16 +72,16 @@ impl Work for Transpose {
             unsafe {
                 for (index, y) in ys.clone().enumerate() {
                     let line = self.from.shifted(offsets[1] + y * self.axes[1].strides[1]).skip(xs.start);
-                    line.read::<V>(xs.len(), tile.add(index * PITCH));
+                    T::read::<V>(line, xs.len(), tile.add(index * PITCH));
                 }
-                for x in (0..xs.len()).step_by(V::LANES) {
-                    for y in (0..ys.len()).step_by(V::LANES) {
+                for x in (0..xs.len()).step_by(lanes) {
+                    for y in (0..ys.len()).step_by(lanes) {
                         let rows = std::array::from_fn(|lane| tile.wrapping_add((y + lane) * PITCH).cast_const());
-                        V::transpose(&rows, x, strip.add(y), PITCH);
+                        T::Lanes::<V>::transpose(&rows, x, strip.add(y), PITCH);
                     }
-                    for lane in 0..V::LANES.min(xs.len() - x) {
+                    for lane in 0..lanes.min(xs.len() - x) {
                         let line = self.to.shifted(offsets[0] + (xs.start + x + lane) * self.axes[0].strides[0]);
-                        line.skip(ys.start).write::<V>(ys.len(), strip.add(lane * PITCH));
+                        T::write::<V>(line.skip(ys.start), ys.len(), strip.add(lane * PITCH));
                     }
                 }
             }

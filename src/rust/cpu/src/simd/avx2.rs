@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Sub};
 
-use super::{Bytes, Generic, MAX_LANES, ROUNDER, Vector};
+use super::{Bytes, DOUBLE_ROUNDER, Generic, Lanes, MAX_LANES, ROUNDER, Vector};
 
 pub(super) fn is_available() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c")
@@ -25,24 +25,17 @@ impl Neg for Avx2 {
     intrinsics! { fn neg(self) -> Self { Self(_mm256_xor_ps(self.0, _mm256_set1_ps(-0.0))) } }
 }
 
-impl Vector for Avx2 {
+impl Lanes for Avx2 {
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
     type Mask = __m256;
-    type Bytes = Avx2Bytes;
+    type Element = f32;
 
     intrinsics! {
         fn splat(value: f32) -> Self { Self(_mm256_set1_ps(value)) }
         @unsafe fn load(from: *const f32) -> Self { Self(_mm256_loadu_ps(from)) }
         @unsafe fn store(self, to: *mut f32) { _mm256_storeu_ps(to, self.0) }
         @unsafe fn stream(self, to: *mut f32) { _mm256_stream_ps(to, self.0) }
-        @unsafe fn load_f16(from: *const u16) -> Self { Self(_mm256_cvtph_ps(_mm_loadu_si128(from.cast()))) }
-        @unsafe fn store_f16(self, to: *mut u16) {
-            _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0))
-        }
-        @unsafe fn load_bf16(from: *const u16) -> Self {
-            Self(_mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast())))))
-        }
         @unsafe fn transpose(rows: &[*const f32; MAX_LANES], column: usize, to: *mut f32, stride: usize) {
             // Loading row i beside row i + 4 leaves only a 4 x 4 transposition within each half.
             for half in [0, 4] {
@@ -83,6 +76,79 @@ impl Vector for Avx2 {
         // These instructions give their second operand if either is NaN.
         fn at_least(self, bound: Self) -> Self { Self(_mm256_max_ps(bound.0, self.0)) }
         fn at_most(self, bound: Self) -> Self { Self(_mm256_min_ps(bound.0, self.0)) }
+    }
+}
+
+impl Vector for Avx2 {
+    type Bytes = Avx2Bytes;
+    type Doubles = Avx2Doubles;
+
+    intrinsics! {
+        @unsafe fn load_f16(from: *const u16) -> Self { Self(_mm256_cvtph_ps(_mm_loadu_si128(from.cast()))) }
+        @unsafe fn store_f16(self, to: *mut u16) {
+            _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0))
+        }
+        @unsafe fn load_bf16(from: *const u16) -> Self {
+            Self(_mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast())))))
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Avx2Doubles(__m256d);
+
+operators!(Avx2Doubles: Add add _mm256_add_pd, Sub sub _mm256_sub_pd, Mul mul _mm256_mul_pd, Div div _mm256_div_pd);
+
+impl Neg for Avx2Doubles {
+    type Output = Self;
+
+    intrinsics! { fn neg(self) -> Self { Self(_mm256_xor_pd(self.0, _mm256_set1_pd(-0.0))) } }
+}
+
+impl Lanes for Avx2Doubles {
+    const LANES: usize = 4;
+    const REGISTERS: usize = 16;
+    type Mask = __m256d;
+    type Element = f64;
+
+    intrinsics! {
+        fn splat(value: f64) -> Self { Self(_mm256_set1_pd(value)) }
+        @unsafe fn load(from: *const f64) -> Self { Self(_mm256_loadu_pd(from)) }
+        @unsafe fn store(self, to: *mut f64) { _mm256_storeu_pd(to, self.0) }
+        @unsafe fn stream(self, to: *mut f64) { _mm256_stream_pd(to, self.0) }
+        @unsafe fn transpose(rows: &[*const f64; MAX_LANES], column: usize, to: *mut f64, stride: usize) {
+            for half in [0, 2] {
+                let even = _mm256_loadu2_m128d(rows[2].add(column + half), rows[0].add(column + half));
+                let odd = _mm256_loadu2_m128d(rows[3].add(column + half), rows[1].add(column + half));
+                _mm256_storeu_pd(to.add(half * stride), _mm256_unpacklo_pd(even, odd));
+                _mm256_storeu_pd(to.add((half + 1) * stride), _mm256_unpackhi_pd(even, odd));
+            }
+        }
+
+        fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm256_fmadd_pd(self.0, factor.0, addend.0)) }
+        fn sqrt(self) -> Self { Self(_mm256_sqrt_pd(self.0)) }
+        fn floor(self) -> Self { Self(_mm256_floor_pd(self.0)) }
+        fn copy_sign(self, sign: Self) -> Self {
+            let bit = _mm256_set1_pd(-0.0);
+            Self(_mm256_or_pd(_mm256_andnot_pd(bit, self.0), _mm256_and_pd(bit, sign.0)))
+        }
+        fn power_of_two(self) -> Self {
+            let biased = _mm256_castpd_si256(_mm256_add_pd(self.0, _mm256_set1_pd(DOUBLE_ROUNDER + 1023.0)));
+            Self(_mm256_castsi256_pd(_mm256_slli_epi64::<52>(biased)))
+        }
+        fn split_exponent(self) -> (Self, Self) {
+            let fraction = _mm256_and_pd(self.0, _mm256_castsi256_pd(_mm256_set1_epi64x((1 << 52) - 1)));
+            // No instruction converts 64-bit integers, so the exponent goes into the low bits of a large number.
+            let biased = _mm256_castsi256_pd(_mm256_srli_epi64::<52>(_mm256_castpd_si256(self.0)));
+            let raised = Self(_mm256_or_pd(biased, _mm256_set1_pd(DOUBLE_ROUNDER)));
+            (Self(_mm256_or_pd(fraction, _mm256_set1_pd(1.0))), raised - Self::splat(DOUBLE_ROUNDER + 1023.0))
+        }
+
+        fn less(self, other: Self) -> __m256d { _mm256_cmp_pd::<_CMP_LT_OQ>(self.0, other.0) }
+        fn equal(self, other: Self) -> __m256d { _mm256_cmp_pd::<_CMP_EQ_OQ>(self.0, other.0) }
+        fn select(mask: __m256d, yes: Self, no: Self) -> Self { Self(_mm256_blendv_pd(no.0, yes.0, mask)) }
+        fn at_least(self, bound: Self) -> Self { Self(_mm256_max_pd(bound.0, self.0)) }
+        fn at_most(self, bound: Self) -> Self { Self(_mm256_min_pd(bound.0, self.0)) }
     }
 }
 

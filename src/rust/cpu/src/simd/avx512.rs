@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Sub};
 
-use super::{Bytes, Generic, MAX_LANES, ROUNDER, Vector};
+use super::{Bytes, DOUBLE_ROUNDER, Generic, Lanes, MAX_LANES, ROUNDER, Vector};
 
 pub(super) fn is_available() -> bool {
     super::avx2::is_available()
@@ -30,24 +30,17 @@ impl Neg for Avx512 {
     intrinsics! { fn neg(self) -> Self { Self(_mm512_xor_ps(self.0, _mm512_set1_ps(-0.0))) } }
 }
 
-impl Vector for Avx512 {
+impl Lanes for Avx512 {
     const LANES: usize = 16;
     const REGISTERS: usize = 32;
     type Mask = __mmask16;
-    type Bytes = Avx512Bytes;
+    type Element = f32;
 
     intrinsics! {
         fn splat(value: f32) -> Self { Self(_mm512_set1_ps(value)) }
         @unsafe fn load(from: *const f32) -> Self { Self(_mm512_loadu_ps(from)) }
         @unsafe fn store(self, to: *mut f32) { _mm512_storeu_ps(to, self.0) }
         @unsafe fn stream(self, to: *mut f32) { _mm512_stream_ps(to, self.0) }
-        @unsafe fn load_f16(from: *const u16) -> Self { Self(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast()))) }
-        @unsafe fn store_f16(self, to: *mut u16) {
-            _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0))
-        }
-        @unsafe fn load_bf16(from: *const u16) -> Self {
-            Self(_mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast())))))
-        }
         @unsafe fn transpose(rows: &[*const f32; MAX_LANES], column: usize, to: *mut f32, stride: usize) {
             // Loading rows i, i + 4, i + 8 and i + 12 side by side leaves only a 4 x 4 transposition in each quarter.
             for quarter in [0, 4, 8, 12] {
@@ -91,6 +84,86 @@ impl Vector for Avx512 {
         // These instructions give their second operand if either is NaN.
         fn at_least(self, bound: Self) -> Self { Self(_mm512_max_ps(bound.0, self.0)) }
         fn at_most(self, bound: Self) -> Self { Self(_mm512_min_ps(bound.0, self.0)) }
+    }
+}
+
+impl Vector for Avx512 {
+    type Bytes = Avx512Bytes;
+    type Doubles = Avx512Doubles;
+
+    intrinsics! {
+        @unsafe fn load_f16(from: *const u16) -> Self { Self(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast()))) }
+        @unsafe fn store_f16(self, to: *mut u16) {
+            _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0))
+        }
+        @unsafe fn load_bf16(from: *const u16) -> Self {
+            Self(_mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast())))))
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Avx512Doubles(__m512d);
+
+operators!(Avx512Doubles: Add add _mm512_add_pd, Sub sub _mm512_sub_pd, Mul mul _mm512_mul_pd, Div div _mm512_div_pd);
+
+impl Neg for Avx512Doubles {
+    type Output = Self;
+
+    intrinsics! { fn neg(self) -> Self { Self(_mm512_xor_pd(self.0, _mm512_set1_pd(-0.0))) } }
+}
+
+impl Lanes for Avx512Doubles {
+    const LANES: usize = 8;
+    const REGISTERS: usize = 32;
+    type Mask = __mmask8;
+    type Element = f64;
+
+    intrinsics! {
+        fn splat(value: f64) -> Self { Self(_mm512_set1_pd(value)) }
+        @unsafe fn load(from: *const f64) -> Self { Self(_mm512_loadu_pd(from)) }
+        @unsafe fn store(self, to: *mut f64) { _mm512_storeu_pd(to, self.0) }
+        @unsafe fn stream(self, to: *mut f64) { _mm512_stream_pd(to, self.0) }
+        @unsafe fn transpose(rows: &[*const f64; MAX_LANES], column: usize, to: *mut f64, stride: usize) {
+            // Loading row i beside row i + 4 leaves only a 4 x 4 transposition within each half.
+            let picks = [_mm512_setr_epi64(0, 1, 8, 9, 4, 5, 12, 13), _mm512_setr_epi64(2, 3, 10, 11, 6, 7, 14, 15)];
+            for half in [0, 4] {
+                let mut paired = [_mm512_setzero_pd(); 4];
+                for (row, pair) in paired.iter_mut().enumerate() {
+                    let low = _mm512_castpd256_pd512(_mm256_loadu_pd(rows[row].add(column + half)));
+                    *pair = _mm512_insertf64x4::<1>(low, _mm256_loadu_pd(rows[row + 4].add(column + half)));
+                }
+                let [a, b, c, d] = paired;
+                let even = (_mm512_unpacklo_pd(a, b), _mm512_unpacklo_pd(c, d));
+                let odd = (_mm512_unpackhi_pd(a, b), _mm512_unpackhi_pd(c, d));
+                for (row, (left, right)) in [(half, even), (half + 1, odd)] {
+                    _mm512_storeu_pd(to.add(row * stride), _mm512_permutex2var_pd(left, picks[0], right));
+                    _mm512_storeu_pd(to.add((row + 2) * stride), _mm512_permutex2var_pd(left, picks[1], right));
+                }
+            }
+        }
+
+        fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm512_fmadd_pd(self.0, factor.0, addend.0)) }
+        fn sqrt(self) -> Self { Self(_mm512_sqrt_pd(self.0)) }
+        fn floor(self) -> Self { Self(_mm512_roundscale_pd::<_MM_FROUND_FLOOR>(self.0)) }
+        fn copy_sign(self, sign: Self) -> Self {
+            let bit = _mm512_set1_pd(-0.0);
+            Self(_mm512_or_pd(_mm512_andnot_pd(bit, self.0), _mm512_and_pd(bit, sign.0)))
+        }
+        fn power_of_two(self) -> Self {
+            let biased = _mm512_castpd_si512(_mm512_add_pd(self.0, _mm512_set1_pd(DOUBLE_ROUNDER + 1023.0)));
+            Self(_mm512_castsi512_pd(_mm512_slli_epi64::<52>(biased)))
+        }
+        fn split_exponent(self) -> (Self, Self) {
+            (Self(_mm512_getmant_pd::<_MM_MANT_NORM_1_2, _MM_MANT_SIGN_ZERO>(self.0)), Self(_mm512_getexp_pd(self.0)))
+        }
+        fn sum(self) -> f64 { _mm512_reduce_add_pd(self.0) }
+
+        fn less(self, other: Self) -> __mmask8 { _mm512_cmp_pd_mask::<_CMP_LT_OQ>(self.0, other.0) }
+        fn equal(self, other: Self) -> __mmask8 { _mm512_cmp_pd_mask::<_CMP_EQ_OQ>(self.0, other.0) }
+        fn select(mask: __mmask8, yes: Self, no: Self) -> Self { Self(_mm512_mask_blend_pd(mask, no.0, yes.0)) }
+        fn at_least(self, bound: Self) -> Self { Self(_mm512_max_pd(bound.0, self.0)) }
+        fn at_most(self, bound: Self) -> Self { Self(_mm512_min_pd(bound.0, self.0)) }
     }
 }
 

@@ -1,77 +1,54 @@
-//! The element-wise functions. NaN and infinities propagate, and `exp` flushes results below 2^-126 to zero.
+//! Series for F32. `exp` flushes results below 2^-126 to zero.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, SQRT_2};
 
-use ggmlrs_core::Function;
-
+use super::functions::{Series, polynomial};
 use super::{ROUNDER, Vector};
 
-/// A loop that is compiled once for each function.
-pub trait Loop<V> {
-    /// Must be `#[inline(always)]`.
-    fn run(self, function: impl Fn(V, V) -> V);
-}
+pub struct Singles;
 
-/// Runs `each` with the function's code. A function of one tensor ignores its second argument.
-#[inline(always)]
-pub fn with_function<V: Vector>(function: Function, scalars: [f32; 2], each: impl Loop<V>) {
-    let (s, t, zero, one) = (V::splat(scalars[0]), V::splat(scalars[1]), V::splat(0.0), V::splat(1.0));
-    macro_rules! table {
-        (|$x:ident, $y:ident| $($name:ident => $value:expr,)*) => {
-            match function {
-                $(Function::$name => each.run(#[inline(always)] |#[allow(unused_variables)] $x, #[allow(unused_variables)] $y| $value),)*
-                _ => unimplemented!(),
-            }
-        };
-    }
-    table! { |x, y|
-        Fill => s,
-        Add => x + y,
-        Sub => x - y,
-        Mul => x * y,
-        Div => x / y,
-        Max => V::select(y.equal(y), x.at_least(y), y),
-        Keep => V::select(y.less(s), t, x),
-        Scale => x.mul_add(s, t),
-        Clamp => x.at_most(t).at_least(s),
-        LeakyRelu => V::select(x.less(zero), x * s, x),
-        Abs => x.abs(),
-        Sgn => V::select(zero.less(x.abs()), one.copy_sign(x), x),
-        Neg => -x,
-        Step => V::select(zero.less(x), one, x.at_least(zero)),
-        Sqr => x * x,
-        Sqrt => x.sqrt(),
-        Floor => x.floor(),
-        Ceil => -(-x).floor(),
-        Round => (x.abs() + V::splat(0.5f32.next_down())).floor().copy_sign(x),
-        Trunc => x.abs().floor().copy_sign(x),
-        Exp => exp(x),
-        Expm1 => V::select(x.less(V::splat(20.0)), exp_m1(x), exp(x)),
-        Log => log(x),
-        Sin => x.map_lanes(f32::sin),
-        Cos => x.map_lanes(f32::cos),
-        Tanh => tanh(x),
-        Sigmoid => times_sigmoid(one, x),
-        Softplus => x.at_least(zero) + log_1p(exp(-x.abs())),
-        Relu => x.at_least(zero),
-        Elu => V::select(x.less(zero), exp_m1(x), x),
-        Silu => times_sigmoid(x, x),
-        Gelu => times_sigmoid(x, x * (x * x).mul_add(V::splat(0.071_354_814), V::splat(1.595_769_2))),
-        GeluErf => x * normal_cdf(x),
-        GeluQuick => times_sigmoid(x, x * V::splat(1.702)),
-        HardSigmoid => hard_sigmoid(x),
-        HardSwish => x * hard_sigmoid(x),
-    }
-}
+impl<V: Vector> Series<V> for Singles {
+    const LARGE: f64 = 20.0;
 
-/// The polynomial with these coefficients, highest power first.
-#[inline(always)]
-fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
-    let mut sum = V::splat(coefficients[0]);
-    for &coefficient in &coefficients[1..] {
-        sum = sum.mul_add(x, V::splat(coefficient));
+    #[inline(always)]
+    fn exp(x: V) -> V {
+        exp(x)
     }
-    sum
+
+    #[inline(always)]
+    fn exp_m1(x: V) -> V {
+        exp_m1(x)
+    }
+
+    #[inline(always)]
+    fn log(x: V) -> V {
+        log(x)
+    }
+
+    #[inline(always)]
+    fn log_1p(x: V) -> V {
+        log_1p(x)
+    }
+
+    #[inline(always)]
+    fn tanh(x: V) -> V {
+        tanh(x)
+    }
+
+    #[inline(always)]
+    fn normal_cdf(x: V) -> V {
+        normal_cdf(x)
+    }
+
+    #[inline(always)]
+    fn sin(x: V) -> V {
+        x.map_lanes(f32::sin)
+    }
+
+    #[inline(always)]
+    fn cos(x: V) -> V {
+        x.map_lanes(f32::cos)
+    }
 }
 
 /// `(n, q)` such that `exp(x) = 2^n * (1 + q)`, by the Taylor series on at most half of `ln 2`.
@@ -108,16 +85,6 @@ fn exp_m1<V: Vector>(x: V) -> V {
 pub fn tanh<V: Vector>(x: V) -> V {
     let e = exp_m1((x + x).abs());
     (e / (e + V::splat(2.0))).copy_sign(x)
-}
-
-#[inline(always)]
-fn times_sigmoid<V: Vector>(factor: V, x: V) -> V {
-    factor / (V::splat(1.0) + exp(-x))
-}
-
-#[inline(always)]
-fn hard_sigmoid<V: Vector>(x: V) -> V {
-    ((x + V::splat(3.0)) / V::splat(6.0)).at_least(V::splat(0.0)).at_most(V::splat(1.0))
 }
 
 /// `log(1 + u)` for u from -0.5 to 1, as the series of `2 atanh(u / (2 + u))`.
@@ -163,7 +130,10 @@ fn normal_cdf<V: Vector>(x: V) -> V {
 
 #[cfg(test)]
 mod tests {
+    use ggmlrs_core::Function;
+
     use super::*;
+    use crate::simd::functions::{Loop, with_function};
     use crate::simd::{Generic, Level};
 
     struct Evaluate<'a>(Function, f32, &'a mut f32);
@@ -173,6 +143,10 @@ mod tests {
         fn run(self, function: impl Fn(V, V) -> V) {
             *self.2 = function(V::splat(self.1), V::splat(self.1)).to_array()[0];
         }
+
+        fn run_rare(self, _: fn(f64, f64) -> f64) {
+            unreachable!("no case is rare");
+        }
     }
 
     impl Generic for Evaluate<'_> {
@@ -180,14 +154,16 @@ mod tests {
 
         #[inline(always)]
         fn call<V: Vector>(self) {
-            with_function::<V>(self.0, [0.0; 2], self);
+            with_function::<V, Singles>(self.0, [0.0; 2], self);
         }
     }
 
     #[test]
     fn functions_are_within_four_ulp_over_all_floats() {
         type Exact = fn(f64) -> f64;
-        let cases: [(Function, Exact); 10] = [
+        let cases: [(Function, Exact); 12] = [
+            (Function::Log1p, f64::ln_1p),
+            (Function::RoundEven, f64::round_ties_even),
             (Function::Expm1, f64::exp_m1),
             (Function::Trunc, f64::trunc),
             (Function::Exp, f64::exp),

@@ -6,7 +6,7 @@ use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Sub};
 
-use super::{Bytes, Generic, MAX_LANES, ROUNDER, Vector};
+use super::{Bytes, DOUBLE_ROUNDER, Generic, Lanes, MAX_LANES, ROUNDER, Vector};
 
 pub(super) fn is_available() -> bool {
     is_aarch64_feature_detected!("dotprod")
@@ -56,19 +56,16 @@ impl Neg for Neon {
     intrinsics! { fn neg(self) -> Self { Self(vnegq_f32(self.0)) } }
 }
 
-impl Vector for Neon {
+impl Lanes for Neon {
     const LANES: usize = 4;
     const REGISTERS: usize = 32;
     type Mask = uint32x4_t;
-    type Bytes = NeonBytes;
+    type Element = f32;
 
     intrinsics! {
         fn splat(value: f32) -> Self { Self(vdupq_n_f32(value)) }
         @unsafe fn load(from: *const f32) -> Self { Self(vld1q_f32(from)) }
         @unsafe fn store(self, to: *mut f32) { vst1q_f32(to, self.0) }
-        @unsafe fn load_f16(from: *const u16) -> Self { Self(widen(vld1_u16(from))) }
-        @unsafe fn store_f16(self, to: *mut u16) { vst1_u16(to, narrow(self.0)) }
-        @unsafe fn load_bf16(from: *const u16) -> Self { Self(vreinterpretq_f32_u32(vshll_n_u16::<16>(vld1_u16(from)))) }
         @unsafe fn transpose(rows: &[*const f32; MAX_LANES], column: usize, to: *mut f32, stride: usize) {
             let [a, b, c, d] = [0, 1, 2, 3].map(|row| vld1q_f32(rows[row].add(column)));
             let (low, high) = ((vzip1q_f32(a, c), vzip1q_f32(b, d)), (vzip2q_f32(a, c), vzip2q_f32(b, d)));
@@ -95,6 +92,64 @@ impl Vector for Neon {
         fn less(self, other: Self) -> uint32x4_t { vcltq_f32(self.0, other.0) }
         fn equal(self, other: Self) -> uint32x4_t { vceqq_f32(self.0, other.0) }
         fn select(mask: uint32x4_t, yes: Self, no: Self) -> Self { Self(vbslq_f32(mask, yes.0, no.0)) }
+    }
+}
+
+impl Vector for Neon {
+    type Bytes = NeonBytes;
+    type Doubles = NeonDoubles;
+
+    intrinsics! {
+        @unsafe fn load_f16(from: *const u16) -> Self { Self(widen(vld1_u16(from))) }
+        @unsafe fn store_f16(self, to: *mut u16) { vst1_u16(to, narrow(self.0)) }
+        @unsafe fn load_bf16(from: *const u16) -> Self { Self(vreinterpretq_f32_u32(vshll_n_u16::<16>(vld1_u16(from)))) }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct NeonDoubles(float64x2_t);
+
+operators!(NeonDoubles: Add add vaddq_f64, Sub sub vsubq_f64, Mul mul vmulq_f64, Div div vdivq_f64);
+
+impl Neg for NeonDoubles {
+    type Output = Self;
+
+    intrinsics! { fn neg(self) -> Self { Self(vnegq_f64(self.0)) } }
+}
+
+impl Lanes for NeonDoubles {
+    const LANES: usize = 2;
+    const REGISTERS: usize = 32;
+    type Mask = uint64x2_t;
+    type Element = f64;
+
+    intrinsics! {
+        fn splat(value: f64) -> Self { Self(vdupq_n_f64(value)) }
+        @unsafe fn load(from: *const f64) -> Self { Self(vld1q_f64(from)) }
+        @unsafe fn store(self, to: *mut f64) { vst1q_f64(to, self.0) }
+        @unsafe fn transpose(rows: &[*const f64; MAX_LANES], column: usize, to: *mut f64, stride: usize) {
+            let (a, b) = (vld1q_f64(rows[0].add(column)), vld1q_f64(rows[1].add(column)));
+            vst1q_f64(to, vzip1q_f64(a, b));
+            vst1q_f64(to.add(stride), vzip2q_f64(a, b));
+        }
+
+        fn mul_add(self, factor: Self, addend: Self) -> Self { Self(vfmaq_f64(addend.0, self.0, factor.0)) }
+        fn sqrt(self) -> Self { Self(vsqrtq_f64(self.0)) }
+        fn floor(self) -> Self { Self(vrndmq_f64(self.0)) }
+        fn copy_sign(self, sign: Self) -> Self { Self(vbslq_f64(vdupq_n_u64(1 << 63), sign.0, self.0)) }
+        fn power_of_two(self) -> Self {
+            let biased = vreinterpretq_u64_f64(vaddq_f64(self.0, vdupq_n_f64(DOUBLE_ROUNDER + 1023.0)));
+            Self(vreinterpretq_f64_u64(vshlq_n_u64::<52>(biased)))
+        }
+        fn split_exponent(self) -> (Self, Self) {
+            let biased = vcvtq_f64_u64(vshrq_n_u64::<52>(vreinterpretq_u64_f64(self.0)));
+            (Self(vbslq_f64(vdupq_n_u64((1 << 52) - 1), self.0, vdupq_n_f64(1.0))), Self(biased) - Self::splat(1023.0))
+        }
+        fn sum(self) -> f64 { vaddvq_f64(self.0) }
+
+        fn less(self, other: Self) -> uint64x2_t { vcltq_f64(self.0, other.0) }
+        fn equal(self, other: Self) -> uint64x2_t { vceqq_f64(self.0, other.0) }
+        fn select(mask: uint64x2_t, yes: Self, no: Self) -> Self { Self(vbslq_f64(mask, yes.0, no.0)) }
     }
 }
 

@@ -1,0 +1,124 @@
+//! Reductions that go along each row.
+
+use std::marker::PhantomData;
+
+use ggmlrs_core::{Reduction, Result, Task, Walk};
+
+use super::element::Element;
+use super::line::Line;
+use super::rows::ROW_OVERHEAD;
+use super::{Cut, Scratch, Work};
+use crate::memory::Address;
+use crate::simd::functions::max;
+use crate::simd::{Lanes, Vector};
+
+/// Vectors that are added plainly, in four sums, before they join a compensated one.
+const BLOCK: usize = 32;
+
+/// Joins a value to a running reduction. NaN sticks.
+#[inline(always)]
+pub fn join(reduction: Reduction, total: f64, value: f64) -> f64 {
+    match reduction {
+        Reduction::Sum => total + value,
+        Reduction::Product => total * value,
+        Reduction::Max if value > total || value.is_nan() => value,
+        Reduction::Max => total,
+    }
+}
+
+/// Adds to a sum that is kept with what rounding has taken from it, so that its error does not grow with its length.
+#[inline(always)]
+pub fn add_compensated<V: Lanes>([sum, lost]: [V; 2], value: V) -> [V; 2] {
+    let value = value + lost;
+    let next = sum + value;
+    let taken = next - sum;
+    let lost = (sum - (next - taken)) + (value - taken);
+    // An infinite sum loses nothing.
+    [next, V::select(lost.equal(lost), lost, V::of(0.0))]
+}
+
+/// The unsafe functions need this many whole vectors to exist.
+#[inline(always)]
+unsafe fn sum<V: Lanes>(start: *const V::Element, vectors: usize) -> f64 {
+    let mut total = [V::of(0.0); 2];
+    for first in (0..vectors).step_by(BLOCK) {
+        let mut sums = [V::of(0.0); 4];
+        for vector in first..vectors.min(first + BLOCK) {
+            // SAFETY: the caller's promise.
+            sums = [sums[1], sums[2], sums[3], sums[0] + unsafe { V::load(start.add(vector * V::LANES)) }];
+        }
+        total = add_compensated(total, (sums[0] + sums[1]) + (sums[2] + sums[3]));
+    }
+    total[0].sum().into()
+}
+
+#[inline(always)]
+unsafe fn largest<V: Lanes>(start: *const V::Element, vectors: usize) -> f64 {
+    let mut best = [V::of(f64::NEG_INFINITY); 2];
+    for vector in 0..vectors {
+        // SAFETY: the caller's promise.
+        best = [best[1], max(best[0], unsafe { V::load(start.add(vector * V::LANES)) })];
+    }
+    let lanes = max(best[0], best[1]).to_array();
+    lanes[..V::LANES].iter().fold(f64::NEG_INFINITY, |best, &lane| join(Reduction::Max, best, lane.into()))
+}
+
+pub struct Reduce<T> {
+    reduction: Reduction,
+    scale: f32,
+    walk: Walk,
+    output: Line,
+    input: Line,
+    /// The elements of a row, cut into segments.
+    segments: Cut,
+    per_row: usize,
+    cut: Cut,
+    element: PhantomData<T>,
+}
+
+impl<T> Reduce<T> {
+    pub fn new(task: &Task<Address>, reduction: Reduction, scale: f32) -> Self {
+        let (walk, per_row) = (task.walk(), task.output.layout.shape[0]);
+        Self {
+            reduction,
+            scale,
+            output: Line::along(&task.output, 0),
+            input: Line::along(&task.inputs[0], 0),
+            segments: Cut { items: task.inputs[0].layout.shape[0], per_chunk: task.segment_len() },
+            per_row,
+            cut: Cut::by_cost(walk.positions() * per_row, task.segment_len() + ROW_OVERHEAD),
+            walk,
+            element: PhantomData,
+        }
+    }
+}
+
+impl<T: Element> Work for Reduce<T> {
+    fn chunks(&self) -> usize {
+        self.cut.chunks()
+    }
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
+        let ([buffer], lanes) = (scratch.arrays_of::<T, 1>([self.segments.per_chunk]), T::Lanes::<V>::LANES);
+        for item in self.cut.range(chunk) {
+            let (offsets, segment) = (self.walk.offsets(item / self.per_row), item % self.per_row);
+            let elements = self.segments.range(segment);
+            let (len, vectors) = (elements.len(), elements.len() / lanes);
+            // SAFETY: see the module above.
+            unsafe {
+                let start = T::view::<V>(self.input.shifted(offsets[1]).skip(elements.start), len, buffer);
+                let (total, done) = match self.reduction {
+                    Reduction::Sum => (sum::<T::Lanes<V>>(start, vectors), vectors * lanes),
+                    Reduction::Max => (largest::<T::Lanes<V>>(start, vectors), vectors * lanes),
+                    // In lanes, factors that cancel their neighbours would overflow.
+                    Reduction::Product => (1.0, 0),
+                };
+                let total =
+                    (done..len).fold(total, |total, index| join(self.reduction, total, (*start.add(index)).into()));
+                T::set(self.output.shifted(offsets[0]), segment, T::of(total * f64::from(self.scale)));
+            }
+        }
+        Ok(())
+    }
+}

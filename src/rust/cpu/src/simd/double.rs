@@ -1,0 +1,105 @@
+//! Series for F64. `exp` and `log` are within an ulp, subnormal numbers included.
+
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, SQRT_2};
+
+use super::functions::{Series, log_1p, polynomial};
+use super::{DOUBLE_ROUNDER, Lanes, rare};
+
+/// So few bits of ln 2 that its product with an exponent is exact.
+const LN_2_HIGH: f64 = f64::from_bits(LN_2.to_bits() & !0xFFF_FFFF);
+/// The rest, with what `LN_2` itself lacks.
+const LN_2_LOW: f64 = (LN_2 - LN_2_HIGH) + 2.319_046_813_846_299_6e-17;
+
+/// `1 / 13!` down to `1 / 2!`.
+const EXP_TERMS: [f64; 12] = {
+    let (mut terms, mut factorial, mut power) = ([0.0; 12], 1.0, 2);
+    while power <= 13 {
+        factorial *= power as f64;
+        terms[13 - power] = 1.0 / factorial;
+        power += 1;
+    }
+    terms
+};
+
+/// `2 / 21`, `2 / 19` and so on to `2 / 3`.
+const LOG_TERMS: [f64; 10] = {
+    let (mut terms, mut index) = ([0.0; 10], 0);
+    while index < 10 {
+        terms[index] = 2.0 / (21 - 2 * index) as f64;
+        index += 1;
+    }
+    terms
+};
+
+/// `(n, head, tail)` such that `exp(x) = 2^n * (1 + head + tail)`, by the Taylor series on at most half of `ln 2`. The
+/// head is exact.
+#[inline(always)]
+fn reduce_exp<V: Lanes<Element = f64>>(x: V) -> (V, V, V) {
+    let n = x.mul_add(V::of(LOG2_E), V::of(DOUBLE_ROUNDER)) - V::of(DOUBLE_ROUNDER);
+    let (head, low) = (n.mul_add(V::of(-LN_2_HIGH), x), n * V::of(-LN_2_LOW));
+    let r = head + low;
+    (n, head, (r * r).mul_add(polynomial(r, EXP_TERMS), low))
+}
+
+pub struct Doubles;
+
+impl<V: Lanes<Element = f64>> Series<V> for Doubles {
+    const LARGE: f64 = 40.0;
+
+    #[inline(always)]
+    fn exp(x: V) -> V {
+        let (n, head, tail) = reduce_exp(x.at_least(V::of(-746.0)).at_most(V::of(710.0)));
+        // Two factors reach the exponents that no normal number has.
+        let half = n.mul_add(V::of(0.5), V::of(DOUBLE_ROUNDER)) - V::of(DOUBLE_ROUNDER);
+        (head + tail + V::of(1.0)) * half.power_of_two() * (n - half).power_of_two()
+    }
+
+    #[inline(always)]
+    fn exp_m1(x: V) -> V {
+        let (n, head, tail) = reduce_exp(x.at_least(V::of(-40.0)).at_most(V::of(40.0)));
+        let scale = n.power_of_two();
+        tail.mul_add(scale, head.mul_add(scale, scale - V::of(1.0))).copy_sign(x)
+    }
+
+    /// `log(1 + f)` is `2 atanh(s)` with `s = f / (2 + f)`. Its first term `2 s` is `f - s f`, whose larger part is exact.
+    #[inline(always)]
+    fn log(x: V) -> V {
+        let (zero, one, infinity) = (V::of(0.0), V::of(1.0), V::of(f64::INFINITY));
+        let subnormal = x.less(V::of(f64::MIN_POSITIVE));
+        let (mantissa, exponent) = V::select(subnormal, x * V::of(1.0 / f64::EPSILON), x).split_exponent();
+        let high = V::of(SQRT_2).less(mantissa);
+        let exponent = exponent + V::select(high, one, zero) - V::select(subnormal, V::of(52.0), zero);
+        let f = V::select(high, mantissa * V::of(0.5), mantissa) - one;
+        let s = f / (f + V::of(2.0));
+        let small = s.mul_add((s * s).mul_add(polynomial(s * s, LOG_TERMS), -f), exponent * V::of(LN_2_LOW));
+        let value = exponent.mul_add(V::of(LN_2_HIGH), f) + small;
+        let value = V::select(x.less(zero), V::of(f64::NAN), V::select(x.less(infinity), value, x));
+        V::select(x.equal(zero), -infinity, value)
+    }
+
+    #[inline(always)]
+    fn log_1p(u: V) -> V {
+        log_1p::<V, Self>(u)
+    }
+
+    #[inline(always)]
+    fn tanh(x: V) -> V {
+        let e = Self::exp_m1((x + x).abs());
+        (e / (e + V::of(2.0))).copy_sign(x)
+    }
+
+    #[inline(always)]
+    fn normal_cdf(x: V) -> V {
+        x.map_lanes(|x| 0.5 * rare::erfc(-FRAC_1_SQRT_2 * x))
+    }
+
+    #[inline(always)]
+    fn sin(x: V) -> V {
+        x.map_lanes(f64::sin)
+    }
+
+    #[inline(always)]
+    fn cos(x: V) -> V {
+        x.map_lanes(f64::cos)
+    }
+}

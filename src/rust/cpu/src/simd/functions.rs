@@ -1,0 +1,163 @@
+//! The table of element-wise functions, for F32 and F64. NaN and infinities propagate.
+
+use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
+
+use ggmlrs_core::Function;
+
+use super::{Lanes, Real, rare};
+
+/// The functions whose approximations depend on the element.
+pub trait Series<V> {
+    fn exp(x: V) -> V;
+    /// `exp(x) - 1`, for x up to [`Self::LARGE`].
+    fn exp_m1(x: V) -> V;
+    fn log(x: V) -> V;
+    /// `log(1 + u)` for u from 0 to 1.
+    fn log_1p(u: V) -> V;
+    fn tanh(x: V) -> V;
+    fn normal_cdf(x: V) -> V;
+    fn sin(x: V) -> V;
+    fn cos(x: V) -> V;
+
+    /// From here on, 1 is lost beside `exp`.
+    const LARGE: f64;
+}
+
+/// A loop that is compiled once for each function.
+pub trait Loop<V> {
+    /// Must be `#[inline(always)]`.
+    fn run(self, function: impl Fn(V, V) -> V);
+
+    /// For a function of [`super::rare`], which is compiled once for all levels.
+    fn run_rare(self, function: fn(f64, f64) -> f64);
+}
+
+/// Runs `each` with the function's code. A function of one tensor ignores its second argument.
+#[inline(always)]
+pub fn with_function<V: Lanes, S: Series<V>>(function: Function, scalars: [f32; 2], each: impl Loop<V>) {
+    let (s, t, zero, one) = (V::of(scalars[0].into()), V::of(scalars[1].into()), V::of(0.0), V::of(1.0));
+    // The last is the least number whose neighbours are whole.
+    let (below_half, whole) = match V::Element::IS_DOUBLE {
+        true => (0.5f64.next_down(), V::of(1.0 / f64::EPSILON)),
+        false => (0.5f32.next_down().into(), V::of((1.0 / f32::EPSILON).into())),
+    };
+    macro_rules! table {
+        (|$x:ident, $y:ident| $($name:ident => $value:expr,)* ; $($rare:ident => $code:expr,)*) => {
+            match function {
+                $(Function::$name => each.run(#[inline(always)] |#[allow(unused_variables)] $x, #[allow(unused_variables)] $y| $value),)*
+                $(Function::$rare => each.run_rare($code),)*
+            }
+        };
+    }
+    table! { |x, y|
+        Fill => s,
+        Add => x + y,
+        Sub => x - y,
+        Mul => x * y,
+        Div => x / y,
+        Max => max(x, y),
+        Keep => V::select(y.less(s), t, x),
+        Scale => x.mul_add(s, t),
+        Clamp => x.at_most(t).at_least(s),
+        LeakyRelu => V::select(x.less(zero), x * s, x),
+        Abs => x.abs(),
+        Sgn => V::select(zero.less(x.abs()), one.copy_sign(x), x),
+        Neg => -x,
+        Step => V::select(zero.less(x), one, x.at_least(zero)),
+        Sqr => x * x,
+        Sqrt => x.sqrt(),
+        Floor => x.floor(),
+        Ceil => -(-x).floor(),
+        Round => (x.abs() + V::of(below_half)).floor().copy_sign(x),
+        Trunc => x.abs().floor().copy_sign(x),
+        Exp => S::exp(x),
+        Expm1 => V::select(x.less(V::of(S::LARGE)), S::exp_m1(x), S::exp(x)),
+        Log => S::log(x),
+        Sin => S::sin(x),
+        Cos => S::cos(x),
+        Tanh => S::tanh(x),
+        Sigmoid => times_sigmoid::<V, S>(one, x),
+        Softplus => x.at_least(zero) + S::log_1p(S::exp(-x.abs())),
+        Relu => x.at_least(zero),
+        Elu => V::select(x.less(zero), S::exp_m1(x), x),
+        Silu => times_sigmoid::<V, S>(x, x),
+        Gelu => times_sigmoid::<V, S>(x, x * (x * x).mul_add(V::of(0.044_715 * GELU_SLOPE), V::of(GELU_SLOPE))),
+        GeluErf => x * S::normal_cdf(x),
+        GeluQuick => times_sigmoid::<V, S>(x, x * V::of(1.702)),
+        HardSigmoid => hard_sigmoid(x),
+        HardSwish => x * hard_sigmoid(x),
+        Min => V::select(y.equal(y), x.at_most(y), y),
+        Less => unless_nan(x, y, V::select(x.less(y), one, zero)),
+        LessEqual => unless_nan(x, y, V::select(y.less(x), zero, one)),
+        Equal => unless_nan(x, y, V::select(x.equal(y), one, zero)),
+        And => V::select(x.equal(zero), zero, V::select(y.equal(zero), zero, unless_nan(x, y, one))),
+        Or => V::select(zero.less(x.abs()), one, V::select(zero.less(y.abs()), one, unless_nan(x, y, zero))),
+        IsNan => V::select(x.equal(x), zero, one),
+        RoundEven => V::select(x.abs().less(whole), (x.abs() + whole - whole).copy_sign(x), x),
+        Log1p => log_1p::<V, S>(x),
+        ;
+        Pow => rare::pow,
+        Mod => |x, y| rare::divide(x, y).1,
+        FloorDiv => |x, y| rare::divide(x, y).0,
+        Log2 => |x, _| x.log2(),
+        Log10 => |x, _| x.log10(),
+        Tan => |x, _| x.tan(),
+        SinPi => |x, _| rare::sin_pi(x),
+        CosPi => |x, _| rare::cos_pi(x),
+        TanPi => |x, _| rare::tan_pi(x),
+        Asin => |x, _| x.asin(),
+        Acos => |x, _| x.acos(),
+        Atan => |x, _| x.atan(),
+        Sinh => |x, _| x.sinh(),
+        Cosh => |x, _| x.cosh(),
+        Asinh => |x, _| rare::asinh(x),
+        Acosh => |x, _| rare::acosh(x),
+        Atanh => |x, _| rare::atanh(x),
+        Gamma => |x, _| rare::gamma(x),
+        LogGamma => |x, _| rare::log_gamma(x),
+        Polygamma => rare::POLYGAMMA[scalars[0] as usize],
+    }
+}
+
+/// `2 sqrt(2 / pi)`
+const GELU_SLOPE: f64 = FRAC_2_SQRT_PI * SQRT_2;
+
+/// The larger, or the one that is NaN.
+#[inline(always)]
+pub fn max<V: Lanes>(x: V, y: V) -> V {
+    V::select(y.equal(y), x.at_least(y), y)
+}
+
+/// `value`, or the argument that is NaN.
+#[inline(always)]
+fn unless_nan<V: Lanes>(x: V, y: V, value: V) -> V {
+    V::select(x.equal(x), V::select(y.equal(y), value, y), x)
+}
+
+#[inline(always)]
+fn times_sigmoid<V: Lanes, S: Series<V>>(factor: V, x: V) -> V {
+    factor / (V::of(1.0) + S::exp(-x))
+}
+
+#[inline(always)]
+fn hard_sigmoid<V: Lanes>(x: V) -> V {
+    ((x + V::of(3.0)) / V::of(6.0)).at_least(V::of(0.0)).at_most(V::of(1.0))
+}
+
+/// What the sum `1 + x` loses is put back by the slope of the logarithm.
+#[inline(always)]
+pub fn log_1p<V: Lanes, S: Series<V>>(x: V) -> V {
+    let sum = x + V::of(1.0);
+    let (value, lost) = (S::log(sum), (x - (sum - V::of(1.0))) / sum);
+    V::select(lost.equal(lost), (value + lost).copy_sign(x), value)
+}
+
+/// The polynomial with these coefficients, highest power first.
+#[inline(always)]
+pub fn polynomial<V: Lanes, const N: usize>(x: V, coefficients: [V::Element; N]) -> V {
+    let mut sum = V::splat(coefficients[0]);
+    for &coefficient in &coefficients[1..] {
+        sum = sum.mul_add(x, V::splat(coefficient));
+    }
+    sum
+}

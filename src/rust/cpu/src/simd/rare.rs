@@ -1,0 +1,128 @@
+//! The functions that are worked out a double at a time, with R's values at zeros, poles and infinities.
+
+use std::f64::consts::PI;
+
+// The C library's, which Rust's own links already. That lacks some, and its inverse hyperbolic functions lose digits.
+unsafe extern "C" {
+    pub safe fn asinh(x: f64) -> f64;
+    pub safe fn acosh(x: f64) -> f64;
+    pub safe fn atanh(x: f64) -> f64;
+    pub safe fn erfc(x: f64) -> f64;
+    safe fn tgamma(x: f64) -> f64;
+    #[cfg(not(unix))]
+    safe fn lgamma(x: f64) -> f64;
+    /// On Unix, `lgamma` leaves the sign in a variable that all threads share.
+    #[cfg(unix)]
+    safe fn lgamma_r(x: f64, sign: &mut std::ffi::c_int) -> f64;
+}
+
+pub fn pow(x: f64, y: f64) -> f64 {
+    match () {
+        () if y == 2.0 => x * x,
+        () if x == 1.0 || y == 0.0 => 1.0,
+        // The fraction of an infinity is NaN.
+        () if x < 0.0 && y.fract() != 0.0 => f64::NAN,
+        () if x == 0.0 || (x.is_infinite() && y < 0.0) => x.abs().powf(y),
+        () => x.powf(y),
+    }
+}
+
+/// The floor of the exact quotient, and the remainder that goes with it.
+#[inline]
+pub fn divide(x: f64, y: f64) -> (f64, f64) {
+    let ratio = x / y;
+    let (quotient, rest) = match () {
+        () if y.is_infinite() && x.is_finite() => (0.0, x),
+        () if ratio.abs() < 2.0 / f64::EPSILON => (ratio.floor(), (-ratio.floor()).mul_add(y, x)),
+        // The quotient is too large for a step of 1 to show.
+        () => return (ratio, if x % y != 0.0 && (x < 0.0) != (y < 0.0) { x % y + y } else { x % y + 0.0 }),
+    };
+    // The ratio may have been rounded up to a whole number. Adding zero makes a zero positive.
+    if rest != 0.0 && (rest < 0.0) != (y < 0.0) { (quotient - 1.0, rest + y) } else { (quotient + 0.0, rest + 0.0) }
+}
+
+/// `x` less the nearest multiple of `period`, which is exact for a power of two.
+fn reduce(x: f64, period: f64) -> f64 {
+    x - period * (x / period).round()
+}
+
+pub fn sin_pi(x: f64) -> f64 {
+    let r = reduce(x, 2.0);
+    (PI * if r.abs() > 0.5 { r.signum() - r } else { r }).sin()
+}
+
+pub fn cos_pi(x: f64) -> f64 {
+    let r = reduce(x, 2.0).abs();
+    if r <= 0.25 { (PI * r).cos() } else { (PI * (0.5 - r)).sin() }
+}
+
+pub fn tan_pi(x: f64) -> f64 {
+    let r = reduce(x, 1.0);
+    match r.abs() {
+        0.5 => f64::NAN,
+        0.25 => r.signum(),
+        size if size < 0.25 => (PI * r).tan(),
+        size => r.signum() / (PI * (0.5 - size)).tan(),
+    }
+}
+
+/// R counts negative infinity among them.
+fn is_pole(x: f64) -> bool {
+    x <= 0.0 && x == x.floor()
+}
+
+pub fn gamma(x: f64) -> f64 {
+    if is_pole(x) { f64::NAN } else { tgamma(x) }
+}
+
+pub fn log_gamma(x: f64) -> f64 {
+    #[cfg(unix)]
+    let lgamma = |x| lgamma_r(x, &mut 0);
+    if is_pole(x) { f64::INFINITY } else { lgamma(x) }
+}
+
+/// The first three derivatives of [`log_gamma`].
+pub const POLYGAMMA: [fn(f64, f64) -> f64; 3] = [|x, _| digamma(x), |x, _| trigamma(x), |x, _| tetragamma(x)];
+
+/// The Bernoulli numbers from the 2nd to the 16th.
+const BERNOULLI: [f64; 8] =
+    [1.0 / 6.0, -1.0 / 30.0, 1.0 / 42.0, -1.0 / 30.0, 5.0 / 66.0, -691.0 / 2730.0, 7.0 / 6.0, -3617.0 / 510.0];
+
+/// From here on, the asymptotic series are exact in a double.
+const ASYMPTOTIC: f64 = 12.0;
+
+/// Steps `x` up to [`ASYMPTOTIC`]. Gives where it ends, and the sum of `1 / x^power` on the way, smallest first.
+fn step_up(x: f64, power: i32) -> (f64, f64) {
+    let steps = (ASYMPTOTIC - x).ceil().max(0.0);
+    (x + steps, (0..steps as u8).rev().map(|step| (x + f64::from(step)).recip().powi(power)).sum())
+}
+
+/// The sum of `B(n) weight(n) / x^n` over even n from 2.
+fn bernoulli_series(x: f64, weight: impl Fn(f64) -> f64) -> f64 {
+    let square = (x * x).recip();
+    BERNOULLI.iter().enumerate().rfold(0.0, |sum, (index, b)| (sum + b * weight(2.0 * (index + 1) as f64)) * square)
+}
+
+fn digamma(x: f64) -> f64 {
+    if x <= 0.0 {
+        return if is_pole(x) { f64::NAN } else { digamma(1.0 - x) - PI * cos_pi(x) / sin_pi(x) };
+    }
+    let (x, passed) = step_up(x, 1);
+    x.ln() - passed - (0.5 / x + bernoulli_series(x, f64::recip))
+}
+
+fn trigamma(x: f64) -> f64 {
+    if x <= 0.0 {
+        return if is_pole(x) { f64::INFINITY } else { (PI / sin_pi(x)).powi(2) - trigamma(1.0 - x) };
+    }
+    let (x, passed) = step_up(x, 2);
+    (1.0 + 0.5 / x + bernoulli_series(x, |_| 1.0)) / x + passed
+}
+
+fn tetragamma(x: f64) -> f64 {
+    if x <= 0.0 {
+        return if is_pole(x) { f64::NAN } else { tetragamma(1.0 - x) - 2.0 * cos_pi(x) * (PI / sin_pi(x)).powi(3) };
+    }
+    let (x, passed) = step_up(x, 3);
+    -(1.0 + 1.0 / x + bernoulli_series(x, |n| n + 1.0)) / x / x - 2.0 * passed
+}

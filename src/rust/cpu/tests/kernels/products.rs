@@ -1,0 +1,60 @@
+//! Products and distances.
+
+use ggmlrs_core::DType::{BF16, F16, F32, F64};
+use ggmlrs_core::{Function, Instruction, Kernel, Precision, Program, Value};
+
+use crate::{Array, ORDERS, Order, check, epsilon, exact_sum};
+
+/// The rows of `a` and of `b`, the depth, and the batches of each.
+const SHAPES: [[usize; 5]; 12] = [
+    [1, 1, 1, 1, 1],
+    [19, 5, 0, 1, 2],
+    [19, 1, 0, 1, 1],
+    [33, 13, 7, 2, 4],
+    [150, 27, 401, 1, 1],
+    [1043, 1, 21, 1, 2],
+    [1, 131, 11, 2, 2],
+    [20, 1, 4200, 1, 1],
+    [3, 21, 2100, 1, 1],
+    [13, 10, 4500, 1, 2],
+    [21, 21, 2049, 1, 1],
+    [1, 1, 5000, 1, 1],
+];
+
+#[test]
+fn products_and_distances_match_plain_sums() {
+    type Term = fn(f64, f64) -> f64;
+    let kernels: [(Kernel, Term); 2] =
+        [(Kernel::MatMul(Precision::Exact), |a, b| a * b), (Kernel::Distance, |a, b| (a - b) * (a - b))];
+    let orders = || ORDERS.into_iter().flat_map(|order| [[order, Order::Packed], [Order::Transposed, order]]);
+    for ([m, n, depth, own, batches], orders) in
+        SHAPES.into_iter().flat_map(|shape| orders().map(move |each| (shape, each)))
+    {
+        for types in [[F64, F64], [F32, F32], [F16, F32], [F32, BF16]] {
+            let a = Array::random(types[0], [depth, m, own], orders[0], 6);
+            let b = Array::random(types[1], [depth, n, batches], orders[1], 7);
+            let output = Array::blank(types[0].accumulator(), [m, n, batches]);
+            for (kernel, term) in &kernels {
+                check(kernel, &output, &[&a, &b], |[i, j, batch]| {
+                    let rows =
+                        [&a.values[(batch * own / batches * m + i) * depth..], &b.values[(batch * n + j) * depth..]];
+                    let terms = (0..depth).map(|k| term(rows[0][k], rows[1][k]));
+                    // Errors of either sign add up as the root of the longest plain sum.
+                    let allowed = (depth.min(400) as f64).sqrt().max(2.0) * epsilon(types[0]);
+                    (exact_sum(terms.clone()), allowed * terms.map(f64::abs).sum::<f64>())
+                });
+            }
+        }
+    }
+}
+
+#[test]
+fn a_program_follows_each_element_of_a_product_once() {
+    let add = Instruction { function: Function::Add, arguments: [Value::Input(0), Value::Input(1)], scalars: [0.0; 2] };
+    let kernel = Kernel::Then(Box::new(Kernel::MatMul(Precision::Exact)), Program(vec![add]));
+    for ([m, n, depth, _, batches], order) in SHAPES.into_iter().flat_map(|shape| ORDERS.map(|order| (shape, order))) {
+        let [a, b] = [m, n].map(|rows| Array::new(F32, [depth, rows, batches], order, |_| 1.0));
+        let bias = Array::new(F32, [m, n, batches], Order::Packed, |index| index as f64);
+        check(&kernel, &Array::blank(F32, [m, n, batches]), &[&a, &b, &bias], |at| (depth as f64 + bias.at(at), 0.0));
+    }
+}
