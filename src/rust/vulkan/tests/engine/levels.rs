@@ -59,8 +59,14 @@ fn products_agree() {
 fn functions_agree() {
     for &function in Function::ALL.iter().filter(|function| function.arity() == 1) {
         check(&format!("{function:?}"), |context| {
-            let shift = if matches!(function, Function::Log | Function::Sqrt) { 3.5 } else { 0.0 };
-            let x = context.unary(Function::Scale, &random(context, DType::F32, [1001]), [3.0, shift], Target::New)?;
+            use Function::{Acos, Acosh, Asin, Atanh, Log, Log1p, Log2, Log10, Sqrt};
+            let domain = match function {
+                Log | Log1p | Log2 | Log10 | Sqrt => [3.0, 3.5],
+                Acosh => [3.0, 4.0],
+                Asin | Acos | Atanh => [1.0, 0.0],
+                _ => [3.0, 0.0],
+            };
+            let x = context.unary(Function::Scale, &random(context, DType::F32, [1001]), domain, Target::New)?;
             context.unary(function, &x, [0.25, 2.0], Target::New)
         });
     }
