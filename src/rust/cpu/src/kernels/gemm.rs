@@ -93,6 +93,28 @@ impl Matrix {
         Self { first_row, row_stride: self.first_row.stride, rows: self.depth, depth: self.rows }
     }
 
+    /// If neighbouring rows are adjacent and need no conversion, fills all whole panels together, which reads memory
+    /// in longer runs than [`Self::pack`] would. Gives the number of rows done.
+    ///
+    /// # Safety
+    /// The matrix exists, and `to` has room for it.
+    #[inline(always)]
+    unsafe fn copy_panels<V: Lanes<Element: Element>>(self, to: *mut V::Element) -> usize {
+        let (source, width) = (self.transposed(), 2 * V::LANES);
+        let rows = V::Element::array(source.first_row).map_or(0, |_| self.rows - self.rows % width);
+        for k in 0..self.depth {
+            let [from, later] = [k, k + 8].map(|k| source.row(k).element::<V::Element>(0));
+            for row in (0..rows).step_by(width) {
+                for half in [0, V::LANES] {
+                    prefetch(later.wrapping_add(row + half).cast());
+                    // SAFETY: the caller's promise.
+                    unsafe { V::load(from.add(row + half)).store(to.add(row * self.depth + k * width + half)) }
+                }
+            }
+        }
+        rows
+    }
+
     /// Writes each row as `T`, `pitch` after the last. It reads along whichever axis is closer together in memory.
     ///
     /// # Safety
@@ -211,7 +233,8 @@ impl<T: Element> Work for Gemm<T> {
                     b.part(columns.clone(), depth.clone()).pack::<V, T>(packed_b, PITCH, buffers);
                     for first in rows.clone().step_by(BLOCK_ROWS) {
                         let end = rows.end.min(first + BLOCK_ROWS);
-                        for row in (first..end).step_by(width) {
+                        let copied = a.part(first..end, depth.clone()).copy_panels::<T::Lanes<V>>(packed_a);
+                        for row in (first + copied..end).step_by(width) {
                             let panel = packed_a.add((row - first) * depth.len());
                             a.part(row..end.min(row + width), depth.clone())
                                 .transposed()

@@ -8,6 +8,7 @@ mod across;
 mod attention;
 mod blocks;
 mod convolve;
+mod deep;
 mod dot;
 mod element;
 mod gather;
@@ -162,10 +163,9 @@ fn prepare_in<T: Element>(task: &Task<Address>, level: Level, threads: usize) ->
         Kernel::Custom(_) | Kernel::LedMatMul(_) => unreachable!("the CPU does not support it"),
         Kernel::Distance => Prepared::new(gemm::Gemm::<T>::new(task, threads), level),
         Kernel::GetRows => Prepared::new(gather::GetRows::new(task), level),
-        Kernel::MatMul(_) => match dot::Dot::<T>::new(task, threads) {
-            Some(dot) => Prepared::new(dot, level),
-            None => Prepared::new(gemm::Gemm::<T>::new(task, threads), level),
-        },
+        Kernel::MatMul(_) => (dot::Dot::<T>::new(task, threads).map(|dot| Prepared::new(dot, level)))
+            .or_else(|| deep::Deep::<T>::new(task, threads).map(|deep| Prepared::new(deep, level)))
+            .unwrap_or_else(|| Prepared::new(gemm::Gemm::<T>::new(task, threads), level)),
     }
 }
 

@@ -21,8 +21,9 @@ pub fn join(reduction: Reduction, total: f64, value: f64) -> f64 {
     match reduction {
         Reduction::Sum => total + value,
         Reduction::Product => total * value,
-        Reduction::Max if value > total || value.is_nan() => value,
-        Reduction::Max => total,
+        Reduction::Max if value.is_nan() => value,
+        // Apart from the test for NaN, this needs no branch.
+        Reduction::Max => std::hint::select_unpredictable(value > total, value, total),
     }
 }
 
@@ -109,6 +110,7 @@ impl<T: Element> Work for Reduce<T> {
             unsafe {
                 let start = T::view::<V>(self.input.shifted(offsets[1]).skip(elements.start), len, buffer);
                 let (total, done) = match self.reduction {
+                    _ if vectors == 0 => (self.reduction.identity().into(), 0),
                     Reduction::Sum => (sum::<T::Lanes<V>>(start, vectors), vectors * lanes),
                     Reduction::Max => (largest::<T::Lanes<V>>(start, vectors), vectors * lanes),
                     // In lanes, factors that cancel their neighbours would overflow.

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, SQRT_2};
 
-use super::functions::{Series, log_1p, polynomial};
+use super::functions::{Loop, Series, log_1p, polynomial};
 use super::{DOUBLE_ROUNDER, Lanes, rare};
 
 /// So few bits of ln 2 that its product with an exponent is exact.
@@ -101,5 +101,10 @@ impl<V: Lanes<Element = f64>> Series<V> for Doubles {
     #[inline(always)]
     fn cos(x: V) -> V {
         x.map_lanes(f64::cos)
+    }
+
+    #[inline(always)]
+    fn run_pow(each: impl Loop<V>) {
+        each.run_rare(rare::pow);
     }
 }

@@ -18,6 +18,8 @@ pub trait Series<V> {
     fn normal_cdf(x: V) -> V;
     fn sin(x: V) -> V;
     fn cos(x: V) -> V;
+    /// Runs the loop with R's `^`.
+    fn run_pow(each: impl Loop<V>);
 
     /// From here on, 1 is lost beside `exp`.
     const LARGE: f64;
@@ -45,6 +47,7 @@ pub fn with_function<V: Lanes, S: Series<V>>(function: Function, scalars: [f32; 
         (|$x:ident, $y:ident| $($name:ident => $value:expr,)* ; $($rare:ident => $code:expr,)*) => {
             match function {
                 $(Function::$name => each.run(#[inline(always)] |#[allow(unused_variables)] $x, #[allow(unused_variables)] $y| $value),)*
+                Function::Pow => S::run_pow(each),
                 $(Function::$rare => each.run_rare($code),)*
             }
         };
@@ -96,8 +99,7 @@ pub fn with_function<V: Lanes, S: Series<V>>(function: Function, scalars: [f32; 
         RoundEven => V::select(x.abs().less(whole), (x.abs() + whole - whole).copy_sign(x), x),
         Log1p => log_1p::<V, S>(x),
         ;
-        Pow => rare::pow,
-        Mod => |x, y| rare::divide(x, y).1,
+                Mod => |x, y| rare::divide(x, y).1,
         FloorDiv => |x, y| rare::divide(x, y).0,
         Log2 => |x, _| x.log2(),
         Log10 => |x, _| x.log10(),
@@ -130,7 +132,7 @@ pub fn max<V: Lanes>(x: V, y: V) -> V {
 
 /// `value`, or the argument that is NaN.
 #[inline(always)]
-fn unless_nan<V: Lanes>(x: V, y: V, value: V) -> V {
+pub fn unless_nan<V: Lanes>(x: V, y: V, value: V) -> V {
     V::select(x.equal(x), V::select(y.equal(y), value, y), x)
 }
 

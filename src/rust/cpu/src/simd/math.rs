@@ -2,8 +2,9 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, SQRT_2};
 
-use super::functions::{Series, polynomial};
-use super::{ROUNDER, Vector};
+use super::double::Doubles;
+use super::functions::{Loop, Series, polynomial, unless_nan};
+use super::{Lanes, MAX_LANES, ROUNDER, Vector};
 
 pub struct Singles;
 
@@ -48,6 +49,14 @@ impl<V: Vector> Series<V> for Singles {
     #[inline(always)]
     fn cos(x: V) -> V {
         x.map_lanes(f32::cos)
+    }
+
+    #[inline(always)]
+    fn run_pow(each: impl Loop<V>) {
+        each.run(
+            #[inline(always)]
+            |x, y| pow(x, y),
+        );
     }
 }
 
@@ -106,6 +115,27 @@ fn log<V: Vector>(x: V) -> V {
     V::select(x.equal(zero), -infinity, value)
 }
 
+/// As [`super::rare::pow`]. In doubles, `exp(y log |x|)` has digits to spare.
+#[inline(always)]
+fn pow<V: Vector>(x: V, y: V) -> V {
+    let (zero, one, half) = (V::splat(0.0), V::splat(1.0), y * V::splat(0.5));
+    let (bases, exponents) = (x.abs().to_array(), y.to_array());
+    let (mut bases, exponents): ([f64; MAX_LANES], [f64; MAX_LANES]) = (bases.map(f64::from), exponents.map(f64::from));
+    for first in [0, V::LANES / 2] {
+        // SAFETY: two vectors of doubles have as many lanes as one of floats.
+        unsafe {
+            let (base, exponent) =
+                (V::Doubles::load(bases.as_ptr().add(first)), V::Doubles::load(exponents.as_ptr().add(first)));
+            Doubles::exp(exponent * Doubles::log(base)).store(bases.as_mut_ptr().add(first));
+        }
+    }
+    let size = V::from_array(bases.map(|size| size as f32));
+    let signed = V::select(half.equal(half.floor()), size, zero - size);
+    let of_negative = V::select((y - y.floor()).equal(zero), signed, V::splat(f32::NAN));
+    let value = unless_nan(x, y, V::select(x.less(zero), of_negative, size));
+    V::select(x.equal(one), one, V::select(y.equal(zero), one, value))
+}
+
 /// By `erfc(z) = t exp(P(t) - z^2)` with `t = 1 / (1 + z / 2)`. P is a least-squares fit at Chebyshev points, within
 /// 6e-8 for z up to 10, so the lower tail keeps its relative accuracy.
 #[inline(always)]
@@ -133,7 +163,7 @@ mod tests {
     use ggmlrs_core::Function;
 
     use super::*;
-    use crate::simd::functions::{Loop, with_function};
+    use crate::simd::functions::with_function;
     use crate::simd::{Generic, Level};
 
     struct Evaluate<'a>(Function, f32, &'a mut f32);

@@ -39,6 +39,16 @@ fn functions_have_the_values_of_r() {
 }
 
 #[test]
+fn powers_of_floats_are_rounded_once() {
+    let mut random = fastrand::Rng::with_seed(9);
+    let x = Array::new(F32, [5001, 1, 1], Order::Packed, |_| (60.0 * random.f64() - 30.0).exp());
+    let y = Array::new(F32, [5001, 1, 1], Order::Packed, |_| 8.0 * random.f64() - 4.0);
+    check(&map(Pow, [0.0; 2]), &Array::blank(F32, [5001, 1, 1]), &[&x, &y], |at| {
+        (rounded(F32, x.at(at).powf(y.at(at))), 0.0)
+    });
+}
+
+#[test]
 fn quotients_are_those_of_the_exact_arguments() {
     // x, y, and R's %/% and %%
     let cases = [

@@ -113,7 +113,10 @@ fn execute(level: Level, threads: usize, tasks: Vec<Task<Arc<dyn Memory>>>) -> R
 
 /// The output on each level, having checked that the number of threads changes none of its bits.
 fn run(kernel: &Kernel, output: &Array, inputs: &[&Array]) -> Vec<(Level, Vec<f64>)> {
-    let inputs: Vec<_> = inputs.iter().map(|input| input.upload()).collect();
+    // An array that is given twice is one piece of memory.
+    let uploads: Vec<_> = inputs.iter().map(|input| input.upload()).collect();
+    let first = |input: &&Array| inputs.iter().position(|other| std::ptr::eq(*other, *input)).unwrap();
+    let inputs: Vec<_> = inputs.iter().map(|input| uploads[first(input)].clone()).collect();
     let on = |level| {
         let [one, several] = [1, 3].map(|threads| {
             let task = Task { kernel: kernel.clone(), output: output.upload(), inputs: inputs.clone() };

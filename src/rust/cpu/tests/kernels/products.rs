@@ -58,3 +58,19 @@ fn a_program_follows_each_element_of_a_product_once() {
         check(&kernel, &Array::blank(F32, [m, n, batches]), &[&a, &b, &bias], |at| (depth as f64 + bias.at(at), 0.0));
     }
 }
+
+#[test]
+fn a_matrix_times_itself_fills_both_triangles() {
+    let negate = Instruction { function: Function::Neg, arguments: [Value::Input(0); 2], scalars: [0.0; 2] };
+    let product = Kernel::MatMul(Precision::Exact);
+    let negated = Kernel::Then(Box::new(product.clone()), Program(vec![negate]));
+    for (kernel, dtype, sign) in [(&product, F64, 1.0), (&product, F32, 1.0), (&negated, F32, -1.0)] {
+        for (rows, depth) in [(9, 2049), (22, 3003)] {
+            // Small whole numbers have exact sums.
+            let x = Array::new(dtype, [depth, rows, 2], Order::Packed, |index| (index * index % 17) as f64 - 8.0);
+            check(kernel, &Array::blank(dtype, [rows, rows, 2]), &[&x, &x], |[i, j, batch]| {
+                (sign * (0..depth).map(|k| x.at([k, i, batch]) * x.at([k, j, batch])).sum::<f64>(), 0.0)
+            });
+        }
+    }
+}
