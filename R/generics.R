@@ -5,12 +5,12 @@
 #' them, and so refuse one whose gradient is being taken.
 #' @name array_generics
 #' @aliases crossprod tcrossprod rowSums colSums rowMeans colMeans sweep pmin pmax show ggml_array-class
-#'   %*%,ggml_array,ANY-method %*%,ANY,ggml_array-method %*%,ggml_array,ggml_array-method
-#'   crossprod,ggml_array,ANY-method crossprod,ANY,ggml_array-method crossprod,ggml_array,ggml_array-method
-#'   tcrossprod,ggml_array,ANY-method tcrossprod,ANY,ggml_array-method tcrossprod,ggml_array,ggml_array-method
-#'   rowSums,ggml_array-method colSums,ggml_array-method rowMeans,ggml_array-method colMeans,ggml_array-method
-#'   sweep,ggml_array,ANY,ANY-method sweep,ANY,ANY,ggml_array-method sweep,ggml_array,ANY,ggml_array-method
-#'   pmin,ANY-method pmax,ANY-method show,ggml_array-method
+#' @aliases %*%,ggml_array,ANY-method %*%,ANY,ggml_array-method %*%,ggml_array,ggml_array-method
+#' @aliases crossprod,ggml_array,ANY-method crossprod,ANY,ggml_array-method crossprod,ggml_array,ggml_array-method
+#' @aliases tcrossprod,ggml_array,ANY-method tcrossprod,ANY,ggml_array-method tcrossprod,ggml_array,ggml_array-method
+#' @aliases rowSums,ggml_array-method colSums,ggml_array-method rowMeans,ggml_array-method colMeans,ggml_array-method
+#' @aliases sweep,ggml_array,ANY,ANY-method sweep,ANY,ANY,ggml_array-method sweep,ggml_array,ANY,ggml_array-method
+#' @aliases pmin,ANY-method pmax,ANY-method show,ggml_array-method
 #' @importFrom methods new setClass setGeneric setMethod setOldClass show
 #' @rawNamespace export(crossprod, tcrossprod, show)
 #' @rawNamespace exportClasses(ggml_array)

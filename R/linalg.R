@@ -13,12 +13,12 @@
 #' @returns A matrix of doubles, with dimnames as base R gives them. `as_gpu_matrix()` returns a `ggml_matrix`, which has
 #'   the slots `data`, `device` and `prec`.
 #' @aliases ggml_matrix-class dim,ggml_matrix-method show,ggml_matrix-method
-#'   %*%,ggml_matrix,ANY-method %*%,ANY,ggml_matrix-method %*%,ggml_matrix,ggml_matrix-method
-#'   %*%,ggml_matrix,ggml_array-method %*%,ggml_array,ggml_matrix-method
-#'   crossprod,ggml_matrix,ANY-method crossprod,ANY,ggml_matrix-method crossprod,ggml_matrix,ggml_matrix-method
-#'   crossprod,ggml_matrix,ggml_array-method crossprod,ggml_array,ggml_matrix-method
-#'   tcrossprod,ggml_matrix,ANY-method tcrossprod,ANY,ggml_matrix-method tcrossprod,ggml_matrix,ggml_matrix-method
-#'   tcrossprod,ggml_matrix,ggml_array-method tcrossprod,ggml_array,ggml_matrix-method
+#' @aliases %*%,ggml_matrix,ANY-method %*%,ANY,ggml_matrix-method %*%,ggml_matrix,ggml_matrix-method
+#' @aliases %*%,ggml_matrix,ggml_array-method %*%,ggml_array,ggml_matrix-method
+#' @aliases crossprod,ggml_matrix,ANY-method crossprod,ANY,ggml_matrix-method crossprod,ggml_matrix,ggml_matrix-method
+#' @aliases crossprod,ggml_matrix,ggml_array-method crossprod,ggml_array,ggml_matrix-method
+#' @aliases tcrossprod,ggml_matrix,ANY-method tcrossprod,ANY,ggml_matrix-method tcrossprod,ggml_matrix,ggml_matrix-method
+#' @aliases tcrossprod,ggml_matrix,ggml_array-method tcrossprod,ggml_array,ggml_matrix-method
 #' @exportClass ggml_matrix
 #' @exportMethod dim
 #' @name linalg

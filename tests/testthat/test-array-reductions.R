@@ -1,0 +1,83 @@
+test_on_homes("summaries agree with base R", function(device) {
+  for_trials(device, 300, function(type) {
+    name <- sample(c("sum", "prod", "max", "min", "range", "any", "all", "mean"), 1)
+    variables <- list(x = random_values(pmin(random_dims(), 3)), y = random_values(2))
+    code <- as.call(c(as.name(name), quote(x), if (name != "mean" && runif(1) < 0.3) quote(y), na.rm = runif(1) < 0.5))
+    # Of nothing but missing integers, base R's extremes are infinite doubles.
+    if (!all(is.na(variables$x)) || length(variables$x) == 0) {
+      expect_like_base(code, variables, device, type, is_lazy = length(variables$x) > 0)
+    }
+  })
+  expect_like_base(quote(range(x, finite = TRUE)), list(x = c(2, Inf, NA, -1)), device)
+  expect_like_base(quote(mean(x, trim = 0.25)), list(x = c(2, 9, 4, -1)), device, is_lazy = FALSE)
+})
+
+test_on_homes("row and column totals agree with base R", function(device) {
+  for_trials(device, 150, function(type) {
+    name <- sample(c("rowSums", "colSums", "rowMeans", "colMeans"), 1)
+    code <- call(name, quote(x), na.rm = runif(1) < 0.5, dims = sample(2, 1, prob = c(3, 1)))
+    expect_like_base(code, list(x = random_values(random_dims())), device, type)
+  })
+})
+
+test_on_homes("reductions along axes agree with apply()", function(device) {
+  references <- list(
+    array_sum = sum, array_mean = mean, array_max = max, array_logsumexp = function(x) log(sum(exp(x))),
+    array_which_max = function(x) c(which.max(x), NA_integer_)[[1]]
+  )
+  for_trials(device, 150, function(type) {
+    x <- random_values(random_dims(sample(2:4, 1)) + 1)
+    name <- sample(names(references), 1)
+    along <- sample(length(dim(x)), if (name == "array_which_max") 1 else sample(length(dim(x)) - 1, 1))
+    want <- apply(x, seq_along(dim(x))[-along], references[[name]])
+    got <- do.call(name, list(ggml_array(x, type, device), along))
+    expect_values(plain(got), want, array_tolerances[[type]], name)
+    expect_identical(list(typeof(got), dim(got), names(got)), list(typeof(want), dim(want), names(want)))
+    expect_identical(dim(do.call(name, list(x, along, drop = FALSE))), replace(dim(x), along, 1L))
+  })
+})
+
+test_on_homes("long sums keep their accuracy, and counts are exact", function(device) {
+  x <- ggml_array(matrix(0.1, 4100, 4100), device = device)
+  expect_values(as.numeric(mean(x)), 0.1, 1e-7)
+  expect_identical(as.vector(sum(x > 0) - 1L), 4100L * 4100L - 1L)
+  y <- 1 + sin(1:200000) * 1e-9
+  expect_values(as.numeric(sum(ggml_array(y, "f64", device) - 1) * 1e9), sum(y - 1) * 1e9, 1e-12)
+})
+
+test_on_homes("soft-max and log-sum-exp are stable along any axis", function(device) {
+  x <- array(c(ripple(c(3, 4, 2))) + 1000, c(3, 4, 2), list(NULL, letters[1:4], NULL))
+  for (type in c("f32", "f64")) {
+    for (along in list(1, 2, 3, NULL)) {
+      totals <- if (is.null(along)) sum(exp(x - 1000)) else apply(exp(x - 1000), (1:3)[-along], sum)
+      want <- if (is.null(along)) exp(x - 1000) / totals else sweep(exp(x - 1000), (1:3)[-along], totals, "/")
+      expect_equal(as.array(array_softmax(ggml_array(x, type, device), along)), want, tolerance = array_tolerances[[type]])
+      expect_values(as.numeric(array_logsumexp(ggml_array(x, type, device), along)), 1000 + log(totals), 1e-7)
+    }
+    edges <- ggml_array(cbind(c(-Inf, -Inf), c(Inf, 1), c(NA, 1), c(-Inf, 2)), type, device)
+    expect_values(as.numeric(array_logsumexp(edges, 1)), c(-Inf, Inf, NA, 2), 0)
+  }
+})
+
+test_on_homes("array_top_k() gives the largest first, and ties in order", function(device) {
+  x <- rbind(a = c(1, 7, NA, 7, 3), b = c(5, 4, 3, 2, 1))
+  top <- values_of(array_top_k(ggml_array(x, device = device), 3, along = 2))
+  expect_identical(top, list(values = rbind(a = c(7, 7, 3), b = c(5, 4, 3)), indices = rbind(a = c(2L, 4L, 5L), b = 1:3)))
+  close <- 1 + sin(1:1000) * 1e-12
+  expect_identical(as.vector(array_top_k(ggml_array(close, "f64", device), 1000)$indices), order(-close))
+  expect_identical(as.vector(array_which_max(ggml_array(close, "f64", device))), which.max(close))
+  expect_identical(as.vector(array_which_max(ggml_array(c(NA, -Inf, -Inf), device = device))), 2L)
+})
+
+test_that("wrong axes are refused", {
+  x <- ggml_array(array(1:6, 2:3, list(row = NULL, column = NULL)), device = "cpu")
+  expect_identical(as.vector(array_sum(x, "row")), c(3L, 7L, 11L))
+  expect_refusals(list(
+    list(array_sum(x, 3), "argument", "`along` must be different axes of `x`, by name or from 1 to 2, not 3"),
+    list(array_mean(x, c(1, 1)), "argument", "`along`"),
+    list(array_max(x, "depth"), "argument", "`along`"),
+    list(array_softmax(x, 1:2), "argument", "one axis"),
+    list(array_top_k(x, 4, 2), "argument", "only 3 elements"),
+    list(array_sum("a"), "argument", "`x` must be")
+  ))
+})
