@@ -80,18 +80,19 @@ struct Apply<T> {
     len: usize,
 }
 
-impl<T: Real> Apply<T> {
-    /// A result that is NaN because an argument is, is that argument: so R's missing value stays one.
-    #[inline(never)]
-    fn each(self, function: fn(f64, f64) -> f64) {
-        for index in 0..self.len {
-            // SAFETY: `Map::apply` passes such arrays.
-            unsafe {
-                let arguments = [*self.x.add(index), *self.y.add(index)];
-                let value = function(arguments[0].into(), arguments[1].into());
-                let cause = arguments.into_iter().find(|&argument| value.is_nan() && argument.into().is_nan());
-                *self.result.add(index) = cause.unwrap_or(T::of(value));
-            }
+/// A result that is NaN because an argument is, is that argument: so R's missing value stays one.
+///
+/// # Safety
+/// The arrays have `len` elements.
+#[inline(never)]
+unsafe fn apply_rare<T: Real>(function: fn(f64, f64) -> f64, x: *const T, y: *const T, result: *mut T, len: usize) {
+    for index in 0..len {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let arguments = [*x.add(index), *y.add(index)];
+            let value = function(arguments[0].into(), arguments[1].into());
+            let cause = arguments.into_iter().find(|&argument| value.is_nan() && argument.into().is_nan());
+            *result.add(index) = cause.unwrap_or(T::of(value));
         }
     }
 }
@@ -99,7 +100,8 @@ impl<T: Real> Apply<T> {
 impl<V: Lanes> Loop<V> for Apply<V::Element> {
     #[inline(always)]
     fn run_rare(self, function: fn(f64, f64) -> f64) {
-        self.each(function);
+        // SAFETY: `Map::apply` passes such arrays. Passing `self` would keep it out of registers in every loop.
+        unsafe { apply_rare(function, self.x, self.y, self.result, self.len) }
     }
 
     #[inline(always)]
@@ -160,17 +162,25 @@ impl<T: Element> Map<T> {
         );
         let (buffers, row) = (scratch.registers.as_mut_ptr().cast::<T>(), self.walk.axes[0].extent);
         let results = buffers.wrapping_add(MAX_INPUTS * BLOCK);
+        let any_broken = self.unbroken.contains(&false);
+        // Most operands are one array, and a block is too short to find that out each time.
+        let arrays: [_; MAX_INPUTS + 1] =
+            std::array::from_fn(|operand| T::array(*self.lines.get(operand)?).filter(|_| self.unbroken[operand]));
         for start in positions.clone().step_by(BLOCK) {
             let block = start..positions.end.min(start + BLOCK);
             let len = block.len();
             let padded = len.next_multiple_of(lanes);
-            let within_row = (start % row + len <= row).then(|| self.walk.offsets(start));
+            let within_row = (any_broken && start % row + len <= row).then(|| self.walk.offsets(start));
             // The block's elements as one line, if they are one.
             let line_of = |operand: usize| match within_row {
                 Some(offsets) => Some(self.lines[operand].shifted(offsets[operand])),
                 None => self.unbroken[operand].then(|| self.lines[operand].skip(start)),
             };
-            let array_of = |operand: usize| T::array(line_of(operand)?).filter(|_| padded == len);
+            let array_of = |operand: usize| match arrays[operand] {
+                _ if padded != len => None,
+                Some(array) => Some(array.wrapping_add(start)),
+                None => T::array(line_of(operand)?),
+            };
 
             // SAFETY: see the module above. Vectors go past `len` only in scratch, which has room for a whole block.
             unsafe {

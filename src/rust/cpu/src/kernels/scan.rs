@@ -29,10 +29,14 @@ impl<T: Element> SegmentFunction for Scan<T> {
         unsafe {
             let carry = carries.filter(|_| segment > 0).map(|carries| T::get(carries, segment - 1).into());
             let mut total = carry.unwrap_or(self.0.identity().into());
-            for index in elements {
-                total = join(self.0, total, T::get(input, index).into());
-                T::set(output, index, T::of(total));
+            let mut next = |value: T| {
+                total = join(self.0, total, value.into());
+                T::of(total)
+            };
+            if let (Some(from), Some(to)) = (T::array(input), T::array(output)) {
+                return elements.for_each(|index| *to.add(index) = next(*from.add(index)));
             }
+            elements.for_each(|index| T::set(output, index, next(T::get(input, index))));
         }
     }
 }
