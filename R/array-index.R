@@ -170,7 +170,7 @@ taken <- function(x, dims, axis, positions) {
   if (any(is_missing)) {
     dims_taken <- replace(dims, axis, count)
     if (all(is_missing)) {
-      return(array_op("tile", array_where(FALSE, array_op("reduce", x, "max", 1, FALSE, dims = length(x)), NA), dims_taken))
+      return(array_op("tile", joined(list(flattened(x)[0], NA)), dims_taken))
     }
     found <- shaped(taken(x, dims, axis, replace(positions, is_missing, 1L)), dims_taken)
     return(flattened(array_where(on_axis(is_missing, dims, axis), NA, found)))

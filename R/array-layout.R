@@ -63,7 +63,8 @@ bound_labels <- function(parts, expressions, level) {
 
 # cbind() along axis 2, or rbind() along axis 1.
 bound <- function(axis, parts, expressions, level) {
-  names(parts) <- bound_labels(parts, expressions, level)
+  labels <- bound_labels(parts, expressions, level)
+  names(parts) <- ifelse(vapply(parts, is.matrix, NA) | vapply(parts, is.data.frame, NA), "", labels)
   if (!holds_numbers(parts)) {
     return(do.call(c("rbind", "cbind")[axis], c(lapply(parts, plain), deparse.level = 0), quote = TRUE))
   }
@@ -85,10 +86,9 @@ bound <- function(axis, parts, expressions, level) {
 
 bound_dimnames <- function(axis, parts, counts, extent) {
   own <- Map(function(part, label) if (is.matrix(part)) dimnames(part)[[axis]] else if (nzchar(label)) label, parts, names(parts))
-  shared <- c(
-    lapply(Filter(is.matrix, parts), function(part) dimnames(part)[[3 - axis]]),
-    lapply(Filter(function(part) !is.matrix(part) && length(part) == extent, parts), names)
-  )
+  shared <- lapply(parts, function(part) {
+    if (is.matrix(part)) dimnames(part)[[3 - axis]] else if (length(part) == extent) names(part)
+  })
   labels <- list(NULL, NULL)
   if (!is.null(unlist(own))) {
     labels[[axis]] <- unlist(Map(function(own, count) if (is.null(own)) character(count) else own, own, counts), use.names = FALSE)

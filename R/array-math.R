@@ -11,7 +11,7 @@ Ops.ggml_array <- function(e1, e2) {
 #' @export
 Math.ggml_array <- function(x, ...) {
   name <- .Generic # nolint: object_usage.
-  switch(name,
+  result <- switch(name,
     cumsum = , cumprod = , cummax = , cummin = {
       `names<-`(array_op("scan", x, substring(name, 4), dims = length(x)), names(x))
     },
@@ -20,6 +20,11 @@ Math.ggml_array <- function(x, ...) {
     signif = significant(x, ...),
     checked(rs_array_unary(name, x))
   )
+  # Whether these keep integers as they are depends on the version of R.
+  if (!is.double(x) && name %in% c("round", "signif", "floor", "ceiling", "trunc", "sign")) {
+    result <- array_cast(result, typeof(match.fun(name)(vector(typeof(x), 1))))
+  }
+  result
 }
 
 logarithm <- function(x, base) {
@@ -38,7 +43,7 @@ in_doubles <- function(x, digits, action) {
     return(action(x, digits))
   }
   result <- action(array_cast(x, "f64"), digits)
-  with_attributes(array_cast(result, if (is.double(x)) info_of(x)$precision else "integer"), x)
+  with_attributes(array_cast(result, info_of(x)$precision), x)
 }
 
 # As in R, this takes the nearer of the two decimals around `x`, as doubles.

@@ -52,7 +52,8 @@
 #' @export
 ggml_array <- function(x, type = "f32", device = "auto") {
   if (is.data.frame(x)) x <- numeric_matrix(x, "x")
-  checked(rs_array_new(x, type, device, c(!missing(type), !missing(device))))
+  result <- checked(rs_array_new(x, type, device, c(!missing(type), !missing(device))))
+  if (inherits(x, "ggml_tensor") && length(dim(x)) > 1) shaped(result, dim(x)) else result
 }
 
 #' @rdname ggml_array

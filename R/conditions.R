@@ -64,7 +64,7 @@ as_choice <- function(value, name, choices) {
 # do.call() and lapply() hide their names.
 called_export <- function() {
   namespace <- environment(called_export)
-  exports <- mget(getNamespaceExports(namespace), envir = namespace)
+  exports <- mget(getNamespaceExports(namespace), envir = namespace, inherits = TRUE)
   callers <- sys.parents()
   for (frame in rev(seq_len(sys.nframe()))) {
     callee <- sys.function(frame)

@@ -4,7 +4,7 @@ test_on_homes <- function(description, body) {
   test_that(paste(description, "on Vulkan"), body(open_gpu()))
 }
 
-values_of <- function(x) if (is.list(x)) lapply(x, values_of) else plain(x)
+plain_tree <- function(x) if (is.list(x)) lapply(x, plain_tree) else plain(x)
 
 # The plans made, the graphs run and the tasks launched while `code` runs.
 work_of <- function(code) {
@@ -42,7 +42,7 @@ random_values <- function(dims, kind = sample(c("double", "integer", "logical"),
     integer = sample(c(-6:6, NA), count, TRUE),
     logical = sample(c(TRUE, FALSE, NA), count, TRUE, c(8, 8, 1))
   )
-  labels <- lapply(dims, function(extent) if (extent > 0 && stats::runif(1) < 0.5) sample(letters, extent))
+  labels <- lapply(dims, function(extent) if (extent > 0 && stats::runif(1) < 0.5) paste0("n", sample(extent)))
   if (is_vector) {
     return(stats::setNames(values, labels[[1]]))
   }
@@ -52,9 +52,14 @@ random_values <- function(dims, kind = sample(c("double", "integer", "logical"),
 
 random_dims <- function(rank = sample(4, 1, prob = c(3, 4, 2, 1))) sample(0:5, rank, TRUE, c(1, 4, 4, 4, 4, 4))
 
-# Calls `trial` with fresh random numbers and each type, fewer times on a GPU, which compiles each new program.
+# A software GPU takes up to seconds to compile each new program, so it gets one case in `step`.
+affordable <- function(cases, device, step) {
+  if (is.character(device) || is_hardware(device)) cases else cases[seq_along(cases) %% step == 1]
+}
+
+# Calls `trial` with fresh random numbers and each type.
 for_trials <- function(device, count, trial) {
   withr::local_seed(as.integer(Sys.getenv("GGMLRS_SEED", 1)))
   count <- count * as.numeric(Sys.getenv("GGMLRS_ROUNDS", 5)) / 5
-  for (type in rep_len(c("f32", "f64"), if (is.character(device)) count else ceiling(count / 5))) trial(type)
+  for (type in affordable(rep_len(c("f32", "f64"), count), device, 15)) trial(type)
 }

@@ -22,7 +22,7 @@ test_on_homes("a function is traced once for each shape and type", function(devi
     list(new(4), list(rate = -1))
   )
   traces <- vapply(calls, FUN.VALUE = 1, function(arguments) {
-    expect_identical(values_of(do.call(compiled$call, arguments)), values_of(do.call(f, arguments)))
+    expect_identical(plain_tree(do.call(compiled$call, arguments)), plain_tree(do.call(f, arguments)))
     compiled$traces()
   })
   expect_identical(traces, c(1, 1, 1, 2, 3, 4, 4))
@@ -33,7 +33,7 @@ test_on_homes("results are values of their own, and arguments may coincide", fun
   f <- counting(function(a, b) a * 10 + b + constant)
   first <- f$call(constant, constant)
   second <- f$call(first, constant)
-  expect_identical(values_of(list(first, second, f$traces())), list(c(12, 24), c(122, 244), 1))
+  expect_identical(plain_tree(list(first, second, f$traces())), list(c(12, 24), c(122, 244), 1))
 })
 
 test_on_homes("a compiled step of training is one run, and agrees with the plain one", function(device) {
@@ -52,7 +52,7 @@ test_on_homes("a compiled step of training is one run, and agrees with the plain
     slow <- step(slow, rows, as.integer(iris$Species)[rows], 1 / (round + 1))
   }
   expect_identical(work[1:2], c(plans = 0, runs = 1))
-  expect_equal(values_of(fast), values_of(slow), tolerance = 1e-5)
+  expect_equal(plain_tree(fast), plain_tree(slow), tolerance = 1e-5)
   all <- list(1:150, as.integer(iris$Species))
   expect_lt(as.numeric(loss(fast, all[[1]], all[[2]])), as.numeric(loss(start, all[[1]], all[[2]])) / 2)
 })

@@ -1,7 +1,7 @@
 # Compares with central differences of the same function in base R, or on plain doubles where that has none.
 expect_slopes <- function(code, x, device, type) {
   f <- function(x) {
-    y <- eval(code, list(x = x), topenv())
+    y <- suppressWarnings(eval(code, list(x = x), topenv()))
     sum(y * cos(seq_along(y)), na.rm = TRUE)
   }
   nudged <- function(index, step) as.numeric(f(replace(x, index, x[index] + step)))
@@ -14,7 +14,7 @@ expect_slopes <- function(code, x, device, type) {
 test_on_homes("gradients agree with finite differences", function(device) {
   x <- matrix(c(13, 41, 22, 57, 7, 35, 50, 19, 28, 45, 10, 54) / 64, 4, dimnames = list(letters[1:4], NULL))
   functions <- setdiff(methods::getGroupMembers("Math"), "acosh")
-  codes <- c(lapply(functions, call, quote(x)), expression(
+  codes <- c(lapply(functions, function(name) call(name, quote(x))), expression(
     acosh(x + 1), -x, x + x[, 1], 2 - x, x * x[1, 1], 1 / x, x^3, x^2, 2^x, x^x[4:1, ], x %% 0.3, 3 %% (x + 1), x %/% 0.3,
     pmax(x, 0.5), pmin(x, x[4:1, ]), array_where(x > 0.5, sqrt(x - 0.5), x), log(x, 3), x * (x > 0.5),
     sum(x), prod(x), max(x), range(x), mean(x), rowSums(x), colMeans(x), array_max(x, 2), array_softmax(x, 2),
@@ -24,9 +24,8 @@ test_on_homes("gradients agree with finite differences", function(device) {
     cbind(x, 1, x[, 1]), rbind(x^2, x), c(x, x[1]), rep(x, 2), aperm(`dim<-`(x, c(2, 2, 3)), c(3, 1, 2)), t(x)[2, ],
     sweep(x, 2, colSums(x), "/"), scale(x), ifelse(x > 0.5, x^2, -x), prod(x - 22 / 64), cumprod(x - 22 / 64)
   ))
-  for (code in codes) {
-    for (type in c("f32", "f64")) expect_slopes(code, x, device, type)
-  }
+  trials <- expand.grid(code = seq_along(codes), type = c("f32", "f64"), stringsAsFactors = FALSE)
+  for (row in affordable(seq_len(nrow(trials)), device, 9)) expect_slopes(codes[[trials$code[row]]], x, device, trials$type[row])
 })
 
 test_on_homes("the parameters may be a nested list of arrays and plain values", function(device) {
@@ -35,8 +34,8 @@ test_on_homes("the parameters may be a nested list of arrays and plain values", 
   p <- list(layer = list(w = ggml_array(c(u = 1, v = 2), device = device), b = 1L), scale = 0.5, none = NULL, idle = diag(2))
   result <- array_value_grad(f)(power = 2, p)
   want <- list(layer = list(w = c(u = 30, v = 18), b = 15), scale = 81, none = NULL, idle = matrix(0, 2, 2))
-  expect_identical(values_of(result), list(value = 40.5, gradient = want))
-  expect_identical(values_of(array_grad(f)(2, p = p)), want)
+  expect_identical(plain_tree(result), list(value = 40.5, gradient = want))
+  expect_identical(plain_tree(array_grad(f)(2, p = p)), want)
 })
 
 test_on_homes("plain parameters are as precise as the arrays that they meet", function(device) {

@@ -36,7 +36,7 @@ test_on_homes("assignments agree with base R", function(device) {
     x <- random_values(random_dims())
     target <- random_subset(x)
     count <- tryCatch(length(eval(target)), error = function(error) 1)
-    value <- unname(random_values(if (runif(1) < 0.5 || count > 26) 1 else count))
+    value <- unname(random_values(if (runif(1) < 0.5) 1 else count))
     code <- bquote({
       .(target) <- value
       x

@@ -3,7 +3,7 @@ test_on_homes("rearranging agrees with base R", function(device) {
     dims <- random_dims()
     codes <- list(
       quote(t(x)), call("aperm", quote(x), sample(length(dims))), quote(aperm(x, resize = FALSE)), quote(drop(x)),
-      call("dim<-", quote(x), rev(dims)), quote(c(x, b = y, NULL, 1L)), quote(rep(x, 2)), quote(rep(y, each = 2)),
+      call("dim<-", quote(x), rev(dims)), quote(c(x, b = y, NULL, 1L)), quote(rep(c(x), 2)), quote(rep(y, each = 2)),
       quote(unname(x)), quote(t(t(y)) + 1L), quote(`dim<-`(t(t(y)), NULL) * y)
     )
     expect_like_base(sample(codes, 1)[[1]], list(x = random_values(dims), y = random_values(2)), device, type)

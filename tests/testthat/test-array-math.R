@@ -25,7 +25,7 @@ test_on_homes("the Math group agrees with base R", function(device) {
   names <- c(setdiff(methods::getGroupMembers("Math"), "signif"), "round", "!", "-", "+", "is.na", "is.finite", "is.infinite")
   withr::local_seed(1)
   for (type in c("f32", "f64")) {
-    for (name in unique(names)) {
+    for (name in affordable(unique(names), device, 3)) {
       expect_like_base(call(name, quote(x)), list(x = specials), device, type)
       for (kind in if (is.character(device)) c("double", "integer", "logical")) {
         expect_like_base(call(name, quote(x)), list(x = random_values(random_dims(), kind)), device, type)
@@ -65,14 +65,14 @@ test_on_homes("NA stays apart from NaN", function(device) {
     for (y in list(x, x * 2 + 1, -x, x[1:3], array_cast(x, "f32"), array_cast(x, "f64"))) {
       expect_identical(is.nan(as.numeric(y)), c(FALSE, TRUE, FALSE))
     }
-    expect_identical(is.nan(as.numeric(x[c(1, 4, NA)])), logical(3))
+    expect_identical(is.nan(as.numeric(c(x[c(1, 4, NA)], max(x[-2]), min(rep(x[-2], 300))))), logical(5))
   }
   expect_identical(as.numeric(ggml_array(c(NA, 1), "f16", device) * 2), c(NA, 2))
 })
 
 test_on_homes("axes of extent 1 broadcast", function(device) {
   column <- ggml_array(matrix(1:3, dimnames = list(c("a", "b", "c"), NULL)), device = device)
-  expect_identical(as.matrix(column * t(c(x = 1L, y = 5L))), outer(c(a = 1L, b = 2L, c = 3L), c(x = 1L, y = 5L)))
+  expect_identical(as.matrix(column * t(c(x = 1, y = 5))), outer(c(a = 1, b = 2, c = 3), c(x = 1, y = 5)))
   x <- ripple(c(2, 1, 3, 1, 2))
   y <- ripple(c(1, 4, 3, 2, 1), 1)
   whole <- c(2, 4, 3, 2, 2)
@@ -88,9 +88,9 @@ test_on_homes("array_where() is ifelse(), and passes over what is not chosen", f
 
 test_that("other recycling, and what is not a number, is refused", {
   x <- ggml_array(matrix(1:12, 3), device = "cpu")
-  for (other in list(1:2, 1:4, 1:6, numeric(), matrix(1:12, 4), array(1:12, c(3, 4, 1)))) {
+  for (other in list(1:2, 1:4, 1:6, numeric(), NULL, matrix(1:12, 4), array(1:12, c(3, 4, 1)))) {
     expect_error(x + other, "non-conformable arrays in `[+]`: 3 . 4 and", class = "ggml_error_shape")
   }
   expect_error(c(x) * 1:6, "a vector of 12 and a vector of 6", class = "ggml_error_shape")
-  for (other in list("a", 1i, list(1), NULL)) expect_error(x + other, "`e2` must be", class = "ggml_error_argument")
+  for (other in list("a", 1i, list(1))) expect_error(x + other, "`e2` must be", class = "ggml_error_argument")
 })

@@ -3,9 +3,9 @@ test_on_homes("products agree with base R, on matrices and vectors", function(de
     operand <- function() random_values(sample(c(0, 1, 1, 3, 3, 3), sample(2, 1), TRUE))
     variables <- list(x = operand(), y = operand())
     code <- sample(expression(x %*% y, crossprod(x, y), tcrossprod(x, y), crossprod(x), tcrossprod(x)), 1)[[1]]
-    # Versions of R differ in how readily they turn a vector in a crossprod().
-    conforms <- !inherits(try(eval(code, variables), silent = TRUE), "try-error")
-    if (conforms || identical(code[[1]], as.name("%*%")) || all(vapply(variables, is.matrix, NA))) {
+    # Versions of R differ in how readily they turn a vector, and make an empty one conform to anything.
+    conforms <- !inherits(try(eval(code, variables), silent = TRUE), "try-error") && all(lengths(variables) > 0)
+    if (conforms || all(vapply(variables, is.matrix, NA))) {
       expect_like_base(code, variables, device, type, list("x", c("x", "y"))[[sample(2, 1)]])
     }
   })

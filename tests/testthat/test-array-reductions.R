@@ -61,7 +61,7 @@ test_on_homes("soft-max and log-sum-exp are stable along any axis", function(dev
 
 test_on_homes("array_top_k() gives the largest first, and ties in order", function(device) {
   x <- rbind(a = c(1, 7, NA, 7, 3), b = c(5, 4, 3, 2, 1))
-  top <- values_of(array_top_k(ggml_array(x, device = device), 3, along = 2))
+  top <- plain_tree(array_top_k(ggml_array(x, device = device), 3, along = 2))
   expect_identical(top, list(values = rbind(a = c(7, 7, 3), b = c(5, 4, 3)), indices = rbind(a = c(2L, 4L, 5L), b = 1:3)))
   close <- 1 + sin(1:1000) * 1e-12
   expect_identical(as.vector(array_top_k(ggml_array(close, "f64", device), 1000)$indices), order(-close))

@@ -42,7 +42,7 @@ test_that("arrays move between devices, and meet on the GPU", {
   second <- array_to(first * 2, gpus[[2]])
   results <- list(first, second, x + second, first + second, array_to(second, "cpu"), ggml_array(x, device = "gpu"))
   expect_identical(vapply(results, array_device, ""), paste0(c("Vulkan0", "Vulkan1", "Vulkan1", "Vulkan0", "CPU", "Vulkan0")))
-  expect_identical(values_of(results), lapply(c(1, 2, 3, 3, 2, 1), `*`, c(a = 1, b = 2)))
+  expect_identical(plain_tree(results), lapply(c(1, 2, 3, 3, 2, 1), `*`, c(a = 1, b = 2)))
 })
 
 test_that("a GPU without doubles leaves them to the CPU", {
@@ -60,7 +60,7 @@ test_on_homes("work is lazy and fused, and plans are found by structure", functi
   expect_identical(work_of(as.matrix(y))[-1], c(runs = 1, tasks = 1))
   expect_identical(work_of(as.matrix(y))[["runs"]], 0)
   expect_identical(work_of(array_eval(sum(x), list(x * 2, max(x))))[["runs"]], 1)
-  layer <- function(rate) as.matrix(array_softmax(sweep(x %*% matrix(rate, 30, 8), 2, 1:8 * rate, "+"), along = 2))
+  layer <- function(rate) as.matrix(array_softmax(sweep(x %*% matrix(rate, 30, 8), 2, 1:8 * rate, "+"), along = 1))
   expect_identical(work_of(layer(1))[-1], c(runs = 1, tasks = 2))
   expect_identical(work_of(for (rate in 1:5 / 7) layer(rate))[1:2], c(plans = 0, runs = 5))
 })
@@ -89,7 +89,7 @@ test_that("functions that know nothing of arrays read them", {
   values <- c(3, 1, 4, 1.5, 9, 2.5)
   x <- ggml_array(values, device = "cpu") + 0
   for (f in list(sd, median, quantile, order, which.max, pnorm, diff, sort, summary, paste, function(x) outer(x, x))) {
-    expect_equal(values_of(f(x)), f(values))
+    expect_equal(plain_tree(f(x)), f(values))
   }
   expect_identical(if (any(x > 8) && max(x) < 10) "both", "both")
   expect_equal(coef(lm(y ~ x, data.frame(x = x, y = 2 * x))), c("(Intercept)" = 0, x = 2))

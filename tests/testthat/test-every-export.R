@@ -12,7 +12,7 @@ sound_arguments <- function(gpu) {
   values <- vk_tensor(mgr, 1:4)
   stage <- list(list(device = 0, in_shape = 4, build = ggml_neg))
   c(
-    sapply(c("a", "b", "tensor", "src", "dst", "q", "v", "as", "pw", "ph", "timesteps"), function(name) tensor()),
+    sapply(c("a", "b", "tensor", "src", "dst", "q", "v", "as", "pw", "ph", "timesteps", "loss", "params"), function(name) tensor()),
     list(
       ctx = ctx, backend = backend, backend_src = backend, backend_dst = backend, backends = list(gpu), graph = graph,
       device = device, devs = list(device), reg = ggml_backend_reg_get(0), sched = ggml_backend_sched_new(list(gpu)),
@@ -22,7 +22,7 @@ sound_arguments <- function(gpu) {
       mgr = mgr, tensors = list(values), algo = vk_algorithm(mgr, values, add_one), seq = vk_sequence(mgr),
       shader = add_one, inputs = list(), data = 1:16, name = "CPU", impl = "", filename = "graph.dot", path = "none",
       split_fn = function(...) NULL, W = diag(4), X = diag(4), x = diag(4), replicas = list(0), stages = stage,
-      make_stages = function(...) stage, src_device = 99, prec = "f16", expr = 1
+      make_stages = function(...) stage, src_device = 99, prec = "f16", expr = 1, f = sum
     )
   )
 }
@@ -38,6 +38,7 @@ odd_values <- function(sound) {
       globalenv(), diag(2), Sys.Date(), data.frame(a = "x"), freed, ended, unserialize(serialize(sound$a, NULL)),
       new_like(sound$ctx, numeric()), new_like(sound$ctx, 1:3, GGML_TYPE_I32),
       new_like(sound$ctx, ripple(c(2, 1, 3, 1, 2))),
+      ggml_array(diag(2), device = "cpu") > 0, ggml_array(3, device = "cpu") + 1, ggml_array(numeric(), device = "cpu"),
       ggml_view_2d(sound$ctx, sound$a, 4, 4, 0), ggml_new_tensor_2d(ggml_init(no_alloc = TRUE), 0, 2^22, 2^22)
     ),
     unname(sound[c("ctx", "graph", "backend", "sched", "mgr", "device")])
@@ -59,7 +60,9 @@ test_that("no call crashes, panics or fails without a class", {
   })
   entries <- unlist(operator_table(), recursive = FALSE)
   names(entries) <- paste0("ggml_", vapply(entries, `[[`, "", "name"))
-  exports <- Filter(is.function, mget(sort(getNamespaceExports("ggmlrs")), asNamespace("ggmlrs")))
+  exports <- Filter(is.function, mget(sort(getNamespaceExports("ggmlrs")), asNamespace("ggmlrs"), inherits = TRUE))
+  # For other values, the generics are base R's.
+  exports <- Filter(function(f) !isS4(f) && !is.primitive(f), exports)
 
   # An operator starts from its row of the table. Others take what is known by name, their defaults, or 1.
   start_for <- function(name, sound) {

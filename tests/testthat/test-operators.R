@@ -29,7 +29,7 @@ for (entry in entries) {
 }
 
 test_that("the table has every operator that computes", {
-  exports <- mget(getNamespaceExports("ggmlrs"), asNamespace("ggmlrs"))
+  exports <- mget(getNamespaceExports("ggmlrs"), asNamespace("ggmlrs"), inherits = TRUE)
   takes_operand <- function(f) {
     is.function(f) && isTRUE(
       names(formals(f))[2] %in% c("a", "as", "q", "start", "timesteps")

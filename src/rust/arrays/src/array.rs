@@ -155,6 +155,7 @@ impl Session {
     /// Computes it, and shows `read` a contiguous tensor of its elements.
     pub fn inspect<T>(&self, array: &Array, read: impl FnOnce(&Tensor) -> Result<T>) -> Result<T> {
         let whole = self.whole(array)?;
+        self.compute([&array.expression, &whole])?;
         let cell = self.cell_of(&whole)?;
         read(&self.sheet().context().showing(Layout::packed(whole.layout().dtype, array.shape()), &cell))
     }

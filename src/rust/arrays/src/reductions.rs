@@ -2,7 +2,7 @@
 
 use ggmlrs_core::Function::{Abs, Equal, Exp, IsNan, Log};
 use ggmlrs_core::Reduction::{self, Max, Product, Sum};
-use ggmlrs_core::{DType, Result, Shape, Target, Term, ensure, error};
+use ggmlrs_core::{Context, DType, Result, Shape, Target, Tensor, Term, ensure, error};
 
 use crate::array::bounded;
 use crate::expression::Flow;
@@ -112,15 +112,14 @@ impl Session {
 
     pub fn soft_max(&self, x: &Array, axis: usize) -> Result<Array> {
         let of = x.of.with_kind(Kind::Real);
-        if of.precision != DType::F64 {
-            return self.transform("array_softmax", x, of, |x| {
-                x.swapped(0, axis)
-                    .then(|context, rows| context.soft_max(rows, None, 1.0, 0.0, Target::New))
-                    .swapped(0, axis)
-            });
+        if of.precision != DType::F64 && axis == 0 {
+            let whole_rows = |context: &Context, rows: &Tensor| context.soft_max(rows, None, 1.0, 0.0, Target::New);
+            return self.transform("array_softmax", x, of, |x| x.then(whole_rows));
         }
+        // Along a later axis, these passes read neighbours together, which the kernel for rows would not.
         let (x, shift) = self.with_shift(x, x.layout().with_extent(axis, 1).shape)?;
-        self.derive("array_softmax", (of, x.home().clone()), [(&x, DType::F64), (&shift, DType::F64)], |[x, shift]| {
+        let inputs = [&x, &shift].map(|array| (array, x.of.storage()));
+        self.derive("array_softmax", (of, x.home().clone()), inputs, |[x, shift]| {
             let weights = (x - shift).apply(Exp);
             weights / weights.sum_along(axis)
         })

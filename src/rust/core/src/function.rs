@@ -1,6 +1,6 @@
 //! The table of element-wise functions.
 //!
-//! Each row has one arm in the CPU backend's `math.rs` and one in `shaders/functions.glsl`, where its code is
+//! Each row has one arm in the CPU backend's `simd/functions.rs` and one in `shaders/functions.glsl`, where its code is
 //! `FN_` and its name.
 
 macro_rules! functions {
@@ -84,6 +84,8 @@ functions! {
     /// Halves go to the even neighbour.
     RoundEven "ROUND_EVEN" 1,
     Log1p "LOG1P" 1,
+    /// `x * y`, but 0 where `x` is, whatever `y` is.
+    Chain "CHAIN" 2,
     /// This and all below are [rare](Self::is_rare), and have R's values at zeros, poles and infinities.
     Pow "POW" 2,
     /// R's `%%`, which has the sign of `y`.

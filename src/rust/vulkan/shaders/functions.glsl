@@ -47,6 +47,7 @@ real4 apply(uint function, real4 x, real4 y, real s, real t) {
         case FN_OR: return unless_true(unless_true(unless_nan(real4(0), x, y), x), y);
         case FN_IS_NAN: return real4(is_nan(x));
         case FN_ROUND_EVEN: return roundEven(x);
+        case FN_CHAIN: return unless_false(x * y, x);
 #ifndef DOUBLE
         case FN_EXP: return exponential(x);
         case FN_EXPM1: return mix(exp_m1(x), exponential(x), greaterThan(x, vec4(20)));

@@ -14,7 +14,7 @@ const MAX_ORDER: f32 = 2.0;
 impl Term<'_> {
     /// The chain rule. Where the gradient is 0 it stays so, even if the slope is not finite.
     pub(super) fn chained(self, slope: Self) -> Self {
-        self.zip(Mul, slope)
+        self.zip(Chain, slope)
     }
 
     fn inverse(self) -> Self {
@@ -48,7 +48,7 @@ impl<'a> Step<'a, '_> {
                 (Sub | Neg, _) => return Some(-g),
                 (Scale, _) => return Some(g * s),
                 (Keep, 0) => return Some(g.kept(y, s, 0.0)),
-                (Mul, _) => other,
+                (Mul | Chain, _) => other,
                 (Div, 0) => y.inverse(),
                 (Div, _) => -z / y,
                 (Mod, _) => -x.zip(FloorDiv, y),

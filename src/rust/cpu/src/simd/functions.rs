@@ -98,8 +98,9 @@ pub fn with_function<V: Lanes, S: Series<V>>(function: Function, scalars: [f32; 
         IsNan => V::select(x.equal(x), zero, one),
         RoundEven => V::select(x.abs().less(whole), (x.abs() + whole - whole).copy_sign(x), x),
         Log1p => log_1p::<V, S>(x),
+        Chain => V::select(x.equal(zero), zero, x * y),
         ;
-                Mod => |x, y| rare::divide(x, y).1,
+        Mod => |x, y| rare::divide(x, y).1,
         FloorDiv => |x, y| rare::divide(x, y).0,
         Log2 => |x, _| x.log2(),
         Log10 => |x, _| x.log10(),
