@@ -4,15 +4,17 @@
 `[.ggml_array` <- function(x, ..., drop = TRUE) {
   indices <- indices_in(...)
   if (length(indices) > 1) {
-    block <- block_of(x, indices)
+    block <- if (is.null(dimnames(x))) checked(rs_array_take(x, dims_of(x), indices))
+    if (is.null(block)) block <- block_of(x, indices)
     return(if (isFALSE(as.logical(drop))) block else drop(block))
   }
-  if (length(indices) == 0 || is_all(indices[[1]])) {
-    return(x)
-  }
-  positions <- element_positions(x, indices[[1]])
-  result <- taken(x, length(x), 1, positions)
-  if (is_abstract(positions) || is_matrix_index(x, indices[[1]])) {
+  if (length(indices) == 0 || is_all(indices[[1]])) x else elements_at(x, indices[[1]], drop)
+}
+
+elements_at <- function(x, index, drop) {
+  positions <- element_positions(x, index)
+  result <- taken(x, length(x), list(positions))
+  if (is.null(names(x)) && length(dim(x)) != 1 || is_abstract(positions) || is_matrix_index(x, index)) {
     return(result)
   }
   if (length(dim(x)) == 1 && (length(result) > 1 || isFALSE(drop))) {
@@ -60,12 +62,10 @@ all_positions <- structure(list(), class = "all_positions")
 
 is_all <- function(index) inherits(index, "all_positions")
 
-indices_in <- function(...) {
-  frame <- environment()
-  lapply(seq_len(...length()), function(number) {
-    index <- as.name(paste0("..", number))
-    if (eval(call("missing", index), frame)) all_positions else eval(index, frame)
-  })
+indices_in <- function(i, j, ...) {
+  count <- nargs()
+  first <- list(if (missing(i)) all_positions else i, if (missing(j)) all_positions else j)
+  if (count <= 2) first[seq_len(count)] else c(first, indices_in(...))
 }
 
 with_attributes <- function(result, x) `attributes<-`(result, attributes(x))
@@ -147,38 +147,25 @@ labels_at <- function(x, positions) {
 
 block_of <- function(x, indices) {
   positions <- block_positions(x, indices)
-  dims <- dim(x)
-  result <- array_op("tile", x, dims)
-  # The last axis goes first, since its parts lie together.
-  for (axis in rev(which(!vapply(positions, is_all, NA)))) {
-    result <- taken(result, dims, axis, positions[[axis]])
-    dims[axis] <- length(positions[[axis]])
-  }
-  shaped(result, dims, labels_at(x, positions))
+  `dimnames<-`(taken(x, dim(x), positions), labels_at(x, positions))
 }
 
 # Values for one axis, which broadcast along the others.
 on_axis <- function(values, dims, axis) shaped(values, replace(rep(1L, length(dims)), axis, length(values)))
 
-# The positions along one axis of `x`, which is taken in the shape `dims`. The result has no dims.
-taken <- function(x, dims, axis, positions) {
-  count <- length(positions)
-  if (is_abstract(positions)) {
-    return(array_op("gather", x, axis, positions, dims = dims))
+# Each combination of `positions` in `x`, which is taken in the shape `dims`. A missing position gives NA.
+taken <- function(x, dims, positions) {
+  result <- checked(rs_array_take(x, dims, positions))
+  if (!is.null(result)) {
+    return(result)
   }
-  is_missing <- is.na(positions)
-  if (any(is_missing)) {
-    dims_taken <- replace(dims, axis, count)
-    if (all(is_missing)) {
-      return(array_op("tile", joined(list(flattened(x)[0], NA)), dims_taken))
-    }
-    found <- shaped(taken(x, dims, axis, replace(positions, is_missing, 1L)), dims_taken)
-    return(flattened(array_where(on_axis(is_missing, dims, axis), NA, found)))
-  }
-  if (count == 0 || (positions[count] - positions[1] == count - 1 && !is.unsorted(positions, strictly = TRUE))) {
-    return(array_op("slice", x, axis, if (count > 0) positions[1] else 1, count, dims = dims))
-  }
-  array_op("gather", x, axis, positions, dims = dims)
+  # Missing positions go to an NA after the end.
+  axis <- Position(function(along) !is_abstract(along) && anyNA(along), positions)
+  gap <- replace(dims, axis, 1L)
+  padded <- checked(rs_array_concat(list(x, rep(NA, prod(gap))), list(dims, gap), axis))
+  dims[axis] <- dims[axis] + 1L
+  positions[[axis]][is.na(positions[[axis]])] <- dims[axis]
+  taken(padded, dims, positions)
 }
 
 # A vector grows to take an index beyond its end, with NA in between.
@@ -213,7 +200,7 @@ replaced <- function(x, dims, positions, value) {
       if (anyNA(along)) refuse("argument", "NAs are not allowed in subscripted assignments of several values.")
       # The last value for a position is the one that stays.
       last <- which(!duplicated(along, fromLast = TRUE))
-      if (length(last) < length(along)) value <- taken(value, counts, axis, last)
+      if (length(last) < length(along)) value <- taken(value, counts, replace(rep(list(all_positions), length(dims)), axis, list(last)))
       value <- array_op("scatter", value, axis, along[last], dims[axis], dims = replace(counts, axis, length(last)))
       counts[axis] <- dims[axis]
     }

@@ -6,7 +6,9 @@ t.ggml_array <- function(x) {
   dims <- c(dims_of(x), 1L)[1:2]
   labels <- if (is.matrix(x)) dimnames(x) else if (!is.null(names(x))) list(names(x), NULL)
   result <- shaped(array_op("permute", x, 2:1, dims = dims), rev(dims), rev(labels))
-  for (name in setdiff(names(attributes(x)), c("dim", "dimnames", "names"))) attr(result, name) <- attr(x, name)
+  for (name in names(attributes(x))) {
+    switch(name, dim = , dimnames = , names = , class = NULL, attr(result, name) <- attr(x, name))
+  }
   result
 }
 

@@ -2,9 +2,8 @@
 
 # The rows and columns of both operands. As in base R, a vector is a row or a column, whichever conforms.
 product_dims <- function(x, y, turned) {
-  choices <- function(operand, first) if (is.matrix(operand)) list(dim(operand)) else list(first, rev(first))
-  lefts <- choices(x, if (any(turned)) c(length(x), 1) else c(1, length(x)))
-  rights <- choices(y, c(length(y), 1))
+  lefts <- if (is.matrix(x)) list(dim(x)) else list(c(1, length(x)), c(length(x), 1))[if (any(turned)) 2:1 else 1:2]
+  rights <- if (is.matrix(y)) list(dim(y)) else list(c(length(y), 1), c(1, length(y)))
   for (left in lefts) {
     for (right in rights) {
       if (left[2 - turned[1]] == right[1 + turned[2]]) {
@@ -16,24 +15,21 @@ product_dims <- function(x, y, turned) {
   refuse("shape", "non-conformable arguments: %s and %s.", shown[1], shown[2])
 }
 
-product_attributes <- function(x, y, dims, turned) {
+product_dimnames <- function(x, y, turned) {
   along <- function(operand, axis) {
     if (is.matrix(operand) && !is.null(dimnames(operand))) dimnames(operand)[axis] else list(NULL)
   }
   labels <- c(along(x, 1 + turned[1]), along(y, 2 - turned[2]))
-  list(dim = dims[c(1 + turned[1], 4 - turned[2])], dimnames = if (!is.null(unlist(labels))) labels)
-}
-
-product_shaped <- function(result, ...) {
-  wanted <- product_attributes(...)
-  shaped(result, wanted$dim, wanted$dimnames)
+  if (!is.null(unlist(labels))) labels
 }
 
 # `turned` says whether to transpose each.
 array_product <- function(x, y, turned) {
   if (is.null(y) && any(turned)) y <- x
   dims <- product_dims(x, y, turned)
-  product_shaped(checked(rs_array_product(x, y, dims, turned)), x, y, dims, turned)
+  result <- checked(rs_array_product(x, y, dims, turned))
+  if (!is.null(dimnames(x)) || !is.null(dimnames(y))) dimnames(result) <- product_dimnames(x, y, turned)
+  result
 }
 
 #' Distances between rows
@@ -55,5 +51,5 @@ array_dist <- function(x, y = x) {
   x <- as_rows(x, "x")
   y <- as_rows(y, "y")
   if (ncol(x) != ncol(y)) refuse("shape", "`x` has %d columns and `y` has %d, but they must match.", ncol(x), ncol(y))
-  product_shaped(array_op("distances", x, y), x, y, c(dim(x), dim(y)), c(FALSE, TRUE))
+  shaped(array_op("distances", x, y), c(nrow(x), nrow(y)), product_dimnames(x, y, c(FALSE, TRUE)))
 }

@@ -118,7 +118,7 @@ collapsed <- function(x, axes, drop, action) {
   if (length(dims) - length(axes) > 1) {
     return(shaped(result, dims[-axes], labels[-axes]))
   }
-  `names<-`(result, unlist(labels[-axes], use.names = FALSE))
+  if (is.null(labels)) result else `names<-`(result, unlist(labels[-axes], use.names = FALSE))
 }
 
 reduced <- function(name, x, along, drop, skips_missing) {
@@ -128,6 +128,8 @@ reduced <- function(name, x, along, drop, skips_missing) {
 # rowSums() and its like, whose results are never integers. The first `dims` axes count as the rows.
 margin_totals <- function(name, by_row, x, skips_missing, dims) {
   if (length(dim(x)) < 2) must_be("x", "an array of at least two axes", x)
-  rows <- seq_len(as_whole(dims, "dims", 1, length(dim(x)) - 1))
-  reduced(name, array_cast(x, "double"), if (by_row) seq_along(dim(x))[-rows] else rows, TRUE, skips_missing)
+  rows <- seq_len(if (identical(dims, 1)) 1 else as_whole(dims, "dims", 1, length(dim(x)) - 1))
+  if (!is.double(x)) x <- array_cast(x, "double")
+  axes <- if (by_row) seq_along(dim(x))[-rows] else rows
+  collapsed(x, axes, TRUE, function(dims) array_op("reduce", x, name, dims, skips_missing))
 }

@@ -105,7 +105,10 @@ numeric_matrix <- function(frame, name) {
 }
 
 # The extents of an array, or the length of a vector.
-dims_of <- function(x) if (is.null(dim(x))) length(x) else dim(x)
+dims_of <- function(x) {
+  dims <- attr(x, "dim", TRUE)
+  if (is.null(dims)) length(x) else dims
+}
 
 # An operation of Rust's table on `x`, taken in the shape `dims`. The result has no dims.
 array_op <- function(name, x, ..., dims = dims_of(x)) checked(rs_array_apply(name, x, dims, list(...)))

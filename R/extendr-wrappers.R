@@ -15,6 +15,7 @@ rs_array_product <- function(x, y, shapes, turned) .Call(wrap__rs_array_product,
 rs_matrix_product <- function(x, y, shapes, turned, device, precision) .Call(wrap__rs_matrix_product, x, y, shapes, turned, device, precision)
 rs_has_real_gpu <- function() .Call(wrap__rs_has_real_gpu)
 rs_array_apply <- function(name, x, dim, arguments) .Call(wrap__rs_array_apply, name, x, dim, arguments)
+rs_array_take <- function(x, dim, indices) .Call(wrap__rs_array_take, x, dim, indices)
 rs_array_top_k <- function(x, along, k) .Call(wrap__rs_array_top_k, x, along, k)
 rs_array_concat <- function(parts, shapes, along) .Call(wrap__rs_array_concat, parts, shapes, along)
 rs_array_eval <- function(arrays) .Call(wrap__rs_array_eval, arrays)

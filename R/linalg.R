@@ -118,6 +118,7 @@ matrix_product <- function(a, b, turned, device, precision) {
   } else {
     on_cpu()
   }
-  attributes(result) <- product_attributes(a, right, dims, turned)
+  dim(result) <- dims[c(1 + turned[1], 4 - turned[2])]
+  dimnames(result) <- product_dimnames(a, right, turned)
   result
 }

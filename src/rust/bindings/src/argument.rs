@@ -10,7 +10,7 @@ use ggmlrs_core::{DType, Error, Node, RANK, Result, Shape, Tensor, ensure, error
 
 use crate::backend::Instance;
 use crate::handle::{self, Freeable, Handle};
-use crate::runtime::{elements, first_string, length, sexp, type_of};
+use crate::runtime::{elements, first_string, inherits, length, sexp, type_of};
 
 /// R's missing integer and logical.
 pub const NA_INTEGER: i32 = i32::MIN;
@@ -32,7 +32,7 @@ pub fn widen(value: i32) -> f64 {
 
 /// Whether it holds plain numbers. The doubles of a bit64 vector are really the bits of integers.
 pub fn is_numeric(value: &Robj) -> bool {
-    matches!(type_of(value), SEXPTYPE::REALSXP | SEXPTYPE::INTSXP | SEXPTYPE::LGLSXP) && !value.inherits("integer64")
+    matches!(type_of(value), SEXPTYPE::REALSXP | SEXPTYPE::INTSXP | SEXPTYPE::LGLSXP) && !inherits(value, "integer64")
 }
 
 fn number_at(vector: &Robj, index: usize) -> Option<f64> {
@@ -160,7 +160,7 @@ pub trait Argument {
         let value = self.value();
         match type_of(value) {
             SEXPTYPE::NILSXP => Ok(Cow::Borrowed(&[])),
-            _ if !is_numeric(value) || value.inherits("factor") => Err(must_be(name, "a numeric vector", value)),
+            _ if !is_numeric(value) || inherits(value, "factor") => Err(must_be(name, "a numeric vector", value)),
             SEXPTYPE::REALSXP => elements(value).map(Cow::Borrowed),
             _ => {
                 let (integers, mut doubles) = (elements::<i32>(value)?, Vec::new());
@@ -203,7 +203,7 @@ pub trait Argument {
     /// An object that may have been freed.
     fn any_handle<T: Handle>(&self, name: &str) -> Result<Arc<T>> {
         let (value, kind) = (self.value(), T::KIND);
-        handle::unwrap(value).ok_or_else(|| match handle::is_restored(value) && value.inherits(handle::CLASS) {
+        handle::unwrap(value).ok_or_else(|| match handle::is_restored(value) && inherits(value, handle::CLASS) {
             true => error!(Handle, "Invalid {kind} pointer in `{name}`: a handle does not survive being saved."),
             false => error!(Handle, "Invalid {kind} pointer: `{name}` must be a {kind}, not {}.", show(value)),
         })

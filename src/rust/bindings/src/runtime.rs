@@ -5,10 +5,10 @@
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_void};
 
-use extendr_api::{Attributes, GetSexp, Robj};
+use extendr_api::{GetSexp, Robj};
 use extendr_ffi::{
-    DATAPTR_OR_NULL, DATAPTR_RO, INTEGER, R_CHAR, R_NaString, R_NilValue, RAW, REAL, Rf_allocVector, Rf_xlength, SEXP,
-    SEXPTYPE, STRING_ELT, TYPEOF, cetype_t,
+    DATAPTR_OR_NULL, DATAPTR_RO, INTEGER, R_CHAR, R_ClassSymbol, R_NaString, R_NilValue, RAW, REAL, Rf_allocVector,
+    Rf_getAttrib, Rf_xlength, SEXP, SEXPTYPE, STRING_ELT, TYPEOF, cetype_t,
 };
 use ggmlrs_core::{Error, Result, error};
 
@@ -52,6 +52,16 @@ pub fn length(value: &Robj) -> usize {
     unsafe { Rf_xlength(sexp(value)) as usize }
 }
 
+/// By its class attribute alone. Every argument is asked this, and extendr's way takes ten times as long.
+pub fn inherits(value: &Robj, class: &str) -> bool {
+    // SAFETY: the class attribute is `NULL` or a character vector, and nothing here allocates.
+    unsafe {
+        let classes = Rf_getAttrib(sexp(value), R_ClassSymbol);
+        (0..Rf_xlength(classes))
+            .any(|at| CStr::from_ptr(R_CHAR(STRING_ELT(classes, at))).to_bytes() == class.as_bytes())
+    }
+}
+
 /// The value of `body`, or the error or interrupt that ended it. R may leave `body` by a jump, so it must be one call
 /// of R's that owns nothing.
 fn catching<F: FnMut() -> SEXP>(mut body: F) -> std::result::Result<Robj, Robj> {
@@ -79,7 +89,7 @@ pub fn attempt(body: impl FnMut() -> SEXP, failure: impl FnOnce() -> Error) -> R
 }
 
 fn failed(condition: Robj, failure: impl FnOnce() -> Error) -> Error {
-    if condition.inherits("interrupt") { pass_on(condition) } else { failure() }
+    if inherits(&condition, "interrupt") { pass_on(condition) } else { failure() }
 }
 
 /// An error that ends the call with this condition.
@@ -188,7 +198,7 @@ pub fn expand(vector: &Robj) -> Result<*const c_void> {
         };
         let no_room = || error!(Memory, "Failed to allocate an R vector of {} elements.", length(vector));
         catching(write_out).map_err(|condition| {
-            if condition.inherits("ggml_error") { pass_on(condition) } else { failed(condition, no_room) }
+            if inherits(&condition, "ggml_error") { pass_on(condition) } else { failed(condition, no_room) }
         })?;
     }
     Ok(start)

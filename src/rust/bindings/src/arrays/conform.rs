@@ -1,6 +1,6 @@
 //! R's rules for the shapes and the attributes of element-wise results.
 
-use extendr_api::{Attributes, Robj};
+use extendr_api::Robj;
 use extendr_ffi::{
     R_DimNamesSymbol, R_DimSymbol, R_NamesSymbol, Rboolean, Rf_getAttrib, Rf_isObject, Rf_setAttrib, SEXP,
 };
@@ -9,7 +9,7 @@ use ggmlrs_core::{RANK, Result, Shape, ensure, error};
 
 use super::{object, values};
 use crate::argument::Argument;
-use crate::runtime::{elements, length, sexp};
+use crate::runtime::{elements, inherits, length, sexp};
 
 #[allow(improper_ctypes, reason = "an R object is opaque, and is passed only by pointer")]
 unsafe extern "C" {
@@ -56,6 +56,25 @@ fn padded(dims: &[usize]) -> Shape {
 
 pub fn shape_of(value: &Robj, name: &str) -> Result<Shape> {
     Ok(padded(&dims_of(value, name)?.unwrap_or_else(|| vec![length(value)])))
+}
+
+/// For a new object of as many elements. Each extent is one that R has had.
+pub fn set_dims(object: &Robj, dims: &[usize]) {
+    Attribute::Dim.set(object, &dims.iter().map(|&extent| extent as i32).collect::<Vec<_>>().into());
+}
+
+/// An object for `array`, with its first `rank` extents as dims if those are several.
+pub fn with_dims(array: Array, rank: usize) -> Result<Robj> {
+    let (shape, object) = (array.shape(), object::wrap(array));
+    if rank > 1 {
+        ensure!(
+            shape.iter().all(|&extent| i32::try_from(extent).is_ok()),
+            Unsupported,
+            "an extent would be above 2^31 - 1."
+        );
+        set_dims(&object, &shape[..rank]);
+    }
+    Ok(object)
 }
 
 /// An object for `array`, with the attributes of `source`, which has as many elements.
@@ -127,7 +146,7 @@ impl<'a> Conformed<'a> {
         let whole = || self.operands.iter().map(|(value, _)| *value).filter(|value| length(value) == self.len);
         // SAFETY: any R object can be asked. Of other attributes, only a class could harm the result.
         unsafe {
-            let is_ours = |value: &&Robj| Rf_isObject(sexp(value)) == Rboolean::FALSE || value.inherits(object::CLASS);
+            let is_ours = |value: &&Robj| Rf_isObject(sexp(value)) == Rboolean::FALSE || inherits(value, object::CLASS);
             let sources: Vec<&Robj> = whole().filter(|_| keeps_all).filter(is_ours).collect();
             sources.iter().rev().for_each(|source| Rf_copyMostAttrib(sexp(source), sexp(&result)));
         }
@@ -136,7 +155,7 @@ impl<'a> Conformed<'a> {
             whole().find_map(|value| Attribute::Names.of(value)).inspect(|names| Attribute::Names.set(&result, names));
             return result;
         };
-        Attribute::Dim.set(&result, &dims.iter().map(|&extent| extent as i32).collect::<Vec<_>>().into());
+        set_dims(&result, dims);
         self.dim_names(dims).inspect(|names| Attribute::DimNames.set(&result, names));
         result
     }

@@ -17,7 +17,7 @@ use ggmlrs_core::Result;
 
 use super::{saved, values};
 use crate::guard::guard;
-use crate::runtime::{sexp, type_of};
+use crate::runtime::{inherits, sexp, type_of};
 
 pub const CLASS: &str = "ggml_array";
 
@@ -131,7 +131,7 @@ fn current(vector: SEXP) -> Result<Array> {
 
 /// The array that `value` holds, in any shape. A function of base R may leave the class on a plain vector, which has none.
 pub fn unwrap(value: &Robj) -> Result<Option<Array>> {
-    find(value).filter(|_| extendr_api::Attributes::inherits(value, CLASS)).map(current).transpose()
+    find(value).filter(|_| inherits(value, CLASS)).map(current).transpose()
 }
 
 /// The value of `body`, whose failure is signalled as an R error.

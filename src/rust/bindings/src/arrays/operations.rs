@@ -1,15 +1,16 @@
 //! The operations on arrays. Element-wise results get their attributes here, and the others in R.
 
 use extendr_api::{Robj, extendr, extendr_module};
+use extendr_ffi::SEXPTYPE;
 use ggmlrs_arrays::{Array, Kind, Type};
 use ggmlrs_core::{DType, RANK, Result, Shape};
 
-use super::conform::{Conformed, shape_of};
+use super::conform::{Conformed, like, shape_of, with_dims};
 use super::values::{self, Reader, operand, precision_named};
 use super::{homes, object, session};
-use crate::argument::{Argument, Arguments, must_be};
+use crate::argument::{Argument, Arguments, is_numeric, must_be};
 use crate::guard::guard;
-use crate::runtime::length;
+use crate::runtime::{inherits, length, type_of};
 
 #[extendr]
 fn rs_array_unary(name: Robj, x: Robj) -> Robj {
@@ -59,7 +60,7 @@ fn rs_array_cast(x: Robj, target: Robj) -> Robj {
             }),
         };
         let wanted = "\"f32\", \"f16\", \"bf16\", \"f64\", \"double\", \"integer\" or \"logical\"";
-        super::conform::like(session().cast(&array, of.ok_or_else(|| must_be("type", wanted, &target))?)?, &x)
+        like(session().cast(&array, of.ok_or_else(|| must_be("type", wanted, &target))?)?, &x)
     })
 }
 
@@ -69,7 +70,7 @@ fn rs_array_to(x: Robj, device: Robj) -> Robj {
         let array = operand(&x, "x")?;
         let mut moved = session().moved(&array, &homes::chosen(&device, array.of.precision)?)?;
         moved.of.is_plain = false;
-        super::conform::like(moved, &x)
+        like(moved, &x)
     })
 }
 
@@ -89,7 +90,7 @@ fn rs_array_product(x: Robj, y: Robj, shapes: Robj, turned: Robj) -> Robj {
     guard(|| {
         let [first, second] = matrices(&shapes)?;
         let arrays = values::operands(&[(&x, "x", first), (&y, "y", second)])?;
-        session().product(&arrays[0], &arrays[1], both(&turned)?, false).map(object::wrap)
+        with_dims(session().product(&arrays[0], &arrays[1], both(&turned)?, false)?, 2)
     })
 }
 
@@ -139,8 +140,6 @@ fn apply(name: &str, x: &Array, args: &mut Arguments) -> Result<Array> {
             session.permuted(x, std::array::from_fn(|axis| positions.get(axis).map_or(axis, |position| position - 1)))
         }
         "tile" => session.tiled(x, extents(&args.take())?),
-        "slice" => session.slice(x, axis(args)?, args.size("start")? - 1, args.size("length")?),
-        "gather" => session.gather(x, axis(args)?, &operand(&args.take(), "i")?),
         "scatter" => session.scatter(x, axis(args)?, &operand(&args.take(), "i")?, args.size("length")?),
         "distances" => {
             let y = args.take();
@@ -156,6 +155,47 @@ fn rs_array_apply(name: Robj, x: Robj, dim: Robj, arguments: Robj) -> Robj {
     guard(|| {
         apply(name.key(), &values::shaped(&x, "x", extents(&dim)?, None)?, &mut Arguments::new(&arguments))
             .map(object::wrap)
+    })
+}
+
+/// `indices` has for each of `dim` either a list, for all positions, or some from 1. Unless they are plain numbers in
+/// range, or an array without values, this gives `NULL`, and R must first work out what they mean.
+#[extendr]
+fn rs_array_take(x: Robj, dim: Robj, indices: Robj) -> Robj {
+    guard(|| {
+        let (mut array, indices) =
+            (values::shaped(&x, "x", extents(&dim)?, None)?, indices.items().expect("R passes a list"));
+        if indices.len() != length(&dim) {
+            return Ok(Robj::from(()));
+        }
+        // The last axis goes first, since its parts lie together.
+        for (axis, index) in indices.iter().enumerate().rev().filter(|(_, index)| !inherits(index, "all_positions")) {
+            if !matches!(type_of(index), SEXPTYPE::INTSXP | SEXPTYPE::REALSXP)
+                || !is_numeric(index)
+                || inherits(index, "factor")
+            {
+                return Ok(().into());
+            }
+            if let Some(positions) = object::unwrap(index)?.filter(Array::is_abstract) {
+                array = session().gather(&array, axis, &positions)?;
+                continue;
+            }
+            let (positions, extent) = (index.numbers("i")?, array.shape()[axis] as f64);
+            if !positions.iter().all(|position| (1.0..=extent).contains(position) && position.fract() == 0.0) {
+                return Ok(().into());
+            }
+            array = if positions.windows(2).all(|pair| pair[1] == pair[0] + 1.0) {
+                session().slice(&array, axis, positions.first().map_or(0, |&first| first as usize - 1), positions.len())
+            } else {
+                let shape = ggmlrs_core::shape_of([positions.len()]);
+                session().gather(
+                    &array,
+                    axis,
+                    &values::upload(index, shape, Type::plain(Kind::Integer), session().host().clone())?,
+                )
+            }?;
+        }
+        with_dims(array, indices.len())
     })
 }
 
@@ -210,6 +250,7 @@ extendr_module! {
     fn rs_matrix_product;
     fn rs_has_real_gpu;
     fn rs_array_apply;
+    fn rs_array_take;
     fn rs_array_top_k;
     fn rs_array_concat;
     fn rs_array_eval;

@@ -1,6 +1,6 @@
 //! Between R's vectors or tensors, and arrays.
 
-use extendr_api::{Attributes, Robj, extendr, extendr_module};
+use extendr_api::{Robj, extendr, extendr_module};
 use extendr_ffi::SEXPTYPE;
 use ggmlrs_arrays::{Array, Home, Kind, Type};
 use ggmlrs_core::{Context, DType, Layout, Node, Result, Shape, Tensor, ensure};
@@ -9,7 +9,7 @@ use super::conform::shape_of;
 use super::{homes, object, session};
 use crate::argument::{Argument, NA_INTEGER, is_numeric, must_be, na_real};
 use crate::guard::guard;
-use crate::runtime::{elements, length, new_logicals, record, type_of};
+use crate::runtime::{elements, inherits, length, new_logicals, record, type_of};
 use crate::{data, handle};
 
 const PRECISIONS: [DType; 4] = [DType::F32, DType::F16, DType::BF16, DType::F64];
@@ -24,7 +24,7 @@ pub fn kind_name(kind: Kind) -> &'static str {
 }
 
 fn kind_of(vector: &Robj, name: &str) -> Result<Kind> {
-    let has_units = ["factor", "Date", "POSIXct", "difftime"].iter().any(|class| vector.inherits(class));
+    let has_units = ["factor", "Date", "POSIXct", "difftime"].iter().any(|class| inherits(vector, class));
     match type_of(vector) {
         _ if has_units || !is_numeric(vector) => Err(must_be(name, "an array, or numeric or logical values", vector)),
         SEXPTYPE::LGLSXP => Ok(Kind::Logical),
@@ -40,24 +40,23 @@ pub fn upload(vector: &Robj, shape: Shape, of: Type, home: Home) -> Result<Array
     session().create(Layout::new(of.storage(), shape)?, of, home, |tensor| data::write(tensor, 0, vector))
 }
 
-/// An array or plain values, in `shape`. Plain ones go straight to the precision and the home of reals that they are `beside`.
+/// An array or plain values, in `shape`. Plain ones go straight to the precision and the home of reals that they are
+/// `beside`.
 pub fn shaped(value: &Robj, name: &str, shape: Shape, beside: Option<&Array>) -> Result<Array> {
-    if let Some(array) = object::unwrap(value)? {
-        ensure!(
-            array.layout().elements() == shape.iter().product::<usize>(),
-            Shape,
-            "the dims of `{name}` do not match its length."
-        );
-        return session().reshaped(&array, shape);
-    }
-    let of = Type::plain(kind_of(value, name)?);
-    match beside.filter(|other| other.of.kind == Kind::Real && !other.of.is_plain && length(value) != 1) {
-        Some(other) => {
-            let of = Type { kind: Kind::Real, precision: other.of.precision.accumulator(), ..of };
-            upload(value, shape, of, other.home().clone())
-        }
-        None => upload(value, shape, of, session().host().clone()),
-    }
+    prepared(object::unwrap(value)?, (value, name, shape), beside)
+}
+
+/// `own` is the array that the value holds.
+fn prepared(own: Option<Array>, (value, name, shape): (&Robj, &str, Shape), beside: Option<&Array>) -> Result<Array> {
+    let count = shape.iter().try_fold(1usize, |all, &extent| all.checked_mul(extent));
+    ensure!(count == Some(length(value)) || !is_numeric(value), Shape, "the dims of `{name}` do not match its length.");
+    let Some(array) = own else {
+        let mut of = Type::plain(kind_of(value, name)?);
+        let beside = beside.filter(|other| other.of.kind == Kind::Real && !other.of.is_plain && length(value) != 1);
+        beside.inspect(|other| (of.kind, of.precision) = (Kind::Real, other.of.precision.accumulator()));
+        return upload(value, shape, of, beside.map_or(session().host(), Array::home).clone());
+    };
+    session().reshaped(&array, shape)
 }
 
 pub fn operand(value: &Robj, name: &str) -> Result<Array> {
@@ -66,11 +65,10 @@ pub fn operand(value: &Robj, name: &str) -> Result<Array> {
 
 /// Several that are promoted to one type.
 pub fn operands(values: &[(&Robj, &str, Shape)]) -> Result<Vec<Array>> {
-    let arrays =
-        values.iter().filter_map(|(value, ..)| object::unwrap(value).transpose()).collect::<Result<Vec<_>>>()?;
-    let precision = arrays.iter().map(|array| array.of).reduce(Type::joined).map(|of| of.precision);
-    let leader = arrays.iter().find(|array| Some(array.of.precision) == precision);
-    values.iter().map(|&(value, name, shape)| shaped(value, name, shape, leader)).collect()
+    let own = values.iter().map(|(value, ..)| object::unwrap(value)).collect::<Result<Vec<_>>>()?;
+    let precision = own.iter().flatten().map(|array| array.of).reduce(Type::joined).map(|of| of.precision);
+    let leader = own.iter().flatten().find(|array| Some(array.of.precision) == precision).cloned();
+    own.into_iter().zip(values).map(|(own, &value)| prepared(own, value, leader.as_ref())).collect()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -159,7 +157,7 @@ fn rs_array_new(x: Robj, precision: Robj, device: Robj, given: Robj) -> Robj {
     guard(|| {
         let (precision, given) = (read_precision(&precision)?, elements::<i32>(&given)?);
         let (wanted, place) = ((given[0] != 0).then_some(precision), (given[1] != 0).then_some(&device));
-        if x.inherits("ggml_tensor") {
+        if inherits(&x, "ggml_tensor") {
             return from_tensor(&x.tensor("x")?, wanted, place).map(object::wrap);
         }
         let array = match object::unwrap(&x)? {
