@@ -96,13 +96,13 @@ gpu_threshold <- 2e7
 
 warned <- new.env(parent = emptyenv())
 
-wants_gpu <- function(device, multiplications) {
+wants_gpu <- function(device, precision, multiplications) {
   if (device == "gpu" && !ggml_vulkan_available()) {
     if (is.null(warned$no_gpu)) warning("`device` is \"gpu\", but there is no GPU. Using the CPU.", call. = FALSE)
     warned$no_gpu <- TRUE
     return(FALSE)
   }
-  device == "gpu" || (device == "auto" && multiplications >= gpu_threshold && checked(rs_has_real_gpu()))
+  device == "gpu" || (device == "auto" && multiplications >= gpu_threshold && checked(rs_prefers_gpu(precision)))
 }
 
 matrix_product <- function(a, b, turned, device, precision) {
@@ -111,10 +111,9 @@ matrix_product <- function(a, b, turned, device, precision) {
   a <- as_matrix_operand(a, "A")
   right <- if (is.null(b)) a else (b <- as_matrix_operand(b, "B"))
   dims <- product_dims(a, right, turned)
-  on <- function(device, precision) checked(rs_matrix_product(a, b, dims, turned, device, precision))
-  on_cpu <- function(...) on("cpu", "f64")
-  result <- if (wants_gpu(device, as.double(length(a)) * dims[4 - turned[2]])) {
-    tryCatch(on(device, precision), ggml_error_device = on_cpu, ggml_error_memory = on_cpu, ggml_error_unsupported = on_cpu)
+  on_cpu <- function(...) checked(rs_cpu_product(a, b, dims, turned))
+  result <- if (wants_gpu(device, precision, as.double(length(a)) * dims[4 - turned[2]])) {
+    tryCatch(checked(rs_gpu_product(a, b, dims, turned, precision)), ggml_error_device = on_cpu, ggml_error_memory = on_cpu)
   } else {
     on_cpu()
   }

@@ -1,5 +1,5 @@
 # Times arrays and the drop-in products, from R's doubles to R's doubles, beside base R. Arguments: "cpu" or "gpu", and the
-# threads. Base R's products are those of the BLAS that it has loaded.
+# threads. Base R's products are those of the BLAS that it has loaded. Further arguments name the parts to run.
 
 library(ggmlrs)
 args <- commandArgs(trailingOnly = TRUE)

@@ -4,7 +4,9 @@ use std::sync::{Arc, Mutex, Weak};
 
 use crate::buffer::{Access, Block, Place};
 use crate::tensor::{Lifetime, Owner, Storage};
-use crate::{Buffer, Cell, DType, Device, Graph, Layout, Node, Op, RANK, Result, Shape, Tensor, ensure, lock, plan};
+use crate::{
+    Buffer, Cell, DType, Device, Graph, Layout, Memory, Node, Op, RANK, Result, Shape, Tensor, ensure, lock, plan,
+};
 
 /// Tensor data counts against the capacity in multiples of this.
 const GRANULE: usize = 16;
@@ -107,6 +109,12 @@ impl Context {
         assert!(layout.span() <= cell.bytes(), "{layout:?} is outside {} bytes", cell.bytes());
         let storage = Storage::Held(cell.place().clone(), Owner::Buffer);
         Node::new(lock(&self.state).contents.lifetime.clone(), layout, Op::Leaf, Vec::new(), None, storage)
+    }
+
+    /// Gives a tensor that has no storage the whole of some host memory, which is as large as it.
+    pub fn attach(&self, tensor: &Tensor, memory: Arc<dyn Memory>) {
+        let block = Block::facade(self.host.clone(), tensor.layout().span(), memory);
+        tensor.set_storage(Storage::Held(Place { block, offset: 0 }, Owner::Buffer));
     }
 
     /// A node with bytes of its own.

@@ -17,7 +17,7 @@ use ggmlrs_core::{
     Backend, Device, DeviceInfo, DeviceKind, Executable, Kernel, Layout, Memory, MemoryBudget, Result, Task, ensure,
     error, live_bytes_on,
 };
-pub use memory::advise_huge_pages;
+pub use memory::{advise_huge_pages, borrow};
 use once_cell::sync::Lazy;
 pub use pool::for_each;
 pub use simd::Level;

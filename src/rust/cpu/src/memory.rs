@@ -19,8 +19,8 @@ unsafe impl Send for Address {}
 unsafe impl Sync for Address {}
 
 pub struct HostMemory {
-    allocation: Address,
-    layout: Layout,
+    /// None if the bytes are borrowed.
+    allocation: Option<(Address, Layout)>,
     start: Address,
     bytes: usize,
 }
@@ -37,13 +37,22 @@ impl HostMemory {
         }
         let start = allocation.wrapping_add(allocation.addr().next_multiple_of(CACHE_LINE) - allocation.addr());
         advise_huge_pages(std::ptr::slice_from_raw_parts_mut(start, bytes));
-        Ok(Self { allocation: Address(allocation), layout, start: Address(start), bytes })
+        Ok(Self { allocation: Some((Address(allocation), layout)), start: Address(start), bytes })
     }
 
     fn pointer_to(&self, range: &Range<usize>) -> *mut u8 {
         assert!(range.start <= range.end && range.end <= self.bytes, "{range:?} is outside {} bytes", self.bytes);
         self.start.0.wrapping_add(range.start)
     }
+}
+
+/// Doubles as memory of the CPU, without a copy.
+///
+/// # Safety
+/// They outlive every use of the result, nothing else touches them during one, and they are written only if they may be.
+pub unsafe fn borrow(values: *const [f64]) -> Arc<dyn Memory> {
+    let (start, bytes) = (Address(values.cast_mut().cast()), values.len() * size_of::<f64>());
+    Arc::new(HostMemory { allocation: None, start, bytes })
 }
 
 /// Large tensors fault in faster, and strided kernels miss the TLB less, on huge pages.
@@ -61,8 +70,10 @@ pub fn advise_huge_pages(memory: *mut [u8]) {
 
 impl Drop for HostMemory {
     fn drop(&mut self) {
-        // SAFETY: allocated in `new` with this layout.
-        unsafe { std::alloc::dealloc(self.allocation.0, self.layout) }
+        if let Some((allocation, layout)) = self.allocation {
+            // SAFETY: allocated in `new` with this layout.
+            unsafe { std::alloc::dealloc(allocation.0, layout) }
+        }
     }
 }
 

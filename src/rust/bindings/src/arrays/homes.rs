@@ -37,10 +37,14 @@ fn usable_gpus() -> impl Iterator<Item = &'static Arc<Entry>> {
 }
 
 /// The best device that computes in this precision.
-fn automatic(precision: DType) -> Result<Home> {
+pub fn best(precision: DType) -> Result<Arc<Entry>> {
     let best = registry::select("best", 0)?;
     let suits = precision != DType::F64 || best.vulkan().is_none_or(|device| device.capabilities().doubles);
-    home_of(if suits { &best } else { registry::cpu() })
+    Ok(if suits { best } else { registry::cpu().clone() })
+}
+
+fn automatic(precision: DType) -> Result<Home> {
+    home_of(&best(precision)?)
 }
 
 /// The best GPU, even if it is emulated.

@@ -4,6 +4,7 @@ mod conform;
 mod homes;
 mod object;
 mod operations;
+mod products;
 mod saved;
 mod traces;
 mod values;
@@ -49,6 +50,7 @@ extendr_module! {
     mod arrays;
     use object;
     use operations;
+    use products;
     use traces;
     use values;
 }

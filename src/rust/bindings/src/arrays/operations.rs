@@ -3,10 +3,10 @@
 use extendr_api::{Robj, extendr, extendr_module};
 use extendr_ffi::SEXPTYPE;
 use ggmlrs_arrays::{Array, Kind, Type};
-use ggmlrs_core::{DType, RANK, Result, Shape};
+use ggmlrs_core::{RANK, Result, Shape};
 
 use super::conform::{Conformed, like, shape_of, with_dims};
-use super::values::{self, Reader, operand, precision_named};
+use super::values::{self, operand, precision_named};
 use super::{homes, object, session};
 use crate::argument::{Argument, Arguments, is_numeric, must_be};
 use crate::guard::guard;
@@ -72,44 +72,6 @@ fn rs_array_to(x: Robj, device: Robj) -> Robj {
         moved.of.is_plain = false;
         like(moved, &x)
     })
-}
-
-/// The rows and columns of each of two operands.
-fn matrices(shapes: &Robj) -> Result<[Shape; 2]> {
-    let extents = shapes.extents("shapes", 4)?;
-    Ok([0, 2].map(|at| ggmlrs_core::shape_of([extents[at], extents[at + 1]])))
-}
-
-fn both(flags: &Robj) -> Result<[bool; 2]> {
-    flags.numbers("turned").map(|flags| [0, 1].map(|at| flags[at] != 0.0))
-}
-
-/// `turned` says whether to transpose each.
-#[extendr]
-fn rs_array_product(x: Robj, y: Robj, shapes: Robj, turned: Robj) -> Robj {
-    guard(|| {
-        let [first, second] = matrices(&shapes)?;
-        let arrays = values::operands(&[(&x, "x", first), (&y, "y", second)])?;
-        with_dims(session().product(&arrays[0], &arrays[1], both(&turned)?, false)?, 2)
-    })
-}
-
-/// The same from plain values to plain values, which leaves nothing for the collector. `y` is `NULL` if it is `x`.
-#[extendr]
-fn rs_matrix_product(x: Robj, y: Robj, shapes: Robj, turned: Robj, device: Robj, precision: Robj) -> Robj {
-    guard(|| {
-        let (dtype, [first, second]) =
-            (if precision.key() == "f64" { DType::F64 } else { DType::F32 }, matrices(&shapes)?);
-        let (of, home) = (Type { kind: Kind::Real, precision: dtype, is_plain: false }, homes::chosen(&device, dtype)?);
-        let left = values::upload(&x, first, of, home.clone())?;
-        let right = if y.is_absent() { left.clone() } else { values::upload(&y, second, of, home)? };
-        values::read(&session().product(&left, &right, both(&turned)?, precision.key() == "f16")?, Reader::Explicit)
-    })
-}
-
-#[extendr]
-fn rs_has_real_gpu() -> Robj {
-    guard(|| Ok(crate::registry::select("best", 0)?.kind() != ggmlrs_core::DeviceKind::Cpu))
 }
 
 fn extents(value: &Robj) -> Result<Shape> {
@@ -246,9 +208,6 @@ extendr_module! {
     fn rs_array_where;
     fn rs_array_cast;
     fn rs_array_to;
-    fn rs_array_product;
-    fn rs_matrix_product;
-    fn rs_has_real_gpu;
     fn rs_array_apply;
     fn rs_array_take;
     fn rs_array_top_k;
