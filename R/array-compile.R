@@ -3,13 +3,15 @@
 #' The result calls `f` once for each combination of shapes, types and devices, on [arrays][ggml_array] without values.
 #' From then on it replays the graph that this gave, and runs none of the R code.
 #'
-#' Arrays and plain numbers among the arguments, also in nested lists, may change freely from call to call. Anything else,
-#' such as a string or a single `TRUE`, is fixed in the graph, and a new value makes a new one. If `f` needs the value of
-#' a single whole number, say as the count of a loop, all such arguments are fixed too. The last 32 graphs are kept.
+#' Arrays and plain numbers among the arguments, also in nested lists, may change freely from call to call. `f` sees
+#' both as arrays. Anything else, such as a string or a single `TRUE`, is fixed in the graph, and a new value makes a
+#' new one. So are names and other attributes: pass batches of rows through `unname()`. If `f` needs the value of a
+#' single whole number, say as the count of a loop, all such arguments are fixed too. The last 32 graphs are kept, and
+#' it warns once if it needs more.
 #'
-#' Variables that `f` finds outside itself keep the values that they had when it was traced. Random numbers and side
-#' effects happen only then. It cannot branch on an array's values, or subset by a logical array: use [array_where()].
-#' An array of indices must be positive.
+#' Variables that `f` finds outside itself, or in an environment that it is given, keep the values that they had when it
+#' was traced. Random numbers and side effects happen only then. It cannot branch on an array's values, or subset by a
+#' logical array: use [array_where()]. Indices that come from an argument must be positive.
 #'
 #' A compiled function can be saved or sent to a worker. It leaves its graphs behind, and traces again there.
 #' @param f A function that returns an array, or a nested list that holds some.
@@ -57,7 +59,7 @@ run_compiled <- function(f, state, arguments) {
   trace <- if (!any(vapply(leaves, is_count, NA))) {
     new_trace(f, arguments, varies)
   } else {
-    tryCatch(new_trace(f, arguments, varies), error = function(error) NULL)
+    tryCatch(new_trace(f, arguments, varies), ggml_error = function(error) NULL)
   }
   if (is.null(trace)) {
     cache$fixes_counts <- TRUE
@@ -66,8 +68,19 @@ run_compiled <- function(f, state, arguments) {
     on.exit()
     return(result)
   }
-  cache$traces <- utils::head(c(list(c(trace, list(key = key))), cache$traces), max_traces)
+  remember(cache, c(trace, list(key = key)))
   with_leaves(trace$result, is_array, checked(rs_trace_replay(trace$graph, leaves, trace$templates)))
+}
+
+remember <- function(cache, trace) {
+  cache$traces <- utils::head(c(list(trace), cache$traces), max_traces)
+  cache$count <- sum(cache$count, 1)
+  if (cache$count == max_traces + 1) {
+    warning(call. = FALSE, sprintf(
+      "a compiled function has been traced %d times, since the shapes, names or fixed arguments keep changing. %s",
+      cache$count, "See `?array_compile`."
+    ))
+  }
 }
 
 new_trace <- function(f, arguments, varies) {

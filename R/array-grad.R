@@ -1,19 +1,23 @@
 #' Gradients of functions of arrays
 #'
-#' These turn a function that gives one number into one that gives its gradient by its first argument. They may be nested
-#' for higher derivatives, and used within [array_compile()].
+#' These turn a function that gives one number into one that gives its gradient by its first argument. They may be
+#' nested for higher derivatives, and used within [array_compile()].
 #'
-#' The first argument is an [array][ggml_array], plain numbers, or a nested list of such. Plain numbers take the type and
-#' device of the arrays that they meet, and are otherwise doubles on the CPU.
+#' The first argument is an [array][ggml_array], plain numbers, or a nested list of such. Plain numbers take the type
+#' and device of the arrays that they meet, and are otherwise doubles on the CPU.
 #'
-#' `f` must compute with the functions that `?ggml_array` lists. It may branch on values and print them. Reading them
-#' with any other function would lose their gradient, and so is an error. The exception is `as.numeric()` of one number,
-#' as for a log, which counts as a constant from then on.
+#' `f` must compute with the functions that `?ggml_array` lists. It may branch on comparisons, and print arrays. Reading
+#' them with any other function would lose their gradient, and so is an error, or a warning for `as.numeric()` of one
+#' number. `array_constant()` gives the same values without a gradient, which may then be read, as for a log.
 #'
-#' Rounding and comparisons have the gradient 0. At a tie, `max()`, `pmax()` and their like share it equally.
+#' Rounding and comparisons have the gradient 0. At a tie, `max()`, `pmax()` and their like share it equally. An element
+#' that `array_where()` or `na.rm` passes over adds nothing, even if its slope is NaN. But a missing value in an operand
+#' of a matrix product spoils the gradient by the other, so leave such rows out first.
+#' @param x An array.
 #' @param f A function that returns an array of one element.
 #' @returns A function with the arguments of `f`. That of `array_grad()` returns arrays in the structure, dims and types
-#'   of the first. That of `array_value_grad()` returns a list of the `value` and the `gradient`.
+#'   of the first. That of `array_value_grad()` returns a list of the `value` and the `gradient`. `array_constant()`
+#'   returns an array.
 #' @seealso [ggml_gradients()] for tensors.
 #' @examples
 #' x <- ggml_array(cbind(1, cars$speed), "f64", "cpu")
@@ -32,15 +36,9 @@ array_value_grad <- function(f) {
   function(...) value_and_gradient(f, list(...))
 }
 
-check_function <- function(f) if (!is.function(f)) must_be("f", "a function", f)
-
-# The position of the argument that goes to the first parameter of `f`.
-first_argument <- function(f, arguments) {
-  labels <- if (is.null(names(arguments))) character(length(arguments)) else names(arguments)
-  position <- c(which(labels %in% names(formals(f))[1]), which(!nzchar(labels)), seq_along(labels))[1]
-  if (is.na(position)) refuse("argument", "there is no argument to take the gradient by.")
-  position
-}
+#' @rdname array_grad
+#' @export
+array_constant <- function(x) checked(rs_array_constant(x))
 
 # Saved functions call this by its name, so that and its arguments must stay.
 value_and_gradient <- function(f, arguments) {

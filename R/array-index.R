@@ -2,6 +2,9 @@
 
 #' @export
 `[.ggml_array` <- function(x, ..., drop = TRUE) {
+  if (is_foreign(x)) {
+    return(plain(x)[..., drop = drop])
+  }
   indices <- indices_in(...)
   if (length(indices) > 1) {
     block <- if (is.null(dimnames(x))) checked(rs_array_take(x, dims_of(x), indices))
@@ -25,6 +28,9 @@ elements_at <- function(x, index, drop) {
 
 #' @export
 `[<-.ggml_array` <- function(x, ..., value) {
+  if (is_foreign(x) || is_foreign(value)) {
+    return(`[<-`(plain(x), ..., value = plain(value)))
+  }
   indices <- indices_in(...)
   if (!is.numeric(value) && !is.logical(value)) must_be("value", "an array, or numeric or logical values", value)
   if (length(indices) > 1) {
@@ -40,21 +46,28 @@ elements_at <- function(x, index, drop) {
 
 #' @export
 `[[.ggml_array` <- function(x, ..., exact = TRUE) {
-  check_single(x, ...)
-  flattened(x[...])
+  check_single(...)
+  if (...length() == 1) {
+    position <- element_positions(x, ..1)
+    if (!is_abstract(position) && is.na(position)) refuse("argument", "subscript out of bounds.")
+  }
+  c(x[...], use.names = FALSE)
 }
 
 #' @export
 `[[<-.ggml_array` <- function(x, ..., value) {
-  if (length(value) != 1 || any(lengths(list(...)) != 1)) refuse("argument", "`[[<-` replaces exactly one element.")
+  check_single(...)
+  if (length(value) != 1) must_be("value", "one element", value)
   x[...] <- value
   x
 }
 
-check_single <- function(x, ...) {
-  if (any(lengths(list(...)) != 1)) refuse("argument", "`[[` takes exactly one element.")
-  position <- if (...length() == 1) element_positions(x, ..1) else 1
-  if (!is_abstract(position) && (length(position) != 1 || is.na(position))) refuse("argument", "subscript out of bounds.")
+check_single <- function(...) {
+  for (index in indices_in(...)) {
+    if (length(index) != 1 || !(is_abstract(index) || is.character(index) || isTRUE(as.integer(index) >= 1))) {
+      must_be("i", "one name or one positive position in `[[`", index)
+    }
+  }
 }
 
 # Stands for an index that was left out.
@@ -128,13 +141,15 @@ checked_positions <- function(x, axis, index) {
     logical = length(index) > extent,
     any(index >= extent + 1 & is.finite(index))
   )
-  if (is_beyond) refuse("argument", "subscript out of bounds: axis %d has the extent %d, or lacks that name.", axis, extent)
+  if (is_beyond) {
+    refuse("argument", "subscript out of bounds: axis %d has the extent %d, or lacks that name.", axis, extent)
+  }
   positions
 }
 
 block_positions <- function(x, indices) {
   if (length(indices) != length(dim(x))) {
-    refuse("argument", "incorrect number of dimensions: %d subscripts for %d axes.", length(indices), length(dims_of(x)))
+    refuse("argument", "incorrect number of dimensions: %d subscripts for %d axes.", length(indices), length(dim(x)))
   }
   along <- function(index, axis) if (is_all(index)) index else checked_positions(x, axis, read_index(index))
   Map(along, indices, seq_along(indices))
@@ -190,7 +205,7 @@ replaced <- function(x, dims, positions, value) {
     return(joined(list(x, flattened(value)[0])))
   }
   if (length(value) == 0 || prod(counts) %% length(value) != 0) {
-    refuse("shape", "%.0f items to replace is not a multiple of the replacement length, %.0f.", prod(counts), length(value))
+    refuse("shape", "%.0f items to replace are not a multiple of the %.0f values.", prod(counts), length(value))
   }
   axes <- which(!vapply(positions, is_all, NA))
   if (length(value) > 1) {
@@ -200,7 +215,9 @@ replaced <- function(x, dims, positions, value) {
       if (anyNA(along)) refuse("argument", "NAs are not allowed in subscripted assignments of several values.")
       # The last value for a position is the one that stays.
       last <- which(!duplicated(along, fromLast = TRUE))
-      if (length(last) < length(along)) value <- taken(value, counts, replace(rep(list(all_positions), length(dims)), axis, list(last)))
+      if (length(last) < length(along)) {
+        value <- taken(value, counts, replace(rep(list(all_positions), length(dims)), axis, list(last)))
+      }
       value <- array_op("scatter", value, axis, along[last], dims[axis], dims = replace(counts, axis, length(last)))
       counts[axis] <- dims[axis]
     }

@@ -59,7 +59,8 @@ rbind.ggml_array <- function(..., deparse.level = 1) { # nolint: object_name.
 
 # What each vector is called in the result: its argument's name, or what the user wrote.
 bound_labels <- function(parts, expressions, level) {
-  written <- vapply(expressions, function(code) if (level == 2 || (level == 1 && is.name(code))) deparse1(code) else "", "")
+  label <- function(code) if (level == 2 || (level == 1 && is.name(code))) deparse1(code) else ""
+  written <- vapply(expressions, label, "")
   if (is.null(names(parts))) written else ifelse(nzchar(names(parts)), names(parts), written)
 }
 
@@ -77,23 +78,27 @@ bound <- function(axis, parts, expressions, level) {
   extents <- vapply(parts, function(part) if (is.matrix(part)) dim(part)[across] else length(part), 1)
   is_matrix <- vapply(parts, is.matrix, NA)
   if (any(extents != extent & (is_matrix | extents != 1))) {
-    refuse("shape", "the numbers of %s must match, or be a single value, but are %s.", c("rows", "columns")[across], toString(extents))
+    lines <- c("rows", "columns")[across]
+    refuse("shape", "the numbers of %s must match, but are %s. Only single values recycle.", lines, toString(extents))
   }
   counts <- vapply(parts, function(part) if (is.matrix(part)) dim(part)[axis] else 1L, 1L, USE.NAMES = FALSE)
   dims_for <- function(count) replace(c(extent, extent), axis, count)
-  filled <- lapply(parts, function(part) if (is.matrix(part) || length(part) == extent) part else array_op("tile", part, extent))
+  filled <- Map(function(part, own) if (own == extent) part else array_op("tile", part, extent), parts, extents)
   result <- checked(rs_array_concat(filled, lapply(counts, dims_for), axis))
   shaped(result, dims_for(sum(counts)), bound_dimnames(axis, parts, counts, extent))
 }
 
 bound_dimnames <- function(axis, parts, counts, extent) {
-  own <- Map(function(part, label) if (is.matrix(part)) dimnames(part)[[axis]] else if (nzchar(label)) label, parts, names(parts))
+  own <- Map(parts, names(parts), f = function(part, label) {
+    if (is.matrix(part)) dimnames(part)[[axis]] else if (nzchar(label)) label
+  })
   shared <- lapply(parts, function(part) {
     if (is.matrix(part)) dimnames(part)[[3 - axis]] else if (length(part) == extent) names(part)
   })
   labels <- list(NULL, NULL)
   if (!is.null(unlist(own))) {
-    labels[[axis]] <- unlist(Map(function(own, count) if (is.null(own)) character(count) else own, own, counts), use.names = FALSE)
+    filled <- Map(function(own, count) if (is.null(own)) character(count) else own, own, counts)
+    labels[[axis]] <- unlist(filled, use.names = FALSE)
   }
   labels[3 - axis] <- list(Find(Negate(is.null), shared))
   if (!is.null(unlist(labels))) labels

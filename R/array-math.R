@@ -5,12 +5,22 @@ utils::globalVariables(".Generic")
 
 #' @export
 Ops.ggml_array <- function(e1, e2) {
-  checked(if (missing(e2)) rs_array_unary(.Generic, e1) else rs_array_binary(.Generic, e1, e2)) # nolint: object_usage.
+  name <- .Generic # nolint: object_usage.
+  if (missing(e2)) {
+    return(if (is_foreign(e1)) match.fun(name)(plain(e1)) else checked(rs_array_unary(name, e1)))
+  }
+  if (is.complex(e1) || is.complex(e2)) {
+    return(match.fun(name)(plain(e1), plain(e2)))
+  }
+  checked(rs_array_binary(name, e1, e2))
 }
 
 #' @export
 Math.ggml_array <- function(x, ...) {
   name <- .Generic # nolint: object_usage.
+  if (is_foreign(x)) {
+    return(match.fun(name)(plain(x), ...))
+  }
   result <- switch(name,
     cumsum = , cumprod = , cummax = , cummin = {
       `names<-`(array_op("scan", x, substring(name, 4), dims = length(x)), names(x))
@@ -73,7 +83,10 @@ significant <- function(x, digits = 6) {
 }
 
 #' @export
-is.na.ggml_array <- function(x) checked(rs_array_unary("is.na", x))
+Complex.ggml_array <- function(z) match.fun(.Generic)(plain(z)) # nolint: object_usage.
+
+#' @export
+is.na.ggml_array <- function(x) if (is_foreign(x)) is.na(plain(x)) else checked(rs_array_unary("is.na", x))
 
 #' @export
 is.finite.ggml_array <- function(x) !is.na(x) & abs(x) < Inf
@@ -100,7 +113,7 @@ parallel_extreme <- function(name, values, skips_missing) {
 #'
 #' As [ifelse()], for [arrays][ggml_array], and without computing anything. All three arguments broadcast.
 #' @param condition An array or plain values. Where it is missing, so is the result.
-#' @param yes,no Arrays or plain values. What is not chosen has no effect on the result or its gradient, even if it is NaN.
+#' @param yes,no Arrays or plain values. What is not chosen has no effect on the result, even if it is NaN.
 #' @returns An array.
 #' @examples
 #' x <- ggml_array(c(-1, 4, NA), device = "cpu")

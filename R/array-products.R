@@ -11,6 +11,9 @@ product_dims <- function(x, y, turned) {
       }
     }
   }
+  for (operand in list(x, y)) {
+    if (!holds_numbers(list(operand))) must_be("x` and `y", "numeric matrices or vectors", operand)
+  }
   shown <- vapply(list(x, y), function(operand) paste(dims_of(operand), collapse = " \u00d7 "), "")
   refuse("shape", "non-conformable arguments: %s and %s.", shown[1], shown[2])
 }
@@ -32,10 +35,15 @@ array_product <- function(x, y, turned) {
   result
 }
 
+# A vector will do too.
+check_matrix <- function(x, name) {
+  if (is.null(x) || !holds_numbers(list(x)) || length(dim(x)) > 2) must_be(name, "a numeric matrix", x)
+}
+
 #' Distances between rows
 #'
-#' The Euclidean distance from each row of `x` to each row of `y`. It is summed from the differences themselves, so it is
-#' as accurate far from the origin as near it, and exactly 0 between equal rows. A missing value makes its distances
+#' The Euclidean distance from each row of `x` to each row of `y`. It is summed from the differences themselves, so it
+#' is as accurate far from the origin as near it, and exactly 0 between equal rows. A missing value makes its distances
 #' missing.
 #' @param x,y [Arrays][ggml_array] or plain matrices, with one number of columns. A vector counts as one column.
 #' @returns An array with a row for each of `x`, and a column for each row of `y`.
@@ -45,7 +53,7 @@ array_product <- function(x, y, turned) {
 array_dist <- function(x, y = x) {
   as_rows <- function(points, name) {
     if (is.data.frame(points)) points <- numeric_matrix(points, name)
-    if (!holds_numbers(list(points)) || is.null(points) || length(dim(points)) > 2) must_be(name, "a numeric matrix", points)
+    check_matrix(points, name)
     if (is.matrix(points)) points else t(t(points))
   }
   x <- as_rows(x, "x")

@@ -89,7 +89,7 @@ axes_of <- function(x, along, name = "along") {
   if (is.null(along)) {
     return(seq_len(rank))
   }
-  axes <- if (is.character(along)) match(along, names(dimnames(x))) else if (is.numeric(along)) match(along, seq_len(rank))
+  axes <- if (is.character(along)) match(along, names(dimnames(x))) else if (is.numeric(along)) match(along, 1:rank)
   if (length(axes) == 0 || anyNA(axes) || anyDuplicated(axes) > 0) {
     must_be(name, sprintf("different axes of `x`, by name or from 1 to %d", rank), along)
   }

@@ -2,7 +2,10 @@
 
 # The leaves that are `wanted`, in order.
 leaves_of <- function(tree, wanted) {
-  if (is.list(tree)) c(list(), unlist(lapply(unname(unclass(tree)), leaves_of, wanted), FALSE)) else list(tree)[wanted(tree)]
+  if (!is.list(tree)) {
+    return(list(tree)[wanted(tree)])
+  }
+  c(list(), unlist(lapply(unname(unclass(tree)), leaves_of, wanted), FALSE))
 }
 
 # The same tree, with `change` of each leaf that is `wanted`.
@@ -18,6 +21,3 @@ with_leaves <- function(tree, wanted, leaves) {
   taken <- 0
   map_leaves(tree, wanted, function(leaf) leaves[[taken <<- taken + 1]]) # nolint: assignment.
 }
-
-# Calls `f` without writing the values into the call, which an error would then print.
-call_with <- function(f, arguments) do.call(function(...) f(...), arguments, quote = TRUE)

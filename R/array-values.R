@@ -3,26 +3,43 @@
 # Arrays with more elements are printed in part.
 printed_elements <- 200
 
-# The values with their attributes, and anything else as it is.
+# A function such as fft() may leave the class on values that no array holds. Those are left to base R.
+is_foreign <- function(x) is.complex(x) || is.character(x)
+
+bare_values <- function(x, is_printed) {
+  if (is_foreign(x)) as.vector(unclass(x)) else checked(rs_array_read(x, is_printed))
+}
+
+# The values with their attributes, and anything else as it is. Those that are only printed lose no gradient.
 plain <- function(x, is_printed = FALSE) {
   if (!is_array(x)) {
     return(x)
   }
-  values <- checked(rs_array_read(x, is_printed))
   kept <- attributes(x)
   kept$class <- NULL
-  attributes(values) <- kept
-  values
+  `attributes<-`(bare_values(x, is_printed), kept)
 }
 
 #' @export
-as.double.ggml_array <- function(x, ...) as.double(checked(rs_array_read(x, FALSE)))
+as.double.ggml_array <- function(x, ...) {
+  values <- rs_array_read(x, FALSE)
+  if (is.list(values) && (is_foreign(x) || (inherits(values, "ggml_error_state") && length(x) == 1))) {
+    values <- bare_values(x, TRUE)
+    if (!is_foreign(x)) warning(lost_gradient)
+  }
+  as.double(checked(values))
+}
+
+lost_gradient <- warningCondition(class = "ggml_warning_gradient", paste(
+  "`as.numeric()` has read a number whose gradient is being taken, so that number counts as a constant.",
+  "Use `drop()` to keep the gradient, or `array_constant()` if this is meant."
+))
 
 #' @export
-as.integer.ggml_array <- function(x, ...) as.integer(checked(rs_array_read(x, TRUE)))
+as.integer.ggml_array <- function(x, ...) as.integer(bare_values(x, TRUE))
 
 #' @export
-as.logical.ggml_array <- function(x, ...) as.logical(checked(rs_array_read(x, TRUE)))
+as.logical.ggml_array <- function(x, ...) as.logical(bare_values(x, TRUE))
 
 #' @export
 as.vector.ggml_array <- function(x, mode = "any") as.vector(plain(x), mode)
@@ -41,8 +58,34 @@ as.data.frame.ggml_array <- function(x, ..., nm = deparse1(substitute(x))) {
 #' @export
 format.ggml_array <- function(x, ...) format(plain(x, TRUE), ...)
 
+# These have methods for matrices, which a class would hide.
+
 #' @export
-summary.ggml_array <- function(object, ...) summary(plain(object, TRUE), ...)
+summary.ggml_array <- function(object, ...) summary(plain(object), ...)
+
+#' @export
+unique.ggml_array <- function(x, ...) unique(plain(x), ...)
+
+#' @export
+duplicated.ggml_array <- function(x, ...) duplicated(plain(x, TRUE), ...)
+
+#' @export
+anyDuplicated.ggml_array <- function(x, ...) anyDuplicated(plain(x, TRUE), ...)
+
+#' @export
+determinant.ggml_array <- function(x, ...) determinant(plain(x), ...)
+
+#' @export
+isSymmetric.ggml_array <- function(object, ...) isSymmetric(plain(object, TRUE), ...)
+
+#' @export
+subset.ggml_array <- function(x, ...) if (is.matrix(x)) subset.matrix(x, ...) else NextMethod()
+
+#' @exportS3Method graphics::boxplot
+boxplot.ggml_array <- function(x, ...) graphics::boxplot(plain(x, TRUE), ...)
+
+#' @exportS3Method grDevices::as.raster
+as.raster.ggml_array <- function(x, ...) grDevices::as.raster(plain(x, TRUE), ...)
 
 array_heading <- function(x) {
   extents <- paste(format(dims_of(x), scientific = FALSE, trim = TRUE), collapse = " x ")
@@ -51,6 +94,9 @@ array_heading <- function(x) {
 
 #' @export
 print.ggml_array <- function(x, ...) {
+  if (is_foreign(x)) {
+    return(print(plain(x), ...))
+  }
   writeLines(array_heading(x))
   if (is_abstract(x)) {
     writeLines("(no values while a function is being compiled)")
@@ -67,6 +113,9 @@ print.ggml_array <- function(x, ...) {
 
 #' @exportS3Method utils::str
 str.ggml_array <- function(object, ...) {
+  if (is_foreign(object)) {
+    return(utils::str(plain(object), ...))
+  }
   shown <- if (is_abstract(object)) {
     "(no values)"
   } else {

@@ -1,14 +1,15 @@
 #' Arrays
 #'
-#' An array is an R vector, matrix or array whose values lie on a device. You compute with it in ordinary R. Each step is
-#' only noted down. When values are needed, all that is pending runs as one graph, and the result stays on the device.
+#' An array is an R vector, matrix or array whose values lie on a device. You compute with it in ordinary R. Each step
+#' is only noted down. When values are needed, all that is pending runs as one graph, and the result stays on the
+#' device.
 #'
 #' These keep to base R in their dims, names, types and missing values, and stay lazy and [differentiable][array_grad]:
 #'
 #' | Kind | Functions |
 #' |---|---|
-#' | Element-wise | The groups [Ops] and [Math], `pmin()`, `pmax()`, `is.na()`, `is.finite()`, `is.infinite()`, [array_where()] |
-#' | Reductions | The group [Summary], `mean()`, `rowSums()`, `colSums()`, `rowMeans()`, `colMeans()`, [array_sum()] and its like |
+#' | Element-wise | The groups [Ops] and [Math], `pmin()`, `pmax()`, `is.na()`, `is.finite()`, [array_where()] |
+#' | Reductions | The group [Summary], `mean()`, `rowSums()` and its like, [array_sum()] and its like |
 #' | Products | `%*%`, `crossprod()`, `tcrossprod()`, [array_dist()] |
 #' | Layout | `[`, `[[`, their assignments, `dim<-`, `drop()`, `t()`, `aperm()`, `c()`, `cbind()`, `rbind()`, `rep()` |
 #' | Others | `sweep()`, `scale()`, and setting names or other attributes |
@@ -21,12 +22,13 @@
 #'
 #' @section Types:
 #' Integer and logical values stay so, and are exact. `type` is then that of the real results from them. Where two types
-#' meet, the result has the wider. Sums and products of `"f16"` and `"bf16"` arrays are `"f32"`, and those two read every
-#' NaN as `NA`. A quantised tensor stays quantised as an operand of a product, also under `t()`, and is `"f32"` otherwise.
+#' meet, the result has the wider. Sums and products of `"f16"` and `"bf16"` arrays are `"f32"`, and those two read
+#' every NaN as `NA`. A quantised tensor stays quantised as an operand of a product, also under `t()`, and is `"f32"`
+#' otherwise.
 #'
-#' A GPU computes `"f64"` itself if it has doubles, except for transcendental functions and `array_top_k()`. The CPU does
-#' the rest. Unlike base R, nothing warns of a NaN or of an integer's overflow. As in base R, arithmetic may turn `NA`
-#' into NaN.
+#' A GPU computes `"f64"` itself if it has doubles, except for transcendental functions and `array_top_k()`. The CPU
+#' does the rest. Unlike base R, nothing warns of a NaN or of an integer's overflow. As in base R, arithmetic may turn
+#' `NA` into NaN.
 #'
 #' @section Saving:
 #' An array survives [saveRDS()] and [serialize()], so it can go to the workers of parallel, mirai or future. It comes
@@ -35,12 +37,13 @@
 #'   columns, or a [tensor][tensors], which is copied. Otherwise an array.
 #' @param type `"f32"`, `"f16"`, `"bf16"` or `"f64"`. A tensor or an array keeps its own unless this is given.
 #'   `array_cast()` also takes `"integer"`, `"logical"`, and `"double"` for the type of the array's real results.
-#' @param device `"auto"` for the best device, `"cpu"`, `"gpu"`, or a [backend][backends]. An array, or a tensor on a GPU,
-#'   stays where it is unless this is given. An operation on arrays of two devices runs on the first GPU among them.
+#' @param device `"auto"` for the best device, `"cpu"`, `"gpu"`, or a [backend][backends]. An array, or a tensor on a
+#'   GPU, stays where it is unless this is given. An operation on arrays of two devices runs on the first GPU among
+#'   them.
 #' @param ... Arrays, or lists that hold some.
-#' @returns `ggml_array()`, `array_cast()` and `array_to()` return an array. `array_eval()` computes all its arguments as
-#'   one graph, and returns them invisibly in a list. `as_ggml_tensor()` returns a copy on the same device, which is I32
-#'   for integer and logical values. `array_type()` and `array_device()` return a name.
+#' @returns `ggml_array()`, `array_cast()` and `array_to()` return an array. `array_eval()` computes all its arguments
+#'   as one graph, and returns them invisibly in a list. `as_ggml_tensor()` returns a copy on the same device, which is
+#'   I32 for integer and logical values. `array_type()` and `array_device()` return a name.
 #' @seealso `vignette("arrays")`, [array_compile()]
 #' @examples
 #' x <- ggml_array(iris[1:4], device = "cpu")

@@ -3,9 +3,9 @@
 #' Adds to `ctx` the operators that give the gradient of `loss` by each of `params`. Put them in a [graph][graphs] and
 #' compute it as any other, on any backend. They can be differentiated again.
 #'
-#' Every operator on floats has a gradient. Rounding, `ggml_sgn()` and `ggml_step()` have the gradient 0, and a tie for a
-#' maximum shares it equally. Indices count as constants, so `ggml_get_rows()` by `ggml_top_k()` is fine. It is an error,
-#' which names the operator, if a gradient has to pass through:
+#' Every operator on floats has a gradient. Rounding, `ggml_sgn()` and `ggml_step()` have the gradient 0, and a tie for
+#' a maximum shares it equally. Indices count as constants, so `ggml_get_rows()` by `ggml_top_k()` is fine. It is an
+#' error, which names the operator, if a gradient has to pass through:
 #'
 #' - a result that is an integer or quantised, such as that of `ggml_argmax()`;
 #' - a shader of your own, or the frequency factors of RoPE;
@@ -16,8 +16,8 @@
 #' @param ctx A [context][contexts].
 #' @param loss A tensor of one element.
 #' @param params A tensor or a list of them, of floats or F64. They need not be leaves.
-#' @returns A list with a tensor for each of `params`, with its name and shape. That is F32, or F64 for F64, and is marked
-#'   as an output. It holds zeros if `loss` does not depend on the parameter.
+#' @returns A list with a tensor for each of `params`, with its name and shape. That is F32, or F64 for F64, and is
+#'   marked as an output. It holds zeros if `loss` does not depend on the parameter.
 #' @seealso [array_grad()]
 #' @examples
 #' ctx <- ggml_init()

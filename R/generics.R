@@ -22,21 +22,23 @@ NULL
 
 setOldClass("ggml_array")
 
-# From R 4.4 on, these two dispatch by themselves.
-for (name in c("crossprod", "tcrossprod")) {
-  if (is.primitive(get(name))) assign(name, get(name)) else setGeneric(name)
-}
-for (name in c("rowSums", "colSums", "rowMeans", "colMeans", "sweep", "pmin", "pmax")) setGeneric(name)
+base_generics <- c("crossprod", "tcrossprod", "rowSums", "colSums", "rowMeans", "colMeans", "sweep", "pmin", "pmax")
+
+# From R 4.4 on, the first two dispatch by themselves.
+for (name in base_generics) if (is.primitive(get(name))) assign(name, get(name)) else setGeneric(name)
 
 either_side <- function(class) list(c(class, "ANY"), c("ANY", class), c(class, class))
 
 # For the three products. `product` takes both operands, and whether to transpose each.
 set_product_methods <- function(signatures, product, where = topenv()) {
+  methods <- list(
+    "%*%" = function(x, y) product(x, y, c(FALSE, FALSE)),
+    crossprod = function(x, y = NULL, ...) product(x, y, c(TRUE, FALSE)),
+    tcrossprod = function(x, y = NULL, ...) product(x, y, c(FALSE, TRUE))
+  )
   force(product)
   for (sides in signatures) {
-    setMethod("%*%", sides, function(x, y) product(x, y, c(FALSE, FALSE)), where)
-    setMethod("crossprod", sides, function(x, y = NULL, ...) product(x, y, c(TRUE, FALSE)), where)
-    setMethod("tcrossprod", sides, function(x, y = NULL, ...) product(x, y, c(FALSE, TRUE)), where)
+    for (name in names(methods)) setMethod(name, sides, methods[[name]], where)
   }
 }
 
@@ -45,12 +47,17 @@ set_product_methods(either_side("ggml_array"), array_product)
 # nolint start: object_name.
 
 setMethod("show", "ggml_array", function(object) print.ggml_array(object))
-setMethod("rowSums", "ggml_array", function(x, na.rm = FALSE, dims = 1, ...) margin_totals("sum", TRUE, x, na.rm, dims))
-setMethod("colSums", "ggml_array", function(x, na.rm = FALSE, dims = 1, ...) margin_totals("sum", FALSE, x, na.rm, dims))
-setMethod("rowMeans", "ggml_array", function(x, na.rm = FALSE, dims = 1, ...) margin_totals("mean", TRUE, x, na.rm, dims))
-setMethod("colMeans", "ggml_array", function(x, na.rm = FALSE, dims = 1, ...) margin_totals("mean", FALSE, x, na.rm, dims))
 
-for (sides in list(c("ggml_array", "ANY", "ANY"), c("ANY", "ANY", "ggml_array"), c("ggml_array", "ANY", "ggml_array"))) {
+totals_method <- function(name, by_row) {
+  function(x, na.rm = FALSE, dims = 1, ...) margin_totals(name, by_row, x, na.rm, dims)
+}
+
+setMethod("rowSums", "ggml_array", totals_method("sum", TRUE))
+setMethod("colSums", "ggml_array", totals_method("sum", FALSE))
+setMethod("rowMeans", "ggml_array", totals_method("mean", TRUE))
+setMethod("colMeans", "ggml_array", totals_method("mean", FALSE))
+
+for (sides in lapply(either_side("ggml_array"), append, "ANY", 1)) {
   setMethod("sweep", sides, function(x, MARGIN, STATS, FUN = "-", check.margin = TRUE, ...) {
     FUN <- match.fun(FUN)
     swept(x, MARGIN, STATS, FUN, ...)

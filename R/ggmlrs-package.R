@@ -1,5 +1,7 @@
 #' @details
-#' Work goes in four steps:
+#' The quickest way in is [ggml_array()], whose arrays you compute with as R's own. See `vignette("arrays")`.
+#'
+#' Work on ggml's graphs goes in four steps:
 #'
 #' 1. Make [tensors] in a [context][contexts], and combine them with operators such as [ggml_add()] and
 #'    [ggml_mul_mat()]. Nothing is computed yet.

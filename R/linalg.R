@@ -10,15 +10,16 @@
 #'   and uses the CPU.
 #' @param prec On a GPU, `"f32"` is accurate to F32, and `"f16"` lets it round the operands to F16.
 #'   `ggml_matmul_f64()` computes in double on every device.
-#' @returns A matrix of doubles, with dimnames as base R gives them. `as_gpu_matrix()` returns a `ggml_matrix`, which has
-#'   the slots `data`, `device` and `prec`.
+#' @returns A matrix of doubles, with dimnames as base R gives them. `as_gpu_matrix()` returns a `ggml_matrix`, which
+#'   has the slots `data`, `device` and `prec`.
 #' @aliases ggml_matrix-class dim,ggml_matrix-method show,ggml_matrix-method
 #' @aliases %*%,ggml_matrix,ANY-method %*%,ANY,ggml_matrix-method %*%,ggml_matrix,ggml_matrix-method
 #' @aliases %*%,ggml_matrix,ggml_array-method %*%,ggml_array,ggml_matrix-method
 #' @aliases crossprod,ggml_matrix,ANY-method crossprod,ANY,ggml_matrix-method crossprod,ggml_matrix,ggml_matrix-method
 #' @aliases crossprod,ggml_matrix,ggml_array-method crossprod,ggml_array,ggml_matrix-method
-#' @aliases tcrossprod,ggml_matrix,ANY-method tcrossprod,ANY,ggml_matrix-method tcrossprod,ggml_matrix,ggml_matrix-method
-#' @aliases tcrossprod,ggml_matrix,ggml_array-method tcrossprod,ggml_array,ggml_matrix-method
+#' @aliases tcrossprod,ggml_matrix,ANY-method tcrossprod,ANY,ggml_matrix-method
+#' @aliases tcrossprod,ggml_matrix,ggml_matrix-method tcrossprod,ggml_matrix,ggml_array-method
+#' @aliases tcrossprod,ggml_array,ggml_matrix-method
 #' @exportClass ggml_matrix
 #' @exportMethod dim
 #' @name linalg
@@ -32,7 +33,9 @@ NULL
 
 #' @rdname linalg
 #' @export
-ggml_matmul <- function(A, B, device = "auto", prec = "f32") matrix_product(A, B, c(FALSE, FALSE), device, precision_of(prec))
+ggml_matmul <- function(A, B, device = "auto", prec = "f32") {
+  matrix_product(A, B, c(FALSE, FALSE), device, precision_of(prec))
+}
 
 #' @rdname linalg
 #' @export
@@ -68,7 +71,8 @@ as.matrix.ggml_matrix <- function(x, ...) x@data
 setMethod("dim", "ggml_matrix", function(x) dim(x@data))
 
 setMethod("show", "ggml_matrix", function(object) {
-  writeLines(sprintf("<ggml_matrix> %d x %d (device = %s, prec = %s)", nrow(object), ncol(object), object@device, object@prec))
+  tags <- sprintf("(device = %s, prec = %s)", object@device, object@prec)
+  writeLines(paste("<ggml_matrix>", nrow(object), "x", ncol(object), tags))
   invisible(object)
 })
 
@@ -87,8 +91,8 @@ device_of <- function(device) as_choice(device, "device", c("auto", "cpu", "gpu"
 
 as_matrix_operand <- function(x, name) {
   x <- if (inherits(x, "ggml_matrix")) x@data else if (is.data.frame(x)) numeric_matrix(x, name) else plain(x)
-  if (is.null(x) || !holds_numbers(list(x)) || length(dim(x)) > 2) must_be(name, "a numeric matrix", x)
-  as.matrix(x)
+  check_matrix(x, name)
+  if (is.matrix(x)) x else matrix(x)
 }
 
 # With fewer multiplications, moving the operands takes longer than the CPU does.
@@ -111,9 +115,10 @@ matrix_product <- function(a, b, turned, device, precision) {
   a <- as_matrix_operand(a, "A")
   right <- if (is.null(b)) a else (b <- as_matrix_operand(b, "B"))
   dims <- product_dims(a, right, turned)
+  on_gpu <- function() checked(rs_gpu_product(a, b, dims, turned, precision))
   on_cpu <- function(...) checked(rs_cpu_product(a, b, dims, turned))
   result <- if (wants_gpu(device, precision, as.double(length(a)) * dims[4 - turned[2]])) {
-    tryCatch(checked(rs_gpu_product(a, b, dims, turned, precision)), ggml_error_device = on_cpu, ggml_error_memory = on_cpu)
+    tryCatch(on_gpu(), ggml_error_device = on_cpu, ggml_error_memory = on_cpu)
   } else {
     on_cpu()
   }

@@ -2,6 +2,7 @@
 #'
 #' `ggml_mul_mat()` is `crossprod(a, b)`: it takes the dot product of each row of `a` with each row of `b`, where a row
 #' lies along `ne0`. The operands may be F32, F16, BF16 or [quantised][types]. Sums and the result are F32.
+#' Two F64 operands of `ggml_mul_mat()` or `ggml_out_prod()` give F64.
 #'
 #' The third to fifth axes are batches. Where `a` has fewer than `b`, each serves a run of neighbouring batches of `b`.
 #'

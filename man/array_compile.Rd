@@ -17,13 +17,15 @@ The result calls \code{f} once for each combination of shapes, types and devices
 From then on it replays the graph that this gave, and runs none of the R code.
 }
 \details{
-Arrays and plain numbers among the arguments, also in nested lists, may change freely from call to call. Anything else,
-such as a string or a single \code{TRUE}, is fixed in the graph, and a new value makes a new one. If \code{f} needs the value of
-a single whole number, say as the count of a loop, all such arguments are fixed too. The last 32 graphs are kept.
+Arrays and plain numbers among the arguments, also in nested lists, may change freely from call to call. \code{f} sees
+both as arrays. Anything else, such as a string or a single \code{TRUE}, is fixed in the graph, and a new value makes a
+new one. So are names and other attributes: pass batches of rows through \code{unname()}. If \code{f} needs the value of a
+single whole number, say as the count of a loop, all such arguments are fixed too. The last 32 graphs are kept, and
+it warns once if it needs more.
 
-Variables that \code{f} finds outside itself keep the values that they had when it was traced. Random numbers and side
-effects happen only then. It cannot branch on an array's values, or subset by a logical array: use \code{\link[=array_where]{array_where()}}.
-An array of indices must be positive.
+Variables that \code{f} finds outside itself, or in an environment that it is given, keep the values that they had when it
+was traced. Random numbers and side effects happen only then. It cannot branch on an array's values, or subset by a
+logical array: use \code{\link[=array_where]{array_where()}}. Indices that come from an argument must be positive.
 
 A compiled function can be saved or sent to a worker. It leaves its graphs behind, and traces again there.
 }

@@ -13,8 +13,8 @@ array_dist(x, y = x)
 An array with a row for each of \code{x}, and a column for each row of \code{y}.
 }
 \description{
-The Euclidean distance from each row of \code{x} to each row of \code{y}. It is summed from the differences themselves, so it is
-as accurate far from the origin as near it, and exactly 0 between equal rows. A missing value makes its distances
+The Euclidean distance from each row of \code{x} to each row of \code{y}. It is summed from the differences themselves, so it
+is as accurate far from the origin as near it, and exactly 0 between equal rows. A missing value makes its distances
 missing.
 }
 \examples{

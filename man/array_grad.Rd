@@ -3,32 +3,40 @@
 \name{array_grad}
 \alias{array_grad}
 \alias{array_value_grad}
+\alias{array_constant}
 \title{Gradients of functions of arrays}
 \usage{
 array_grad(f)
 
 array_value_grad(f)
+
+array_constant(x)
 }
 \arguments{
 \item{f}{A function that returns an array of one element.}
+
+\item{x}{An array.}
 }
 \value{
 A function with the arguments of \code{f}. That of \code{array_grad()} returns arrays in the structure, dims and types
-of the first. That of \code{array_value_grad()} returns a list of the \code{value} and the \code{gradient}.
+of the first. That of \code{array_value_grad()} returns a list of the \code{value} and the \code{gradient}. \code{array_constant()}
+returns an array.
 }
 \description{
-These turn a function that gives one number into one that gives its gradient by its first argument. They may be nested
-for higher derivatives, and used within \code{\link[=array_compile]{array_compile()}}.
+These turn a function that gives one number into one that gives its gradient by its first argument. They may be
+nested for higher derivatives, and used within \code{\link[=array_compile]{array_compile()}}.
 }
 \details{
-The first argument is an \link[=ggml_array]{array}, plain numbers, or a nested list of such. Plain numbers take the type and
-device of the arrays that they meet, and are otherwise doubles on the CPU.
+The first argument is an \link[=ggml_array]{array}, plain numbers, or a nested list of such. Plain numbers take the type
+and device of the arrays that they meet, and are otherwise doubles on the CPU.
 
-\code{f} must compute with the functions that \code{?ggml_array} lists. It may branch on values and print them. Reading them
-with any other function would lose their gradient, and so is an error. The exception is \code{as.numeric()} of one number,
-as for a log, which counts as a constant from then on.
+\code{f} must compute with the functions that \code{?ggml_array} lists. It may branch on comparisons, and print arrays. Reading
+them with any other function would lose their gradient, and so is an error, or a warning for \code{as.numeric()} of one
+number. \code{array_constant()} gives the same values without a gradient, which may then be read, as for a log.
 
-Rounding and comparisons have the gradient 0. At a tie, \code{max()}, \code{pmax()} and their like share it equally.
+Rounding and comparisons have the gradient 0. At a tie, \code{max()}, \code{pmax()} and their like share it equally. An element
+that \code{array_where()} or \code{na.rm} passes over adds nothing, even if its slope is NaN. But a missing value in an operand
+of a matrix product spoils the gradient by the other, so leave such rows out first.
 }
 \examples{
 x <- ggml_array(cbind(1, cars$speed), "f64", "cpu")

@@ -9,7 +9,7 @@ array_where(condition, yes, no)
 \arguments{
 \item{condition}{An array or plain values. Where it is missing, so is the result.}
 
-\item{yes, no}{Arrays or plain values. What is not chosen has no effect on the result or its gradient, even if it is NaN.}
+\item{yes, no}{Arrays or plain values. What is not chosen has no effect on the result, even if it is NaN.}
 }
 \value{
 An array.

@@ -31,25 +31,27 @@ columns, or a \link[=tensors]{tensor}, which is copied. Otherwise an array.}
 \item{type}{\code{"f32"}, \code{"f16"}, \code{"bf16"} or \code{"f64"}. A tensor or an array keeps its own unless this is given.
 \code{array_cast()} also takes \code{"integer"}, \code{"logical"}, and \code{"double"} for the type of the array's real results.}
 
-\item{device}{\code{"auto"} for the best device, \code{"cpu"}, \code{"gpu"}, or a \link[=backends]{backend}. An array, or a tensor on a GPU,
-stays where it is unless this is given. An operation on arrays of two devices runs on the first GPU among them.}
+\item{device}{\code{"auto"} for the best device, \code{"cpu"}, \code{"gpu"}, or a \link[=backends]{backend}. An array, or a tensor on a
+GPU, stays where it is unless this is given. An operation on arrays of two devices runs on the first GPU among
+them.}
 
 \item{...}{Arrays, or lists that hold some.}
 }
 \value{
-\code{ggml_array()}, \code{array_cast()} and \code{array_to()} return an array. \code{array_eval()} computes all its arguments as
-one graph, and returns them invisibly in a list. \code{as_ggml_tensor()} returns a copy on the same device, which is I32
-for integer and logical values. \code{array_type()} and \code{array_device()} return a name.
+\code{ggml_array()}, \code{array_cast()} and \code{array_to()} return an array. \code{array_eval()} computes all its arguments
+as one graph, and returns them invisibly in a list. \code{as_ggml_tensor()} returns a copy on the same device, which is
+I32 for integer and logical values. \code{array_type()} and \code{array_device()} return a name.
 }
 \description{
-An array is an R vector, matrix or array whose values lie on a device. You compute with it in ordinary R. Each step is
-only noted down. When values are needed, all that is pending runs as one graph, and the result stays on the device.
+An array is an R vector, matrix or array whose values lie on a device. You compute with it in ordinary R. Each step
+is only noted down. When values are needed, all that is pending runs as one graph, and the result stays on the
+device.
 }
 \details{
 These keep to base R in their dims, names, types and missing values, and stay lazy and \link[=array_grad]{differentiable}:\tabular{ll}{
    Kind \tab Functions \cr
-   Element-wise \tab The groups \link{Ops} and \link{Math}, \code{pmin()}, \code{pmax()}, \code{is.na()}, \code{is.finite()}, \code{is.infinite()}, \code{\link[=array_where]{array_where()}} \cr
-   Reductions \tab The group \link{Summary}, \code{mean()}, \code{rowSums()}, \code{colSums()}, \code{rowMeans()}, \code{colMeans()}, \code{\link[=array_sum]{array_sum()}} and its like \cr
+   Element-wise \tab The groups \link{Ops} and \link{Math}, \code{pmin()}, \code{pmax()}, \code{is.na()}, \code{is.finite()}, \code{\link[=array_where]{array_where()}} \cr
+   Reductions \tab The group \link{Summary}, \code{mean()}, \code{rowSums()} and its like, \code{\link[=array_sum]{array_sum()}} and its like \cr
    Products \tab \code{\%*\%}, \code{crossprod()}, \code{tcrossprod()}, \code{\link[=array_dist]{array_dist()}} \cr
    Layout \tab \code{[}, \code{[[}, their assignments, \verb{dim<-}, \code{drop()}, \code{t()}, \code{aperm()}, \code{c()}, \code{cbind()}, \code{rbind()}, \code{rep()} \cr
    Others \tab \code{sweep()}, \code{scale()}, and setting names or other attributes \cr
@@ -65,12 +67,13 @@ column are recycled, and axes of extent 1 broadcast. Any other recycling is an e
 \section{Types}{
 
 Integer and logical values stay so, and are exact. \code{type} is then that of the real results from them. Where two types
-meet, the result has the wider. Sums and products of \code{"f16"} and \code{"bf16"} arrays are \code{"f32"}, and those two read every
-NaN as \code{NA}. A quantised tensor stays quantised as an operand of a product, also under \code{t()}, and is \code{"f32"} otherwise.
+meet, the result has the wider. Sums and products of \code{"f16"} and \code{"bf16"} arrays are \code{"f32"}, and those two read
+every NaN as \code{NA}. A quantised tensor stays quantised as an operand of a product, also under \code{t()}, and is \code{"f32"}
+otherwise.
 
-A GPU computes \code{"f64"} itself if it has doubles, except for transcendental functions and \code{array_top_k()}. The CPU does
-the rest. Unlike base R, nothing warns of a NaN or of an integer's overflow. As in base R, arithmetic may turn \code{NA}
-into NaN.
+A GPU computes \code{"f64"} itself if it has doubles, except for transcendental functions and \code{array_top_k()}. The CPU
+does the rest. Unlike base R, nothing warns of a NaN or of an integer's overflow. As in base R, arithmetic may turn
+\code{NA} into NaN.
 }
 
 \section{Saving}{

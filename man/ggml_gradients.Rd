@@ -14,17 +14,17 @@ ggml_gradients(ctx, loss, params)
 \item{params}{A tensor or a list of them, of floats or F64. They need not be leaves.}
 }
 \value{
-A list with a tensor for each of \code{params}, with its name and shape. That is F32, or F64 for F64, and is marked
-as an output. It holds zeros if \code{loss} does not depend on the parameter.
+A list with a tensor for each of \code{params}, with its name and shape. That is F32, or F64 for F64, and is
+marked as an output. It holds zeros if \code{loss} does not depend on the parameter.
 }
 \description{
 Adds to \code{ctx} the operators that give the gradient of \code{loss} by each of \code{params}. Put them in a \link[=graphs]{graph} and
 compute it as any other, on any backend. They can be differentiated again.
 }
 \details{
-Every operator on floats has a gradient. Rounding, \code{ggml_sgn()} and \code{ggml_step()} have the gradient 0, and a tie for a
-maximum shares it equally. Indices count as constants, so \code{ggml_get_rows()} by \code{ggml_top_k()} is fine. It is an error,
-which names the operator, if a gradient has to pass through:
+Every operator on floats has a gradient. Rounding, \code{ggml_sgn()} and \code{ggml_step()} have the gradient 0, and a tie for
+a maximum shares it equally. Indices count as constants, so \code{ggml_get_rows()} by \code{ggml_top_k()} is fine. It is an
+error, which names the operator, if a gradient has to pass through:
 \itemize{
 \item a result that is an integer or quantised, such as that of \code{ggml_argmax()};
 \item a shader of your own, or the frequency factors of RoPE;

@@ -4,12 +4,14 @@
 \name{ggmlrs-package}
 \alias{ggmlrs}
 \alias{ggmlrs-package}
-\title{ggmlrs: Tensor Computation Graphs on the CPU and on 'Vulkan' GPUs}
+\title{ggmlrs: Arrays and Tensor Graphs on the CPU and on 'Vulkan' GPUs}
 \description{
-Builds graphs of tensor operations with the interface of the 'ggml' library, and runs them on an engine written in 'Rust'. Graphs run on vectorised CPU threads, on any GPU with a 'Vulkan' driver, or across several devices through a scheduler. The driver is found at run time, so installing needs no GPU toolkit. Users' own compute shaders run too.
+Lazy, differentiable arrays that behave as R's own, and graphs of tensor operations with the interface of the 'ggml' library, on an engine written in 'Rust'. They run on vectorised CPU threads, on any GPU with a 'Vulkan' driver, or across several devices through a scheduler. The driver is found at run time, so installing needs no GPU toolkit. Users' own compute shaders run too.
 }
 \details{
-Work goes in four steps:
+The quickest way in is \code{\link[=ggml_array]{ggml_array()}}, whose arrays you compute with as R's own. See \code{vignette("arrays")}.
+
+Work on ggml's graphs goes in four steps:
 \enumerate{
 \item Make \link{tensors} in a \link[=contexts]{context}, and combine them with operators such as \code{\link[=ggml_add]{ggml_add()}} and
 \code{\link[=ggml_mul_mat]{ggml_mul_mat()}}. Nothing is computed yet.

@@ -47,8 +47,8 @@ and uses the CPU.}
 \code{ggml_matmul_f64()} computes in double on every device.}
 }
 \value{
-A matrix of doubles, with dimnames as base R gives them. \code{as_gpu_matrix()} returns a \code{ggml_matrix}, which has
-the slots \code{data}, \code{device} and \code{prec}.
+A matrix of doubles, with dimnames as base R gives them. \code{as_gpu_matrix()} returns a \code{ggml_matrix}, which
+has the slots \code{data}, \code{device} and \code{prec}.
 }
 \description{
 These equal \code{A \%*\% B}, \code{crossprod()} and \code{tcrossprod()}, from R's doubles to R's doubles. To keep results on a device

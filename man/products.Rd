@@ -37,6 +37,7 @@ A tensor, which has its value once a \link[=graphs]{graph} that holds it has bee
 \description{
 \code{ggml_mul_mat()} is \code{crossprod(a, b)}: it takes the dot product of each row of \code{a} with each row of \code{b}, where a row
 lies along \code{ne0}. The operands may be F32, F16, BF16 or \link[=types]{quantised}. Sums and the result are F32.
+Two F64 operands of \code{ggml_mul_mat()} or \code{ggml_out_prod()} give F64.
 }
 \details{
 The third to fifth axes are batches. Where \code{a} has fewer than \code{b}, each serves a run of neighbouring batches of \code{b}.

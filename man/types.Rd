@@ -138,8 +138,9 @@ its bytes, and \code{ggml_type_sizef()} the bytes for each element. \code{ggml_f
 }
 \description{
 Codes for the types of tensors. Arithmetic takes F32, F16 and BF16, which have about 7, 3 and 2 decimal digits. F16
-overflows above 65504, while BF16 has the range of F32. I32 is R's integer, and serves for indices. F64, I8, I16 and
-I64 can be stored anywhere, and moved or \link[=ggml_cast]{cast} on the CPU.
+overflows above 65504, while BF16 has the range of F32. I32 is R's integer, and serves for indices. F64 can be moved,
+\link[=ggml_cast]{cast}, sorted and multiplied by F64, and \link[=ggml_array]{arrays} do all their arithmetic in it. I8, I16
+and I64 can be stored anywhere, and moved or cast on the CPU.
 }
 \details{
 The other types are quantised: a block of elements shares its scale, so a tensor's first extent is a multiple of

@@ -1,7 +1,6 @@
 # The places for arrays: the CPU, and a Vulkan backend.
 test_on_homes <- function(description, body) {
-  test_that(paste(description, "on the CPU"), body("cpu"))
-  test_that(paste(description, "on Vulkan"), body(open_gpu()))
+  test_on_devices(description, function(backend) body(if (ggml_backend_is_host(backend)) "cpu" else backend))
 }
 
 plain_tree <- function(x) if (is.list(x)) lapply(x, plain_tree) else plain(x)

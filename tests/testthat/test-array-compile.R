@@ -15,7 +15,9 @@ test_on_homes("a function is traced once for each shape and type", function(devi
     list(total = if (how == "rows") rowSums(y) else colSums(y), parts = list(t(y), x, offset * 2), label = how)
   }
   compiled <- counting(f)
-  new <- function(columns, type = "f32") ggml_array(matrix(seq_len(2 * columns) / 4, 2, dimnames = list(1:2, NULL)), type, device)
+  new <- function(columns, type = "f32") {
+    ggml_array(matrix(seq_len(2 * columns) / 4, 2, dimnames = list(1:2, NULL)), type, device)
+  }
   calls <- list(
     list(new(3), list(rate = 2)), list(new(3) + 1, list(rate = 0.5)), list(t(t(new(3))), list(rate = 3)),
     list(new(4), list(rate = 2)), list(new(3, "f64"), list(rate = 2)), list(new(3), list(rate = 2), how = "columns"),
@@ -59,16 +61,24 @@ test_on_homes("a compiled step of training is one run, and agrees with the plain
 
 test_that("whole numbers are fixed only if their values are needed", {
   power <- counting(function(x, count) Reduce(`*`, rep(list(x), count)))
-  expect_identical(vapply(list(c(2.5, 2), c(1.5, 2), c(1.5, 3)), function(a) as.numeric(power$call(a[1], a[2])), 1), c(6.25, 2.25, 3.375))
+  expect_identical(
+    vapply(list(c(2.5, 2), c(1.5, 2), c(1.5, 3)), function(a) as.numeric(power$call(a[1], a[2])), 1),
+    c(6.25, 2.25, 3.375)
+  )
   decay <- counting(function(round) 0.5^round)
-  expect_identical(c(vapply(1:3, function(round) as.numeric(decay$call(round)), 1), decay$traces()), c(0.5, 0.25, 0.125, 1))
+  expect_identical(
+    c(vapply(1:3, function(round) as.numeric(decay$call(round)), 1), decay$traces()), c(0.5, 0.25, 0.125, 1)
+  )
 })
 
 test_that("compiled functions nest, and have gradients", {
   inner <- array_compile(function(x) sum(x^2))
   expect_identical(as.numeric(array_compile(function(x) inner(x) + inner(2 * x))(c(1, 2))), 25)
   expect_identical(as.numeric(array_grad(inner)(c(1, 2))), c(2, 4))
-  expect_identical(as.matrix(array_compile(function(i) `[<-`(ggml_array(diag(2), device = "cpu"), i, value = 7))(2:3)), matrix(c(1, 7, 7, 1), 2))
+  expect_identical(
+    as.matrix(array_compile(function(i) `[<-`(ggml_array(diag(2), device = "cpu"), i, value = 7))(2:3)),
+    matrix(c(1, 7, 7, 1), 2)
+  )
 })
 
 test_that("values that a trace does not have are refused", {
@@ -83,6 +93,16 @@ test_that("values that a trace does not have are refused", {
     expect_error(eval(code), "no values", class = "ggml_error_state")
   }
   pick <- array_compile(function(x, i) x[i])
-  for (wrong in list(c(1, 4), c(0, 1), c(NA, 1))) expect_error(pick(1:3, wrong), "out of range", class = "ggml_error_argument")
+  for (wrong in list(c(1, 4), c(0, 1), c(NA, 1))) {
+    expect_error(pick(1:3, wrong), "out of range", class = "ggml_error_argument")
+  }
   expect_identical(as.vector(pick(4:6, c(3, 1))), c(6L, 4L))
+})
+
+test_that("endless tracing warns once, and an error of the user's own is not retried", {
+  f <- array_compile(function(x) x + 1)
+  expect_length(capture_warnings(for (label in 1:80) f(stats::setNames(0.5, label))), 1)
+  failing <- counting(function(x) stop("own"))
+  expect_error(failing$call(2), "own")
+  expect_identical(failing$traces(), 1)
 })

@@ -2,8 +2,10 @@
 random_index <- function(extent, labels) {
   some <- function(from) from[sample.int(length(from), if (length(from) > 0) sample(0:4, 1) else 0, TRUE)]
   kinds <- list(
-    quote(expr = ), some(seq_len(extent)), -some(seq_len(extent + 1)), seq_len(extent)[-1], some(c(0, seq_len(extent) + 0.5)), # nolint
-    sample(c(TRUE, FALSE), extent, TRUE), TRUE, some(labels), some(c(NA, seq_len(extent))), extent + 1, c(-1, 1), "none",
+    quote(expr = ), # nolint: spaces_inside.
+    some(seq_len(extent)), -some(seq_len(extent + 1)), seq_len(extent)[-1], some(c(0, seq_len(extent) + 0.5)),
+    sample(c(TRUE, FALSE), extent, TRUE), TRUE, some(labels), some(c(NA, seq_len(extent))), extent + 1, c(-1, 1),
+    "none",
     c(TRUE, NA), NULL
   )
   kinds[sample(length(kinds), 1, prob = c(6, 6, 3, 2, 1, 3, 1, 3, 1, 0.3, 0.2, 0.2, 0.5, 0.2))]
@@ -50,7 +52,10 @@ test_on_homes("arrays index arrays and plain values", function(device) {
   changed <- function(code) call("{", code, quote(x))
   for (code in c(
     quote(x[x > 0]), quote(x[, i]), quote(x[[2, 3]]), quote(x[[4]]), quote(x[cbind(2:1, i)]), quote(rev(x)),
-    lapply(expression(x[x < 0] <- 0, x[is.na(x)] <- mean(x, na.rm = TRUE), x[, i] <- 1:2, x[[1, 2]] <- 7, x[] <- 1:3), changed)
+    lapply(
+      expression(x[x < 0] <- 0, x[is.na(x)] <- mean(x, na.rm = TRUE), x[, i] <- 1:2, x[[1, 2]] <- 7, x[] <- 1:3),
+      changed
+    )
   )) {
     expect_like_base(code, variables, device)
   }
@@ -77,5 +82,8 @@ test_that("wrong subscripts are refused", {
   expect_error(x[[7]], "out of bounds", class = "ggml_error_argument")
   expect_error(x[list(1)], "`i` must be", class = "ggml_error_argument")
   expect_error(x[1:3] <- 1:2, "not a multiple", class = "ggml_error_shape")
-  expect_error(x[1] <- "a", "`value` must be", class = "ggml_error_argument")
+  expect_error(x[1] <- list(1), "`value` must be", class = "ggml_error_argument")
+  for (code in expression(x[[-1, -1]], x[[NA, 1]], x[[1:2]], x[[-1]] <- 0)) {
+    expect_error(eval(code), "one positive position", class = "ggml_error_argument")
+  }
 })

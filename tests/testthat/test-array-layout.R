@@ -28,14 +28,20 @@ test_on_homes("sweep() and scale() agree with base R", function(device) {
   for_trials(device, 100, function(type) {
     dims <- random_dims(sample(2:3, 1)) + 1
     margin <- sample(length(dims), sample(2, 1))
-    code <- call("sweep", quote(x), margin, quote(stats), sample(list("-", `*`, "pmax", function(a, b) a + rev(b)), 1)[[1]])
+    code <- call(
+      "sweep", quote(x), margin, quote(stats), sample(list("-", `*`, "pmax", function(a, b) a + rev(b)), 1)[[1]]
+    )
     variables <- list(x = random_values(dims), stats = random_values(dims[margin]))
     expect_like_base(code, variables, device, type, list("x", "stats", c("x", "stats"))[[sample(3, 1)]])
   })
   x <- as.matrix(airquality[1:20, 1:4])
-  for (code in expression(scale(x), scale(x, FALSE), scale(x, 1:4, FALSE), scale(x, TRUE, 4:1), scale(x[, 3]), t(scale(x)))) {
+  for (code in expression(
+    scale(x), scale(x, FALSE), scale(x, 1:4, FALSE), scale(x, TRUE, 4:1), scale(x[, 3]), t(scale(x))
+  )) {
     expect_like_base(code, list(x = x), device, "f64")
     expect_like_base(code, list(x = round(x)), device)
   }
-  expect_error(sweep(ggml_array(x, device = device), 2, 1:3), "3 values, but the margin has 4", class = "ggml_error_shape")
+  expect_error(
+    sweep(ggml_array(x, device = device), 2, 1:3), "3 values, but the margin has 4", class = "ggml_error_shape"
+  )
 })

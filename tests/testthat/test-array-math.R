@@ -22,7 +22,9 @@ test_on_homes("operators agree with base R on any kinds, shapes and names", func
 })
 
 test_on_homes("the Math group agrees with base R", function(device) {
-  names <- c(setdiff(methods::getGroupMembers("Math"), "signif"), "round", "!", "-", "+", "is.na", "is.finite", "is.infinite")
+  names <- c(
+    setdiff(methods::getGroupMembers("Math"), "signif"), "round", "!", "-", "+", "is.na", "is.finite", "is.infinite"
+  )
   withr::local_seed(1)
   for (type in c("f32", "f64")) {
     for (name in affordable(unique(names), device, 3)) {
@@ -33,7 +35,9 @@ test_on_homes("the Math group agrees with base R", function(device) {
     }
   }
   x <- list(x = matrix(c(specials, 0.15, 0.25, 0.35, 2.675, 1234.5678, -0.000123456, 1e300, 150), 4))
-  for (code in expression(round(x, 1), round(x, 2), round(x, -2), signif(x), signif(x, 2), log(x, 3), log(x, base = 2))) {
+  for (code in expression(
+    round(x, 1), round(x, 2), round(x, -2), signif(x), signif(x, 2), log(x, 3), log(x, base = 2)
+  )) {
     expect_like_base(code, x, device, "f64")
   }
   for (code in expression(round(x, 1), round(x, -1), signif(x, 2))) {
@@ -54,7 +58,9 @@ test_on_homes("pmin() and pmax() keep the attributes of the first", function(dev
 
 test_on_homes("integers are exact, and overflow to NA", function(device) {
   x <- list(x = c(.Machine$integer.max, 16777217L, -.Machine$integer.max, 0L))
-  for (code in expression(x + 1L, x - 1L, x * x, x %/% 7L, x %% 7L, x == 16777216, 1 / -(x * 0L), cumsum(abs(x)))) {
+  for (code in expression(
+    x + 1L, x - 1L, x * x, x %/% 7L, x %% 7L, x == 16777216, x %% 100, x - 16777200, 1 / -(x * 0L), cumsum(abs(x))
+  )) {
     expect_like_base(code, x, device)
   }
 })
@@ -92,5 +98,5 @@ test_that("other recycling, and what is not a number, is refused", {
     expect_error(x + other, "non-conformable arrays in `[+]`: 3 . 4 and", class = "ggml_error_shape")
   }
   expect_error(c(x) * 1:6, "a vector of 12 and a vector of 6", class = "ggml_error_shape")
-  for (other in list("a", 1i, list(1))) expect_error(x + other, "`e2` must be", class = "ggml_error_argument")
+  for (other in list("a", list(1))) expect_error(x + other, "`e2` must be", class = "ggml_error_argument")
 })

@@ -25,7 +25,9 @@ test_on_homes("quantised and 16-bit arrays are operands of products", function(d
   x <- weights[, 1:3]
   w <- ggml_array(new_holding(ggml_init(), weights, GGML_TYPE_Q8_0), device = device)
   expect_identical(c(array_type(w), array_type(t(w)), array_type(w + 1)), c("q8_0", "q8_0", "f32"))
-  for (product in list(crossprod(w, x), t(w) %*% x, t(t(x) %*% w))) expect_values(as.matrix(product), crossprod(weights, x))
+  for (product in list(crossprod(w, x), t(w) %*% x, t(t(x) %*% w))) {
+    expect_values(as.matrix(product), crossprod(weights, x))
+  }
   expect_values(as.matrix(w %*% diag(5)), weights)
   expect_identical(as.matrix(t(w)), t(weights))
   for (type in c("f16", "bf16")) {

@@ -51,7 +51,9 @@ test_on_homes("soft-max and log-sum-exp are stable along any axis", function(dev
     for (along in list(1, 2, 3, NULL)) {
       totals <- if (is.null(along)) sum(exp(x - 1000)) else apply(exp(x - 1000), (1:3)[-along], sum)
       want <- if (is.null(along)) exp(x - 1000) / totals else sweep(exp(x - 1000), (1:3)[-along], totals, "/")
-      expect_equal(as.array(array_softmax(ggml_array(x, type, device), along)), want, tolerance = array_tolerances[[type]])
+      expect_equal(
+        as.array(array_softmax(ggml_array(x, type, device), along)), want, tolerance = array_tolerances[[type]]
+      )
       expect_values(as.numeric(array_logsumexp(ggml_array(x, type, device), along)), 1000 + log(totals), 1e-7)
     }
     edges <- ggml_array(cbind(c(-Inf, -Inf), c(Inf, 1), c(NA, 1), c(-Inf, 2)), type, device)
@@ -62,7 +64,9 @@ test_on_homes("soft-max and log-sum-exp are stable along any axis", function(dev
 test_on_homes("array_top_k() gives the largest first, and ties in order", function(device) {
   x <- rbind(a = c(1, 7, NA, 7, 3), b = c(5, 4, 3, 2, 1))
   top <- plain_tree(array_top_k(ggml_array(x, device = device), 3, along = 2))
-  expect_identical(top, list(values = rbind(a = c(7, 7, 3), b = c(5, 4, 3)), indices = rbind(a = c(2L, 4L, 5L), b = 1:3)))
+  expect_identical(
+    top, list(values = rbind(a = c(7, 7, 3), b = c(5, 4, 3)), indices = rbind(a = c(2L, 4L, 5L), b = 1:3))
+  )
   close <- 1 + sin(1:1000) * 1e-12
   expect_identical(as.vector(array_top_k(ggml_array(close, "f64", device), 1000)$indices), order(-close))
   expect_identical(as.vector(array_which_max(ggml_array(close, "f64", device))), which.max(close))

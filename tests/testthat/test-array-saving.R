@@ -4,7 +4,8 @@ test_on_homes("arrays survive being saved, also pending and nested", function(de
   x <- ggml_array(matrix(c(0.1, NA, 3, -4), 2, dimnames = list(c("a", "b"), NULL)), device = device)
   weights <- ggml_array(new_holding(ggml_init(), ripple(c(32, 3)), GGML_TYPE_Q4_0), device = device)
   arrays <- list(
-    x, t(x * 2), x > 0, ggml_array(c(.Machine$integer.max, NA), "f64", device), array_cast(x, "f16"), array_cast(x, "bf16"),
+    x, t(x * 2), x > 0, ggml_array(c(.Machine$integer.max, NA), "f64", device), array_cast(x, "f16"),
+    array_cast(x, "bf16"),
     array_cast(x, "f64") / 3, sum(x, na.rm = TRUE), x[0, ], weights, t(weights), `attr<-`(rep(x, 20), "note", "kept")
   )
   file <- withr::local_tempfile()
@@ -37,7 +38,9 @@ test_that("what version 1 saved still opens", {
 test_that("a later version, or a damaged array, is refused", {
   text <- rawToChar(serialize(ggml_array(c(1, 2), device = "cpu"), NULL, ascii = TRUE))
   with_change <- function(from, to) unserialize(charToRaw(sub(from, to, text, fixed = TRUE)))
-  expect_error(with_change("\n9\n13\n1\n1\n", "\n9\n13\n1\n2\n"), "version 2 of the format", class = "ggml_error_unsupported")
+  expect_error(
+    with_change("\n9\n13\n1\n1\n", "\n9\n13\n1\n2\n"), "version 2 of the format", class = "ggml_error_unsupported"
+  )
   expect_error(with_change("f32", "f31"), "its `precision`", class = "ggml_error_argument")
   expect_error(with_change("\n14\n5\n2\n", "\n14\n5\n3\n"), "its `bytes`", class = "ggml_error_argument")
 })
@@ -84,7 +87,9 @@ test_that("gradients spread over future's workers", {
   local_worker_libraries()
   before <- future::plan(future::multisession, workers = 2)
   withr::defer(future::plan(before))
-  expect_shared_gradients(function(shares, work) future::value(lapply(shares, function(share) future::future(work(share)))))
+  expect_shared_gradients(
+    function(shares, work) future::value(lapply(shares, function(share) future::future(work(share))))
+  )
 })
 
 # Debian has no mirai, so this runs in tools/check.

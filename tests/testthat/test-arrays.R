@@ -1,5 +1,7 @@
 test_on_homes("values go in and come out", function(device) {
-  for (x in list(1.5, c(a = 1L, b = NA), matrix(c(TRUE, NA), 1), ripple(c(2, 3, 1, 2, 2)), numeric(), matrix(0, 0, 3))) {
+  for (x in list(
+    1.5, c(a = 1L, b = NA), matrix(c(TRUE, NA), 1), ripple(c(2, 3, 1, 2, 2)), numeric(), matrix(0, 0, 3)
+  )) {
     for (type in c("f32", "f16", "bf16", "f64")) expect_identical(plain(ggml_array(x, type, device)), x)
   }
   expect_identical(as.matrix(ggml_array(mtcars, "f64", device)), as.matrix(mtcars))
@@ -10,8 +12,10 @@ test_on_homes("values go in and come out", function(device) {
 test_on_homes("types are promoted, and plain values take those that they meet", function(device) {
   new <- function(type, x = c(1, 2)) ggml_array(x, type, device)
   types <- list(
-    f32 = new("f32") + c(0.1, 0.2), f16 = new("f16") * 0.1, f32 = new("f16") + new("bf16"), f64 = new("f32") * new("f64"),
-    f32 = new("f32") + new("f64", 1:2), f64 = (new("f64") > 1) / 3, f32 = sum(new("f16")), integer = new("f32", 1:2) * 2L,
+    f32 = new("f32") + c(0.1, 0.2), f16 = new("f16") * 0.1, f32 = new("f16") + new("bf16"),
+    f64 = new("f32") * new("f64"),
+    f32 = new("f32") + new("f64", 1:2), f64 = (new("f64") > 1) / 3, f32 = sum(new("f16")),
+    integer = new("f32", 1:2) * 2L,
     logical = new("f16") > 1, bf16 = array_cast(new("f32", 1:2), "bf16"), integer = array_cast(new("f32"), "integer"),
     f64 = array_softmax(1:2), f32 = array_softmax(1:2) * new("f32")
   )
@@ -41,7 +45,9 @@ test_that("arrays move between devices, and meet on the GPU", {
   first <- array_to(x, gpus[[1]])
   second <- array_to(first * 2, gpus[[2]])
   results <- list(first, second, x + second, first + second, array_to(second, "cpu"), ggml_array(x, device = "gpu"))
-  expect_identical(vapply(results, array_device, ""), paste0(c("Vulkan0", "Vulkan1", "Vulkan1", "Vulkan0", "CPU", "Vulkan0")))
+  expect_identical(
+    vapply(results, array_device, ""), paste0(c("Vulkan0", "Vulkan1", "Vulkan1", "Vulkan0", "CPU", "Vulkan0"))
+  )
   expect_identical(plain_tree(results), lapply(c(1, 2, 3, 3, 2, 1), `*`, c(a = 1, b = 2)))
 })
 
@@ -81,6 +87,8 @@ test_that("a long loop takes linear work and bounded memory", {
   work <- work_of(for (round in 1:100000) x <- x + 1)
   expect_identical(as.numeric(x), rep(100000, 1000))
   expect_true(work[["plans"]] <= 3 && work[["tasks"]] < 100000 / 4 && work[["runs"]] > 100)
+  expect_gt(work_of(for (round in 1:2001) x <- t(x))[["runs"]], 5)
+  expect_identical(as.matrix(x), matrix(100000, 1, 1000))
   gc()
   expect_lt(live_bytes() - before, 2^20)
 })
@@ -91,6 +99,13 @@ test_that("functions that know nothing of arrays read them", {
   for (f in list(sd, median, quantile, order, which.max, pnorm, diff, sort, summary, paste, function(x) outer(x, x))) {
     expect_equal(plain_tree(f(x)), f(values))
   }
+  square <- rbind(c(2, 1, 0), c(1, 3, 0), c(2, 1, 0))
+  for (f in list(
+    unique, duplicated, det, isSymmetric, function(x) subset(x, x[, 1] > 1, 2:3), function(x) boxplot(x, plot = FALSE),
+    function(x) convolve(x[, 1], x[, 2]), function(x) Mod(-fft(x)[2, ]), function(x) ifelse(x > 1, "a", "b")
+  )) {
+    expect_equal(plain_tree(f(ggml_array(square, "f64", "cpu"))), f(square))
+  }
   expect_identical(if (any(x > 8) && max(x) < 10) "both", "both")
   expect_equal(coef(lm(y ~ x, data.frame(x = x, y = 2 * x))), c("(Intercept)" = 0, x = 2))
   expect_equal(optim(0, function(m) sum((x - m)^2), method = "BFGS")$par, mean(values), tolerance = 1e-3)
@@ -98,13 +113,16 @@ test_that("functions that know nothing of arrays read them", {
 })
 
 test_that("attaching masks only generics, which change nothing for ordinary objects", {
-  shared <- intersect(getNamespaceExports("ggmlrs"), unlist(lapply(c("base", "stats", "utils", "graphics"), getNamespaceExports)))
+  shared <- intersect(
+    getNamespaceExports("ggmlrs"), unlist(lapply(c("base", "stats", "utils", "graphics"), getNamespaceExports))
+  )
   generics <- c("crossprod", "tcrossprod", "rowSums", "colSums", "rowMeans", "colMeans", "sweep", "pmin", "pmax")
   expect_setequal(setdiff(shared, c("%*%", "dim")), generics)
   x <- as.matrix(mtcars[1:4, 1:3])
   halve <- function(a, b) a / 2
   for (code in expression(
-    crossprod(x), tcrossprod(x, x[1:2, ]), rowSums(mtcars), colMeans(x, TRUE), colSums(Titanic, dims = 2), pmin(Sys.Date(), NA),
+    crossprod(x), tcrossprod(x, x[1:2, ]), rowSums(mtcars), colMeans(x, TRUE), colSums(Titanic, dims = 2),
+    pmin(Sys.Date(), NA),
     pmax(c(a = "x"), "y"), pmax(1:2, NA, na.rm = TRUE), sweep(x, 2, 1:3), sweep(x, 1, 1, "halve"), rowMeans(x)
   )) {
     expect_identical(eval(code), eval(replace(code, 1, list(call("::", quote(base), code[[1]])))))
@@ -114,7 +132,9 @@ test_that("attaching masks only generics, which change nothing for ordinary obje
 test_that("arrays print with their type and device", {
   x <- ggml_array(matrix(1:4 / 2, 2), device = "cpu")
   expect_identical(capture.output(x), c("<ggml_array> f32 [2 x 2] on CPU", capture.output(matrix(1:4 / 2, 2))))
-  expect_identical(capture.output(str(list(a = x > 1)))[2], " $ a: <ggml_array> logical [2 x 2] on CPU FALSE FALSE TRUE TRUE")
+  expect_identical(
+    capture.output(str(list(a = x > 1)))[2], " $ a: <ggml_array> logical [2 x 2] on CPU FALSE FALSE TRUE TRUE"
+  )
   large <- capture.output(print(ggml_array(volcano, "f16", "cpu")))
   expect_identical(large[-1], c(capture.output(volcano[1:10, 1:6]), "(the first 10 x 6)"))
 })
@@ -131,7 +151,9 @@ test_that("what cannot be an array is refused", {
     list(as_ggml_tensor(NA), "argument", "cannot hold")
   ))
   output <- in_child(env = c(GGML_VK_VISIBLE_DEVICES = "99"), {
-    writeLines(c(array_device(ggml_array(1)), tryCatch(ggml_array(1, device = "gpu"), ggml_error_device = function(e) "no")))
+    writeLines(
+      c(array_device(ggml_array(1)), tryCatch(ggml_array(1, device = "gpu"), ggml_error_device = function(e) "no"))
+    )
   })
   expect_identical(output, c("CPU", "no"))
 })

@@ -17,7 +17,8 @@ gradients_on <- function(backend, build, inputs, weights, wanted, types = GGML_T
 }
 
 # Compares with central differences of `reference`, in double, along two directions for each input.
-expect_gradients <- function(backend, build, reference, inputs, label, wanted = which(vapply(inputs, is.double, NA)), ...) {
+expect_gradients <- function(backend, build, reference, inputs, label,
+                             wanted = which(vapply(inputs, is.double, NA)), ...) {
   want <- do.call(reference, inputs)
   if (length(want) == 0) want <- evaluate(backend, build, inputs, ...)$values
   weights <- noise(want, 0) * is.finite(want)

@@ -12,7 +12,10 @@ sound_arguments <- function(gpu) {
   values <- vk_tensor(mgr, 1:4)
   stage <- list(list(device = 0, in_shape = 4, build = ggml_neg))
   c(
-    sapply(c("a", "b", "tensor", "src", "dst", "q", "v", "as", "pw", "ph", "timesteps", "loss", "params"), function(name) tensor()),
+    sapply(
+      c("a", "b", "tensor", "src", "dst", "q", "v", "as", "pw", "ph", "timesteps", "loss", "params"),
+      function(name) tensor()
+    ),
     list(
       ctx = ctx, backend = backend, backend_src = backend, backend_dst = backend, backends = list(gpu), graph = graph,
       device = device, devs = list(device), reg = ggml_backend_reg_get(0), sched = ggml_backend_sched_new(list(gpu)),

@@ -32,7 +32,9 @@ test_that("without a GPU, asking for one warns once; a GPU that fails leaves the
   expect_identical(output, c("`device` is \"gpu\", but there is no GPU. Using the CPU.", "TRUE ", "TRUE "))
   skip_without_gpus()
   for (fault in c("fail_allocation=0", "lose_device=0")) {
-    expect_identical(in_child(env = c(GGMLRS_VK_TEST = fault), writeLines(format(ggml_matmul(pi, 1, "gpu") == pi))), "TRUE")
+    expect_identical(
+      in_child(env = c(GGMLRS_VK_TEST = fault), writeLines(format(ggml_matmul(pi, 1, "gpu") == pi))), "TRUE"
+    )
   }
 })
 

@@ -1,5 +1,5 @@
-# Times arrays and the drop-in products, from R's doubles to R's doubles, beside base R. Arguments: "cpu" or "gpu", and the
-# threads. Base R's products are those of the BLAS that it has loaded. Further arguments name the parts to run.
+# Times arrays and the drop-in products, from R's doubles to R's doubles, beside base R. Arguments: "cpu" or "gpu", and
+# the threads. Base R's products are those of the BLAS that it has loaded. Further arguments name the parts to run.
 
 library(ggmlrs)
 args <- commandArgs(trailingOnly = TRUE)
@@ -75,14 +75,15 @@ network <- function() {
 
 small <- function() {
   a <- rnorm(100)
+  calls <- if (device == "cpu") 5000 else 200
   x <- ggml_array(a, device = device)
   m <- ggml_array(random(10, 10), device = device)
-  compare("x + x, left pending", function() x + x, calls = 5000)
-  compare("as.numeric(x + x)", function() as.numeric(x + x), calls = 5000)
-  compare("the same from doubles", function() as.numeric(ggml_array(a, device = device) + a), calls = 5000)
-  compare("as.numeric(sum(x))", function() as.numeric(sum(x)), calls = 5000)
-  compare("as.numeric(m %*% m)", function() as.numeric(m %*% m), calls = 5000)
-  compare("as.numeric(m[2, ])", function() as.numeric(m[2, ]), calls = 5000)
+  compare("x + x, left pending", function() x + x, calls = calls)
+  compare("as.numeric(x + x)", function() as.numeric(x + x), calls = calls)
+  compare("the same from doubles", function() as.numeric(ggml_array(a, device = device) + a), calls = calls)
+  compare("as.numeric(sum(x))", function() as.numeric(sum(x)), calls = calls)
+  compare("as.numeric(m %*% m)", function() as.numeric(m %*% m), calls = calls)
+  compare("as.numeric(m[2, ])", function() as.numeric(m[2, ]), calls = calls)
   compare("100,000 updates", function() as.numeric(Reduce(function(x, step) x + 1, 1:1e5, x)), rounds = 1)
 }
 

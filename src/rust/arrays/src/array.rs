@@ -101,10 +101,6 @@ impl Array {
         self.expression.is_abstract
     }
 
-    pub fn is_pending(&self) -> bool {
-        self.expression.origin().is_pending()
-    }
-
     /// Its value, if that is one number which is known on the host.
     pub fn as_number(&self) -> Option<f64> {
         if let Some(Value::Number(number)) = self.expression.value() { Some(number) } else { None }

@@ -94,9 +94,9 @@ impl Session {
     /// Axes of extent 1 broadcast.
     pub fn binary(&self, name: &str, x: &Array, y: &Array) -> Result<Array> {
         let (common, home) = Array::common(&[x, y]);
+        let rounds = [x, y].iter().any(|side| side.of.kind == Kind::Real && !side.of.is_plain);
         if let Some(&(name, test)) = TESTS.iter().find(|row| row.0 == name) {
             // Plain values are rounded as an array of reals was, so that `ggml_array(0.1) == 0.1`. Integers stay exact.
-            let rounds = [x, y].iter().any(|side| side.of.kind == Kind::Real && !side.of.is_plain);
             let dtype = if common.kind == Kind::Real && !rounds { DType::F64 } else { common.storage() };
             return self
                 .derive(name, (common.with_kind(Kind::Logical), home), [(x, dtype), (y, dtype)], |[x, y]| test(x, y));
@@ -107,9 +107,13 @@ impl Session {
         if function == Pow && y.as_number() == Some(2.0) {
             return self.derive(name, (of, home), [(x, of.storage())], |[x]| applied(Sqr, 0.0, of, &[x]));
         }
-        // Kernels widen a 16-bit operand themselves.
-        let dtype =
-            |side: &Array| if side.layout().dtype == of.storage() { of.storage() } else { of.storage().accumulator() };
+        // Integers are rounded only once they have met plain numbers. Kernels widen a 16-bit operand themselves.
+        let is_exact = !rounds && function != Pow && [x, y].iter().any(|side| side.of.kind == Kind::Integer);
+        let dtype = |side: &Array| match of.storage() {
+            _ if is_exact => DType::F64,
+            own if own == side.layout().dtype => own,
+            other => other.accumulator(),
+        };
         self.derive(name, (of, home), [(x, dtype(x)), (y, dtype(y))], |terms| applied(function, 0.0, of, &terms))
     }
 

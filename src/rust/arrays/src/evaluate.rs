@@ -1,8 +1,8 @@
 //! Computing what is pending, and choosing which intermediates to keep.
 //!
 //! Nothing tells a variable from a temporary, so at first only the results are kept, and all else may be fused away. A
-//! node that turns out to be needed again is kept then. Its first graph learns from that, and keeps it from the next time
-//! on. So a loop soon computes each node once.
+//! node that turns out to be needed again is kept then. Its first graph learns from that, and keeps it from the next
+//! time on. So a loop soon computes each node once.
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -100,7 +100,7 @@ impl Session {
             !roots.iter().any(|root| root.is_abstract),
             State,
             "an array that depends on the arguments of a compiled function has no values to read. \
-             Use `array_where()` in place of `if`, and only functions that take arrays."
+             Use `array_where()` in place of `if`, and only the functions in `?ggml_array`, with ggmlrs attached."
         );
         roots.retain(|root| root.is_pending());
         if roots.is_empty() {

@@ -17,6 +17,15 @@ impl Session {
         Ok(Array::new(expression, x.of))
     }
 
+    /// The same values, through which no gradient flows.
+    pub fn constant(&self, x: &Array) -> Result<Array> {
+        if !self.is_watched(x) {
+            return Ok(x.clone());
+        }
+        let view = self.lift(x.home(), Flow::Stopped, [&x.expression], |[x]| x.then(Context::view_whole))?;
+        Ok(Array::new(view, x.of))
+    }
+
     /// Closes `trace`, and gives the gradient of `loss` by each array that it watched, in the type and home of that.
     pub fn gradients(&self, trace: u64, loss: &Array, parameters: &[Array]) -> Result<Vec<Array>> {
         let is_open = |node: &Node| node.id > trace && self.watcher(node).is_some();

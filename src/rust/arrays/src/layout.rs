@@ -1,14 +1,29 @@
 //! Operations that pick, join or rearrange elements.
 
-use ggmlrs_core::Function::IsNan;
-use ggmlrs_core::{DType, RANK, Result, Shape, Term, ensure};
+use ggmlrs_core::{Context, DType, RANK, Result, Shape, Term, ensure};
 
-use crate::expression::Flow;
-use crate::{Array, Session};
+use crate::expression::{Expression, Flow};
+use crate::{Array, Home, Session, Type};
+
+const MAX_VIEWS: usize = 8;
 
 impl Session {
     fn rearranged(&self, x: &Array, formula: impl for<'a> FnOnce(Term<'a>) -> Term<'a>) -> Result<Array> {
-        self.transform("[", x, x.of, formula)
+        self.transform("[", &self.grounded(x)?, x.of, formula)
+    }
+
+    /// Itself, or a copy if it ends a long chain of views. A view holds its input, so a loop would otherwise pile them
+    /// up.
+    fn grounded(&self, x: &Array) -> Result<Array> {
+        let below = |node: &Expression| node.recipe.op().is_view().then(|| node.inputs().swap_remove(0));
+        let is_long = std::iter::successors(Some(x.expression.clone()), below).nth(MAX_VIEWS).is_some();
+        if !is_long || !x.layout().has_whole_blocks() {
+            return Ok(x.clone());
+        }
+        Ok(Array {
+            expression: self.lift(x.home(), Flow::Open, [&x.expression], |[x]| x.then(Context::cont))?,
+            ..x.clone()
+        })
     }
 
     /// The same elements in order.
@@ -21,7 +36,7 @@ impl Session {
         if to[2..] != [2, 3, 4] {
             return self.rearranged(x, |x| x.permuted(to));
         }
-        let expression = self.lift(x.home(), Flow::Open, [&x.expression], |[x]| x.permuted(to))?;
+        let expression = self.lift(x.home(), Flow::Open, [&self.grounded(x)?.expression], |[x]| x.permuted(to))?;
         Ok(Array { expression, ..x.clone() })
     }
 
@@ -39,7 +54,7 @@ impl Session {
     /// A copy of `len` positions from `start`, counted from 0, so that it does not keep the rest alive.
     pub fn slice(&self, x: &Array, axis: usize, start: usize, len: usize) -> Result<Array> {
         ensure!(start + len <= x.shape()[axis], Argument, "subscript out of bounds.");
-        self.rearranged(x, |x| x.slice(axis, start, len).then(ggmlrs_core::Context::cont))
+        self.rearranged(x, |x| x.slice(axis, start, len).then(Context::cont))
     }
 
     /// `positions` count from 1. One that is missing or out of range is an error when this is computed.
@@ -68,7 +83,7 @@ impl Session {
         );
         let indices = self.lift(positions.home(), Flow::Stopped, [&positions.expression], |[positions]| {
             let vector = positions.reshaped([positions.layout().elements()]);
-            (vector + -1.0).kept(-vector.apply(IsNan), -0.5, -1.0).cast(DType::I32)
+            (vector + -1.0).filled(-1.0).cast(DType::I32)
         })?;
         let source = self.operand(x, x.of.storage(), x.home())?;
         let expression =
@@ -76,14 +91,15 @@ impl Session {
         Ok(Array { expression, of: x.of, cut_by: x.cut_by.or(positions.cut_by) })
     }
 
-    /// The parts differ only along `axis`. They are joined in pairs, so that no element is copied more than a few times.
+    /// The parts differ only along `axis`. They are joined in pairs, so that no element is copied more than a few
+    /// times.
     pub fn concat(&self, parts: &[Array], axis: usize) -> Result<Array> {
         assert!(axis < RANK, "there is no axis {axis}");
         let common = Array::common(&Vec::from_iter(parts));
         self.joined(parts, axis, &common)
     }
 
-    fn joined(&self, parts: &[Array], axis: usize, common: &(crate::Type, crate::Home)) -> Result<Array> {
+    fn joined(&self, parts: &[Array], axis: usize, common: &(Type, Home)) -> Result<Array> {
         if let [only] = parts {
             return self.cast(only, common.0);
         }

@@ -1,7 +1,7 @@
 //! Lazy arrays with R's types. They have no kernels of their own.
 //!
-//! An [`Array`] is an immutable expression. Operations add to it, and reading it runs what is still pending as one graph.
-//! Graphs of the same structure share a plan. A [`Session`] holds those plans, and belongs to one thread.
+//! An [`Array`] is an immutable expression. Operations add to it, and reading it runs what is still pending as one
+//! graph. Graphs of the same structure share a plan. A [`Session`] holds those plans, and belongs to one thread.
 
 #![forbid(unsafe_code)]
 

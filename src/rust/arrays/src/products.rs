@@ -15,9 +15,13 @@ impl Session {
         let inputs = [x, y].map(|side| (side, if is_native(side) { side.layout().dtype } else { of.precision }));
         self.derive("%*%", (of, home), inputs, |[x, y]| {
             let (a, b) = (if turned[0] { x } else { x.transposed() }, if turned[1] { y.transposed() } else { y });
-            let rounding =
-                |product: &ggmlrs_core::Tensor| may_round.then(|| product.set_flag(Flag::Rounded)).unwrap_or(());
-            let multiply = |a, b: Term| Term::then(a, |context, a| context.mul_mat(a, &b.tensor()).inspect(rounding));
+            let multiply = |a, b: Term| {
+                let product = Term::then(a, |context, a| context.mul_mat(a, &b.tensor()));
+                if may_round {
+                    product.tensor().set_flag(Flag::Rounded);
+                }
+                product
+            };
             // Only the first operand stays quantised.
             if b.dtype().is_quantised() { multiply(b, a).transposed() } else { multiply(a, b) }
         })

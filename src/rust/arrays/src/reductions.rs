@@ -21,11 +21,6 @@ fn row_of(name: &str) -> Result<(&'static str, Reduction, f32, Kind)> {
     row.copied().ok_or_else(|| error!(Unsupported, "`{name}` is not defined for arrays."))
 }
 
-/// With `value` for each missing element.
-fn filled(x: Term, value: f32) -> Term {
-    x.kept(-x.apply(IsNan), -0.5, value)
-}
-
 impl Session {
     /// R's `sum`, `prod`, `max`, `min`, `mean`, `any` or `all`, along each axis where `shape` has 1.
     pub fn reduce(&self, name: &str, x: &Array, shape: Shape, skips_missing: bool) -> Result<Array> {
@@ -38,7 +33,7 @@ impl Session {
         let of = if reduction == Max { x.of } else { x.of.accumulated() }.at_least(kind);
         let dtype = if x.of.kind == Kind::Real { x.of } else { of }.storage();
         self.derive(name, (of, x.home().clone()), [(x, dtype)], |[x]| {
-            let x = if skips_missing { filled(x * sign, reduction.identity()) } else { x * sign };
+            let x = if skips_missing { (x * sign).filled(reduction.identity()) } else { x * sign };
             let result = x.reduce(reduction, shape) * sign;
             if of.kind == Kind::Integer { bounded(result) } else { result }
         })
@@ -49,7 +44,7 @@ impl Session {
         let dtype = if x.of.kind == Kind::Real { x.of } else { of }.storage();
         self.derive("mean", (of, x.home().clone()), [(x, dtype)], |[x]| {
             if skips_missing {
-                return filled(x, 0.0).reduce(Sum, shape) / x.apply(IsNan).affine(-1.0, 1.0).reduce(Sum, shape);
+                return x.filled(0.0).reduce(Sum, shape) / x.apply(IsNan).affine(-1.0, 1.0).reduce(Sum, shape);
             }
             let extents = x.shape().into_iter().zip(shape).filter(|&(_, kept)| kept == 1);
             x.reduce(Sum, shape) / x.constant(extents.map(|(extent, _)| extent as f64).product())
@@ -61,7 +56,7 @@ impl Session {
         let x = self.cast(x, x.of.with_kind(Kind::Logical))?;
         self.transform("any", &x, x.of, |x| {
             let flipped = |x| if is_all { Term::affine(x, -1.0, 1.0) } else { x };
-            let best = filled(flipped(x), if skips_missing { 0.0 } else { 0.5 }).reduce(Max, shape);
+            let best = flipped(x).filled(if skips_missing { 0.0 } else { 0.5 }).reduce(Max, shape);
             let best = best.kept(best, 0.0, 0.0);
             flipped(best.kept((best + -0.5).apply(Abs), 0.25, f32::NAN))
         })
@@ -82,7 +77,7 @@ impl Session {
     pub fn which_max(&self, x: &Array, axis: usize) -> Result<Array> {
         let of = (x.of.with_kind(Kind::Integer), x.home().clone());
         self.derive("array_which_max", of, [(x, x.of.storage())], |[x]| {
-            let wins = filled(x.zip(Equal, filled(x, f32::NEG_INFINITY).max_along(axis)), 0.0);
+            let wins = x.zip(Equal, x.filled(f32::NEG_INFINITY).max_along(axis)).filled(0.0);
             let first =
                 (-x.counted(x.shape()[axis])).swapped(0, axis).kept(wins, 0.5, f32::NEG_INFINITY).max_along(axis);
             first.cast(DType::F64).affine(-1.0, 1.0).kept(first, f32::MIN, f32::NAN)

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ggmlrs_core::{Cell, Recipe, Result, Routine, Tensor, ensure};
+use ggmlrs_core::{Cell, Error, ErrorKind, Recipe, Result, Routine, Tensor, ensure, error};
 
 use crate::expression::{Expression, Node, Value};
 use crate::{Home, Session, is_host};
@@ -141,6 +141,15 @@ impl Session {
         ensure!(!self.is_running.replace(true), State, "an array cannot be computed in the middle of another.");
         let _running = Running(self);
         self.plans.borrow_mut().count_run(routine);
-        routine.run(&self.workspace, &cells.iter().map(|cell| &**cell).collect::<Vec<_>>())
+        // Only indices are checked during a run, and the engine words that for tensors.
+        let reword = |failure: Error| match failure.kind {
+            ErrorKind::Argument => error!(
+                Argument,
+                "a subscript is out of range. In a compiled function, one that comes from an argument \
+                 must be positive, and not missing."
+            ),
+            _ => failure,
+        };
+        routine.run(&self.workspace, &cells.iter().map(|cell| &**cell).collect::<Vec<_>>()).map_err(reword)
     }
 }

@@ -178,12 +178,12 @@ fn new_of_type<T: Element>(of: SEXPTYPE, len: usize, fill: impl FnOnce(&mut [T])
 pub fn elements<T: Element>(vector: &Robj) -> Result<&[T]> {
     assert!(T::TYPES.contains(&type_of(vector)), "a vector is read as another type");
     let len = length(vector);
-    // SAFETY: R keeps the data in place for as long as the vector lives.
     if len == 0 {
-        Ok(&[])
-    } else {
-        expand(vector).map(|start| unsafe { std::slice::from_raw_parts(start.cast(), len) })
+        return Ok(&[]);
     }
+    let start = expand(vector)?;
+    // SAFETY: R keeps the data in place for as long as the vector lives.
+    Ok(unsafe { std::slice::from_raw_parts(start.cast(), len) })
 }
 
 /// The data of an atomic vector. One that R keeps in another form, such as `1:n` or a lazy array, is written out.

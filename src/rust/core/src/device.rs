@@ -97,8 +97,8 @@ pub trait Backend: Any + Send + Sync {
         &[]
     }
 
-    /// `layouts` are the output's, then the inputs'. Attention and convolution are composed of other kernels unless every
-    /// backend of a plan has its own. A backend that has both parts of a [`Kernel::Then`] has the whole.
+    /// `layouts` are the output's, then the inputs'. Attention and convolution are composed of other kernels unless
+    /// every backend of a plan has its own. A backend that has both parts of a [`Kernel::Then`] has the whole.
     fn supports(&self, kernel: &Kernel, layouts: &[Layout]) -> bool;
 
     /// Prepares tasks to run in order. Their memory is this device's; the result must not keep it alive.
@@ -120,8 +120,8 @@ pub trait Executable: Send {
 
     /// Points it at other memory between runs, if that is quicker than compiling again, and says whether it did.
     ///
-    /// `tasks` are those that it was compiled from, but for where their operands lie. Each has moved by a multiple of the
-    /// device's alignment, and operands overlap just as they did. The old memory may be gone.
+    /// `tasks` are those that it was compiled from, but for where their operands lie. Each has moved by a multiple of
+    /// the device's alignment, and operands overlap just as they did. The old memory may be gone.
     fn rebind(&mut self, _tasks: &[Task<Arc<dyn Memory>>]) -> Result<bool> {
         Ok(false)
     }

@@ -114,9 +114,9 @@ pub enum Kernel {
     /// As [`Kernel::Reduce`], but gives the I32 position in the row of the last largest element. NaN is the smallest.
     /// A second input has the positions to choose among, in rising order, and is then the one that is cut.
     ArgMax,
-    /// Sorts each run of [`SORT_RUN`] elements of each row, keeping the order of ties, with NaN last. An I32 output gets
-    /// the positions in the row. An I64 output also has a key in its high half, such that the whole sorts as unsigned.
-    /// F64 rows leave no room for a key, so their runs hold only positions.
+    /// Sorts each run of [`SORT_RUN`] elements of each row, keeping the order of ties, with NaN last. An I32 output
+    /// gets the positions in the row. An I64 output also has a key in its high half, such that the whole sorts as
+    /// unsigned. F64 rows leave no room for a key, so their runs hold only positions.
     Sort { descending: bool },
     /// Merges the I64 runs of this length in pairs. The output is as for [`Kernel::Sort`]. F64 rows are a second input.
     Merge { run: usize, descending: bool },

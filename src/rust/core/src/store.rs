@@ -1,7 +1,7 @@
 //! Memory for values that come and go one by one.
 //!
-//! A GPU takes long to allocate and may allow only a few thousand allocations, and fresh pages are slow on the host too.
-//! So small cells are cut from slabs, and cells that are dropped serve again.
+//! A GPU takes long to allocate and may allow only a few thousand allocations, and fresh pages are slow on the host
+//! too. So small cells are cut from slabs, and cells that are dropped serve again.
 
 use std::collections::HashMap;
 use std::ops::Range;

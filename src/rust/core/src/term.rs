@@ -137,6 +137,11 @@ impl<'a> Term<'a> {
         self.zip_with(Keep, [least, other], test)
     }
 
+    /// With `value` for each NaN.
+    pub fn filled(self, value: f32) -> Self {
+        self.kept(-self.apply(Function::IsNan), -0.5, value)
+    }
+
     pub fn equals(self, value: f32) -> Self {
         self.zip(Equal, self.constant(value.into()))
     }

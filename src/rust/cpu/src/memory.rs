@@ -49,7 +49,8 @@ impl HostMemory {
 /// Doubles as memory of the CPU, without a copy.
 ///
 /// # Safety
-/// They outlive every use of the result, nothing else touches them during one, and they are written only if they may be.
+/// They outlive every use of the result, nothing else touches them during one, and they are written only if they may
+/// be.
 pub unsafe fn borrow(values: *const [f64]) -> Arc<dyn Memory> {
     let (start, bytes) = (Address(values.cast_mut().cast()), values.len() * size_of::<f64>());
     Arc::new(HostMemory { allocation: None, start, bytes })

@@ -1,8 +1,8 @@
 //! Runs compiled tasks on the calling thread and on a private pool.
 //!
-//! Tasks are gathered into levels, whose chunks do not depend on each other. A thread takes a chunk of a level only once
-//! the earlier levels are done, and then finishes it without waiting. So a worker that starts late, or never, holds
-//! nobody up, and the caller never waits for anything but a chunk in progress.
+//! Tasks are gathered into levels, whose chunks do not depend on each other. A thread takes a chunk of a level only
+//! once the earlier levels are done, and then finishes it without waiting. So a worker that starts late, or never,
+//! holds nobody up, and the caller never waits for anything but a chunk in progress.
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};

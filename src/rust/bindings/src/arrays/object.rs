@@ -1,8 +1,8 @@
 //! An array as an R vector of its own kind and length, by ALTREP.
 //!
 //! So its attributes are ordinary ones, and any R function can read it, which computes it. The first datum is a pointer
-//! to the [`Array`]. The second is `NULL`, or a copy of the values for R to read, or a pairlist of that copy once R could
-//! have written to it.
+//! to the [`Array`]. The second is `NULL`, or a copy of the values for R to read, or a pairlist of that copy once R
+//! could have written to it.
 //!
 //! R calls the methods here, and may jump out of them. So they own nothing while they call R.
 
@@ -129,7 +129,8 @@ fn current(vector: SEXP) -> Result<Array> {
     }
 }
 
-/// The array that `value` holds, in any shape. A function of base R may leave the class on a plain vector, which has none.
+/// The array that `value` holds, in any shape. A function of base R may leave the class on a plain vector, which has
+/// none.
 pub fn unwrap(value: &Robj) -> Result<Option<Array>> {
     find(value).filter(|_| inherits(value, CLASS)).map(current).transpose()
 }
@@ -167,7 +168,7 @@ unsafe extern "C" fn data(vector: SEXP, writable: Rboolean) -> *mut c_void {
     // SAFETY: see `length`. The copy is a plain vector that only this one holds.
     unsafe {
         if copy_in(vector) == R_NilValue {
-            R_set_altrep_data2(vector, or_signal(|| values::read(&array_in(vector).clone(), values::Reader::Implicit)));
+            R_set_altrep_data2(vector, or_signal(|| values::read(&array_in(vector).clone())));
         }
         if writable == Rboolean::TRUE && TYPEOF(R_altrep_data2(vector)) != SEXPTYPE::LISTSXP {
             R_set_altrep_data2(vector, Rf_cons(copy_in(vector), R_NilValue));

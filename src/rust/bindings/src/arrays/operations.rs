@@ -65,6 +65,11 @@ fn rs_array_cast(x: Robj, target: Robj) -> Robj {
 }
 
 #[extendr]
+fn rs_array_constant(x: Robj) -> Robj {
+    guard(|| like(session().constant(&operand(&x, "x")?)?, &x))
+}
+
+#[extendr]
 fn rs_array_to(x: Robj, device: Robj) -> Robj {
     guard(|| {
         let array = operand(&x, "x")?;
@@ -207,6 +212,7 @@ extendr_module! {
     fn rs_array_binary;
     fn rs_array_where;
     fn rs_array_cast;
+    fn rs_array_constant;
     fn rs_array_to;
     fn rs_array_apply;
     fn rs_array_take;

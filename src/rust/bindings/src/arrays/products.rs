@@ -7,8 +7,7 @@ use ggmlrs_arrays::{Kind, Type};
 use ggmlrs_core::{Context, DType, DeviceKind, Result, Shape, ensure, shape_of};
 
 use super::conform::with_dims;
-use super::values::{self, Reader};
-use super::{homes, session};
+use super::{homes, session, values};
 use crate::argument::Argument;
 use crate::guard::guard;
 use crate::runtime::new_vector;
@@ -40,7 +39,7 @@ fn rs_gpu_product(x: Robj, y: Robj, shapes: Robj, turned: Robj, precision: Robj)
         let (of, home) = (Type { kind: Kind::Real, precision: dtype, is_plain: false }, homes::gpu()?);
         let left = values::upload(&x, first, of, home.clone())?;
         let right = if y.is_absent() { left.clone() } else { values::upload(&y, second, of, home)? };
-        values::read(&session().product(&left, &right, both(&turned)?, precision.key() == "f16")?, Reader::Explicit)
+        values::read(&session().product(&left, &right, both(&turned)?, precision.key() == "f16")?)
     })
 }
 

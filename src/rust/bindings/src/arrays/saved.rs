@@ -5,7 +5,7 @@ use extendr_ffi::SEXPTYPE;
 use ggmlrs_arrays::{Array, Kind, Type};
 use ggmlrs_core::{DType, Layout, RANK, Result, ensure, error};
 
-use super::values::{kind_name, precision_named};
+use super::values::{check_unwatched, kind_name, precision_named};
 use super::{homes, session};
 use crate::argument::Argument;
 use crate::runtime::{elements, new_vector, record, type_of};
@@ -14,6 +14,7 @@ const VERSION: i32 = 1;
 const TURN: [usize; RANK] = [1, 0, 2, 3, 4];
 
 pub fn state(array: &Array) -> Result<Robj> {
+    check_unwatched(array)?;
     // A transposed quantised matrix has bytes only the other way round.
     let is_turned = array.layout().block_axis() == 1;
     let stored = if is_turned { session().permuted(array, TURN)? } else { array.clone() };
@@ -48,7 +49,8 @@ pub fn restore(state: &Robj) -> Result<Array> {
     ensure!(
         version == VERSION,
         Unsupported,
-        "an array was saved in version {version} of the format, and this ggmlrs reads version {VERSION}. Update the package."
+        "an array was saved in version {version} of the format, and this ggmlrs reads version {VERSION}. \
+         Update the package."
     );
 
     let (kind, dtype, bytes) = (text("kind")?, text("type")?, field("bytes")?);

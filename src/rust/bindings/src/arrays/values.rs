@@ -71,26 +71,25 @@ pub fn operands(values: &[(&Robj, &str, Shape)]) -> Result<Vec<Array>> {
     own.into_iter().zip(values).map(|(own, &value)| prepared(own, value, leader.as_ref())).collect()
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reader {
-    /// A function that knows nothing of arrays.
-    Implicit,
-    /// `as.numeric()` and its like, which may take one number out of a gradient's sight, as for a log.
-    Explicit,
-    /// The values are only shown.
-    Printer,
+/// For whatever takes values out of an array and may compute with them.
+pub fn check_unwatched(array: &Array) -> Result<()> {
+    ensure!(
+        array.is_abstract() || !session().is_watched(array),
+        State,
+        "this reads the values of an array whose gradient is being taken, and would lose that gradient. Use only the \
+         functions in `?ggml_array`, with ggmlrs attached, or `array_constant()` if the gradient is not wanted."
+    );
+    Ok(())
 }
 
 /// A plain vector without attributes.
-pub fn read(array: &Array, reader: Reader) -> Result<Robj> {
+pub fn read(array: &Array) -> Result<Robj> {
+    check_unwatched(array).and_then(|()| peek(array))
+}
+
+/// As [`read`], for values that are only shown or compared.
+fn peek(array: &Array) -> Result<Robj> {
     let count = array.layout().elements();
-    let is_harmless = reader == Reader::Printer || (reader == Reader::Explicit && count == 1);
-    ensure!(
-        is_harmless || array.is_abstract() || !session().is_watched(array),
-        State,
-        "this reads the values of an array whose gradient is being taken, and would lose that gradient. \
-         Use only the functions in `?ggml_array`, with ggmlrs attached."
-    );
     session().inspect(array, |tensor| match array.of.kind {
         Kind::Logical => new_logicals(count, |values| data::read_integers(tensor, 0, values)),
         Kind::Integer => crate::runtime::new_vector(count, |values| whole_numbers(tensor, values)),
@@ -118,7 +117,7 @@ fn whole_numbers(tensor: &Node, values: &mut [i32]) -> Result<()> {
 
 /// An array like `array` with the values of `copy`, unless it has those already.
 pub fn changed(array: &Array, copy: &Robj) -> Result<Option<Array>> {
-    let own = read(array, Reader::Printer)?;
+    let own = peek(array)?;
     let is_same = match array.of.kind {
         Kind::Real => {
             elements::<f64>(&own)?.iter().zip(elements::<f64>(copy)?).all(|(a, b)| a.to_bits() == b.to_bits())
@@ -187,11 +186,9 @@ fn rs_array_new(x: Robj, precision: Robj, device: Robj, given: Robj) -> Robj {
 #[extendr]
 fn rs_array_read(x: Robj, is_printed: Robj) -> Robj {
     guard(|| {
-        let reader = if is_printed.flag("is_printed")? { Reader::Printer } else { Reader::Explicit };
-        read(
-            &object::unwrap(&x)?.map_or_else(|| shaped(&x, "x", ggmlrs_core::shape_of([length(&x)]), None), Ok)?,
-            reader,
-        )
+        let array =
+            object::unwrap(&x)?.map_or_else(|| shaped(&x, "x", ggmlrs_core::shape_of([length(&x)]), None), Ok)?;
+        if is_printed.flag("is_printed")? { peek(&array) } else { read(&array) }
     })
 }
 
@@ -205,7 +202,6 @@ fn rs_array_info(x: Robj) -> Robj {
             ("type", name.into()),
             ("precision", array.of.precision.name().into()),
             ("device", array.home().device().info().name.as_str().into()),
-            ("pending", array.is_pending().into()),
             ("abstract", array.is_abstract().into()),
         ]))
     })
@@ -216,8 +212,8 @@ fn rs_array_info(x: Robj) -> Robj {
 fn rs_array_tensor(x: Robj) -> Robj {
     guard(|| {
         let array = operand(&x, "x")?;
-        let integers = (array.of.kind != Kind::Real).then(|| read(&array, Reader::Implicit)).transpose()?;
-        ensure!(!session().is_watched(&array), State, "a tensor cannot carry the gradient that is being taken of `x`.");
+        let integers = (array.of.kind != Kind::Real).then(|| read(&array)).transpose()?;
+        check_unwatched(&array)?;
         session().inspect(&array, |values| {
             let context = Context::new(ggmlrs_cpu::device().clone(), 0, true);
             let dtype = if integers.is_some() { DType::I32 } else { values.layout().dtype };

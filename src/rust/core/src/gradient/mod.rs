@@ -168,7 +168,7 @@ fn check_overwrites(forward: &[Tensor], backward: &[Tensor]) -> Result<()> {
             if let Some(writer) = next.filter(|writer| writer.id != reader.id) {
                 return Err(error!(
                     Unsupported,
-                    "{} works in place, and overwrites {}, which the gradient needs. Use a form that makes a new tensor.",
+                    "{} works in place, and overwrites {}, which the gradient needs. Use its plain form.",
                     writer.op().name(),
                     input.label()
                 ));

@@ -2,7 +2,7 @@
 
 use super::{Shares, Step};
 use crate::Function::Equal;
-use crate::{DType, RANK, Reduction, Result, Shape, Term, around};
+use crate::{DType, Reduction, Result, Shape, Term, around};
 
 /// `a.product(b)`, laid out as `like` is, so that the gradient of a transposed view needs no copy.
 fn product_like<'a>(like: Term<'a>, a: Term<'a>, b: Term<'a>) -> Term<'a> {
@@ -15,11 +15,10 @@ fn product_like<'a>(like: Term<'a>, a: Term<'a>, b: Term<'a>) -> Term<'a> {
 
 /// Adds up each run of batches that one batch of `shape` served.
 fn sum_runs(mut share: Term, shape: Shape) -> Term {
-    for axis in 2..RANK {
-        let ([inner, outer], run) = (around(&share.shape(), axis), share.shape()[axis] / shape[axis]);
+    for (axis, kept) in shape.into_iter().enumerate().skip(2) {
+        let ([inner, outer], run) = (around(&share.shape(), axis), share.shape()[axis] / kept);
         if run > 1 {
-            let sums = share.reshaped([inner, run, shape[axis] * outer]).sum_along(1);
-            share = sums.reshaped(share.shape_with(axis, shape[axis]));
+            share = share.reshaped([inner, run, kept * outer]).sum_along(1).reshaped(share.shape_with(axis, kept));
         }
     }
     share
@@ -46,12 +45,13 @@ impl<'a> Step<'a, '_> {
         })
     }
 
-    /// Of matrices. Both are centred first, or the two terms would cancel far from the origin.
+    /// Of matrices. The two terms cancel far from the origin, so they are centred, and in double. A missing coordinate
+    /// reaches the result only through the gradient of its own distances.
     pub(super) fn distance(&self) -> Result<Shares<'a>> {
-        let centre = self.input(1).mean_along(1);
+        let points = [0, 1].map(|input| self.input(input).cast(DType::F64).filled(0.0));
+        let (centre, g) = (points[1].mean_along(1), self.gradient.cast(DType::F64));
         self.each(|input| {
-            let (own, other) = (self.input(input) - centre, self.input(1 - input) - centre);
-            let g = if input == 0 { self.gradient.transposed() } else { self.gradient };
+            let (own, other, g) = (points[input] - centre, points[1 - input] - centre, g.swapped(input, 1));
             Some((own * g.sum_along(0) - other.transposed().product(g)) * 2.0)
         })
     }

@@ -84,7 +84,8 @@ impl Layout {
         (layout, offset)
     }
 
-    /// Checks a user's view, from byte `offset` of a tensor `a` that has `room` bytes. `strides` are as they were given.
+    /// Checks a user's view, from byte `offset` of a tensor `a` that has `room` bytes. `strides` are as they were
+    /// given.
     pub(super) fn check_within(&self, offset: usize, strides: &[usize], room: usize) -> Result<()> {
         let size = self.dtype.size();
         for (name, bytes) in ["offset", "nb1", "nb2", "nb3"].into_iter().zip([offset].iter().chain(strides)) {

@@ -1,5 +1,5 @@
-//! Turns a graph into a plan, in passes: [`lower`], [`place`], [`fuse`], [`split`], [`order`], [`memory`], and then binding to
-//! real memory and compiling.
+//! Turns a graph into a plan, in passes: [`lower`], [`place`], [`fuse`], [`split`], [`order`], [`memory`], and then
+//! binding to real memory and compiling.
 //!
 //! The passes work on tasks whose operands lie in numbered slots. A slot is the storage of a tensor, a temporary, or
 //! the copy of part of another slot on another device.

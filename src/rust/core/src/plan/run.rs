@@ -113,7 +113,8 @@ impl<'a> Binder<'a> {
 }
 
 impl Bound {
-    /// `places` has where each slot starts. The executables of `old`, which had the same blueprint, are used if they can be.
+    /// `places` has where each slot starts. The executables of `old`, which had the same blueprint, are used if they
+    /// can be.
     pub fn new(blueprint: &Blueprint, places: Vec<Option<Place>>, old: Self) -> Result<Self> {
         let (binder, mut old) = (Binder::new(blueprint, places), old.stages.into_iter());
         let stage = |split: &Split| binder.stage(split, old.next().map(|stage| stage.executable));

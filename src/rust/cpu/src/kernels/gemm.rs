@@ -294,8 +294,8 @@ pub struct Block<T> {
 /// squared differences in place of products.
 ///
 /// # Safety
-/// `a` gives two vectors for each `k` below `depth`. `b` has [`columns`] rows that deep, with these strides between them
-/// and along them. The block exists.
+/// `a` gives two vectors for each `k` below `depth`. `b` has [`columns`] rows that deep, with these strides between
+/// them and along them. The block exists.
 #[inline(always)]
 pub unsafe fn multiply<V: Lanes, const ACROSS: usize, const ALONG: usize, const DISTANCE: bool>(
     a: impl Fn(usize) -> *mut V::Element,

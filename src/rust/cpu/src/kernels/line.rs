@@ -11,8 +11,8 @@ use crate::simd::Vector;
 /// The unsafe functions need `len` elements to exist, in the line and behind each pointer.
 #[derive(Clone, Copy)]
 pub struct Line {
-    /// Strides of a quantised type count elements. This is then no address, but as far from `origin` as the first element
-    /// is in elements.
+    /// Strides of a quantised type count elements. This is then no address, but as far from `origin` as the first
+    /// element is in elements.
     pub start: Address,
     origin: Address,
     pub dtype: DType,

@@ -61,7 +61,8 @@ impl<V: Lanes<Element = f64>> Series<V> for Doubles {
         tail.mul_add(scale, head.mul_add(scale, scale - V::of(1.0))).copy_sign(x)
     }
 
-    /// `log(1 + f)` is `2 atanh(s)` with `s = f / (2 + f)`. Its first term `2 s` is `f - s f`, whose larger part is exact.
+    /// `log(1 + f)` is `2 atanh(s)` with `s = f / (2 + f)`. Its first term `2 s` is `f - s f`, whose larger part is
+    /// exact.
     #[inline(always)]
     fn log(x: V) -> V {
         let (zero, one, infinity) = (V::of(0.0), V::of(1.0), V::of(f64::INFINITY));

@@ -45,7 +45,8 @@ pub trait Lanes:
     fn splat(value: Self::Element) -> Self;
     unsafe fn load(from: *const Self::Element) -> Self;
     unsafe fn store(self, to: *mut Self::Element);
-    /// A store that passes the caches by, and so does not read its line first. It is aligned, and a [`super::fence`] follows.
+    /// A store that passes the caches by, and so does not read its line first. It is aligned, and a [`super::fence`]
+    /// follows.
     #[inline(always)]
     unsafe fn stream(self, to: *mut Self::Element) {
         // SAFETY: the caller's promise.

@@ -8,7 +8,8 @@ use crate::{DType, Kernel, SORT_RUN};
 const SCATTER_ROWS: usize = 1 << 12;
 
 impl Lowering<'_, '_> {
-    /// Sets each position of `output` along an axis from the position of `input` that `source` gives. They have one type.
+    /// Sets each position of `output` along an axis from the position of `input` that `source` gives. They have one
+    /// type.
     pub fn gather(&mut self, axis: usize, output: Ref, input: Ref, source: impl Fn(usize) -> usize) {
         let dtype = if i32::try_from(input.shape()[axis]).is_ok() { DType::I32 } else { DType::I64 };
         let indices = self.table(dtype, output.shape()[axis], |index| source(index) as f64);

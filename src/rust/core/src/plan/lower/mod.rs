@@ -1,5 +1,5 @@
-//! Lowers each operator to the kernels that backends have. Most are a few tasks on strided operands, and so run on every
-//! backend with no code of their own there.
+//! Lowers each operator to the kernels that backends have. Most are a few tasks on strided operands, and so run on
+//! every backend with no code of their own there.
 
 mod blocks;
 mod elementwise;
