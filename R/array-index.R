@@ -7,9 +7,9 @@
   }
   indices <- indices_in(...)
   if (length(indices) > 1) {
-    block <- if (is.null(dimnames(x))) checked(rs_array_take(x, dims_of(x), indices))
+    block <- if (is.null(attr(x, "dimnames"))) checked(rs_array_take(x, dims_of(x), indices))
     if (is.null(block)) block <- block_of(x, indices)
-    return(if (isFALSE(as.logical(drop))) block else drop(block))
+    return(if (!missing(drop) && isFALSE(as.logical(drop))) block else drop(block))
   }
   if (length(indices) == 0 || is_all(indices[[1]])) x else elements_at(x, indices[[1]], drop)
 }
@@ -77,8 +77,11 @@ is_all <- function(index) inherits(index, "all_positions")
 
 indices_in <- function(i, j, ...) {
   count <- nargs()
+  if (count <= 1) {
+    return(list(if (missing(i)) all_positions else i)[count])
+  }
   first <- list(if (missing(i)) all_positions else i, if (missing(j)) all_positions else j)
-  if (count <= 2) first[seq_len(count)] else c(first, indices_in(...))
+  if (count == 2) first else c(first, indices_in(...))
 }
 
 with_attributes <- function(result, x) `attributes<-`(result, attributes(x))

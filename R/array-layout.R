@@ -2,10 +2,11 @@
 
 #' @export
 t.ggml_array <- function(x) {
-  if (length(dim(x)) > 2) must_be("x", "a vector or a matrix", x)
-  dims <- c(dims_of(x), 1L)[1:2]
-  labels <- if (is.matrix(x)) dimnames(x) else if (!is.null(names(x))) list(names(x), NULL)
-  result <- shaped(array_op("permute", x, 2:1, dims = dims), rev(dims), rev(labels))
+  dims <- dims_of(x)
+  if (length(dims) > 2) must_be("x", "a vector or a matrix", x)
+  labels <- if (length(dims) == 2) attr(x, "dimnames") else if (!is.null(names(x))) list(names(x), NULL)
+  dims <- c(dims, 1L)[1:2]
+  result <- shaped(array_op("permute", x, 2:1, dims = dims), dims[2:1], labels[2:1])
   for (name in names(attributes(x))) {
     switch(name, dim = , dimnames = , names = , class = NULL, attr(result, name) <- attr(x, name))
   }

@@ -2,8 +2,10 @@
 
 # The rows and columns of both operands. As in base R, a vector is a row or a column, whichever conforms.
 product_dims <- function(x, y, turned) {
-  lefts <- if (is.matrix(x)) list(dim(x)) else list(c(1, length(x)), c(length(x), 1))[if (any(turned)) 2:1 else 1:2]
-  rights <- if (is.matrix(y)) list(dim(y)) else list(c(length(y), 1), c(1, length(y)))
+  lefts <- list(attr(x, "dim", TRUE))
+  rights <- list(attr(y, "dim", TRUE))
+  if (length(lefts[[1]]) != 2) lefts <- list(c(1, length(x)), c(length(x), 1))[if (any(turned)) 2:1 else 1:2]
+  if (length(rights[[1]]) != 2) rights <- list(c(length(y), 1), c(1, length(y)))
   for (left in lefts) {
     for (right in rights) {
       if (left[2 - turned[1]] == right[1 + turned[2]]) {
@@ -31,8 +33,10 @@ array_product <- function(x, y, turned) {
   if (is.null(y) && any(turned)) y <- x
   dims <- product_dims(x, y, turned)
   result <- checked(rs_array_product(x, y, dims, turned))
-  if (!is.null(dimnames(x)) || !is.null(dimnames(y))) dimnames(result) <- product_dimnames(x, y, turned)
-  result
+  if (is.null(attr(x, "dimnames")) && is.null(attr(y, "dimnames"))) {
+    return(result)
+  }
+  `dimnames<-`(result, product_dimnames(x, y, turned))
 }
 
 # A vector will do too.

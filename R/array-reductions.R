@@ -36,6 +36,9 @@ array_max <- function(x, along = NULL, drop = TRUE, na.rm = FALSE) reduced("max"
 #' @export
 Summary.ggml_array <- function(..., na.rm = FALSE) {
   name <- .Generic # nolint: object_usage.
+  if (...length() == 1 && name != "range" && (count <- length(..1)) > 0) {
+    return(checked(rs_array_apply("reduce", ..1, count, list(name, 1, na.rm))))
+  }
   values <- list(...)
   finite <- name == "range" && isTRUE(values$finite)
   if (name == "range") values$finite <- NULL

@@ -23,6 +23,9 @@ plain <- function(x, is_printed = FALSE) {
 #' @export
 as.double.ggml_array <- function(x, ...) {
   values <- rs_array_read(x, FALSE)
+  if (is.double(values)) {
+    return(values)
+  }
   if (is.list(values) && (is_foreign(x) || (inherits(values, "ggml_error_state") && length(x) == 1))) {
     values <- bare_values(x, TRUE)
     if (!is_foreign(x)) warning(lost_gradient)

@@ -54,9 +54,9 @@
 #' as.numeric(mean(z > 0))
 #' @export
 ggml_array <- function(x, type = "f32", device = "auto") {
-  if (is.data.frame(x)) x <- numeric_matrix(x, "x")
+  if (is.list(x) && is.data.frame(x)) x <- numeric_matrix(x, "x")
   result <- checked(rs_array_new(x, type, device, c(!missing(type), !missing(device))))
-  if (inherits(x, "ggml_tensor") && length(dim(x)) > 1) shaped(result, dim(x)) else result
+  if (!is.atomic(x) && length(dim(x)) > 1) shaped(result, dim(x)) else result
 }
 
 #' @rdname ggml_array
@@ -107,7 +107,7 @@ numeric_matrix <- function(frame, name) {
   if (nrow(frame) == 0) data.matrix(frame) else as.matrix(frame)
 }
 
-# The extents of an array, or the length of a vector.
+# The extents of an array, or the length of a vector. dim() would look for a method first, which takes a microsecond.
 dims_of <- function(x) {
   dims <- attr(x, "dim", TRUE)
   if (is.null(dims)) length(x) else dims

@@ -97,7 +97,7 @@ test_that("what has no gradient is refused", {
   )
   expect_error(array_grad(function(x) sum(x > 0))(1:3), "only through `>`", class = "ggml_error_unsupported")
   expect_error(array_grad(identity)(1:3), "not an array of length 3", class = "ggml_error_argument")
-  expect_error(array_grad(function(x) as.numeric(x))(1), "not a plain <numeric>", class = "ggml_error_argument")
+  expect_error(array_grad(function(x) 2)(1), "not a plain <numeric>", class = "ggml_error_argument")
   expect_error(array_grad(sum)(list(1, "a")), "`x` must be", class = "ggml_error_argument")
   expect_error(array_grad(sum)(), "no argument", class = "ggml_error_argument")
   expect_refusals(list(list(array_grad(1), "argument", "`f` must be a function")))

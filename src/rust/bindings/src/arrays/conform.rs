@@ -2,14 +2,15 @@
 
 use extendr_api::Robj;
 use extendr_ffi::{
-    R_DimNamesSymbol, R_DimSymbol, R_NamesSymbol, Rboolean, Rf_getAttrib, Rf_isObject, Rf_setAttrib, SEXP,
+    INTEGER, INTEGER_ELT, R_DimNamesSymbol, R_DimSymbol, R_NamesSymbol, Rboolean, Rf_allocVector, Rf_getAttrib,
+    Rf_isObject, Rf_setAttrib, Rf_xlength, SEXP, SEXPTYPE,
 };
 use ggmlrs_arrays::Array;
 use ggmlrs_core::{RANK, Result, Shape, ensure, error};
 
 use super::{object, values};
 use crate::argument::Argument;
-use crate::runtime::{elements, inherits, length, sexp};
+use crate::runtime::{inherits, length, sexp};
 
 #[allow(improper_ctypes, reason = "an R object is opaque, and is passed only by pointer")]
 unsafe extern "C" {
@@ -18,7 +19,6 @@ unsafe extern "C" {
 
 #[derive(Clone, Copy)]
 enum Attribute {
-    Dim,
     DimNames,
     Names,
 }
@@ -26,7 +26,7 @@ enum Attribute {
 impl Attribute {
     fn symbol(self) -> SEXP {
         // SAFETY: R sets these once, before any package is loaded.
-        unsafe { [R_DimSymbol, R_DimNamesSymbol, R_NamesSymbol][self as usize] }
+        unsafe { [R_DimNamesSymbol, R_NamesSymbol][self as usize] }
     }
 
     fn of(self, value: &Robj) -> Option<Robj> {
@@ -44,10 +44,13 @@ impl Attribute {
 }
 
 fn dims_of(value: &Robj, name: &str) -> Result<Option<Vec<usize>>> {
-    let Some(dim) = Attribute::Dim.of(value) else { return Ok(None) };
-    let dims: Vec<usize> = elements::<i32>(&dim)?.iter().map(|&extent| extent as usize).collect();
+    // SAFETY: the attribute is `NULL` or integers, which their object protects.
+    let dims: Vec<usize> = unsafe {
+        let dim = Rf_getAttrib(sexp(value), R_DimSymbol);
+        (0..Rf_xlength(dim)).map(|axis| INTEGER_ELT(dim, axis) as usize).collect()
+    };
     ensure!(dims.len() <= RANK, Unsupported, "`{name}` has {} axes, but an array has at most {RANK}.", dims.len());
-    Ok(Some(dims))
+    Ok(Some(dims).filter(|dims| !dims.is_empty()))
 }
 
 fn padded(dims: &[usize]) -> Shape {
@@ -60,7 +63,12 @@ pub fn shape_of(value: &Robj, name: &str) -> Result<Shape> {
 
 /// For a new object of as many elements. Each extent is one that R has had.
 pub fn set_dims(object: &Robj, dims: &[usize]) {
-    Attribute::Dim.set(object, &dims.iter().map(|&extent| extent as i32).collect::<Vec<_>>().into());
+    // SAFETY: the vector is filled before anything else allocates, and R protects it while it sets it.
+    unsafe {
+        let dim = Rf_allocVector(SEXPTYPE::INTSXP, dims.len() as isize);
+        dims.iter().enumerate().for_each(|(axis, &extent)| *INTEGER(dim).add(axis) = extent as i32);
+        Rf_setAttrib(sexp(object), R_DimSymbol, dim);
+    }
 }
 
 /// An object for `array`, with its first `rank` extents as dims if those are several.

@@ -67,11 +67,12 @@ fn floor_quotient(x: f64, y: f64) -> f64 {
 type Binary = fn(f64, f64) -> f64;
 
 /// With the error allowed, in units of the type's epsilon. The scalars are 0.25 and 2.
-const ARITHMETIC: [(Function, f64, Binary); 33] = [
+const ARITHMETIC: [(Function, f64, Binary); 34] = [
     (Fill, 0.0, |_, _| 0.25),
     (Add, 0.0, |x, y| x + y),
     (Sub, 0.0, |x, y| x - y),
     (Mul, 0.0, |x, y| x * y),
+    (Chain, 0.0, |x, y| if x == 0.0 { 0.0 } else { x * y }),
     (Div, 3.0, |x, y| x / y),
     (Max, 0.0, |x, y| strict(x, y, x.max(y))),
     (Min, 0.0, |x, y| strict(x, y, x.min(y))),
