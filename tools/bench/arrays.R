@@ -31,9 +31,12 @@ products <- function() {
     a <- random(side, side)
     b <- random(side, side)
     stopifnot(all.equal(ggml_matmul(a, b, device)[1:4, ], a[1:4, ] %*% b, tolerance = 1e-5))
+    rounds <- (4096 / side) * 5
     peer <- if (device == "cpu") function() a %*% b
     if (device == "gpu") compare(sprintf("ggml_matmul, %d", side), function() ggml_matmul(a, b, device), rounds = 5)
-    compare(sprintf("ggml_matmul_f64, %d", side), function() ggml_matmul_f64(a, b, device), peer, 5, tolerance = 1e-13)
+    compare(
+      sprintf("ggml_matmul_f64, %d", side), function() ggml_matmul_f64(a, b, device), peer, rounds, tolerance = 1e-13
+    )
   }
 }
 
