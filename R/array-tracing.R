@@ -14,7 +14,7 @@ with_generics <- function(f) {
     return(f)
   }
   finds_base <- function(name) identical(get0(name, environment(f)), get(name, baseenv()))
-  generics <- mget(Filter(finds_base, base_generics), topenv())
+  generics <- mget(Filter(finds_base, base_generics), topenv(), inherits = TRUE)
   `environment<-`(f, list2env(generics, parent = environment(f)))
 }
 

@@ -24,8 +24,8 @@ setOldClass("ggml_array")
 
 base_generics <- c("crossprod", "tcrossprod", "rowSums", "colSums", "rowMeans", "colMeans", "sweep", "pmin", "pmax")
 
-# From R 4.4 on, the first two dispatch by themselves.
-for (name in base_generics) if (is.primitive(get(name))) assign(name, get(name)) else setGeneric(name)
+# From R 4.4 on, the first two are primitives, which are exported as they are. A binding here would break them.
+for (name in base_generics) if (!is.primitive(get(name))) setGeneric(name)
 
 either_side <- function(class) list(c(class, "ANY"), c("ANY", class), c(class, class))
 

@@ -32,7 +32,7 @@ A compiled function can be saved or sent to a worker. It leaves its graphs behin
 \examples{
 x <- ggml_array(scale(cars$speed), device = "cpu")
 loss <- function(p) mean((p$a + p$b * x - cars$dist)^2)
-step <- array_compile(function(p, rate) Map(\(value, slope) value - rate * slope, p, array_grad(loss)(p)))
+step <- array_compile(function(p, rate) Map(\(w, g) w - rate * g, p, array_grad(loss)(p)))
 p <- list(a = 0, b = 0)
 for (round in 1:100) p <- step(p, 0.1)
 sapply(p, as.numeric)

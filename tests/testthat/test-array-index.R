@@ -69,7 +69,7 @@ test_that("an assignment changes no other variable", {
   y[2] <- 9
   bare <- unclass(x)
   bare[1] <- 5
-  expect_identical(lapply(list(x, y, later, bare), as.numeric), list(c(1, 2, 3), c(1, 9, 3), c(2, 4, 6), c(5, 2, 3)))
+  expect_identical(lapply(list(x, y, later, c(bare)), as.numeric), list(c(1, 2, 3), c(1, 9, 3), c(2, 4, 6), c(5, 2, 3)))
   # What base R has written counts, if the class is put back.
   class(bare) <- "ggml_array"
   expect_identical(as.numeric(bare + x), c(6, 4, 6))

@@ -69,7 +69,7 @@ functions! {
     GeluQuick "GELU_QUICK" 1,
     HardSigmoid "HARDSIGMOID" 1,
     HardSwish "HARDSWISH" 1,
-    /// The smaller, or NaN if either is.
+    /// The smaller, or NaN if either is. This and all below do not [fold](Self::folds).
     Min "MIN" 2,
     /// This and the next two give 1 or 0, or NaN if either argument is.
     Less "LESS" 2,
@@ -113,7 +113,13 @@ functions! {
 }
 
 impl Function {
-    /// Whether only [`crate::Kernel::Map`] has it. Leaving these out of products and norms keeps their shaders small.
+    /// Whether it may be folded into a product or a norm. Their shaders must stay small, so only
+    /// [`crate::Kernel::Map`] has the others.
+    pub fn folds(self) -> bool {
+        (self as usize) < Self::Min as usize
+    }
+
+    /// Whether its code is long, and so is kept apart from that of the others.
     pub fn is_rare(self) -> bool {
         self as usize >= Self::Pow as usize
     }

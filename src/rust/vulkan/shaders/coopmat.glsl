@@ -203,11 +203,9 @@ void main() {
     }
 
     uint strip = gl_SubgroupID * STRIP;
-    // A driver may find this loop too long to unroll. Indexing the sums by it would then keep them out of registers.
-    [[dont_unroll]] for (uint n = 0; n < PIECES_N; ++n) {
-        [[unroll]] for (uint i = 0; i < PIECES_N * PIECES_M; ++i) {
-            if (i / PIECES_M != n) continue;
-            coopMatStore(sums[i], slabs, strip + i % PIECES_M * PIECE_M / 4, OWN_M / 4,
+    [[unroll]] for (uint n = 0; n < PIECES_N; ++n) {
+        [[unroll]] for (uint m = 0; m < PIECES_M; ++m) {
+            coopMatStore(sums[n * PIECES_M + m], slabs, strip + m * PIECE_M / 4, OWN_M / 4,
                 gl_CooperativeMatrixLayoutRowMajor);
         }
         subgroupBarrier();

@@ -1,5 +1,6 @@
 // Elements for a kernel that computes in double. `tools/shaders` lists the kernels that are also compiled this way.
 
+#define REAL_TYPE TYPE_F64
 #define real double
 #define real4 dvec4
 #define real4x4 dmat4

@@ -22,7 +22,10 @@ bool is_half(uint type) {
 
 // Drivers may index an array with 32-bit byte offsets, so addresses are added up here.
 uvec2 address_of(Operand operand, uint index) {
-    uint shift = is_half(operand.type) ? 1 : operand.type == TYPE_I64 || operand.type == TYPE_F64 ? 3 : 2, carry;
+    uint shift = is_half(operand.type) ? 1 : operand.type == TYPE_I64 ? 3 : 2, carry;
+#ifdef DOUBLE
+    if (operand.type == TYPE_F64) shift = 3;
+#endif
     uint low = uaddCarry(operand.address.x, index << shift, carry);
     return uvec2(low, operand.address.y + (index >> (32 - shift)) + carry);
 }
@@ -97,6 +100,7 @@ uvec4 encode(uint type, vec4 x) {
 #define real float
 #define real4 vec4
 #define real4x4 mat4
+#define REAL_TYPE TYPE_F32
 #define raw uint
 #define raw4 uvec4
 #define BELOW_HALF 0.49999997

@@ -1,5 +1,8 @@
 // The element-wise functions of core/src/function.rs, from which the FN_ codes come.
 // `has_double` in src/kernels/map.rs lists those that there are in double.
+//
+// Only a kernel that defines WHOLE_TABLE has them all. With just ten more in its epilogue, even unused, a product on
+// cooperative matrices took ten times as long on an H100. So run the benchmarks there after adding to the others.
 
 #ifdef DOUBLE
 #include "arithmetic.glsl"
@@ -39,6 +42,7 @@ real4 apply(uint function, real4 x, real4 y, real s, real t) {
         case FN_RELU: return at_least(x, 0);
         case FN_HARDSIGMOID: return hard_sigmoid(x);
         case FN_HARDSWISH: return x * hard_sigmoid(x);
+#ifdef WHOLE_TABLE
         case FN_MIN: return unless_nan(min(x, y), x, y);
         case FN_LESS: return unless_nan(real4(lessThan(x, y)), x, y);
         case FN_LESS_EQUAL: return unless_nan(real4(lessThanEqual(x, y)), x, y);
@@ -48,6 +52,10 @@ real4 apply(uint function, real4 x, real4 y, real s, real t) {
         case FN_IS_NAN: return real4(is_nan(x));
         case FN_ROUND_EVEN: return roundEven(x);
         case FN_CHAIN: return unless_false(x * y, x);
+#ifndef DOUBLE
+        case FN_LOG1P: return log_of_one_plus(x);
+#endif
+#endif
 #ifndef DOUBLE
         case FN_EXP: return exponential(x);
         case FN_EXPM1: return mix(exp_m1(x), exponential(x), greaterThan(x, vec4(20)));
@@ -62,7 +70,6 @@ real4 apply(uint function, real4 x, real4 y, real s, real t) {
         case FN_GELU: return times_sigmoid(x, x * (x * x * 0.071354814 + 1.5957692));
         case FN_GELU_ERF: return x * normal_cdf(x);
         case FN_GELU_QUICK: return times_sigmoid(x, x * 1.702);
-        case FN_LOG1P: return log_of_one_plus(x);
 #endif
     }
     real4 value = real4(NAN);

@@ -12,6 +12,7 @@ layout(constant_id = 11) const bool COPIES_BITS = false;
 // R's missing value is a NaN with a payload, which the arithmetic of some devices drops.
 #define KEEPS_PAYLOADS
 #define FIRST_PROGRAM_ID 12
+#define WHOLE_TABLE
 #include "program.glsl"
 
 uvec4 positions;

@@ -10,7 +10,7 @@ bool has_result(uvec2 at) {
 
 // Four sums from `at` on, with what earlier stretches left there.
 real4 totals(uint base, uvec2 at, real4 values) {
-    Operand c = Operand(TYPE_0 == TYPE_F64 ? TYPE_F64 : TYPE_F32, record.addresses[0]);
+    Operand c = Operand(REAL_TYPE, record.addresses[0]);
     uvec4 places = base + at.y * record.rows[0] + places_from(at.x);
     if (record.start == 0) return values;
     if (C_QUADS) return values + load_quad(c, places.x);
@@ -19,7 +19,7 @@ real4 totals(uint base, uvec2 at, real4 values) {
 }
 
 void put(uint base, uvec2 at, real4 values) {
-    Operand c = Operand(TYPE_0 == TYPE_F64 ? TYPE_F64 : TYPE_F32, record.addresses[0]);
+    Operand c = Operand(REAL_TYPE, record.addresses[0]);
     uint first = base + at.y * record.rows[0] + at.x;
     if (C_QUADS) {
         store_quad(c, first, values);

@@ -56,7 +56,7 @@ fn join(first: &Task<usize>, second: &Task<usize>) -> Option<Task<usize>> {
         return None;
     };
     let suits = [output, first.output].iter().all(|side| side.layout.dtype == DType::F32)
-        && !program.0.iter().any(|instruction| instruction.function.is_rare())
+        && program.0.iter().all(|instruction| instruction.function.folds())
         && output.layout.is_contiguous()
         && inputs.len() <= 1 + MAX_EXTRAS.min(MAX_INPUTS - head.inputs.len());
     let output = Ref { layout: Layout::packed(DType::F32, output.layout.shape), ..output };

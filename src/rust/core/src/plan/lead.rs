@@ -24,7 +24,7 @@ fn as_lead(task: &Task<usize>) -> Option<(Lead, [Ref; 2])> {
         },
         Kernel::Map(Program(program)) => match program[..] {
             [Instruction { function, arguments: [Value::Input(0), Value::Input(0)], scalars }, ref times]
-                if multiplies(times, Value::Result(0)) && !function.is_rare() && !task.is_double() =>
+                if multiplies(times, Value::Result(0)) && function.folds() && !task.is_double() =>
             {
                 Lead::Gate { function, scalars }
             }
