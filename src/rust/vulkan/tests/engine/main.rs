@@ -1,12 +1,10 @@
 //! The whole engine, on every CPU level and on two Vulkan devices (`GGML_VK_VISIBLE_DEVICES=0,0`), against doubles.
 
-mod doubles;
-mod functions;
 mod graphs;
 mod kernels;
 mod levels;
 mod model;
-mod rebinding;
+mod on_gpu;
 mod tasks;
 
 use std::sync::Arc;

@@ -3,7 +3,7 @@
 use ggmlrs_core::DType::{self, BF16, F16, F32, F64, I32, I64};
 use ggmlrs_core::{Function, Instruction, Kernel, Layout, Precision, Program, Reduction, Shape, Value, shape_of};
 
-use crate::functions::NA;
+use super::functions::NA;
 use crate::tasks::Storage::{Inset, Packed, Transposed};
 use crate::tasks::{STORAGES, array, places, random, read, run, try_run, vector};
 use crate::{error, gpu};
