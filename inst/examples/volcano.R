@@ -86,7 +86,8 @@ if (!has_png) {
   pdf(picture, width = 12, height = 4.8)
 }
 draw <- function(x, y, z, title) {
-  image(x, y, z, zlim = range(heights), col = hcl.colors(64, "Terrain 2"), asp = 1, axes = FALSE, ann = FALSE)
+  # Rounding may take a smoothed height just outside the measured ones, and image() would leave it blank.
+  image(x, y, z, zlim = range(heights, smooth), col = hcl.colors(64, "Terrain 2"), asp = 1, axes = FALSE, ann = FALSE)
   contour(x, y, z, levels = seq(100, 190, by = 10), col = "grey25", add = TRUE)
   title(sprintf("%s, %d x %d", title, length(x), length(y)))
 }
