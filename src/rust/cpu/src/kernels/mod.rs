@@ -39,6 +39,9 @@ const CHUNK_ELEMENTS: usize = 1 << 15;
 
 /// A task, cut into chunks that may run at the same time.
 trait Work: Send + Sync + 'static {
+    /// See [`Generic::MULTIPLIES_BYTES`].
+    const MULTIPLIES_BYTES: bool = false;
+
     fn chunks(&self) -> usize;
 
     /// Must be `#[inline(always)]`.
@@ -69,6 +72,7 @@ impl Prepared {
 
         impl<W: Work> Generic for Call<'_, W> {
             type Output = Result<()>;
+            const MULTIPLIES_BYTES: bool = W::MULTIPLIES_BYTES;
 
             #[inline(always)]
             fn call<V: Vector>(self) -> Result<()> {

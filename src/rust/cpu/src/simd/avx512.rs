@@ -1,4 +1,4 @@
-//! AVX-512, with VNNI and the other extensions that every processor since Cascade Lake and Zen 4 has.
+//! AVX-512, as every processor since Skylake-SP and Zen 4 has it. Dot products of bytes also need VNNI.
 
 use std::arch::x86_64::*;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Sub};
@@ -11,11 +11,23 @@ pub(super) fn is_available() -> bool {
         && is_x86_feature_detected!("avx512dq")
         && is_x86_feature_detected!("avx512bw")
         && is_x86_feature_detected!("avx512vl")
-        && is_x86_feature_detected!("avx512vnni")
+}
+
+#[target_feature(enable = "avx512f,avx512dq,avx512bw,avx512vl")]
+pub(super) fn call<G: Generic>(code: G) -> G::Output {
+    // Not a run-time test, so that each kernel is compiled for this level once.
+    if const { !G::MULTIPLIES_BYTES } {
+        code.call::<Avx512>()
+    } else if is_x86_feature_detected!("avx512vnni") {
+        // SAFETY: the processor has just been asked.
+        unsafe { call_with_vnni(code) }
+    } else {
+        super::avx2::call(code)
+    }
 }
 
 #[target_feature(enable = "avx512f,avx512dq,avx512bw,avx512vl,avx512vnni")]
-pub(super) fn call<G: Generic>(code: G) -> G::Output {
+fn call_with_vnni<G: Generic>(code: G) -> G::Output {
     code.call::<Avx512>()
 }
 

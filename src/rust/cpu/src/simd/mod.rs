@@ -45,6 +45,8 @@ enum Instructions {
 /// Code to be compiled for every level.
 pub trait Generic {
     type Output;
+    /// Only such code may use [`Bytes::dot`], which a processor may lack at its best level.
+    const MULTIPLIES_BYTES: bool = false;
 
     /// Must be `#[inline(always)]`.
     fn call<V: Vector>(self) -> Self::Output;

@@ -38,6 +38,8 @@ fn check(label: &str, build: impl Fn(&Context) -> ggmlrs_core::Result<Tensor>) {
 fn the_fastest_level_of_this_processor_is_there() {
     let names: Vec<_> = Level::available().into_iter().map(Level::name).collect();
     assert_eq!(names.contains(&"neon"), cfg!(target_arch = "aarch64"), "{names:?}");
+    #[cfg(target_arch = "x86_64")]
+    assert_eq!(names[0] == "avx512", is_x86_feature_detected!("avx512vl"), "{names:?}");
 }
 
 #[test]

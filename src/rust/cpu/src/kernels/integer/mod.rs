@@ -105,6 +105,8 @@ impl<F: Unpack> Product<F> {
 }
 
 impl<F: Unpack> Work for Product<F> {
+    const MULTIPLIES_BYTES: bool = true;
+
     fn chunks(&self) -> usize {
         self.batches.positions() * self.bands.chunks() * self.rows.chunks()
     }
