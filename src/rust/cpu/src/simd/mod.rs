@@ -46,6 +46,7 @@ enum Instructions {
 pub trait Generic {
     type Output;
     /// Only such code may use [`Bytes::dot`], which a processor may lack at its best level.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     const MULTIPLIES_BYTES: bool = false;
 
     /// Must be `#[inline(always)]`.
