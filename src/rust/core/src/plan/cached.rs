@@ -83,15 +83,19 @@ impl Plan {
             let lasts = !matches!(blueprint.draft.slots[slot].backing, Backing::Scratch);
             places[slot].as_ref().filter(|_| lasts).map(|place| (node.clone(), place.block.id))
         });
+        let results: Vec<(Tensor, u64)> = kept.collect();
+        let mut bound = Bound::new(&blueprint, places, Bound::default())?;
+        // A copy onto itself has no task, but its readers must still wait for the run that marks it as computed.
+        results.iter().for_each(|&(_, block)| bound.claim(block));
         Ok(Self {
             summary: Arc::new(blueprint.summary(&graph)),
-            results: kept.collect(),
+            results,
             backends: request.backends.to_vec(),
             manual: request.manual.clone(),
             pool: request.pool.clone(),
             epoch: EPOCH.load(Relaxed),
             assumed: assumptions(&graph).collect(),
-            bound: Bound::new(&blueprint, places, Bound::default())?,
+            bound,
             graph,
         })
     }

@@ -130,6 +130,13 @@ impl Bound {
         &self.blocks
     }
 
+    /// Counts a block as written, even if no task writes to it.
+    pub fn claim(&mut self, id: u64) {
+        if let Ok(index) = self.blocks.binary_search_by_key(&id, |(block, _)| block.id) {
+            self.blocks[index].1 = Access::Write;
+        }
+    }
+
     /// Lets go of the memory. It is then good only for [`Self::new`].
     pub fn release(&mut self) {
         self.blocks.clear();

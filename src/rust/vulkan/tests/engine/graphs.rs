@@ -109,3 +109,20 @@ fn random_graphs_match_the_model_across_two_gpus_and_the_cpu() {
     let splits: usize = (100..124).map(|seed| check(seed, &[gpu(0), gpu(1), cpu(2)])).sum();
     assert!(splits > 100, "only {splits} splits");
 }
+
+#[test]
+fn reading_a_result_that_needs_no_task_waits_for_the_background() {
+    let mut model = Model::new(0, false);
+    let small = model.leaf(DType::F32, [4, 1, 1, 1, 1]);
+    let unmoved = model.cpy(&small, &small);
+    // In a context of its own, so that nothing writes to the memory that is read.
+    let mut other = Model::new(1, false);
+    let large = other.leaf(DType::F32, [512, 512, 1, 1, 1]);
+    let (scheduler, graph) = (Scheduler::new(vec![cpu(1)]), model.context.graph());
+    graph.expand(&other.mul_mat(&large, &large).tensor);
+    graph.expand(&unmoved.tensor);
+    model.upload();
+    scheduler.compute_async(&graph).unwrap();
+    assert_eq!(values(&unmoved.tensor), model.wanted(&small));
+    scheduler.synchronize().unwrap();
+}
