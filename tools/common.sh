@@ -34,6 +34,11 @@ as_root() {
   fi
 }
 
+# Takes turns with scripts that run at the same time, where apt-get alone would fail.
+apt_get() {
+  as_root env DEBIAN_FRONTEND=noninteractive flock /var/lib/apt apt-get "$@" </dev/null >&2
+}
+
 # need WHAT PACKAGES TEST...: installs Debian's PACKAGES unless the command TEST succeeds.
 # Testing for the thing and not for its package accepts an R or a driver from any source.
 need() {
@@ -45,11 +50,10 @@ need() {
   say "Missing: $what. Installing ${packages[*]}."
   if [ ! -e "$scratch/apt-updated" ]; then
     # One unreachable source need not stop an install from the others.
-    as_root apt-get update -qq </dev/null >&2 || say "Could not refresh every package list."
+    apt_get update -qq || say "Could not refresh every package list."
     touch "$scratch/apt-updated"
   fi
-  as_root env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq -o Dpkg::Use-Pty=0 --no-install-recommends "${packages[@]}" </dev/null >&2
+  apt_get install -y -qq -o Dpkg::Use-Pty=0 --no-install-recommends "${packages[@]}"
   "$@" >/dev/null 2>&1 || die "installing ${packages[*]} did not provide $what. Please install it by hand."
 }
 
