@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use ggmlrs_core::{DType, Function, MAX_EXTRAS, MAX_INPUTS, MAX_INSTRUCTIONS, MAX_OPERANDS};
+use ggmlrs_runtime::{DType, Function, MAX_EXTRAS, MAX_INPUTS, MAX_INSTRUCTIONS, MAX_OPERANDS};
 use shaderc::{CompileOptions, Compiler, EnvVersion, ResolvedInclude, ShaderKind, TargetEnv};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;

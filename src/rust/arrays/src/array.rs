@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use ggmlrs_core::{Cell, Context, DType, Function, Layout, RANK, Result, Shape, Tensor, Term, same_device};
+use ggmlrs_runtime::{Cell, Context, DType, Function, Layout, RANK, Result, Shape, Tensor, Term, same_device};
 
 use crate::expression::{Expression, Flow, Node, Value};
 use crate::{Home, Session, is_host};

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use ggmlrs_core::{Cell, Context, Layout, Result, Routine, ensure, error};
+use ggmlrs_runtime::{Cell, Context, Layout, Result, Routine, ensure, error};
 
 use crate::expression::{Expression, Flow, Node, Value, walk};
 use crate::structure::{Feed, Structure};

@@ -1,7 +1,7 @@
 //! R's operators and mathematical functions.
 
-use ggmlrs_core::Function::{self, *};
-use ggmlrs_core::{DType, Result, Term, error};
+use ggmlrs_runtime::Function::{self, *};
+use ggmlrs_runtime::{DType, Result, Term, error};
 
 use crate::array::{bounded, truth};
 use crate::{Array, Kind, Session, Type};

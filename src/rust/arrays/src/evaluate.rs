@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::rc::Rc;
 
-use ggmlrs_core::{Result, Routine, ensure};
+use ggmlrs_runtime::{Result, Routine, ensure};
 
 use crate::Session;
 use crate::expression::{Expression, Node, Value, walk};

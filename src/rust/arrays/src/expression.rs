@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use ggmlrs_core::{Cell, Layout, Op, Recipe, Result, Tensor, Term, fresh_id, postorder};
+use ggmlrs_runtime::{Cell, Layout, Op, Recipe, Result, Tensor, Term, fresh_id, postorder};
 
 use crate::{Home, Session};
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ggmlrs_core::{Context, Recipe, Result, Tensor, ensure, error};
+use ggmlrs_runtime::{Context, Recipe, Result, Tensor, ensure, error};
 
 use crate::expression::{Expression, Flow, Node, walk};
 use crate::{Array, Kind, Session, is_host};

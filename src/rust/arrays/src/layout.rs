@@ -1,6 +1,6 @@
 //! Operations that pick, join or rearrange elements.
 
-use ggmlrs_core::{Context, DType, RANK, Result, Shape, Term, ensure};
+use ggmlrs_runtime::{Context, DType, RANK, Result, Shape, Term, ensure};
 
 use crate::expression::{Expression, Flow};
 use crate::{Array, Home, Session, Type};

@@ -22,7 +22,7 @@ use std::sync::Arc;
 pub use array::{Array, Kind, Type};
 pub use compile::Compiled;
 pub use evaluate::Counts;
-use ggmlrs_core::{Backend, DeviceKind, Sheet, Workspace, fresh_id};
+use ggmlrs_runtime::{Backend, DeviceKind, Sheet, Workspace, fresh_id};
 
 /// The backend on whose device an array lies, and which computes it.
 pub type Home = Arc<dyn Backend>;

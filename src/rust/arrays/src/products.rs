@@ -1,7 +1,7 @@
 //! Products and distances of matrices.
 
-use ggmlrs_core::Function::{Sgn, Sqrt};
-use ggmlrs_core::{DType, Flag, Result, Term};
+use ggmlrs_runtime::Function::{Sgn, Sqrt};
+use ggmlrs_runtime::{DType, Flag, Result, Term};
 
 use crate::{Array, Kind, Session};
 

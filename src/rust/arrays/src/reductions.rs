@@ -1,8 +1,8 @@
 //! Operations along whole axes.
 
-use ggmlrs_core::Function::{Abs, Equal, Exp, IsNan, Log};
-use ggmlrs_core::Reduction::{self, Max, Product, Sum};
-use ggmlrs_core::{Context, DType, Result, Shape, Target, Tensor, Term, ensure, error};
+use ggmlrs_runtime::Function::{Abs, Equal, Exp, IsNan, Log};
+use ggmlrs_runtime::Reduction::{self, Max, Product, Sum};
+use ggmlrs_runtime::{Context, DType, Result, Shape, Target, Tensor, Term, ensure, error};
 
 use crate::array::bounded;
 use crate::expression::Flow;

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ggmlrs_core::{Cell, Error, ErrorKind, Recipe, Result, Routine, Tensor, ensure, error};
+use ggmlrs_runtime::{Cell, Error, ErrorKind, Recipe, Result, Routine, Tensor, ensure, error};
 
 use crate::expression::{Expression, Node, Value};
 use crate::{Home, Session, is_host};

@@ -1,7 +1,7 @@
 //! The graph allocator.
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_core::{Graph, GraphAllocator};
+use ggmlrs_runtime::{Graph, GraphAllocator};
 
 use crate::argument::{Argument, must_be};
 use crate::guard::guard;

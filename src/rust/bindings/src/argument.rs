@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use extendr_api::{Attributes, Robj};
 use extendr_ffi::{INTEGER_ELT, LOGICAL_ELT, R_IsNA, R_NaReal, REAL_ELT, SEXPTYPE, VECTOR_ELT};
-use ggmlrs_core::{DType, Error, Node, RANK, Result, Shape, Tensor, ensure, error};
+use ggmlrs_runtime::{DType, Error, Node, RANK, Result, Shape, Tensor, ensure, error};
 
 use crate::backend::Instance;
 use crate::handle::{self, Freeable, Handle};

@@ -4,8 +4,8 @@ use std::any::Any;
 use std::sync::Arc;
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_core::{Backend, DeviceKind, Graph, Pending, Result, ensure};
 use ggmlrs_cpu::CpuBackend;
+use ggmlrs_runtime::{Backend, DeviceKind, Graph, Pending, Result, ensure};
 
 use crate::argument::Argument;
 use crate::guard::{guard, guard_once};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_core::{Buffer, Context, Usage, ensure};
+use ggmlrs_runtime::{Buffer, Context, Usage, ensure};
 
 use crate::argument::Argument;
 use crate::guard::guard;

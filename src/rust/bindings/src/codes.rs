@@ -1,7 +1,7 @@
 //! ggmlR's numbers for operators, and the words in which it keeps their settings. The engine knows neither.
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_core::{Function, Gate, Node, Op, Reduction, Result, ensure, error};
+use ggmlrs_runtime::{Function, Gate, Node, Op, Reduction, Result, ensure, error};
 
 use crate::argument::Argument;
 use crate::guard::guard;

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use ggmlrs_core::{allocated_bytes, live_bytes};
+use ggmlrs_runtime::{allocated_bytes, live_bytes};
 
 use crate::runtime;
 

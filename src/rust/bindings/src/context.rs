@@ -1,7 +1,7 @@
 //! Contexts, and the figures that ggmlR reports for them.
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_core::{Context, Layout, Result, Shape, ensure};
+use ggmlrs_runtime::{Context, Layout, Result, Shape, ensure};
 
 use crate::argument::{Argument, Arguments, must_be};
 use crate::guard::guard;
@@ -40,7 +40,7 @@ fn new_context(bytes: usize, no_alloc: &Robj) -> Result<Robj> {
 
 /// Four bytes an element are enough for every type.
 fn estimate(shape: Shape) -> Result<f64> {
-    Ok((Layout::new(ggmlrs_core::DType::F32, shape)?.packed_bytes() + TENSOR_OVERHEAD + ESTIMATE_SLACK) as f64)
+    Ok((Layout::new(ggmlrs_runtime::DType::F32, shape)?.packed_bytes() + TENSOR_OVERHEAD + ESTIMATE_SLACK) as f64)
 }
 
 #[extendr]

@@ -2,8 +2,8 @@
 
 use extendr_api::{Robj, extendr, extendr_module};
 use extendr_ffi::SEXPTYPE;
-use ggmlrs_core::{DType, Node, Result, ensure};
 use ggmlrs_cpu::for_each;
+use ggmlrs_runtime::{DType, Node, Result, ensure};
 
 use crate::argument::{Argument, Arguments, NA_INTEGER, is_numeric, must_be, show_number, widen};
 use crate::guard::guard;

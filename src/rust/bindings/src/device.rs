@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use extendr_api::{Attributes, Robj, extendr, extendr_module};
-use ggmlrs_core::{Device, DeviceKind, MetaDevice, Op, Result, can_compute, ensure, error, same_device};
+use ggmlrs_runtime::{Device, DeviceKind, MetaDevice, Op, Result, can_compute, ensure, error, same_device};
 
 use crate::argument::Argument;
 use crate::guard::guard;

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_core::{Pending, ensure, lock};
+use ggmlrs_runtime::{Pending, ensure, lock};
 
 use crate::argument::Argument;
 use crate::guard::{guard, guard_once};

@@ -2,8 +2,8 @@
 
 use extendr_api::{Attributes, Robj, extendr, extendr_module};
 use extendr_ffi::SEXPTYPE;
-use ggmlrs_core::{DType, Error, Node, RANK, Result, Shape, Tensor, ensure, error};
 use ggmlrs_formats::{self as formats, Item, Model, Source, quoted};
+use ggmlrs_runtime::{DType, Error, Node, RANK, Result, Shape, Tensor, ensure, error};
 
 use crate::argument::{Argument, is_numeric, must_be, widen};
 use crate::guard::{classed, guard};

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_core::{Result, Tensor, ensure, error};
 use ggmlrs_formats::{self as formats, Entry, Metadata, Model, quoted};
+use ggmlrs_runtime::{Result, Tensor, ensure, error};
 
 use crate::argument::{Argument, NA_INTEGER};
 use crate::files::guard_file;

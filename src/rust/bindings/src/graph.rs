@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use extendr_api::{List, Robj, extendr, extendr_module, list};
-use ggmlrs_core::{Backend, Context, Graph, Node, Result, Tensor, error};
+use ggmlrs_runtime::{Backend, Context, Graph, Node, Result, Tensor, error};
 use once_cell::sync::OnceCell;
 
 use crate::argument::{Argument, must_be};

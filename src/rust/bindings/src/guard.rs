@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use extendr_api::{Attributes, Robj, list};
-use ggmlrs_core::{Error, ErrorKind, Result};
+use ggmlrs_runtime::{Error, ErrorKind, Result};
 
 use crate::{arrays, collector, runtime};
 

@@ -12,7 +12,7 @@ use extendr_ffi::{
     MARK_NOT_MUTABLE, R_ClassSymbol, R_ClearExternalPtr, R_ExternalPtrAddr, R_ExternalPtrProtected, R_ExternalPtrTag,
     R_MakeExternalPtr, R_NilValue, R_PreserveObject, R_RegisterCFinalizerEx, Rboolean, Rf_setAttrib, SEXP, SEXPTYPE,
 };
-use ggmlrs_core::lock;
+use ggmlrs_runtime::lock;
 
 use crate::runtime::{sexp, type_of};
 

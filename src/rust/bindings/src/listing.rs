@@ -1,7 +1,7 @@
 //! The table of devices as text and as JSON, which other programs parse, and as columns for R.
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_core::DeviceKind;
+use ggmlrs_runtime::DeviceKind;
 use serde::Serialize;
 
 use crate::argument::{Argument, na_real};

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use extendr_api::{List, Robj, extendr, extendr_module};
-use ggmlrs_core::{Context, MetaDevice, Result, Sharding, Tensor, ensure};
+use ggmlrs_runtime::{Context, MetaDevice, Result, Sharding, Tensor, ensure};
 
 use crate::argument::{Argument, must_be};
 use crate::guard::guard;

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 
 use extendr_api::{Attributes, List, Robj};
 use extendr_ffi::{R_IsNA, SEXPTYPE};
-use ggmlrs_core::{Result, ensure, error};
 use ggmlrs_formats::{Items, Kind, MAX_DEPTH, Metadata, Number, Value, quoted};
+use ggmlrs_runtime::{Result, ensure, error};
 
 use crate::argument::{Argument, NA_INTEGER, is_numeric, must_be, show_number};
 use crate::runtime::{Element, length, new_vector, type_of};

@@ -1,7 +1,7 @@
 //! The table of operators. An arm reads its arguments in the order of the R function's signature.
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_core::{
+use ggmlrs_runtime::{
     Attention, Context, Convolution, Filter, Flag, Function, Gate, Node, Op, Pairing, Reduction, Resampling, Result,
     Rope, Target, Tensor, Window, ensure,
 };

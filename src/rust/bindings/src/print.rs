@@ -1,7 +1,7 @@
 //! Text for the console. It is ASCII, apart from users' own names, so that it prints in any locale.
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_core::{Context, Graph, GraphAllocator, Layout, Node, Tensor};
+use ggmlrs_runtime::{Context, Graph, GraphAllocator, Layout, Node, Tensor};
 use ggmlrs_vulkan::user;
 
 use crate::backend::{BackendHandle, Plan};

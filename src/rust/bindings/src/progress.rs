@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use extendr_api::{Robj, print_r_error};
-use ggmlrs_core::{Result, interrupt};
+use ggmlrs_runtime::{Result, interrupt};
 
 use crate::argument::Argument;
 

@@ -2,7 +2,7 @@
 
 use extendr_api::{Robj, extendr, extendr_module};
 use extendr_ffi::SEXPTYPE;
-use ggmlrs_core::{DType, Result, ensure, error, interrupt};
+use ggmlrs_runtime::{DType, Result, ensure, error, interrupt};
 
 use crate::argument::{Argument, Arguments, is_numeric, must_be, show_number};
 use crate::guard::guard;

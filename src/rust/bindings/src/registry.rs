@@ -5,7 +5,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use ggmlrs_core::{Device, DeviceKind, Result, error};
+use ggmlrs_runtime::{Device, DeviceKind, Result, error};
 use ggmlrs_vulkan::VulkanDevice;
 use once_cell::sync::Lazy;
 

@@ -10,7 +10,7 @@ use extendr_ffi::{
     DATAPTR_OR_NULL, DATAPTR_RO, INTEGER, R_CHAR, R_ClassSymbol, R_NaString, R_NilValue, RAW, REAL, Rf_allocVector,
     Rf_getAttrib, Rf_xlength, SEXP, SEXPTYPE, STRING_ELT, TYPEOF, cetype_t,
 };
-use ggmlrs_core::{Error, Result, error};
+use ggmlrs_runtime::{Error, Result, error};
 
 #[allow(improper_ctypes, reason = "an R object is opaque, and is passed only by pointer")]
 unsafe extern "C" {

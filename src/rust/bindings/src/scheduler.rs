@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use extendr_api::{Robj, extendr, extendr_module, list};
-use ggmlrs_core::{Backend, Graph, NodeReport, Result, Scheduler, Timing, error};
+use ggmlrs_runtime::{Backend, Graph, NodeReport, Result, Scheduler, Timing, error};
 
 use crate::argument::{Argument, must_be};
 use crate::backend::{BackendHandle, Instance, SUCCESS};

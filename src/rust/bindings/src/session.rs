@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use extendr_api::{Robj, extendr, extendr_module, list};
 use extendr_ffi::{R_MakeExternalPtr, R_NilValue, R_PreserveObject, R_RegisterCFinalizerEx, Rboolean, SEXP};
-use ggmlrs_core::{cancel_jobs, interrupt, live_bytes_on};
+use ggmlrs_runtime::{cancel_jobs, interrupt, live_bytes_on};
 use once_cell::sync::Lazy;
 
 use crate::argument::{Argument, must_be};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use extendr_api::{Attributes, Robj, extendr, extendr_module};
 use extendr_ffi::SEXPTYPE;
-use ggmlrs_core::{Context, Layout, Node, RANK, Result, ensure, error};
+use ggmlrs_runtime::{Context, Layout, Node, RANK, Result, ensure, error};
 use ggmlrs_vulkan::user::{
     Algorithm, Constants, Manager, Operation, Scalar, Sequence, Settings, Tensor, check_spirv, shader_node,
 };

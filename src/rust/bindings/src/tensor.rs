@@ -1,7 +1,7 @@
 //! Making tensors, and asking about them.
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_core::{Context, Flag, Node, Op, RANK, ensure};
+use ggmlrs_runtime::{Context, Flag, Node, Op, RANK, ensure};
 
 use crate::argument::{Argument, Arguments};
 use crate::guard::guard;

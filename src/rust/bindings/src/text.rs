@@ -12,7 +12,7 @@ use extendr_ffi::{
     R_CHAR, R_NaString, Rf_allocVector, Rf_mkCharLenCE, Rf_protect, Rf_unprotect, SET_STRING_ELT, SEXP, SEXPTYPE,
     STRING_ELT, cetype_t,
 };
-use ggmlrs_core::{Result, error};
+use ggmlrs_runtime::{Result, error};
 
 use crate::argument::must_be;
 use crate::runtime::{Rf_getCharCE, Rf_translateCharUTF8, attempt, length, sexp, type_of};

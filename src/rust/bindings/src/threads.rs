@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_core::{Backend, Result};
 use ggmlrs_cpu::{CpuBackend, core_count};
+use ggmlrs_runtime::{Backend, Result};
 use once_cell::sync::Lazy;
 
 use crate::argument::{Argument, must_be};

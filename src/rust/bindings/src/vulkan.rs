@@ -1,7 +1,7 @@
 //! Vulkan devices, by their index.
 
 use extendr_api::{Robj, extendr, extendr_module, list};
-use ggmlrs_core::Device;
+use ggmlrs_runtime::Device;
 use ggmlrs_vulkan::VulkanDevice;
 
 use crate::argument::Argument;

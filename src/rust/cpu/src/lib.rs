@@ -13,7 +13,7 @@ mod system;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use ggmlrs_core::{
+use ggmlrs_runtime::{
     Backend, Device, DeviceInfo, DeviceKind, Executable, Kernel, Layout, Memory, MemoryBudget, Result, Task, ensure,
     error, live_bytes_on,
 };

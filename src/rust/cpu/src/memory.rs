@@ -5,7 +5,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ggmlrs_core::{Memory, Operand, Result, Task, error};
+use ggmlrs_runtime::{Memory, Operand, Result, Task, error};
 
 const CACHE_LINE: usize = 64;
 

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
-use ggmlrs_core::{Error, Executable, Kernel, Operand, Result, Task, lock};
+use ggmlrs_runtime::{Error, Executable, Kernel, Operand, Result, Task, lock};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::Level;

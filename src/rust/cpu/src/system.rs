@@ -2,7 +2,7 @@
 //!
 //! The crates that answer this depend on all of Windows' API, which alone would take the source package over its limit.
 
-use ggmlrs_core::MemoryBudget;
+use ggmlrs_runtime::MemoryBudget;
 
 #[cfg(target_arch = "x86_64")]
 pub fn processor_name() -> Option<String> {

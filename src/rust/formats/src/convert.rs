@@ -1,6 +1,6 @@
 //! The bytes of a tensor in the type that a file is to have, a chunk at a time.
 
-use ggmlrs_core::{DType, Node, Result, ensure, error};
+use ggmlrs_runtime::{DType, Node, Result, ensure, error};
 
 use crate::{Entry, Number, quoted};
 

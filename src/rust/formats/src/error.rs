@@ -9,7 +9,7 @@ pub enum Error {
     File(String),
     /// A sound file that holds what this package has no way to.
     Unsupported(String),
-    Engine(ggmlrs_core::Error),
+    Engine(ggmlrs_runtime::Error),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -37,8 +37,8 @@ impl Error {
     }
 }
 
-impl From<ggmlrs_core::Error> for Error {
-    fn from(error: ggmlrs_core::Error) -> Self {
+impl From<ggmlrs_runtime::Error> for Error {
+    fn from(error: ggmlrs_runtime::Error) -> Self {
         Self::Engine(error)
     }
 }

@@ -11,7 +11,7 @@
 
 use std::io::{BufReader, Read};
 
-use ggmlrs_core::{DType, error};
+use ggmlrs_runtime::{DType, error};
 
 use crate::error::{damaged, require};
 use crate::header::{MAX_AXES, MAX_KEYS, MAX_TENSORS, find};

@@ -5,7 +5,7 @@ use std::io::{Read, Seek};
 use std::ops::Range;
 use std::path::Path;
 
-use ggmlrs_core::{DType, Layout, RANK};
+use ggmlrs_runtime::{DType, Layout, RANK};
 
 use crate::error::{damaged, require};
 use crate::recognise::{Content, recognise};

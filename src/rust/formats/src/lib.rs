@@ -29,4 +29,4 @@ pub use value::{Items, Kind, MAX_DEPTH, Number, Value};
 pub use write::{Item, write};
 
 /// Is told the fraction that is done, every few milliseconds. An error from it ends the work.
-pub type Progress<'a> = &'a mut dyn FnMut(f64) -> ggmlrs_core::Result<()>;
+pub type Progress<'a> = &'a mut dyn FnMut(f64) -> ggmlrs_runtime::Result<()>;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use ggmlrs_core::{Context, Device, Node, Tensor, Usage};
+use ggmlrs_runtime::{Context, Device, Node, Tensor, Usage};
 
 use crate::error::require;
 use crate::header::check_names;

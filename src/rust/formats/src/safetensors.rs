@@ -3,7 +3,7 @@
 
 use std::io::Read;
 
-use ggmlrs_core::{DType, error};
+use ggmlrs_runtime::{DType, error};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 

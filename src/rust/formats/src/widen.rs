@@ -1,6 +1,6 @@
 //! The types of safetensors that the engine lacks, and that one of its own holds exactly.
 
-use ggmlrs_core::DType;
+use ggmlrs_runtime::DType;
 
 #[derive(Debug)]
 pub struct Widening {

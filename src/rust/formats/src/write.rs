@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
-use ggmlrs_core::{DType, Layout, Shape, error};
+use ggmlrs_runtime::{DType, Layout, Shape, error};
 
 use crate::convert::Converter;
 use crate::error::require;
@@ -25,7 +25,7 @@ pub struct Item<'a> {
     pub axes: usize,
 }
 
-fn entry(item: &Item) -> ggmlrs_core::Result<Entry> {
+fn entry(item: &Item) -> ggmlrs_runtime::Result<Entry> {
     let name = quoted(&item.name);
     let layout = Layout::new(item.dtype, item.shape).map_err(|cause| {
         error!(Shape, "for {name}, {cause} A function as `type` can choose another type for this tensor.")
@@ -51,7 +51,7 @@ pub fn write(path: &Path, items: &[Item], metadata: &Metadata, threads: usize, p
     })?;
     check_names("tensors", items.iter().map(|item| &*item.name), MAX_TENSORS)?;
     check_names("metadata", metadata.iter().map(|(key, _)| &**key), MAX_KEYS)?;
-    let mut entries = items.iter().map(entry).collect::<ggmlrs_core::Result<Vec<_>>>()?;
+    let mut entries = items.iter().map(entry).collect::<ggmlrs_runtime::Result<Vec<_>>>()?;
     let (header, len) = match format {
         FileFormat::Gguf => gguf::lay_out(metadata, &mut entries),
         FileFormat::Safetensors => safetensors::lay_out(metadata, &mut entries),

@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::io::Cursor;
 use std::path::Path;
 
-use ggmlrs_core::{DType, Format, Tensor, error, shape_of};
 use ggmlrs_formats::{Header, Item, Items, Kind, Metadata, Model, Number, Progress, Result, Source, Value, write};
+use ggmlrs_runtime::{DType, Format, Tensor, error, shape_of};
 
 const NAMES: [&str; 2] = ["model.gguf", "model.safetensors"];
 

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use ash::{amd, ext, khr, nv, vk};
-use ggmlrs_core::{DeviceKind, MemoryBudget};
+use ggmlrs_runtime::{DeviceKind, MemoryBudget};
 
 use crate::instance::{Instance, lists};
 use crate::kernels::GROUP_SIZE;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stage};
-use ggmlrs_core::Result;
+use ggmlrs_runtime::Result;
 
 use crate::gpu::{Core, Owned};
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ash::vk;
-use ggmlrs_core::{Executable, Lookup, Memory, Result, Task, error};
+use ggmlrs_runtime::{Executable, Lookup, Memory, Result, Task, error};
 
 use crate::capabilities::Limits;
 use crate::commands::{Commands, Recorder};

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use ash::vk;
-use ggmlrs_core::{Error, Result, error, lock};
+use ggmlrs_runtime::{Error, Result, error, lock};
 
 use crate::capabilities::Adapter;
 use crate::features::{self, Features};

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use ash::vk;
-use ggmlrs_core::{Result, ensure, error};
+use ggmlrs_runtime::{Result, ensure, error};
 use libloading::Library;
 
 #[cfg(windows)]

@@ -23,7 +23,9 @@ pub mod user;
 use std::sync::{Arc, Mutex, Weak};
 
 pub use capabilities::Capabilities;
-use ggmlrs_core::{Backend, Device, DeviceInfo, Executable, Kernel, Layout, Memory, MemoryBudget, Result, Task, lock};
+use ggmlrs_runtime::{
+    Backend, Device, DeviceInfo, Executable, Kernel, Layout, Memory, MemoryBudget, Result, Task, lock,
+};
 use once_cell::sync::OnceCell;
 
 use crate::capabilities::Adapter;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use ash::vk::{self, MemoryPropertyFlags as Flags};
-use ggmlrs_core::{Result, ensure, error};
+use ggmlrs_runtime::{Result, ensure, error};
 
 use crate::ALIGNMENT;
 use crate::gpu::{Core, Owned};

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::ScopedJoinHandle;
 
 use ash::vk;
-use ggmlrs_core::{Error, Result, interrupt, lock};
+use ggmlrs_runtime::{Error, Result, interrupt, lock};
 
 use crate::gpu::{Core, Owned};
 

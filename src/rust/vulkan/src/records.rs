@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ggmlrs_core::{Memory, Result, Task};
+use ggmlrs_runtime::{Memory, Result, Task};
 
 use crate::commands::Commands;
 use crate::gpu::Gpu;

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use ggmlrs_core::{Result, error};
+use ggmlrs_runtime::{Result, error};
 
 use crate::ALIGNMENT;
 use crate::capabilities::Adapter;

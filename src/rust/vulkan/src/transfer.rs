@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use ash::vk;
-use ggmlrs_core::{Memory, Result, lock};
+use ggmlrs_runtime::{Memory, Result, lock};
 
 use crate::commands::{Commands, Recorder};
 use crate::gpu::Gpu;

@@ -6,7 +6,7 @@ use extendr_ffi::{
     Rf_isObject, Rf_setAttrib, Rf_xlength, SEXP, SEXPTYPE,
 };
 use ggmlrs_arrays::Array;
-use ggmlrs_core::{RANK, Result, Shape, ensure, error};
+use ggmlrs_runtime::{RANK, Result, Shape, ensure, error};
 
 use super::{object, values};
 use crate::argument::Argument;

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use extendr_api::Robj;
 use ggmlrs_arrays::Home;
-use ggmlrs_core::{DType, Device, DeviceKind, Result, ensure, error, lock, same_device};
+use ggmlrs_runtime::{DType, Device, DeviceKind, Result, ensure, error, lock, same_device};
 
 use super::session;
 use crate::argument::{Argument, must_be};

@@ -13,7 +13,7 @@ use std::sync::OnceLock;
 use extendr_api::{Robj, extendr, extendr_module};
 use extendr_ffi::*;
 use ggmlrs_arrays::{Array, Kind};
-use ggmlrs_core::Result;
+use ggmlrs_runtime::Result;
 
 use super::{saved, values};
 use crate::guard::guard;

@@ -3,7 +3,7 @@
 use extendr_api::{Robj, extendr, extendr_module};
 use extendr_ffi::SEXPTYPE;
 use ggmlrs_arrays::{Array, Kind, Type};
-use ggmlrs_core::{RANK, Result, Shape};
+use ggmlrs_runtime::{RANK, Result, Shape};
 
 use super::conform::{Conformed, like, shape_of, with_dims};
 use super::values::{self, operand, precision_named};
@@ -81,7 +81,7 @@ fn rs_array_to(x: Robj, device: Robj) -> Robj {
 
 fn extents(value: &Robj) -> Result<Shape> {
     let count = length(value);
-    ggmlrs_core::ensure!(
+    ggmlrs_runtime::ensure!(
         count <= RANK,
         Unsupported,
         "the result would have {count} axes, but an array has at most {RANK}."
@@ -154,7 +154,7 @@ fn rs_array_take(x: Robj, dim: Robj, indices: Robj) -> Robj {
             array = if positions.windows(2).all(|pair| pair[1] == pair[0] + 1.0) {
                 session().slice(&array, axis, positions.first().map_or(0, |&first| first as usize - 1), positions.len())
             } else {
-                let shape = ggmlrs_core::shape_of([positions.len()]);
+                let shape = ggmlrs_runtime::shape_of([positions.len()]);
                 session().gather(
                     &array,
                     axis,

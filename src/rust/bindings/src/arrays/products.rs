@@ -4,7 +4,7 @@
 
 use extendr_api::{Robj, extendr, extendr_module};
 use ggmlrs_arrays::{Kind, Type};
-use ggmlrs_core::{Context, DType, DeviceKind, Result, Shape, ensure, shape_of};
+use ggmlrs_runtime::{Context, DType, DeviceKind, Result, Shape, ensure, shape_of};
 
 use super::conform::with_dims;
 use super::{homes, session, values};

@@ -3,7 +3,7 @@
 use extendr_api::{Attributes, Robj};
 use extendr_ffi::SEXPTYPE;
 use ggmlrs_arrays::{Array, Kind, Type};
-use ggmlrs_core::{DType, Layout, RANK, Result, ensure, error};
+use ggmlrs_runtime::{DType, Layout, RANK, Result, ensure, error};
 
 use super::values::{check_unwatched, kind_name, precision_named};
 use super::{homes, session};

@@ -3,7 +3,7 @@
 use extendr_api::{List, Robj, extendr, extendr_module};
 use extendr_ffi::{R_NilValue, Rboolean, SEXP, SEXPTYPE};
 use ggmlrs_arrays::{Array, Compiled};
-use ggmlrs_core::Result;
+use ggmlrs_runtime::Result;
 
 use super::conform::like;
 use super::session;

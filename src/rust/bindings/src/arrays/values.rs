@@ -3,7 +3,7 @@
 use extendr_api::{Robj, extendr, extendr_module};
 use extendr_ffi::SEXPTYPE;
 use ggmlrs_arrays::{Array, Home, Kind, Type};
-use ggmlrs_core::{Context, DType, Layout, Node, Result, Shape, Tensor, ensure};
+use ggmlrs_runtime::{Context, DType, Layout, Node, Result, Shape, Tensor, ensure};
 
 use super::conform::shape_of;
 use super::{homes, object, session};
@@ -187,7 +187,7 @@ fn rs_array_new(x: Robj, precision: Robj, device: Robj, given: Robj) -> Robj {
 fn rs_array_read(x: Robj, is_printed: Robj) -> Robj {
     guard(|| {
         let array =
-            object::unwrap(&x)?.map_or_else(|| shaped(&x, "x", ggmlrs_core::shape_of([length(&x)]), None), Ok)?;
+            object::unwrap(&x)?.map_or_else(|| shaped(&x, "x", ggmlrs_runtime::shape_of([length(&x)]), None), Ok)?;
         if is_printed.flag("is_printed")? { peek(&array) } else { read(&array) }
     })
 }

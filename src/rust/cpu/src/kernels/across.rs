@@ -4,7 +4,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use ggmlrs_core::{Kernel, Reduction, Result, Task, Walk};
+use ggmlrs_runtime::{Kernel, Reduction, Result, Task, Walk};
 
 use super::element::Element;
 use super::gemm::Matrix;

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use ggmlrs_core::{MAX_FEATURES, MAX_OPERANDS, Result, Task, Walk};
+use ggmlrs_runtime::{MAX_FEATURES, MAX_OPERANDS, Result, Task, Walk};
 
 use super::gemm::{Block, MAX_COLUMNS, Matrix, PACKING, columns, multiply};
 use super::line::{Float, Line, with_float};

@@ -1,6 +1,6 @@
 //! Quantising and dequantising.
 
-use ggmlrs_core::{Format, Kernel, Result, Task, Walk};
+use ggmlrs_runtime::{Format, Kernel, Result, Task, Walk};
 
 use super::line::Line;
 use super::{Cut, Scratch, Work};

@@ -4,7 +4,7 @@
 //! each phase of the stride. A tap is then the same plane from another start, so the micro-kernel reads it in place.
 //! It also computes the positions between one row of the tile and the next, which are dropped.
 
-use ggmlrs_core::{Result, Task, Walk, Window};
+use ggmlrs_runtime::{Result, Task, Walk, Window};
 
 use super::gemm::{Block, DEPTH, MAX_COLUMNS, Matrix, PACKING, PITCH, columns, multiply};
 use super::line::Line;

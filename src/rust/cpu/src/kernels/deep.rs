@@ -5,7 +5,7 @@ use std::array::from_fn;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use ggmlrs_core::{Result, Task, Walk};
+use ggmlrs_runtime::{Result, Task, Walk};
 
 use super::element::Element;
 use super::gemm::{Matrix, each_row};

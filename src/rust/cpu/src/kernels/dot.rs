@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use ggmlrs_core::{DType, Lookup, Result, Task, Walk};
+use ggmlrs_runtime::{DType, Lookup, Result, Task, Walk};
 
 use super::element::Element;
 use super::gemm::{Matrix, each_row};
@@ -82,7 +82,7 @@ impl<T: Element> Dot<T> {
             .then(|| Self::of(task, side, wide, narrow, threads))
     }
 
-    /// For [`ggmlrs_core::Kernel::PickedMatMul`], whose batches are single rows.
+    /// For [`ggmlrs_runtime::Kernel::PickedMatMul`], whose batches are single rows.
     pub fn picking(task: &Task<Address>, threads: usize) -> Self {
         let mut narrow = Matrix::new(&task.inputs[1]);
         narrow.rows = 1;

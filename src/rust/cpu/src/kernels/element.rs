@@ -1,6 +1,6 @@
 //! The two types that kernels compute in, and how lines are read and written as them.
 
-use ggmlrs_core::DType;
+use ggmlrs_runtime::DType;
 
 use super::line::{Float, Line};
 use crate::simd::double::Doubles;

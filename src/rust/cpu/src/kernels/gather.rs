@@ -2,7 +2,7 @@
 
 use std::ops::Add;
 
-use ggmlrs_core::{DType, Lookup, Result, Task, Walk};
+use ggmlrs_runtime::{DType, Lookup, Result, Task, Walk};
 
 use super::line::Line;
 use super::{Cut, Scratch, Work, first_rows};

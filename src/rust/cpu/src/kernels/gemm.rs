@@ -11,7 +11,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use ggmlrs_core::{Kernel, Operand, Result, Task, Walk};
+use ggmlrs_runtime::{Kernel, Operand, Result, Task, Walk};
 
 use super::element::Element;
 use super::line::Line;

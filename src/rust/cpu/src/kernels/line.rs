@@ -1,7 +1,7 @@
 //! Elements a constant stride apart, of any type, read and written as F32.
 
-use ggmlrs_core::quant::MAX_BLOCK_LEN;
-use ggmlrs_core::{DType, Format, Operand};
+use ggmlrs_runtime::quant::MAX_BLOCK_LEN;
+use ggmlrs_runtime::{DType, Format, Operand};
 use half::{bf16, f16};
 
 use super::element::Element;
@@ -298,11 +298,11 @@ floats!(Single load f32, Half load_f16 u16, Brain load_bf16 u16);
 macro_rules! with_float {
     ($dtype:expr, $name:ident => $body:expr) => {
         match $dtype {
-            ggmlrs_core::DType::F16 => {
+            ggmlrs_runtime::DType::F16 => {
                 type $name = $crate::kernels::line::Half;
                 $body
             }
-            ggmlrs_core::DType::BF16 => {
+            ggmlrs_runtime::DType::BF16 => {
                 type $name = $crate::kernels::line::Brain;
                 $body
             }

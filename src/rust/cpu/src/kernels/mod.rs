@@ -27,7 +27,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ggmlrs_core::{DType, Kernel, Result, Task};
+use ggmlrs_runtime::{DType, Kernel, Result, Task};
 
 use self::element::Element;
 use crate::Level;

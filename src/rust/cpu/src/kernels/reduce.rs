@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use ggmlrs_core::{Reduction, Result, Task, Walk};
+use ggmlrs_runtime::{Reduction, Result, Task, Walk};
 
 use super::element::Element;
 use super::line::Line;

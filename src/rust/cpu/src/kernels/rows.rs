@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ggmlrs_core::{Result, Task, Walk};
+use ggmlrs_runtime::{Result, Task, Walk};
 
 use super::line::Line;
 use super::{Cut, Scratch, Work};

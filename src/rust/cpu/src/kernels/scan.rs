@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use ggmlrs_core::{DType, Reduction, Result, Task, Walk};
+use ggmlrs_runtime::{DType, Reduction, Result, Task, Walk};
 
 use super::element::Element;
 use super::line::Line;

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use ggmlrs_core::{DType, Result, SORT_RUN, Task, Walk};
+use ggmlrs_runtime::{DType, Result, SORT_RUN, Task, Walk};
 
 use super::line::Line;
 use super::{Cut, Scratch, Work, first_rows};

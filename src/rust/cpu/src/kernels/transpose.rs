@@ -3,7 +3,7 @@
 
 use std::marker::PhantomData;
 
-use ggmlrs_core::{Axis, Kernel, Result, Task, Walk};
+use ggmlrs_runtime::{Axis, Kernel, Result, Task, Walk};
 
 use super::element::Element;
 use super::line::Line;

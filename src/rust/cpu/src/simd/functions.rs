@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
 
-use ggmlrs_core::Function;
+use ggmlrs_runtime::Function;
 
 use super::{Lanes, Real, rare};
 

@@ -160,7 +160,7 @@ fn normal_cdf<V: Vector>(x: V) -> V {
 
 #[cfg(test)]
 mod tests {
-    use ggmlrs_core::Function;
+    use ggmlrs_runtime::Function;
 
     use super::*;
     use crate::simd::functions::with_function;

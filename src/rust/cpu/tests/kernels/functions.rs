@@ -1,8 +1,8 @@
 //! Element-wise programs and copies.
 
-use ggmlrs_core::DType::{BF16, F16, F32, F64, I8, I32, I64};
-use ggmlrs_core::Function::{self, *};
-use ggmlrs_core::{Instruction, Kernel, Program, Value};
+use ggmlrs_runtime::DType::{BF16, F16, F32, F64, I8, I32, I64};
+use ggmlrs_runtime::Function::{self, *};
+use ggmlrs_runtime::{Instruction, Kernel, Program, Value};
 
 use crate::{Array, MISSING, ORDERS, Order, check, epsilon, rounded};
 

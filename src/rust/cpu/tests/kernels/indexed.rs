@@ -1,8 +1,8 @@
 //! Gathering, scattering and ordering.
 
-use ggmlrs_core::DType::{F32, F64, I32, I64};
-use ggmlrs_core::{Kernel, SORT_RUN, Task};
 use ggmlrs_cpu::Level;
+use ggmlrs_runtime::DType::{F32, F64, I32, I64};
+use ggmlrs_runtime::{Kernel, SORT_RUN, Task};
 
 use crate::{Array, ORDERS, Order, check, execute, rounded};
 
@@ -39,7 +39,7 @@ fn an_index_outside_the_table_is_an_error() {
 }
 
 /// With ties, and with differences that F32 would lose.
-fn close_values(dtype: ggmlrs_core::DType, len: usize, order: Order) -> Array {
+fn close_values(dtype: ggmlrs_runtime::DType, len: usize, order: Order) -> Array {
     let mut random = fastrand::Rng::with_seed(8);
     Array::new(dtype, [len, 2, 1], order, |_| match random.u8(..20) {
         choice @ 0..6 => [f64::NAN, -f64::NAN, 0.0, -0.0, f64::NEG_INFINITY, -1e-300][usize::from(choice)],

@@ -8,8 +8,8 @@ mod reductions;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ggmlrs_core::{Backend, DType, Kernel, Layout, Memory, Operand, RANK, Result, Task, shape_of};
 use ggmlrs_cpu::{CpuBackend, Level, device};
+use ggmlrs_runtime::{Backend, DType, Kernel, Layout, Memory, Operand, RANK, Result, Task, shape_of};
 
 /// R's missing value.
 const MISSING: f64 = f64::from_bits(0x7FF0_0000_0000_07A2);

@@ -1,7 +1,7 @@
 //! Products and distances.
 
-use ggmlrs_core::DType::{BF16, F16, F32, F64};
-use ggmlrs_core::{Function, Instruction, Kernel, Precision, Program, Value};
+use ggmlrs_runtime::DType::{BF16, F16, F32, F64};
+use ggmlrs_runtime::{Function, Instruction, Kernel, Precision, Program, Value};
 
 use crate::{Array, ORDERS, Order, check, epsilon, exact_sum};
 

@@ -1,8 +1,8 @@
 //! Reductions and scans.
 
-use ggmlrs_core::DType::{F16, F32, F64};
-use ggmlrs_core::Kernel;
-use ggmlrs_core::Reduction::{self, Max, Product, Sum};
+use ggmlrs_runtime::DType::{F16, F32, F64};
+use ggmlrs_runtime::Kernel;
+use ggmlrs_runtime::Reduction::{self, Max, Product, Sum};
 
 use crate::{Array, MISSING, ORDERS, Order, check, epsilon, exact_sum};
 

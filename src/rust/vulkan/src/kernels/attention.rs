@@ -1,6 +1,6 @@
 //! Attention in one pass over the keys: for a few queries on any device, and for many on cooperative matrices.
 
-use ggmlrs_core::{DType, Layout, Operand, RANK, Result, Task, shape_of};
+use ggmlrs_runtime::{DType, Layout, Operand, RANK, Result, Task, shape_of};
 
 use super::workspace::{is_aligned, padded};
 use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, stride};

@@ -2,8 +2,10 @@
 
 use std::collections::hash_map::Entry;
 
-use ggmlrs_core::quant::{FP4, IQ2_LEVELS, IQ3_S_LEVELS, IQ3_XXS_LEVELS, codebooks, e4m3_scale, power_scale};
-use ggmlrs_core::{Axis, DType, Format, Kernel, Layout, Lead, Lookup, MAX_OPERANDS, Memory, Precision, Result, Walk};
+use ggmlrs_runtime::quant::{FP4, IQ2_LEVELS, IQ3_S_LEVELS, IQ3_XXS_LEVELS, codebooks, e4m3_scale, power_scale};
+use ggmlrs_runtime::{
+    Axis, DType, Format, Kernel, Layout, Lead, Lookup, MAX_OPERANDS, Memory, Precision, Result, Walk,
+};
 
 use super::products::input_has_quads;
 use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, has_quads, stride, strides_of, words};

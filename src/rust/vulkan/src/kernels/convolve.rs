@@ -1,6 +1,6 @@
 //! Convolutions, as products that read their patches in place. See `shaders/patches.glsl`.
 
-use ggmlrs_core::{DType, Result, Task, Window};
+use ggmlrs_runtime::{DType, Result, Task, Window};
 
 use super::cooperative::{SLAB, Tile};
 use super::workspace::padded;

@@ -3,7 +3,7 @@
 //! Their kernels read aligned rows of one 16-bit type, so other operands are converted first. F32 is split into two
 //! F16 parts, whose three products keep its accuracy: see `shaders/split.comp`.
 
-use ggmlrs_core::{DType, Function, Instruction, Kernel, Layout, Operand, Precision, Program, Result, Task, Value};
+use ggmlrs_runtime::{DType, Function, Instruction, Kernel, Layout, Operand, Precision, Program, Result, Task, Value};
 
 use super::blocks::block_constants;
 use super::products::extents;

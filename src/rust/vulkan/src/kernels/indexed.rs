@@ -1,6 +1,6 @@
 //! Kernels that take or give indices.
 
-use ggmlrs_core::{Axis, DType, Kernel, Layout, Lookup, MAX_OPERANDS, Operand, Result, SORT_RUN, Task, Walk};
+use ggmlrs_runtime::{Axis, DType, Kernel, Layout, Lookup, MAX_OPERANDS, Operand, Result, SORT_RUN, Task, Walk};
 
 use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, can_index, stride};
 use crate::pipelines::Shader;

@@ -1,6 +1,6 @@
 //! Kernels in which each element stands alone.
 
-use ggmlrs_core::{Function, Instruction, Kernel, MAX_EXTRAS, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Value, Walk};
+use ggmlrs_runtime::{Function, Instruction, Kernel, MAX_EXTRAS, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Value, Walk};
 
 use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, has_quads, strides_of};
 use crate::pipelines::Shader;

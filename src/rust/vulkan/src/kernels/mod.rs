@@ -15,7 +15,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ggmlrs_core::{Axis, DType, Format, Kernel, Layout, Lookup, MAX_OPERANDS, Memory, Operand, Result, Task, Walk};
+use ggmlrs_runtime::{Axis, DType, Format, Kernel, Layout, Lookup, MAX_OPERANDS, Memory, Operand, Result, Task, Walk};
 
 use crate::gpu::Gpu;
 use crate::hazards::Footprint;

@@ -1,6 +1,6 @@
 //! Matrix products: the choice of kernel and tile, and the cutting of long sums.
 
-use ggmlrs_core::{Kernel, Layout, Lookup, Operand, Precision, Reduction, Result, Task, Walk};
+use ggmlrs_runtime::{Kernel, Layout, Lookup, Operand, Precision, Reduction, Result, Task, Walk};
 
 use super::blocks::block_constants;
 use super::rows::Teams;

@@ -1,6 +1,6 @@
 //! Kernels in which a team of invocations shares each row. See `shaders/rows.glsl`.
 
-use ggmlrs_core::{Reduction, Walk};
+use ggmlrs_runtime::{Reduction, Walk};
 
 use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, has_quads, stride, strides_of};
 use crate::pipelines::Shader;

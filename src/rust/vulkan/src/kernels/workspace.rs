@@ -1,7 +1,7 @@
 //! Memory for one task's partial results and converted operands. Tasks share it, which barriers make safe as for any
 //! other memory.
 
-use ggmlrs_core::{DType, Function, Instruction, Kernel, Layout, Operand, Program, RANK, Result, Task, Value};
+use ggmlrs_runtime::{DType, Function, Instruction, Kernel, Layout, Operand, Program, RANK, Result, Task, Value};
 
 use super::{Dispatches, addresses};
 use crate::ALIGNMENT;

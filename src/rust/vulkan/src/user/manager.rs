@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, Weak};
 
-use ggmlrs_core::{Charge, Device, Result, ensure, error, lock};
+use ggmlrs_runtime::{Charge, Device, Result, ensure, error, lock};
 
 use super::pipeline::{Call, Pipeline};
 use super::reflect::{Constants, Shader};
@@ -133,7 +133,7 @@ impl Manager {
         // SAFETY: nothing has been submitted that uses it.
         let encoded = unsafe { host.mapped(0..bytes) };
         scalar.encode(values, encoded);
-        (&device as &dyn ggmlrs_core::Memory).write_from(0, encoded)?;
+        (&device as &dyn ggmlrs_runtime::Memory).write_from(0, encoded)?;
         let _charge = Charge::new(family.device.clone(), bytes);
         let storage = Storage { device, host, bytes, host_lock: Mutex::new(()), family: family.clone(), _charge };
         Ok(Tensor { scalar, len: values.len(), slot: family.adopt("tensor", storage) })

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use ggmlrs_core::{Context, Custom, DType, Layout, Result, Tensor, ensure, lock};
+use ggmlrs_runtime::{Context, Custom, DType, Layout, Result, Tensor, ensure, lock};
 
 use super::manager::Settings;
 use super::pipeline::{Call, Pipeline};

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ash::vk;
-use ggmlrs_core::{Result, ensure};
+use ggmlrs_runtime::{Result, ensure};
 
 use super::reflect::Shader;
 use crate::commands::Recorder;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ggmlrs_core::{DType, Result, ensure};
+use ggmlrs_runtime::{DType, Result, ensure};
 
 /// With the size in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

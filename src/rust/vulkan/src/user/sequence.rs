@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use ash::vk;
-use ggmlrs_core::{Result, ensure, error, interrupt, lock};
+use ggmlrs_runtime::{Result, ensure, error, interrupt, lock};
 
 use super::manager::{Algorithm, Child, Family, Slot, Storage, Tensor, addresses};
 use super::pipeline::Call;
@@ -208,8 +208,8 @@ impl Flights {
     }
 }
 
-fn only_interrupts(error: ggmlrs_core::Error) -> Result<()> {
-    if error.kind == ggmlrs_core::ErrorKind::Interrupted { Err(error) } else { Ok(()) }
+fn only_interrupts(error: ggmlrs_runtime::Error) -> Result<()> {
+    if error.kind == ggmlrs_runtime::ErrorKind::Interrupted { Err(error) } else { Ok(()) }
 }
 
 #[derive(Default)]

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::panic::catch_unwind;
 
-use ggmlrs_core::{Result, ensure, error};
+use ggmlrs_runtime::{Result, ensure, error};
 use rspirv::dr::{Instruction, Module, Operand};
 use rspirv::spirv::{ExecutionModel, MAGIC_NUMBER};
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ggmlrs_core::{Backend, DType, Function, Scheduler, Shape, Target};
+use ggmlrs_runtime::{Backend, DType, Function, Scheduler, Shape, Target};
 
 use crate::model::{Model, Twin, values};
 use crate::{cpu, error, gpu};

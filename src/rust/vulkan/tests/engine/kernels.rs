@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ggmlrs_core::{Backend, DType, Function, Shape, Target, Tensor};
+use ggmlrs_runtime::{Backend, DType, Function, Shape, Target, Tensor};
 
 use crate::model::{Model, Twin, values};
 use crate::tasks::Storage;
@@ -101,7 +101,10 @@ fn awkward_floats() -> Vec<f64> {
     spread.chain(edges).chain(edges.map(|x| -x)).map(f64::from).collect()
 }
 
-fn on_awkward_floats(backend: &Arc<dyn Backend>, build: impl Fn(&ggmlrs_core::Context, &Tensor) -> Tensor) -> Vec<f64> {
+fn on_awkward_floats(
+    backend: &Arc<dyn Backend>,
+    build: impl Fn(&ggmlrs_runtime::Context, &Tensor) -> Tensor,
+) -> Vec<f64> {
     let (context, inputs) = (context(false), awkward_floats());
     let x = context.tensor(DType::F32, [inputs.len(), 1, 1, 1, 1]).unwrap();
     x.write_values(0, &inputs).unwrap();

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use ggmlrs_core::{
+use ggmlrs_cpu::{CpuBackend, Level};
+use ggmlrs_runtime::{
     Attention, Backend, Context, Convolution, DType, Format, Function, Target, Tensor, Window, shape_of,
 };
-use ggmlrs_cpu::{CpuBackend, Level};
 
 use crate::model::values;
 use crate::{context, error};
@@ -17,7 +17,7 @@ fn random<const N: usize>(context: &Context, dtype: DType, extents: [usize; N]) 
     tensor
 }
 
-fn check(label: &str, build: impl Fn(&Context) -> ggmlrs_core::Result<Tensor>) {
+fn check(label: &str, build: impl Fn(&Context) -> ggmlrs_runtime::Result<Tensor>) {
     let context = context(false);
     let (result, graph) = (build(&context).unwrap(), context.graph());
     graph.expand(&result);

@@ -9,8 +9,8 @@ mod tasks;
 
 use std::sync::Arc;
 
-use ggmlrs_core::{Backend, Context, Device};
 use ggmlrs_cpu::{CpuBackend, Level};
+use ggmlrs_runtime::{Backend, Context, Device};
 
 fn gpu(index: usize) -> Arc<dyn Backend> {
     let devices = ggmlrs_vulkan::devices().expect("these tests need Vulkan");

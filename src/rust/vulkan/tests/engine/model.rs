@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use ggmlrs_core::{Context, DType, Function, Graph, RANK, Shape, Target, Tensor};
+use ggmlrs_runtime::{Context, DType, Function, Graph, RANK, Shape, Target, Tensor};
 
 #[derive(Clone)]
 pub struct Twin {

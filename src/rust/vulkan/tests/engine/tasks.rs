@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ggmlrs_core::{
+use ggmlrs_runtime::{
     DType, Executable, Function, Instruction, Kernel, Layout, Memory, Operand, Program, RANK, Result, Shape, Task,
     Value,
 };

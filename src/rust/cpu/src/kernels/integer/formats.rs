@@ -1,7 +1,7 @@
 //! How the commonly used formats unpack to vectors of codes. See the crate of the formats for their layouts.
 
-use ggmlrs_core::Format;
-use ggmlrs_core::quant::codebooks;
+use ggmlrs_runtime::Format;
+use ggmlrs_runtime::quant::codebooks;
 
 use crate::simd::{Bytes, Vector};
 

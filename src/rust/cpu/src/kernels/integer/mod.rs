@@ -13,7 +13,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use formats::{Unpack, WithFormat};
-use ggmlrs_core::{Kernel, Precision, Result, Task, Walk};
+use ggmlrs_runtime::{Kernel, Precision, Result, Task, Walk};
 
 use super::dot::{Picks, stream_len};
 use super::gemm::{Matrix, each_row};

@@ -1,7 +1,7 @@
 //! The kernels that the GPU has for F64, and the same in F32.
 
-use ggmlrs_core::DType::{self, BF16, F16, F32, F64, I32, I64};
-use ggmlrs_core::{Function, Instruction, Kernel, Layout, Precision, Program, Reduction, Shape, Value, shape_of};
+use ggmlrs_runtime::DType::{self, BF16, F16, F32, F64, I32, I64};
+use ggmlrs_runtime::{Function, Instruction, Kernel, Layout, Precision, Program, Reduction, Shape, Value, shape_of};
 
 use super::functions::NA;
 use crate::tasks::Storage::{Inset, Packed, Transposed};

@@ -1,8 +1,8 @@
 //! R's functions on the GPU, against doubles and against values from R.
 
-use ggmlrs_core::DType::{F32, F64};
-use ggmlrs_core::Function::{self, *};
-use ggmlrs_core::{DType, Instruction, Kernel, Layout, Program, Value, shape_of};
+use ggmlrs_runtime::DType::{F32, F64};
+use ggmlrs_runtime::Function::{self, *};
+use ggmlrs_runtime::{DType, Instruction, Kernel, Layout, Program, Value, shape_of};
 
 use crate::gpu;
 use crate::tasks::{run, single, vector};

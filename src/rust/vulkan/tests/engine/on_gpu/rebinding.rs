@@ -1,7 +1,7 @@
 //! One executable, replayed on other memory.
 
-use ggmlrs_core::DType::{F32, F64, I32};
-use ggmlrs_core::{Function, Kernel, Precision, shape_of};
+use ggmlrs_runtime::DType::{F32, F64, I32};
+use ggmlrs_runtime::{Function, Kernel, Precision, shape_of};
 
 use crate::gpu;
 use crate::tasks::{Storage, array, random, read, replay, run, single, task};
