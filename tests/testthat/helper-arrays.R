@@ -20,17 +20,18 @@ expect_like_base <- function(code, variables, device, type = "f32", as_arrays = 
   run <- function(variables) tryCatch(suppressWarnings(eval(code, variables, topenv())), error = identity)
   want <- run(variables)
   got <- run(replace(variables, as_arrays, lapply(variables[as_arrays], ggml_array, type, device)))
-  label <- paste(type, deparse1(code), "of", substr(deparse1(variables), 1, 300))
+  label <- function() paste(type, deparse1(code), "of", substr(deparse1(variables), 1, 300))
   if (inherits(want, "error") || inherits(got, "error")) {
     messages <- vapply(list(want, got), function(x) if (inherits(x, "error")) conditionMessage(x) else "no error", "")
-    return(expect(inherits(want, "error") && inherits(got, "ggml_error"), paste(c(label, messages), collapse = "\n")))
+    both_refuse <- inherits(want, "error") && inherits(got, "ggml_error")
+    return(expect_holds(both_refuse, paste(c(label(), messages), collapse = "\n")))
   }
   sorted <- function(x) c(type = typeof(x), length = length(x), as.list(attributes(x))[sort(names(attributes(x)))])
   agreement <- all.equal(sorted(want), sorted(plain(got)), tolerance = array_tolerances[[type]])
   if (!isTRUE(agreement) || (is_lazy && !is_array(got))) {
-    return(fail(paste(c(label, class(got), agreement), collapse = "\n")))
+    return(fail(paste(c(label(), class(got), agreement), collapse = "\n")))
   }
-  expect_values(as.double(got), as.double(want), array_tolerances[[type]], label)
+  expect_values(as.double(got), as.double(want), array_tolerances[[type]], label())
 }
 
 # Values that are exact in F32, of any kind and with any names. Some are missing.

@@ -59,6 +59,9 @@ evaluate <- function(backend, build, inputs, types = GGML_TYPE_F32, layout = "pa
   )
 }
 
+# As expect(), but the message is worked out only for a failure. That takes longer than most of the comparisons do.
+expect_holds <- function(ok, message) if (ok) succeed() else fail(message)
+
 # Every value must be within `tolerance`, relative to its size where that is above 1. So must infinities and NaN match,
 # and the extents, if both have them.
 expect_values <- function(got, want, tolerance = tolerances[["f32"]], label = "the result") {
@@ -67,9 +70,12 @@ expect_values <- function(got, want, tolerance = tolerances[["f32"]], label = "t
   }
   got <- as.vector(got)
   want <- as.vector(want)
+  if (identical(got, want)) {
+    return(succeed())
+  }
   near <- got == want | (is.finite(want) & abs(got - want) <= tolerance * pmax(1, abs(want)))
   bad <- which(ifelse(is.na(got) | is.na(want), is.na(got) != is.na(want), !near))
-  expect(length(bad) == 0, sprintf(
+  expect_holds(length(bad) == 0, sprintf(
     "%s has %d of %d wrong. Number %d is %.9g, not %.9g.", label, length(bad), length(want), bad[1],
     as.double(got[bad[1]]), as.double(want[bad[1]])
   ))
@@ -84,6 +90,6 @@ expect_refusals <- function(cases, env = parent.frame()) {
     classes <- c(paste0("ggml_error_", case[[3]]), "ggml_error", "error", "condition")
     right <- identical(class(error), classes) && startsWith(text, sprintf("`%s()`: ", deparse(call[[1]]))) &&
       grepl(eval(case[[4]], env), text, fixed = TRUE)
-    expect(right, sprintf("%s gave <%s> %s", deparse1(call), class(error)[1], text))
+    expect_holds(right, sprintf("%s gave <%s> %s", deparse1(call), class(error)[1], text))
   }
 }

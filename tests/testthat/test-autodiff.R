@@ -30,7 +30,7 @@ expect_gradients <- function(backend, build, reference, inputs, label,
       at <- function(step) loss(replace(inputs, wanted[number], list(x + step * direction)))
       terms <- gradients[[number]] * c(direction)
       difference <- (at(1e-7) - at(-1e-7)) / 2e-7
-      expect(
+      expect_holds(
         length(terms) == length(x) && isTRUE(abs(sum(terms) - difference) <= 1e-5 * (1 + sqrt(sum(terms^2)))),
         sprintf("%s by input %d has the slope %.8g, not %.8g.", label, wanted[number], sum(terms), difference)
       )
