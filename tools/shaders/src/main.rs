@@ -14,7 +14,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 /// Kernels that are compiled again with a macro defined: the macro, what their file's name gains, and their names.
 const VARIANTS: [(&str, &str, &[&str]); 2] = [
     ("RARE", "_rare", &["map"]),
-    ("DOUBLE", "_f64", &["dot", "gemm", "get_rows", "map", "reduce", "scan", "scatter", "transpose"]),
+    ("DOUBLE", "_f64", &["dot", "gemm", "get_rows", "iota", "map", "reduce", "scan", "scatter", "transpose"]),
 ];
 
 /// The numbers that the engine and the shaders must agree on.

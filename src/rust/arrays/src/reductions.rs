@@ -33,7 +33,7 @@ impl Session {
         let of = if reduction == Max { x.of } else { x.of.accumulated() }.at_least(kind);
         let dtype = if x.of.kind == Kind::Real { x.of } else { of }.storage();
         self.derive(name, (of, x.home().clone()), [(x, dtype)], |[x]| {
-            let x = if skips_missing { (x * sign).filled(reduction.identity()) } else { x * sign };
+            let x = if skips_missing { (x * sign).filled(reduction.identity() as f32) } else { x * sign };
             let result = x.reduce(reduction, shape) * sign;
             if of.kind == Kind::Integer { bounded(result) } else { result }
         })

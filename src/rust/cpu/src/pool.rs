@@ -152,6 +152,8 @@ struct Run {
     done: Apart<AtomicUsize>,
     /// Chunks taken from now on are skipped.
     stopped: AtomicBool,
+    /// The chunks that were skipped, numbered through the whole schedule.
+    skipped: Mutex<Vec<usize>>,
     failure: Mutex<Option<Error>>,
 }
 
@@ -186,11 +188,16 @@ impl Run {
 
     fn run_chunk(&self, phase: &Phase, chunk: usize, scratch: &mut Scratch) {
         if self.stopped.load(Relaxed) {
-            return;
+            return lock(&self.skipped).push(phase.chunks.start + chunk);
         }
-        let tasks = &self.schedule.tasks[phase.tasks.clone()];
+        self.run_tasks(phase.tasks.clone(), chunk, scratch);
+    }
+
+    /// Runs one chunk of each of these tasks. A failure stops the run.
+    fn run_tasks(&self, tasks: Range<usize>, chunk: usize, scratch: &mut Scratch) {
+        let tasks = &self.schedule.tasks[tasks];
         // SAFETY: the run was started under the contract of `Executable::start`, and is not over while this chunk is
-        // unfinished. Each chunk is taken once, after all earlier levels.
+        // unfinished. Each chunk runs once, after all earlier levels.
         let run = || tasks.iter().try_for_each(|task| unsafe { task.run(chunk, scratch) });
         if let Err(error) = catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
         {
@@ -210,6 +217,34 @@ impl Run {
             backoff.pause();
         }
         true
+    }
+
+    /// After a stopped run has finished, runs the chunks that it skipped, up to the end of the last protected range
+    /// that has begun. They run in order on this thread, so each comes after all that it depends on.
+    fn complete(&self, protected: &[Range<usize>]) {
+        let mut skipped = std::mem::take(&mut *lock(&self.skipped));
+        skipped.sort_unstable();
+        let skipped_of = |phase: &Phase| {
+            let start = skipped.partition_point(|&chunk| chunk < phase.chunks.start);
+            let end = skipped.partition_point(|&chunk| chunk < phase.chunks.end);
+            &skipped[start..end]
+        };
+        let phases = &self.schedule.phases;
+        let Some(last_begun) = phases.iter().rfind(|phase| skipped_of(phase).len() < phase.chunks.len()) else {
+            return;
+        };
+        let Some(range) = protected.iter().rfind(|range| range.start < last_begun.tasks.end) else { return };
+        Scratch::with(|scratch| {
+            for phase in phases.iter().take_while(|phase| phase.tasks.start < range.end) {
+                let tasks = phase.tasks.start..phase.tasks.end.min(range.end);
+                for chunk in skipped_of(phase) {
+                    if lock(&self.failure).is_some() {
+                        return;
+                    }
+                    self.run_tasks(tasks.clone(), chunk - phase.chunks.start, scratch);
+                }
+            }
+        });
     }
 }
 
@@ -259,6 +294,7 @@ impl Executable for CpuExecutable {
             taken: self.schedule.phases.iter().map(|_| AtomicUsize::new(0)).collect(),
             done: Apart::default(),
             stopped: AtomicBool::new(false),
+            skipped: Mutex::default(),
             failure: Mutex::new(None),
         }));
         let workers = threads.min(self.schedule.width) - 1;
@@ -276,10 +312,11 @@ impl Executable for CpuExecutable {
         self.run.take().and_then(|run| lock(&run.failure).take()).map_or(Ok(true), Err)
     }
 
-    fn cancel(&mut self) {
+    fn cancel(&mut self, protected: &[Range<usize>]) {
         if let Some(run) = self.run.take() {
             run.stopped.store(true, Relaxed);
             run.finish(None);
+            run.complete(protected);
         }
     }
 }

@@ -127,5 +127,8 @@ pub trait Executable: Send {
     }
 
     /// Drops the work that has not begun, and waits for the rest.
-    fn cancel(&mut self);
+    ///
+    /// `protected` are sorted, disjoint ranges of positions among the tasks. If any part of one has begun, it is run to
+    /// its end, and so are the tasks before it. An operator that works in place is thus never left half done.
+    fn cancel(&mut self, protected: &[Range<usize>]);
 }

@@ -86,6 +86,8 @@ functions! {
     Log1p "LOG1P" 1,
     /// `x * y`, but 0 where `x` is, whatever `y` is.
     Chain "CHAIN" 2,
+    /// The second argument where the first is neither 0 nor NaN, and the third elsewhere, bit for bit.
+    Select "SELECT" 3,
     /// This and all below are [rare](Self::is_rare), and have R's values at zeros, poles and infinities.
     Pow "POW" 2,
     /// R's `%%`, which has the sign of `y`.

@@ -8,7 +8,8 @@
 //!
 //! A task with an F64 operand computes in double: see [`Task::is_double`]. A [`Kernel::Map`] may mix F64 with any other
 //! type. In [`Kernel::Reduce`], [`Kernel::Scan`], [`Kernel::GetRows`], [`Kernel::Scatter`], [`Kernel::MatMul`] and
-//! [`Kernel::Distance`], all values are F64 if any is. Sorting takes F64 rows. No other kernel is given any.
+//! [`Kernel::Distance`], all values are F64 if any is. Sorting takes F64 rows, and [`Kernel::Iota`] may write F64.
+//! No other kernel is given any.
 
 use std::ops::Range;
 
@@ -37,9 +38,20 @@ pub enum Value {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Instruction {
     pub function: Function,
-    /// A function of one tensor has the same value twice. One of none has the first input, even if there is none.
-    pub arguments: [Value; 2],
-    pub scalars: [f32; 2],
+    /// Those that the function does not use repeat the last that it does. A function without arguments has the first
+    /// input, even if there is none.
+    pub arguments: [Value; 3],
+    /// A program that computes in F32 rounds them once, by [`DType::narrow`].
+    pub scalars: [f64; 2],
+}
+
+impl Instruction {
+    /// `arguments` are those that the function uses.
+    pub fn new(function: Function, arguments: &[Value], scalars: [f64; 2]) -> Self {
+        let last = arguments.last().copied().unwrap_or(Value::Input(0));
+        let arguments = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(last));
+        Self { function, arguments, scalars }
+    }
 }
 
 /// Element-wise instructions, computed in F32 unless an operand is F64. The value is that of the last.
@@ -48,6 +60,14 @@ pub struct Instruction {
 /// [`DType::is_float`], and otherwise through a double. R's missing value stays one between F32 and F64.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Program(pub Vec<Instruction>);
+
+impl Program {
+    /// Applies one function to the task's inputs, in their order.
+    pub fn single(function: Function, scalars: [f64; 2]) -> Self {
+        let inputs = [0, 1, 2].map(Value::Input);
+        Self(vec![Instruction::new(function, &inputs[..function.arity()], scalars)])
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reduction {
@@ -68,10 +88,10 @@ impl Reduction {
     }
 
     /// The result for no elements.
-    pub fn identity(self) -> f32 {
+    pub fn identity(self) -> f64 {
         match self {
             Self::Sum => 0.0,
-            Self::Max => f32::NEG_INFINITY,
+            Self::Max => f64::NEG_INFINITY,
             Self::Product => 1.0,
         }
     }
@@ -93,13 +113,15 @@ pub enum Lead {
     /// As [`Kernel::Norm`], without centring.
     Norm { epsilon: f32 },
     /// A function of one tensor.
-    Gate { function: Function, scalars: [f32; 2] },
+    Gate { function: Function, scalars: [f64; 2] },
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Kernel {
     /// Runs a program on each element. Inputs are tiled to the output's shape.
     Map(Program),
+    /// Writes 0, 1, 2 and so on to a contiguous vector of F32, F64 or I32. It has no inputs.
+    Iota,
     /// Encodes floats of the same shape.
     Quantise,
     /// Decodes to floats of the same shape.
@@ -156,6 +178,7 @@ impl Kernel {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Map(_) => "map",
+            Self::Iota => "iota",
             Self::Quantise => "quantise",
             Self::Dequantise => "dequantise",
             Self::Reduce { .. } => "reduce",
@@ -262,7 +285,7 @@ impl<P> Task<P> {
     pub fn walk(&self) -> Walk {
         let layouts = self.operands().map(|operand| &operand.layout);
         match self.kernel.first() {
-            Kernel::Map(_) => Walk::new(layouts, 0..RANK, Broadcast::Tile),
+            Kernel::Map(_) | Kernel::Iota => Walk::new(layouts, 0..RANK, Broadcast::Tile),
             Kernel::Quantise
             | Kernel::Dequantise
             | Kernel::Reduce { .. }

@@ -18,9 +18,23 @@ bvec4 is_negative(real4 x) {
     return lessThan(x, real4(0));
 }
 
+// Whether it is neither 0 nor NaN. A comparison of numbers might take a subnormal one for 0.
+bvec4 is_true(real4 x) {
+#ifdef DOUBLE
+    bvec4 truth;
+    [[unroll]] for (uint lane = 0; lane < 4; ++lane) {
+        uvec2 bits = unpackDouble2x32(x[lane]);
+        truth[lane] = (bits.y << 1 | bits.x) != 0 && !is_nan(x[lane]);
+    }
+    return truth;
+#else
+    return lessThan((floatBitsToUint(x) << 1) - 1, uvec4(0xFF000000u));
+#endif
+}
+
 // `value`, except where `x` is neither 0 nor NaN.
 real4 unless_true(real4 value, real4 x) {
-    return mix(value, real4(1), greaterThan(abs(x), real4(0)));
+    return mix(value, real4(1), is_true(x));
 }
 
 real4 unless_false(real4 value, real4 x) {

@@ -104,7 +104,6 @@ uvec4 encode(uint type, vec4 x) {
 #define raw uint
 #define raw4 uvec4
 #define BELOW_HALF 0.49999997
-#define widen(x) (x)
 
 float load(Operand from, uint index) {
     return decode(from.type, uvec4(load_bits(from, index))).x;

@@ -1,7 +1,12 @@
 #version 460
 // Runs a program on each element. An invocation takes a quad or, where there are none, four elements a workgroup apart.
 
+#ifdef DOUBLE
+// A record's parameters are aligned only to words, so each double lies there as two.
+#define PARAMETERS uint positions; uint scalars[4 * MAX_INSTRUCTIONS];
+#else
 #define PARAMETERS uint positions; float scalars[2 * MAX_INSTRUCTIONS];
+#endif
 #include "record.glsl"
 
 layout(constant_id = 8) const uint INPUTS = 1;

@@ -4,7 +4,7 @@
 #include "functions.glsl"
 
 layout(constant_id = FIRST_PROGRAM_ID) const uint INSTRUCTIONS = 0;
-// From the low byte up: the function, and the registers of its two arguments.
+// From the low byte up: the function, and the registers of its three arguments.
 layout(constant_id = FIRST_PROGRAM_ID + 1) const uint INSTRUCTION_0 = 0;
 layout(constant_id = FIRST_PROGRAM_ID + 2) const uint INSTRUCTION_1 = 0;
 layout(constant_id = FIRST_PROGRAM_ID + 3) const uint INSTRUCTION_2 = 0;
@@ -18,10 +18,16 @@ layout(constant_id = FIRST_PROGRAM_ID + 10) const uint INSTRUCTION_9 = 0;
 
 real4 registers[MAX_INPUTS + MAX_INSTRUCTIONS];
 
+#ifdef DOUBLE
+#define SCALAR(index) packDouble2x32(uvec2(record.scalars[2 * (index)], record.scalars[2 * (index) + 1]))
+#else
+#define SCALAR(index) record.scalars[index]
+#endif
+
 // Whether any NaN among its arguments makes it NaN. The others choose among their arguments without arithmetic.
 bool is_strict(uint function) {
     return function != FN_FILL && function != FN_KEEP && function != FN_AND && function != FN_OR
-        && function != FN_IS_NAN && function != FN_POW && function != FN_CHAIN;
+        && function != FN_IS_NAN && function != FN_POW && function != FN_CHAIN && function != FN_SELECT;
 }
 
 // A loop, because drivers inline before they fold constants, and each call of `apply` is the whole table.
@@ -32,10 +38,13 @@ real4 run_program() {
     };
     real4 value = registers[0];
     [[unroll]] for (uint index = 0; index < INSTRUCTIONS; ++index) {
-        real4 x = registers[codes[index] >> 8 & 0xFF], y = registers[codes[index] >> 16];
+        real4 x = registers[codes[index] >> 8 & 0xFF], y = registers[codes[index] >> 16 & 0xFF];
         uint function = codes[index] & 0xFF;
-        real s = widen(record.scalars[2 * index]), t = widen(record.scalars[2 * index + 1]);
+        real s = SCALAR(2 * index), t = SCALAR(2 * index + 1);
         value = apply(function, x, y, s, t);
+#ifdef WHOLE_TABLE
+        if (function == FN_SELECT) value = mix(registers[codes[index] >> 24], y, is_true(x));
+#endif
 #ifdef KEEPS_PAYLOADS
         if (is_strict(function)) value = unless_nan(value, x, function == FN_SCALE ? real4(is_nan(s) ? s : t) : y);
 #endif

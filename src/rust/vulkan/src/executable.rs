@@ -63,6 +63,8 @@ fn barriers(dispatches: &[Dispatch], mode: Barriers) -> Result<Vec<bool>> {
 
 pub struct VulkanExecutable {
     submissions: Vec<Commands>,
+    /// For each submission, the positions of the tasks that it does all or part of.
+    tasks: Vec<Range<usize>>,
     /// The submissions of this run that are in flight.
     flying: Range<usize>,
     /// Where a kernel reports a bad index: the kind of lookup counted from 1, the bound, and the index's halves.
@@ -128,17 +130,36 @@ impl VulkanExecutable {
             Ok(commands)
         };
         let slices = cut(list.iter().map(|dispatch| (dispatch.groups, dispatch.work)), &gpu.adapter.limits);
+        let task_of = |slice: &Slice| list[slice.dispatch].task;
+        let tasks = slices.iter().map(|slices| task_of(&slices[0])..task_of(&slices[slices.len() - 1]) + 1).collect();
         let submissions = slices.into_iter().map(submission).collect::<Result<_>>()?;
         let code = list.into_iter().map(|dispatch| dispatch.code).filter(|code| matches!(code, Code::User(_)));
-        Ok(Self { submissions, flying: 0..0, status, records, _owned: owned, code: code.collect() })
+        Ok(Self { submissions, tasks, flying: 0..0, status, records, _owned: owned, code: code.collect() })
     }
 
-    fn feed(&mut self) -> Result<()> {
-        while self.flying.len() < IN_FLIGHT && self.flying.end < self.submissions.len() {
+    /// Submits as many of the first `count` submissions as may be in flight.
+    fn feed(&mut self, count: usize) -> Result<()> {
+        while self.flying.len() < IN_FLIGHT && self.flying.end < count {
             let commands = &mut self.submissions[self.flying.end];
             // SAFETY: only a run feeds, under the contract of `start`; the rest is owned here.
             unsafe { if self.flying.end == 0 { self.records.submit_before(commands) } else { commands.submit() }? };
             self.flying.end += 1;
+        }
+        Ok(())
+    }
+
+    /// Whether a run that ended after `count` submissions would leave a protected range begun but not finished.
+    fn would_split(&self, count: usize, protected: &[Range<usize>]) -> bool {
+        let (Some(last), Some(next)) = (self.tasks[..count].last(), self.tasks.get(count)) else { return false };
+        protected.iter().any(|range| range.start < last.end && next.start < range.end)
+    }
+
+    /// Runs the first `count` submissions to their end.
+    fn finish_first(&mut self, count: usize) -> Result<()> {
+        while !self.flying.is_empty() {
+            self.submissions[self.flying.start].finish()?;
+            self.flying.start += 1;
+            self.feed(count)?;
         }
         Ok(())
     }
@@ -158,7 +179,7 @@ impl Executable for VulkanExecutable {
         self.submissions[0].finish()?;
         self.take_status();
         self.flying = 0..0;
-        self.feed()
+        self.feed(self.submissions.len())
     }
 
     fn advance(&mut self, patience: Duration) -> Result<bool> {
@@ -168,7 +189,7 @@ impl Executable for VulkanExecutable {
                 return Ok(false);
             }
             self.flying.start += 1;
-            self.feed()?;
+            self.feed(self.submissions.len())?;
         }
         match self.take_status() {
             [0, ..] => Ok(true),
@@ -188,7 +209,13 @@ impl Executable for VulkanExecutable {
         unsafe { self.records.rebind(tasks) }.map(|()| true)
     }
 
-    fn cancel(&mut self) {
+    fn cancel(&mut self, protected: &[Range<usize>]) {
+        let mut count = self.flying.end;
+        while self.would_split(count, protected) {
+            count += 1;
+        }
+        // After an error nothing more can be submitted, but what is in flight must still be waited for.
+        let _ = self.finish_first(count);
         for commands in &mut self.submissions[std::mem::take(&mut self.flying)] {
             // An error means that the device is lost or inherited, and so runs nothing for us.
             let _ = commands.finish();

@@ -33,6 +33,7 @@ macro_rules! shaders {
 shaders! {
     Map "map",
     MapRare "map_rare",
+    Iota "iota",
     Reduce "reduce",
     SoftMax "soft_max",
     Norm "norm",
@@ -60,6 +61,7 @@ shaders! {
     Sort "sort",
     CountEqual "count_equal",
     MapF64 "map_f64",
+    IotaF64 "iota_f64",
     TransposeF64 "transpose_f64",
     ReduceF64 "reduce_f64",
     ScanF64 "scan_f64",
@@ -74,6 +76,7 @@ impl Shader {
     pub fn in_double(self) -> Self {
         match self {
             Self::Map | Self::MapRare => Self::MapF64,
+            Self::Iota => Self::IotaF64,
             Self::Transpose => Self::TransposeF64,
             Self::Reduce => Self::ReduceF64,
             Self::Scan => Self::ScanF64,

@@ -3,7 +3,6 @@
 //! A program is interpreted on blocks that fit the first-level cache: each instruction is one vector loop over the
 //! block, so a fused chain passes over memory once and needs no compiler.
 
-use std::marker::PhantomData;
 use std::ops::Range;
 
 use ggmlrs_runtime::{Instruction, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Result, Task, Value, Walk};
@@ -29,6 +28,8 @@ pub fn lines(task: &Task<Address>, walk: &Walk) -> Vec<Line> {
 
 pub struct Map<T> {
     instructions: Vec<Instruction>,
+    /// Those of each instruction, in the program's type.
+    scalars: Vec<[T; 2]>,
     walk: Walk,
     lines: Vec<Line>,
     /// For each operand, whether its first line runs on through the whole walk.
@@ -38,7 +39,6 @@ pub struct Map<T> {
     /// The output would not stay in any cache, and is not an input.
     passes_caches: bool,
     cut: Cut,
-    element: PhantomData<T>,
 }
 
 impl<T: Element> Map<T> {
@@ -61,13 +61,13 @@ impl<T: Element> Map<T> {
         let passes_caches = task.output.layout.span() >= 24 << 20 && !in_place;
         Self {
             instructions: program.0.clone(),
+            scalars: program.0.iter().map(|instruction| instruction.scalars.map(T::of_scalar)).collect(),
             walk,
             lines,
             unbroken,
             streamed,
             passes_caches,
             cut,
-            element: PhantomData,
         }
     }
 }
@@ -76,6 +76,7 @@ impl<T: Element> Map<T> {
 struct Apply<T> {
     x: *const T,
     y: *const T,
+    z: *const T,
     result: *mut T,
     len: usize,
 }
@@ -105,10 +106,13 @@ impl<V: Lanes> Loop<V> for Apply<V::Element> {
     }
 
     #[inline(always)]
-    fn run(self, function: impl Fn(V, V) -> V) {
+    fn run(self, function: impl Fn(V, V, V) -> V) {
         for index in (0..self.len.div_ceil(V::LANES)).map(|vector| vector * V::LANES) {
             // SAFETY: `Map::apply` passes such arrays.
-            unsafe { function(V::load(self.x.add(index)), V::load(self.y.add(index))).store(self.result.add(index)) }
+            unsafe {
+                let (x, y, z) = (V::load(self.x.add(index)), V::load(self.y.add(index)), V::load(self.z.add(index)));
+                function(x, y, z).store(self.result.add(index));
+            }
         }
     }
 }
@@ -214,7 +218,7 @@ impl<T: Element> Map<T> {
                 }
                 let mut value = inputs[0];
                 for (index, instruction) in self.instructions.iter().enumerate() {
-                    let [x, y] = instruction.arguments.map(|argument| match argument {
+                    let [x, y, z] = instruction.arguments.map(|argument| match argument {
                         Value::Input(input) => inputs[input],
                         Value::Result(earlier) => results.add(earlier * BLOCK),
                     });
@@ -224,8 +228,11 @@ impl<T: Element> Map<T> {
                     }
                     let result =
                         direct.filter(|_| index + 1 == self.instructions.len()).unwrap_or(results.add(index * BLOCK));
-                    let Instruction { function, scalars, .. } = *instruction;
-                    with_function::<T::Lanes<V>, T::Series<V>>(function, scalars, Apply { x, y, result, len });
+                    with_function::<T::Lanes<V>, T::Series<V>>(
+                        instruction.function,
+                        self.scalars[index],
+                        Apply { x, y, z, result, len },
+                    );
                     value = result;
                 }
 

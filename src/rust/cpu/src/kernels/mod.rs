@@ -14,6 +14,7 @@ mod element;
 mod gather;
 mod gemm;
 mod integer;
+mod iota;
 mod line;
 mod map;
 mod reduce;
@@ -138,6 +139,7 @@ fn prepare_in<T: Element>(task: &Task<Address>, level: Level, threads: usize) ->
     match &task.kernel {
         Kernel::Map(program) if map::Copy::suits(task, program) => Prepared::new(map::Copy::new(task), level),
         Kernel::Map(program) => Prepared::new(map::Map::<T>::new(task, program), level),
+        Kernel::Iota => Prepared::new(iota::Iota::new(task), level),
         Kernel::Quantise | Kernel::Dequantise => Prepared::new(blocks::Convert::new(task), level),
         &Kernel::Reduce { reduction, scale } => Prepared::new(reduce::Reduce::<T>::new(task, reduction, scale), level),
         &Kernel::SoftMax { masked } => Prepared::new(rows::Rows::new(task, rows::SoftMax { masked }), level),

@@ -110,7 +110,7 @@ impl<T: Element> Work for Reduce<T> {
             unsafe {
                 let start = T::view::<V>(self.input.shifted(offsets[1]).skip(elements.start), len, buffer);
                 let (total, done) = match self.reduction {
-                    _ if vectors == 0 => (self.reduction.identity().into(), 0),
+                    _ if vectors == 0 => (self.reduction.identity(), 0),
                     Reduction::Sum => (sum::<T::Lanes<V>>(start, vectors), vectors * lanes),
                     Reduction::Max => (largest::<T::Lanes<V>>(start, vectors), vectors * lanes),
                     // In lanes, factors that cancel their neighbours would overflow.

@@ -28,7 +28,7 @@ impl<T: Element> SegmentFunction for Scan<T> {
         // SAFETY: the caller's promise.
         unsafe {
             let carry = carries.filter(|_| segment > 0).map(|carries| T::get(carries, segment - 1).into());
-            let mut total = carry.unwrap_or(self.0.identity().into());
+            let mut total = carry.unwrap_or(self.0.identity());
             let mut next = |value: T| {
                 total = join(self.0, total, value.into());
                 T::of(total)

@@ -28,31 +28,32 @@ pub trait Series<V> {
 /// A loop that is compiled once for each function.
 pub trait Loop<V> {
     /// Must be `#[inline(always)]`.
-    fn run(self, function: impl Fn(V, V) -> V);
+    fn run(self, function: impl Fn(V, V, V) -> V);
 
     /// For a function of [`super::rare`], which is compiled once for all levels.
     fn run_rare(self, function: fn(f64, f64) -> f64);
 }
 
-/// Runs `each` with the function's code. A function of one tensor ignores its second argument.
+/// Runs `each` with the function's code. A function ignores the arguments that it does not use.
 #[inline(always)]
-pub fn with_function<V: Lanes, S: Series<V>>(function: Function, scalars: [f32; 2], each: impl Loop<V>) {
-    let (s, t, zero, one) = (V::of(scalars[0].into()), V::of(scalars[1].into()), V::of(0.0), V::of(1.0));
+pub fn with_function<V: Lanes, S: Series<V>>(function: Function, scalars: [V::Element; 2], each: impl Loop<V>) {
+    let (s, t) = (V::splat(scalars[0]), V::splat(scalars[1]));
+    let (zero, one) = (V::of(0.0), V::of(1.0));
     // The last is the least number whose neighbours are whole.
     let (below_half, whole) = match V::Element::IS_DOUBLE {
         true => (0.5f64.next_down(), V::of(1.0 / f64::EPSILON)),
         false => (0.5f32.next_down().into(), V::of((1.0 / f32::EPSILON).into())),
     };
     macro_rules! table {
-        (|$x:ident, $y:ident| $($name:ident => $value:expr,)* ; $($rare:ident => $code:expr,)*) => {
+        (|$x:ident, $y:ident, $z:ident| $($name:ident => $value:expr,)* ; $($rare:ident => $code:expr,)*) => {
             match function {
-                $(Function::$name => each.run(#[inline(always)] |#[allow(unused_variables)] $x, #[allow(unused_variables)] $y| $value),)*
+                $(Function::$name => each.run(#[inline(always)] |#[allow(unused_variables)] $x, #[allow(unused_variables)] $y, #[allow(unused_variables)] $z| $value),)*
                 Function::Pow => S::run_pow(each),
                 $(Function::$rare => each.run_rare($code),)*
             }
         };
     }
-    table! { |x, y|
+    table! { |x, y, z|
         Fill => s,
         Add => x + y,
         Sub => x - y,
@@ -99,6 +100,7 @@ pub fn with_function<V: Lanes, S: Series<V>>(function: Function, scalars: [f32; 
         RoundEven => V::select(x.abs().less(whole), (x.abs() + whole - whole).copy_sign(x), x),
         Log1p => log_1p::<V, S>(x),
         Chain => V::select(x.equal(zero), zero, x * y),
+        Select => V::select(zero.less(x.abs()), y, z),
         ;
         Mod => |x, y| rare::divide(x, y).1,
         FloorDiv => |x, y| rare::divide(x, y).0,
@@ -118,7 +120,7 @@ pub fn with_function<V: Lanes, S: Series<V>>(function: Function, scalars: [f32; 
         Atanh => |x, _| rare::atanh(x),
         Gamma => |x, _| rare::gamma(x),
         LogGamma => |x, _| rare::log_gamma(x),
-        Polygamma => rare::POLYGAMMA[scalars[0] as usize],
+        Polygamma => rare::POLYGAMMA[scalars[0].into() as usize],
     }
 }
 

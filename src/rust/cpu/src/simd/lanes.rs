@@ -2,6 +2,8 @@
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
+use ggmlrs_runtime::DType;
+
 use super::MAX_LANES;
 
 /// F32 or F64.
@@ -10,6 +12,9 @@ pub trait Real: Copy + Send + Sync + 'static + Into<f64> + Add<Output = Self> + 
 
     /// The nearest value.
     fn of(value: f64) -> Self;
+
+    /// As [`Self::of`], but R's missing value stays one.
+    fn of_scalar(value: f64) -> Self;
 }
 
 impl Real for f32 {
@@ -19,6 +24,11 @@ impl Real for f32 {
     fn of(value: f64) -> Self {
         value as f32
     }
+
+    #[inline(always)]
+    fn of_scalar(value: f64) -> Self {
+        DType::narrow(value)
+    }
 }
 
 impl Real for f64 {
@@ -26,6 +36,11 @@ impl Real for f64 {
 
     #[inline(always)]
     fn of(value: f64) -> Self {
+        value
+    }
+
+    #[inline(always)]
+    fn of_scalar(value: f64) -> Self {
         value
     }
 }

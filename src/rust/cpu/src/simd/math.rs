@@ -55,7 +55,7 @@ impl<V: Vector> Series<V> for Singles {
     fn run_pow(each: impl Loop<V>) {
         each.run(
             #[inline(always)]
-            |x, y| pow(x, y),
+            |x, y, _| pow(x, y),
         );
     }
 }
@@ -170,8 +170,9 @@ mod tests {
 
     impl<V: Vector> Loop<V> for Evaluate<'_> {
         #[inline(always)]
-        fn run(self, function: impl Fn(V, V) -> V) {
-            *self.2 = function(V::splat(self.1), V::splat(self.1)).to_array()[0];
+        fn run(self, function: impl Fn(V, V, V) -> V) {
+            let x = V::splat(self.1);
+            *self.2 = function(x, x, x).to_array()[0];
         }
 
         fn run_rare(self, _: fn(f64, f64) -> f64) {

@@ -6,9 +6,8 @@ use ggmlrs_runtime::{Instruction, Kernel, Program, Value};
 
 use crate::{Array, MISSING, ORDERS, Order, check, epsilon, rounded};
 
-fn map(function: Function, scalars: [f32; 2]) -> Kernel {
-    let arguments = [Value::Input(0), Value::Input(function.arity().saturating_sub(1))];
-    Kernel::Map(Program(vec![Instruction { function, arguments, scalars }]))
+fn map(function: Function, scalars: [f64; 2]) -> Kernel {
+    Kernel::Map(Program::single(function, scalars))
 }
 
 #[test]
@@ -17,7 +16,7 @@ fn functions_have_the_values_of_r() {
     for line in include_str!("from-r.txt").lines().skip(1) {
         let (name, numbers) = line.split_once(' ').unwrap();
         let mut want: Vec<f64> = numbers.split(' ').map(|number| number.parse().unwrap_or(f64::NAN)).collect();
-        let s = want.remove(0) as f32;
+        let s = want.remove(0);
         let Some(function) = Function::from_name(name) else {
             *if name == "X" { &mut x } else { &mut y } = want;
             continue;
@@ -127,7 +126,7 @@ fn activations_in_double_have_all_their_digits() {
 
 #[test]
 fn a_missing_value_stays_one() {
-    for &function in Function::ALL.iter().filter(|function| ![Fill, Keep, IsNan].contains(function)) {
+    for &function in Function::ALL.iter().filter(|function| ![Fill, Keep, IsNan, Select].contains(function)) {
         for (dtype, side) in
             [F32, F64].into_iter().flat_map(|dtype| (0..function.arity()).map(move |side| (dtype, side)))
         {
@@ -140,7 +139,7 @@ fn a_missing_value_stays_one() {
 
 #[test]
 fn a_program_with_any_double_computes_in_double() {
-    let step = |function, arguments| Instruction { function, arguments, scalars: [0.0; 2] };
+    let step = |function, arguments: [Value; 2]| Instruction::new(function, &arguments, [0.0; 2]);
     let kernel = Kernel::Map(Program(vec![
         step(Add, [Value::Input(0), Value::Input(1)]),
         step(Atan, [Value::Result(0); 2]),

@@ -50,7 +50,7 @@ fn products_and_distances_match_plain_sums() {
 
 #[test]
 fn a_program_follows_each_element_of_a_product_once() {
-    let add = Instruction { function: Function::Add, arguments: [Value::Input(0), Value::Input(1)], scalars: [0.0; 2] };
+    let add = Instruction::new(Function::Add, &[Value::Input(0), Value::Input(1)], [0.0; 2]);
     let kernel = Kernel::Then(Box::new(Kernel::MatMul(Precision::Exact)), Program(vec![add]));
     for ([m, n, depth, _, batches], order) in SHAPES.into_iter().flat_map(|shape| ORDERS.map(|order| (shape, order))) {
         let [a, b] = [m, n].map(|rows| Array::new(F32, [depth, rows, batches], order, |_| 1.0));
@@ -61,7 +61,7 @@ fn a_program_follows_each_element_of_a_product_once() {
 
 #[test]
 fn a_matrix_times_itself_fills_both_triangles() {
-    let negate = Instruction { function: Function::Neg, arguments: [Value::Input(0); 2], scalars: [0.0; 2] };
+    let negate = Instruction::new(Function::Neg, &[Value::Input(0)], [0.0; 2]);
     let product = Kernel::MatMul(Precision::Exact);
     let negated = Kernel::Then(Box::new(product.clone()), Program(vec![negate]));
     for (kernel, dtype, sign) in [(&product, F64, 1.0), (&product, F32, 1.0), (&negated, F32, -1.0)] {

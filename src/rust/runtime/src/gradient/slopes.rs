@@ -48,6 +48,7 @@ impl<'a> Step<'a, '_> {
                 (Sub | Neg, _) => return Some(-g),
                 (Scale, _) => return Some(g * s),
                 (Keep, 0) => return Some(g.kept(y, s, 0.0)),
+                (Select, _) => unreachable!("no operator selects"),
                 (Mul | Chain, _) => other,
                 (Div, 0) => y.inverse(),
                 (Div, _) => -z / y,

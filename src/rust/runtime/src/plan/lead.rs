@@ -12,7 +12,7 @@ const REACH: usize = 64;
 /// The task as a lead, with its operand and the factor on that.
 fn as_lead(task: &Task<usize>) -> Option<(Lead, [Ref; 2])> {
     let multiplies = |instruction: &Instruction, value: Value| match (instruction.function, instruction.arguments) {
-        (Function::Mul, [x, Value::Input(1)] | [Value::Input(1), x]) => x == value,
+        (Function::Mul, [x, Value::Input(1), _] | [Value::Input(1), x, _]) => x == value,
         _ => false,
     };
     let lead = match &task.kernel {
@@ -23,7 +23,7 @@ fn as_lead(task: &Task<usize>) -> Option<(Lead, [Ref; 2])> {
             _ => return None,
         },
         Kernel::Map(Program(program)) => match program[..] {
-            [Instruction { function, arguments: [Value::Input(0), Value::Input(0)], scalars }, ref times]
+            [Instruction { function, arguments: [Value::Input(0), Value::Input(0), _], scalars }, ref times]
                 if multiplies(times, Value::Result(0)) && function.folds() && !task.is_double() =>
             {
                 Lead::Gate { function, scalars }

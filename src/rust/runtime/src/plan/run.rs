@@ -242,7 +242,7 @@ impl Run<'_> {
 impl Drop for Run<'_> {
     fn drop(&mut self) {
         for index in self.plan.running.iter_mut().filter_map(Option::take) {
-            self.plan.stages[index].executable.cancel();
+            self.plan.stages[index].executable.cancel(&[]);
         }
         self.plan.pinned.clear();
     }

@@ -141,7 +141,7 @@ impl Dispatches<'_> {
             |&height: &usize| height * width <= most_sums.min(most_lanes) && groups(height) >= adapter.limits.units;
         let height = [8, 4, 2].into_iter().find(fills).unwrap_or(1);
         let (lead, scalars) = match *task.kernel.first() {
-            Kernel::LedMatMul(Lead::Gate { function, scalars }) => (function as usize, scalars),
+            Kernel::LedMatMul(Lead::Gate { function, scalars }) => (function as usize, scalars.map(DType::narrow)),
             Kernel::LedMatMul(Lead::Norm { epsilon }) => (NO_LEAD + 1, [epsilon; 2]),
             _ => (NO_LEAD, [0.0; 2]),
         };

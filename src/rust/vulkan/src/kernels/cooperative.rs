@@ -103,7 +103,7 @@ impl Dispatches<'_> {
         self.split(inputs[1], b, b_factors);
         a_factors.layout = a_factors.layout.permuted(&[1, 0, 2, 3, 4]);
         self.in_parts(task, |this, whole| {
-            let times = |arguments| Instruction { function: Function::Mul, arguments, scalars: [0.0; 2] };
+            let times = |arguments: [Value; 2]| Instruction::new(Function::Mul, &arguments, [0.0; 2]);
             let program =
                 Program(vec![times([Value::Input(1), Value::Input(2)]), times([Value::Input(0), Value::Result(0)])]);
             let kernel = Kernel::Then(Box::new(whole.kernel.clone()), program);

@@ -1,8 +1,10 @@
 //! Kernels in which each element stands alone.
 
-use ggmlrs_runtime::{Function, Instruction, Kernel, MAX_EXTRAS, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Value, Walk};
+use ggmlrs_runtime::{
+    DType, Function, Instruction, Kernel, MAX_EXTRAS, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Value, Walk,
+};
 
-use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, has_quads, strides_of};
+use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, has_quads, strides_of, words};
 use crate::pipelines::Shader;
 
 /// The id of the first constant of `shaders/epilogue.glsl`.
@@ -17,23 +19,28 @@ pub fn has_double(function: Function) -> bool {
     matches!(function, Fill | Add | Sub | Mul | Chain | Div | Scale | Neg | Sqr | Sqrt | Mod | FloorDiv)
         || matches!(function, Min | Max | Keep | Clamp | Abs | Sgn | Step | Relu | LeakyRelu | HardSigmoid | HardSwish)
         || matches!(function, Floor | Ceil | Round | RoundEven | Trunc | Less | LessEqual | Equal | And | Or | IsNan)
+        || function == Select
 }
 
 /// As `shaders/program.glsl` reads it: the function, and the registers of its arguments.
 fn encode(instruction: &Instruction) -> u32 {
-    let [x, y] = instruction.arguments.map(|value| match value {
+    let [x, y, z] = instruction.arguments.map(|value| match value {
         Value::Input(index) => index as u32,
         Value::Result(index) => (MAX_INPUTS + index) as u32,
     });
-    instruction.function as u32 | x << 8 | y << 16
+    instruction.function as u32 | x << 8 | y << 16 | z << 24
 }
 
-/// The constants and the scalars of a program.
-fn describe(Program(instructions): &Program) -> (Vec<u32>, Vec<u32>) {
-    let mut scalars: Vec<u32> =
-        instructions.iter().flat_map(|instruction| instruction.scalars.map(f32::to_bits)).collect();
-    scalars.resize(2 * MAX_INSTRUCTIONS, 0);
-    (std::iter::once(instructions.len() as u32).chain(instructions.iter().map(encode)).collect(), scalars)
+/// The constants of a program, and its scalars in the type that it computes in.
+fn describe(Program(instructions): &Program, compute_type: DType) -> (Vec<u32>, Vec<u32>) {
+    let codes = std::iter::once(instructions.len() as u32).chain(instructions.iter().map(encode)).collect();
+    let given = instructions.iter().flat_map(|instruction| instruction.scalars);
+    let scalars = given.chain(std::iter::repeat(0.0)).take(2 * MAX_INSTRUCTIONS);
+    let scalars = match compute_type {
+        DType::F64 => scalars.flat_map(|scalar| words(scalar.to_bits())).collect(),
+        _ => scalars.map(|scalar| DType::narrow(scalar).to_bits()).collect(),
+    };
+    (codes, scalars)
 }
 
 /// Adds what `shaders/epilogue.glsl` needs after a shader's own constants and parameters.
@@ -49,7 +56,7 @@ pub fn add_epilogue(task: &Bound, walk: &Walk, constants: &mut Vec<u32>, paramet
             .copy_from_slice(&[along, across].map(|bytes| (bytes / extra.layout.dtype.size()) as u32));
         quads |= u32::from(has_quads(extra, along, strides_of(&walk.axes, 1 + own + index).chain([across]))) << index;
     }
-    let (codes, scalars) = describe(program);
+    let (codes, scalars) = describe(program, DType::F32);
     constants.resize(EPILOGUE_ID, 0);
     constants.extend([(task.inputs.len() - own) as u32, quads].into_iter().chain(codes));
     parameters.extend(strides.into_iter().chain(scalars));
@@ -81,6 +88,19 @@ impl Dispatches<'_> {
         true
     }
 
+    pub(super) fn iota(&mut self, task: &Bound) {
+        let len = task.output.layout.elements();
+        self.launch(Launch {
+            shader: Shader::Iota,
+            task,
+            walk: &task.walk(),
+            constants: &[],
+            parameters: &[len as u32],
+            groups: len.div_ceil(4 * GROUP_SIZE),
+            work: 4 * GROUP_SIZE * ELEMENT_WORK,
+        });
+    }
+
     pub(super) fn map(&mut self, task: &Bound, program: &Program) {
         let walk = task.walk();
         if program.0.is_empty() && self.transpose(task, &walk) {
@@ -94,7 +114,7 @@ impl Dispatches<'_> {
         let repeated = (0..=task.inputs.len()).filter(|&index| quads && first.strides[index] == 0);
         let own =
             [task.inputs.len() as u32, quads.into(), repeated.map(|index| 1 << index).sum(), task.copies_bits().into()];
-        let (codes, scalars) = describe(program);
+        let (codes, scalars) = describe(program, if task.is_double() { DType::F64 } else { DType::F32 });
         let is_rare = program.0.iter().any(|instruction| instruction.function.is_rare());
         self.launch(Launch {
             shader: if is_rare { Shader::MapRare } else { Shader::Map },

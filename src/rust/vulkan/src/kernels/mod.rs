@@ -39,7 +39,7 @@ pub fn supports(gpu: &Gpu, implementation: Implementation, kernel: &Kernel, layo
     }
     // Only the kernels that move any type can be given I64 as values. To the others it is an index or a count.
     let values = match kernel {
-        Kernel::Map(_) => layouts,
+        Kernel::Map(_) | Kernel::Iota => layouts,
         Kernel::GetRows | Kernel::Scatter { .. } => &layouts[..2],
         Kernel::Quantise if !blocks::can_encode(layouts[0].dtype) => return false,
         Kernel::Attention { .. } if !attention::has_kernel(gpu, implementation, layouts) => return false,
@@ -59,6 +59,7 @@ fn is_double(layout: &Layout) -> bool {
 fn has_double(kernel: &Kernel, layouts: &[Layout]) -> bool {
     match kernel {
         Kernel::Map(program) => program.0.iter().all(|instruction| map::has_double(instruction.function)),
+        Kernel::Iota => true,
         Kernel::GetRows | Kernel::Scatter { .. } => layouts[..2].iter().all(is_double),
         Kernel::Reduce { .. } | Kernel::Scan(_) | Kernel::MatMul(_) | Kernel::Distance => layouts.iter().all(is_double),
         _ => false,
@@ -89,6 +90,8 @@ pub struct Link {
 }
 
 pub struct Dispatch {
+    /// The position of the task that it is part of.
+    pub task: usize,
     pub code: Code,
     pub record: Vec<u32>,
     pub links: Vec<Link>,
@@ -113,6 +116,8 @@ struct Launch<'a> {
 pub struct Dispatches<'a> {
     gpu: &'a Arc<Gpu>,
     implementation: Implementation,
+    /// The position of the task that is being added.
+    task: usize,
     pub list: Vec<Dispatch>,
     pub status: Option<Allocation>,
     pub workspace: workspace::Workspace,
@@ -124,12 +129,14 @@ impl<'a> Dispatches<'a> {
         let mut dispatches = Self {
             gpu,
             implementation,
+            task: 0,
             list: Vec::new(),
             status: None,
             workspace: Default::default(),
             codebooks: HashMap::new(),
         };
         for (index, task) in tasks.iter().enumerate() {
+            dispatches.task = index;
             let first = dispatches.list.len();
             let bound =
                 task.map_operands(|operand| Operand { place: address(operand), offset: 0, layout: operand.layout });
@@ -141,6 +148,7 @@ impl<'a> Dispatches<'a> {
                     let code = Code::User(shader.call(gpu, &buffers)?);
                     let work = (task.output.layout.elements() * ELEMENT_WORK) as u64;
                     dispatches.push(Dispatch {
+                        task: index,
                         code,
                         record: Vec::new(),
                         links: Vec::new(),
@@ -161,6 +169,7 @@ impl<'a> Dispatches<'a> {
     fn add(&mut self, task: &Bound) -> Result<()> {
         match task.kernel.first() {
             Kernel::Map(program) => self.map(task, program),
+            Kernel::Iota => self.iota(task),
             Kernel::Quantise => self.quantise(task),
             Kernel::Dequantise => self.dequantise(task)?,
             Kernel::GetRows if task.inputs[0].layout.dtype.is_quantised() => self.dequantise(task)?,
@@ -220,6 +229,7 @@ impl<'a> Dispatches<'a> {
         }
         let shader = if task.is_double() { shader.in_double() } else { shader };
         self.push(Dispatch {
+            task: self.task,
             code: Code::BuiltIn(Variant { shader, constants }),
             record,
             links: Vec::new(),
@@ -264,8 +274,8 @@ fn footprint(task: &Bound) -> Footprint {
     Footprint { writes: vec![addresses(&task.output)], reads: task.inputs.iter().map(addresses).collect() }
 }
 
-fn words(address: u64) -> [u32; 2] {
-    [address as u32, (address >> 32) as u32]
+fn words(bits: u64) -> [u32; 2] {
+    [bits as u32, (bits >> 32) as u32]
 }
 
 /// An operand's stride along an axis, in elements.

@@ -1,7 +1,7 @@
 //! Memory for one task's partial results and converted operands. Tasks share it, which barriers make safe as for any
 //! other memory.
 
-use ggmlrs_runtime::{DType, Function, Instruction, Kernel, Layout, Operand, Program, RANK, Result, Task, Value};
+use ggmlrs_runtime::{DType, Function, Kernel, Layout, Operand, Program, RANK, Result, Task};
 
 use super::{Dispatches, addresses};
 use crate::ALIGNMENT;
@@ -80,11 +80,11 @@ impl Dispatches<'_> {
         }
         let (len, layout) = (source.layout.shape[0], copy.layout);
         if len < layout.shape[0] {
-            let zero = Instruction { function: Function::Fill, arguments: [Value::Input(0); 2], scalars: [0.0; 2] };
+            let zero = Program::single(Function::Fill, [0.0; 2]);
             let (place, layout) =
                 (copy.place + (len * layout.strides[0]) as u64, layout.with_extent(0, layout.shape[0] - len));
             self.add(&Task {
-                kernel: Kernel::Map(Program(vec![zero])),
+                kernel: Kernel::Map(zero),
                 output: Operand { place, offset: 0, layout },
                 inputs: Vec::new(),
             })?;

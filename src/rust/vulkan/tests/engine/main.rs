@@ -1,10 +1,12 @@
 //! The whole engine, on every CPU level and on two Vulkan devices (`GGML_VK_VISIBLE_DEVICES=0,0`), against doubles.
 
+mod cancelling;
 mod graphs;
 mod kernels;
 mod levels;
 mod model;
 mod on_gpu;
+mod programs;
 mod tasks;
 
 use std::sync::Arc;

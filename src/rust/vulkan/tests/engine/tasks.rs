@@ -1,14 +1,17 @@
-//! Tasks given straight to the GPU, so that no other backend can stand in for it.
+//! Tasks given straight to a backend, so that no other can stand in for it. That is the first GPU, except in the
+//! functions whose names end in `_on`.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use ggmlrs_runtime::{
-    DType, Executable, Function, Instruction, Kernel, Layout, Memory, Operand, Program, RANK, Result, Shape, Task,
-    Value,
+    Backend, DType, Executable, Function, Kernel, Layout, Memory, Operand, Program, RANK, Result, Shape, Task,
 };
 
 use crate::gpu;
+
+/// R's missing value, made quiet.
+pub const NA: f64 = f64::from_bits(0x7FF8_0000_0000_07A2);
 
 pub type Array = Operand<Arc<dyn Memory>>;
 
@@ -39,6 +42,10 @@ fn offsets(layout: Layout) -> impl Iterator<Item = usize> {
 
 /// Missing values are zeros.
 pub fn array(dtype: DType, shape: Shape, storage: Storage, values: &[f64]) -> Array {
+    array_on(&*gpu(0), dtype, shape, storage, values)
+}
+
+pub fn array_on(backend: &dyn Backend, dtype: DType, shape: Shape, storage: Storage, values: &[f64]) -> Array {
     let [len, rows, ..] = shape;
     let packed = |len, rows| Layout::packed(dtype, [len, rows, shape[2], shape[3], shape[4]]);
     let (layout, offset) = match storage {
@@ -48,13 +55,17 @@ pub fn array(dtype: DType, shape: Shape, storage: Storage, values: &[f64]) -> Ar
     };
     let mut bytes = vec![0; layout.span()];
     offsets(layout).zip(values).for_each(|(at, &value)| dtype.encode(&[value], &mut bytes[at..][..dtype.size()]));
-    let place = gpu(0).device().allocate(offset + bytes.len()).unwrap();
+    let place = backend.device().allocate(offset + bytes.len()).unwrap();
     place.write_from(offset, &bytes).unwrap();
     Operand { place, offset, layout }
 }
 
 pub fn vector(dtype: DType, values: &[f64]) -> Array {
-    array(dtype, [values.len(), 1, 1, 1, 1], Storage::Packed, values)
+    vector_on(&*gpu(0), dtype, values)
+}
+
+pub fn vector_on(backend: &dyn Backend, dtype: DType, values: &[f64]) -> Array {
+    array_on(backend, dtype, [values.len(), 1, 1, 1, 1], Storage::Packed, values)
 }
 
 /// Values from -1 to 1.
@@ -86,7 +97,11 @@ pub fn replay(executable: &mut dyn Executable) -> Result<()> {
 }
 
 pub fn try_run(kernel: Kernel, output: &Array, inputs: &[&Array]) -> Result<Vec<f64>> {
-    let (backend, task) = (gpu(0), task(kernel, output, inputs));
+    try_run_on(&*gpu(0), kernel, output, inputs)
+}
+
+fn try_run_on(backend: &dyn Backend, kernel: Kernel, output: &Array, inputs: &[&Array]) -> Result<Vec<f64>> {
+    let task = task(kernel, output, inputs);
     assert!(backend.supports(&task.kernel, &task.layouts()), "{:?} is declined", task.kernel);
     replay(&mut *backend.compile(vec![task])?)?;
     Ok(read(output))
@@ -97,7 +112,14 @@ pub fn run(kernel: Kernel, output: &Array, inputs: &[&Array]) -> Vec<f64> {
     try_run(kernel, output, inputs).unwrap()
 }
 
-pub fn single(function: Function, scalars: [f32; 2]) -> Kernel {
-    let arguments = [Value::Input(0), Value::Input(usize::from(function.arity() == 2))];
-    Kernel::Map(Program(vec![Instruction { function, arguments, scalars }]))
+pub fn run_on(backend: &dyn Backend, kernel: Kernel, output: &Array, inputs: &[&Array]) -> Vec<f64> {
+    try_run_on(backend, kernel, output, inputs).unwrap()
+}
+
+pub fn bits(values: &[f64]) -> Vec<u64> {
+    values.iter().map(|value| value.to_bits()).collect()
+}
+
+pub fn single(function: Function, scalars: [f64; 2]) -> Kernel {
+    Kernel::Map(Program::single(function, scalars))
 }

@@ -71,7 +71,7 @@ impl Lowering<'_, '_> {
     /// Along each axis where `output` has 1. Neighbouring axes go together if they lie in order.
     pub fn reduce_axes(&mut self, reduction: Reduction, output: Ref, input: Ref) {
         if input.layout.is_empty() {
-            return self.fill(reduction.identity(), output);
+            return self.fill(reduction.identity() as f32, output);
         }
         let is_reduced = |axis: usize| output.shape()[axis] == 1;
         let mut rest = input;

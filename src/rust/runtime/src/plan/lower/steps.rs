@@ -4,10 +4,7 @@ use super::Ref;
 use super::operand::Block;
 use super::positions::Turns;
 use crate::plan::{Backing, Draft, Role, Slot, Step};
-use crate::{
-    Backend, DType, Function, Instruction, Kernel, Layout, Program, RANK, Result, Shape, Task, Tensor, Value, ensure,
-    shape_of,
-};
+use crate::{Backend, DType, Function, Kernel, Layout, Program, RANK, Result, Shape, Task, Tensor, ensure, shape_of};
 
 /// The most rounds of all loops for one node.
 const MAX_ROUNDS: usize = 1 << 20;
@@ -156,8 +153,7 @@ impl<'a, 'b> Lowering<'a, 'b> {
     }
 
     pub fn map_with(&mut self, function: Function, scalars: [f32; 2], output: Ref, inputs: &[Ref]) {
-        let arguments = [Value::Input(0), Value::Input(inputs.len().saturating_sub(1))];
-        self.emit(Kernel::Map(Program(vec![Instruction { function, arguments, scalars }])), output, inputs);
+        self.emit(Kernel::Map(Program::single(function, scalars.map(DType::widen))), output, inputs);
     }
 
     pub fn map(&mut self, function: Function, output: Ref, inputs: &[Ref]) {

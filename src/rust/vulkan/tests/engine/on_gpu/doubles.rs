@@ -3,17 +3,12 @@
 use ggmlrs_runtime::DType::{self, BF16, F16, F32, F64, I32, I64};
 use ggmlrs_runtime::{Function, Instruction, Kernel, Layout, Precision, Program, Reduction, Shape, Value, shape_of};
 
-use super::functions::NA;
 use crate::tasks::Storage::{Inset, Packed, Transposed};
-use crate::tasks::{STORAGES, array, places, random, read, run, try_run, vector};
+use crate::tasks::{NA, STORAGES, array, bits, places, random, read, run, try_run, vector};
 use crate::{error, gpu};
 
 /// With the error allowed in a sum.
 const TYPES: [(DType, f64); 2] = [(F32, 3e-6), (F64, 1e-14)];
-
-fn bits(values: &[f64]) -> Vec<u64> {
-    values.iter().map(|value| value.to_bits()).collect()
-}
 
 fn position(shape: Shape, at: Shape) -> usize {
     shape.iter().zip(at).rev().fold(0, |position, (extent, coordinate)| position * extent + coordinate)
@@ -38,7 +33,7 @@ fn copies_convert_as_the_host_does() {
 
 #[test]
 fn programs_mix_doubles_with_other_types() {
-    let step = |function, arguments| Instruction { function, arguments, scalars: [0.0; 2] };
+    let step = |function, arguments: [Value; 2]| Instruction::new(function, &arguments, [0.0; 2]);
     let program = Program(vec![
         step(Function::Mul, [Value::Input(0), Value::Input(1)]),
         step(Function::Sub, [Value::Result(0), Value::Input(2)]),
@@ -82,7 +77,7 @@ fn reductions_and_scans_match_doubles() {
             let mut values = Vec::from_iter(places(shape(len)).map(|_| (0.2 * rng.f64() - 0.1).exp()));
             values.iter_mut().skip(len / 2).take(1).for_each(|value| *value = f64::NAN);
             let input = array(dtype, shape(len), storage, &values);
-            let (values, start) = (read(&input), f64::from(reduction.identity()));
+            let (values, start) = (read(&input), reduction.identity());
             let fold = |at: Shape, range: std::ops::Range<usize>| {
                 let first = position(shape(len), [0, at[1], 0, 0, at[4]]);
                 values[first..][range].iter().fold(start, |total, &x| join(reduction, total, x))

@@ -5,14 +5,12 @@ use ggmlrs_runtime::Function::{self, *};
 use ggmlrs_runtime::{DType, Instruction, Kernel, Layout, Program, Value, shape_of};
 
 use crate::gpu;
-use crate::tasks::{run, single, vector};
+use crate::tasks::{NA, run, single, vector};
 
 const INF: f64 = f64::INFINITY;
 const NAN: f64 = f64::NAN;
-/// R's missing value, made quiet.
-pub const NA: f64 = f64::from_bits(0x7FF8_0000_0000_07A2);
 
-fn apply(function: Function, dtype: DType, s: f32, x: &[f64], y: &[f64]) -> Vec<f64> {
+fn apply(function: Function, dtype: DType, s: f64, x: &[f64], y: &[f64]) -> Vec<f64> {
     let inputs = [&vector(dtype, x), &vector(dtype, y)];
     run(single(function, [s, 2.0]), &vector(dtype, &vec![0.0; x.len()]), &inputs[..function.arity()])
 }
@@ -117,7 +115,7 @@ fn arithmetic_matches_doubles_in_both_types() {
 fn other_functions_of_doubles_are_declined() {
     let layouts = [F32, F64, F32].map(|dtype| Layout::packed(dtype, shape_of([3])));
     for &function in Function::ALL {
-        let has = ARITHMETIC.iter().any(|row| row.0 == function);
+        let has = function == Select || ARITHMETIC.iter().any(|row| row.0 == function);
         assert_eq!(gpu(0).supports(&single(function, [0.0; 2]), &layouts), has, "{function:?}");
     }
 }
@@ -260,11 +258,7 @@ fn a_missing_value_stays_missing() {
 fn rare_functions_run_in_one_program() {
     let step = |(index, function): (usize, Function)| {
         let x = index.checked_sub(1).map_or(Value::Input(0), Value::Result);
-        Instruction {
-            function,
-            arguments: [x, if function.arity() == 2 { Value::Input(1) } else { x }],
-            scalars: [0.0; 2],
-        }
+        Instruction::new(function, &[x, Value::Input(1)][..function.arity()], [0.0; 2])
     };
     let program = Program([Abs, FloorDiv, Mod, Pow, Mod, Add, Gamma, Log2].into_iter().enumerate().map(step).collect());
     let (x, y): (Vec<_>, Vec<_>) = (0..1001).map(|n| (f64::from(n - 500), f64::from(2 + n % 4))).unzip();
