@@ -12,8 +12,9 @@ use shaderc::{CompileOptions, Compiler, EnvVersion, ResolvedInclude, ShaderKind,
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// Kernels that are compiled again with a macro defined: the macro, what their file's name gains, and their names.
-const VARIANTS: [(&str, &str, &[&str]); 2] = [
+const VARIANTS: [(&str, &str, &[&str]); 3] = [
     ("RARE", "_rare", &["map"]),
+    ("INTEGER", "_i32", &["map"]),
     ("DOUBLE", "_f64", &["dot", "gemm", "get_rows", "iota", "map", "reduce", "scan", "scatter", "transpose"]),
 ];
 
@@ -25,7 +26,7 @@ fn definitions() -> impl Iterator<Item = (String, usize)> {
         ("MAX_INSTRUCTIONS", MAX_INSTRUCTIONS),
         ("MAX_OPERANDS", MAX_OPERANDS),
     ];
-    let types = DType::all().map(|dtype| (format!("TYPE_{}", dtype.name().to_uppercase()), dtype.code() as usize));
+    let types = DType::all().chain([DType::Bool]).map(|dtype| (format!("TYPE_{}", dtype.name().to_uppercase()), dtype.code() as usize));
     let functions = Function::ALL.iter().map(|&function| (format!("FN_{}", function.name()), function as usize));
     limits.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(types).chain(functions)
 }

@@ -9,6 +9,7 @@ mod memory;
 mod pool;
 mod simd;
 mod system;
+mod workers;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -19,8 +20,8 @@ use ggmlrs_runtime::{
 };
 pub use memory::{advise_huge_pages, borrow};
 use once_cell::sync::Lazy;
-pub use pool::for_each;
 pub use simd::Level;
+pub use workers::for_each;
 
 /// More threads than this are never started.
 const MAX_THREADS: usize = 256;

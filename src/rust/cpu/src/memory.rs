@@ -91,10 +91,13 @@ impl Memory for HostMemory {
     }
 }
 
+/// The address of an operand's first element. It checks that all its elements lie in its memory.
+pub fn address_of(operand: &Operand<Arc<dyn Memory>>) -> Address {
+    let memory: &HostMemory = (&*operand.place as &dyn Any).downcast_ref().expect("a CPU task has host memory");
+    Address(memory.pointer_to(&operand.bytes()))
+}
+
 /// The same task, with the address of each operand's first element in place of its memory.
 pub fn resolve(task: &Task<Arc<dyn Memory>>) -> Task<Address> {
-    task.map_operands(|operand| {
-        let memory: &HostMemory = (&*operand.place as &dyn Any).downcast_ref().expect("a CPU task has host memory");
-        Operand { place: Address(memory.pointer_to(&operand.bytes())), offset: 0, layout: operand.layout }
-    })
+    task.map_operands(|operand| Operand { place: address_of(operand), offset: 0, layout: operand.layout })
 }

@@ -1,30 +1,31 @@
 //! Runs compiled tasks on the calling thread and on a private pool.
 //!
-//! Tasks are gathered into levels, whose chunks do not depend on each other. A thread takes a chunk of a level only
-//! once the earlier levels are done, and then finishes it without waiting. So a worker that starts late, or never,
+//! Tasks are gathered into waves, whose chunks do not depend on each other. A thread takes a chunk of a wave only
+//! once the earlier waves are done, and then finishes it without waiting. So a worker that starts late, or never,
 //! holds nobody up, and the caller never waits for anything but a chunk in progress.
 
+use std::cell::UnsafeCell;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use ggmlrs_runtime::{Error, Executable, Kernel, Operand, Result, Task, lock};
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use ggmlrs_runtime::{Error, Executable, Kernel, MAX_OPERANDS, Memory, Operand, Result, Task, lock};
 
-use crate::Level;
 use crate::kernels::{self, Prepared, Scratch};
-use crate::memory::Address;
+use crate::memory::{self, Address};
+use crate::simd::Level;
+use crate::workers::start_workers;
 
 /// Tasks of one chunk run back to back on one thread, up to this much work, so that an interrupt need not wait long.
 const SERIAL_WORK: usize = 1 << 26;
 
 /// A task is compared with at most this many before it.
-const MAX_LEVEL: usize = 16;
+const MAX_WAVE: usize = 16;
 
-/// In multiplications, roughly.
+/// The cost of a task in multiplications, roughly.
 fn work_of(task: &Task<Address>) -> usize {
     let depth = match task.kernel.first() {
         Kernel::MatMul(_) | Kernel::PickedMatMul | Kernel::Distance => task.inputs[0].layout.shape[0],
@@ -37,101 +38,67 @@ fn work_of(task: &Task<Address>) -> usize {
     task.output.layout.elements().saturating_mul(depth).saturating_add(32 * (moved + 256))
 }
 
-/// Whether the first writes what the second touches.
-fn spoils(writer: &Task<Address>, other: &Task<Address>) -> bool {
+/// Whether `writer` writes any bytes that `other` reads or writes.
+fn overwrites(writer: &Task<Address>, other: &Task<Address>) -> bool {
     let bytes = |operand: &Operand<Address>| operand.place.0.addr()..operand.place.0.addr() + operand.layout.span();
     let written = bytes(&writer.output);
     other.operands().map(bytes).any(|touched| touched.start < written.end && written.start < touched.end)
-}
-
-/// Has `count` workers call `work`, as far as threads can be had.
-fn start_workers(count: usize, work: impl Fn() + Clone + Send + 'static) {
-    static POOL: Mutex<Option<(u32, ThreadPool)>> = Mutex::new(None);
-    let mut pool = lock(&POOL);
-    // A forked child has the pool's memory but not its threads.
-    std::mem::forget(pool.take_if(|(process, _)| *process != std::process::id()));
-    if pool.as_ref().is_none_or(|(_, pool)| pool.current_num_threads() < count)
-        && let Ok(larger) =
-            ThreadPoolBuilder::new().num_threads(count).thread_name(|index| format!("ggmlrs-{index}")).build()
-    {
-        *pool = Some((std::process::id(), larger));
-    }
-    if let Some((_, pool)) = &*pool {
-        (0..count.min(pool.current_num_threads())).for_each(|_| pool.spawn(work.clone()));
-    }
-}
-
-/// Calls `each` with every item, on the calling thread and up to `threads - 1` others.
-pub fn for_each<T: Send>(threads: usize, items: impl ExactSizeIterator<Item = T> + Send, each: impl Fn(T) + Sync) {
-    /// Workers may hold this long after the call, but reach `work` only while it is there.
-    struct Shared(RwLock<Option<&'static (dyn Fn() + Sync)>>);
-
-    struct Closing<'a>(&'a Shared);
-
-    impl Drop for Closing<'_> {
-        fn drop(&mut self) {
-            *self.0.0.write().unwrap_or_else(PoisonError::into_inner) = None;
-        }
-    }
-
-    let (workers, items) = (threads.min(items.len()).saturating_sub(1), Mutex::new(items));
-    let work = || std::iter::from_fn(|| lock(&items).next()).for_each(&each);
-    if workers == 0 {
-        return work();
-    }
-    // SAFETY: `Closing` takes the reference back, after its last use, before `work` ends its life.
-    let erased = unsafe { std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(&work) };
-    let (shared, failed) = (Arc::new(Shared(RwLock::new(Some(erased)))), Arc::new(AtomicBool::new(false)));
-    let (closing, lent, failure) = (Closing(&shared), shared.clone(), failed.clone());
-    start_workers(workers, move || {
-        if let Ok(open) = lent.0.read()
-            && let Some(work) = *open
-        {
-            failure.fetch_or(catch_unwind(AssertUnwindSafe(work)).is_err(), Relaxed);
-        }
-    });
-    work();
-    drop(closing);
-    assert!(!failed.load(Relaxed), "a worker failed");
 }
 
 /// Either one task of several chunks, or several tasks that count as one chunk.
 struct Phase {
     tasks: Range<usize>,
     chunks: Range<usize>,
-    /// The first chunk of its level: a run of phases that do not touch what the others write.
-    level: usize,
+    /// The first chunk of its wave, which is a run of phases that do not touch what the others write.
+    wave: usize,
 }
+
+/// A late worker may hold a schedule long after its run, so the kernels cannot be borrowed from it for rebinding in
+/// the usual way. Such a worker finds every chunk taken, and never looks at them.
+struct Kernels(UnsafeCell<Vec<Box<dyn Prepared>>>);
+
+// SAFETY: threads share the kernels only while a run has unfinished chunks, and they change only between runs.
+unsafe impl Sync for Kernels {}
 
 struct Schedule {
     threads: usize,
-    tasks: Vec<Prepared>,
+    /// One for each task.
+    kernels: Kernels,
     phases: Vec<Phase>,
-    /// The most chunks of any level.
+    /// The most chunks of any wave.
     width: usize,
 }
 
 impl Schedule {
     fn new(tasks: &[Task<Address>], level: Level, threads: usize) -> Self {
-        let prepared: Vec<Prepared> = tasks.iter().map(|task| kernels::prepare(task, level, threads)).collect();
-        let (mut phases, mut serial, mut first_task) = (Vec::<Phase>::new(), 0usize, 0);
-        for (index, (task, chunks)) in tasks.iter().zip(prepared.iter().map(|task| task.chunks)).enumerate() {
-            let (start, mut level) = phases.last().map_or((0, 0), |last| (last.chunks.end, last.level));
-            serial = serial.saturating_add(work_of(task));
-            if let Some(last) = phases.last_mut().filter(|_| chunks == 1 && start - level == 1 && serial <= SERIAL_WORK)
-            {
+        let kernels: Vec<_> = tasks.iter().map(|task| kernels::prepare(task, level, threads)).collect();
+        let mut phases = Vec::<Phase>::new();
+        // The work of the last phase, and the first task of its wave.
+        let mut serial_work = 0usize;
+        let mut first_task = 0;
+        for (index, (task, kernel)) in tasks.iter().zip(&kernels).enumerate() {
+            let start = phases.last().map_or(0, |last| last.chunks.end);
+            let mut wave = phases.last().map_or(0, |last| last.wave);
+
+            // A task of one chunk joins a wave of one chunk, which spares the threads a wait between them.
+            serial_work = serial_work.saturating_add(work_of(task));
+            let joins = kernel.chunks() == 1 && start - wave == 1 && serial_work <= SERIAL_WORK;
+            if let Some(last) = phases.last_mut().filter(|_| joins) {
                 last.tasks.end += 1;
                 continue;
             }
+
             let others = &tasks[first_task..index];
-            if others.len() > MAX_LEVEL || others.iter().any(|other| spoils(other, task) || spoils(task, other)) {
-                (level, first_task) = (start, index);
+            let conflicts = |other| overwrites(other, task) || overwrites(task, other);
+            if others.len() > MAX_WAVE || others.iter().any(conflicts) {
+                wave = start;
+                first_task = index;
             }
-            serial = work_of(task);
-            phases.push(Phase { tasks: index..index + 1, chunks: start..start + chunks, level });
+            serial_work = work_of(task);
+            phases.push(Phase { tasks: index..index + 1, chunks: start..start + kernel.chunks(), wave });
         }
-        let (tasks, width) = (prepared, phases.iter().map(|phase| phase.chunks.end - phase.level).max().unwrap_or(1));
-        Self { threads, tasks, phases, width }
+        let width = phases.iter().map(|phase| phase.chunks.end - phase.wave).max().unwrap_or(1);
+        Self { threads, kernels: Kernels(UnsafeCell::new(kernels)), phases, width }
     }
 
     fn chunks(&self) -> usize {
@@ -139,17 +106,17 @@ impl Schedule {
     }
 }
 
-/// In cache lines of its own.
+/// A value in cache lines of its own.
 #[derive(Default)]
 #[repr(align(128))]
-struct Apart<T>(T);
+struct Padded<T>(T);
 
 /// The counters of one run. A late worker may hold them long after it, so each run has its own.
 struct Run {
     schedule: Arc<Schedule>,
-    /// For each phase. It may count past the end.
+    /// For each phase, how many of its chunks have been taken. It may count past the end.
     taken: Vec<AtomicUsize>,
-    done: Apart<AtomicUsize>,
+    done: Padded<AtomicUsize>,
     /// Chunks taken from now on are skipped.
     stopped: AtomicBool,
     /// The chunks that were skipped, numbered through the whole schedule.
@@ -162,12 +129,12 @@ impl Run {
     fn work(&self, deadline: Option<Instant>) {
         let (phases, is_late) = (&self.schedule.phases, || deadline.is_some_and(|deadline| Instant::now() >= deadline));
         let done = self.done.0.load(Acquire);
-        let first = phases.partition_point(|phase| phase.level < done);
-        let first = phases[..first].last().map_or(0, |last| phases.partition_point(|phase| phase.level < last.level));
+        let first = phases.partition_point(|phase| phase.wave < done);
+        let first = phases[..first].last().map_or(0, |last| phases.partition_point(|phase| phase.wave < last.wave));
         Scratch::with(|scratch| {
             for (phase, taken) in phases.iter().zip(&self.taken).skip(first) {
                 let mut backoff = Backoff::default();
-                while self.done.0.load(Acquire) < phase.level {
+                while self.done.0.load(Acquire) < phase.wave {
                     if backoff.pause() && is_late() {
                         return;
                     }
@@ -195,10 +162,11 @@ impl Run {
 
     /// Runs one chunk of each of these tasks. A failure stops the run.
     fn run_tasks(&self, tasks: Range<usize>, chunk: usize, scratch: &mut Scratch) {
-        let tasks = &self.schedule.tasks[tasks];
+        // SAFETY: the run is not over while this chunk is unfinished, so nothing rebinds the kernels.
+        let kernels = unsafe { &(&*self.schedule.kernels.0.get())[tasks] };
         // SAFETY: the run was started under the contract of `Executable::start`, and is not over while this chunk is
-        // unfinished. Each chunk runs once, after all earlier levels.
-        let run = || tasks.iter().try_for_each(|task| unsafe { task.run(chunk, scratch) });
+        // unfinished. Each chunk runs once, after all earlier waves.
+        let run = || kernels.iter().try_for_each(|kernel| unsafe { kernel.run(chunk, scratch) });
         if let Err(error) = catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
         {
             lock(&self.failure).get_or_insert(error);
@@ -269,6 +237,7 @@ impl Backoff {
 }
 
 pub struct CpuExecutable {
+    /// They are prepared again when the number of threads changes.
     tasks: Vec<Task<Address>>,
     level: Level,
     threads: Arc<AtomicUsize>,
@@ -292,7 +261,7 @@ impl Executable for CpuExecutable {
         let run = self.run.insert(Arc::new(Run {
             schedule: self.schedule.clone(),
             taken: self.schedule.phases.iter().map(|_| AtomicUsize::new(0)).collect(),
-            done: Apart::default(),
+            done: Padded::default(),
             stopped: AtomicBool::new(false),
             skipped: Mutex::default(),
             failure: Mutex::new(None),
@@ -310,6 +279,23 @@ impl Executable for CpuExecutable {
             return Ok(false);
         }
         self.run.take().and_then(|run| lock(&run.failure).take()).map_or(Ok(true), Err)
+    }
+
+    fn rebind(&mut self, tasks: &[Task<Arc<dyn Memory>>]) -> Result<bool> {
+        assert!(self.run.is_none(), "an executable is rebound between runs");
+        assert_eq!(tasks.len(), self.tasks.len(), "an executable is rebound to the tasks that it was compiled from");
+        // SAFETY: there is no run, so no other thread looks at the kernels.
+        let kernels = unsafe { &mut *self.schedule.kernels.0.get() };
+        for ((task, own), kernel) in tasks.iter().zip(&mut self.tasks).zip(kernels) {
+            let mut places = [own.output.place; MAX_OPERANDS];
+            let own_operands = std::iter::once(&mut own.output).chain(&mut own.inputs);
+            for ((operand, own), place) in task.operands().zip(own_operands).zip(&mut places) {
+                *place = memory::address_of(operand);
+                own.place = *place;
+            }
+            kernel.rebind(&places[..=own.inputs.len()]);
+        }
+        Ok(true)
     }
 
     fn cancel(&mut self, protected: &[Range<usize>]) {

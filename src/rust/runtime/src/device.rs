@@ -118,13 +118,13 @@ pub trait Executable: Send {
     /// Moves the run on for about `patience` at most, and says whether it has finished.
     fn advance(&mut self, patience: Duration) -> Result<bool>;
 
-    /// Points it at other memory between runs, if that is quicker than compiling again, and says whether it did.
+    /// Points it at other memory between runs, and says whether it did. Only an executable with a [`Kernel::Custom`]
+    /// may decline, and must then be compiled again.
     ///
     /// `tasks` are those that it was compiled from, but for where their operands lie. Each has moved by a multiple of
-    /// the device's alignment, and operands overlap just as they did. The old memory may be gone.
-    fn rebind(&mut self, _tasks: &[Task<Arc<dyn Memory>>]) -> Result<bool> {
-        Ok(false)
-    }
+    /// the device's alignment, and operands overlap just as they did. That holds for two inputs too: a kernel that was
+    /// given the same matrix twice may read only one of them. The old memory may be gone.
+    fn rebind(&mut self, tasks: &[Task<Arc<dyn Memory>>]) -> Result<bool>;
 
     /// Drops the work that has not begun, and waits for the rest.
     ///

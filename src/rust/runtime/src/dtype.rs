@@ -18,6 +18,8 @@ pub enum DType {
     I16,
     I32,
     I64,
+    /// One byte that is 0 or 1. ggml has no such type, so it is not among [`Self::all`], and users never meet it.
+    Bool,
     Quantised(Format),
 }
 
@@ -25,6 +27,7 @@ pub enum DType {
 const BATCH: usize = MAX_BLOCK_LEN;
 
 impl DType {
+    /// The types that ggml has.
     pub fn all() -> impl Iterator<Item = Self> {
         let plain = [Self::F32, Self::F16, Self::BF16, Self::F64, Self::I8, Self::I16, Self::I32, Self::I64];
         plain.into_iter().chain(Format::ALL.iter().copied().map(Self::Quantised))
@@ -46,6 +49,8 @@ impl DType {
             Self::I16 => (25, "i16", 2),
             Self::I32 => (26, "i32", 4),
             Self::I64 => (27, "i64", 8),
+            // No type of ggml has this code. It only tells shaders the type.
+            Self::Bool => (255, "bool", 1),
             Self::Quantised(format) => (format as u32, format.name(), format.block_bytes()),
         }
     }
@@ -125,11 +130,18 @@ impl DType {
         matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
     }
 
+    /// A number as a [`Self::Bool`]: true unless it is 0 or NaN.
+    #[inline]
+    pub fn is_true(value: f64) -> bool {
+        value.abs() > 0.0
+    }
+
     /// Rounds whole blocks of `values` to this type. Integers are truncated, and saturate.
     pub fn encode(self, values: &[f64], bytes: &mut [u8]) {
         match self {
             Self::F32 => encode_each(values, bytes, |value| Self::narrow(value).to_le_bytes()),
             Self::F64 => encode_each(values, bytes, f64::to_le_bytes),
+            Self::Bool => encode_each(values, bytes, |value| [Self::is_true(value).into()]),
             Self::I8 => encode_each(values, bytes, |value| (value as i8).to_le_bytes()),
             Self::I16 => encode_each(values, bytes, |value| (value as i16).to_le_bytes()),
             Self::I64 => encode_each(values, bytes, |value| (value as i64).to_le_bytes()),
@@ -157,6 +169,7 @@ impl DType {
         match self {
             Self::F32 => decode_each(bytes, values, |bytes| Self::widen(f32::from_le_bytes(bytes))),
             Self::F64 => decode_each(bytes, values, f64::from_le_bytes),
+            Self::Bool => decode_each(bytes, values, |[byte]| byte.into()),
             Self::I8 => decode_each(bytes, values, |bytes| i8::from_le_bytes(bytes).into()),
             Self::I16 => decode_each(bytes, values, |bytes| i16::from_le_bytes(bytes).into()),
             Self::I64 => decode_each(bytes, values, |bytes| i64::from_le_bytes(bytes) as f64),
@@ -242,10 +255,18 @@ mod tests {
             (DType::F16, 65_520.0, f64::INFINITY),
             (DType::BF16, 259.0, 260.0),
             (DType::I32, -7.9, -7.0),
+            (DType::Bool, -1e-310, 1.0),
+            (DType::Bool, -0.0, 0.0),
+            (DType::Bool, f64::NAN, 0.0),
         ];
         for (dtype, value, want) in cases {
             assert_eq!(round_trip(dtype, value), want, "{dtype} {value}");
         }
+    }
+
+    #[test]
+    fn no_code_names_a_boolean() {
+        assert_eq!(DType::from_code(DType::Bool.code()), None);
     }
 
     #[test]

@@ -9,7 +9,7 @@
 //! A task with an F64 operand computes in double: see [`Task::is_double`]. A [`Kernel::Map`] may mix F64 with any other
 //! type. In [`Kernel::Reduce`], [`Kernel::Scan`], [`Kernel::GetRows`], [`Kernel::Scatter`], [`Kernel::MatMul`] and
 //! [`Kernel::Distance`], all values are F64 if any is. Sorting takes F64 rows, and [`Kernel::Iota`] may write F64.
-//! No other kernel is given any.
+//! No other kernel is given any. Only a [`Kernel::Map`] is given Bool operands.
 
 use std::ops::Range;
 
@@ -41,7 +41,8 @@ pub struct Instruction {
     /// Those that the function does not use repeat the last that it does. A function without arguments has the first
     /// input, even if there is none.
     pub arguments: [Value; 3],
-    /// A program that computes in F32 rounds them once, by [`DType::narrow`].
+    /// A program that computes in F32 rounds them once, by [`DType::narrow`]. One that computes in I32 truncates them,
+    /// saturating, with 0 for NaN.
     pub scalars: [f64; 2],
 }
 
@@ -54,7 +55,7 @@ impl Instruction {
     }
 }
 
-/// Element-wise instructions, computed in F32 unless an operand is F64. The value is that of the last.
+/// Element-wise instructions, computed in the task's [`Task::compute_type`]. The value is that of the last.
 ///
 /// An empty program copies its one input: bit for bit between equal types, through F32 if either is one of the
 /// [`DType::is_float`], and otherwise through a double. R's missing value stays one between F32 and F64.
@@ -333,6 +334,21 @@ impl<P> Task<P> {
 
     pub fn is_double(&self) -> bool {
         self.operands().any(|operand| operand.layout.dtype == DType::F64)
+    }
+
+    /// The type that it computes in, which is F32, F64 or I32.
+    ///
+    /// It is F64 if any operand is. It is I32 for a program that has instructions, if all its operands are I32 or Bool
+    /// and each of its functions [takes integers](Function::takes_integers).
+    pub fn compute_type(&self) -> DType {
+        if self.is_double() {
+            return DType::F64;
+        }
+        let Kernel::Map(Program(instructions)) = &self.kernel else { return DType::F32 };
+        let is_exact = !instructions.is_empty()
+            && instructions.iter().all(|instruction| instruction.function.takes_integers())
+            && self.operands().all(|operand| matches!(operand.layout.dtype, DType::I32 | DType::Bool));
+        if is_exact { DType::I32 } else { DType::F32 }
     }
 
     /// Whether this is a copy that converts nothing.

@@ -18,20 +18,6 @@ bvec4 is_negative(real4 x) {
     return lessThan(x, real4(0));
 }
 
-// Whether it is neither 0 nor NaN. A comparison of numbers might take a subnormal one for 0.
-bvec4 is_true(real4 x) {
-#ifdef DOUBLE
-    bvec4 truth;
-    [[unroll]] for (uint lane = 0; lane < 4; ++lane) {
-        uvec2 bits = unpackDouble2x32(x[lane]);
-        truth[lane] = (bits.y << 1 | bits.x) != 0 && !is_nan(x[lane]);
-    }
-    return truth;
-#else
-    return lessThan((floatBitsToUint(x) << 1) - 1, uvec4(0xFF000000u));
-#endif
-}
-
 // `value`, except where `x` is neither 0 nor NaN.
 real4 unless_true(real4 value, real4 x) {
     return mix(value, real4(1), is_true(x));
@@ -75,6 +61,31 @@ dvec4 root(dvec4 x) {
     }
     return value;
 }
+
+// For a whole number from -1022 to 1023.
+double double_power_of_two(int n) {
+    return packDouble2x32(uvec2(0, n + 1023 << 20));
+}
+
+// As `frexp`, for a finite number above 0. Drivers' own take the exponent of a subnormal number as it is stored.
+double split_exponent(double x, out int exponent) {
+    uvec2 bits = unpackDouble2x32(x);
+    exponent = -1022;
+    if (bits.y >> 20 == 0) {
+        // With the exponent of 1 its bits are 1 + x 2^1022, so taking 1 off normalises them exactly.
+        precise double scaled = packDouble2x32(uvec2(bits.x, bits.y | 0x3FF00000u)) - 1;
+        bits = unpackDouble2x32(scaled);
+        exponent -= 1022;
+    }
+    exponent += int(bits.y >> 20);
+    return packDouble2x32(uvec2(bits.x, bits.y & 0xFFFFF | 0x3FE00000u));
+}
+
+// As `ldexp`. Two factors reach the exponents that no normal number has.
+double join_exponent(double x, int exponent) {
+    precise double value = x * double_power_of_two(exponent / 2) * double_power_of_two(exponent - exponent / 2);
+    return value;
+}
 #else
 vec4 copy_sign(vec4 x, vec4 sign) {
     return uintBitsToFloat(floatBitsToUint(x) & 0x7FFFFFFFu | floatBitsToUint(sign) & 0x80000000u);
@@ -82,6 +93,8 @@ vec4 copy_sign(vec4 x, vec4 sign) {
 
 #define quotient(x, y) ((x) / (y))
 #define root sqrt
+#define split_exponent frexp
+#define join_exponent ldexp
 #endif
 
 real4 square_root(real4 x) {
@@ -91,18 +104,19 @@ real4 square_root(real4 x) {
 // R's `x %/% y`, and `x %% y` as the remainder. Long division in base 2 rounds nothing, however large `x / y` is.
 real divide_down(real x, real y, out real remainder) {
     remainder = NAN;
-    if (is_nan(x) || is_nan(y) || isinf(x) || y == 0) return isinf(x) && !isinf(y) && y != 0 ? x * sign(y) : x / y;
+    if (isinf(x) && !isinf(y) && !is_nan(y) && y != 0) return y < 0 ? -x : x;
+    if (is_nan(x) || is_nan(y) || isinf(x) || y == 0) return x / y;
     precise real whole = 0, rest = abs(x);
     if (rest >= abs(y)) {
         int high, low;
-        real divisor = frexp(abs(y), low);
-        rest = frexp(rest, high) * 0.5;
+        real divisor = split_exponent(abs(y), low);
+        rest = split_exponent(rest, high) * 0.5;
         for (int place = high; place >= low; --place) {
             bool fits = rest + rest >= divisor;
             rest = rest + rest - (fits ? divisor : 0);
             whole = whole + whole + real(fits);
         }
-        rest = ldexp(rest, low);
+        rest = join_exponent(rest, low);
     }
     bool opposed = x < 0 != y < 0;
     if (opposed && rest != 0) rest = abs(y) - rest, whole += 1;

@@ -4,7 +4,6 @@
 #define real double
 #define real4 dvec4
 #define real4x4 dmat4
-#define BELOW_HALF 0.49999999999999994lf
 
 // The low bits of a NaN, which tell R's missing value from the others. A conversion would keep the high ones.
 const uint PAYLOAD = 0xFFFF;
@@ -16,6 +15,15 @@ bool is_nan(double x) {
 
 bvec4 is_nan(dvec4 x) {
     return bvec4(is_nan(x.x), is_nan(x.y), is_nan(x.z), is_nan(x.w));
+}
+
+bool is_true(double x) {
+    uvec2 bits = unpackDouble2x32(x);
+    return (bits.y << 1 | bits.x) != 0 && !is_nan(x);
+}
+
+bvec4 is_true(dvec4 x) {
+    return bvec4(is_true(x.x), is_true(x.y), is_true(x.z), is_true(x.w));
 }
 
 double widen(float x) {
@@ -31,6 +39,7 @@ double from_bits(uint type, uint bits) {
 }
 
 uint to_bits(uint type, double x) {
+    if (type == TYPE_BOOL) return uint(is_true(x));
     if (type == TYPE_I32) return is_nan(x) ? 0 : uint(int(clamp(x, -2147483648.0lf, 2147483647.0lf)));
     return encode(type, vec4(narrow(x))).x;
 }

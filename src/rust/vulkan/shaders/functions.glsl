@@ -1,4 +1,4 @@
-// The element-wise functions of core/src/function.rs, from which the FN_ codes come.
+// The element-wise functions of the table in function.rs, from which the FN_ codes come.
 // `has_double` in src/kernels/map.rs lists those that there are in double.
 //
 // Only a kernel that defines WHOLE_TABLE has them all. With just ten more in its epilogue, even unused, a product on
@@ -8,6 +8,9 @@
 #include "arithmetic.glsl"
 #else
 #include "math.glsl"
+#endif
+#ifdef WHOLE_TABLE
+#include "rounding.glsl"
 #endif
 #ifdef RARE
 #include "rare.glsl"
@@ -30,15 +33,25 @@ real4 apply(uint function, real4 x, real4 y, real s, real t) {
         case FN_CLAMP: return at_least(at_most(x, t), s);
         case FN_LEAKY_RELU: return mix(x, x * s, is_negative(x));
         case FN_ABS: return abs(x);
+#ifdef WHOLE_TABLE
+        case FN_SGN: return mix(x, copy_sign(real4(1), x), is_true(x));
+#else
         case FN_SGN: return mix(sign(x), x, is_nan(x));
+#endif
         case FN_NEG: return -x;
         case FN_STEP: return mix(real4(greaterThan(x, real4(0))), x, is_nan(x));
         case FN_SQR: return x * x;
         case FN_SQRT: return square_root(x);
+#ifdef WHOLE_TABLE
+        case FN_FLOOR: case FN_CEIL: case FN_ROUND: case FN_TRUNC: case FN_ROUND_EVEN:
+            return round_to_whole(function, x);
+#else
+        // Products and norms round only floats, and must stay small, so they leave it to the driver.
         case FN_FLOOR: return floor(x);
         case FN_CEIL: return ceil(x);
-        case FN_ROUND: return copy_sign(floor(abs(x) + BELOW_HALF), x);
+        case FN_ROUND: return copy_sign(floor(abs(x) + 0.49999997), x);
         case FN_TRUNC: return trunc(x);
+#endif
         case FN_RELU: return at_least(x, 0);
         case FN_HARDSIGMOID: return hard_sigmoid(x);
         case FN_HARDSWISH: return x * hard_sigmoid(x);
@@ -50,7 +63,6 @@ real4 apply(uint function, real4 x, real4 y, real s, real t) {
         case FN_AND: return unless_false(unless_false(unless_nan(real4(1), x, y), x), y);
         case FN_OR: return unless_true(unless_true(unless_nan(real4(0), x, y), x), y);
         case FN_IS_NAN: return real4(is_nan(x));
-        case FN_ROUND_EVEN: return roundEven(x);
         case FN_CHAIN: return unless_false(x * y, x);
 #ifndef DOUBLE
         case FN_LOG1P: return log_of_one_plus(x);
@@ -83,6 +95,11 @@ real4 apply(uint function, real4 x, real4 y, real s, real t) {
         else value[lane] = apply_rare(function, x[lane], y[lane], s);
 #endif
     }
+#endif
+#ifdef DOUBLE
+    // From 2^53 on, each step of the long division has rounded. The plain quotient is rounded once, and is whole.
+    bvec4 is_rounded = greaterThan(abs(value), dvec4(9007199254740992.0lf));
+    if (function == FN_FLOOR_DIV) value = mix(value, quotient(x, y), is_rounded);
 #endif
     return value;
 }

@@ -4,9 +4,12 @@
 #ifdef DOUBLE
 // A record's parameters are aligned only to words, so each double lies there as two.
 #define PARAMETERS uint positions; uint scalars[4 * MAX_INSTRUCTIONS];
+#elif defined(INTEGER)
+#define PARAMETERS uint positions; int scalars[2 * MAX_INSTRUCTIONS];
 #else
 #define PARAMETERS uint positions; float scalars[2 * MAX_INSTRUCTIONS];
 #endif
+#define BOOLEANS
 #include "record.glsl"
 
 layout(constant_id = 8) const uint INPUTS = 1;
@@ -14,8 +17,10 @@ layout(constant_id = 9) const bool QUADS = false;
 // With quads, a bit for each operand that has one element for all four.
 layout(constant_id = 10) const uint REPEATED = 0;
 layout(constant_id = 11) const bool COPIES_BITS = false;
+#ifndef INTEGER
 // R's missing value is a NaN with a payload, which the arithmetic of some devices drops.
 #define KEEPS_PAYLOADS
+#endif
 #define FIRST_PROGRAM_ID 12
 #define WHOLE_TABLE
 #include "program.glsl"

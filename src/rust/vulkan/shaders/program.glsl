@@ -1,7 +1,9 @@
 // A fused element-wise program. Its instructions are specialisation constants, so the driver folds it to straight code.
 // The kernel defines FIRST_PROGRAM_ID, has `scalars` among its parameters, and fills the first registers with inputs.
 
+#ifndef INTEGER
 #include "functions.glsl"
+#endif
 
 layout(constant_id = FIRST_PROGRAM_ID) const uint INSTRUCTIONS = 0;
 // From the low byte up: the function, and the registers of its three arguments.

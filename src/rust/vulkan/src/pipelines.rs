@@ -33,6 +33,7 @@ macro_rules! shaders {
 shaders! {
     Map "map",
     MapRare "map_rare",
+    MapI32 "map_i32",
     Iota "iota",
     Reduce "reduce",
     SoftMax "soft_max",

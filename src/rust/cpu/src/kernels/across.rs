@@ -6,11 +6,13 @@ use std::ops::Range;
 
 use ggmlrs_runtime::{Kernel, Reduction, Result, Task, Walk};
 
+use super::cut::Cut;
 use super::element::Element;
-use super::gemm::Matrix;
 use super::line::Line;
+use super::matrix::Matrix;
 use super::reduce::add_compensated;
-use super::{Cut, Scratch, Work};
+use super::scratch::Scratch;
+use super::work::Work;
 use crate::memory::Address;
 use crate::simd::functions::max;
 use crate::simd::{Lanes, MAX_LANES, Vector};
@@ -193,6 +195,14 @@ impl<T: Element> Work for Across<T> {
     fn written(&self, chunk: usize, each: &mut dyn FnMut(Range<usize>)) {
         for (rows, _, batch) in self.cut.range(chunk).map(|item| self.item(item)) {
             each(batch * self.matrix.rows + rows.start..batch * self.matrix.rows + rows.end);
+        }
+    }
+
+    fn rebind(&mut self, places: &[Address]) {
+        self.output.rebind(places[0]);
+        self.matrix.rebind(places[self.operand]);
+        if let Some(weights) = &mut self.weights {
+            weights.rebind(places[3 - self.operand]);
         }
     }
 }

@@ -1,16 +1,19 @@
 //! Attention, one block of keys at a time, so that the scores never leave the cache.
 //!
 //! Each query keeps its largest score so far, and its sums relative to that. Many queries lie along the lanes of
-//! vectors, so both products are the micro-kernel of [`super::gemm`] and the soft-max needs no sum across lanes.
+//! vectors, so both products are [`super::micro_kernel`] and the soft-max needs no sum across lanes.
 //! A few queries go singly, and read keys and values without packing.
 
 use std::ops::Range;
 
 use ggmlrs_runtime::{MAX_FEATURES, MAX_OPERANDS, Result, Task, Walk};
 
-use super::gemm::{Block, MAX_COLUMNS, Matrix, PACKING, columns, multiply};
+use super::cut::Cut;
 use super::line::{Float, Line, with_float};
-use super::{Cut, Scratch, Work};
+use super::matrix::{Matrix, PACKING};
+use super::micro_kernel::{MAX_COLUMNS, Tile, columns, multiply};
+use super::scratch::Scratch;
+use super::work::Work;
 use crate::memory::Address;
 use crate::simd::math::{exp, tanh};
 use crate::simd::{MAX_LANES, Vector};
@@ -172,13 +175,13 @@ impl Attention {
                     }
                     let (q, sums) = (q.add(panel * width * key_len), sums.add(panel * width * value_len));
                     for first in (0..keys.len()).step_by(height) {
-                        let block = Block {
+                        let tile = Tile {
                             to: scores.add(first * width),
                             stride: width,
                             size: [width, height.min(keys.len() - first)],
                             add: false,
                         };
-                        multiply::<V, PITCH, 1, false>(|at| q.add(at * width), k.add(first * PITCH), key_len, block);
+                        multiply::<V, PITCH, 1, false>(|at| q.add(at * width), k.add(first * PITCH), key_len, tile);
                     }
                     for half in [0, V::LANES] {
                         let (largest, total) = (largest.add(panel * width + half), totals.add(panel * width + half));
@@ -204,13 +207,13 @@ impl Attention {
                         }
                     }
                     for first in (0..value_len).step_by(height) {
-                        let block = Block {
+                        let tile = Tile {
                             to: sums.add(first * width),
                             stride: width,
                             size: [width, height.min(value_len - first)],
                             add: true,
                         };
-                        multiply::<V, 1, PITCH, false>(|key| scores.add(key * width), v.add(first), keys.len(), block);
+                        multiply::<V, 1, PITCH, false>(|key| scores.add(key * width), v.add(first), keys.len(), tile);
                     }
                 }
             }
@@ -241,6 +244,13 @@ impl Work for Attention {
             }
         }
         Ok(())
+    }
+
+    fn rebind(&mut self, places: &[Address]) {
+        self.matrices.iter_mut().zip(places).for_each(|(matrix, &place)| matrix.rebind(place));
+        if let Some(slopes) = &mut self.slopes {
+            slopes.rebind(places[5]);
+        }
     }
 }
 

@@ -2,8 +2,10 @@
 
 use ggmlrs_runtime::{Format, Kernel, Result, Task, Walk};
 
+use super::cut::Cut;
 use super::line::Line;
-use super::{Cut, Scratch, Work};
+use super::scratch::Scratch;
+use super::work::Work;
 use crate::memory::Address;
 use crate::simd::Vector;
 
@@ -63,5 +65,10 @@ impl Work for Convert {
             }
         }
         Ok(())
+    }
+
+    fn rebind(&mut self, places: &[Address]) {
+        self.to.rebind(places[0]);
+        self.from.rebind(places[1]);
     }
 }

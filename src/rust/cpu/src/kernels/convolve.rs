@@ -6,9 +6,13 @@
 
 use ggmlrs_runtime::{Result, Task, Walk, Window};
 
-use super::gemm::{Block, DEPTH, MAX_COLUMNS, Matrix, PACKING, PITCH, columns, multiply};
+use super::cut::Cut;
+use super::gemm::{DEPTH, PITCH};
 use super::line::Line;
-use super::{Cut, Scratch, Work};
+use super::matrix::{Matrix, PACKING};
+use super::micro_kernel::{MAX_COLUMNS, Tile, columns, multiply};
+use super::scratch::Scratch;
+use super::work::Work;
 use crate::memory::Address;
 use crate::simd::{MAX_LANES, Vector};
 
@@ -150,7 +154,7 @@ impl Work for Convolve {
                             a,
                             b,
                             taps.len(),
-                            Block { to, stride: positions, size, add: channels.start > 0 },
+                            Tile { to, stride: positions, size, add: channels.start > 0 },
                         );
                     }
                 }
@@ -165,5 +169,11 @@ impl Work for Convolve {
             }
         }
         Ok(())
+    }
+
+    fn rebind(&mut self, places: &[Address]) {
+        self.output = places[0];
+        self.data.rebind(places[1]);
+        self.weights.rebind(places[2]);
     }
 }

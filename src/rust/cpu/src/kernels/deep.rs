@@ -7,10 +7,12 @@ use std::ops::Range;
 
 use ggmlrs_runtime::{Result, Task, Walk};
 
+use super::cut::Cut;
 use super::element::Element;
-use super::gemm::{Matrix, each_row};
+use super::matrix::{Matrix, each_row};
 use super::reduce::add_compensated;
-use super::{Cut, Scratch, Work};
+use super::scratch::Scratch;
+use super::work::Work;
 use crate::memory::Address;
 use crate::simd::{Lanes, Vector, prefetch};
 
@@ -122,7 +124,7 @@ impl<T: Element> Work for Deep<T> {
                     // Each square fetches two rows of the next block, so that memory is busy all along.
                     let later = [(a, index), (b, b.rows.saturating_sub(index + 1))];
                     let ahead = later.map(|(input, row)| rows_at(input, row, start + BLOCK * lanes)[0]);
-                    if V::REGISTERS >= 2 * SIDE * SIDE {
+                    if const { V::REGISTERS >= 2 * SIDE * SIDE } {
                         add_products::<T::Lanes<V>, SIDE>(left, &right, ahead, count, totals);
                     } else {
                         for (half, right) in right.chunks_exact(SIDE / 2).enumerate() {
@@ -158,5 +160,11 @@ impl<T: Element> Work for Deep<T> {
                 each_row(extents, batch, self.rows([j, i]), each);
             }
         }
+    }
+
+    fn rebind(&mut self, places: &[Address]) {
+        self.output = places[0];
+        self.inputs[0].rebind(places[1]);
+        self.inputs[1].rebind(places[2]);
     }
 }

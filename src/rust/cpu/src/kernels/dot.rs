@@ -5,10 +5,12 @@ use std::ops::Range;
 
 use ggmlrs_runtime::{DType, Lookup, Result, Task, Walk};
 
+use super::cut::{CHUNK_ELEMENTS, Cut};
 use super::element::Element;
-use super::gemm::{Matrix, each_row};
 use super::line::{Brain, Float, Half, Line, Single};
-use super::{CHUNK_ELEMENTS, Cut, Scratch, Work};
+use super::matrix::{Matrix, each_row};
+use super::scratch::Scratch;
+use super::work::Work;
 use crate::memory::Address;
 use crate::simd::{Lanes, Vector, prefetch};
 
@@ -46,6 +48,10 @@ impl Picks {
         let matrices = &task.inputs[0].layout;
         let indices = Line::along(task.inputs.get(2)?, 0);
         Some(Self { indices, count: matrices.shape[2], stride: matrices.strides[2] })
+    }
+
+    pub fn rebind(&mut self, indices: Address) {
+        self.indices.rebind(indices);
     }
 
     /// The matrix that the index at this offset names. It is empty for -1.
@@ -140,15 +146,17 @@ impl<T: Element> Work for Dot<T> {
                 for (index, row) in rows.clone().enumerate() {
                     let mut line = wide.row(row).skip(start);
                     if !direct {
-                        line = Line::of_floats(T::view::<V>(line, len, row_buffer));
+                        line = Line::of_array(T::view::<V>(line, len, row_buffer), T::DTYPE);
                     }
                     for first in (0..narrow.rows).step_by(4) {
                         // Beyond the end, the last column is done again.
                         let four: [_; 4] = std::array::from_fn(|column| columns[(first + column).min(narrow.rows - 1)]);
                         let count = narrow.rows - first;
                         let sums = match line.dtype {
-                            DType::F16 if !T::IS_DOUBLE => dots::<V, T, Half>(line, four, count, len, ahead),
-                            DType::BF16 if !T::IS_DOUBLE => dots::<V, T, Brain>(line, four, count, len, ahead),
+                            DType::F16 if const { !T::IS_DOUBLE } => dots::<V, T, Half>(line, four, count, len, ahead),
+                            DType::BF16 if const { !T::IS_DOUBLE } => {
+                                dots::<V, T, Brain>(line, four, count, len, ahead)
+                            }
                             _ => dots::<V, T, Single>(line, four, count, len, ahead),
                         };
                         for (column, sum) in (first..narrow.rows).zip(sums) {
@@ -169,6 +177,15 @@ impl<T: Element> Work for Dot<T> {
         extents.rotate_left(self.side);
         part.rotate_left(self.side);
         each_row(extents, chunk / self.rows.chunks(), part, each);
+    }
+
+    fn rebind(&mut self, places: &[Address]) {
+        self.output.rebind(places[0]);
+        self.wide.rebind(places[1 + self.side]);
+        self.narrow.rebind(places[2 - self.side]);
+        if let Some(picks) = &mut self.picks {
+            picks.rebind(places[3]);
+        }
     }
 }
 

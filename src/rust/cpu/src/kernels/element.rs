@@ -2,7 +2,7 @@
 
 use ggmlrs_runtime::DType;
 
-use super::line::{Float, Line};
+use super::line::{Float, Line, convert};
 use crate::simd::double::Doubles;
 use crate::simd::functions::Series;
 use crate::simd::math::Singles;
@@ -99,39 +99,44 @@ impl Element for f64 {
         unsafe { Lanes::load(line.element::<f64>(0).add(index)) }
     }
 
-    /// The compiler vectorises the loops over packed lines.
     #[inline(always)]
     unsafe fn read<V: Vector>(line: Line, len: usize, to: *mut Self) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match (line.dtype, line.stride) {
-                (_, 0) if len > 0 => std::slice::from_raw_parts_mut(to, len).fill(Self::get(line, 0)),
-                (DType::F64, 8) => std::ptr::copy(line.element(0), to, len),
-                (DType::F32, 4) => convert(line.element(0), to, len, DType::widen),
-                (DType::I32, 4) => convert(line.element::<i32>(0), to, len, f64::from),
-                _ => read_each(line, len, to),
-            }
+        if let Some(array) = Self::array(line) {
+            // SAFETY: the caller's promise.
+            return unsafe { std::ptr::copy(array, to, len) };
         }
+        V::out_of_line(
+            #[inline(always)]
+            // SAFETY: the caller's promise.
+            move || unsafe {
+                match (line.dtype, line.stride) {
+                    (_, 0) if len > 0 => std::slice::from_raw_parts_mut(to, len).fill(Self::get(line, 0)),
+                    (DType::F32, 4) => convert(line.element(0), to, len, DType::widen),
+                    (DType::I32, 4) => convert(line.element::<i32>(0), to, len, f64::from),
+                    (DType::Bool, 1) => convert(line.element::<u8>(0), to, len, f64::from),
+                    _ => read_each(line, len, to),
+                }
+            },
+        );
     }
 
     #[inline(always)]
     unsafe fn write<V: Vector>(line: Line, len: usize, from: *const Self) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match (line.dtype, line.stride) {
-                (DType::F64, 8) => std::ptr::copy(from, line.element(0), len),
-                (DType::F32, 4) => convert(from, line.element(0), len, DType::narrow),
-                _ => write_each(line, len, from),
-            }
+        if let Some(array) = Self::array(line) {
+            // SAFETY: the caller's promise.
+            return unsafe { std::ptr::copy(from, array, len) };
         }
-    }
-}
-
-#[inline(always)]
-unsafe fn convert<A: Copy, B>(from: *const A, to: *mut B, len: usize, function: impl Fn(A) -> B) {
-    for index in 0..len {
-        // SAFETY: the caller's promise.
-        unsafe { to.add(index).write(function(*from.add(index))) }
+        V::out_of_line(
+            #[inline(always)]
+            // SAFETY: the caller's promise.
+            move || unsafe {
+                match (line.dtype, line.stride) {
+                    (DType::F32, 4) => convert(from, line.element(0), len, DType::narrow),
+                    (DType::Bool, 1) => convert(from, line.element(0), len, DType::is_true),
+                    _ => write_each(line, len, from),
+                }
+            },
+        );
     }
 }
 

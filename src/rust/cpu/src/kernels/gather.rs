@@ -4,8 +4,10 @@ use std::ops::Add;
 
 use ggmlrs_runtime::{DType, Lookup, Result, Task, Walk};
 
-use super::line::Line;
-use super::{Cut, Scratch, Work, first_rows};
+use super::cut::Cut;
+use super::line::{Line, first_rows, rebind_lines};
+use super::scratch::Scratch;
+use super::work::Work;
 use crate::memory::Address;
 use crate::simd::Vector;
 
@@ -88,6 +90,12 @@ impl Work for GetRows {
             }
         }
         Ok(())
+    }
+
+    fn rebind(&mut self, places: &[Address]) {
+        self.output.rebind(places[0]);
+        self.table.rebind(places[1]);
+        self.indices.rebind(places[2]);
     }
 }
 
@@ -188,5 +196,9 @@ impl Work for Scatter {
             }
         }
         Ok(())
+    }
+
+    fn rebind(&mut self, places: &[Address]) {
+        rebind_lines(&mut self.lines, places);
     }
 }

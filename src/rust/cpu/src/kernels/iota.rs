@@ -2,8 +2,10 @@
 
 use ggmlrs_runtime::{DType, Result, Task};
 
+use super::cut::Cut;
 use super::line::Line;
-use super::{Cut, Scratch, Work};
+use super::scratch::Scratch;
+use super::work::Work;
 use crate::memory::Address;
 use crate::simd::Vector;
 
@@ -37,5 +39,9 @@ impl Work for Iota {
             }
         }
         Ok(())
+    }
+
+    fn rebind(&mut self, places: &[Address]) {
+        self.output.rebind(places[0]);
     }
 }

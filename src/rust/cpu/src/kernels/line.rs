@@ -1,10 +1,9 @@
 //! Elements a constant stride apart, of any type, read and written as F32.
 
 use ggmlrs_runtime::quant::MAX_BLOCK_LEN;
-use ggmlrs_runtime::{DType, Format, Operand};
+use ggmlrs_runtime::{DType, Format, Operand, Task, Walk};
 use half::{bf16, f16};
 
-use super::element::Element;
 use crate::memory::Address;
 use crate::simd::Vector;
 
@@ -24,10 +23,18 @@ impl Line {
         Self { start: operand.place, origin: operand.place, dtype: operand.layout.dtype, stride }
     }
 
+    /// `dtype` is that of `T`.
     #[inline(always)]
-    pub fn of_floats<T: Element>(array: *const T) -> Self {
+    pub fn of_array<T>(array: *const T, dtype: DType) -> Self {
         let start = Address(array.cast_mut().cast());
-        Self { start, origin: start, dtype: T::DTYPE, stride: size_of::<T>() }
+        Self { start, origin: start, dtype, stride: size_of::<T>() }
+    }
+
+    /// Moves a line that starts where its operand does.
+    pub fn rebind(&mut self, place: Address) {
+        debug_assert_eq!(self.start.0, self.origin.0);
+        self.start = place;
+        self.origin = place;
     }
 
     #[inline(always)]
@@ -74,6 +81,7 @@ impl Line {
     }
 
     /// The line runs through the blocks.
+    #[inline(never)]
     unsafe fn decode(mut self, format: Format, len: usize, to: *mut f32) {
         // SAFETY: the caller's promise. An element's whole block exists.
         let mut rest = unsafe { std::slice::from_raw_parts_mut(to, len) };
@@ -135,6 +143,7 @@ impl Line {
                 DType::F32 => DType::widen(*self.element(index)),
                 DType::F16 => self.element::<f16>(index).read().to_f32().into(),
                 DType::BF16 => self.element::<bf16>(index).read().to_f32().into(),
+                DType::Bool => self.element::<u8>(index).read().into(),
                 DType::I8 => self.element::<i8>(index).read().into(),
                 DType::I16 => self.element::<i16>(index).read().into(),
                 DType::I32 | DType::I64 => self.get_index(index) as f64,
@@ -153,6 +162,7 @@ impl Line {
                 DType::F32 => *self.element(index) = DType::narrow(value),
                 DType::F16 => *self.element(index) = f16::from_f32(value as f32),
                 DType::BF16 => *self.element(index) = bf16::from_f32(value as f32),
+                DType::Bool => *self.element(index) = DType::is_true(value),
                 DType::I8 => *self.element(index) = value as i8,
                 DType::I16 => *self.element(index) = value as i16,
                 DType::I32 => *self.element(index) = value as i32,
@@ -182,16 +192,28 @@ impl Line {
 
     #[inline(always)]
     pub unsafe fn read<V: Vector>(self, len: usize, to: *mut f32) {
+        match self.as_floats() {
+            // SAFETY: the caller's promise.
+            Some(floats) => unsafe { std::ptr::copy(floats, to, len) },
+            None => V::out_of_line(
+                #[inline(always)]
+                // SAFETY: the caller's promise.
+                move || unsafe { self.gather::<V>(len, to) },
+            ),
+        }
+    }
+
+    /// As [`Self::read`], for a line that has gaps or another type.
+    #[inline(always)]
+    unsafe fn gather<V: Vector>(self, len: usize, to: *mut f32) {
         let whole = len - len % V::LANES;
         // SAFETY: the caller's promise; vectors stop at `whole`.
         unsafe {
             let rest = match self.dtype {
                 DType::Quantised(format) => return self.decode(format, len, to),
                 _ if self.stride == 0 && len > 0 => return std::slice::from_raw_parts_mut(to, len).fill(self.get(0)),
-                DType::F32 if !self.is_packed() => {
-                    return (0..len).for_each(|index| *to.add(index) = *self.element(index));
-                }
-                DType::F32 => return std::ptr::copy(self.element(0), to, len),
+                DType::F32 => return (0..len).for_each(|index| *to.add(index) = *self.element(index)),
+                DType::Bool if self.is_packed() => return convert(self.element::<u8>(0), to, len, f32::from),
                 DType::F16 if self.is_packed() => {
                     for index in (0..whole).step_by(V::LANES) {
                         V::load_f16(self.element::<u16>(0).add(index)).store(to.add(index));
@@ -225,11 +247,27 @@ impl Line {
 
     #[inline(always)]
     pub unsafe fn write<V: Vector>(self, len: usize, from: *const f32) {
+        match self.as_floats() {
+            // SAFETY: the caller's promise.
+            Some(floats) => unsafe { std::ptr::copy(from, floats, len) },
+            None => V::out_of_line(
+                #[inline(always)]
+                // SAFETY: the caller's promise.
+                move || unsafe { self.scatter::<V>(len, from) },
+            ),
+        }
+    }
+
+    /// As [`Self::write`], for a line that has gaps or another type.
+    #[inline(always)]
+    unsafe fn scatter<V: Vector>(self, len: usize, from: *const f32) {
         let whole = len - len % V::LANES;
         // SAFETY: the caller's promise; vectors stop at `whole`.
         unsafe {
             let rest = match self.dtype {
-                DType::F32 if self.is_packed() => return std::ptr::copy(from, self.element(0), len),
+                DType::Bool if self.is_packed() => {
+                    return convert(from, self.element(0), len, |value| DType::is_true(value.into()));
+                }
                 DType::F16 if self.is_packed() => {
                     for index in (0..whole).step_by(V::LANES) {
                         V::load(from.add(index)).store_f16(self.element::<u16>(0).add(index));
@@ -245,7 +283,6 @@ impl Line {
     }
 
     /// Copies elements: bit for bit to a line of the same type, and through a double to another.
-    #[inline(always)]
     pub unsafe fn copy_to(self, len: usize, other: Self) {
         // SAFETY: the caller's promise.
         unsafe {
@@ -262,6 +299,33 @@ impl Line {
                 _ => (0..len).for_each(|index| *other.element::<u32>(index) = *self.element(index)),
             }
         }
+    }
+}
+
+/// Each operand's first row, in the order of a walk.
+pub fn first_rows(task: &Task<Address>) -> Vec<Line> {
+    task.operands().map(|operand| Line::along(operand, 0)).collect()
+}
+
+/// Each operand's first line along the first axis of the task's walk.
+pub fn lines_along(task: &Task<Address>, walk: &Walk) -> Vec<Line> {
+    task.operands().zip(walk.axes[0].strides).map(|(operand, stride)| Line::new(operand, stride)).collect()
+}
+
+/// Moves one line of each operand.
+pub fn rebind_lines(lines: &mut [Line], places: &[Address]) {
+    lines.iter_mut().zip(places).for_each(|(line, &place)| line.rebind(place));
+}
+
+/// The compiler vectorises this loop.
+///
+/// # Safety
+/// Both arrays have `len` elements.
+#[inline(always)]
+pub unsafe fn convert<A: Copy, B>(from: *const A, to: *mut B, len: usize, function: impl Fn(A) -> B) {
+    for index in 0..len {
+        // SAFETY: the caller's promise.
+        unsafe { to.add(index).write(function(*from.add(index))) }
     }
 }
 

@@ -5,26 +5,22 @@
 
 use std::ops::Range;
 
-use ggmlrs_runtime::{Instruction, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Result, Task, Value, Walk};
+use ggmlrs_runtime::{Instruction, MAX_INPUTS, Program, Result, Task, Value, Walk};
 
+use super::cut::Cut;
 use super::element::Element;
-use super::line::Line;
-use super::{CacheLine, Cut, Scratch, Work};
-use crate::Level;
+use super::line::{Line, lines_along, rebind_lines};
+use super::scratch::{CacheLine, REGISTER_LEN, Scratch};
+use super::work::Work;
 use crate::memory::Address;
 use crate::simd::functions::{Loop, with_function};
-use crate::simd::{Generic, Lanes, Real, Vector, fence, prefetch};
+use crate::simd::{Lanes, Real, Vector, fence, prefetch};
 
-const BLOCK: usize = 256;
+const BLOCK: usize = REGISTER_LEN;
 /// How many elements ahead operands are fetched.
 const AHEAD: usize = 4 * BLOCK;
 /// What an element of a program with a rare function costs, in plain ones.
 const RARE_COST: usize = 32;
-
-/// Each operand's line along the walk's first axis.
-pub fn lines(task: &Task<Address>, walk: &Walk) -> Vec<Line> {
-    task.operands().zip(walk.axes[0].strides).map(|(operand, stride)| Line::new(operand, stride)).collect()
-}
 
 pub struct Map<T> {
     instructions: Vec<Instruction>,
@@ -34,17 +30,17 @@ pub struct Map<T> {
     lines: Vec<Line>,
     /// For each operand, whether its first line runs on through the whole walk.
     unbroken: Vec<bool>,
-    /// And whether it is too large to be in a cache already.
-    streamed: Vec<bool>,
-    /// The output would not stay in any cache, and is not an input.
-    passes_caches: bool,
+    /// For each operand, whether it is fetched ahead, because it is too large to be in a cache already.
+    prefetched: Vec<bool>,
+    /// Whether the output is stored past the caches. It would not stay in any of them, and it is not an input.
+    bypasses_caches: bool,
     cut: Cut,
 }
 
 impl<T: Element> Map<T> {
     pub fn new(task: &Task<Address>, program: &Program) -> Self {
         let walk = task.walk();
-        let lines = lines(task, &walk);
+        let lines = lines_along(task, &walk);
         let runs_on = |operand: usize| {
             walk.axes.windows(2).all(|pair| pair[1].strides[operand] == pair[0].strides[operand] * pair[0].extent)
         };
@@ -56,17 +52,17 @@ impl<T: Element> Map<T> {
             false => program.0.len().next_power_of_two(),
         };
         let cut = Cut::by_cost(walk.positions(), cost);
-        let streamed = task.operands().map(|operand| operand.layout.span() > 1 << 20).collect();
+        let prefetched = task.operands().map(|operand| operand.layout.span() > 1 << 20).collect();
         let in_place = task.inputs.iter().any(|input| input.place.0 == task.output.place.0);
-        let passes_caches = task.output.layout.span() >= 24 << 20 && !in_place;
+        let bypasses_caches = task.output.layout.span() >= 24 << 20 && !in_place;
         Self {
             instructions: program.0.clone(),
             scalars: program.0.iter().map(|instruction| instruction.scalars.map(T::of_scalar)).collect(),
             walk,
             lines,
             unbroken,
-            streamed,
-            passes_caches,
+            prefetched,
+            bypasses_caches,
             cut,
         }
     }
@@ -81,7 +77,7 @@ struct Apply<T> {
     len: usize,
 }
 
-/// A result that is NaN because an argument is, is that argument: so R's missing value stays one.
+/// Where an argument that is NaN makes the result NaN, the result is that argument. So R's missing value stays one.
 ///
 /// # Safety
 /// The arrays have `len` elements.
@@ -101,14 +97,14 @@ unsafe fn apply_rare<T: Real>(function: fn(f64, f64) -> f64, x: *const T, y: *co
 impl<V: Lanes> Loop<V> for Apply<V::Element> {
     #[inline(always)]
     fn run_rare(self, function: fn(f64, f64) -> f64) {
-        // SAFETY: `Map::apply` passes such arrays. Passing `self` would keep it out of registers in every loop.
+        // SAFETY: `Map::interpret` passes such arrays. Passing `self` would keep it out of registers in every loop.
         unsafe { apply_rare(function, self.x, self.y, self.result, self.len) }
     }
 
     #[inline(always)]
     fn run(self, function: impl Fn(V, V, V) -> V) {
         for index in (0..self.len.div_ceil(V::LANES)).map(|vector| vector * V::LANES) {
-            // SAFETY: `Map::apply` passes such arrays.
+            // SAFETY: `Map::interpret` passes such arrays.
             unsafe {
                 let (x, y, z) = (V::load(self.x.add(index)), V::load(self.y.add(index)), V::load(self.z.add(index)));
                 function(x, y, z).store(self.result.add(index));
@@ -128,43 +124,38 @@ impl<T: Element> Work for Map<T> {
         unsafe { self.apply::<V>(self.cut.range(chunk), scratch) };
         Ok(())
     }
+
+    fn rebind(&mut self, places: &[Address]) {
+        rebind_lines(&mut self.lines, places);
+    }
 }
 
 impl Map<f32> {
-    /// For the program after a kernel, whose output is in the cache.
-    pub fn following(mut self) -> Self {
-        self.streamed[..2].fill(false);
+    /// For an epilogue, whose output and first input are in the cache already.
+    pub fn on_cached_output(mut self) -> Self {
+        self.prefetched[..2].fill(false);
         self
-    }
-
-    /// # Safety
-    /// As for a chunk, with these positions as its own.
-    pub unsafe fn run_over(&self, level: Level, positions: Range<usize>, scratch: &mut Scratch) {
-        struct Call<'a>(&'a Map<f32>, Range<usize>, &'a mut Scratch);
-
-        impl Generic for Call<'_> {
-            type Output = ();
-
-            #[inline(always)]
-            fn call<V: Vector>(self) {
-                // SAFETY: the promise of `run_over`'s caller.
-                unsafe { self.0.apply::<V>(self.1, self.2) }
-            }
-        }
-
-        level.call(Call(self, positions, scratch));
     }
 }
 
 impl<T: Element> Map<T> {
+    /// # Safety
+    /// As for a chunk, with these positions as its own.
     #[inline(always)]
-    unsafe fn apply<V: Vector>(&self, positions: Range<usize>, scratch: &mut Scratch) {
-        let (lanes, per_line) = (T::Lanes::<V>::LANES, size_of::<CacheLine>() / size_of::<T>());
-        scratch.registers.resize(
-            (MAX_INPUTS + MAX_INSTRUCTIONS) * BLOCK * size_of::<f64>() / size_of::<CacheLine>(),
-            CacheLine([0.0; 16]),
+    pub unsafe fn apply<V: Vector>(&self, positions: Range<usize>, scratch: &mut Scratch) {
+        V::out_of_line(
+            #[inline(always)]
+            // SAFETY: the caller's promise.
+            move || unsafe { self.interpret::<V>(positions, scratch.registers()) },
         );
-        let (buffers, row) = (scratch.registers.as_mut_ptr().cast::<T>(), self.walk.axes[0].extent);
+    }
+
+    /// `buffers` are the registers of a [`Scratch`].
+    #[inline(always)]
+    unsafe fn interpret<V: Vector>(&self, positions: Range<usize>, buffers: *mut T) {
+        let lanes = T::Lanes::<V>::LANES;
+        let per_line = size_of::<CacheLine>() / size_of::<T>();
+        let row = self.walk.axes[0].extent;
         let results = buffers.wrapping_add(MAX_INPUTS * BLOCK);
         let any_broken = self.unbroken.contains(&false);
         // Most operands are one array, and a block is too short to find that out each time.
@@ -196,7 +187,7 @@ impl<T: Element> Map<T> {
                     if let Some(array) = array_of(operand) {
                         inputs[operand - 1] = array;
                         ahead[streams] = array;
-                        streams += usize::from(self.streamed[operand]);
+                        streams += usize::from(self.prefetched[operand]);
                     } else if let Some(line) = line_of(operand) {
                         T::read::<V>(line, len, buffer);
                     } else {
@@ -210,11 +201,11 @@ impl<T: Element> Map<T> {
                     }
                 }
 
-                let passing = array_of(0).filter(|array| self.passes_caches && array.addr().is_multiple_of(64));
-                let direct = array_of(0).filter(|_| !self.instructions.is_empty() && passing.is_none());
+                let bypassing = array_of(0).filter(|array| self.bypasses_caches && array.addr().is_multiple_of(64));
+                let direct = array_of(0).filter(|_| !self.instructions.is_empty() && bypassing.is_none());
                 if let Some(array) = direct {
                     ahead[streams] = array;
-                    streams += usize::from(self.streamed[0]);
+                    streams += usize::from(self.prefetched[0]);
                 }
                 let mut value = inputs[0];
                 for (index, instruction) in self.instructions.iter().enumerate() {
@@ -236,12 +227,12 @@ impl<T: Element> Map<T> {
                     value = result;
                 }
 
-                if let Some(array) = passing {
+                if let Some(array) = bypassing {
                     for index in (0..len / lanes).map(|vector| vector * lanes) {
                         T::Lanes::<V>::load(value.add(index)).stream(array.add(index));
                     }
                 }
-                if direct.or(passing).is_some() {
+                if direct.or(bypassing).is_some() {
                     continue;
                 }
                 if let Some(line) = line_of(0) {
@@ -253,7 +244,7 @@ impl<T: Element> Map<T> {
                 }
             }
         }
-        if self.passes_caches {
+        if self.bypasses_caches {
             fence();
         }
     }
@@ -273,7 +264,7 @@ impl Copy {
 
     pub fn new(task: &Task<Address>) -> Self {
         let walk = task.walk();
-        Self { lines: lines(task, &walk), cut: Cut::by_cost(walk.positions(), 1), walk }
+        Self { lines: lines_along(task, &walk), cut: Cut::by_cost(walk.positions(), 1), walk }
     }
 }
 
@@ -289,5 +280,9 @@ impl Work for Copy {
             unsafe { self.lines[1].shifted(offsets[1]).copy_to(run.len(), self.lines[0].shifted(offsets[0])) }
         }
         Ok(())
+    }
+
+    fn rebind(&mut self, places: &[Address]) {
+        rebind_lines(&mut self.lines, places);
     }
 }

@@ -4,10 +4,12 @@ use std::marker::PhantomData;
 
 use ggmlrs_runtime::{Reduction, Result, Task, Walk};
 
+use super::cut::Cut;
 use super::element::Element;
 use super::line::Line;
 use super::rows::ROW_OVERHEAD;
-use super::{Cut, Scratch, Work};
+use super::scratch::Scratch;
+use super::work::Work;
 use crate::memory::Address;
 use crate::simd::functions::max;
 use crate::simd::{Lanes, Vector};
@@ -122,5 +124,10 @@ impl<T: Element> Work for Reduce<T> {
             }
         }
         Ok(())
+    }
+
+    fn rebind(&mut self, places: &[Address]) {
+        self.output.rebind(places[0]);
+        self.input.rebind(places[1]);
     }
 }

@@ -4,8 +4,10 @@ use std::ops::Range;
 
 use ggmlrs_runtime::{Result, Task, Walk};
 
+use super::cut::Cut;
 use super::line::Line;
-use super::{Cut, Scratch, Work};
+use super::scratch::Scratch;
+use super::work::Work;
 use crate::memory::Address;
 use crate::simd::math::exp;
 use crate::simd::{MAX_LANES, Vector};
@@ -191,5 +193,10 @@ impl<F: RowFunction> Work for Rows<F> {
     fn written(&self, chunk: usize, each: &mut dyn FnMut(Range<usize>)) {
         let rows = self.cut.range(chunk);
         each(rows.start * self.len..rows.end * self.len);
+    }
+
+    fn rebind(&mut self, places: &[Address]) {
+        self.output.rebind(places[0]);
+        self.input.rebind(places[1]);
     }
 }

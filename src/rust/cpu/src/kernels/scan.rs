@@ -6,11 +6,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use ggmlrs_runtime::{DType, Reduction, Result, Task, Walk};
 
+use super::cut::Cut;
 use super::element::Element;
-use super::line::Line;
+use super::line::{Line, first_rows, lines_along, rebind_lines};
 use super::reduce::join;
+use super::scratch::Scratch;
 use super::sort::{double_key, key};
-use super::{Cut, Scratch, Work, first_rows};
+use super::work::Work;
 use crate::memory::Address;
 use crate::simd::Vector;
 
@@ -104,6 +106,10 @@ impl<F: SegmentFunction> Work for Segments<F> {
         }
         Ok(())
     }
+
+    fn rebind(&mut self, places: &[Address]) {
+        rebind_lines(&mut self.lines, places);
+    }
 }
 
 pub struct CountEqual {
@@ -115,7 +121,7 @@ pub struct CountEqual {
 impl CountEqual {
     pub fn new(task: &Task<Address>) -> Self {
         let walk = task.walk();
-        Self { lines: super::map::lines(task, &walk), cut: Cut::by_cost(walk.positions(), 1), walk }
+        Self { lines: lines_along(task, &walk), cut: Cut::by_cost(walk.positions(), 1), walk }
     }
 }
 
@@ -136,5 +142,9 @@ impl Work for CountEqual {
             AtomicU64::from_ptr(self.lines[0].start.0.cast()).fetch_add(count as u64, Relaxed);
         }
         Ok(())
+    }
+
+    fn rebind(&mut self, places: &[Address]) {
+        rebind_lines(&mut self.lines, places);
     }
 }

@@ -5,8 +5,10 @@ use std::ops::Range;
 
 use ggmlrs_runtime::{DType, Result, SORT_RUN, Task, Walk};
 
-use super::line::Line;
-use super::{Cut, Scratch, Work, first_rows};
+use super::cut::Cut;
+use super::line::{Line, first_rows, rebind_lines};
+use super::scratch::Scratch;
+use super::work::Work;
 use crate::memory::Address;
 use crate::simd::Vector;
 
@@ -176,5 +178,9 @@ impl Work for Sort {
             }
         }
         Ok(())
+    }
+
+    fn rebind(&mut self, places: &[Address]) {
+        rebind_lines(&mut self.lines, places);
     }
 }

@@ -5,9 +5,11 @@ use std::marker::PhantomData;
 
 use ggmlrs_runtime::{Axis, Kernel, Result, Task, Walk};
 
+use super::cut::Cut;
 use super::element::Element;
 use super::line::Line;
-use super::{Cut, Scratch, Work};
+use super::scratch::Scratch;
+use super::work::Work;
 use crate::memory::Address;
 use crate::simd::{Lanes, MAX_LANES, Vector};
 
@@ -87,5 +89,10 @@ impl<T: Element> Work for Transpose<T> {
             }
         }
         Ok(())
+    }
+
+    fn rebind(&mut self, places: &[Address]) {
+        self.to.rebind(places[0]);
+        self.from.rebind(places[1]);
     }
 }

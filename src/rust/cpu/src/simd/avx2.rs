@@ -3,15 +3,25 @@
 use std::arch::x86_64::*;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Sub};
 
-use super::{Bytes, DOUBLE_ROUNDER, Generic, Lanes, MAX_LANES, ROUNDER, Vector};
+use super::bytes::Bytes;
+use super::lanes::{DOUBLE_ROUNDER, Lanes, MAX_LANES, ROUNDER};
+use super::vector::{Generic, Vector};
 
 pub(super) fn is_available() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c")
 }
 
+/// AVX-512 without VNNI calls this too, and would otherwise get a copy of it.
+#[inline(never)]
 #[target_feature(enable = "avx2,fma,f16c")]
 pub(super) fn call<G: Generic>(code: G) -> G::Output {
     code.call::<Avx2>()
+}
+
+#[inline(never)]
+#[target_feature(enable = "avx2,fma,f16c")]
+fn out_of_line<R>(code: impl FnOnce() -> R) -> R {
+    code()
 }
 
 #[derive(Clone, Copy)]
@@ -82,6 +92,12 @@ impl Lanes for Avx2 {
 impl Vector for Avx2 {
     type Bytes = Avx2Bytes;
     type Doubles = Avx2Doubles;
+
+    #[inline(always)]
+    fn out_of_line<R>(code: impl FnOnce() -> R) -> R {
+        // SAFETY: a level's type exists only under its `call`.
+        unsafe { out_of_line(code) }
+    }
 
     intrinsics! {
         @unsafe fn load_f16(from: *const u16) -> Self { Self(_mm256_cvtph_ps(_mm_loadu_si128(from.cast()))) }
@@ -162,6 +178,12 @@ impl Bytes for Avx2Bytes {
     type Floats = Avx2;
     const GROUPS: usize = 2;
     const FULL_RANGE: bool = false;
+
+    #[inline(always)]
+    fn out_of_line<R>(code: impl FnOnce() -> R) -> R {
+        // SAFETY: a level's type exists only under its `call`.
+        unsafe { out_of_line(code) }
+    }
 
     intrinsics! {
         fn splat(word: u32) -> Self { Self(_mm256_set1_epi32(word as i32)) }

@@ -3,7 +3,9 @@
 use std::arch::x86_64::*;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Sub};
 
-use super::{Bytes, DOUBLE_ROUNDER, Generic, Lanes, MAX_LANES, ROUNDER, Vector};
+use super::bytes::Bytes;
+use super::lanes::{DOUBLE_ROUNDER, Lanes, MAX_LANES, ROUNDER};
+use super::vector::{Generic, Vector};
 
 pub(super) fn is_available() -> bool {
     super::avx2::is_available()
@@ -29,6 +31,18 @@ pub(super) fn call<G: Generic>(code: G) -> G::Output {
 #[target_feature(enable = "avx512f,avx512dq,avx512bw,avx512vl,avx512vnni")]
 fn call_with_vnni<G: Generic>(code: G) -> G::Output {
     code.call::<Avx512>()
+}
+
+#[inline(never)]
+#[target_feature(enable = "avx512f,avx512dq,avx512bw,avx512vl")]
+fn out_of_line<R>(code: impl FnOnce() -> R) -> R {
+    code()
+}
+
+#[inline(never)]
+#[target_feature(enable = "avx512f,avx512dq,avx512bw,avx512vl,avx512vnni")]
+fn out_of_line_with_vnni<R>(code: impl FnOnce() -> R) -> R {
+    code()
 }
 
 #[derive(Clone, Copy)]
@@ -102,6 +116,12 @@ impl Lanes for Avx512 {
 impl Vector for Avx512 {
     type Bytes = Avx512Bytes;
     type Doubles = Avx512Doubles;
+
+    #[inline(always)]
+    fn out_of_line<R>(code: impl FnOnce() -> R) -> R {
+        // SAFETY: a level's type exists only under its `call`.
+        unsafe { out_of_line(code) }
+    }
 
     intrinsics! {
         @unsafe fn load_f16(from: *const u16) -> Self { Self(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast()))) }
@@ -189,6 +209,12 @@ impl Bytes for Avx512Bytes {
     type Floats = Avx512;
     const GROUPS: usize = 4;
     const FULL_RANGE: bool = true;
+
+    #[inline(always)]
+    fn out_of_line<R>(code: impl FnOnce() -> R) -> R {
+        // SAFETY: code that multiplies bytes runs only under `call_with_vnni`.
+        unsafe { out_of_line_with_vnni(code) }
+    }
 
     intrinsics! {
         fn splat(word: u32) -> Self { Self(_mm512_set1_epi32(word as i32)) }

@@ -12,6 +12,9 @@ pub trait Bytes: Copy + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Ou
     /// Whether [`Self::dot`] takes codes above 127.
     const FULL_RANGE: bool;
 
+    /// As [`super::Vector::out_of_line`], for code that uses [`Self::dot`].
+    fn out_of_line<R>(code: impl FnOnce() -> R) -> R;
+
     /// The same word in each lane.
     fn splat(word: u32) -> Self;
     /// The same eight bytes twice in each group.

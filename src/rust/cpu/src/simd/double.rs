@@ -3,7 +3,8 @@
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, SQRT_2};
 
 use super::functions::{Loop, Series, log_1p, polynomial};
-use super::{DOUBLE_ROUNDER, Lanes, rare};
+use super::lanes::{DOUBLE_ROUNDER, Lanes};
+use super::rare;
 
 /// So few bits of ln 2 that its product with an exponent is exact.
 const LN_2_HIGH: f64 = f64::from_bits(LN_2.to_bits() & !0xFFF_FFFF);

@@ -4,7 +4,8 @@ use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
 
 use ggmlrs_runtime::Function;
 
-use super::{Lanes, Real, rare};
+use super::lanes::{Lanes, Real};
+use super::rare;
 
 /// The functions whose approximations depend on the element.
 pub trait Series<V> {
@@ -39,7 +40,7 @@ pub trait Loop<V> {
 pub fn with_function<V: Lanes, S: Series<V>>(function: Function, scalars: [V::Element; 2], each: impl Loop<V>) {
     let (s, t) = (V::splat(scalars[0]), V::splat(scalars[1]));
     let (zero, one) = (V::of(0.0), V::of(1.0));
-    // The last is the least number whose neighbours are whole.
+    // `whole` is the least number whose neighbours are whole numbers too.
     let (below_half, whole) = match V::Element::IS_DOUBLE {
         true => (0.5f64.next_down(), V::of(1.0 / f64::EPSILON)),
         false => (0.5f32.next_down().into(), V::of((1.0 / f32::EPSILON).into())),

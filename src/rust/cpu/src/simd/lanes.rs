@@ -4,7 +4,13 @@ use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use ggmlrs_runtime::DType;
 
-use super::MAX_LANES;
+/// The most lanes of any level.
+pub const MAX_LANES: usize = 16;
+
+/// Adding this to a small float leaves the nearest whole number in the low bits of the mantissa.
+pub const ROUNDER: f32 = 12_582_912.0;
+/// The same for a double.
+pub const DOUBLE_ROUNDER: f64 = 6_755_399_441_055_744.0;
 
 /// F32 or F64.
 pub trait Real: Copy + Send + Sync + 'static + Into<f64> + Add<Output = Self> + Mul<Output = Self> {
@@ -45,7 +51,7 @@ impl Real for f64 {
     }
 }
 
-/// The types that implement this are private to their modules, so they exist only under [`super::Level::call`].
+/// The types that implement this are private to their modules, so they exist only under [`crate::Level::call`].
 ///
 /// The unsafe functions need their pointers to be valid for a whole vector, at any alignment.
 pub trait Lanes:

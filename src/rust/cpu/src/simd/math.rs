@@ -4,7 +4,8 @@ use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, SQRT_2};
 
 use super::double::Doubles;
 use super::functions::{Loop, Series, polynomial, unless_nan};
-use super::{Lanes, MAX_LANES, ROUNDER, Vector};
+use super::lanes::{Lanes, MAX_LANES, ROUNDER};
+use super::vector::Vector;
 
 pub struct Singles;
 

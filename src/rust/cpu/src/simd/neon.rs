@@ -6,7 +6,9 @@ use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Sub};
 
-use super::{Bytes, DOUBLE_ROUNDER, Generic, Lanes, MAX_LANES, ROUNDER, Vector};
+use super::bytes::Bytes;
+use super::lanes::{DOUBLE_ROUNDER, Lanes, MAX_LANES, ROUNDER};
+use super::vector::{Generic, Vector};
 
 pub(super) fn is_available() -> bool {
     is_aarch64_feature_detected!("dotprod")
@@ -15,6 +17,12 @@ pub(super) fn is_available() -> bool {
 #[target_feature(enable = "neon,dotprod")]
 pub(super) fn call<G: Generic>(code: G) -> G::Output {
     code.call::<Neon>()
+}
+
+#[inline(never)]
+#[target_feature(enable = "neon,dotprod")]
+fn out_of_line<R>(code: impl FnOnce() -> R) -> R {
+    code()
 }
 
 #[inline]
@@ -99,6 +107,12 @@ impl Vector for Neon {
     type Bytes = NeonBytes;
     type Doubles = NeonDoubles;
 
+    #[inline(always)]
+    fn out_of_line<R>(code: impl FnOnce() -> R) -> R {
+        // SAFETY: a level's type exists only under its `call`.
+        unsafe { out_of_line(code) }
+    }
+
     intrinsics! {
         @unsafe fn load_f16(from: *const u16) -> Self { Self(widen(vld1_u16(from))) }
         @unsafe fn store_f16(self, to: *mut u16) { vst1_u16(to, narrow(self.0)) }
@@ -163,6 +177,12 @@ impl Bytes for NeonBytes {
     type Floats = Neon;
     const GROUPS: usize = 1;
     const FULL_RANGE: bool = false;
+
+    #[inline(always)]
+    fn out_of_line<R>(code: impl FnOnce() -> R) -> R {
+        // SAFETY: a level's type exists only under its `call`.
+        unsafe { out_of_line(code) }
+    }
 
     intrinsics! {
         fn splat(word: u32) -> Self { Self(vdupq_n_u32(word)) }

@@ -5,7 +5,9 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Sub};
 
 use half::f16;
 
-use super::{Bytes, DOUBLE_ROUNDER, Lanes, MAX_LANES, ROUNDER, Vector};
+use super::bytes::Bytes;
+use super::lanes::{DOUBLE_ROUNDER, Lanes, MAX_LANES, ROUNDER};
+use super::vector::Vector;
 
 const LANES: usize = 4;
 
@@ -129,6 +131,11 @@ impl Vector for Scalar {
     type Bytes = ScalarBytes;
     type Doubles = ScalarDoubles;
 
+    #[inline(never)]
+    fn out_of_line<R>(code: impl FnOnce() -> R) -> R {
+        code()
+    }
+
     #[inline(always)]
     unsafe fn load_f16(from: *const u16) -> Self {
         // SAFETY: the caller's promise.
@@ -172,6 +179,11 @@ impl Bytes for ScalarBytes {
     const GROUPS: usize = 1;
     const FULL_RANGE: bool = true;
 
+    #[inline(never)]
+    fn out_of_line<R>(code: impl FnOnce() -> R) -> R {
+        code()
+    }
+
     #[inline]
     fn splat(word: u32) -> Self {
         Self::from_lanes(|_| word)
@@ -213,7 +225,7 @@ impl Bytes for ScalarBytes {
         Self::from_lanes(|lane| self.lane(lane) << counts.lane(lane))
     }
 
-    #[inline]
+    #[inline(never)]
     fn pick(self, indices: Self) -> Self {
         Self(indices.0.map(|index| self.0.get(usize::from(index)).copied().unwrap_or(0)))
     }
@@ -233,7 +245,8 @@ impl Bytes for ScalarBytes {
         Self::from_lanes(|lane| self.lane(lane).wrapping_neg())
     }
 
-    #[inline]
+    /// A copy at each use would take longer to compile than all the products of another level.
+    #[inline(never)]
     fn dot<const N: usize>(self, codes: [Self; N], values: [Self; N], _: bool) -> Self {
         let product = |part: usize, byte: usize| i32::from(codes[part].0[byte]) * i32::from(values[part].0[byte] as i8);
         let sums: [i32; 4 * LANES] = from_fn(|byte| (0..N).map(|part| product(part, byte)).sum());

@@ -3,13 +3,15 @@
 mod functions;
 mod indexed;
 mod products;
+mod rebinding;
 mod reductions;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ggmlrs_cpu::{CpuBackend, Level, device};
-use ggmlrs_runtime::{Backend, DType, Kernel, Layout, Memory, Operand, RANK, Result, Task, shape_of};
+use ggmlrs_runtime::{Backend, DType, Executable, Kernel, Layout, Memory, Operand, RANK, Result, Task, shape_of};
 
 /// R's missing value.
 const MISSING: f64 = f64::from_bits(0x7FF0_0000_0000_07A2);
@@ -103,9 +105,31 @@ impl Array {
     }
 }
 
+/// The same tasks on zeroed memory, in which their operands overlap as before.
+fn with_other_memory(tasks: &[Task<Arc<dyn Memory>>]) -> Vec<Task<Arc<dyn Memory>>> {
+    let operands = || tasks.iter().flat_map(Task::operands);
+    let key = |operand: &Operand<Arc<dyn Memory>>| Arc::as_ptr(&operand.place).addr();
+    let mut others = HashMap::new();
+    let mut moved = |operand: &Operand<Arc<dyn Memory>>| {
+        let sharers = operands().filter(|other| key(other) == key(operand));
+        let bytes = sharers.map(|sharer| sharer.bytes().end).max().unwrap();
+        let place = others.entry(key(operand)).or_insert_with(|| device().allocate(bytes).unwrap());
+        Operand { place: place.clone(), ..*operand }
+    };
+    tasks.iter().map(|task| task.map_operands(&mut moved)).collect()
+}
+
 fn execute(level: Level, threads: usize, tasks: Vec<Task<Arc<dyn Memory>>>) -> Result<()> {
-    let mut executable = CpuBackend::new(level, threads).compile(tasks.clone())?;
-    // SAFETY: `tasks` keeps the memory alive until the run has finished.
+    // It is compiled for zeros elsewhere, so a kernel that rebinding misses gives wrong values.
+    let decoys = with_other_memory(&tasks);
+    let mut executable = CpuBackend::new(level, threads).compile(decoys.clone())?;
+    assert!(executable.rebind(&tasks)?);
+    replay(&mut *executable)
+}
+
+/// The caller keeps the tasks' memory alive.
+fn replay(executable: &mut dyn Executable) -> Result<()> {
+    // SAFETY: the run ends here.
     unsafe { executable.start()? };
     while !executable.advance(Duration::from_secs(1))? {}
     Ok(())

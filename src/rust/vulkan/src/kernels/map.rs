@@ -38,6 +38,7 @@ fn describe(Program(instructions): &Program, compute_type: DType) -> (Vec<u32>, 
     let scalars = given.chain(std::iter::repeat(0.0)).take(2 * MAX_INSTRUCTIONS);
     let scalars = match compute_type {
         DType::F64 => scalars.flat_map(|scalar| words(scalar.to_bits())).collect(),
+        DType::I32 => scalars.map(|scalar| (scalar as i32).cast_unsigned()).collect(),
         _ => scalars.map(|scalar| DType::narrow(scalar).to_bits()).collect(),
     };
     (codes, scalars)
@@ -103,7 +104,8 @@ impl Dispatches<'_> {
 
     pub(super) fn map(&mut self, task: &Bound, program: &Program) {
         let walk = task.walk();
-        if program.0.is_empty() && self.transpose(task, &walk) {
+        let has_booleans = task.operands().any(|operand| operand.layout.dtype == DType::Bool);
+        if program.0.is_empty() && !has_booleans && self.transpose(task, &walk) {
             return;
         }
         let (first, others) = (&walk.axes[0], &walk.axes[1..]);
@@ -114,10 +116,15 @@ impl Dispatches<'_> {
         let repeated = (0..=task.inputs.len()).filter(|&index| quads && first.strides[index] == 0);
         let own =
             [task.inputs.len() as u32, quads.into(), repeated.map(|index| 1 << index).sum(), task.copies_bits().into()];
-        let (codes, scalars) = describe(program, if task.is_double() { DType::F64 } else { DType::F32 });
+        let (codes, scalars) = describe(program, task.compute_type());
         let is_rare = program.0.iter().any(|instruction| instruction.function.is_rare());
+        let shader = match task.compute_type() {
+            DType::I32 => Shader::MapI32,
+            _ if is_rare => Shader::MapRare,
+            _ => Shader::Map,
+        };
         self.launch(Launch {
-            shader: if is_rare { Shader::MapRare } else { Shader::Map },
+            shader,
             task,
             walk: &walk,
             constants: &[&own[..], &codes].concat(),

@@ -48,7 +48,8 @@ pub fn supports(gpu: &Gpu, implementation: Implementation, kernel: &Kernel, layo
         _ => &[],
     };
     let can_move = |dtype: DType| dtype.is_real() || dtype.is_quantised() || dtype == DType::I32;
-    values.iter().all(|layout| can_move(layout.dtype)) && layouts.iter().all(can_index)
+    let takes = |dtype: DType| can_move(dtype) || (dtype == DType::Bool && matches!(kernel, Kernel::Map(_)));
+    values.iter().all(|layout| takes(layout.dtype)) && layouts.iter().all(can_index)
 }
 
 fn is_double(layout: &Layout) -> bool {

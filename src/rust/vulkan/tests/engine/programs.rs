@@ -1,11 +1,11 @@
 //! Element-wise programs and sequences on every backend, bit for bit.
 
-use ggmlrs_runtime::DType::{self, F32, F64, I32};
-use ggmlrs_runtime::Function::{Add, Fill, Less, Scale, Select};
+use ggmlrs_runtime::DType::{self, Bool, F16, F32, F64, I32};
+use ggmlrs_runtime::Function::{self, Add, And, Div, Fill, Less, Mul, Scale, Select};
 use ggmlrs_runtime::{Instruction, Kernel, Program, Value, shape_of};
 
 use crate::backends;
-use crate::tasks::{NA, STORAGES, Storage, array_on, bits, read, run_on, single, vector_on};
+use crate::tasks::{NA, STORAGES, Storage, array_on, bits, read, run_on, single, task, vector_on};
 
 /// The value as the type holds it.
 fn rounded(dtype: DType, value: f64) -> f64 {
@@ -75,6 +75,135 @@ fn select_takes_earlier_results() {
             let got = run_on(&*backend, Kernel::Map(program.clone()), &output, &inputs.each_ref());
             assert!(got == want, "{dtype} on {name}");
         }
+    }
+}
+
+type Ternary = fn(i32, i32, i32) -> i32;
+
+const INTEGER_FUNCTIONS: [(Function, Ternary); 15] = [
+    (Fill, |_, _, _| 16_777_217),
+    (Add, |x, y, _| x.wrapping_add(y)),
+    (Function::Sub, |x, y, _| x.wrapping_sub(y)),
+    (Mul, |x, y, _| x.wrapping_mul(y)),
+    (Function::Neg, |x, _, _| x.wrapping_neg()),
+    (Function::Abs, |x, _, _| x.wrapping_abs()),
+    (Function::Sgn, |x, _, _| x.signum()),
+    (Function::Min, |x, y, _| x.min(y)),
+    (Function::Max, |x, y, _| x.max(y)),
+    (Less, |x, y, _| (x < y).into()),
+    (Function::LessEqual, |x, y, _| (x <= y).into()),
+    (Function::Equal, |x, y, _| (x == y).into()),
+    (And, |x, y, _| (x != 0 && y != 0).into()),
+    (Function::Or, |x, y, _| (x != 0 || y != 0).into()),
+    (Select, |x, y, z| if x != 0 { y } else { z }),
+];
+
+#[test]
+fn integers_are_exact_and_wrap_around() {
+    for &function in Function::ALL {
+        assert_eq!(function.takes_integers(), INTEGER_FUNCTIONS.iter().any(|row| row.0 == function), "{function:?}");
+    }
+    // F32 cannot tell 2^24 from the number after it.
+    let values = [0, 1, -1, 2, 16_777_216, 16_777_217, -46_341, i32::MAX, i32::MIN];
+    let count = values.len();
+    let columns = [1, count, count * count]
+        .map(|period| Vec::from_iter((0..count.pow(3)).map(|index| f64::from(values[index / period % count]))));
+    for (name, backend) in backends() {
+        let inputs = columns.each_ref().map(|column| vector_on(&*backend, I32, column));
+        let output = vector_on(&*backend, I32, &columns[0]);
+        for (function, reference) in INTEGER_FUNCTIONS {
+            let inputs = &inputs.each_ref()[..function.arity()];
+            let got = run_on(&*backend, single(function, [16_777_217.0, 0.0]), &output, inputs);
+            for (index, got) in got.into_iter().enumerate() {
+                let [x, y, z] = columns.each_ref().map(|column| column[index] as i32);
+                assert_eq!(got, f64::from(reference(x, y, z)), "{function:?}({x}, {y}, {z}) on {name}");
+            }
+        }
+    }
+}
+
+#[test]
+fn operands_and_functions_decide_what_a_program_computes_in() {
+    let backend = crate::cpu(1);
+    let cases = [
+        (single(Add, [0.0; 2]), [I32, I32, Bool], I32),
+        (single(Less, [0.0; 2]), [Bool, I32, I32], I32),
+        (single(Div, [0.0; 2]), [I32, I32, I32], F32),
+        (single(Add, [0.0; 2]), [I32, I32, F16], F32),
+        (single(Add, [0.0; 2]), [Bool, F64, I32], F64),
+        (Kernel::Map(Program::default()), [I32, I32, I32], F32),
+    ];
+    for (kernel, types, want) in cases {
+        let [output, x, y] = types.map(|dtype| vector_on(&*backend, dtype, &[1.0]));
+        assert_eq!(task(kernel, &output, &[&x, &y]).compute_type(), want, "{types:?}");
+    }
+}
+
+/// The first shape comes in aligned fours when it is packed, and the second never does.
+const BOOLEAN_LAYOUTS: [([usize; 2], Storage); 4] = [
+    ([24, 25], Storage::Packed),
+    ([19, 29], Storage::Packed),
+    ([19, 29], Storage::Inset),
+    ([24, 25], Storage::Transposed),
+];
+
+#[test]
+fn numbers_convert_to_booleans_and_back() {
+    let values = [0.0, 1.0, -0.0, f64::NAN, -0.25, 256.0, NA, 1e-40, 1e-310, f64::INFINITY, 0.0];
+    let copy = || Kernel::Map(Program::default());
+    for (name, backend) in backends() {
+        for (dtype, (extents, storage)) in
+            [F32, F64, F16, I32, Bool].into_iter().zip(BOOLEAN_LAYOUTS.into_iter().cycle())
+        {
+            let shape = shape_of(extents);
+            let numbers = Vec::from_iter(values.into_iter().cycle().take(extents[0] * extents[1]));
+            let input = array_on(&*backend, dtype, shape, Storage::Packed, &numbers);
+            let want = Vec::from_iter(read(&input).into_iter().map(|x| f64::from(x != 0.0 && !x.is_nan())));
+
+            let opposite = Vec::from_iter(want.iter().map(|truth| 1.0 - truth));
+            let booleans = array_on(&*backend, Bool, shape, storage, &opposite);
+            assert!(run_on(&*backend, copy(), &booleans, &[&input]) == want, "from {dtype} on {name}");
+            assert!(run_on(&*backend, copy(), &input, &[&booleans]) == want, "to {dtype} on {name}");
+        }
+    }
+}
+
+#[test]
+fn programs_of_each_type_read_and_write_booleans() {
+    // Where the mask is true, whether x < 2, and elsewhere x itself.
+    let program = Program(vec![
+        Instruction::new(Fill, &[], [2.0, 0.0]),
+        Instruction::new(Less, &[Value::Input(1), Value::Result(0)], [0.0; 2]),
+        Instruction::new(And, &[Value::Result(1), Value::Input(2)], [0.0; 2]),
+        Instruction::new(Select, &[Value::Input(0), Value::Result(2), Value::Input(1)], [0.0; 2]),
+    ]);
+    for (name, backend) in backends() {
+        for dtype in [F32, F64, I32] {
+            for (extents, storage) in [BOOLEAN_LAYOUTS[0], BOOLEAN_LAYOUTS[2]] {
+                let shape = shape_of(extents);
+                let cycle = |period| Vec::from_iter((0..extents[0] * extents[1]).map(|index| (index % period) as f64));
+                let mask = array_on(&*backend, Bool, shape, storage, &cycle(3));
+                let x = array_on(&*backend, dtype, shape, storage, &cycle(5));
+                let always = vector_on(&*backend, Bool, &[1.0]);
+                let truth = |(mask, x): (f64, f64)| f64::from(if mask != 0.0 { x < 2.0 } else { x != 0.0 });
+                let want = Vec::from_iter(read(&mask).into_iter().zip(read(&x)).map(truth));
+
+                let got = run_on(&*backend, Kernel::Map(program.clone()), &mask, &[&mask, &x, &always]);
+                assert!(got == want, "{dtype}, {storage:?} on {name}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_boolean_is_written_without_its_neighbours() {
+    for (name, backend) in backends() {
+        let whole = vector_on(&*backend, Bool, &[1.0; 8]);
+        let mut middle = whole.clone();
+        middle.offset = 3;
+        middle.layout.shape[0] = 2;
+        run_on(&*backend, single(Fill, [0.0; 2]), &middle, &[]);
+        assert_eq!(read(&whole), [1.0, 1.0, 1.0, 0.0, 0.0, 1.0, 1.0, 1.0], "{name}");
     }
 }
 

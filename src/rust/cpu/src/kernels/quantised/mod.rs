@@ -15,13 +15,14 @@ use std::ops::Range;
 use formats::{Unpack, WithFormat};
 use ggmlrs_runtime::{Kernel, Precision, Result, Task, Walk};
 
+use super::cut::{CHUNK_ELEMENTS, Cut};
 use super::dot::{Picks, stream_len};
-use super::gemm::{Matrix, each_row};
 use super::line::Line;
-use super::{CHUNK_ELEMENTS, Cut, Prepared, Scratch, Work};
-use crate::Level;
+use super::matrix::{Matrix, each_row};
+use super::scratch::Scratch;
+use super::work::{Prepared, Work, at_level};
 use crate::memory::Address;
-use crate::simd::{MAX_LANES, Vector};
+use crate::simd::{Level, MAX_LANES, Vector};
 
 const RUN: usize = 32;
 /// Beyond this, a band would outgrow the scratch memory, and sums in F32 their accuracy.
@@ -32,14 +33,18 @@ const MIN_PANELS: usize = 12;
 const BAND_ELEMENTS: usize = 5 << 16;
 
 /// None unless the task is such a product.
-pub fn prepare(task: &Task<Address>, level: Level, threads: usize) -> Option<Prepared> {
-    struct Prepare<'a>(&'a Task<Address>, Level, usize);
+pub fn prepare(task: &Task<Address>, level: Level, threads: usize) -> Option<Box<dyn Prepared>> {
+    struct Prepare<'a> {
+        task: &'a Task<Address>,
+        level: Level,
+        threads: usize,
+    }
 
     impl WithFormat for Prepare<'_> {
-        type Output = Prepared;
+        type Output = Box<dyn Prepared>;
 
-        fn call<F: Unpack>(self) -> Prepared {
-            Prepared::new(Product::<F>::new(self.0, self.2), self.1)
+        fn call<F: Unpack>(self) -> Self::Output {
+            at_level(Product::<F>::new(self.task, self.threads), self.level)
         }
     }
 
@@ -47,7 +52,7 @@ pub fn prepare(task: &Task<Address>, level: Level, threads: usize) -> Option<Pre
         matches!(task.kernel, Kernel::MatMul(Precision::Mixed | Precision::Rounded) | Kernel::PickedMatMul);
     let a = multiplies.then(|| &task.inputs[0].layout)?;
     let format = a.dtype.format().filter(|_| a.has_whole_blocks() && (1..=MAX_DEPTH).contains(&a.shape[0]))?;
-    formats::with_format(format, Prepare(task, level, threads))
+    formats::with_format(format, Prepare { task, level, threads })
 }
 
 /// What one chunk multiplies.
@@ -136,5 +141,14 @@ impl<F: Unpack> Work for Product<F> {
         let (band, rows) = (chunk / self.rows.chunks(), self.rows.range(chunk % self.rows.chunks()));
         let part = [rows, self.bands.range(band % self.bands.chunks())];
         each_row([self.a.rows, self.b.rows], band / self.bands.chunks(), part, each);
+    }
+
+    fn rebind(&mut self, places: &[Address]) {
+        self.output.rebind(places[0]);
+        self.a.rebind(places[1]);
+        self.b.rebind(places[2]);
+        if let Some(picks) = &mut self.picks {
+            picks.rebind(places[3]);
+        }
     }
 }

@@ -1,11 +1,13 @@
 //! With many rows of `b`, a panel of `a` is unpacked so that each lane has one of its rows. Four values of `b` at a time
 //! are then broadcast, and a run's scales are applied once for a whole vector of results.
 
+use std::ops::Range;
+
 use super::formats::Unpack;
-use super::rounding::{is_signed, round};
+use super::rounding::{Coding, is_signed, round};
 use super::{Part, Product, RUN};
-use crate::kernels::Scratch;
-use crate::kernels::gemm::Matrix;
+use crate::kernels::matrix::Matrix;
+use crate::kernels::scratch::Scratch;
 use crate::simd::{Bytes, MAX_LANES, Vector, prefetch};
 
 /// The runs that are unpacked at a time: whole blocks, and few enough to stay in L1.
@@ -34,7 +36,55 @@ fn words_of<B: Bytes>(bytes: &B) -> &[[u32; 4]] {
     unsafe { std::slice::from_raw_parts(std::ptr::from_ref(bytes).cast(), B::GROUPS) }
 }
 
+/// Rounds each row of `b` to runs. The rows are `pitch` runs apart.
+///
+/// # Safety
+/// `b` exists, `buffer` has room for one of its rows, and `to` for all their runs, in whole steps.
+#[inline(always)]
+unsafe fn round_rows<V: Vector>(coding: Coding, b: Matrix, buffer: *mut f32, to: *mut Run, pitch: usize) {
+    V::Bytes::out_of_line(
+        #[inline(always)]
+        // SAFETY: the caller's promise.
+        move || unsafe {
+            for column in 0..b.rows {
+                let row = std::slice::from_raw_parts(b.row(column).view::<V>(b.depth, buffer), b.depth);
+                for step in 0..(b.depth / RUN).div_ceil(V::Bytes::GROUPS) {
+                    let all = round::<V>(coding, row, step);
+                    let scales = all.scale.to_array();
+                    let sums = all.sum.to_array();
+                    for group in 0..V::Bytes::GROUPS {
+                        to.add(column * pitch + step * V::Bytes::GROUPS + group).write(Run {
+                            words: [0, 1].map(|half| words_of(&all.values[half])[group]),
+                            starts: [0, 1]
+                                .map(|half| words_of(&all.starts[half])[group].into_iter().fold(0, u32::wrapping_add)),
+                            scale: scales[4 * group],
+                            sum: sums[4 * group..][..4].iter().sum(),
+                        });
+                    }
+                }
+            }
+        },
+    );
+}
+
 impl<F: Unpack> Product<F> {
+    /// Unpacks these steps of `LANES` rows from `first` on.
+    ///
+    /// # Safety
+    /// `a` exists, and `to` has room for the steps.
+    #[inline(always)]
+    unsafe fn unpack_panel<V: Vector>(a: Matrix, first: usize, steps: Range<usize>, to: *mut f32) {
+        V::out_of_line(
+            #[inline(always)]
+            move || {
+                for (index, step) in steps.enumerate() {
+                    // SAFETY: the caller's promise.
+                    unsafe { Self::unpack::<V>(a, first, step, to.add(index * PARTS * V::LANES * V::LANES)) };
+                }
+            },
+        );
+    }
+
     /// Unpacks one step of `LANES` rows from `first` on. Beyond the last row or run, that is done again.
     ///
     /// # Safety
@@ -107,8 +157,8 @@ impl<F: Unpack> Product<F> {
                         for (column, wholes) in wholes.iter_mut().enumerate().take(columns::<V>()) {
                             let words = &run(column).words[half];
                             let values = [V::Bytes::splat(words[word]), V::Bytes::splat(words[word + 1])];
-                            wholes[0] = wholes[0].dot(codes[0], values, is_signed::<V, F>());
-                            wholes[1] = wholes[1].dot(codes[1], values, is_signed::<V, F>());
+                            wholes[0] = wholes[0].dot(codes[0], values, is_signed::<V>(F::ZERO));
+                            wholes[1] = wholes[1].dot(codes[1], values, is_signed::<V>(F::ZERO));
                         }
                     }
                     for (column, sums) in sums.iter_mut().enumerate().take(columns::<V>()) {
@@ -136,7 +186,7 @@ impl<F: Unpack> Product<F> {
         let (groups, runs, room) = (V::Bytes::GROUPS, b.depth / RUN, b.rows.next_multiple_of(MAX_COLUMNS));
         let (pitch, step_len, width) = (runs.next_multiple_of(groups) + 1, PARTS * V::LANES * V::LANES, 2 * V::LANES);
         let panel_len = DEPTH / groups * step_len;
-        let ([rounded, buffer, left, right, totals], ready) = scratch.kept(
+        let ([rounded, buffer, left, right, totals], ready) = scratch.cached_arrays(
             self,
             band,
             [room * pitch * size_of::<Run>() / 4, b.depth, panel_len, panel_len, room * width],
@@ -144,32 +194,17 @@ impl<F: Unpack> Product<F> {
         let rounded = rounded.cast::<Run>();
         // SAFETY: the caller's promise. Rows of `b` beyond the last are zeros, and give no result.
         unsafe {
-            for column in (0..b.rows).filter(|_| !ready) {
-                let row = std::slice::from_raw_parts(b.row(column).view::<V>(b.depth, buffer), b.depth);
-                for step in 0..runs.div_ceil(groups) {
-                    let all = round::<V, F>(row, step);
-                    let (scales, sums) = (all.scale.to_array(), all.sum.to_array());
-                    for group in 0..groups {
-                        rounded.add(column * pitch + step * groups + group).write(Run {
-                            words: [0, 1].map(|half| words_of(&all.values[half])[group]),
-                            starts: [0, 1]
-                                .map(|half| words_of(&all.starts[half])[group].into_iter().fold(0, u32::wrapping_add)),
-                            scale: scales[4 * group],
-                            sum: sums[4 * group..][..4].iter().sum(),
-                        });
-                    }
-                }
+            if !ready {
+                round_rows::<V>(Coding::of::<F>(), b, buffer, rounded, pitch);
             }
             rounded.add(b.rows * pitch).write_bytes(0, (room - b.rows) * pitch);
             for first in rows.clone().step_by(width) {
                 totals.write_bytes(0, room * width);
                 for start in (0..runs).step_by(DEPTH) {
                     let count = DEPTH.min(runs - start);
-                    for (panel, first) in [(left, first), (right, first + V::LANES)] {
-                        for step in 0..count.div_ceil(groups) {
-                            Self::unpack::<V>(a, first, start / groups + step, panel.add(step * step_len));
-                        }
-                    }
+                    let steps = start / groups..(start + count).div_ceil(groups);
+                    Self::unpack_panel::<V>(a, first, steps.clone(), left);
+                    Self::unpack_panel::<V>(a, first + V::LANES, steps, right);
                     for column in (0..b.rows).step_by(columns::<V>()) {
                         let (panels, totals) =
                             ([left.cast_const().cast(), right.cast_const().cast()], totals.add(column * width));

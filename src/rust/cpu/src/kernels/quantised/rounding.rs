@@ -15,19 +15,34 @@ pub struct Rounded<V: Vector> {
     pub sum: V,
 }
 
-/// Whether a format's codes are multiplied as signed.
+/// What rounding needs to know of a format. It is a value, so that all formats share one copy of the code.
+#[derive(Clone, Copy)]
+pub struct Coding {
+    zero: u8,
+    two_scales: bool,
+    order: &'static [usize; 8],
+}
+
+impl Coding {
+    #[inline(always)]
+    pub fn of<F: Unpack>() -> Self {
+        Self { zero: F::ZERO, two_scales: F::TWO_SCALES, order: &F::ORDER }
+    }
+}
+
+/// Whether the codes of a format with this code of zero are multiplied as signed.
 #[inline(always)]
-pub fn is_signed<V: Vector, F: Unpack>() -> bool {
-    F::ZERO == 128 && !V::Bytes::FULL_RANGE
+pub fn is_signed<V: Vector>(zero: u8) -> bool {
+    zero == 128 && !V::Bytes::FULL_RANGE
 }
 
 /// Rounds the runs of a row that make up one step. Those beyond its end are zeros.
 #[inline(always)]
-pub fn round<V: Vector, F: Unpack>(row: &[f32], step: usize) -> Rounded<V> {
+pub fn round<V: Vector>(coding: Coding, row: &[f32], step: usize) -> Rounded<V> {
     let (mut bytes, mut scales) = ([[0u8; RUN]; MAX_LANES / 4], [0u32; MAX_LANES / 4]);
     for group in 0..V::Bytes::GROUPS {
         let position = step * V::Bytes::GROUPS + group;
-        let Some(run) = row.as_chunks::<RUN>().0.get(position / 8 * 8 + F::ORDER[position % 8]) else { continue };
+        let Some(run) = row.as_chunks::<RUN>().0.get(position / 8 * 8 + coding.order[position % 8]) else { continue };
         // By their bits, NaN is the largest of all, and so reaches the result.
         let mut largest = 0;
         for value in run {
@@ -51,9 +66,9 @@ pub fn round<V: Vector, F: Unpack>(row: &[f32], step: usize) -> Rounded<V> {
         *scale = f32::from_bits(scales[lane / 4]);
     }
     let (scale, none, ones) = (V::from_array(lanes), V::Bytes::splat(0), V::Bytes::splat(0x0101_0101));
-    let zero = V::Bytes::splat(u32::from_ne_bytes([F::ZERO; 4]));
-    let starts = match F::TWO_SCALES {
-        _ if F::ZERO == 0 || is_signed::<V, F>() => [none; 2],
+    let zero = V::Bytes::splat(u32::from_ne_bytes([coding.zero; 4]));
+    let starts = match coding.two_scales {
+        _ if coding.zero == 0 || is_signed::<V>(coding.zero) => [none; 2],
         true => [none.dot([zero], [values[0]], false).negated(), none.dot([zero], [values[1]], false).negated()],
         false => [none.dot([zero; 2], values, false).negated(), none],
     };

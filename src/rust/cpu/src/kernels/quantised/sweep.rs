@@ -3,15 +3,35 @@
 use std::ops::Range;
 
 use super::formats::{Runs, Unpack};
-use super::rounding::{Rounded, is_signed, round};
+use super::rounding::{Coding, Rounded, is_signed, round};
 use super::{Part, Product, RUN};
-use crate::kernels::Scratch;
-use crate::kernels::gemm::Matrix;
 use crate::kernels::line::Line;
+use crate::kernels::matrix::Matrix;
+use crate::kernels::scratch::Scratch;
 use crate::simd::{Bytes, Vector, prefetch};
 
 /// The rows of `b` that share each unpacked vector.
 const COLUMNS: usize = 4;
+
+/// Rounds each row of `b` in `steps` steps.
+///
+/// # Safety
+/// `b` exists, `buffer` has room for one of its rows, and `to` for all their steps.
+#[inline(always)]
+unsafe fn round_rows<V: Vector>(coding: Coding, b: Matrix, buffer: *mut f32, to: *mut Rounded<V>, steps: usize) {
+    V::Bytes::out_of_line(
+        #[inline(always)]
+        // SAFETY: the caller's promise.
+        move || unsafe {
+            for column in 0..b.rows {
+                let row = std::slice::from_raw_parts(b.row(column).view::<V>(b.depth, buffer), b.depth);
+                for step in 0..steps {
+                    to.add(column * steps + step).write(round::<V>(coding, row, step));
+                }
+            }
+        },
+    );
+}
 
 impl<F: Unpack> Product<F> {
     /// # Safety
@@ -20,15 +40,12 @@ impl<F: Unpack> Product<F> {
     pub(super) unsafe fn by_rows<V: Vector>(&self, Part { band, a, b, rows, output }: Part, scratch: &mut Scratch) {
         let steps = (b.depth / RUN).div_ceil(V::Bytes::GROUPS);
         let ([rounded, buffer], ready) =
-            scratch.kept(self, band, [b.rows * steps * size_of::<Rounded<V>>() / 4, b.depth]);
+            scratch.cached_arrays(self, band, [b.rows * steps * size_of::<Rounded<V>>() / 4, b.depth]);
         let rounded = rounded.cast::<Rounded<V>>();
         // SAFETY: the caller's promise. Scratch is aligned for any vector.
         unsafe {
-            for column in (0..b.rows).filter(|_| !ready) {
-                let row = std::slice::from_raw_parts(b.row(column).view::<V>(b.depth, buffer), b.depth);
-                for step in 0..steps {
-                    rounded.add(column * steps + step).write(round::<V, F>(row, step));
-                }
+            if !ready {
+                round_rows::<V>(Coding::of::<F>(), b, buffer, rounded, steps);
             }
             let mut done = 0;
             while done < b.rows {
@@ -48,10 +65,10 @@ impl<F: Unpack> Product<F> {
     /// Adds one step's products.
     #[inline(always)]
     fn add<V: Vector>(sum: V, runs: &Runs<V>, other: &Rounded<V>) -> V {
-        let (codes, signed) = (runs.codes, is_signed::<V, F>());
+        let (codes, signed) = (runs.codes, is_signed::<V>(F::ZERO));
         let start = if F::ZERO == 0 || signed { V::Bytes::splat(0) } else { other.starts[0] };
         let sum = if F::HAS_OFFSET { runs.offset.mul_add(other.sum, sum) } else { sum };
-        if !F::TWO_SCALES {
+        if const { !F::TWO_SCALES } {
             return start.dot(codes, other.values, signed).to_floats().mul_add(runs.scales[0] * other.scale, sum);
         }
         let first = start.dot([codes[0]], [other.values[0]], signed).to_floats();
@@ -92,7 +109,7 @@ impl<F: Unpack> Product<F> {
                 }
             };
         }
-        if F::FORMAT.block_len() == RUN {
+        if const { F::FORMAT.block_len() == RUN } {
             let (whole, rest) = (depth / RUN / groups, depth / RUN % groups);
             for step in 0..whole {
                 fetch(step * groups * block_bytes, groups * block_bytes);
@@ -114,7 +131,7 @@ impl<F: Unpack> Product<F> {
                         [($part * groups + group) % 8])
                 };
             }
-            if groups == 1 {
+            if const { V::Bytes::GROUPS == 1 } {
                 for part in 0..per_block {
                     part!(part);
                 }
@@ -122,7 +139,7 @@ impl<F: Unpack> Product<F> {
             }
             part!(0);
             part!(1);
-            if per_block > 2 {
+            if const { V::Bytes::GROUPS == 2 } {
                 part!(2);
                 part!(3);
             }

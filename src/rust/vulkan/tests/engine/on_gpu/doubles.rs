@@ -3,9 +3,10 @@
 use ggmlrs_runtime::DType::{self, BF16, F16, F32, F64, I32, I64};
 use ggmlrs_runtime::{Function, Instruction, Kernel, Layout, Precision, Program, Reduction, Shape, Value, shape_of};
 
+use super::functions::ARITHMETIC;
 use crate::tasks::Storage::{Inset, Packed, Transposed};
-use crate::tasks::{NA, STORAGES, array, bits, places, random, read, run, try_run, vector};
-use crate::{error, gpu};
+use crate::tasks::{NA, STORAGES, array, bits, places, random, read, run, run_on, single, try_run, vector, vector_on};
+use crate::{backends, error, gpu};
 
 /// With the error allowed in a sum.
 const TYPES: [(DType, f64); 2] = [(F32, 3e-6), (F64, 1e-14)];
@@ -27,6 +28,64 @@ fn copies_convert_as_the_host_does() {
                 |x: f64| if x.is_nan() && [from, to].iter().any(|dtype| dtype.size() == 2) { f64::NAN } else { x };
             let [got, want] = [got, read(&want)].map(|values| Vec::from_iter(values.into_iter().map(kept)));
             assert!(bits(&got) == bits(&want), "{from} to {to}, {storage:?}");
+        }
+    }
+}
+
+/// Halves and their neighbours, the first whole numbers of each type, and the ends of each type's range.
+fn awkward_numbers() -> Vec<f64> {
+    let halves = [0.5, 1.5, 2.5, 37.5, 1_048_576.5, 2_097_151.5, 8_388_607.5, 2_147_483_648.5, 4_503_599_627_370_495.5];
+    let beside_halves = [0.5f64.next_down(), 0.5f64.next_up(), 0.5f32.next_down().into(), 2.5f64.next_up()];
+    let whole = [0.0, 1.0, 3.0, 8_388_609.0, 4_503_599_627_370_497.0, 9_007_199_254_740_994.0];
+    let huge = [1e19, f32::MAX.into(), 1e300, f64::MAX, f64::INFINITY];
+    let tiny = [0.1, 1e-40, 1e-300, f64::MIN_POSITIVE, 1e-310, 1.5e-323, 5e-324];
+    let sizes = [&halves[..], &beside_halves, &whole, &huge, &tiny].concat();
+    sizes.into_iter().flat_map(|size| [size, -size]).chain([f64::NAN, NA]).collect()
+}
+
+/// Drivers have their own ways with these. Lavapipe shows some under `GALLIUM_OVERRIDE_CPU_CAPS=avx`.
+#[test]
+fn functions_of_awkward_doubles_are_right_on_every_backend() {
+    use Function::{Abs, Add, Ceil, Div, Floor, Mul, Neg, Round, RoundEven, Sqr, Sqrt, Sub, Trunc};
+    let numbers = awkward_numbers();
+    let (x, y): (Vec<_>, Vec<_>) = numbers.iter().flat_map(|&x| numbers.iter().map(move |&y| (x, y))).unzip();
+    let mut faults = Vec::new();
+    for (name, backend) in backends() {
+        let [left, right, output] = [&x, &y, &x].map(|values| vector_on(&*backend, F64, values));
+        for (function, units, reference) in ARITHMETIC {
+            let has_signed_zeros =
+                [Abs, Add, Ceil, Div, Floor, Mul, Neg, Round, RoundEven, Sqr, Sqrt, Sub, Trunc].contains(&function);
+            let is_right = |got: f64, want: f64| match want {
+                _ if want.is_nan() => got.is_nan(),
+                0.0 if has_signed_zeros => got.to_bits() == want.to_bits(),
+                _ => got == want || (want.is_finite() && (got - want).abs() <= units * f64::EPSILON * want.abs()),
+            };
+            let inputs = &[&left, &right][..function.arity()];
+            let got = run_on(&*backend, single(function, [0.25, 2.0]), &output, inputs);
+            let wrong = (0..x.len()).filter(|&index| !is_right(got[index], reference(x[index], y[index])));
+            faults.extend(wrong.take(3).map(|index| {
+                let (x, y) = (x[index], y[index]);
+                format!("{function:?}({x:e}, {y:e}) on {name} is {:e}, not {:e}", got[index], reference(x, y))
+            }));
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[test]
+fn awkward_floats_are_rounded_exactly_on_every_backend() {
+    use Function::{Ceil, Floor, Round, RoundEven, Trunc};
+    for (name, backend) in backends() {
+        let [input, output] = [(); 2].map(|()| vector_on(&*backend, F32, &awkward_numbers()));
+        for (function, _, reference) in ARITHMETIC {
+            if ![Ceil, Floor, Round, RoundEven, Trunc].contains(&function) {
+                continue;
+            }
+            let got = run_on(&*backend, single(function, [0.0; 2]), &output, &[&input]);
+            for (x, got) in read(&input).into_iter().zip(got) {
+                let want = if x.is_nan() { x } else { reference(x, x) };
+                assert!(got.to_bits() == want.to_bits(), "{function:?}({x:e}) on {name} is {got:e}, not {want:e}");
+            }
         }
     }
 }

@@ -62,10 +62,10 @@ fn floor_quotient(x: f64, y: f64) -> f64 {
     if rest.is_nan() { x / y } else { ((x - rest) / y).round() - f64::from(rest != 0.0 && (rest < 0.0) != (y < 0.0)) }
 }
 
-type Binary = fn(f64, f64) -> f64;
+pub type Binary = fn(f64, f64) -> f64;
 
 /// With the error allowed, in units of the type's epsilon. The scalars are 0.25 and 2.
-const ARITHMETIC: [(Function, f64, Binary); 34] = [
+pub const ARITHMETIC: [(Function, f64, Binary); 34] = [
     (Fill, 0.0, |_, _| 0.25),
     (Add, 0.0, |x, y| x + y),
     (Sub, 0.0, |x, y| x - y),

@@ -1,0 +1,28 @@
+//! Cutting work into chunks.
+
+use std::ops::Range;
+
+/// About how many elements a chunk of a simple kernel has: some microseconds of work.
+pub const CHUNK_ELEMENTS: usize = 1 << 15;
+
+/// A count of items, cut into chunks.
+#[derive(Clone, Copy)]
+pub struct Cut {
+    pub items: usize,
+    pub per_chunk: usize,
+}
+
+impl Cut {
+    /// For items that each cost about as much as `elements` elements.
+    pub fn by_cost(items: usize, elements: usize) -> Self {
+        Self { items, per_chunk: (CHUNK_ELEMENTS / elements.max(1)).max(1) }
+    }
+
+    pub fn chunks(self) -> usize {
+        self.items.div_ceil(self.per_chunk)
+    }
+
+    pub fn range(self, chunk: usize) -> Range<usize> {
+        chunk * self.per_chunk..self.items.min((chunk + 1) * self.per_chunk)
+    }
+}
