@@ -52,14 +52,9 @@ random_values <- function(dims, kind = sample(c("double", "integer", "logical"),
 
 random_dims <- function(rank = sample(4, 1, prob = c(3, 4, 2, 1))) sample(0:5, rank, TRUE, c(1, 4, 4, 4, 4, 4))
 
-# A software GPU takes up to seconds to compile each new program, so it gets one case in `step`.
-affordable <- function(cases, device, step) {
-  if (is.character(device) || is_hardware(device)) cases else cases[seq_along(cases) %% step == 1]
-}
-
 # Calls `trial` with fresh random numbers and each type.
 for_trials <- function(device, count, trial) {
   withr::local_seed(as.integer(Sys.getenv("GGMLRS_SEED", 1)))
   count <- count * as.numeric(Sys.getenv("GGMLRS_ROUNDS", 5)) / 5
-  for (type in affordable(rep_len(c("f32", "f64"), count), device, 15)) trial(type)
+  for (type in affordable(rep_len(c("f32", "f64"), count), device, 31)) trial(type)
 }

@@ -8,20 +8,33 @@ open_gpu <- function(index = 0, switches = Sys.getenv("GGMLRS_VK_TEST")) {
   withr::with_envvar(c(GGMLRS_VK_TEST = switches), ggml_vulkan_init(index))
 }
 
-# One test on the CPU and one on Vulkan. `body` takes the backend.
-test_on_devices <- function(description, body) {
-  test_that(paste(description, "on the CPU"), {
-    body(ggml_backend_cpu_init())
-  })
-  test_that(paste(description, "on Vulkan"), {
-    body(open_gpu())
-  })
+# The CPU and the first Vulkan device, unless the environment names others, such as "CPU" or "Vulkan0:coopmat".
+tested_devices <- function() strsplit(Sys.getenv("GGMLRS_TEST_DEVICES", "CPU,Vulkan0"), ",")[[1]]
+
+# One test on the CPU and one on Vulkan, where these are tested. `body` takes the backend.
+test_on_devices <- function(description, body, devices = tested_devices()) {
+  if (any(startsWith(devices, "CPU"))) {
+    test_that(paste(description, "on the CPU"), {
+      body(ggml_backend_cpu_init())
+    })
+  }
+  if (any(startsWith(devices, "Vulkan"))) {
+    test_that(paste(description, "on Vulkan"), {
+      body(open_gpu())
+    })
+  }
 }
 
-# One test for each set of kernels of the CPU and of the first Vulkan device, unless the environment names others, such
-# as "CPU" or "Vulkan0:coopmat".
+# The same, for work that is too large for a software GPU, except in a search.
+test_on_fast_devices <- function(description, body) {
+  devices <- tested_devices()
+  if (ggml_vulkan_available() && is_sampled(open_gpu())) devices <- devices[startsWith(devices, "CPU")]
+  test_on_devices(description, body, devices)
+}
+
+# One test for each set of kernels of each tested device.
 test_on_implementations <- function(description, body) {
-  for (choice in strsplit(strsplit(Sys.getenv("GGMLRS_TEST_DEVICES", "CPU,Vulkan0"), ",")[[1]], ":")) {
+  for (choice in strsplit(tested_devices(), ":")) {
     name <- choice[1]
     device <- ggml_backend_dev_by_name(name)
     all <- if (is.null(device)) "default" else ggml_backend_dev_get_impls(device)[-1]
@@ -39,6 +52,18 @@ rounds <- function(backend) startsWith(ggml_backend_get_impl(backend), "coopmat"
 
 # Whether it is a real GPU. That has kernels which only large shapes reach, and compiles many variants quickly.
 is_hardware <- function(backend) !ggml_backend_is_host(backend) && !ggml_backend_is_host(ggml_backend_open())
+
+# A software GPU takes up to seconds to compile each variant of a shader, so it gets a sample of the cases.
+# tools/search gives it all. `device` is a backend, or "cpu".
+is_sampled <- function(device) {
+  !is.character(device) && !ggml_backend_is_host(device) && !is_hardware(device) &&
+    Sys.getenv("GGMLRS_TEST_CASES") != "all"
+}
+
+# The cases for `device`: all, or one in `step`. A loop passes its count as `turn`, so that every case comes up.
+affordable <- function(cases, device, step, turn = 1) {
+  if (is_sampled(device)) cases[(seq_along(cases) - turn) %% step == 0] else cases
+}
 
 skip_without_glslc <- function() skip_if(!nzchar(Sys.which("glslc")), "needs glslc")
 

@@ -27,7 +27,7 @@ byte_exact <- function(shape, seed = 2) {
 
 # A tensor of `type` on `backend`, with the values that it really holds.
 quantised_on <- function(backend, shape, type, seed = 1) {
-  x <- uneven(shape, seed)
+  x <- once(toString(c("uneven", seed, shape)), uneven(shape, seed))
   tensor <- new_on(backend, x, type)
   list(tensor = tensor, values = array(ggml_get_f32(tensor), dim(x)))
 }

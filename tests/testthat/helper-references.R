@@ -200,10 +200,11 @@ resampler <- function(from, to, mode) {
     weights <- pmax(1 - gap / max(1, sizes[1] / sizes[2]), 0)[, 3 + seq_len(from), drop = FALSE]
     return(weights / rowSums(weights))
   }
-  cubic <- ifelse(gap <= 1, 1.25 * gap^3 - 2.25 * gap^2 + 1, -0.75 * (gap - 1) * pmax(2 - gap, 0)^2)
-  (if (mode %% 256 == 1) pmax(1 - gap, 0) else cubic) %*% outer(
-    pmin(pmax(sources, 0), from - 1), seq_len(from) - 1, "=="
-  )
+  linear <- function(gap) pmax(1 - gap, 0)
+  cubic <- function(gap) ifelse(gap <= 1, 1.25 * gap^3 - 2.25 * gap^2 + 1, -0.75 * (gap - 1) * (2 - gap)^2)
+  weights <- replace(0 * gap, gap < 2, (if (mode %% 256 == 1) linear else cubic)(gap[gap < 2]))
+  # A source beyond an end is the element at that end.
+  unname(t(rowsum(t(weights), pmin(pmax(sources, 0), from - 1))))
 }
 
 interpolated <- function(a, ne0, ne1, ne2, ne3, mode) {

@@ -8,6 +8,14 @@ ripple <- function(shape, phase = 0) {
   array(round(96 * sin(phase + 2.3 * seq_len(prod(shape)))) / 32, c(shape, rep(1, 5 - length(shape))))
 }
 
+remembered <- new.env()
+
+# The value of `code`, which is worked out only the first time that `key` is asked for, so that devices share it.
+once <- function(key, code) {
+  if (is.null(remembered[[key]])) remembered[[key]] <- code
+  remembered[[key]]
+}
+
 shape_of <- function(x) if (is.null(dim(x))) length(x) else dim(x)
 
 new_like <- function(ctx, x, type = GGML_TYPE_F32) ggml_new_tensor(ctx, type, length(shape_of(x)), shape_of(x))

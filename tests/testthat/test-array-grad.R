@@ -27,7 +27,7 @@ test_on_homes("gradients agree with finite differences", function(device) {
     sweep(x, 2, colSums(x), "/"), scale(x), ifelse(x > 0.5, x^2, -x), prod(x - 22 / 64), cumprod(x - 22 / 64)
   ))
   trials <- expand.grid(code = seq_along(codes), type = c("f32", "f64"), stringsAsFactors = FALSE)
-  for (row in affordable(seq_len(nrow(trials)), device, 9)) {
+  for (row in affordable(seq_len(nrow(trials)), device, 13)) {
     expect_slopes(codes[[trials$code[row]]], x, device, trials$type[row])
   }
 })

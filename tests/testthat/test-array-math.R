@@ -27,7 +27,7 @@ test_on_homes("the Math group agrees with base R", function(device) {
   )
   withr::local_seed(1)
   for (type in c("f32", "f64")) {
-    for (name in affordable(unique(names), device, 3)) {
+    for (name in affordable(unique(names), device, c(f32 = 6, f64 = 3)[[type]])) {
       expect_like_base(call(name, quote(x)), list(x = specials), device, type)
       for (kind in if (is.character(device)) c("double", "integer", "logical")) {
         expect_like_base(call(name, quote(x)), list(x = random_values(random_dims(), kind)), device, type)

@@ -48,7 +48,7 @@ test_on_homes("long sums keep their accuracy, and counts are exact", function(de
 test_on_homes("soft-max and log-sum-exp are stable along any axis", function(device) {
   x <- array(c(ripple(c(3, 4, 2))) + 1000, c(3, 4, 2), list(NULL, letters[1:4], NULL))
   for (type in c("f32", "f64")) {
-    for (along in list(1, 2, 3, NULL)) {
+    for (along in affordable(list(1, 2, 3, NULL), device, 2, match(type, c("f32", "f64")))) {
       totals <- if (is.null(along)) sum(exp(x - 1000)) else apply(exp(x - 1000), (1:3)[-along], sum)
       want <- if (is.null(along)) exp(x - 1000) / totals else sweep(exp(x - 1000), (1:3)[-along], totals, "/")
       expect_equal(

@@ -16,23 +16,34 @@ gradients_on <- function(backend, build, inputs, weights, wanted, types = GGML_T
   lapply(gradients, ggml_get_f32)
 }
 
-# Compares with central differences of `reference`, in double, along two directions for each input.
-expect_gradients <- function(backend, build, reference, inputs, label,
-                             wanted = which(vapply(inputs, is.double, NA)), ...) {
+# The slopes of `sum(weights * reference(...))` along two directions for each `wanted` input, by central differences in
+# double.
+slopes_of <- function(build, reference, inputs, wanted, ...) {
   want <- do.call(reference, inputs)
-  if (length(want) == 0) want <- evaluate(backend, build, inputs, ...)$values
+  if (length(want) == 0) want <- evaluate(ggml_backend_cpu_init(), build, inputs, ...)$values
   weights <- noise(want, 0) * is.finite(want)
   loss <- function(inputs) sum((weights * do.call(reference, inputs))[weights != 0])
-  gradients <- gradients_on(backend, build, inputs, weights, wanted, ...)
+  slope <- function(input, phase) {
+    x <- inputs[[input]]
+    at <- function(step) loss(replace(inputs, input, list(x + step * noise(x, phase))))
+    (at(1e-7) - at(-1e-7)) / 2e-7
+  }
+  list(weights = weights, slopes = lapply(wanted, function(input) c(slope(input, 1), slope(input, 2))))
+}
+
+# Compares the gradients with those slopes. `label` must name the case, since the devices share its slopes.
+expect_gradients <- function(backend, build, reference, inputs, label,
+                             wanted = which(vapply(inputs, is.double, NA)), ...) {
+  want <- once(paste("slopes of", label), slopes_of(build, reference, inputs, wanted, ...))
+  gradients <- gradients_on(backend, build, inputs, want$weights, wanted, ...)
   for (number in seq_along(wanted)) {
     x <- inputs[[wanted[number]]]
-    for (direction in lapply(1:2, noise, x = x)) {
-      at <- function(step) loss(replace(inputs, wanted[number], list(x + step * direction)))
-      terms <- gradients[[number]] * c(direction)
-      difference <- (at(1e-7) - at(-1e-7)) / 2e-7
+    for (phase in 1:2) {
+      terms <- gradients[[number]] * c(noise(x, phase))
+      slope <- want$slopes[[number]][phase]
       expect_holds(
-        length(terms) == length(x) && isTRUE(abs(sum(terms) - difference) <= 1e-5 * (1 + sqrt(sum(terms^2)))),
-        sprintf("%s by input %d has the slope %.8g, not %.8g.", label, wanted[number], sum(terms), difference)
+        length(terms) == length(x) && isTRUE(abs(sum(terms) - slope) <= 1e-5 * (1 + sqrt(sum(terms^2)))),
+        sprintf("%s by input %d has the slope %.8g, not %.8g.", label, wanted[number], sum(terms), slope)
       )
     }
   }
@@ -44,7 +55,8 @@ jittered <- function(inputs) {
   Map(shift, inputs, seq_along(inputs))
 }
 
-for (entry in Filter(gives_floats, entries)) {
+for (turn in which(vapply(entries, gives_floats, NA))) {
+  entry <- entries[[turn]]
   trial <- function(...) trial_of(entry, ...)
   cases <- intersect(c("transposed", "gapped", "five_axes", "single", "no_rows"), names(entry$cases))
   trials <- c(
@@ -52,12 +64,12 @@ for (entry in Filter(gives_floats, entries)) {
     Map(trial, cases[-1], "f32", seq_along(cases[-1]) + 1)
   )
   test_on_devices(sprintf("the gradient of ggml_%s() agrees with finite differences", entry$name), function(backend) {
-    for (trial in trials) {
+    for (trial in c(trials[1], affordable(trials[-1], backend, 8, turn))) {
       with_settings <- function(f) function(...) do.call(f, c(list(...), trial$settings))
       wanted <- if (startsWith(entry$name, "rope")) 1 else which(vapply(trial$arrays, is.double, NA))
       expect_gradients(
         backend, with_settings(paste0("ggml_", entry$name)), with_settings(entry$reference), jittered(trial$arrays),
-        trial$label, wanted, trial$types, trial$layout
+        paste(entry$name, trial$label), wanted, trial$types, trial$layout
       )
     }
   })

@@ -1,6 +1,6 @@
 # Each export is called with sound arguments, but for one or two that are wrong or extreme.
 
-sound_arguments <- function(gpu) {
+sound_arguments <- function(gpu, spirv) {
   ctx <- ggml_init(2^22)
   tensor <- function() new_holding(ctx, ripple(c(4, 4)))
   backend <- ggml_backend_cpu_init()
@@ -22,7 +22,7 @@ sound_arguments <- function(gpu) {
       buffer = ggml_backend_alloc_ctx_tensors(unallocated, backend), galloc = ggml_gallocr_new(),
       plan = ggml_backend_graph_plan_create(backend, graph),
       event = ggml_backend_event_new(ggml_backend_get_device(gpu)),
-      mgr = mgr, tensors = list(values), algo = vk_algorithm(mgr, values, add_one), seq = vk_sequence(mgr),
+      mgr = mgr, tensors = list(values), algo = vk_algorithm(mgr, values, spirv), seq = vk_sequence(mgr),
       shader = add_one, inputs = list(), data = 1:16, name = "CPU", impl = "", filename = "graph.dot", path = "none",
       split_fn = function(...) NULL, W = diag(4), X = diag(4), x = diag(4), replicas = list(0), stages = stage,
       make_stages = function(...) stage, src_device = 99, prec = "f16", expr = 1, f = sum
@@ -83,18 +83,21 @@ test_that("no call crashes, panics or fails without a class", {
     sapply(setdiff(needed, "..."), function(argument) c(sound[names(sound) == argument], 1)[[1]], simplify = FALSE)
   }
   # A small result is computed too, unless its padding is huge.
+  gpu_share <- if (is_sampled(gpu)) 0.05 else 0.2
   exercise <- function(name, arguments) {
     result <- suppressWarnings(do.call(name, arguments, quote = TRUE))
     is_tame <- all(unlist(Filter(is.numeric, arguments)) < 1e5, na.rm = TRUE)
     if (inherits(result, "ggml_tensor") && is_tame && ggml_nelements(result) < 1e5) {
       graph <- ggml_build_forward_expand(ggml_init(), result)
-      ggml_backend_graph_compute(if (runif(1) < 0.2) gpu else ggml_backend_cpu_init(), graph)
+      ggml_backend_graph_compute(if (runif(1) < gpu_share) gpu else ggml_backend_cpu_init(), graph)
     }
   }
 
   faults <- character()
+  spirv <- vk_compile(add_one)
   for (name in names(exports)) {
-    sound <- sound_arguments(gpu)
+    # An export may free or change its arguments, so each gets its own.
+    sound <- sound_arguments(gpu, spirv)
     values <- odd_values(sound)
     parameters <- names(formals(exports[[name]]))
     for (parameter in c(rep(parameters, as.integer(Sys.getenv("GGMLRS_ROUNDS", 5))), "")) {

@@ -10,7 +10,8 @@ test_on_implementations("attention in one pass agrees with base R", function(bac
   if (is_hardware(backend)) {
     cases <- c(cases, list(list(c(128, 128), 512, 1024, list()), list(c(256, 80), 70, 99, list())))
   }
-  for (case in cases) {
+  for (turn in seq_along(cases)) {
+    case <- cases[[turn]]
     mask <- ripple(c(case[[3]], case[[2]]), 3)
     mask[outer(seq_len(case[[3]]), case[[3]] * (seq_len(case[[2]]) - 1) / max(case[[2]] - 1, 1), `>`)] <- -Inf
     arrays <- list(ripple(c(case[[1]][1], case[[2]], 4)), ripple(c(case[[1]][1], case[[3]], 2), 1),
@@ -19,7 +20,7 @@ test_on_implementations("attention in one pass agrees with base R", function(bac
     settings <- c(list(scale = 1 / case[[1]][1]), case[[4]])
     want <- do.call(attention_of, c(arrays, settings))
     build <- function(ctx, q, k, v, mask = NULL) do.call(ggml_flash_attn_ext, c(list(ctx, q, k, v, mask), settings))
-    for (layout in c("packed", "gapped")) {
+    for (layout in affordable(c("packed", "gapped"), backend, 2, turn)) {
       types <- float_types[c("f32", "f16", "f16", if (layout == "packed") "f16" else "f32")]
       got <- evaluate(backend, build, arrays, types, layout)$values
       # Cooperative matrices take the queries and the weights as F16, and the values are up to 3.
@@ -57,11 +58,12 @@ test_on_implementations("convolutions over many tiles, channels and filters agre
     list(c(5, 2, 4, 3), c(301, 14, 4), list(s0 = 2, d0 = 3, p0 = 7, p1 = 3)),
     list(c(2, 1, 2, 3), c(40, 3, 2), list(d0 = 16))
   )
-  for (case in cases) {
+  for (turn in seq_along(cases)) {
+    case <- cases[[turn]]
     arrays <- list(ripple(case[[1]]), ripple(case[[2]], 1))
-    want <- do.call(convolution_of, c(arrays, case[[3]]))
+    want <- once(paste("convolution", toString(case)), do.call(convolution_of, c(arrays, case[[3]])))
     convolve <- function(ctx, a, b) do.call(ggml_conv_2d, c(list(ctx, a, b), case[[3]]))
-    for (mix in list(list("f32", "packed"), list("f16", "transposed"))) {
+    for (mix in affordable(list(list("f32", "packed"), list("f16", "transposed")), backend, 2, turn)) {
       got <- evaluate(backend, convolve, arrays, float_types[c(mix[[1]], "f32")], mix[[2]])$values
       expect_values(got, want, label = toString(c(case[[1]], mix)))
     }

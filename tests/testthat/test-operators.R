@@ -15,15 +15,29 @@ check_trial <- function(backend, form, entry, trial) {
   }
 }
 
-for (entry in entries) {
+# A software GPU gets each operator with every setting, and with transposed, empty and very long operands. The operators
+# share their shaders' addressing and conversions, so there they take turns at the other shapes and the narrow types.
+trials_for <- function(backend, trials, turn) {
+  cases <- c("odd", "transposed", "no_rows", "empty_rows", "very_long")
+  always <- vapply(trials, function(trial) trial$type == "f32" && trial$case %in% cases, NA)
+  c(trials[always], affordable(trials[!always], backend, 9, turn))
+}
+
+# An in-place form differs only in where it writes.
+trials_in_place <- function(trials) {
+  Filter(function(trial) trial$layout != "packed" || trial$case == "very_long", trials)
+}
+
+for (turn in seq_along(entries)) {
+  entry <- entries[[turn]]
   trials <- lapply(trials_of(entry), function(trial) {
     c(trial, list(want = do.call(entry$reference, c(trial$arrays, trial$settings))))
   })
   for (form in forms_of(entry)) {
-    # An in-place form differs only in where it writes.
-    strided <- vapply(trials, function(trial) trial$layout != "packed" || trial$case == "very_long", NA)
     test_on_implementations(paste(form, "agrees with base R"), function(backend) {
-      for (trial in trials[strided | !endsWith(form, "_inplace")]) check_trial(backend, form, entry, trial)
+      chosen <- trials_for(backend, trials, turn)
+      if (endsWith(form, "_inplace")) chosen <- trials_in_place(chosen)
+      for (trial in chosen) check_trial(backend, form, entry, trial)
     })
   }
 }

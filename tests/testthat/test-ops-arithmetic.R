@@ -2,9 +2,9 @@ test_on_implementations("the second operand is tiled along any axes, and may hav
   shape <- c(6, 4, 2, 3, 4)
   parts <- list(1, 6, 3, c(1, 4), c(2, 2), c(6, 1, 2), c(1, 1, 1, 3), c(1, 1, 1, 1, 4), c(3, 4, 1, 3, 2))
   a <- ripple(shape)
-  Map(parts, rep_len(names(arithmetic), length(parts)), f = function(part, name) {
+  Map(parts, rep_len(names(arithmetic), length(parts)), seq_along(parts), f = function(part, name, turn) {
     b <- divisor(part)
-    for (type in float_types) {
+    for (type in affordable(float_types, backend, 3, turn)) {
       got <- evaluate(backend, paste0("ggml_", name), list(a, b), c(GGML_TYPE_F32, type))
       expect_values(got$values, arithmetic[[name]](a, tile(b, shape)), label = paste(name, toString(part)))
     }

@@ -12,7 +12,7 @@ test_on_implementations("keys and masks are shared among batches, and masked que
   attend(backend, list(ripple(c(8, 3)), ripple(c(8, 0)), ripple(c(4, 0))), scale = 1)
 })
 
-test_on_devices("long sequences go through in blocks", function(backend) {
+test_on_fast_devices("long sequences go through in blocks", function(backend) {
   skip_on_cran()
   keys <- 70000
   mask <- array(0, c(keys, 130, 1, 1, 1))

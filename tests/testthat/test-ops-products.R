@@ -14,7 +14,7 @@ test_on_implementations("products of every size, mix of types and batch pattern 
     a <- ripple(shapes[[name]][[1]])
     b <- ripple(shapes[[name]][[2]], 1)
     want <- batched_crossprod(a, b)
-    for (mix in mixes) {
+    for (mix in affordable(mixes, backend, 4, match(name, names(shapes)))) {
       got <- evaluate(backend, ggml_mul_mat, list(a, b), float_types[mix])
       expect_values(got$values, want, label = paste(name, toString(mix)))
     }

@@ -1,11 +1,9 @@
-reference_of <- function(name) Find(function(entry) entry$name == name, unlist(operator_table(), FALSE))$reference
-
 expect_product <- function(backend, type, a_shape, b_shape, tolerance = tolerances[["f32"]]) {
   a <- quantised_on(backend, a_shape, type)
-  b <- byte_exact(b_shape)
+  b <- once(toString(c("byte_exact", b_shape)), byte_exact(b_shape))
   got <- computed(backend, function(ctx) ggml_mul_mat(ctx, a$tensor, new_on(backend, b)))
   label <- sprintf("%s of %s times %s", ggml_type_name(type), toString(a_shape), toString(b_shape))
-  expect_values(got, reference_of("mul_mat")(a$values, b), tolerance, label)
+  expect_values(got, once(label, batched_crossprod(a$values, b)), tolerance, label)
 }
 
 test_on_implementations("every type is read by lookups, casts and products", function(backend) {
@@ -17,12 +15,12 @@ test_on_implementations("every type is read by lookups, casts and products", fun
     expect_values(rows, c(a$values[, c(7, 1, 4), , , ]), 0, name)
     expect_values(computed(backend, function(ctx) ggml_cast(ctx, a$tensor, GGML_TYPE_F32)), a$values, 0, name)
     expect_product(backend, type, c(512, 37), c(512, 1))
-    expect_product(backend, type, c(768, 37), c(768, 21))
   }
+  for (type in affordable(quantised_types, backend, 6)) expect_product(backend, type, c(768, 37), c(768, 21))
 })
 
 test_on_implementations("the tuned products take odd, long and batched shapes", function(backend) {
-  for (type in tuned_types) {
+  for (type in affordable(tuned_types, backend, 3)) {
     block <- ggml_blck_size(type)
     for (len in if (block == 32) c(32, 224) else block) expect_product(backend, type, c(len, 3), c(len, 7))
     if (ggml_backend_is_host(backend)) expect_product(backend, type, c(1024 + block, 45), c(1024 + block, 13))
@@ -48,7 +46,8 @@ test_on_implementations("rounding the other operand keeps to its bound, and NaN 
 })
 
 test_on_implementations("views of quantised tensors are operands", function(backend) {
-  for (type in c(GGML_TYPE_Q4_0, GGML_TYPE_Q6_K, GGML_TYPE_MXFP4)) {
+  types <- c(GGML_TYPE_Q4_0, GGML_TYPE_Q6_K, GGML_TYPE_MXFP4)
+  for (type in types) {
     a <- quantised_on(backend, c(768, 32, 2), type)
     nb <- ggml_tensor_nb(a$tensor)
     inner <- function(ctx) ggml_view_3d(ctx, a$tensor, 256, 5, 2, 3 * nb[2], nb[3], nb[2] + nb[2] / 3)
@@ -56,7 +55,7 @@ test_on_implementations("views of quantised tensors are operands", function(back
     flipped <- aperm(a$values, c(2, 1, 3, 4, 5))
     b <- byte_exact(c(256, 1, 2))
     y <- byte_exact(c(32, 2, 2))
-    multiply <- reference_of("mul_mat")
+    multiply <- batched_crossprod
     cases <- list(
       list(inner, values),
       list(function(ctx) ggml_cont(ctx, inner(ctx)), values),
@@ -69,19 +68,21 @@ test_on_implementations("views of quantised tensors are operands", function(back
     )
     # A GPU copies no single bytes.
     if (type == GGML_TYPE_MXFP4 && !ggml_backend_is_host(backend)) cases <- cases[-(2:3)]
-    for (case in cases) expect_values(computed(backend, case[[1]]), case[[2]], label = deparse1(body(case[[1]])))
+    for (case in affordable(cases, backend, 2, match(type, types))) {
+      expect_values(computed(backend, case[[1]]), case[[2]], label = deparse1(body(case[[1]])))
+    }
   }
 })
 
 test_on_implementations("experts, keys and values may be quantised", function(backend) {
-  for (type in c(GGML_TYPE_Q8_0, GGML_TYPE_Q4_K, GGML_TYPE_IQ2_XS)) {
+  for (type in affordable(c(GGML_TYPE_Q8_0, GGML_TYPE_Q4_K, GGML_TYPE_IQ2_XS), backend, 3, 2)) {
     experts <- quantised_on(backend, c(256, 9, 4), type)
     b <- byte_exact(c(256, 2, 3))
     ids <- array(c(3, 0, 1, 1, 2, 0), c(2, 3, 1, 1, 1))
     got <- computed(backend, function(ctx) {
       ggml_mul_mat_id(ctx, experts$tensor, new_on(backend, b), new_on(backend, ids, GGML_TYPE_I32))
     })
-    expect_values(got, reference_of("mul_mat_id")(experts$values, b, ids))
+    expect_values(got, expert_products(experts$values, b, ids))
 
     q <- byte_exact(c(256, 3, 4, 4))
     k <- quantised_on(backend, c(256, 11, 2, 2), type, 3)

@@ -7,7 +7,7 @@ test_on_implementations("im2col unfolds along one axis, to F16 by default", func
   expect_identical(got$type, GGML_TYPE_F16)
 })
 
-test_on_devices("a convolution whose patches would be large goes through in blocks", function(backend) {
+test_on_fast_devices("a convolution whose patches would be large goes through in blocks", function(backend) {
   skip_on_cran()
   kernel <- ripple(c(600, 1, 2))
   data <- ripple(c(30000, 1, 2), 1)

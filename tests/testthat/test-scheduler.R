@@ -248,7 +248,7 @@ test_that("random graphs with views, writes in place and mixed placement agree w
     unlist(lapply(c(tensors[1:3], sums), ggml_get_f32))
   }
   cpu <- ggml_backend_cpu_init()
-  for (seed in 1:8) {
+  for (seed in affordable(1:8, gpus[[1]], 2)) {
     want <- run(seed, list(cpu))
     # Each of up to 25 steps may pass on the roundings of those before it.
     for (backends in list(gpus[1], c(gpus, cpu))) expect_values(run(seed, backends), want, 25 * tolerances[["f32"]])
