@@ -8,7 +8,8 @@ check_rust
 
 target=${1:-}
 src=$(pwd)
-work=$src/.cargo-build
+# Cargo compiles a crate again if its folder has moved, so tools/check has its two installs unpack in one place.
+work=${GGMLRS_UNPACK_IN:-$src}/.cargo-build
 trap 'rm -rf "$work"' EXIT
 rm -rf "$work"
 mkdir "$work"

@@ -7,6 +7,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/ggmlrs
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+# This file marks that Debian's package lists are fresh. A script shares it with those that it calls.
+export GGMLRS_APT_STAMP=${GGMLRS_APT_STAMP:-$scratch/apt-updated}
 
 # shellcheck source=tools/find-rust.sh
 . "$root/tools/find-rust.sh"
@@ -14,6 +16,7 @@ trap 'rm -rf "$scratch"' EXIT
 say() { printf '%s\n' "$*" >&2; }
 die() { say "error: $*"; exit 1; }
 have() { command -v "$1" >/dev/null; }
+have_all() { local name; for name in "$@"; do have "$name" || return; done; }
 
 # Sets `check` from the arguments of a script whose only option is --check.
 # shellcheck disable=SC2034
@@ -48,17 +51,17 @@ need() {
   "$@" >/dev/null 2>&1 && return
   have apt-get || die "please install $what (Debian's name: ${packages[*]}), then run this again."
   say "Missing: $what. Installing ${packages[*]}."
-  if [ ! -e "$scratch/apt-updated" ]; then
+  if [ ! -e "$GGMLRS_APT_STAMP" ]; then
     # One unreachable source need not stop an install from the others.
     apt_get update -qq || say "Could not refresh every package list."
-    touch "$scratch/apt-updated"
+    touch "$GGMLRS_APT_STAMP"
   fi
   apt_get install -y -qq -o Dpkg::Use-Pty=0 --no-install-recommends "${packages[@]}"
   "$@" >/dev/null 2>&1 || die "installing ${packages[*]} did not provide $what. Please install it by hand."
 }
 
-need_r_package() {
-  need "the R package $1" "r-cran-$1" Rscript -e "quit(status = !nzchar(system.file(package = '$1')))"
+need_r_packages() {
+  need "the R packages $*" "${*/#/r-cran-}" Rscript -e 'for (name in commandArgs(TRUE)) find.package(name)' "$@"
 }
 
 need_rust() {
@@ -84,9 +87,17 @@ need_r() {
 
 # conda_env NAME SPECS...: makes $cache/conda/NAME, unless it was already made from the same SPECS.
 conda_env() {
-  local prefix=$cache/conda/$1
+  mkdir -p "$cache/conda"
+  {
+    # Scripts that run at the same time take turns, where the system has the means.
+    if have flock; then flock 8; fi
+    [ "$(cat "$cache/conda/$1/specs" 2>/dev/null)" = "${*:2}" ] || make_conda_env "$cache/conda/$1" "${@:2}"
+  } 8>"$cache/conda/$1.lock"
+}
+
+make_conda_env() {
+  local prefix=$1
   shift
-  [ "$(cat "$prefix/specs" 2>/dev/null)" = "$*" ] && return
   have micromamba || die "please put micromamba on the PATH. It is needed to install these from conda-forge: $*"
   say "Installing from conda-forge: $*"
   rm -rf "$prefix"
@@ -111,6 +122,10 @@ use_shaderc() {
   export RUSTFLAGS="-C link-arg=-Wl,-rpath,$SHADERC_LIB_DIR,--allow-shlib-undefined"
   use_target shaders
 }
+
+# Has lavapipe compile without LLVM's optimisations, which take up to 20 s for a shader that then runs on a few numbers.
+# An empty GALLIVM_PERF keeps them.
+use_quick_shaders() { export GALLIVM_PERF=${GALLIVM_PERF-nopt}; }
 
 # use_target NAME: selects a cargo target folder in the cache. Cargo judges freshness by modification times, so
 # checkouts that shared a folder could be handed each other's builds. Folders of deleted checkouts are dropped.
