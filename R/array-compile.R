@@ -62,8 +62,8 @@ run_compiled <- function(f, state, arguments) {
     tryCatch(new_trace(f, arguments, varies), ggml_error = function(error) NULL)
   }
   if (is.null(trace)) {
-    cache$fixes_counts <- TRUE
     on.exit(cache$fixes_counts <- FALSE)
+    cache$fixes_counts <- TRUE
     result <- run_compiled(f, state, arguments)
     on.exit()
     return(result)
@@ -84,10 +84,10 @@ remember <- function(cache, trace) {
 }
 
 new_trace <- function(f, arguments, varies) {
-  trace <- checked(rs_trace_open())
-  on.exit(checked(rs_trace_close(trace)))
-  placeholders <- checked(rs_trace_placeholders(leaves_of(arguments, varies)))
-  result <- call_with(f, with_leaves(arguments, varies, placeholders))
-  templates <- leaves_of(result, is_array)
-  list(graph = checked(rs_trace_compile(placeholders, templates)), result = result, templates = templates)
+  with_trace(function(trace) {
+    placeholders <- checked(rs_trace_placeholders(leaves_of(arguments, varies)))
+    result <- call_with(f, with_leaves(arguments, varies, placeholders))
+    templates <- leaves_of(result, is_array)
+    list(graph = checked(rs_trace_compile(placeholders, templates)), result = result, templates = templates)
+  })
 }

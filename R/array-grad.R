@@ -50,18 +50,22 @@ value_and_gradient <- function(f, arguments) {
   is_outermost <- !checked(rs_is_tracing())
   if (is_outermost) checked(rs_array_eval(leaves))
 
-  trace <- checked(rs_trace_open())
-  on.exit(checked(rs_trace_close(trace)))
-  watched <- checked(rs_trace_watch(trace, leaves))
-  arguments[position] <- list(with_leaves(parameters, is_given, watched))
-  value <- call_with(f, arguments)
+  result <- with_trace(function(trace) {
+    watched <- checked(rs_trace_watch(trace, leaves))
+    arguments[position] <- list(with_leaves(parameters, is_given, watched))
+    value <- check_loss(call_with(f, arguments))
+    list(value = value, gradients = checked(rs_trace_gradients(trace, value, watched)))
+  })
+  if (is_outermost) checked(rs_array_eval(c(list(result$value), result$gradients)))
+  list(value = result$value, gradient = with_leaves(parameters, is_given, result$gradients))
+}
+
+check_loss <- function(value) {
   if (length(value) != 1 || !is_array(value) || is.null(checked(rs_array_info(value)))) {
     refuse(
       "argument", "the function must return an array of one element, not %s of length %.0f.",
       if (is_array(value)) "an array" else sprintf("a plain <%s>", class(value)[1]), length(value)
     )
   }
-  gradients <- checked(rs_trace_gradients(trace, value, watched))
-  if (is_outermost) checked(rs_array_eval(c(list(value), gradients)))
-  list(value = value, gradient = with_leaves(parameters, is_given, gradients))
+  value
 }

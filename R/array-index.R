@@ -168,9 +168,6 @@ block_of <- function(x, indices) {
   `dimnames<-`(taken(x, dim(x), positions), labels_at(x, positions))
 }
 
-# Values for one axis, which broadcast along the others.
-on_axis <- function(values, dims, axis) shaped(values, replace(rep(1L, length(dims)), axis, length(values)))
-
 # Each combination of `positions` in `x`, which is taken in the shape `dims`. A missing position gives NA.
 taken <- function(x, dims, positions) {
   result <- checked(rs_array_take(x, dims, positions))
@@ -210,32 +207,20 @@ replaced <- function(x, dims, positions, value) {
   if (length(value) == 0 || prod(counts) %% length(value) != 0) {
     refuse("shape", "%.0f items to replace are not a multiple of the %.0f values.", prod(counts), length(value))
   }
-  axes <- which(!vapply(positions, is_all, NA))
-  if (length(value) > 1) {
+  if (length(value) > 1 && length(value) < prod(counts)) {
     value <- array_op("tile", value, prod(counts), dims = length(value))
-    for (axis in axes) {
-      along <- plain(positions[[axis]])
-      if (anyNA(along)) refuse("argument", "NAs are not allowed in subscripted assignments of several values.")
-      # The last value for a position is the one that stays.
-      last <- which(!duplicated(along, fromLast = TRUE))
-      if (length(last) < length(along)) {
-        value <- taken(value, counts, replace(rep(list(all_positions), length(dims)), axis, list(last)))
-      }
-      value <- array_op("scatter", value, axis, along[last], dims[axis], dims = replace(counts, axis, length(last)))
-      counts[axis] <- dims[axis]
-    }
   }
-  old <- shaped(flattened(x), dims)
-  new <- flattened(value)
-  if (length(new) > 1) dim(new) <- dims
-  for (axis in axes) new <- array_where(on_axis(marked(positions[[axis]], dims[axis]), dims, axis), new, old)
-  flattened(if (length(axes) == 0) array_where(TRUE, new, old) else new)
+  checked(rs_array_assign(x, dims, lapply(positions, assigned_positions, length(value)), value))
 }
 
-# For each position along an axis, whether it is among `positions`.
-marked <- function(positions, extent) {
-  if (is_abstract(positions)) {
-    return(array_op("scatter", positions * 0L + 1L, 1, positions, extent) > 0L)
+# One value passes over missing positions, and several cannot.
+assigned_positions <- function(positions, count) {
+  if (is_all(positions) || (is_abstract(positions) && count == 1)) {
+    return(positions)
   }
-  replace(logical(extent), positions[!is.na(positions)], TRUE)
+  positions <- plain(positions)
+  if (count > 1 && anyNA(positions)) {
+    refuse("argument", "NAs are not allowed in subscripted assignments of several values.")
+  }
+  positions[!is.na(positions)]
 }

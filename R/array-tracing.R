@@ -2,6 +2,17 @@
 
 check_function <- function(f) if (!is.function(f)) must_be("f", "a function", f)
 
+# Calls `body` with the id of a new trace, and closes that however the call ends. An interrupt just after the opening or
+# just before the closing would leave it open for good, so interrupts are taken only within `body`.
+with_trace <- function(body) {
+  traced <- function() {
+    trace <- checked(rs_trace_open())
+    on.exit(checked(rs_trace_close(trace)))
+    allowInterrupts(body(trace))
+  }
+  suspendInterrupts(traced())
+}
+
 # Calls `f` without writing the values into the call, which an error would then print.
 call_with <- function(f, arguments) {
   f <- with_generics(f)

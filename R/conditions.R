@@ -15,7 +15,11 @@
 #' | `ggml_error_file` | A file that is missing or damaged, or that cannot be written |
 #' | `ggml_error_internal` | A bug in this package |
 #'
-#' Interrupting a computation signals R's usual `interrupt` condition. Its results are then not readable.
+#' Interrupting a computation signals R's usual `interrupt` condition. Its results are then not readable. An operator
+#' that has begun to write in place is finished first, so no tensor is left half updated.
+#'
+#' Other R code, such as a Tcl timer, can run in the middle of a computation. It gets a `ggml_error_state` if it touches
+#' memory that the computation is using, or computes an [array][ggml_array] in the middle of another.
 #' @name ggml_error
 #' @examples
 #' ctx <- ggml_init()

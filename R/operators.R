@@ -1,2 +1,5 @@
 # Builds a node. `name` picks an arm of the table in src/rust/bindings/src/operators.rs, which reads `...` in order.
-operator <- function(name, ctx, ..., inplace = FALSE) checked(rs_operator(name, ctx, list(...), inplace))
+# `axes` is the rank of a function that has a form for each, such as 3 for ggml_view_3d().
+operator <- function(name, ctx, ..., axes = 0, inplace = FALSE) {
+  checked(rs_operator(name, ctx, list(...), axes, inplace))
+}

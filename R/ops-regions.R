@@ -41,19 +41,19 @@ ggml_roll <- function(ctx, a, shift0 = 0L, shift1 = 0L, shift2 = 0L, shift3 = 0L
 
 #' @rdname regions
 #' @export
-ggml_set <- function(ctx, a, b, nb1, nb2, nb3, offset) operator("SET", ctx, a, b, nb1, nb2, nb3, offset)
+ggml_set <- function(ctx, a, b, nb1, nb2, nb3, offset) operator("SET", ctx, a, b, nb1, nb2, nb3, offset, axes = 4)
 
 #' @rdname regions
 #' @export
-ggml_set_1d <- function(ctx, a, b, offset) operator("SET", ctx, a, b, offset)
+ggml_set_1d <- function(ctx, a, b, offset) operator("SET", ctx, a, b, offset, axes = 1)
 
 #' @rdname regions
 #' @export
-ggml_set_2d <- function(ctx, a, b, nb1, offset) operator("SET", ctx, a, b, nb1, offset)
+ggml_set_2d <- function(ctx, a, b, nb1, offset) operator("SET", ctx, a, b, nb1, offset, axes = 2)
 
 #' @rdname regions
 #' @export
-ggml_acc <- function(ctx, a, b, nb1, nb2, nb3, offset) operator("ACC", ctx, a, b, nb1, nb2, nb3, offset)
+ggml_acc <- function(ctx, a, b, nb1, nb2, nb3, offset) operator("ACC", ctx, a, b, nb1, nb2, nb3, offset, axes = 4)
 
 #' @rdname regions
 #' @export

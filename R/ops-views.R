@@ -25,38 +25,38 @@ NULL
 
 #' @rdname views
 #' @export
-ggml_reshape_1d <- function(ctx, a, ne0) operator("RESHAPE", ctx, a, ne0)
+ggml_reshape_1d <- function(ctx, a, ne0) operator("RESHAPE", ctx, a, ne0, axes = 1)
 
 #' @rdname views
 #' @export
-ggml_reshape_2d <- function(ctx, a, ne0, ne1) operator("RESHAPE", ctx, a, ne0, ne1)
+ggml_reshape_2d <- function(ctx, a, ne0, ne1) operator("RESHAPE", ctx, a, ne0, ne1, axes = 2)
 
 #' @rdname views
 #' @export
-ggml_reshape_3d <- function(ctx, a, ne0, ne1, ne2) operator("RESHAPE", ctx, a, ne0, ne1, ne2)
+ggml_reshape_3d <- function(ctx, a, ne0, ne1, ne2) operator("RESHAPE", ctx, a, ne0, ne1, ne2, axes = 3)
 
 #' @rdname views
 #' @export
-ggml_reshape_4d <- function(ctx, a, ne0, ne1, ne2, ne3) operator("RESHAPE", ctx, a, ne0, ne1, ne2, ne3)
+ggml_reshape_4d <- function(ctx, a, ne0, ne1, ne2, ne3) operator("RESHAPE", ctx, a, ne0, ne1, ne2, ne3, axes = 4)
 
 #' @rdname views
 #' @export
-ggml_view_1d <- function(ctx, a, ne0, offset = 0) operator("VIEW", ctx, a, ne0, offset)
+ggml_view_1d <- function(ctx, a, ne0, offset = 0) operator("VIEW", ctx, a, ne0, offset, axes = 1)
 
 #' @rdname views
 #' @export
-ggml_view_2d <- function(ctx, a, ne0, ne1, nb1, offset = 0) operator("VIEW", ctx, a, ne0, ne1, nb1, offset)
+ggml_view_2d <- function(ctx, a, ne0, ne1, nb1, offset = 0) operator("VIEW", ctx, a, ne0, ne1, nb1, offset, axes = 2)
 
 #' @rdname views
 #' @export
 ggml_view_3d <- function(ctx, a, ne0, ne1, ne2, nb1, nb2, offset = 0) {
-  operator("VIEW", ctx, a, ne0, ne1, ne2, nb1, nb2, offset)
+  operator("VIEW", ctx, a, ne0, ne1, ne2, nb1, nb2, offset, axes = 3)
 }
 
 #' @rdname views
 #' @export
 ggml_view_4d <- function(ctx, a, ne0, ne1, ne2, ne3, nb1, nb2, nb3, offset = 0) {
-  operator("VIEW", ctx, a, ne0, ne1, ne2, ne3, nb1, nb2, nb3, offset)
+  operator("VIEW", ctx, a, ne0, ne1, ne2, ne3, nb1, nb2, nb3, offset, axes = 4)
 }
 
 #' @rdname views

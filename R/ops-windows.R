@@ -34,12 +34,12 @@ NULL
 
 #' @rdname convolutions
 #' @export
-ggml_conv_1d <- function(ctx, a, b, s0 = 1L, p0 = 0L, d0 = 1L) operator("CONV", ctx, a, b, s0, p0, d0)
+ggml_conv_1d <- function(ctx, a, b, s0 = 1L, p0 = 0L, d0 = 1L) operator("CONV", ctx, a, b, s0, p0, d0, axes = 1)
 
 #' @rdname convolutions
 #' @export
 ggml_conv_2d <- function(ctx, a, b, s0 = 1L, s1 = 1L, p0 = 0L, p1 = 0L, d0 = 1L, d1 = 1L) {
-  operator("CONV", ctx, a, b, s0, s1, p0, p1, d0, d1)
+  operator("CONV", ctx, a, b, s0, s1, p0, p1, d0, d1, axes = 2)
 }
 
 #' @rdname convolutions
@@ -48,12 +48,12 @@ ggml_conv_2d_direct <- ggml_conv_2d
 
 #' @rdname convolutions
 #' @export
-ggml_conv_1d_dw <- function(ctx, a, b, s0 = 1L, p0 = 0L, d0 = 1L) operator("CONV_DW", ctx, a, b, s0, p0, d0)
+ggml_conv_1d_dw <- function(ctx, a, b, s0 = 1L, p0 = 0L, d0 = 1L) operator("CONV_DW", ctx, a, b, s0, p0, d0, axes = 1)
 
 #' @rdname convolutions
 #' @export
 ggml_conv_2d_dw <- function(ctx, a, b, s0 = 1L, s1 = 1L, p0 = 0L, p1 = 0L, d0 = 1L, d1 = 1L) {
-  operator("CONV_DW", ctx, a, b, s0, s1, p0, p1, d0, d1)
+  operator("CONV_DW", ctx, a, b, s0, s1, p0, p1, d0, d1, axes = 2)
 }
 
 #' @rdname convolutions
@@ -63,7 +63,7 @@ ggml_conv_2d_dw_direct <- ggml_conv_2d_dw
 #' @rdname convolutions
 #' @export
 ggml_conv_transpose_1d <- function(ctx, a, b, s0 = 1L, p0 = 0L, d0 = 1L) {
-  operator("CONV_TRANSPOSE", ctx, a, b, s0, p0, d0)
+  operator("CONV_TRANSPOSE", ctx, a, b, s0, p0, d0, axes = 1)
 }
 
 #' @rdname convolutions
@@ -107,12 +107,12 @@ NULL
 
 #' @rdname resampling
 #' @export
-ggml_pool_1d <- function(ctx, a, op, k0, s0 = k0, p0 = 0L) operator("POOL", ctx, a, op, k0, s0, p0)
+ggml_pool_1d <- function(ctx, a, op, k0, s0 = k0, p0 = 0L) operator("POOL", ctx, a, op, k0, s0, p0, axes = 1)
 
 #' @rdname resampling
 #' @export
 ggml_pool_2d <- function(ctx, a, op, k0, k1, s0 = k0, s1 = k1, p0 = 0, p1 = 0) {
-  operator("POOL", ctx, a, op, k0, k1, s0, s1, p0, p1)
+  operator("POOL", ctx, a, op, k0, k1, s0, s1, p0, p1, axes = 2)
 }
 
 #' @rdname resampling

@@ -3,26 +3,39 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
+use std::sync::Arc;
 
-use ggmlrs_runtime::{Cell, Context, Layout, Result, Routine, ensure, error};
+use ggmlrs_ir::{Layout, Result, Value, error};
+use ggmlrs_runtime::{Cell, Executor};
 
-use crate::expression::{Expression, Flow, Node, Value, walk};
-use crate::structure::{Feed, Structure};
-use crate::{Array, Home, Session, Type};
+use crate::array::Array;
+use crate::expression::{Expression, SharedBackend, needed_for};
+use crate::pending::PendingGraph;
+use crate::record::Gradients;
+use crate::session::{InputCells, Session};
+use crate::types::Type;
 
 pub struct Compiled {
-    routine: RefCell<Routine>,
-    /// For each input of the routine, which argument it is. The others are the constants, in order.
-    sources: Vec<Option<usize>>,
-    constants: Feed,
+    executor: RefCell<Executor>,
     /// What the arguments must be like.
-    arguments: Vec<Array>,
-    /// Those of the routine.
-    outputs: Vec<(Layout, Home)>,
-    results: Vec<Outcome>,
+    placeholders: Vec<Array>,
+    /// One for each input of the plan.
+    inputs: Vec<Input>,
+    constants: InputCells,
+    /// One for each output of the plan.
+    outputs: Vec<(Layout, SharedBackend)>,
+    /// One for each result of the function.
+    results: Vec<Returned>,
 }
 
-enum Outcome {
+/// Where an input of the plan comes from, by its position there.
+enum Input {
+    Argument(usize),
+    Constant(usize),
+}
+
+enum Returned {
+    /// It does not depend on the arguments.
     Constant(Array),
     Output(usize, Type),
 }
@@ -30,98 +43,117 @@ enum Outcome {
 impl Array {
     /// Stands for any array like it in a trace.
     pub fn placeholder(&self) -> Self {
-        Self::new(Node::leaf(self.passed_layout(), self.home().clone(), None), self.of)
+        Self::new(Expression::input(self.layout_as_argument(), self.backend().clone(), None), self.of)
     }
 
-    /// What a compiled function is given for it.
-    fn passed_layout(&self) -> Layout {
+    /// A compiled function is given its arguments contiguous.
+    fn layout_as_argument(&self) -> Layout {
         let layout = self.layout();
         Layout::packed(if layout.is_contiguous() { layout.dtype } else { self.of.storage() }, layout.shape)
     }
 
     fn suits(&self, placeholder: &Self) -> bool {
-        (self.passed_layout(), self.of) == (*placeholder.layout(), placeholder.of)
-            && std::sync::Arc::ptr_eq(self.home(), placeholder.home())
+        self.layout_as_argument() == *placeholder.layout()
+            && self.of == placeholder.of
+            && Arc::ptr_eq(self.backend(), placeholder.backend())
     }
 }
 
 impl Compiled {
     pub fn accepts(&self, arguments: &[Array]) -> bool {
-        arguments.len() == self.arguments.len()
-            && arguments.iter().zip(&self.arguments).all(|(new, old)| new.suits(old))
+        arguments.len() == self.placeholders.len()
+            && arguments.iter().zip(&self.placeholders).all(|(argument, placeholder)| argument.suits(placeholder))
     }
 }
 
 impl Session {
-    /// `arguments` are placeholders. All that does not depend on them is computed now.
-    pub fn compile(&self, arguments: Vec<Array>, results: &[Array]) -> Result<Compiled> {
-        let (mut roots, mut outcomes) = (Vec::<Expression>::new(), Vec::new());
-        for result in results {
-            if !result.is_abstract() {
-                outcomes.push(Outcome::Constant(result.clone()));
-                continue;
-            }
-            let mut root = self.whole(result)?;
-            if !root.is_pending() {
-                root = self.lift(result.home(), Flow::Stopped, [&root], |[x]| x.then(Context::cont))?;
-            }
-            let output = roots.iter().position(|other| other.id == root.id).unwrap_or(roots.len());
-            roots.extend((output == roots.len()).then_some(root));
-            outcomes.push(Outcome::Output(output, result.of));
-        }
-        // A constant that is one value repeated is better fused than stored.
-        let is_fill = |node: &Node| node.is_pending() && node.inputs().is_empty();
-        self.compute(walk(&roots, |node| node.is_abstract).iter().filter(|node| !node.is_abstract && !is_fill(node)))?;
+    /// Plans the results of a function of `placeholders`. All that does not depend on those is computed now.
+    pub fn compile(&self, placeholders: Vec<Array>, results: &[Array]) -> Result<Compiled> {
+        let mut roots = Vec::new();
+        let results = results.iter().map(|result| self.returned(result, &mut roots)).collect::<Result<Vec<_>>>()?;
+        // What has no operands, such as one value repeated, is better fused than stored.
+        let is_constant = |expression: &&Expression| !expression.is_abstract() && !expression.operands().is_empty();
+        self.compute(needed_for(&roots, Expression::is_abstract)?.iter().filter(is_constant))?;
 
-        let nodes = walk(&roots, Node::is_pending);
-        let numbers: HashMap<u64, usize> =
-            arguments.iter().enumerate().map(|(at, array)| (array.expression.id, at)).collect();
-        let given = || nodes.iter().filter(|node| !node.is_pending());
-        ensure!(
-            given().all(|node| !node.is_abstract || numbers.contains_key(&node.id)),
-            State,
-            "the function uses an array that was left over from compiling another, and has no values."
-        );
-        let structure = Structure::new(&nodes);
-        let positions: Vec<usize> = roots.iter().map(|root| structure.position(root)).collect();
+        let (pending, sources) = PendingGraph::beneath(&roots)?;
+        let pending = pending.with_outputs(roots.iter().map(|root| sources.value_of(root)).collect::<Vec<Value>>());
+        let arguments: HashMap<_, usize> = placeholders.iter().map(|array| array.expression.key()).zip(0..).collect();
+        let mut inputs = Vec::new();
+        let mut constants = Vec::new();
+        for input in pending.graph().inputs().map(|input| &sources.expressions[input.node]) {
+            if input.is_abstract() {
+                let left_over = || {
+                    error!(
+                        State,
+                        "the function uses an array that was left over from compiling another, and has no values."
+                    )
+                };
+                inputs.push(Input::Argument(*arguments.get(&input.key()).ok_or_else(left_over)?));
+            } else {
+                inputs.push(Input::Constant(constants.len()));
+                constants.push(input);
+            }
+        }
         Ok(Compiled {
-            routine: RefCell::new(self.new_plan(&structure, &positions)?),
-            sources: given().map(|node| numbers.get(&node.id).copied()).collect(),
-            constants: self.feed(&Vec::from_iter(given().filter(|node| !node.is_abstract)))?,
-            arguments,
-            outputs: roots.iter().map(|root| (*root.layout(), root.home.clone())).collect(),
-            results: outcomes,
+            executor: RefCell::new(self.plan(&pending)?),
+            placeholders,
+            inputs,
+            constants: self.input_cells(&constants)?,
+            outputs: roots.iter().map(|root| (*root.layout(), root.backend().clone())).collect(),
+            results,
         })
+    }
+
+    /// How a result is had. If the plan must compute it, it joins `roots`, unless it is there already.
+    fn returned(&self, result: &Array, roots: &mut Vec<Expression>) -> Result<Returned> {
+        if !result.is_abstract() {
+            return Ok(Returned::Constant(result.clone()));
+        }
+        let mut root = self.whole(result)?;
+        if !root.is_pending() {
+            root = self.own_copy(&root)?;
+        }
+        let output = roots.iter().position(|other| other.key() == root.key()).unwrap_or_else(|| {
+            roots.push(root);
+            roots.len() - 1
+        });
+        Ok(Returned::Output(output, result.of))
+    }
+
+    /// No two ports of a plan may share memory, so a value that would be two of them is copied.
+    fn own_copy(&self, expression: &Expression) -> Result<Expression> {
+        self.record(expression.backend(), Gradients::Stop, [expression], |[x]| x.copied())
     }
 
     /// For arguments that it [accepts](Compiled::accepts). The results have the right elements, in any shape.
     pub fn replay(&self, compiled: &Compiled, arguments: &[Array]) -> Result<Vec<Array>> {
         assert!(compiled.accepts(arguments), "the function was traced for other arguments");
-        let wholes = arguments.iter().map(|argument| self.whole(argument)).collect::<Result<Vec<_>>>()?;
-        self.compute(&wholes)?;
-        let mut constants = compiled.constants.cells.iter().cloned();
-        let mut used: HashSet<*const Cell> = compiled.constants.cells.iter().map(Rc::as_ptr).collect();
-        let mut cell_for = |source: &Option<usize>| {
-            let Some(whole) = source.map(|argument| &wholes[argument]) else {
-                return Ok(constants.next().expect("each constant has a cell"));
-            };
-            let cell = self.cell_of(whole)?;
-            if used.insert(Rc::as_ptr(&cell)) {
-                return Ok(cell);
+        let arguments = arguments.iter().map(|argument| self.whole(argument)).collect::<Result<Vec<_>>>()?;
+        self.compute(&arguments)?;
+        let mut in_use: HashSet<*const Cell> = compiled.constants.cells.iter().map(Rc::as_ptr).collect();
+        let cell_for = |input: &Input| match *input {
+            Input::Constant(position) => Ok(compiled.constants.cells[position].clone()),
+            Input::Argument(position) => {
+                let cell = self.cell_of(&arguments[position])?;
+                if in_use.insert(Rc::as_ptr(&cell)) {
+                    Ok(cell)
+                } else {
+                    self.cell_of(&self.own_copy(&arguments[position])?)
+                }
             }
-            // A routine's inputs share no memory.
-            self.cell_of(&self.lift(&whole.home, Flow::Stopped, [whole], |[x]| x.then(Context::cont))?)
         };
-        let cells = compiled.sources.iter().map(&mut cell_for).collect::<Result<Vec<_>>>()?;
+        let inputs = compiled.inputs.iter().map(cell_for).collect::<Result<Vec<_>>>()?;
+
         let busy = |_| error!(State, "a compiled function cannot be called in the middle of its own computation.");
-        let values = self.run(&mut *compiled.routine.try_borrow_mut().map_err(busy)?, &cells)?;
-        let leaf = |((layout, home), cell): (&(Layout, Home), Cell)| {
-            Node::leaf(*layout, home.clone(), Some(Value::Stored(Rc::new(cell))))
+        let cells =
+            self.run(&mut *compiled.executor.try_borrow_mut().map_err(busy)?, &inputs, compiled.outputs.len())?;
+        let stored = |((layout, backend), cell): (&(Layout, SharedBackend), _)| {
+            Expression::stored(*layout, backend.clone(), cell)
         };
-        let outputs: Vec<Expression> = compiled.outputs.iter().zip(values).map(leaf).collect();
-        let result = |outcome: &Outcome| match *outcome {
-            Outcome::Constant(ref array) => array.clone(),
-            Outcome::Output(output, of) => Array::new(outputs[output].clone(), of),
+        let outputs: Vec<Expression> = compiled.outputs.iter().zip(cells).map(stored).collect();
+        let result = |returned: &Returned| match *returned {
+            Returned::Constant(ref array) => array.clone(),
+            Returned::Output(output, of) => Array::new(outputs[output].clone(), of),
         };
         Ok(compiled.results.iter().map(result).collect())
     }

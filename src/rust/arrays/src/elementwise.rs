@@ -1,13 +1,15 @@
 //! R's operators and mathematical functions.
 
-use ggmlrs_runtime::Function::{self, *};
-use ggmlrs_runtime::{DType, Result, Term, error};
+use ggmlrs_ir::Function::{self, *};
+use ggmlrs_ir::{DType, Op, Result, Term, error};
 
-use crate::array::{bounded, truth};
-use crate::{Array, Kind, Session, Type};
+use crate::array::Array;
+use crate::operation::{as_integer, as_logical};
+use crate::session::Session;
+use crate::types::{Kind, Type};
 
 /// By R's name: the function, its scalar, and the least kind of its result.
-const UNARY: &[(&str, Function, f32, Kind)] = &[
+const UNARY: &[(&str, Function, f64, Kind)] = &[
     ("+", Scale, 1.0, Kind::Integer),
     ("-", Neg, 0.0, Kind::Integer),
     ("abs", Abs, 0.0, Kind::Integer),
@@ -44,6 +46,7 @@ const UNARY: &[(&str, Function, f32, Kind)] = &[
     ("trigamma", Polygamma, 1.0, Kind::Real),
 ];
 
+/// By R's name: the function, and the least kind of its result.
 const ARITHMETIC: &[(&str, Function, Kind)] = &[
     ("+", Add, Kind::Integer),
     ("-", Sub, Kind::Integer),
@@ -60,7 +63,7 @@ type Test = for<'a> fn(Term<'a>, Term<'a>) -> Term<'a>;
 
 const TESTS: &[(&str, Test)] = &[
     ("==", |x, y| x.zip(Equal, y)),
-    ("!=", |x, y| x.zip(Equal, y).affine(-1.0, 1.0)),
+    ("!=", |x, y| x.zip(Equal, y).complement()),
     ("<", |x, y| x.zip(Less, y)),
     ("<=", |x, y| x.zip(LessEqual, y)),
     (">", |x, y| y.zip(Less, x)),
@@ -70,42 +73,42 @@ const TESTS: &[(&str, Test)] = &[
 ];
 
 /// One function, rounded once to the type of the result.
-fn applied<'a>(function: Function, scalar: f32, of: Type, inputs: &[Term<'a>]) -> Term<'a> {
-    let tensors: Vec<_> = inputs.iter().map(|input| input.tensor()).collect();
-    let result =
-        inputs[0].then(|context, _| context.map(function, [scalar, -0.0], of.storage(), &Vec::from_iter(&tensors)));
-    if of.kind == Kind::Integer { bounded(result) } else { result }
+fn applied<'a>(function: Function, scalar: f64, of: Type, inputs: &[Term<'a>]) -> Term<'a> {
+    let result = inputs[0].builder().apply(Op::map(function, [scalar, -0.0], of.storage()), inputs);
+    if of.kind == Kind::Integer { as_integer(result) } else { result }
 }
 
 impl Session {
     pub fn unary(&self, name: &str, x: &Array) -> Result<Array> {
-        let (logical, own) = ((x.of.with_kind(Kind::Logical), x.home().clone()), [(x, x.of.storage())]);
-        match UNARY.iter().find(|row| row.0 == name) {
-            Some(&(name, function, scalar, kind)) => {
-                let of = x.of.at_least(kind);
-                self.transform(name, x, of, |x| applied(function, scalar, of, &[x]))
-            }
-            None if name == "!" => self.derive("!", logical, own, |[x]| truth(x).affine(-1.0, 1.0)),
-            None if name == "is.na" => self.derive("is.na", logical, own, |[x]| x.apply(IsNan)),
-            None => Err(error!(Unsupported, "`{name}` is not defined for one array.")),
+        if let Some(&(name, function, scalar, kind)) = UNARY.iter().find(|row| row.0 == name) {
+            let of = x.of.at_least(kind);
+            return self.transform(name, x, of, |x| applied(function, scalar, of, &[x]));
+        }
+        let result = (x.of.with_kind(Kind::Logical), x.backend().clone());
+        let inputs = [(x, x.of.storage())];
+        match name {
+            "!" => self.operation("!", result, inputs, |[x]| as_logical(x).complement()),
+            "is.na" => self.operation("is.na", result, inputs, |[x]| x.apply(IsNan)),
+            _ => Err(error!(Unsupported, "`{name}` is not defined for one array.")),
         }
     }
 
     /// Axes of extent 1 broadcast.
     pub fn binary(&self, name: &str, x: &Array, y: &Array) -> Result<Array> {
-        let (common, home) = Array::common(&[x, y]);
+        let (common, backend) = Array::common(&[x, y]);
+        // Whether the user has chosen a precision for either, to which the other is then rounded.
         let rounds = [x, y].iter().any(|side| side.of.kind == Kind::Real && !side.of.is_plain);
         if let Some(&(name, test)) = TESTS.iter().find(|row| row.0 == name) {
             // Plain values are rounded as an array of reals was, so that `ggml_array(0.1) == 0.1`. Integers stay exact.
             let dtype = if common.kind == Kind::Real && !rounds { DType::F64 } else { common.storage() };
-            return self
-                .derive(name, (common.with_kind(Kind::Logical), home), [(x, dtype), (y, dtype)], |[x, y]| test(x, y));
+            let result = (common.with_kind(Kind::Logical), backend);
+            return self.operation(name, result, [(x, dtype), (y, dtype)], |[x, y]| test(x, y));
         }
         let row = ARITHMETIC.iter().find(|row| row.0 == name);
         let &(name, function, kind) = row.ok_or_else(|| error!(Unsupported, "`{name}` is not defined for arrays."))?;
         let of = common.at_least(kind);
         if function == Pow && y.as_number() == Some(2.0) {
-            return self.derive(name, (of, home), [(x, of.storage())], |[x]| applied(Sqr, 0.0, of, &[x]));
+            return self.operation(name, (of, backend), [(x, of.storage())], |[x]| applied(Sqr, 0.0, of, &[x]));
         }
         // Integers are rounded only once they have met plain numbers. Kernels widen a 16-bit operand themselves.
         let is_exact = !rounds && function != Pow && [x, y].iter().any(|side| side.of.kind == Kind::Integer);
@@ -114,17 +117,18 @@ impl Session {
             own if own == side.layout().dtype => own,
             other => other.accumulator(),
         };
-        self.derive(name, (of, home), [(x, dtype(x)), (y, dtype(y))], |terms| applied(function, 0.0, of, &terms))
+        let inputs = [(x, dtype(x)), (y, dtype(y))];
+        self.operation(name, (of, backend), inputs, |terms| applied(function, 0.0, of, &terms))
     }
 
     /// As `ifelse()`, and axes of extent 1 broadcast. What is not chosen has no effect, whatever it is.
     pub fn choose(&self, test: &Array, yes: &Array, no: &Array) -> Result<Array> {
         let test = self.cast(test, test.of.with_kind(Kind::Logical))?;
-        let (of, home) = Array::common(&[&test, yes, no]);
+        let (of, backend) = Array::common(&[&test, yes, no]);
         let inputs = [&test, yes, no].map(|array| (array, of.storage().accumulator()));
-        // Adding a negative zero changes nothing.
-        self.derive("array_where", (of, home), inputs, |[test, yes, no]| {
-            test * -0.0 + yes.kept(test, 0.5, -0.0) + no.kept(-test, -0.5, -0.0)
+        // Where the test is missing, it is the result.
+        self.operation("array_where", (of, backend), inputs, |[test, yes, no]| {
+            test.apply(IsNan).select(test, test.select(yes, no))
         })
     }
 }

@@ -1,167 +1,153 @@
-//! The nodes of lazy graphs.
+//! Expressions: operators that have been applied, and whose results may still be pending.
 //!
-//! One mirrors a tensor of the engine, but lets go of its inputs once it has a value. So a loop holds no history.
+//! Unlike a node of a graph, an expression lets go of its operands once it has been computed. So a loop holds no
+//! history.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use ggmlrs_runtime::{Cell, Layout, Op, Recipe, Result, Tensor, Term, fresh_id, postorder};
+use ggmlrs_ir::{Layout, Op, Result, postorder};
+use ggmlrs_runtime::{Backend, Cell, DeviceKind, fresh_id};
 
-use crate::{Home, Session};
+/// The backend on whose device an array lies, and which computes it.
+pub type SharedBackend = Arc<dyn Backend>;
 
+pub fn is_host(backend: &SharedBackend) -> bool {
+    backend.device().info().kind == DeviceKind::Cpu
+}
+
+/// The elements of a result that is not pending.
 #[derive(Clone)]
-pub enum Value {
-    /// It stays on the host until it is used, and is no part of a graph's structure.
+pub enum Contents {
+    /// It stays on the host until it is used, and is no part of a plan.
     Number(f64),
     Stored(Rc<Cell>),
 }
 
-#[derive(Default)]
-pub struct State {
-    pub inputs: Vec<Expression>,
-    /// A view never has one.
-    pub value: Option<Value>,
-    /// If it was computed and not kept: the hash of that graph, and its position there.
-    pub passed: Option<(u64, usize)>,
+/// A node of some pending graph.
+#[derive(Clone, Copy)]
+pub struct Occurrence {
+    /// The hash of the graph's nodes.
+    pub graph: u64,
+    pub position: usize,
 }
 
-pub struct Node {
+#[derive(Default)]
+pub struct State {
+    pub operands: Vec<Expression>,
+    /// One for each result, or none while it is pending. A view is always pending.
+    pub contents: Vec<Contents>,
+    /// Where it was last computed, even if it was not kept.
+    pub computed_as: Option<Occurrence>,
+}
+
+/// One use of an operator, which all its results share.
+pub struct Application {
     pub id: u64,
-    pub recipe: Recipe,
-    pub home: Home,
-    /// The longest chain of pending nodes that ended here when it was made.
+    pub op: Op,
+    /// For each result. It is contiguous, unless this is a view.
+    pub layouts: Vec<Layout>,
+    /// Whether it only shows the memory of its operand.
+    pub is_view: bool,
+    pub backend: SharedBackend,
+    /// The longest chain of pending operators that ended here when it was made.
     pub depth: usize,
-    /// The outermost trace by whose parameters it has a gradient.
-    watcher: Option<u64>,
-    /// It depends on an argument of a function that is being compiled, and so never has a value.
+    /// The outermost trace by whose parameters it has a gradient. That trace may have been closed since.
+    pub watcher: Option<u64>,
+    /// It depends on an argument of a function that is being compiled, and so can never be computed.
     pub is_abstract: bool,
     pub state: RefCell<State>,
 }
 
-pub type Expression = Rc<Node>;
+/// One result of an application.
+#[derive(Clone)]
+pub struct Expression {
+    pub source: Rc<Application>,
+    pub result: usize,
+}
 
-impl Node {
-    /// Without a value, it stands for an argument.
-    pub fn leaf(layout: Layout, home: Home, value: Option<Value>) -> Expression {
-        let (recipe, is_abstract) = (Recipe::leaf(layout), value.is_none());
-        let state = RefCell::new(State { value, ..State::default() });
-        Rc::new(Self { id: fresh_id(), recipe, home, depth: 0, watcher: None, is_abstract, state })
+impl Expression {
+    /// Without contents, it stands for an argument.
+    pub fn input(layout: Layout, backend: SharedBackend, contents: Option<Contents>) -> Self {
+        let application = Application {
+            id: fresh_id(),
+            op: Op::Input(layout.tensor_type()),
+            layouts: vec![layout],
+            is_view: false,
+            backend,
+            depth: 0,
+            watcher: None,
+            is_abstract: contents.is_none(),
+            state: RefCell::new(State { contents: contents.into_iter().collect(), ..State::default() }),
+        };
+        Self { source: Rc::new(application), result: 0 }
+    }
+
+    pub fn stored(layout: Layout, backend: SharedBackend, cell: Rc<Cell>) -> Self {
+        Self::input(layout, backend, Some(Contents::Stored(cell)))
+    }
+
+    /// Another result of the same application.
+    pub fn sibling(&self, result: usize) -> Self {
+        Self { source: self.source.clone(), result }
+    }
+
+    /// No other expression has the same.
+    pub fn key(&self) -> (u64, usize) {
+        (self.source.id, self.result)
     }
 
     pub fn layout(&self) -> &Layout {
-        self.recipe.layout()
+        &self.source.layouts[self.result]
     }
 
-    pub fn value(&self) -> Option<Value> {
-        self.state.borrow().value.clone()
+    pub fn backend(&self) -> &SharedBackend {
+        &self.source.backend
+    }
+
+    pub fn is_abstract(&self) -> bool {
+        self.source.is_abstract
+    }
+
+    pub fn contents(&self) -> Option<Contents> {
+        self.source.state.borrow().contents.get(self.result).cloned()
     }
 
     pub fn is_pending(&self) -> bool {
-        self.state.borrow().value.is_none() && *self.recipe.op() != Op::Leaf
+        self.source.state.borrow().contents.is_empty() && !matches!(self.source.op, Op::Input(_))
     }
 
-    pub fn inputs(&self) -> Vec<Expression> {
-        self.state.borrow().inputs.clone()
+    pub fn operands(&self) -> Vec<Self> {
+        self.source.state.borrow().operands.clone()
     }
 
-    /// Itself, unless it is a view.
-    pub fn origin(self: &Expression) -> Expression {
-        let mut node = self.clone();
-        while node.recipe.op().is_view() {
-            node = node.inputs().swap_remove(0);
-        }
-        node
+    /// What it shows, if it is a view.
+    pub fn viewed(&self) -> Option<Self> {
+        self.source.is_view.then(|| self.source.state.borrow().operands[0].clone())
+    }
+
+    /// The expression in whose memory it lies: itself, unless it is a view.
+    pub fn origin(&self) -> Self {
+        std::iter::successors(Some(self.clone()), Self::viewed).last().expect("it starts with itself")
     }
 }
 
-impl Drop for Node {
-    /// A long chain would overflow the stack if each node dropped its inputs.
+impl Drop for Application {
+    /// A long chain would overflow the stack if each application dropped its operands.
     fn drop(&mut self) {
-        let mut orphans = std::mem::take(&mut self.state.get_mut().inputs);
-        while let Some(input) = orphans.pop() {
-            if let Some(mut node) = Rc::into_inner(input) {
-                orphans.append(&mut node.state.get_mut().inputs);
+        let mut orphans = std::mem::take(&mut self.state.get_mut().operands);
+        while let Some(operand) = orphans.pop() {
+            if let Some(mut application) = Rc::into_inner(operand.source) {
+                orphans.append(&mut application.state.get_mut().operands);
             }
         }
     }
 }
 
-/// All that `roots` need, in order. It goes no further than a node that is not `open`.
-pub fn walk(roots: &[Expression], open: impl Fn(&Node) -> bool) -> Vec<Expression> {
-    let inputs = |node: &Expression| if open(node) { node.inputs() } else { Vec::new() }.into_iter();
-    postorder(roots.iter().cloned(), |node| node.id, inputs)
-}
-
-/// Whether gradients flow through new nodes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Flow {
-    Open,
-    Stopped,
-    /// They start here, in this trace.
-    From(u64),
-}
-
-impl Session {
-    /// The outermost open trace that is watching it.
-    pub(crate) fn watcher(&self, node: &Node) -> Option<u64> {
-        node.watcher.filter(|trace| self.traces.borrow().contains(trace))
-    }
-
-    /// Builds a formula of the engine's operators on `inputs`.
-    pub(crate) fn lift<const N: usize>(
-        &self,
-        home: &Home,
-        flow: Flow,
-        inputs: [&Expression; N],
-        formula: impl for<'a> FnOnce([Term<'a>; N]) -> Term<'a>,
-    ) -> Result<Expression> {
-        let (sheet, mut known) = (self.sheet(), HashMap::new());
-        let mut terms = Vec::with_capacity(N);
-        for input in inputs {
-            let stand_in = sheet.context().follow(&Recipe::leaf(*input.layout()), &[])?;
-            known.insert(stand_in.id(), input.clone());
-            terms.push(sheet.term(&stand_in));
-        }
-        let result = formula(std::array::from_fn(|index| terms[index])).tensor();
-        sheet.check()?;
-        let result = self.absorb(&[result], known, flow, |_| home.clone()).swap_remove(0);
-        let depth_before = inputs.iter().filter(|input| input.is_pending()).map(|input| input.depth).max();
-        self.limit_backlog(&result, depth_before.unwrap_or(0)).map(|()| result)
-    }
-
-    /// Turns tensors into expressions, down to those that are `known` by id. `home` is given a node's inputs.
-    pub(crate) fn absorb(
-        &self,
-        roots: &[Tensor],
-        mut known: HashMap<u64, Expression>,
-        flow: Flow,
-        home: impl Fn(&[Expression]) -> Home,
-    ) -> Vec<Expression> {
-        let is_new = |tensor: &&Tensor| !known.contains_key(&tensor.id());
-        for tensor in postorder(
-            roots.iter().filter(is_new),
-            |tensor| tensor.id(),
-            |&tensor| tensor.inputs().iter().filter(is_new),
-        ) {
-            let inputs: Vec<Expression> = tensor.inputs().iter().map(|input| known[&input.id()].clone()).collect();
-            let inherited = inputs.iter().filter_map(|input| self.watcher(input)).min();
-            let recipe = tensor.recipe();
-            let node = Node {
-                id: fresh_id(),
-                home: if recipe.op().is_view() { inputs[0].home.clone() } else { home(&inputs) },
-                recipe,
-                depth: 1 + inputs.iter().filter(|input| input.is_pending()).map(|input| input.depth).max().unwrap_or(0),
-                watcher: match flow {
-                    Flow::Open => inherited,
-                    Flow::Stopped => None,
-                    Flow::From(trace) => inherited.or(Some(trace)),
-                },
-                is_abstract: inputs.iter().any(|input| input.is_abstract),
-                state: RefCell::new(State { inputs, ..State::default() }),
-            };
-            known.insert(tensor.id(), Rc::new(node));
-        }
-        roots.iter().map(|root| known[&root.id()].clone()).collect()
-    }
+/// All that `roots` need, each after its operands. It goes no further than an expression that is not `open`.
+pub fn needed_for(roots: &[Expression], open: impl Fn(&Expression) -> bool) -> Result<Vec<Expression>> {
+    let operands =
+        |expression: &Expression| if open(expression) { expression.operands() } else { Vec::new() }.into_iter();
+    postorder(roots.iter().cloned(), Expression::key, operands)
 }

@@ -1,20 +1,26 @@
-//! Gradients of arrays, by the engine's pass.
+//! Gradients of arrays, by the graph's pass.
 
-use std::collections::HashMap;
+use std::sync::Arc;
 
-use ggmlrs_runtime::{Context, Recipe, Result, Tensor, ensure, error};
+use ggmlrs_ir::passes::gradient::gradients;
+use ggmlrs_ir::{Builder, Op, Result, Value, ensure, error};
 
-use crate::expression::{Expression, Flow, Node, walk};
-use crate::{Array, Kind, Session, is_host};
+use crate::array::Array;
+use crate::expression::{Expression, is_host};
+use crate::pending::Sources;
+use crate::record::Gradients;
+use crate::session::Session;
+use crate::types::Kind;
 
 impl Session {
     /// The same values as reals, by which `trace` can take gradients.
     pub fn watch(&self, trace: u64, x: &Array) -> Result<Array> {
         ensure!(!x.layout().dtype.is_quantised(), Argument, "a quantised array has no gradient. Use `array_cast()`.");
         let x = self.cast(x, x.of.with_kind(Kind::Real))?;
-        let packed = self.lift(x.home(), Flow::Open, [&x.expression], |[x]| x.packed())?;
-        let expression = self.lift(x.home(), Flow::From(trace), [&packed], |[x]| x.then(Context::view_whole))?;
-        Ok(Array::new(expression, x.of))
+        // The parameter is a view of its own, so that other uses of the same array do not count as uses of it.
+        let view =
+            self.record(x.backend(), Gradients::StartIn(trace), [&x.expression], |[x]| x.then(Op::Reshape(x.shape())))?;
+        Ok(Array::new(view, x.of))
     }
 
     /// The same values, through which no gradient flows.
@@ -22,43 +28,45 @@ impl Session {
         if !self.is_watched(x) {
             return Ok(x.clone());
         }
-        let view = self.lift(x.home(), Flow::Stopped, [&x.expression], |[x]| x.then(Context::view_whole))?;
-        Ok(Array::new(view, x.of))
+        Ok(Array::new(self.record(x.backend(), Gradients::Stop, [&x.expression], |[x]| x.stop_gradient())?, x.of))
     }
 
-    /// Closes `trace`, and gives the gradient of `loss` by each array that it watched, in the type and home of that.
+    /// Closes `trace`, and gives the gradient of `loss` by each array that it watched, in that array's type and on its
+    /// backend.
     pub fn gradients(&self, trace: u64, loss: &Array, parameters: &[Array]) -> Result<Vec<Array>> {
-        let is_open = |node: &Node| node.id > trace && self.watcher(node).is_some();
-        if let Some(name) = loss.cut_by.filter(|_| !is_open(&loss.expression)) {
+        ensure!(self.is_open(trace), State, "the trace of this gradient has been closed.");
+        let is_traced = |expression: &Expression| expression.source.id > trace && self.watcher(expression).is_some();
+        if let Some(name) = loss.cut_by.filter(|_| !is_traced(&loss.expression)) {
             return Err(error!(
                 Unsupported,
                 "the result depends on the parameters only through `{name}`, which has no gradient."
             ));
         }
         let roots: Vec<Expression> = parameters.iter().chain([loss]).map(|array| array.expression.clone()).collect();
-        let (sheet, mut tensors, mut known) = (self.sheet(), HashMap::<u64, Tensor>::new(), HashMap::new());
-        for node in walk(&roots, is_open) {
-            let tensor = if is_open(&node) {
-                let inputs: Vec<&Tensor> = node.inputs().iter().map(|input| &tensors[&input.id]).collect();
-                sheet.context().follow(&node.recipe, &inputs)
-            } else {
-                sheet.context().follow(&Recipe::leaf(*node.layout()), &[])
-            }?;
-            tensors.insert(node.id, tensor.clone());
-            known.insert(tensor.id(), node);
-        }
-        let sources: Vec<Tensor> = roots[..parameters.len()].iter().map(|root| tensors[&root.id].clone()).collect();
-        let gradients = sheet.context().gradients(&tensors[&loss.expression.id], &sources)?;
+        let builder = Builder::new();
+        let sources = Sources::add(&builder, &roots, is_traced)?;
+        let by: Vec<Value> = parameters.iter().map(|parameter| sources.value_of(&parameter.expression)).collect();
+        let outputs = gradients(&builder, sources.value_of(&loss.expression), &by, &|_| None)?;
+        let graph = builder.finish(outputs)?;
+
+        // The gradients are watched only by the traces around this one.
         self.close_trace(trace);
-        let home = |inputs: &[Expression]| {
-            inputs.iter().map(|input| &input.home).min_by_key(|home| is_host(home)).unwrap_or(loss.home()).clone()
+        let backend = |operands: &[Expression]| {
+            let gpu_first = operands.iter().map(Expression::backend).min_by_key(|backend| is_host(backend));
+            gpu_first.unwrap_or(loss.backend()).clone()
         };
-        let like = |(gradient, parameter): (Expression, &Array)| {
-            let (dtype, home) = (parameter.of.storage(), parameter.home());
-            let is_there = gradient.layout().dtype == dtype && std::sync::Arc::ptr_eq(&gradient.home, home);
-            let copy = || self.lift(home, Flow::Open, [&gradient], |[x]| x.then(|context, x| context.cast(x, dtype)));
-            Ok(Array::new(if is_there { gradient.clone() } else { copy()? }, parameter.of))
-        };
-        self.absorb(&gradients, known, Flow::Open, home).into_iter().zip(parameters).map(like).collect()
+        let gradients = self.record_nodes(graph, sources.expressions, Gradients::Flow, backend)?;
+        gradients.into_iter().zip(parameters).map(|(gradient, parameter)| self.like(gradient, parameter)).collect()
+    }
+
+    /// A gradient as a contiguous array like its parameter.
+    fn like(&self, gradient: Expression, parameter: &Array) -> Result<Array> {
+        let dtype = parameter.of.storage();
+        let layout = gradient.layout();
+        if layout.dtype == dtype && layout.is_contiguous() && Arc::ptr_eq(gradient.backend(), parameter.backend()) {
+            return Ok(Array::new(gradient, parameter.of));
+        }
+        let copy = self.record(parameter.backend(), Gradients::Flow, [&gradient], |[x]| x.then(Op::Convert(dtype)))?;
+        Ok(Array::new(copy, parameter.of))
     }
 }

@@ -1,29 +1,31 @@
-//! Operations that pick, join or rearrange elements.
+//! Operations that rearrange, repeat, join or move elements.
 
-use ggmlrs_runtime::{Context, DType, RANK, Result, Shape, Term, ensure};
+use std::sync::Arc;
 
-use crate::expression::{Expression, Flow};
-use crate::{Array, Home, Session, Type};
+use ggmlrs_ir::{RANK, Result, Shape, Term, ensure};
+use ggmlrs_runtime::same_device;
 
+use crate::array::Array;
+use crate::expression::{Expression, SharedBackend};
+use crate::record::Gradients;
+use crate::session::Session;
+use crate::types::Type;
+
+/// A view holds what it shows, so a loop would pile views up. A longer chain of them is cut by a copy.
 const MAX_VIEWS: usize = 8;
 
 impl Session {
-    fn rearranged(&self, x: &Array, formula: impl for<'a> FnOnce(Term<'a>) -> Term<'a>) -> Result<Array> {
-        self.transform("[", &self.grounded(x)?, x.of, formula)
+    pub(crate) fn rearranged(&self, x: &Array, formula: impl for<'a> FnOnce(Term<'a>) -> Term<'a>) -> Result<Array> {
+        self.transform("[", &self.with_few_views(x)?, x.of, formula)
     }
 
-    /// Itself, or a copy if it ends a long chain of views. A view holds its input, so a loop would otherwise pile them
-    /// up.
-    fn grounded(&self, x: &Array) -> Result<Array> {
-        let below = |node: &Expression| node.recipe.op().is_view().then(|| node.inputs().swap_remove(0));
-        let is_long = std::iter::successors(Some(x.expression.clone()), below).nth(MAX_VIEWS).is_some();
-        if !is_long || !x.layout().has_whole_blocks() {
-            return Ok(x.clone());
-        }
-        Ok(Array {
-            expression: self.lift(x.home(), Flow::Open, [&x.expression], |[x]| x.then(Context::cont))?,
-            ..x.clone()
-        })
+    fn with_few_views(&self, x: &Array) -> Result<Array> {
+        let has_many = std::iter::successors(Some(x.expression.clone()), Expression::viewed).nth(MAX_VIEWS).is_some();
+        if has_many && x.layout().has_whole_blocks() { self.copied_to(x, x.backend()) } else { Ok(x.clone()) }
+    }
+
+    fn copied_to(&self, x: &Array, backend: &SharedBackend) -> Result<Array> {
+        Ok(x.with_expression(self.record(backend, Gradients::Flow, [&x.expression], |[x]| x.copied())?))
     }
 
     /// The same elements in order.
@@ -36,76 +38,51 @@ impl Session {
         if to[2..] != [2, 3, 4] {
             return self.rearranged(x, |x| x.permuted(to));
         }
-        let expression = self.lift(x.home(), Flow::Open, [&self.grounded(x)?.expression], |[x]| x.permuted(to))?;
-        Ok(Array { expression, ..x.clone() })
+        let source = self.with_few_views(x)?.expression;
+        Ok(x.with_expression(self.record(x.backend(), Gradients::Flow, [&source], |[x]| x.permuted(to))?))
+    }
+
+    pub fn transposed(&self, x: &Array) -> Result<Array> {
+        self.permuted(x, [1, 0, 2, 3, 4])
     }
 
     /// Whole copies of it along each axis.
     pub fn tiled(&self, x: &Array, shape: Shape) -> Result<Array> {
-        ensure!(
-            x.layout().tiles(&shape),
-            Shape,
-            "an array of {} cannot be repeated to fill that.",
-            x.layout().extents()
-        );
+        let layout = x.layout();
+        ensure!(layout.tiles(&shape), Shape, "an array of {} cannot be repeated to fill that.", layout.extents());
         self.rearranged(x, |x| x.tiled(shape))
     }
 
-    /// A copy of `len` positions from `start`, counted from 0, so that it does not keep the rest alive.
-    pub fn slice(&self, x: &Array, axis: usize, start: usize, len: usize) -> Result<Array> {
-        ensure!(start + len <= x.shape()[axis], Argument, "subscript out of bounds.");
-        self.rearranged(x, |x| x.slice(axis, start, len).then(Context::cont))
-    }
-
-    /// `positions` count from 1. One that is missing or out of range is an error when this is computed.
-    pub fn gather(&self, x: &Array, axis: usize, positions: &Array) -> Result<Array> {
-        self.by_positions(x, axis, positions, x.shape()[axis], |x, indices| x.gather(axis, indices))
-    }
-
-    /// The reverse, into zeros with the extent `len`. Elements with one position are added up.
-    pub fn scatter(&self, x: &Array, axis: usize, positions: &Array, len: usize) -> Result<Array> {
-        self.by_positions(x, axis, positions, len, |x, indices| x.scatter(axis, indices, len))
-    }
-
-    fn by_positions(
-        &self,
-        x: &Array,
-        axis: usize,
-        positions: &Array,
-        len: usize,
-        formula: impl for<'a> FnOnce(Term<'a>, Term<'a>) -> Term<'a>,
-    ) -> Result<Array> {
-        ensure!(
-            i32::try_from(len).is_ok(),
-            Unsupported,
-            "axis {} is too long to index: the limit is 2^31 - 1.",
-            axis + 1
-        );
-        let indices = self.lift(positions.home(), Flow::Stopped, [&positions.expression], |[positions]| {
-            let vector = positions.reshaped([positions.layout().elements()]);
-            (vector + -1.0).filled(-1.0).cast(DType::I32)
-        })?;
-        let source = self.operand(x, x.of.storage(), x.home())?;
-        let expression =
-            self.lift(x.home(), Flow::Open, [&source, &indices], |[x, indices]| formula(x, indices).cast(x.dtype()))?;
-        Ok(Array { expression, of: x.of, cut_by: x.cut_by.or(positions.cut_by) })
-    }
-
     /// The parts differ only along `axis`. They are joined in pairs, so that no element is copied more than a few
-    /// times.
+    /// times, and no pending graph grows wide.
     pub fn concat(&self, parts: &[Array], axis: usize) -> Result<Array> {
         assert!(axis < RANK, "there is no axis {axis}");
-        let common = Array::common(&Vec::from_iter(parts));
-        self.joined(parts, axis, &common)
+        self.concat_as(parts, axis, &Array::common(&Vec::from_iter(parts)))
     }
 
-    fn joined(&self, parts: &[Array], axis: usize, common: &(Type, Home)) -> Result<Array> {
+    fn concat_as(&self, parts: &[Array], axis: usize, result: &(Type, SharedBackend)) -> Result<Array> {
+        let of = result.0;
         if let [only] = parts {
-            return self.cast(only, common.0);
+            return self.cast(only, of);
         }
         let (left, right) = parts.split_at(parts.len() / 2);
-        let halves = [self.joined(left, axis, common)?, self.joined(right, axis, common)?];
-        let inputs = halves.each_ref().map(|half| (half, common.0.storage()));
-        self.derive("c", common.clone(), inputs, |[left, right]| left.joined(axis, right))
+        let halves = [self.concat_as(left, axis, result)?, self.concat_as(right, axis, result)?];
+        let inputs = halves.each_ref().map(|half| (half, of.storage()));
+        self.operation("c", result.clone(), inputs, |halves| Term::concat(&halves, axis))
+    }
+
+    /// The same values on `backend`. They are copied at once, unless a function is being traced.
+    pub fn moved(&self, x: &Array, backend: &SharedBackend) -> Result<Array> {
+        if Arc::ptr_eq(x.backend(), backend) {
+            return Ok(x.clone());
+        }
+        if x.is_transposed_quantised() {
+            return self.transposed(&self.moved(&self.transposed(x)?, backend)?);
+        }
+        let copy = self.copied_to(x, backend)?;
+        if !self.is_tracing() && !copy.is_abstract() && !same_device(&x.backend().device(), &backend.device()) {
+            self.compute([&copy.expression])?;
+        }
+        Ok(copy)
     }
 }

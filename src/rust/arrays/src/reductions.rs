@@ -1,24 +1,50 @@
 //! Operations along whole axes.
 
-use ggmlrs_runtime::Function::{Abs, Equal, Exp, IsNan, Log};
-use ggmlrs_runtime::Reduction::{self, Max, Product, Sum};
-use ggmlrs_runtime::{Context, DType, Result, Shape, Target, Tensor, Term, ensure, error};
+use ggmlrs_ir::Function::{Abs, Equal, Exp, IsNan, Log};
+use ggmlrs_ir::Reduction::{self, Max, Product, Sum};
+use ggmlrs_ir::{Composite, DType, Op, Result, Shape, Term, ensure, error};
 
-use crate::array::bounded;
-use crate::expression::Flow;
-use crate::{Array, Kind, Session};
+use crate::array::Array;
+use crate::operation::{as_integer, exceeds_integers};
+use crate::record::Gradients;
+use crate::session::Session;
+use crate::types::{Kind, Type};
 
-/// By R's name: the reduction, a factor on the elements and the result, and the least kind of that.
-const REDUCTIONS: &[(&str, Reduction, f32, Kind)] = &[
-    ("sum", Sum, 1.0, Kind::Integer),
-    ("prod", Product, 1.0, Kind::Real),
-    ("max", Max, 1.0, Kind::Integer),
-    ("min", Max, -1.0, Kind::Integer),
+#[derive(Clone, Copy)]
+struct Summary {
+    /// R's.
+    name: &'static str,
+    reduction: Reduction,
+    /// A factor on the elements and on the result, since a minimum is the maximum of the negated elements.
+    sign: f64,
+    least_kind: Kind,
+}
+
+const SUMMARIES: [Summary; 4] = [
+    Summary { name: "sum", reduction: Sum, sign: 1.0, least_kind: Kind::Integer },
+    Summary { name: "prod", reduction: Product, sign: 1.0, least_kind: Kind::Real },
+    Summary { name: "max", reduction: Max, sign: 1.0, least_kind: Kind::Integer },
+    Summary { name: "min", reduction: Max, sign: -1.0, least_kind: Kind::Integer },
 ];
 
-fn row_of(name: &str) -> Result<(&'static str, Reduction, f32, Kind)> {
-    let row = REDUCTIONS.iter().find(|row| row.0 == name);
-    row.copied().ok_or_else(|| error!(Unsupported, "`{name}` is not defined for arrays."))
+fn summary_named(name: &str) -> Result<Summary> {
+    let summary = SUMMARIES.into_iter().find(|summary| summary.name == name);
+    summary.ok_or_else(|| error!(Unsupported, "`{name}` is not defined for arrays."))
+}
+
+/// The type in which `x` goes into a reduction whose result is `of`. Kernels widen 16-bit floats themselves.
+fn operand_type(x: &Array, of: Type) -> DType {
+    if x.of.kind == Kind::Real { x.of.storage() } else { of.storage() }
+}
+
+/// R's `any()`: true if an element is, or else missing if one is and that counts.
+fn any(x: Term, shape: Shape, skips_missing: bool) -> Term {
+    let count_true = x.replace_nan(0.0).reduce(Sum, shape);
+    let mut otherwise = x.constant(0.0);
+    if !skips_missing {
+        otherwise = otherwise.replace_where(x.apply(IsNan).reduce(Sum, shape), f64::NAN);
+    }
+    otherwise.replace_where(count_true, 1.0)
 }
 
 impl Session {
@@ -26,61 +52,59 @@ impl Session {
     pub fn reduce(&self, name: &str, x: &Array, shape: Shape, skips_missing: bool) -> Result<Array> {
         match name {
             "mean" => return self.mean(x, shape, skips_missing),
-            "any" | "all" => return self.any(name == "all", x, shape, skips_missing),
+            "any" | "all" => {
+                let x = self.cast(x, x.of.with_kind(Kind::Logical))?;
+                return self.transform("any", &x, x.of, |x| match name {
+                    "any" => any(x, shape, skips_missing),
+                    _ => any(x.complement(), shape, skips_missing).complement(),
+                });
+            }
             _ => {}
         }
-        let (name, reduction, sign, kind) = row_of(name)?;
-        let of = if reduction == Max { x.of } else { x.of.accumulated() }.at_least(kind);
-        let dtype = if x.of.kind == Kind::Real { x.of } else { of }.storage();
-        self.derive(name, (of, x.home().clone()), [(x, dtype)], |[x]| {
-            let x = if skips_missing { (x * sign).filled(reduction.identity() as f32) } else { x * sign };
+        let Summary { name, reduction, sign, least_kind } = summary_named(name)?;
+        let of = if reduction == Max { x.of } else { x.of.accumulated() }.at_least(least_kind);
+        self.operation(name, (of, x.backend().clone()), [(x, operand_type(x, of))], |[x]| {
+            let x = if skips_missing { (x * sign).replace_nan(reduction.identity()) } else { x * sign };
             let result = x.reduce(reduction, shape) * sign;
-            if of.kind == Kind::Integer { bounded(result) } else { result }
+            if of.kind == Kind::Integer { as_integer(result) } else { result }
         })
     }
 
     fn mean(&self, x: &Array, shape: Shape, skips_missing: bool) -> Result<Array> {
         let of = x.of.accumulated().with_kind(Kind::Real);
-        let dtype = if x.of.kind == Kind::Real { x.of } else { of }.storage();
-        self.derive("mean", (of, x.home().clone()), [(x, dtype)], |[x]| {
+        self.operation("mean", (of, x.backend().clone()), [(x, operand_type(x, of))], |[x]| {
             if skips_missing {
-                return x.filled(0.0).reduce(Sum, shape) / x.apply(IsNan).affine(-1.0, 1.0).reduce(Sum, shape);
+                return x.replace_nan(0.0).reduce(Sum, shape) / x.apply(IsNan).complement().reduce(Sum, shape);
             }
-            let extents = x.shape().into_iter().zip(shape).filter(|&(_, kept)| kept == 1);
-            x.reduce(Sum, shape) / x.constant(extents.map(|(extent, _)| extent as f64).product())
-        })
-    }
-
-    /// A missing value counts as a half, which only a true one outweighs.
-    fn any(&self, is_all: bool, x: &Array, shape: Shape, skips_missing: bool) -> Result<Array> {
-        let x = self.cast(x, x.of.with_kind(Kind::Logical))?;
-        self.transform("any", &x, x.of, |x| {
-            let flipped = |x| if is_all { Term::affine(x, -1.0, 1.0) } else { x };
-            let best = flipped(x).filled(if skips_missing { 0.0 } else { 0.5 }).reduce(Max, shape);
-            let best = best.kept(best, 0.0, 0.0);
-            flipped(best.kept((best + -0.5).apply(Abs), 0.25, f32::NAN))
+            let reduced = x.shape().into_iter().zip(shape).filter(|&(_, kept)| kept == 1);
+            x.reduce(Sum, shape) / x.constant(reduced.map(|(extent, _)| extent as f64).product())
         })
     }
 
     /// R's `cumsum` and its like, along the first axis. `name` is without the "cum".
     pub fn scan(&self, name: &str, x: &Array) -> Result<Array> {
-        let (name, reduction, sign, kind) = row_of(name)?;
-        let of = x.of.accumulated().at_least(kind);
+        let Summary { name, reduction, sign, least_kind } = summary_named(name)?;
+        let of = x.of.accumulated().at_least(least_kind);
         self.transform(name, x, of, |x| {
             let result = (x * sign).scan(reduction) * sign;
+            if of.kind != Kind::Integer {
+                return result;
+            }
             // Once an integer has overflowed, all the later ones are missing too.
-            if of.kind == Kind::Integer { result + (bounded(result) * 0.0).scan(Sum) } else { result }
+            let overflows_so_far = exceeds_integers(result).scan(Sum);
+            (result + 0.0).replace_where(overflows_so_far, f64::NAN)
         })
     }
 
     /// The position from 1 of the first largest element. Missing ones are passed over.
     pub fn which_max(&self, x: &Array, axis: usize) -> Result<Array> {
-        let of = (x.of.with_kind(Kind::Integer), x.home().clone());
-        self.derive("array_which_max", of, [(x, x.of.storage())], |[x]| {
-            let wins = x.zip(Equal, x.filled(f32::NEG_INFINITY).max_along(axis)).filled(0.0);
-            let first =
-                (-x.counted(x.shape()[axis])).swapped(0, axis).kept(wins, 0.5, f32::NEG_INFINITY).max_along(axis);
-            first.cast(DType::F64).affine(-1.0, 1.0).kept(first, f32::MIN, f32::NAN)
+        let result = (x.of.with_kind(Kind::Integer), x.backend().clone());
+        self.operation("array_which_max", result, [(x, x.of.storage())], |[x]| {
+            let is_largest = x.zip(Equal, x.replace_nan(f64::NEG_INFINITY).max_along(axis));
+            let indices = x.builder().iota(x.shape()[axis]).swapped(0, axis);
+            let first = -(-indices).replace_unless(is_largest, f64::NEG_INFINITY).max_along(axis);
+            let position = first.cast(DType::F64) + 1.0;
+            position.replace_where(position.equals(f64::INFINITY), f64::NAN)
         })
     }
 
@@ -88,33 +112,28 @@ impl Session {
     pub fn top_k(&self, x: &Array, axis: usize, count: usize) -> Result<[Array; 2]> {
         let len = x.shape()[axis];
         ensure!(count <= len, Argument, "`k` is {count}, but there are only {len} elements to choose from.");
-        let (of, dtype) = ((x.of.with_kind(Kind::Integer), x.home().clone()), x.of.storage());
-        let source = self.operand(x, dtype, x.home())?;
-        let order = self.lift(x.home(), Flow::Stopped, [&source], |[x]| {
-            x.swapped(0, axis).then(|context, rows| context.top_k(rows, count))
-        })?;
-        let values = self.lift(x.home(), Flow::Open, [&source, &order], |[x, order]| {
-            let rows = order.layout().rows();
-            let (table, indices) = (x.swapped(0, axis).reshaped([1, len, rows]), order.reshaped([count, rows]));
-            let picked = table.then(|context, table| context.get_rows(table, &indices.tensor()));
-            picked.cast(dtype).reshaped(order.shape()).swapped(0, axis)
+        let backend = x.backend();
+        let source = self.operand(x, x.of.storage(), backend)?;
+        let indices =
+            self.record(backend, Gradients::Flow, [&source], |[x]| x.swapped(0, axis).then(Composite::TopK { count }))?;
+        let values =
+            self.record(backend, Gradients::Flow, [&indices.sibling(1)], |[values]| values.swapped(0, axis))?;
+        let positions = self.record(backend, Gradients::Stop, [&indices], |[indices]| {
+            indices.cast(DType::F64).swapped(0, axis) + 1.0
         })?;
         let cut_by = if self.is_watched(x) { Some("array_top_k") } else { x.cut_by };
-        let positions =
-            self.lift(&of.1, Flow::Stopped, [&order], |[order]| order.cast(DType::F64).swapped(0, axis) + 1.0)?;
-        Ok([Array { expression: values, ..x.clone() }, Array { expression: positions, of: of.0, cut_by }])
+        Ok([x.with_expression(values), Array { expression: positions, of: x.of.with_kind(Kind::Integer), cut_by }])
     }
 
     pub fn soft_max(&self, x: &Array, axis: usize) -> Result<Array> {
         let of = x.of.with_kind(Kind::Real);
         if of.precision != DType::F64 && axis == 0 {
-            let whole_rows = |context: &Context, rows: &Tensor| context.soft_max(rows, None, 1.0, 0.0, Target::New);
-            return self.transform("array_softmax", x, of, |x| x.then(whole_rows));
+            return self.transform("array_softmax", x, of, |x| x.then(Op::SoftMax { masked: false, dtype: x.dtype() }));
         }
         // Along a later axis, these passes read neighbours together, which the kernel for rows would not.
         let (x, shift) = self.with_shift(x, x.layout().with_extent(axis, 1).shape)?;
         let inputs = [&x, &shift].map(|array| (array, x.of.storage()));
-        self.derive("array_softmax", (of, x.home().clone()), inputs, |[x, shift]| {
+        self.operation("array_softmax", (of, x.backend().clone()), inputs, |[x, shift]| {
             let weights = (x - shift).apply(Exp);
             weights / weights.sum_along(axis)
         })
@@ -124,19 +143,19 @@ impl Session {
     pub fn log_sum_exp(&self, x: &Array, shape: Shape) -> Result<Array> {
         let (x, shift) = self.with_shift(x, shape)?;
         let inputs = [&x, &shift].map(|array| (array, x.of.storage()));
-        self.derive("array_logsumexp", (x.of, x.home().clone()), inputs, |[x, shift]| {
-            // An infinite one would give NaN.
-            let shift = shift.kept(-(shift * 0.0).apply(IsNan), -0.5, 0.0);
+        self.operation("array_logsumexp", (x.of, x.backend().clone()), inputs, |[x, shift]| {
+            // An infinite shift would give NaN.
+            let shift = shift.replace_unless(shift.apply(Abs).is_below(f64::INFINITY), 0.0);
             (x - shift).apply(Exp).reduce(Sum, shape).apply(Log) + shift
         })
     }
 
-    /// It as reals, and their largest. Taking that off changes no result, so no gradient need flow through it.
+    /// `x` as reals, and their largest. Taking that off changes no result, so no gradient need flow through it.
     fn with_shift(&self, x: &Array, shape: Shape) -> Result<(Array, Array)> {
         let x = self.cast(x, x.of.accumulated().with_kind(Kind::Real))?;
-        let largest = self
-            .lift(x.home(), Flow::Stopped, [&x.expression], |[x]| x.then(|context, x| context.reduce(Max, x, shape)))?;
-        let shift = Array::new(largest, x.of);
+        let largest = Op::Reduce { reduction: Max, shape, dtype: x.of.storage() };
+        let shift =
+            Array::new(self.record(x.backend(), Gradients::Stop, [&x.expression], |[x]| x.then(largest))?, x.of);
         Ok((x, shift))
     }
 }

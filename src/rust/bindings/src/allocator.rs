@@ -1,12 +1,12 @@
 //! The graph allocator.
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_runtime::{Graph, GraphAllocator};
+use ggmlrs_devices::registry::{self, BufferType};
+use ggmlrs_ggml::{GraphAllocator, TensorGraph};
 
 use crate::argument::{Argument, must_be};
 use crate::guard::guard;
 use crate::handle::{Handle, wrap};
-use crate::registry::{self, BufferType};
 
 impl Handle for GraphAllocator {
     const KIND: &'static str = "gallocr";
@@ -36,12 +36,14 @@ fn rs_gallocr_free(galloc: Robj) -> Robj {
 
 #[extendr]
 fn rs_gallocr_reserve(galloc: Robj, graph: Robj) -> Robj {
-    guard(|| galloc.handle::<GraphAllocator>("galloc")?.reserve(&*graph.handle::<Graph>("graph")?).map(|()| true))
+    guard(|| galloc.handle::<GraphAllocator>("galloc")?.reserve(&*graph.handle::<TensorGraph>("graph")?).map(|()| true))
 }
 
 #[extendr]
 fn rs_gallocr_allocate(galloc: Robj, graph: Robj) -> Robj {
-    guard(|| galloc.handle::<GraphAllocator>("galloc")?.allocate(&*graph.handle::<Graph>("graph")?).map(|()| true))
+    guard(|| {
+        galloc.handle::<GraphAllocator>("galloc")?.allocate(&*graph.handle::<TensorGraph>("graph")?).map(|()| true)
+    })
 }
 
 #[extendr]

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use extendr_api::{Attributes, Robj};
 use extendr_ffi::{INTEGER_ELT, LOGICAL_ELT, R_IsNA, R_NaReal, REAL_ELT, SEXPTYPE, VECTOR_ELT};
-use ggmlrs_runtime::{DType, Error, Node, RANK, Result, Shape, Tensor, ensure, error};
+use ggmlrs_devices::Instance;
+use ggmlrs_ggml::{Tensor, TensorNode};
+use ggmlrs_runtime::{DType, Error, RANK, Result, Shape, ensure, error, room};
 
-use crate::backend::Instance;
 use crate::handle::{self, Freeable, Handle};
-use crate::runtime::{elements, first_string, inherits, length, sexp, type_of};
+use crate::rapi::{elements, first_string, inherits, length, sexp, type_of};
 
 /// R's missing integer and logical.
 pub const NA_INTEGER: i32 = i32::MIN;
@@ -38,7 +39,7 @@ pub fn is_numeric(value: &Robj) -> bool {
 fn number_at(vector: &Robj, index: usize) -> Option<f64> {
     let (pointer, position) = (sexp(vector), index as isize);
     // A lazy array is computed first, where a failure cannot jump over this frame.
-    if crate::arrays::is_array(vector) && crate::runtime::expand(vector).is_err() {
+    if crate::altrep::is_array(vector) && crate::rapi::expand(vector).is_err() {
         return None;
     }
     // SAFETY: the index is in range, and each accessor is that of the type.
@@ -163,11 +164,9 @@ pub trait Argument {
             _ if !is_numeric(value) || inherits(value, "factor") => Err(must_be(name, "a numeric vector", value)),
             SEXPTYPE::REALSXP => elements(value).map(Cow::Borrowed),
             _ => {
-                let (integers, mut doubles) = (elements::<i32>(value)?, Vec::new());
-                let no_room =
-                    |_| error!(Memory, "Failed to allocate room for the {} values of `{name}`.", integers.len());
-                doubles.try_reserve_exact(integers.len()).map_err(no_room)?;
-                doubles.extend(integers.iter().copied().map(widen));
+                let integers = elements::<i32>(value)?;
+                let mut doubles = room::zeroed(integers.len())?;
+                doubles.iter_mut().zip(integers).for_each(|(double, &integer)| *double = widen(integer));
                 Ok(doubles.into())
             }
         }
@@ -182,6 +181,13 @@ pub trait Argument {
         let value = self.value();
         let text = (type_of(value) == SEXPTYPE::STRSXP && length(value) == 1).then(|| first_string(value));
         text.flatten().ok_or_else(|| must_be(name, "a single string", value))
+    }
+
+    fn thread_count(&self, name: &str) -> Result<usize> {
+        match self.integer(name)? {
+            ..1 => Err(must_be(name, "at least 1", self.value())),
+            count => Ok(count as usize),
+        }
     }
 
     /// A word that our own R code passes to pick a row of a table.
@@ -231,7 +237,7 @@ pub trait Argument {
     }
 
     fn tensor(&self, name: &str) -> Result<Tensor> {
-        self.handle::<Node>(name)
+        self.handle::<TensorNode>(name)
     }
 }
 
@@ -302,8 +308,8 @@ impl<'a> Arguments<'a> {
     }
 
     /// The one of `choices` that a code from 0 stands for.
-    pub fn choice<T: Copy>(&mut self, name: &str, choices: &[T]) -> Result<T> {
-        Ok(choices[self.take().whole(name, 0..=choices.len() as i64 - 1)? as usize])
+    pub fn choice<T: Clone>(&mut self, name: &str, choices: &[T]) -> Result<T> {
+        Ok(choices[self.take().whole(name, 0..=choices.len() as i64 - 1)? as usize].clone())
     }
 
     pub fn several<T, const N: usize>(

@@ -1,73 +1,25 @@
 //! Backends, and computing a whole graph on one.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_cpu::CpuBackend;
-use ggmlrs_runtime::{Backend, DeviceKind, Graph, Pending, Result, ensure};
+use ggmlrs_devices::Instance;
+use ggmlrs_devices::registry::{self, BufferType, Entry};
+use ggmlrs_devices::threads;
+use ggmlrs_ggml::TensorGraph;
+use ggmlrs_runtime::{DeviceKind, ensure};
 
 use crate::argument::Argument;
-use crate::guard::{guard, guard_once};
-use crate::handle::{self, Freeable, Handle, wrap};
-use crate::registry::{self, BufferType, Entry};
-use crate::threads;
+use crate::guard::guard;
+use crate::handle::{self, BackendHandle, Freeable, Handle, wrap};
 
 /// ggml's status for a computation that worked. Any other outcome is an error here.
 pub const SUCCESS: i32 = 0;
 
-const DEFAULT: &str = "default";
-
-/// A backend, with how it was chosen.
-pub struct Instance {
-    pub engine: Arc<dyn Backend>,
-    pub entry: Arc<Entry>,
-    implementation: &'static str,
-}
-
-impl Instance {
-    /// With the session's settings. None if the device has no such implementation.
-    fn open_with(entry: &Arc<Entry>, name: &str) -> Result<Option<Arc<Self>>> {
-        let mut choices = [(0, DEFAULT)].into_iter().chain(entry.device.implementations().into_iter().enumerate());
-        let Some((position, implementation)) = choices.find(|(_, known)| name.is_empty() || *known == name) else {
-            return Ok(None);
-        };
-        let engine = entry.device.clone().open_with(position)?;
-        threads::apply(&engine, threads::count());
-        Ok(Some(Arc::new(Self { engine, entry: entry.clone(), implementation })))
-    }
-
-    pub fn open(entry: &Arc<Entry>) -> Result<Arc<Self>> {
-        Ok(Self::open_with(entry, DEFAULT)?.expect("every device has a default"))
-    }
-
-    pub fn pending(&self) -> Pending {
-        Pending::on(&self.entry.device)
-    }
-}
-
-pub type BackendHandle = Freeable<Instance>;
-
-impl Handle for BackendHandle {
-    const KIND: &'static str = "backend";
-
-    fn is_live(&self) -> bool {
-        self.get().is_some()
-    }
-
-    fn describe(&self) -> String {
-        self.get().map_or_else(String::new, |backend| {
-            let cpu = (&*backend.engine as &dyn Any).downcast_ref::<CpuBackend>();
-            let (info, level) = (backend.entry.device.info(), cpu.map(|cpu| format!(", {}", cpu.level().name())));
-            format!("{} ({}{})", info.name, info.description, level.unwrap_or_default())
-        })
-    }
-}
-
 /// A graph, with the backend that computes it. The graph caches the plan itself.
 pub struct Plan {
     backend: Arc<Instance>,
-    graph: Arc<Graph>,
+    graph: Arc<TensorGraph>,
 }
 
 impl Handle for Freeable<Plan> {
@@ -133,7 +85,7 @@ fn rs_backend_property(backend: Robj, key: Robj) -> Robj {
 fn rs_backend_set_threads(backend: Robj, n_threads: Robj) -> Robj {
     guard(|| {
         let backend = backend.backend("backend")?;
-        let is_cpu = threads::apply(&backend.engine, threads::read_count(&n_threads, "n_threads")?);
+        let is_cpu = threads::apply(&backend.engine, n_threads.thread_count("n_threads")?);
         ensure!(is_cpu, Argument, "`backend` must be a CPU backend, not {}.", backend.entry.name());
         Ok(())
     })
@@ -142,14 +94,14 @@ fn rs_backend_set_threads(backend: Robj, n_threads: Robj) -> Robj {
 #[extendr]
 fn rs_backend_compute(backend: Robj, graph: Robj, wait: Robj) -> Robj {
     guard(|| {
-        let (engine, graph) = (&backend.backend("backend")?.engine, graph.handle::<Graph>("graph")?);
+        let (engine, graph) = (&backend.backend("backend")?.engine, graph.handle::<TensorGraph>("graph")?);
         if wait.flag("wait")? { graph.compute(engine) } else { graph.compute_async(engine) }.map(|()| SUCCESS)
     })
 }
 
 #[extendr]
 fn rs_backend_synchronize(backend: Robj) -> Robj {
-    guard_once(|| backend.backend("backend")?.pending().wait())
+    guard(|| backend.backend("backend")?.pending().wait())
 }
 
 #[extendr]

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_runtime::{Buffer, Context, Usage, ensure};
+use ggmlrs_ggml::modes::USAGES;
+use ggmlrs_ggml::{Buffer, Context};
+use ggmlrs_runtime::ensure;
 
 use crate::argument::Argument;
 use crate::guard::guard;
 use crate::handle::{Freeable, Handle, wrap};
-
-/// In the order of ggml's codes.
-const USAGES: [Usage; 3] = [Usage::Any, Usage::Weights, Usage::Compute];
 
 pub struct Held {
     buffer: Buffer,

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use ggmlrs_runtime::{allocated_bytes, live_bytes};
 
-use crate::runtime;
+use crate::rapi;
 
 /// The least that is allocated between two collections.
 const MIN_GROWTH: u64 = 128 << 20;
@@ -16,7 +16,7 @@ static LIVE: AtomicU64 = AtomicU64::new(0);
 pub fn collect() {
     // Finalizers may call routines, which must not start another collection.
     ALLOCATED.store(u64::MAX, Relaxed);
-    runtime::collect();
+    rapi::collect();
     ALLOCATED.store(allocated_bytes(), Relaxed);
     LIVE.store(live_bytes(), Relaxed);
 }

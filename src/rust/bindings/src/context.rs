@@ -1,21 +1,14 @@
 //! Contexts, and the figures that ggmlR reports for them.
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_runtime::{Context, Layout, Result, Shape, ensure};
+use ggmlrs_devices::registry;
+use ggmlrs_ggml::{Context, estimates};
+use ggmlrs_runtime::{Result, ensure};
 
 use crate::argument::{Argument, Arguments, must_be};
 use crate::guard::guard;
 use crate::handle::{Handle, wrap, wrap_optional};
-use crate::{print, registry, runtime};
-
-/// What ggmlR charges a context for the record of a tensor, and for a graph. Scripts size contexts by these.
-const TENSOR_OVERHEAD: usize = 448;
-const GRAPH_OVERHEAD: usize = 330_192;
-/// What ggmlR's estimates add to each tensor for alignment.
-const ESTIMATE_SLACK: usize = 256;
-/// The longest shape that `ggml_init_auto()` counts.
-const ESTIMATE_RANK: usize = 4;
-const GRANULE: usize = 16;
+use crate::{handle, rapi};
 
 impl Handle for Context {
     const KIND: &'static str = "context";
@@ -26,21 +19,12 @@ impl Handle for Context {
 
     fn describe(&self) -> String {
         let mode = if self.is_deferred() { ", no_alloc" } else { "" };
-        format!("{} tensors, {} of {} bytes of data{mode}", self.counts().0, self.data_bytes(), self.capacity())
+        format!("{} tensors, {} of {} bytes of data{mode}", self.tensor_count(), self.data_bytes(), self.capacity())
     }
 }
 
 fn new_context(bytes: usize, no_alloc: &Robj) -> Result<Robj> {
-    Ok(wrap(Context::new(
-        registry::cpu().device.clone(),
-        bytes.max(1).next_multiple_of(GRANULE),
-        no_alloc.flag("no_alloc")?,
-    )))
-}
-
-/// Four bytes an element are enough for every type.
-fn estimate(shape: Shape) -> Result<f64> {
-    Ok((Layout::new(ggmlrs_runtime::DType::F32, shape)?.packed_bytes() + TENSOR_OVERHEAD + ESTIMATE_SLACK) as f64)
+    Ok(wrap(Context::new(registry::cpu().device.clone(), estimates::capacity(bytes), no_alloc.flag("no_alloc")?)))
 }
 
 #[extendr]
@@ -57,10 +41,10 @@ fn rs_init_auto(shapes: Robj, extra_mb: Robj, dtype: Robj, no_alloc: Robj) -> Ro
             return Err(must_be("extra_mb", "at least 0", &extra_mb));
         }
         for (index, shape) in shapes.items().unwrap_or_default().iter().enumerate() {
-            let (name, rank) = (format!("..{}", index + 1), runtime::length(shape));
+            let (name, rank) = (format!("..{}", index + 1), rapi::length(shape));
             ensure!(rank > 0, Argument, "`{name}` must be a shape, but it has no extents.");
-            if rank <= ESTIMATE_RANK {
-                bytes += estimate(shape.extents(&name, rank)?)?;
+            if rank <= estimates::MAX_RANK {
+                bytes += estimates::tensor_bytes(shape.extents(&name, rank)?)? as f64;
             }
         }
         ensure!(bytes <= (1u64 << 53) as f64, Argument, "the shapes and `extra_mb` come to over 2^53 bytes.");
@@ -70,12 +54,15 @@ fn rs_init_auto(shapes: Robj, extra_mb: Robj, dtype: Robj, no_alloc: Robj) -> Ro
 
 #[extendr]
 fn rs_estimate_memory(dtype: Robj, extents: Robj) -> Robj {
-    guard(|| dtype.dtype("type").and_then(|_| estimate(Arguments::new(&extents).shape(ESTIMATE_RANK)?)))
+    guard(|| {
+        dtype.dtype("type")?;
+        Ok(estimates::tensor_bytes(Arguments::new(&extents).shape(estimates::MAX_RANK)?)? as f64)
+    })
 }
 
 #[extendr]
 fn rs_overhead(key: Robj) -> Robj {
-    guard(|| Ok(if key.key() == "graph" { GRAPH_OVERHEAD } else { TENSOR_OVERHEAD } as f64))
+    guard(|| Ok(if key.key() == "graph" { estimates::GRAPH_OVERHEAD } else { estimates::TENSOR_OVERHEAD } as f64))
 }
 
 #[extendr]
@@ -100,16 +87,15 @@ fn rs_set_no_alloc(ctx: Robj, no_alloc: Robj) -> Robj {
 fn rs_context_property(ctx: Robj, key: Robj) -> Robj {
     guard(|| {
         let context = ctx.handle::<Context>("ctx")?;
-        let (tensors, graphs) = context.counts();
         let size = |size: usize| Robj::from(size as f64);
         Ok(match key.key() {
             "mem_size" => size(context.capacity()),
-            "used_mem" => size(context.data_bytes() + tensors * TENSOR_OVERHEAD + graphs * GRAPH_OVERHEAD),
-            "tensor_num" => size(tensors),
+            "used_mem" => size(estimates::used_bytes(&context)),
+            "tensor_num" => size(context.tensor_count()),
             "max_tensor_size" => size(context.tensors().iter().map(|tensor| tensor.layout().span()).max().unwrap_or(0)),
             "no_alloc" => context.is_deferred().into(),
             "first_tensor" => wrap_optional(context.tensor_after(None)?),
-            "listing" => print::listing("objects", &context.tensors()).into(),
+            "listing" => handle::listing("objects", &context.tensors()).into(),
             key => unreachable!("a context has no property {key}"),
         })
     })

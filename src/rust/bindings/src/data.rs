@@ -3,12 +3,12 @@
 use extendr_api::{Robj, extendr, extendr_module};
 use extendr_ffi::SEXPTYPE;
 use ggmlrs_cpu::for_each;
-use ggmlrs_runtime::{DType, Node, Result, ensure};
+use ggmlrs_devices::threads;
+use ggmlrs_runtime::{DType, Elements, Result, ensure};
 
 use crate::argument::{Argument, Arguments, NA_INTEGER, is_numeric, must_be, show_number, widen};
 use crate::guard::guard;
-use crate::runtime::{elements, length, new_vector, type_of};
-use crate::threads;
+use crate::rapi::{elements, length, new_vector, type_of};
 
 /// Values converted at a time on the way between R's integers and a tensor.
 const BATCH: usize = 1024;
@@ -49,7 +49,7 @@ pub fn storable(dtype: DType, value: &Robj) -> Result<f64> {
 }
 
 /// The number of elements in the bytes that an argument counts.
-fn elements_in(tensor: &Node, bytes: usize, name: &str) -> Result<usize> {
+fn elements_in(tensor: &dyn Elements, bytes: usize, name: &str) -> Result<usize> {
     let size = tensor.layout().dtype.size();
     ensure!(
         bytes.is_multiple_of(size),
@@ -60,7 +60,7 @@ fn elements_in(tensor: &Node, bytes: usize, name: &str) -> Result<usize> {
 }
 
 /// The position of the element that a list of indices names.
-fn position_of(tensor: &Node, indices: &Robj) -> Result<usize> {
+fn position_of(tensor: &dyn Elements, indices: &Robj) -> Result<usize> {
     let (layout, mut indices) = (tensor.layout(), Arguments::new(indices));
     let (mut position, mut step) = (0, 1);
     for (name, &extent) in INDEX_NAMES.iter().zip(&layout.shape) {
@@ -78,7 +78,7 @@ fn position_of(tensor: &Node, indices: &Robj) -> Result<usize> {
 }
 
 /// The length of `data` that sets the whole tensor.
-fn full_length(tensor: &Node, data: &Robj) -> Result<usize> {
+fn full_length(tensor: &dyn Elements, data: &Robj) -> Result<usize> {
     match type_of(data) {
         SEXPTYPE::RAWSXP => Ok(tensor.layout().packed_bytes()),
         _ if is_numeric(data) => Ok(tensor.layout().elements()),
@@ -87,20 +87,17 @@ fn full_length(tensor: &Node, data: &Robj) -> Result<usize> {
 }
 
 /// Writes all of `data`, or none of it.
-pub fn write(tensor: &Node, offset: usize, data: &Robj) -> Result<()> {
+pub fn write(tensor: &dyn Elements, offset: usize, data: &Robj) -> Result<()> {
     let (dtype, size) = (tensor.layout().dtype, tensor.layout().dtype.size());
     full_length(tensor, data)?;
     let bytes = if type_of(data) == SEXPTYPE::RAWSXP { length(data) } else { dtype.bytes_of(length(data)) };
     let len = tensor.byte_range(offset, bytes)?.len();
     match type_of(data) {
-        SEXPTYPE::RAWSXP => {
-            let bytes = elements::<u8>(data)?;
-            tensor.write(offset, len, &mut |at, piece| piece.copy_from_slice(&bytes[at..at + piece.len()]))
-        }
+        SEXPTYPE::RAWSXP => tensor.write_bytes(offset, elements(data)?),
         _ if dtype.is_quantised() => {
             let (first, values) = (elements_in(tensor, offset, "offset")?, data.numbers("data")?);
             check_storable(dtype, "data", values.iter().copied())?;
-            tensor.write_blocks(first, values.len(), &|index| values[index] as f32, threads::count())
+            tensor.write_quantised(first, &values, threads::count())
         }
         SEXPTYPE::REALSXP => {
             let values = elements::<f64>(data)?;
@@ -127,13 +124,13 @@ pub fn write(tensor: &Node, offset: usize, data: &Robj) -> Result<()> {
 }
 
 /// Finds what would stop a read before R allocates its result.
-fn check_readable(tensor: &Node, offset: usize, len: usize) -> Result<()> {
+fn check_readable(tensor: &dyn Elements, offset: usize, len: usize) -> Result<()> {
     tensor.byte_range(offset, len)?;
-    tensor.read(0, 0, &mut |_, _| {})
+    tensor.check_readable()
 }
 
 /// Truncates, and takes NaN as missing.
-pub fn read_integers(tensor: &Node, first: usize, values: &mut [i32]) -> Result<()> {
+pub fn read_integers(tensor: &dyn Elements, first: usize, values: &mut [i32]) -> Result<()> {
     let (dtype, size) = (tensor.layout().dtype, tensor.layout().dtype.size());
     let (mut doubles, mut misfit) = ([0.0; BATCH], None);
     let mut convert = |doubles: &[f64], values: &mut [i32]| {
@@ -165,7 +162,7 @@ pub fn read_integers(tensor: &Node, first: usize, values: &mut [i32]) -> Result<
 }
 
 /// `mode` is "double", "integer", or "native" for whichever suits the tensor's type.
-pub fn read(tensor: &Node, first: usize, count: usize, mode: &str) -> Result<Robj> {
+pub fn read(tensor: &dyn Elements, first: usize, count: usize, mode: &str) -> Result<Robj> {
     let dtype = tensor.layout().dtype;
     tensor.element_range(first, count)?;
     check_readable(tensor, 0, 0)?;
@@ -190,14 +187,14 @@ pub fn read(tensor: &Node, first: usize, count: usize, mode: &str) -> Result<Rob
 fn rs_set_all(tensor: Robj, data: Robj) -> Robj {
     guard(|| {
         let tensor = tensor.tensor("tensor")?;
-        let (given, wanted) = (length(&data), full_length(&tensor, &data)?);
+        let (given, wanted) = (length(&data), full_length(&*tensor, &data)?);
         ensure!(
             given == wanted,
             Shape,
             "the length of `data`, {given}, does not match {}, which takes {wanted}.",
             tensor.label()
         );
-        write(&tensor, 0, &data)
+        write(&*tensor, 0, &data)
     })
 }
 
@@ -211,7 +208,7 @@ fn rs_get_data(tensor: Robj, offset: Robj, count: Robj, mode: Robj) -> Robj {
     guard(|| {
         let tensor = tensor.tensor("tensor")?;
         let count = if count.is_absent() { tensor.layout().elements() } else { count.size("n_elements")? };
-        read(&tensor, elements_in(&tensor, offset.size("offset")?, "offset")?, count, mode.key())
+        read(&*tensor, elements_in(&*tensor, offset.size("offset")?, "offset")?, count, mode.key())
     })
 }
 
@@ -222,10 +219,8 @@ fn rs_get_bytes(backend: Robj, tensor: Robj, offset: Robj, size: Robj) -> Robj {
         if !backend.is_absent() {
             backend.backend("backend")?.pending().wait()?;
         }
-        check_readable(&tensor, offset, len)?;
-        new_vector(len, |bytes: &mut [u8]| {
-            tensor.read(offset, len, &mut |at, piece| bytes[at..at + piece.len()].copy_from_slice(piece))
-        })
+        check_readable(&*tensor, offset, len)?;
+        new_vector(len, |bytes| tensor.read_bytes(offset, bytes))
     })
 }
 
@@ -233,7 +228,7 @@ fn rs_get_bytes(backend: Robj, tensor: Robj, offset: Robj, size: Robj) -> Robj {
 fn rs_get_element(tensor: Robj, indices: Robj, mode: Robj) -> Robj {
     guard(|| {
         let tensor = tensor.tensor("tensor")?;
-        read(&tensor, position_of(&tensor, &indices)?, 1, mode.key())
+        read(&*tensor, position_of(&*tensor, &indices)?, 1, mode.key())
     })
 }
 
@@ -241,7 +236,7 @@ fn rs_get_element(tensor: Robj, indices: Robj, mode: Robj) -> Robj {
 fn rs_set_element(tensor: Robj, indices: Robj, value: Robj) -> Robj {
     guard(|| {
         let tensor = tensor.tensor("tensor")?;
-        tensor.write_values(position_of(&tensor, &indices)?, &[storable(tensor.layout().dtype, &value)?])
+        tensor.write_values(position_of(&*tensor, &indices)?, &[storable(tensor.layout().dtype, &value)?])
     })
 }
 
@@ -263,7 +258,7 @@ fn rs_copy_bytes(dst: Robj, src: Robj, same_type: Robj) -> Robj {
             Argument,
             "`src` is {from} and `dst` is {to}, but their types must match."
         );
-        dst.copy_bytes_from(&src)
+        dst.copy_bytes_from(&*src)
     })
 }
 

@@ -3,17 +3,15 @@
 use std::sync::Arc;
 
 use extendr_api::{Attributes, Robj, extendr, extendr_module};
-use ggmlrs_runtime::{Device, DeviceKind, MetaDevice, Op, Result, can_compute, ensure, error, same_device};
+use ggmlrs_devices::registry::{self, BufferType, Entry, Registry};
+use ggmlrs_ggml::modes::device_type_code;
+use ggmlrs_ggml::{can_compute, is_worth_offloading};
+use ggmlrs_runtime::{DeviceKind, Result, ensure, error};
 
 use crate::argument::Argument;
 use crate::guard::guard;
 use crate::handle::{Handle, wrap, wrap_optional};
-use crate::listing::Caps;
-use crate::registry::{self, BufferType, Entry, Registry};
-use crate::runtime::record;
-
-/// With fewer rows than this, moving an operator's data to a GPU costs more than it saves.
-const OFFLOAD_ROWS: usize = 32;
+use crate::rapi::record;
 
 impl Handle for Registry {
     const KIND: &'static str = "registry";
@@ -36,16 +34,6 @@ impl Handle for BufferType {
 
     fn describe(&self) -> String {
         self.name.clone()
-    }
-}
-
-/// ggml's code.
-fn type_code(entry: &Entry) -> i32 {
-    match entry.kind() {
-        DeviceKind::Cpu => 0,
-        DeviceKind::Gpu => 1,
-        DeviceKind::IntegratedGpu => 2,
-        DeviceKind::Meta => 4,
     }
 }
 
@@ -114,7 +102,7 @@ fn rs_device_named(name: Robj) -> Robj {
 fn rs_device_of_type(code: Robj) -> Robj {
     guard(|| {
         let code = code.integer("type")?;
-        Ok(wrap_optional(registry::entries().into_iter().find(|entry| type_code(entry) == code)))
+        Ok(wrap_optional(registry::entries().into_iter().find(|entry| device_type_code(entry.kind()) == code)))
     })
 }
 
@@ -140,23 +128,23 @@ fn rs_device_property(device: Robj, key: Robj) -> Robj {
         Ok(match key.key() {
             "name" => Robj::from(entry.name()),
             "description" => entry.device.info().description.as_str().into(),
-            "type" => type_code(&entry).into(),
+            "type" => device_type_code(entry.kind()).into(),
             "memory" => named(["free", "total"], memory()?),
             "impls" => [vec!["default"], entry.device.implementations()].concat().into(),
             "props" => {
-                let ([free, total], caps) = (memory()?, Caps::of(&entry));
+                let ([free, total], caps) = (memory()?, entry.caps());
                 record([
                     ("name", entry.name().into()),
                     ("description", entry.device.info().description.as_str().into()),
                     ("memory_free", free.into()),
                     ("memory_total", total.into()),
-                    ("type", type_code(&entry).into()),
+                    ("type", device_type_code(entry.kind()).into()),
                     ("device_id", entry.pci_bus_id().unwrap_or_default().into()),
                     (
                         "caps",
                         named(
                             ["async", "host_buffer", "buffer_from_host_ptr", "events"],
-                            [caps.r#async, caps.host_buffer, caps.buffer_from_host_ptr, caps.events],
+                            [caps.is_async, caps.has_host_buffer, caps.takes_host_pointers, caps.has_events],
                         ),
                     ),
                 ])
@@ -170,20 +158,14 @@ fn rs_device_property(device: Robj, key: Robj) -> Robj {
 fn rs_device_supports_op(device: Robj, op: Robj, offload: Robj) -> Robj {
     guard(|| {
         let (entry, node) = (device.handle::<Entry>("device")?, op.tensor("op")?);
-        let pays = entry.kind() != DeviceKind::Cpu && node.layout().rows() >= OFFLOAD_ROWS && *node.op() != Op::GetRows;
-        Ok((pays || !offload.flag("offload")?) && can_compute(&*entry.device.clone().open()?, &node))
+        let pays = entry.kind() != DeviceKind::Cpu && is_worth_offloading(&node);
+        Ok((pays || !offload.flag("offload")?) && can_compute(&entry.device.clone().open()?, &node)?)
     })
 }
 
 #[extendr]
 fn rs_device_supports_buffer_type(device: Robj, buft: Robj) -> Robj {
-    fn members(device: &Arc<dyn Device>) -> &[Arc<dyn Device>] {
-        MetaDevice::of(device).map_or(std::slice::from_ref(device), MetaDevice::members)
-    }
-    guard(|| {
-        let (entry, memory) = (device.handle::<Entry>("device")?, buft.handle::<BufferType>("buft")?);
-        Ok(same_device(&members(&entry.device)[0], &members(&memory.device)[0]))
-    })
+    guard(|| Ok(device.handle::<Entry>("device")?.supports(&*buft.handle::<BufferType>("buft")?)))
 }
 
 extendr_module! {

@@ -3,13 +3,12 @@
 use std::sync::{Arc, Mutex};
 
 use extendr_api::{Robj, extendr, extendr_module};
+use ggmlrs_devices::registry::Entry;
 use ggmlrs_runtime::{Pending, ensure, lock};
 
 use crate::argument::Argument;
-use crate::guard::{guard, guard_once};
+use crate::guard::guard;
 use crate::handle::{Freeable, Handle, wrap_optional};
-use crate::listing::Caps;
-use crate::registry::Entry;
 
 pub struct Event {
     entry: Arc<Entry>,
@@ -32,7 +31,7 @@ impl Handle for Freeable<Event> {
 fn rs_event_new(device: Robj) -> Robj {
     guard(|| {
         let entry = device.handle::<Entry>("device")?;
-        let event = Caps::of(&entry).events.then(|| Event { entry, recorded: Mutex::default() });
+        let event = entry.caps().has_events.then(|| Event { entry, recorded: Mutex::default() });
         Ok(wrap_optional(event.map(|event| Arc::new(Freeable::new(Arc::new(event))))))
     })
 }
@@ -56,7 +55,7 @@ fn rs_event_record(event: Robj, backend: Robj) -> Robj {
 
 #[extendr]
 fn rs_event_wait(event: Robj) -> Robj {
-    guard_once(|| {
+    guard(|| {
         let recorded = lock(&event.contents::<Event>("event")?.recorded).clone();
         recorded.wait()
     })

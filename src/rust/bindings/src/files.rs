@@ -1,19 +1,23 @@
 //! Reading and writing files of tensors.
 
+use std::sync::Arc;
+
 use extendr_api::{Attributes, Robj, extendr, extendr_module};
 use extendr_ffi::SEXPTYPE;
+use ggmlrs_devices::{registry, threads};
 use ggmlrs_formats::{self as formats, Item, Model, Source, quoted};
-use ggmlrs_runtime::{DType, Error, Node, RANK, Result, Shape, Tensor, ensure, error};
+use ggmlrs_ggml::{Context, Tensor, TensorNode};
+use ggmlrs_runtime::{DType, Device, Elements, Error, RANK, Result, Shape, ensure, error};
 
 use crate::argument::{Argument, is_numeric, must_be, widen};
 use crate::guard::{classed, guard};
 use crate::metadata::{self, named_items, named_list, vector_of, with_attribute};
 use crate::progress::Bar;
-use crate::runtime::{elements, length, type_of};
-use crate::{handle, registry, text, threads};
+use crate::rapi::{elements, length, type_of};
+use crate::{handle, text};
 
 /// As [`guard`], for a body that may fail because of a file.
-pub fn guard_file<T: Into<Robj>>(body: impl Fn() -> formats::Result<T>) -> Robj {
+pub fn guard_file<T: Into<Robj>>(body: impl FnOnce() -> formats::Result<T>) -> Robj {
     guard(|| match body() {
         Ok(value) => Ok(value.into()),
         Err(formats::Error::File(message)) => Ok(classed("ggml_error_file", &message)),
@@ -22,16 +26,25 @@ pub fn guard_file<T: Into<Robj>>(body: impl Fn() -> formats::Result<T>) -> Robj 
     })
 }
 
+/// A tensor for each entry, all in one buffer of weights on `device`.
+pub fn load(model: &Model, device: &Arc<dyn Device>, bar: &mut Bar) -> formats::Result<Vec<Tensor>> {
+    let tensors = Context::weights(device, model.entries().map(|entry| (&*entry.name, entry.layout)))?;
+    let targets: Vec<&dyn Elements> = tensors.iter().map(|tensor| &**tensor as &dyn Elements).collect();
+    model.load(&targets, &mut |fraction| bar.update(fraction))?;
+    Ok(tensors)
+}
+
 #[extendr]
 fn rs_read_tensors(path: Robj, backend: Robj, delay: Robj) -> Robj {
     guard_file(|| {
         let entry =
             if backend.is_absent() { registry::cpu().clone() } else { backend.backend("backend")?.entry.clone() };
         let (model, mut bar) = (Model::open(&text::path(&path)?)?, Bar::new("Reading", &delay)?);
-        let tensors = model.load(&entry.device, &mut |fraction| bar.update(fraction))?;
+        let tensors = load(&model, &entry.device, &mut bar)?;
         // A tensor does not know of trailing 1s, but other programs tell 1 × 3 from 3, so the handle keeps the count.
-        let wrap =
-            |(tensor, entry): (Tensor, &formats::Entry)| handle::wrap_with::<Node>(tensor, &(entry.axes as i32).into());
+        let wrap = |(tensor, entry): (Tensor, &formats::Entry)| {
+            handle::wrap_with::<TensorNode>(tensor, &(entry.axes as i32).into())
+        };
         let names: Vec<&str> = model.entries().map(|entry| &*entry.name).collect();
         let list = named_list(&names, tensors.into_iter().zip(model.entries()).map(wrap).collect())?;
         Ok(with_attribute(list, "metadata", metadata::to_r(&model.metadata)?))
@@ -56,9 +69,7 @@ impl Given {
         let argument = format!("tensors[[{}]]", quoted(&name));
         if type_of(&object) == SEXPTYPE::EXTPTRSXP {
             let (tensor, listed) = (object.tensor(&argument)?, handle::companion(&object));
-            tensor
-                .read(0, 0, &mut |_, _| {})
-                .map_err(|cause| Error { message: format!("in `{argument}`, {cause}"), ..cause })?;
+            tensor.check_readable().map_err(|cause| Error { message: format!("in `{argument}`, {cause}"), ..cause })?;
             let (shape, axes) = (tensor.layout().shape, listed.size("axes").unwrap_or(tensor.layout().rank()));
             return Ok(Self { name, object, tensor: Some(tensor), shape, axes });
         }
@@ -157,7 +168,7 @@ fn rs_write_tensors(tensors: Robj, path: Robj, metadata: Robj, all: Robj, each: 
             };
             items.push(Item {
                 name: given.name.clone(),
-                source: given.tensor.as_deref().map_or(Source::Values(reader), Source::Tensor),
+                source: given.tensor.as_deref().map_or(Source::Values(reader), |tensor| Source::Tensor(tensor)),
                 dtype: dtype.unwrap_or(given.own_type()),
                 shape: given.shape,
                 axes: given.axes,

@@ -4,17 +4,19 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use extendr_api::{Robj, extendr, extendr_module};
+use ggmlrs_devices::registry;
 use ggmlrs_formats::{self as formats, Entry, Metadata, Model, quoted};
-use ggmlrs_runtime::{Result, Tensor, ensure, error};
+use ggmlrs_ggml::Tensor;
+use ggmlrs_runtime::{Elements, Result, ensure, error};
 
 use crate::argument::{Argument, NA_INTEGER};
-use crate::files::guard_file;
+use crate::files::{self, guard_file};
 use crate::guard::guard;
 use crate::handle::{Freeable, Handle, wrap};
 use crate::metadata::{self, texts, vector_of, with_attribute};
 use crate::progress::Bar;
-use crate::runtime::{new_vector, record};
-use crate::{registry, text};
+use crate::rapi::{new_vector, record};
+use crate::text;
 
 pub struct Loaded {
     metadata: Metadata,
@@ -60,7 +62,7 @@ fn rs_gguf_load(path: Robj, meta_only: Robj, delay: Robj) -> Robj {
         let (path, meta_only) = (text::path(&path)?, meta_only.flag("meta_only")?);
         let load = || {
             let ((model, version), mut bar) = (Model::open_gguf(&path)?, Bar::new("Reading", &delay)?);
-            let tensors = (!meta_only).then(|| model.load(&registry::cpu().device, &mut |done| bar.update(done)));
+            let tensors = (!meta_only).then(|| files::load(&model, &registry::cpu().device, &mut bar));
             Ok((tensors.transpose()?, model, version))
         };
         // Scripts look for ggmlR's words.

@@ -4,15 +4,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use extendr_api::{List, Robj, extendr, extendr_module, list};
-use ggmlrs_runtime::{Backend, Context, Graph, Node, Result, Tensor, error};
+use ggmlrs_devices::{registry, threads};
+use ggmlrs_ggml::{Context, Tensor, TensorGraph, TensorNode};
+use ggmlrs_runtime::{Backend, Result, error};
 use once_cell::sync::OnceCell;
 
 use crate::argument::{Argument, must_be};
 use crate::guard::guard;
 use crate::handle::{self, Handle, wrap, wrap_optional};
-use crate::{print, registry, threads};
 
-impl Handle for Graph {
+impl Handle for TensorGraph {
     const KIND: &'static str = "graph";
     const ENDED: &'static str = "its context was freed or reset";
 
@@ -36,21 +37,21 @@ fn rs_new_graph(ctx: Robj, size: Robj, grads: Robj) -> Robj {
         let context = ctx.handle::<Context>("ctx")?;
         size.size("size")?;
         grads.flag("grads")?;
-        Ok(wrap::<Graph>(context.graph()))
+        Ok(wrap::<TensorGraph>(context.graph()))
     })
 }
 
 #[extendr]
 fn rs_build_forward(ctx: Robj, tensor: Robj) -> Robj {
     guard(|| {
-        let (graph, roots) = if handle::unwrap::<Graph>(&ctx).is_some() {
-            (ctx.handle::<Graph>("ctx")?, roots(&tensor)?)
+        let (graph, roots) = if handle::unwrap::<TensorGraph>(&ctx).is_some() {
+            (ctx.handle::<TensorGraph>("ctx")?, roots(&tensor)?)
         } else {
             let (context, roots) = (ctx.handle::<Context>("ctx")?, roots(&tensor)?);
             (context.graph(), roots)
         };
-        roots.iter().for_each(|root| graph.expand(root));
-        Ok(wrap::<Graph>(graph))
+        roots.iter().try_for_each(|root| graph.expand(root))?;
+        Ok(wrap::<TensorGraph>(graph))
     })
 }
 
@@ -60,7 +61,7 @@ fn rs_graph_compute(ctx: Robj, graph: Robj, n_threads: Robj) -> Robj {
     static BACKEND: OnceCell<Arc<dyn Backend>> = OnceCell::new();
     guard(|| {
         ctx.handle::<Context>("ctx")?;
-        let (graph, count) = (graph.handle::<Graph>("graph")?, n_threads.integer("n_threads")?);
+        let (graph, count) = (graph.handle::<TensorGraph>("graph")?, n_threads.integer("n_threads")?);
         let backend = BACKEND.get_or_try_init(|| registry::cpu().device.clone().open())?;
         threads::apply(backend, if count > 0 { count as usize } else { threads::count() });
         graph.compute(backend)
@@ -69,17 +70,17 @@ fn rs_graph_compute(ctx: Robj, graph: Robj, n_threads: Robj) -> Robj {
 
 #[extendr]
 fn rs_graph_n_nodes(graph: Robj) -> Robj {
-    guard(|| Ok(graph.handle::<Graph>("graph")?.node_count() as i32))
+    guard(|| Ok(graph.handle::<TensorGraph>("graph")?.node_count() as i32))
 }
 
 #[extendr]
 fn rs_graph_node(graph: Robj, i: Robj) -> Robj {
     guard(|| {
-        let (graph, i) = (graph.handle::<Graph>("graph")?, i.integer("i")?);
+        let (graph, i) = (graph.handle::<TensorGraph>("graph")?, i.integer("i")?);
         let count = graph.node_count();
         let index = if i < 0 { count.checked_add_signed(i as isize) } else { Some(i as usize) };
         let node = index.and_then(|index| graph.node(index));
-        node.map(wrap::<Node>)
+        node.map(wrap::<TensorNode>)
             .ok_or_else(|| error!(Argument, "`i` is {i}, which is out of range for {count} nodes counted from 0."))
     })
 }
@@ -87,7 +88,7 @@ fn rs_graph_node(graph: Robj, i: Robj) -> Robj {
 #[extendr]
 fn rs_graph_view(graph: Robj, i0: Robj, i1: Robj) -> Robj {
     guard(|| {
-        let graph = graph.handle::<Graph>("graph")?;
+        let graph = graph.handle::<TensorGraph>("graph")?;
         let first = i0.whole("i0", 0..=graph.node_count() as i64)?;
         Ok(wrap(graph.part(first as usize..i1.whole("i1", first..=graph.node_count() as i64)? as usize)))
     })
@@ -97,7 +98,7 @@ fn rs_graph_view(graph: Robj, i0: Robj, i1: Robj) -> Robj {
 #[extendr]
 fn rs_graph_structure(graph: Robj) -> Robj {
     guard(|| {
-        let graph = graph.handle::<Graph>("graph")?;
+        let graph = graph.handle::<TensorGraph>("graph")?;
         let tensors = [graph.leaves(), graph.nodes()].concat();
         let positions: HashMap<_, i32> = tensors.iter().map(Arc::as_ptr).zip(1..).collect();
         let inputs = |tensor: &Tensor| {
@@ -106,8 +107,8 @@ fn rs_graph_structure(graph: Robj) -> Robj {
         let text = |field: &dyn Fn(&Tensor) -> Option<String>| tensors.iter().map(field).collect::<Vec<_>>();
         Ok(list!(
             name = text(&|tensor| Some(tensor.name())),
-            operator = text(&|tensor| Some(tensor.op().name().into())),
-            shape = text(&|tensor| Some(print::shape(tensor.layout()))),
+            operator = text(&|tensor| Some(tensor.operator().into())),
+            shape = text(&|tensor| Some(handle::shape_text(tensor.layout()))),
             device = text(&|tensor| graph.device_of(tensor).map(|device| device.info().name.clone())),
             inputs = tensors.iter().map(inputs).collect::<List>()
         ))
@@ -116,14 +117,14 @@ fn rs_graph_structure(graph: Robj) -> Robj {
 
 #[extendr]
 fn rs_graph_get_tensor(graph: Robj, name: Robj) -> Robj {
-    guard(|| Ok(wrap_optional(graph.handle::<Graph>("graph")?.find(&name.string("name")?))))
+    guard(|| Ok(wrap_optional(graph.handle::<TensorGraph>("graph")?.find(&name.string("name")?))))
 }
 
 #[extendr]
 fn rs_graph_listing(graph: Robj) -> Robj {
     guard(|| {
-        let graph = graph.handle::<Graph>("graph")?;
-        Ok([print::listing("n_nodes", &graph.nodes()), print::listing("n_leafs", &graph.leaves())].concat())
+        let graph = graph.handle::<TensorGraph>("graph")?;
+        Ok([handle::listing("n_nodes", &graph.nodes()), handle::listing("n_leafs", &graph.leaves())].concat())
     })
 }
 

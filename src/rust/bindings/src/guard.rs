@@ -5,22 +5,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use extendr_api::{Attributes, Robj, list};
 use ggmlrs_runtime::{Error, ErrorKind, Result};
 
-use crate::{arrays, collector, runtime};
+use crate::{collector, rapi};
 
-/// Runs the body of a routine. If memory runs out, garbage is collected and `body` runs once more.
-pub fn guard<T: Into<Robj>>(body: impl Fn() -> Result<T>) -> Robj {
-    guard_once(|| match body() {
-        Err(Error { kind: ErrorKind::Memory, .. }) => {
-            collector::collect();
-            arrays::trim();
-            body()
-        }
-        outcome => outcome,
-    })
-}
-
-/// For a body that reports an earlier failure, which a second attempt would hide.
-pub fn guard_once<T: Into<Robj>>(body: impl FnOnce() -> Result<T>) -> Robj {
+/// Runs the body of a routine, exactly once. Where memory runs out, it is the allocation that is tried again.
+pub fn guard<T: Into<Robj>>(body: impl FnOnce() -> Result<T>) -> Robj {
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         collector::collect_if_due();
         body().map(Into::into)
@@ -38,7 +26,7 @@ fn condition(error: Error) -> Robj {
         ErrorKind::Memory => "ggml_error_memory",
         ErrorKind::Device => "ggml_error_device",
         ErrorKind::Internal => "ggml_error_internal",
-        ErrorKind::Interrupted => match runtime::take_caught() {
+        ErrorKind::Interrupted => match rapi::take_caught() {
             Some(condition) => return condition,
             None => "ggml_error_state",
         },

@@ -12,9 +12,11 @@ use extendr_ffi::{
     MARK_NOT_MUTABLE, R_ClassSymbol, R_ClearExternalPtr, R_ExternalPtrAddr, R_ExternalPtrProtected, R_ExternalPtrTag,
     R_MakeExternalPtr, R_NilValue, R_PreserveObject, R_RegisterCFinalizerEx, Rboolean, Rf_setAttrib, SEXP, SEXPTYPE,
 };
-use ggmlrs_runtime::lock;
+use ggmlrs_devices::Instance;
+use ggmlrs_ggml::{Tensor, TensorNode};
+use ggmlrs_runtime::{Layout, lock};
 
-use crate::runtime::{sexp, type_of};
+use crate::rapi::{sexp, type_of};
 
 /// The class that every handle has, after that of its kind.
 pub const CLASS: &str = "ggml_handle";
@@ -129,4 +131,48 @@ impl<T: ?Sized> Freeable<T> {
     pub fn take(&self) -> Option<Arc<T>> {
         lock(&self.0).take()
     }
+}
+
+// Most routines take a backend or a tensor, so those two kinds are here, and not with their own routines.
+
+pub type BackendHandle = Freeable<Instance>;
+
+impl Handle for BackendHandle {
+    const KIND: &'static str = "backend";
+
+    fn is_live(&self) -> bool {
+        self.get().is_some()
+    }
+
+    fn describe(&self) -> String {
+        self.get().map_or_else(String::new, |backend| backend.describe())
+    }
+}
+
+impl Handle for TensorNode {
+    const KIND: &'static str = "tensor";
+    const ENDED: &'static str = "its context was freed or reset";
+
+    fn is_live(&self) -> bool {
+        self.is_live()
+    }
+
+    fn describe(&self) -> String {
+        let mut parts = vec![format!("{} [{}]", self.layout().dtype, shape_text(self.layout()))];
+        parts.extend((!self.is_leaf()).then(|| self.operator().to_owned()));
+        parts.extend(Some(self.name()).filter(|name| !name.is_empty()).map(|name| format!("\"{name}\"")));
+        parts.extend(self.device().map(|device| format!("on {}", device.info().name)));
+        parts.join(" ")
+    }
+}
+
+/// Such as `3 x 4`. It is ASCII, so that it prints in any locale.
+pub fn shape_text(layout: &Layout) -> String {
+    layout.shape[..layout.rank()].iter().map(usize::to_string).collect::<Vec<_>>().join(" x ")
+}
+
+/// A line with the count, and a line for each tensor.
+pub fn listing(title: &str, tensors: &[Tensor]) -> Vec<String> {
+    let lines = tensors.iter().enumerate().map(|(index, tensor)| format!(" - {index:3}: {}", tensor.describe()));
+    [format!("{title} = {}", tensors.len())].into_iter().chain(lines).collect()
 }

@@ -1,17 +1,18 @@
-//! The R interface: the only crate that knows R.
+//! Marshalling between R and the engine. It is the only crate that knows R.
 //!
 //! Each routine is an `#[extendr]` function named `rs_*`. It takes and returns `Robj`, so that extendr has nothing to
 //! refuse, and runs its body under [`guard::guard`]. It reads its arguments through [`argument::Argument`], and gives
 //! objects to R through [`handle::wrap`]. `tools/document` writes the R wrappers.
 
 // The boundary.
+mod altrep;
 mod argument;
 mod collector;
 mod guard;
 mod handle;
 mod metadata;
 mod progress;
-mod runtime;
+mod rapi;
 mod text;
 
 // The routines, a topic each.
@@ -32,7 +33,6 @@ mod meta;
 mod operators;
 mod print;
 mod quantise;
-mod registry;
 mod scheduler;
 mod session;
 mod shaders;

@@ -1,28 +1,34 @@
 //! The table of devices as text and as JSON, which other programs parse, and as columns for R.
 
 use extendr_api::{Robj, extendr, extendr_module};
+use ggmlrs_devices::registry::{self, Entry};
 use ggmlrs_runtime::DeviceKind;
 use serde::Serialize;
 
 use crate::argument::{Argument, na_real};
 use crate::guard::guard;
-use crate::registry::{self, Entry};
-use crate::runtime::record;
+use crate::rapi::record;
 
 const SCHEMA_VERSION: u32 = 1;
 
+/// With ggml's names.
 #[derive(Default, Serialize)]
-pub struct Caps {
-    pub r#async: bool,
-    pub host_buffer: bool,
-    pub buffer_from_host_ptr: bool,
-    pub events: bool,
+struct Caps {
+    r#async: bool,
+    host_buffer: bool,
+    buffer_from_host_ptr: bool,
+    events: bool,
 }
 
 impl Caps {
-    pub fn of(entry: &Entry) -> Self {
-        let on_host = entry.kind() == DeviceKind::Cpu;
-        Self { r#async: !on_host, host_buffer: false, buffer_from_host_ptr: on_host, events: !on_host }
+    fn of(entry: &Entry) -> Self {
+        let caps = entry.caps();
+        Self {
+            r#async: caps.is_async,
+            host_buffer: caps.has_host_buffer,
+            buffer_from_host_ptr: caps.takes_host_pointers,
+            events: caps.has_events,
+        }
     }
 }
 

@@ -4,17 +4,14 @@ use std::any::Any;
 use std::sync::Arc;
 
 use extendr_api::{List, Robj, extendr, extendr_module};
-use ggmlrs_runtime::{Context, MetaDevice, Result, Sharding, Tensor, ensure};
+use ggmlrs_devices::registry::{BufferType, Entry};
+use ggmlrs_ggml::{Context, MetaDevice, Sharding, Tensor, codes, modes};
+use ggmlrs_runtime::{Device, Result, ensure};
 
 use crate::argument::{Argument, must_be};
 use crate::guard::guard;
 use crate::handle::{self, wrap};
-use crate::registry::{BufferType, Entry};
-use crate::{buffer, codes, runtime};
-
-/// ggml's codes for a tensor that each device has whole, and for one of which each has a summand.
-const WHOLE_AXES: [i32; 2] = [10, 11];
-const LAST_SPLIT_AXIS: i32 = 3;
+use crate::{buffer, rapi};
 
 fn meta_device(devs: &Robj) -> Result<Arc<MetaDevice>> {
     let items = devs.items().filter(|items| !items.is_empty());
@@ -44,11 +41,11 @@ fn rs_meta_buffer_type(devs: Robj, name: Robj) -> Robj {
 #[extendr]
 fn rs_meta_questions(ctx: Robj) -> Robj {
     let question = |tensor: &Tensor| {
-        runtime::record([
+        rapi::record([
             ("name", tensor.name().into()),
             ("type", (tensor.layout().dtype.code() as i32).into()),
             ("ne", tensor.layout().shape.map(|extent| extent as f64).into()),
-            ("op", codes::op_code(tensor.op()).into()),
+            ("op", codes::op_code(tensor).into()),
             ("flags", i32::from(tensor.flags()).into()),
         ])
     };
@@ -60,21 +57,8 @@ fn sharding(tensor: &Tensor, answer: &Robj, devices: usize) -> Result<Option<Sha
     let Some([axis, extents]) = answer.items().and_then(|items| <[Robj; 2]>::try_from(items).ok()) else {
         return Ok(None);
     };
-    let axis = axis.integer("axis")?;
-    if WHOLE_AXES.contains(&axis) {
-        return Ok(None);
-    }
-    ensure!(
-        (0..=LAST_SPLIT_AXIS).contains(&axis),
-        Argument,
-        "`split_fn` gave the `axis` {axis}, but it must be 0 to 3, 10 or 11."
-    );
-    let (axis, extent) = (axis as usize, tensor.layout().shape[axis as usize]);
-    let extents = match runtime::length(&extents) {
-        0 => (0..devices).map(|device| extent / devices + usize::from(device < extent % devices)).collect(),
-        _ => extents.sizes("ne")?,
-    };
-    Ok(Some(Sharding { axis, extents }))
+    let extents = if rapi::length(&extents) == 0 { Vec::new() } else { extents.sizes("ne")? };
+    modes::sharding(tensor, axis.integer("axis")?, extents, devices)
 }
 
 #[extendr]

@@ -9,7 +9,7 @@ use ggmlrs_formats::{Items, Kind, MAX_DEPTH, Metadata, Number, Value, quoted};
 use ggmlrs_runtime::{Result, ensure, error};
 
 use crate::argument::{Argument, NA_INTEGER, is_numeric, must_be, show_number};
-use crate::runtime::{Element, length, new_vector, type_of};
+use crate::rapi::{Element, length, new_vector, type_of};
 use crate::text::{new_strings, strings};
 
 const TYPES: &str = "types";

@@ -1,27 +1,17 @@
 //! Text for the console. It is ASCII, apart from users' own names, so that it prints in any locale.
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_runtime::{Context, Graph, GraphAllocator, Layout, Node, Tensor};
+use ggmlrs_devices::registry::{BufferType, Entry, Registry};
+use ggmlrs_ggml::{Context, GraphAllocator, TensorGraph, TensorNode};
 use ggmlrs_vulkan::user;
 
-use crate::backend::{BackendHandle, Plan};
+use crate::backend::Plan;
 use crate::buffer::BufferHandle;
 use crate::event::Event;
 use crate::gguf::Loaded;
 use crate::guard::guard;
-use crate::handle::{self, Freeable, Handle};
-use crate::registry::{BufferType, Entry, Registry};
+use crate::handle::{self, BackendHandle, Freeable, Handle};
 use crate::scheduler::SchedHandle;
-
-pub fn shape(layout: &Layout) -> String {
-    layout.shape[..layout.rank()].iter().map(usize::to_string).collect::<Vec<_>>().join(" x ")
-}
-
-/// A line with the count, and a line for each tensor.
-pub fn listing(title: &str, tensors: &[Tensor]) -> Vec<String> {
-    let lines = tensors.iter().enumerate().map(|(index, tensor)| format!(" - {index:3}: {}", tensor.describe()));
-    [format!("{title} = {}", tensors.len())].into_iter().chain(lines).collect()
-}
 
 fn describe<T: Handle>(value: &Robj) -> Option<String> {
     handle::unwrap::<T>(value)
@@ -32,8 +22,8 @@ fn describe<T: Handle>(value: &Robj) -> Option<String> {
 fn rs_describe(value: Robj) -> Robj {
     let kinds = [
         describe::<Context>,
-        describe::<Node>,
-        describe::<Graph>,
+        describe::<TensorNode>,
+        describe::<TensorGraph>,
         describe::<BackendHandle>,
         describe::<BufferHandle>,
         describe::<BufferType>,

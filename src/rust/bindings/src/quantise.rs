@@ -2,12 +2,12 @@
 
 use extendr_api::{Robj, extendr, extendr_module};
 use extendr_ffi::SEXPTYPE;
-use ggmlrs_runtime::{DType, Result, ensure, error, interrupt};
+use ggmlrs_devices::threads;
+use ggmlrs_runtime::{DType, Result, ensure, error, interrupt, room};
 
 use crate::argument::{Argument, Arguments, is_numeric, must_be, show_number};
 use crate::guard::guard;
-use crate::runtime::{elements, length, new_vector, type_of};
-use crate::threads;
+use crate::rapi::{elements, length, new_vector, type_of};
 
 /// Values that a quick pass goes through between two checks for an interrupt: whole blocks of any type.
 const STRETCH: usize = 1 << 22;
@@ -57,9 +57,8 @@ fn importance(imatrix: &Robj, columns: usize) -> Result<Option<Vec<f32>>> {
         return Err(error!(Argument, "`imatrix[{}]` is {weight}, but a weight must be finite and at least 0.", at + 1));
     }
     let greatest = weights.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
-    let mut scaled = Vec::new();
-    scaled.try_reserve_exact(columns).map_err(|_| error!(Memory, "Failed to allocate room for {columns} weights."))?;
-    scaled.extend(weights.iter().map(|weight| (weight / greatest) as f32));
+    let mut scaled = room::zeroed(columns)?;
+    scaled.iter_mut().zip(weights).for_each(|(scaled, weight)| *scaled = (weight / greatest) as f32);
     Ok(Some(scaled))
 }
 

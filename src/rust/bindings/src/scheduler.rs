@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use extendr_api::{Robj, extendr, extendr_module, list};
-use ggmlrs_runtime::{Backend, Graph, NodeReport, Result, Scheduler, Timing, error};
+use ggmlrs_devices::{Instance, registry, threads};
+use ggmlrs_ggml::{NodeReport, Scheduler, TensorGraph, Timing};
+use ggmlrs_runtime::{Backend, Result, error};
 
 use crate::argument::{Argument, must_be};
-use crate::backend::{BackendHandle, Instance, SUCCESS};
-use crate::guard::{guard, guard_once};
-use crate::handle::{Freeable, Handle, companion, wrap, wrap_with};
-use crate::{print, registry, threads};
+use crate::backend::SUCCESS;
+use crate::guard::guard;
+use crate::handle;
+use crate::handle::{BackendHandle, Freeable, Handle, companion, wrap, wrap_with};
 
 /// What ggmlR reports for `parallel = TRUE`. Devices overlap their work here either way.
 const PARALLEL_COPIES: i32 = 4;
@@ -48,8 +50,8 @@ impl Sched {
         let text = |field: &dyn Fn(&NodeReport) -> String| nodes.iter().map(field).collect::<Vec<_>>();
         list!(
             name = text(&|node| node.name.clone()),
-            operator = text(&|node| node.op.into()),
-            shape = text(&|node| print::shape(&node.layout)),
+            operator = text(&|node| node.operator.into()),
+            shape = text(&|node| handle::shape_text(&node.layout)),
             device = text(&|node| self.members[node.backend].device_name()),
             split = nodes.iter().map(|node| node.split as i32).collect::<Vec<_>>(),
             reason = text(&|node| node.reason.name().into())
@@ -119,18 +121,18 @@ fn rs_sched_reset(sched: Robj) -> Robj {
 
 #[extendr]
 fn rs_sched_reserve(sched: Robj, graph: Robj) -> Robj {
-    guard(|| sched.contents::<Sched>("sched")?.engine.reserve(&*graph.handle::<Graph>("graph")?).map(|()| true))
+    guard(|| sched.contents::<Sched>("sched")?.engine.reserve(&*graph.handle::<TensorGraph>("graph")?).map(|()| true))
 }
 
 #[extendr]
 fn rs_sched_allocate(sched: Robj, graph: Robj) -> Robj {
-    guard(|| sched.contents::<Sched>("sched")?.engine.allocate(&*graph.handle::<Graph>("graph")?).map(|()| true))
+    guard(|| sched.contents::<Sched>("sched")?.engine.allocate(&*graph.handle::<TensorGraph>("graph")?).map(|()| true))
 }
 
 #[extendr]
 fn rs_sched_compute(sched: Robj, graph: Robj, wait: Robj) -> Robj {
     guard(|| {
-        let (sched, graph) = (sched.contents::<Sched>("sched")?, graph.handle::<Graph>("graph")?);
+        let (sched, graph) = (sched.contents::<Sched>("sched")?, graph.handle::<TensorGraph>("graph")?);
         sched.apply_threads();
         if wait.flag("wait")? { sched.engine.compute(&graph) } else { sched.engine.compute_async(&graph) }
             .map(|()| SUCCESS)
@@ -140,15 +142,15 @@ fn rs_sched_compute(sched: Robj, graph: Robj, wait: Robj) -> Robj {
 #[extendr]
 fn rs_sched_profile(sched: Robj, graph: Robj) -> Robj {
     guard(|| {
-        let (sched, graph) = (sched.contents::<Sched>("sched")?, graph.handle::<Graph>("graph")?);
+        let (sched, graph) = (sched.contents::<Sched>("sched")?, graph.handle::<TensorGraph>("graph")?);
         sched.apply_threads();
         let tasks = sched.engine.profile(&graph)?;
         let text = |field: fn(&Timing) -> String| tasks.iter().map(field).collect::<Vec<_>>();
         Ok(list!(
             name = text(|task| task.name.clone()),
-            operator = text(|task| task.op.into()),
+            operator = text(|task| task.operator.into()),
             kernel = text(|task| task.kernel.into()),
-            shape = text(|task| print::shape(&task.layout)),
+            shape = text(|task| handle::shape_text(&task.layout)),
             device = text(|task| task.device.clone()),
             ms = tasks.iter().map(|task| task.time.as_secs_f64() * 1e3).collect::<Vec<_>>()
         ))
@@ -157,7 +159,7 @@ fn rs_sched_profile(sched: Robj, graph: Robj) -> Robj {
 
 #[extendr]
 fn rs_sched_synchronize(sched: Robj) -> Robj {
-    guard_once(|| sched.contents::<Sched>("sched")?.engine.synchronize())
+    guard(|| sched.contents::<Sched>("sched")?.engine.synchronize())
 }
 
 #[extendr]

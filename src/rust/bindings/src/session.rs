@@ -5,16 +5,18 @@ use std::time::Instant;
 
 use extendr_api::{Robj, extendr, extendr_module, list};
 use extendr_ffi::{R_MakeExternalPtr, R_NilValue, R_PreserveObject, R_RegisterCFinalizerEx, Rboolean, SEXP};
-use ggmlrs_runtime::{cancel_jobs, interrupt, live_bytes_on};
+use ggmlrs_devices::registry;
+use ggmlrs_runtime::{cancel_jobs, interrupt, live_bytes_on, room};
 use once_cell::sync::Lazy;
 
 use crate::argument::{Argument, must_be};
 use crate::guard::guard;
-use crate::{arrays, registry, runtime};
+use crate::{arrays, collector, rapi};
 
 /// A driver may crash if it is unloaded under a running computation.
 extern "C" fn at_exit(_: SEXP) {
     interrupt::set_hook(|| false);
+    room::set_reclaim_hook(|| {});
     let _ = std::panic::catch_unwind(|| {
         cancel_jobs();
         arrays::release_gpus();
@@ -22,17 +24,25 @@ extern "C" fn at_exit(_: SEXP) {
     });
 }
 
+/// Frees what can be, when an allocation has failed. Arrays that are collected give their memory to the pool, so that
+/// is trimmed afterwards.
+fn reclaim() {
+    collector::collect();
+    arrays::trim();
+}
+
 /// Runs each time that the namespace is loaded. The shared library stays loaded in between.
 #[extendr]
 fn rs_start() -> Robj {
     static STARTED: Once = Once::new();
     guard(|| {
-        interrupt::set_hook(runtime::is_interrupted);
+        interrupt::set_hook(rapi::is_interrupted);
+        room::set_reclaim_hook(reclaim);
         // SAFETY: the pointer is preserved for good, so its finalizer runs only when R exits.
         STARTED.call_once(|| unsafe {
             let anchor = Robj::from_sexp(R_MakeExternalPtr(std::ptr::null_mut(), R_NilValue, R_NilValue));
-            R_PreserveObject(runtime::sexp(&anchor));
-            R_RegisterCFinalizerEx(runtime::sexp(&anchor), Some(at_exit), Rboolean::TRUE);
+            R_PreserveObject(rapi::sexp(&anchor));
+            R_RegisterCFinalizerEx(rapi::sexp(&anchor), Some(at_exit), Rboolean::TRUE);
         });
         Ok(())
     })

@@ -5,16 +5,18 @@ use std::time::Duration;
 
 use extendr_api::{Attributes, Robj, extendr, extendr_module};
 use extendr_ffi::SEXPTYPE;
-use ggmlrs_runtime::{Context, Layout, Node, RANK, Result, ensure, error};
+use ggmlrs_devices::registry;
+use ggmlrs_ggml::{Context, TensorNode};
+use ggmlrs_ir::Op;
+use ggmlrs_runtime::{Layout, RANK, Result, ensure, error, room};
 use ggmlrs_vulkan::user::{
-    Algorithm, Constants, Manager, Operation, Scalar, Sequence, Settings, Tensor, check_spirv, shader_node,
+    Algorithm, Constants, Manager, Operation, Scalar, Sequence, Settings, Tensor, check_spirv, shader_kernel,
 };
 
 use crate::argument::{Argument, Arguments, must_be};
-use crate::guard::{guard, guard_once};
+use crate::guard::guard;
 use crate::handle::{Handle, is_restored, unwrap, wrap};
-use crate::registry;
-use crate::runtime::{elements, length, new_vector, type_of};
+use crate::rapi::{elements, length, new_vector, type_of};
 
 macro_rules! destroyable {
     ($($object:ty, $kind:literal, $describe:expr;)*) => {$(
@@ -107,7 +109,8 @@ fn rs_vk_tensor(mgr: Robj, data: Robj, scalar: Robj) -> Robj {
         let (manager, name) = (mgr.handle::<Manager>("mgr")?, scalar.string("type")?);
         let known = Scalar::OF_TENSORS.into_iter().find(|known| known.to_string().eq_ignore_ascii_case(&name));
         let known = known.ok_or_else(|| must_be("type", r#""f32", "f64", "i32" or "u32""#, &scalar))?;
-        manager.tensor(known, &data.numbers("data")?).map(wrap::<Tensor>)
+        let values = data.numbers("data")?;
+        room::retrying(|| manager.tensor(known, &values)).map(wrap::<Tensor>)
     })
 }
 
@@ -137,7 +140,8 @@ fn rs_vk_write(tensor: Robj, value: Robj) -> Robj {
 fn rs_vk_algorithm(mgr: Robj, tensors: Robj, settings: Robj) -> Robj {
     guard(|| {
         let (manager, tensors) = (mgr.handle::<Manager>("mgr")?, tensors.handles("tensors")?);
-        with_settings(&settings, |settings| manager.algorithm(&tensors, settings)).map(wrap::<Algorithm>)
+        with_settings(&settings, |settings| room::retrying(|| manager.algorithm(&tensors, settings)))
+            .map(wrap::<Algorithm>)
     })
 }
 
@@ -178,14 +182,14 @@ fn rs_vk_sequence(mgr: Robj, name: Robj, queue: Robj, timestamps: Robj) -> Robj 
     guard(|| {
         let manager = mgr.handle::<Manager>("mgr")?;
         let name = (!name.is_absent()).then(|| name.string("name")).transpose()?;
-        manager.sequence(name.as_deref(), queue.size("queue")?, timestamps.size("timestamps")?).map(wrap::<Sequence>)
+        let (queue, timestamps) = (queue.size("queue")?, timestamps.size("timestamps")?);
+        room::retrying(|| manager.sequence(name.as_deref(), queue, timestamps)).map(wrap::<Sequence>)
     })
 }
 
-/// A step may have had its effect when a later one fails, so nothing here is tried twice.
 #[extendr]
 fn rs_vk_control(seq: Robj, key: Robj, op: Robj) -> Robj {
-    guard_once(|| {
+    guard(|| {
         let sequence = seq.handle::<Sequence>("seq")?;
         if !op.is_absent() || key.key() == "record" {
             sequence.record(&*op.handle::<Operation>("op")?)?;
@@ -206,7 +210,7 @@ fn rs_vk_control(seq: Robj, key: Robj, op: Robj) -> Robj {
 
 #[extendr]
 fn rs_vk_await(seq: Robj, timeout: Robj) -> Robj {
-    guard_once(|| {
+    guard(|| {
         let (sequence, seconds) = (seq.handle::<Sequence>("seq")?, timeout.number("timeout")?);
         ensure!(seconds >= 0.0, Argument, "`timeout` must not be negative, but is {seconds}.");
         sequence.wait(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)).map(|_| &seq)
@@ -250,13 +254,14 @@ fn rs_vk_lifetime(x: Robj, destroy: Robj) -> Robj {
 #[extendr]
 fn rs_shader_op(ctx: Robj, inputs: Robj, shape: Robj, dtype: Robj, settings: Robj) -> Robj {
     guard(|| {
-        let (context, inputs) = (ctx.handle::<Context>("ctx")?, inputs.handles::<Node>("inputs")?);
+        let (context, inputs) = (ctx.handle::<Context>("ctx")?, inputs.handles::<TensorNode>("inputs")?);
         if !(1..=RANK).contains(&length(&shape)) {
             return Err(must_be("shape", "one to five extents", &shape));
         }
         let result = Layout::new(dtype.dtype("type")?, shape.extents("shape", length(&shape))?)?;
-        let inputs: Vec<_> = inputs.iter().collect();
-        with_settings(&settings, |settings| shader_node(&context, &inputs, result, settings)).map(wrap::<Node>)
+        let types: Vec<_> = inputs.iter().map(|input| input.layout().dtype).collect();
+        let kernel = with_settings(&settings, |settings| shader_kernel(&types, &result, settings))?;
+        context.apply(Op::Custom(kernel, result.tensor_type()), &Vec::from_iter(&inputs)).map(wrap::<TensorNode>)
     })
 }
 

@@ -1,40 +1,24 @@
 //! Making tensors, and asking about them.
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_runtime::{Context, Flag, Node, Op, RANK, ensure};
+use ggmlrs_ggml::{Context, Flag, TensorNode};
+use ggmlrs_runtime::{RANK, ensure};
 
 use crate::argument::{Argument, Arguments};
 use crate::guard::guard;
-use crate::handle::{Handle, wrap};
-use crate::{data, print, runtime};
+use crate::handle::wrap;
+use crate::{data, rapi};
 
 /// The axes that ggml's interface always shows.
 const SHOWN_AXES: usize = 4;
-
-impl Handle for Node {
-    const KIND: &'static str = "tensor";
-    const ENDED: &'static str = "its context was freed or reset";
-
-    fn is_live(&self) -> bool {
-        self.is_live()
-    }
-
-    fn describe(&self) -> String {
-        let mut parts = vec![format!("{} [{}]", self.layout().dtype, print::shape(self.layout()))];
-        parts.extend((*self.op() != Op::Leaf).then(|| self.op().name().to_owned()));
-        parts.extend(Some(self.name()).filter(|name| !name.is_empty()).map(|name| format!("\"{name}\"")));
-        parts.extend(self.device().map(|device| format!("on {}", device.info().name)));
-        parts.join(" ")
-    }
-}
 
 #[extendr]
 fn rs_new_tensor(ctx: Robj, dtype: Robj, n_dims: Robj, ne: Robj) -> Robj {
     guard(|| {
         let (context, dtype) = (ctx.handle::<Context>("ctx")?, dtype.dtype("type")?);
-        let (rank, given) = (n_dims.whole("n_dims", 1..=RANK as i64)? as usize, runtime::length(&ne));
+        let (rank, given) = (n_dims.whole("n_dims", 1..=RANK as i64)? as usize, rapi::length(&ne));
         ensure!(given >= rank, Argument, "`ne` must have at least n_dims = {rank} extents, not {given}.");
-        context.tensor(dtype, ne.extents("ne", rank)?).map(wrap::<Node>)
+        context.tensor(dtype, ne.extents("ne", rank)?).map(wrap::<TensorNode>)
     })
 }
 
@@ -43,7 +27,7 @@ fn rs_new_tensor(ctx: Robj, dtype: Robj, n_dims: Robj, ne: Robj) -> Robj {
 fn rs_new_tensor_nd(ctx: Robj, dtype: Robj, extents: Robj) -> Robj {
     guard(|| {
         let (context, dtype) = (ctx.handle::<Context>("ctx")?, dtype.dtype("type")?);
-        context.tensor(dtype, Arguments::new(&extents).shape(runtime::length(&extents))?).map(wrap::<Node>)
+        context.tensor(dtype, Arguments::new(&extents).shape(rapi::length(&extents))?).map(wrap::<TensorNode>)
     })
 }
 
@@ -51,7 +35,7 @@ fn rs_new_tensor_nd(ctx: Robj, dtype: Robj, extents: Robj) -> Robj {
 fn rs_new_constant(ctx: Robj, dtype: Robj, value: Robj) -> Robj {
     guard(|| {
         let (context, dtype) = (ctx.handle::<Context>("ctx")?, dtype.dtype("type")?);
-        context.constant(dtype, data::storable(dtype, &value)?).map(wrap::<Node>)
+        context.constant(dtype, data::storable(dtype, &value)?).map(wrap::<TensorNode>)
     })
 }
 
@@ -59,7 +43,7 @@ fn rs_new_constant(ctx: Robj, dtype: Robj, value: Robj) -> Robj {
 fn rs_dup_tensor(ctx: Robj, tensor: Robj) -> Robj {
     guard(|| {
         let (context, tensor) = (ctx.handle::<Context>("ctx")?, tensor.tensor("tensor")?);
-        context.tensor(tensor.layout().dtype, tensor.layout().shape).map(wrap::<Node>)
+        context.tensor(tensor.layout().dtype, tensor.layout().shape).map(wrap::<TensorNode>)
     })
 }
 
@@ -80,7 +64,7 @@ fn rs_tensor_property(tensor: Robj, key: Robj) -> Robj {
             "element_size" => sizes(&[layout.dtype.size()]),
             "n_dims" => (layout.rank() as i32).into(),
             "type" => (layout.dtype.code() as i32).into(),
-            "op" => tensor.op().name().into(),
+            "op" => tensor.operator().into(),
             "device" => tensor.device().map(|device| device.info().name.clone()).into(),
             "name" => Some(tensor.name()).filter(|name| !name.is_empty()).map_or_else(|| ().into(), Robj::from),
             "contiguous_0" => contiguous(0),
@@ -130,13 +114,7 @@ fn rs_set_flag(tensor: Robj, key: Robj) -> Robj {
             "param" => Flag::Parameter,
             key => unreachable!("a tensor has no flag {key}"),
         };
-        ensure!(
-            flag != Flag::Parameter || *node.op() == Op::Leaf,
-            Argument,
-            "`tensor` is the result of {}, but only a tensor that no operator computes can be a parameter.",
-            node.op().name()
-        );
-        node.set_flag(flag);
+        node.set_flag(flag)?;
         Ok(&tensor)
     })
 }

@@ -15,7 +15,7 @@ use extendr_ffi::{
 use ggmlrs_runtime::{Result, error};
 
 use crate::argument::must_be;
-use crate::runtime::{Rf_getCharCE, Rf_translateCharUTF8, attempt, length, sexp, type_of};
+use crate::rapi::{Rf_getCharCE, Rf_translateCharUTF8, attempt, length, sexp, type_of};
 
 const ESCAPE: u8 = 0xC0;
 

@@ -1,13 +1,14 @@
 //! Vulkan devices, by their index.
 
 use extendr_api::{Robj, extendr, extendr_module, list};
+use ggmlrs_devices::registry;
 use ggmlrs_runtime::Device;
 use ggmlrs_vulkan::VulkanDevice;
 
 use crate::argument::Argument;
-use crate::backend::BackendHandle;
 use crate::guard::guard;
-use crate::{handle, registry};
+use crate::handle;
+use crate::handle::BackendHandle;
 
 /// The shape of cooperative matrices that ggmlR's attention needs, and reports on.
 const ATTENTION_TILE: [u32; 3] = [16; 3];

@@ -1,6 +1,6 @@
 //! The bytes of a tensor in the type that a file is to have, a chunk at a time.
 
-use ggmlrs_runtime::{DType, Node, Result, ensure, error};
+use ggmlrs_runtime::{DType, Elements, Result, ensure, room};
 
 use crate::{Entry, Number, quoted};
 
@@ -9,7 +9,7 @@ const CHUNK: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub enum Source<'a> {
-    Tensor(&'a Node),
+    Tensor(&'a dyn Elements),
     /// Fills a slice with the values from a position on.
     Values(&'a dyn Fn(usize, &mut [f64])),
 }
@@ -23,10 +23,6 @@ pub struct Converter<'a> {
     values: Vec<f64>,
     bytes: Vec<u8>,
     position: usize,
-}
-
-fn read(tensor: &Node, offset: usize, bytes: &mut [u8]) -> Result<()> {
-    tensor.read(offset, bytes.len(), &mut |at, piece| bytes[at..at + piece.len()].copy_from_slice(piece))
 }
 
 /// The least magnitude that a type turns into something other than a number near it.
@@ -57,10 +53,7 @@ impl<'a> Converter<'a> {
             && !tensor.layout().is_contiguous()
             && tensor.layout().has_whole_blocks()
         {
-            let (len, bytes) = (tensor.layout().packed_bytes(), gathered.insert(Vec::new()));
-            bytes.try_reserve_exact(len).map_err(|_| error!(Memory, "Failed to allocate {len} bytes for a view."))?;
-            bytes.resize(len, 0);
-            read(tensor, 0, bytes)?;
+            tensor.read_bytes(0, gathered.insert(room::zeroed(tensor.layout().packed_bytes())?))?;
         }
         Ok(Self { source, entry, threads, gathered, values: Vec::new(), bytes: Vec::new(), position: 0 })
     }
@@ -80,7 +73,7 @@ impl<'a> Converter<'a> {
         {
             return match &self.gathered {
                 Some(all) => Ok(Some(&all[dtype.bytes_of(first)..][..self.bytes.len()])),
-                None => read(tensor, dtype.bytes_of(first), &mut self.bytes).map(|()| Some(&self.bytes[..])),
+                None => tensor.read_bytes(dtype.bytes_of(first), &mut self.bytes).map(|()| Some(&self.bytes[..])),
             };
         }
 

@@ -1,16 +1,14 @@
 //! What a file says before its data, in either format.
 
 use std::collections::HashSet;
-use std::io::{Read, Seek};
 use std::ops::Range;
 use std::path::Path;
 
 use ggmlrs_runtime::{DType, Layout, RANK};
 
 use crate::error::{damaged, require};
-use crate::recognise::{Content, recognise};
 use crate::widen::Widening;
-use crate::{Error, Result, Value, gguf, quoted, safetensors};
+use crate::{Error, Result, Value, quoted};
 
 pub const MAX_KEYS: usize = 1 << 16;
 pub const MAX_TENSORS: usize = 1 << 20;
@@ -84,21 +82,6 @@ pub struct Header {
     pub entries: Vec<Entry>,
 }
 
-impl Header {
-    /// Reads and checks the header of a file of `len` bytes, whose format its first bytes tell.
-    pub fn parse(file: &mut (impl Read + Seek), len: u64) -> Result<Self> {
-        let header = match recognise(file)? {
-            Content::Tensors(FileFormat::Gguf) => gguf::parse(file, len)?,
-            Content::Tensors(FileFormat::Safetensors) => safetensors::parse(file, len)?,
-            Content::Json => return Err(Error::File("is JSON text, not a file of tensors.".into())),
-        };
-        check_names("key", header.metadata.iter().map(|(key, _)| &**key))?;
-        check_names("tensor", header.entries.iter().map(|entry| &*entry.name))?;
-        check_extents(&header.entries, len)?;
-        Ok(header)
-    }
-}
-
 pub fn find<'a>(metadata: &'a Metadata, key: &str) -> Option<&'a Value> {
     metadata.iter().find(|(known, _)| known == key).map(|(_, value)| value)
 }
@@ -118,20 +101,4 @@ pub fn check_names<'a>(noun: &str, names: impl Iterator<Item = &'a str> + Clone)
 /// Where the data of the last tensor ends.
 pub fn end_of(entries: &[Entry]) -> u64 {
     entries.iter().map(|entry| entry.bytes.end).max().unwrap_or(0)
-}
-
-fn check_extents(entries: &[Entry], len: u64) -> Result<()> {
-    if let Some(entry) = entries.iter().find(|entry| !entry.layout.is_empty() && entry.bytes.end > len) {
-        return Err(Error::File(format!(
-            "is cut short or damaged: it has {len} bytes, but its tensors need {}, and {} is not whole.",
-            end_of(entries),
-            quoted(&entry.name)
-        )));
-    }
-    let mut filled: Vec<&Entry> = entries.iter().filter(|entry| !entry.layout.is_empty()).collect();
-    filled.sort_by_key(|entry| entry.bytes.start);
-    match filled.windows(2).find(|pair| pair[0].bytes.end > pair[1].bytes.start) {
-        Some(pair) => Err(damaged!("the tensors {} and {} overlap.", quoted(&pair[0].name), quoted(&pair[1].name))),
-        None => Ok(()),
-    }
 }

@@ -12,6 +12,7 @@ mod gguf;
 mod header;
 mod index;
 mod json;
+mod parse;
 mod read;
 mod recognise;
 mod replace;

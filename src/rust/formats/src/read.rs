@@ -3,10 +3,9 @@
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::SystemTime;
 
-use ggmlrs_runtime::{Context, Device, Node, Tensor, Usage};
+use ggmlrs_runtime::Elements;
 
 use crate::error::require;
 use crate::header::check_names;
@@ -46,7 +45,7 @@ impl Part {
         Ok(Self { path: path.into(), header: Header::parse(&mut file, stamp.0)?, file, stamp })
     }
 
-    fn fill(&self, entry: &Entry, tensor: &Node, advance: &mut dyn FnMut(usize) -> Result<()>) -> Result<()> {
+    fn fill(&self, entry: &Entry, tensor: &dyn Elements, advance: &mut dyn FnMut(usize) -> Result<()>) -> Result<()> {
         let (mut file, len) = (&self.file, entry.layout.packed_bytes());
         if len > 0 {
             file.seek(SeekFrom::Start(entry.bytes.start)).map_err(Error::unreadable)?;
@@ -75,8 +74,8 @@ impl Part {
         Ok(())
     }
 
-    fn load(&self, tensors: &[Tensor], advance: &mut dyn FnMut(usize) -> Result<()>) -> Result<()> {
-        self.header.entries.iter().zip(tensors).try_for_each(|(entry, tensor)| self.fill(entry, tensor, advance))?;
+    fn load(&self, tensors: &[&dyn Elements], advance: &mut dyn FnMut(usize) -> Result<()>) -> Result<()> {
+        self.header.entries.iter().zip(tensors).try_for_each(|(entry, &tensor)| self.fill(entry, tensor, advance))?;
         require!(stamp(&self.file)? == self.stamp, Error::File("changed while it was being read.".into()));
         Ok(())
     }
@@ -116,26 +115,20 @@ impl Model {
         self.parts.iter().flat_map(|part| &part.header.entries)
     }
 
-    /// A tensor for each entry, all in one buffer of weights on `device`.
-    pub fn load(&self, device: &Arc<dyn Device>, progress: Progress) -> Result<Vec<Tensor>> {
-        let context = Context::new(device.clone(), 0, true);
-        for entry in self.entries() {
-            context.tensor(entry.layout.dtype, entry.layout.shape)?.set_name(&entry.name);
-        }
-        let tensors = context.tensors();
-        if !tensors.is_empty() {
-            context.allocate(device)?.set_usage(Usage::Weights);
-        }
-        let (total, mut done) = (self.entries().map(|entry| entry.layout.packed_bytes()).sum::<usize>(), 0);
+    /// Reads each entry into the tensor at its position, which has its layout.
+    pub fn load(&self, tensors: &[&dyn Elements], progress: Progress) -> Result<()> {
+        assert!(self.entries().map(|entry| &entry.layout).eq(tensors.iter().map(|tensor| tensor.layout())));
+        let total: usize = self.entries().map(|entry| entry.layout.packed_bytes()).sum();
+        let mut done = 0;
         let mut advance = |bytes| {
             done += bytes;
             Ok(progress(done as f64 / total as f64)?)
         };
-        let mut rest = &tensors[..];
+        let mut rest = tensors;
         for part in &self.parts {
             part.load(rest, &mut advance).map_err(|error| error.about(&part.path))?;
             rest = &rest[part.header.entries.len()..];
         }
-        Ok(tensors)
+        Ok(())
     }
 }

@@ -33,7 +33,7 @@ fn entry(item: &Item) -> ggmlrs_runtime::Result<Entry> {
     require!(item.axes <= MAX_AXES, error!(Shape, "{name} has {} axes, and the limit is {MAX_AXES}.", item.axes));
     if let Source::Tensor(tensor) = item.source {
         // One that has no values is found before the work on the others.
-        tensor.read(0, 0, &mut |_, _| {})?;
+        tensor.check_readable()?;
     }
     let bytes = 0..layout.packed_bytes() as u64;
     Ok(Entry { name: item.name.clone(), layout, axes: item.axes, bytes, widening: None })

@@ -5,7 +5,8 @@ use std::io::Cursor;
 use std::path::Path;
 
 use ggmlrs_formats::{Header, Item, Items, Kind, Metadata, Model, Number, Progress, Result, Source, Value, write};
-use ggmlrs_runtime::{DType, Format, Tensor, error, shape_of};
+use ggmlrs_ggml::{Context, Tensor};
+use ggmlrs_runtime::{DType, Elements, Format, error, shape_of};
 
 const NAMES: [&str; 2] = ["model.gguf", "model.safetensors"];
 
@@ -41,7 +42,9 @@ fn save(path: &Path, tensors: &[(DType, [usize; 2])], progress: Progress) -> Res
 }
 
 fn load(model: &Model, progress: Progress) -> Result<Vec<Tensor>> {
-    model.load(ggmlrs_cpu::device(), progress)
+    let tensors = Context::weights(ggmlrs_cpu::device(), model.entries().map(|entry| (&*entry.name, entry.layout)))?;
+    model.load(&Vec::from_iter(tensors.iter().map(|tensor| &**tensor as &dyn Elements)), progress)?;
+    Ok(tensors)
 }
 
 /// The last takes several chunks, both to write and to read.

@@ -41,6 +41,11 @@ pub struct MemoryBudget {
 pub trait Device: Any + Send + Sync {
     fn info(&self) -> &DeviceInfo;
 
+    /// The devices behind a meta device.
+    fn members(&self) -> &[Arc<dyn Device>] {
+        &[]
+    }
+
     fn budget(&self) -> Result<MemoryBudget>;
 
     /// Zeroed memory of at most [`DeviceInfo::max_allocation`] bytes.

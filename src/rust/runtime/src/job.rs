@@ -4,16 +4,18 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
-use crate::buffer::{Access, Block};
-use crate::{Device, Error, MetaDevice, Result, ensure, error, interrupt, lock, same_device};
+use crate::claims::{Access, Claims, conflict};
+use crate::device::{Device, same_device};
+use crate::sync::lock;
+use crate::{Error, Result, ensure, error, interrupt};
 
 static RUNNING: Mutex<Vec<Arc<Job>>> = Mutex::new(Vec::new());
 /// The length of `RUNNING`, so that the usual case takes no lock.
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 
-pub(crate) struct Job {
-    /// Sorted by id.
-    blocks: Vec<(Arc<Block>, Access)>,
+pub struct Job {
+    claims: Claims,
+    /// A forked child has the record of a job, but not its thread.
     process: u32,
     cancelled: AtomicBool,
     /// Set when the job ends. An error goes to the first who waits.
@@ -24,11 +26,11 @@ pub(crate) struct Job {
 impl Job {
     /// Runs `work` on a thread of its own. It is passed a check that fails once the job is cancelled.
     pub fn spawn(
-        blocks: Vec<(Arc<Block>, Access)>,
+        claims: Claims,
         work: impl FnOnce(&dyn Fn() -> Result<()>) -> Result<()> + Send + 'static,
     ) -> Result<Arc<Self>> {
         let job = Arc::new(Self {
-            blocks,
+            claims,
             process: std::process::id(),
             cancelled: AtomicBool::new(false),
             outcome: Mutex::new(None),
@@ -52,7 +54,9 @@ impl Job {
     }
 
     fn end(self: &Arc<Self>, outcome: Result<()>) {
-        *lock(&self.outcome) = Some(outcome);
+        // Both change at once, so that whoever has seen the outcome does not find the job still running.
+        let mut ended = lock(&self.outcome);
+        *ended = Some(outcome);
         update_running(|jobs| jobs.retain(|job| !Arc::ptr_eq(job, self)));
         self.ended.notify_all();
     }
@@ -62,7 +66,7 @@ impl Job {
         matches!(*lock(&self.outcome), Some(Ok(())))
     }
 
-    /// An interrupt cancels the job.
+    /// Waits for it to end. An interrupt cancels the job.
     pub fn wait(self: &Arc<Self>) -> Result<()> {
         loop {
             let waited =
@@ -86,20 +90,17 @@ fn update_running(update: impl FnOnce(&mut Vec<Arc<Job>>)) {
     COUNT.store(jobs.len(), Ordering::Release);
 }
 
-fn wait_for(matters: impl Fn(&Job) -> bool) -> Result<()> {
-    if COUNT.load(Ordering::Acquire) == 0 {
-        return Ok(());
+/// Waits until no job's claims conflict with an access to an allocation.
+pub fn wait_for_access(allocation: u64, access: Access) -> Result<()> {
+    // Waiting looks for interrupts, and the code that may then run can start another job. So this asks again.
+    while COUNT.load(Ordering::Acquire) > 0 {
+        let found = lock(&RUNNING).iter().find(|job| conflict(&job.claims, allocation, access)).cloned();
+        match found {
+            Some(job) => job.wait()?,
+            None => break,
+        }
     }
-    let jobs = lock(&RUNNING).clone();
-    jobs.iter().filter(|job| matters(job)).try_for_each(Job::wait)
-}
-
-/// Waits for the jobs that conflict with an access to a block.
-pub(crate) fn wait_for_block(id: u64, access: Access) -> Result<()> {
-    wait_for(|job| {
-        let found = job.blocks.binary_search_by_key(&id, |(block, _)| block.id);
-        found.is_ok_and(|index| access == Access::Write || job.blocks[index].1 == Access::Write)
-    })
+    Ok(())
 }
 
 /// The background computations that were using a device's memory at one moment.
@@ -108,9 +109,10 @@ pub struct Pending(Vec<Arc<Job>>);
 
 impl Pending {
     pub fn on(device: &Arc<dyn Device>) -> Self {
-        let devices = MetaDevice::of(device).map_or(std::slice::from_ref(device), MetaDevice::members);
-        let is_there = |block: &Block| devices.iter().any(|device| same_device(&block.device, device));
-        Self(lock(&RUNNING).iter().filter(|job| job.blocks.iter().any(|(block, _)| is_there(block))).cloned().collect())
+        let devices = if device.members().is_empty() { std::slice::from_ref(device) } else { device.members() };
+        let is_there = |other: &Arc<dyn Device>| devices.iter().any(|device| same_device(other, device));
+        let jobs = lock(&RUNNING);
+        Self(jobs.iter().filter(|job| job.claims.iter().any(|claim| is_there(&claim.device))).cloned().collect())
     }
 
     pub fn wait(&self) -> Result<()> {

@@ -13,10 +13,10 @@
 
 use std::ops::Range;
 
-use crate::{Broadcast, Custom, DType, Error, Function, Layout, RANK, Result, Walk, Window, error};
+pub use crate::walk::MAX_INPUTS;
+use crate::walk::{Broadcast, Walk};
+use crate::{Custom, DType, Error, Function, Layout, Precision, RANK, Reduction, Result, Window, error};
 
-/// The most inputs that one task has.
-pub const MAX_INPUTS: usize = 6;
 /// The most instructions that one [`Program`] has.
 pub const MAX_INSTRUCTIONS: usize = 10;
 /// The most inputs that the program of a [`Kernel::Then`] adds.
@@ -68,44 +68,6 @@ impl Program {
         let inputs = [0, 1, 2].map(Value::Input);
         Self(vec![Instruction::new(function, &inputs[..function.arity()], scalars)])
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reduction {
-    Sum,
-    /// NaN if any element is.
-    Max,
-    Product,
-}
-
-impl Reduction {
-    /// What joins two elements.
-    pub fn function(self) -> Function {
-        match self {
-            Self::Sum => Function::Add,
-            Self::Max => Function::Max,
-            Self::Product => Function::Mul,
-        }
-    }
-
-    /// The result for no elements.
-    pub fn identity(self) -> f64 {
-        match self {
-            Self::Sum => 0.0,
-            Self::Max => f64::NEG_INFINITY,
-            Self::Product => 1.0,
-        }
-    }
-}
-
-/// How far a product may round its inputs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Precision {
-    Exact,
-    /// To the type of a 16-bit one, or to F16 or bytes beside a quantised one. Two of F32 are not rounded.
-    Mixed,
-    /// Also two of F32, to F16.
-    Rounded,
 }
 
 /// What leads into the products of a language model.

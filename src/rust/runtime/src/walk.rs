@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-use crate::{Layout, MAX_INPUTS};
+use crate::Layout;
+
+/// The most inputs that one task has.
+pub const MAX_INPUTS: usize = 6;
 
 /// A task's output and inputs.
 pub const MAX_OPERANDS: usize = MAX_INPUTS + 1;

@@ -1,16 +1,16 @@
-//! R's rules for the shapes and the attributes of element-wise results.
+//! The dims of arguments, and the attributes that R gives element-wise results.
 
 use extendr_api::Robj;
 use extendr_ffi::{
     INTEGER, INTEGER_ELT, R_DimNamesSymbol, R_DimSymbol, R_NamesSymbol, Rboolean, Rf_allocVector, Rf_getAttrib,
     Rf_isObject, Rf_setAttrib, Rf_xlength, SEXP, SEXPTYPE,
 };
-use ggmlrs_arrays::Array;
-use ggmlrs_runtime::{RANK, Result, Shape, ensure, error};
+use ggmlrs_arrays::{Array, Dims, Recycling, padded};
+use ggmlrs_runtime::{RANK, Result, Shape, ensure};
 
-use super::{object, values};
+use super::object;
 use crate::argument::Argument;
-use crate::runtime::{inherits, length, sexp};
+use crate::rapi::{inherits, length, sexp};
 
 #[allow(improper_ctypes, reason = "an R object is opaque, and is passed only by pointer")]
 unsafe extern "C" {
@@ -53,10 +53,6 @@ fn dims_of(value: &Robj, name: &str) -> Result<Option<Vec<usize>>> {
     Ok(Some(dims).filter(|dims| !dims.is_empty()))
 }
 
-fn padded(dims: &[usize]) -> Shape {
-    std::array::from_fn(|axis| dims.get(axis).copied().unwrap_or(1))
-}
-
 pub fn shape_of(value: &Robj, name: &str) -> Result<Shape> {
     Ok(padded(&dims_of(value, name)?.unwrap_or_else(|| vec![length(value)])))
 }
@@ -94,64 +90,26 @@ pub fn like(array: Array, source: &Robj) -> Result<Robj> {
 /// Operands whose shapes broadcast.
 pub struct Conformed<'a> {
     operands: &'a [(&'a Robj, &'a str)],
-    /// Those of each operand, unless it counts as a vector.
-    own: Vec<Option<Vec<usize>>>,
-    dims: Option<Vec<usize>>,
-    len: usize,
+    recycling: Recycling,
 }
 
 impl<'a> Conformed<'a> {
-    /// Arrays have one rank, and along each axis one extent or 1. A vector has one element, a column's, or all.
     pub fn new(operator: &str, operands: &'a [(&'a Robj, &'a str)]) -> Result<Self> {
-        let mut own = operands.iter().map(|(value, name)| dims_of(value, name)).collect::<Result<Vec<_>>>()?;
-        let lens: Vec<usize> = operands.iter().map(|(value, _)| length(value)).collect();
-        let shown = |(dims, len): (&Option<Vec<usize>>, &usize)| match dims {
-            Some(dims) => dims.iter().map(usize::to_string).collect::<Vec<_>>().join(" × "),
-            None => format!("a vector of {len}"),
-        };
-        let misfit = |own: &[_]| {
-            let shapes = own.iter().zip(&lens).map(shown).collect::<Vec<_>>().join(" and ");
-            let rule = "Only single values, vectors as long as a column and axes of extent 1 are recycled";
-            error!(Shape, "non-conformable arrays in `{operator}`: {shapes}. {rule}.")
-        };
-        // One element is a scalar beside anything larger, whatever its dims.
-        if lens.iter().any(|&len| len != 1) {
-            own.iter_mut().zip(&lens).filter(|(_, len)| **len == 1).for_each(|(dims, _)| *dims = None);
-        }
-        let stretch = |a: usize, b: usize| if a == 1 { Some(b) } else { (b == 1 || a == b).then_some(a) };
-        let mut dims: Option<Vec<usize>> = None;
-        for next in own.iter().flatten() {
-            let so_far = dims.as_ref().unwrap_or(next);
-            let joined: Option<Vec<usize>> = so_far.iter().zip(next).map(|(&a, &b)| stretch(a, b)).collect();
-            dims = Some(joined.filter(|_| so_far.len() == next.len()).ok_or_else(|| misfit(&own))?);
-        }
-        let mut vectors = own.iter().zip(&lens).filter(|(dims, _)| dims.is_none()).map(|(_, &len)| len);
-        let len = match &dims {
-            Some(dims) => {
-                let all = dims.iter().try_fold(1usize, |all, &extent| all.checked_mul(extent));
-                all.filter(|&all| vectors.all(|len| [1, dims[0], all].contains(&len)))
-            }
-            None => vectors.try_fold(1, stretch),
-        };
-        Ok(Self { len: len.ok_or_else(|| misfit(&own))?, operands, own, dims })
+        let dims = |&(value, name): &(&Robj, &str)| Ok(Dims { dims: dims_of(value, name)?, len: length(value) });
+        Ok(Self { operands, recycling: Recycling::new(operator, operands.iter().map(dims).collect::<Result<_>>()?)? })
     }
 
-    /// The shape in which each operand broadcasts.
-    pub fn shapes(&self) -> impl Iterator<Item = (&Robj, &str, Shape)> {
-        self.operands.iter().zip(&self.own).map(|(&(value, name), own)| {
-            let whole = self.dims.as_ref().filter(|_| length(value) == self.len);
-            (value, name, own.as_ref().or(whole).map_or_else(|| padded(&[length(value)]), |dims| padded(dims)))
-        })
-    }
-
-    pub fn arrays(&self) -> Result<Vec<Array>> {
-        values::operands(&Vec::from_iter(self.shapes()))
+    /// Each operand, with its name and the shape in which it broadcasts.
+    pub fn shapes(&self) -> Vec<(&Robj, &str, Shape)> {
+        let shapes = (0..self.operands.len()).map(|operand| self.recycling.shape_of(operand));
+        self.operands.iter().zip(shapes).map(|(&(value, name), shape)| (value, name, shape)).collect()
     }
 
     /// The first operand's attributes win. Arithmetic `keeps_all`, and a test only names and dims.
     pub fn wrap(&self, array: Array, keeps_all: bool) -> Robj {
         let result = object::bare(array);
-        let whole = || self.operands.iter().map(|(value, _)| *value).filter(|value| length(value) == self.len);
+        let whole =
+            || self.operands.iter().map(|(value, _)| *value).filter(|value| length(value) == self.recycling.result.len);
         // SAFETY: any R object can be asked. Of other attributes, only a class could harm the result.
         unsafe {
             let is_ours = |value: &&Robj| Rf_isObject(sexp(value)) == Rboolean::FALSE || inherits(value, object::CLASS);
@@ -159,7 +117,7 @@ impl<'a> Conformed<'a> {
             sources.iter().rev().for_each(|source| Rf_copyMostAttrib(sexp(source), sexp(&result)));
         }
         let result = object::classed(result);
-        let Some(dims) = &self.dims else {
+        let Some(dims) = &self.recycling.result.dims else {
             whole().find_map(|value| Attribute::Names.of(value)).inspect(|names| Attribute::Names.set(&result, names));
             return result;
         };
@@ -173,8 +131,8 @@ impl<'a> Conformed<'a> {
         let named = self
             .operands
             .iter()
-            .zip(&self.own)
-            .filter_map(|((value, _), own)| Some((own.as_ref()?, Attribute::DimNames.of(value)?)));
+            .zip(&self.recycling.operands)
+            .filter_map(|((value, _), own)| Some((own.dims.as_ref()?, Attribute::DimNames.of(value)?)));
         let named: Vec<(&Vec<usize>, Robj)> = named.collect();
         if let Some((_, names)) = named.iter().find(|(own, _)| *own == dims) {
             return Some(names.clone());

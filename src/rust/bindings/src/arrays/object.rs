@@ -8,16 +8,16 @@
 
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::OnceLock;
 
 use extendr_api::{Robj, extendr, extendr_module};
 use extendr_ffi::*;
 use ggmlrs_arrays::{Array, Kind};
 use ggmlrs_runtime::Result;
 
-use super::{saved, values};
+use super::{saved, vectors};
+use crate::altrep::{CLASSES, Classes, classes, find};
 use crate::guard::guard;
-use crate::runtime::{inherits, sexp, type_of};
+use crate::rapi::{inherits, sexp};
 
 pub const CLASS: &str = "ggml_array";
 
@@ -29,23 +29,6 @@ unsafe extern "C" {
     fn Rf_inherits(object: SEXP, class: *const std::ffi::c_char) -> Rboolean;
     fn Rf_lang2(function: SEXP, argument: SEXP) -> SEXP;
     fn Rf_mkString(text: *const std::ffi::c_char) -> SEXP;
-}
-
-struct Classes {
-    /// For each [`Kind`].
-    vectors: [R_altrep_class_t; 3],
-    attribute: SEXP,
-}
-
-// SAFETY: they are used only on R's thread.
-unsafe impl Send for Classes {}
-// SAFETY: as above.
-unsafe impl Sync for Classes {}
-
-static CLASSES: OnceLock<Classes> = OnceLock::new();
-
-fn classes() -> &'static Classes {
-    CLASSES.get().expect("loading the package registers the classes")
 }
 
 /// A vector without attributes.
@@ -85,26 +68,6 @@ pub fn wrap(array: Array) -> Robj {
     classed(bare(array))
 }
 
-/// The vector of ours that `value` is, or that R has wrapped to give it other attributes.
-fn find(value: &Robj) -> Option<SEXP> {
-    let mut vector = sexp(value);
-    // SAFETY: the data are asked only of ALTREP objects, and are protected by them.
-    unsafe {
-        while ALTREP(vector) != 0 && TYPEOF(vector) == type_of(value) && Rf_xlength(vector) == Rf_xlength(sexp(value)) {
-            if classes().vectors.iter().any(|&class| R_altrep_inherits(vector, class) == Rboolean::TRUE) {
-                return Some(vector);
-            }
-            vector = R_altrep_data1(vector);
-        }
-    }
-    None
-}
-
-/// Whether reading its elements may compute, and so fail.
-pub fn is_array(value: &Robj) -> bool {
-    find(value).is_some()
-}
-
 /// # Safety
 /// `vector` is one of ours, and outlives the result.
 unsafe fn array_in<'a>(vector: SEXP) -> &'a Array {
@@ -120,7 +83,7 @@ fn current(vector: SEXP) -> Result<Array> {
         if TYPEOF(copy) != SEXPTYPE::LISTSXP {
             return Ok(array);
         }
-        let (copy, changed) = (CAR(copy), values::changed(&array, &Robj::from_sexp(CAR(copy)))?);
+        let (copy, changed) = (CAR(copy), vectors::changed(&array, &Robj::from_sexp(CAR(copy)))?);
         if let Some(array) = &changed {
             R_set_altrep_data1(vector, R_altrep_data1(new_vector(array.clone())));
         }
@@ -136,7 +99,7 @@ pub fn unwrap(value: &Robj) -> Result<Option<Array>> {
 }
 
 /// The value of `body`, whose failure is signalled as an R error.
-unsafe fn or_signal(body: impl Fn() -> Result<Robj> + Copy) -> SEXP {
+unsafe fn or_signal(body: impl FnOnce() -> Result<Robj> + Copy) -> SEXP {
     // SAFETY: the value is protected from the drop of its wrapper on, and nothing is owned when R is called.
     unsafe {
         let value = Rf_protect(sexp(&guard(body)));
@@ -168,7 +131,7 @@ unsafe extern "C" fn data(vector: SEXP, writable: Rboolean) -> *mut c_void {
     // SAFETY: see `length`. The copy is a plain vector that only this one holds.
     unsafe {
         if copy_in(vector) == R_NilValue {
-            R_set_altrep_data2(vector, or_signal(|| values::read(&array_in(vector).clone())));
+            R_set_altrep_data2(vector, or_signal(|| vectors::read(&array_in(vector).clone())));
         }
         if writable == Rboolean::TRUE && TYPEOF(R_altrep_data2(vector)) != SEXPTYPE::LISTSXP {
             R_set_altrep_data2(vector, Rf_cons(copy_in(vector), R_NilValue));

@@ -2,15 +2,17 @@
 
 use extendr_api::{Robj, extendr, extendr_module};
 use extendr_ffi::SEXPTYPE;
-use ggmlrs_arrays::{Array, Kind, Type};
+use ggmlrs_arrays::{Array, Kind, Selection, Type};
 use ggmlrs_runtime::{RANK, Result, Shape};
 
 use super::conform::{Conformed, like, shape_of, with_dims};
-use super::values::{self, operand, precision_named};
-use super::{homes, object, session};
+use super::object;
+use super::session::session;
+use super::values::{self, chosen_backend, operand};
+use super::vectors::{precision_named, upload};
 use crate::argument::{Argument, Arguments, is_numeric, must_be};
 use crate::guard::guard;
-use crate::runtime::{inherits, length, type_of};
+use crate::rapi::{inherits, length, type_of};
 
 #[extendr]
 fn rs_array_unary(name: Robj, x: Robj) -> Robj {
@@ -26,7 +28,7 @@ fn rs_array_binary(name: Robj, x: Robj, y: Robj) -> Robj {
     guard(|| {
         let operands = [(&x, "e1"), (&y, "e2")];
         let conformed = Conformed::new(name.key(), &operands)?;
-        let arrays = conformed.arrays()?;
+        let arrays = values::operands(&conformed.shapes())?;
         let result = session().binary(name.key(), &arrays[0], &arrays[1])?;
         let is_test = result.of.kind == Kind::Logical;
         Ok(conformed.wrap(result, !is_test))
@@ -38,7 +40,7 @@ fn rs_array_where(test: Robj, yes: Robj, no: Robj) -> Robj {
     guard(|| {
         let operands = [(&test, "condition"), (&yes, "yes"), (&no, "no")];
         let conformed = Conformed::new("array_where", &operands)?;
-        let shapes: Vec<_> = conformed.shapes().collect();
+        let shapes = conformed.shapes();
         let (test, arms) = (values::operands(&shapes[..1])?, values::operands(&shapes[1..])?);
         Ok(conformed.wrap(session().choose(&test[0], &arms[0], &arms[1])?, false))
     })
@@ -73,7 +75,7 @@ fn rs_array_constant(x: Robj) -> Robj {
 fn rs_array_to(x: Robj, device: Robj) -> Robj {
     guard(|| {
         let array = operand(&x, "x")?;
-        let mut moved = session().moved(&array, &homes::chosen(&device, array.of.precision)?)?;
+        let mut moved = session().moved(&array, &chosen_backend(&device, array.of.precision)?)?;
         moved.of.is_plain = false;
         like(moved, &x)
     })
@@ -107,7 +109,6 @@ fn apply(name: &str, x: &Array, args: &mut Arguments) -> Result<Array> {
             session.permuted(x, std::array::from_fn(|axis| positions.get(axis).map_or(axis, |position| position - 1)))
         }
         "tile" => session.tiled(x, extents(&args.take())?),
-        "scatter" => session.scatter(x, axis(args)?, &operand(&args.take(), "i")?, args.size("length")?),
         "distances" => {
             let y = args.take();
             session.distances(x, &values::shaped(&y, "y", shape_of(&y, "y")?, Some(x))?)
@@ -125,44 +126,59 @@ fn rs_array_apply(name: Robj, x: Robj, dim: Robj, arguments: Robj) -> Robj {
     })
 }
 
-/// `indices` has for each of `dim` either a list, for all positions, or some from 1. Unless they are plain numbers in
-/// range, or an array without values, this gives `NULL`, and R must first work out what they mean.
+/// An index along an axis of this extent: the marker for all positions, plain positions from 1 that are in range, or an
+/// array without values. There is no selection for anything else, and R must first work out what it means.
+fn selection(index: &Robj, extent: usize) -> Result<Option<Selection>> {
+    if inherits(index, "all_positions") {
+        return Ok(Some(Selection::All));
+    }
+    if !matches!(type_of(index), SEXPTYPE::INTSXP | SEXPTYPE::REALSXP)
+        || !is_numeric(index)
+        || inherits(index, "factor")
+    {
+        return Ok(None);
+    }
+    if let Some(positions) = object::unwrap(index)?.filter(Array::is_abstract) {
+        return Ok(Some(Selection::Positions(positions)));
+    }
+    let positions = index.numbers("i")?;
+    if !positions.iter().all(|position| (1.0..=extent as f64).contains(position) && position.fract() == 0.0) {
+        return Ok(None);
+    }
+    if let Some(run) = Selection::as_run(&positions) {
+        return Ok(Some(run));
+    }
+    let shape = ggmlrs_runtime::shape_of([positions.len()]);
+    Ok(Some(Selection::Positions(upload(index, shape, Type::plain(Kind::Integer), session().host().clone())?)))
+}
+
+/// `indices` is a list, which must have an index for each of `dim`.
+fn selections(indices: &Robj, dim: &Robj) -> Result<Option<Vec<Selection>>> {
+    if length(indices) != length(dim) {
+        return Ok(None);
+    }
+    let indices = indices.items().expect("R passes a list");
+    indices.iter().zip(extents(dim)?).map(|(index, extent)| selection(index, extent)).collect()
+}
+
+/// `x` is taken in the shape `dim`. This gives `NULL` unless each index is a [`selection`].
 #[extendr]
 fn rs_array_take(x: Robj, dim: Robj, indices: Robj) -> Robj {
     guard(|| {
-        let (mut array, indices) =
-            (values::shaped(&x, "x", extents(&dim)?, None)?, indices.items().expect("R passes a list"));
-        if indices.len() != length(&dim) {
-            return Ok(Robj::from(()));
-        }
-        // The last axis goes first, since its parts lie together.
-        for (axis, index) in indices.iter().enumerate().rev().filter(|(_, index)| !inherits(index, "all_positions")) {
-            if !matches!(type_of(index), SEXPTYPE::INTSXP | SEXPTYPE::REALSXP)
-                || !is_numeric(index)
-                || inherits(index, "factor")
-            {
-                return Ok(().into());
-            }
-            if let Some(positions) = object::unwrap(index)?.filter(Array::is_abstract) {
-                array = session().gather(&array, axis, &positions)?;
-                continue;
-            }
-            let (positions, extent) = (index.numbers("i")?, array.shape()[axis] as f64);
-            if !positions.iter().all(|position| (1.0..=extent).contains(position) && position.fract() == 0.0) {
-                return Ok(().into());
-            }
-            array = if positions.windows(2).all(|pair| pair[1] == pair[0] + 1.0) {
-                session().slice(&array, axis, positions.first().map_or(0, |&first| first as usize - 1), positions.len())
-            } else {
-                let shape = ggmlrs_runtime::shape_of([positions.len()]);
-                session().gather(
-                    &array,
-                    axis,
-                    &values::upload(index, shape, Type::plain(Kind::Integer), session().host().clone())?,
-                )
-            }?;
-        }
-        with_dims(array, indices.len())
+        let array = values::shaped(&x, "x", extents(&dim)?, None)?;
+        let Some(selections) = selections(&indices, &dim)? else { return Ok(Robj::from(())) };
+        with_dims(session().take(&array, &selections)?, selections.len())
+    })
+}
+
+/// `x` is taken in the shape `dim`, and each index is a [`selection`]. The result has no dims.
+#[extendr]
+fn rs_array_assign(x: Robj, dim: Robj, indices: Robj, value: Robj) -> Robj {
+    guard(|| {
+        let vector = ggmlrs_runtime::shape_of([length(&value)]);
+        let arrays = values::operands(&[(&x, "x", extents(&dim)?), (&value, "value", vector)])?;
+        let selections = selections(&indices, &dim)?.expect("R has worked out the positions");
+        session().assign(&arrays[0], &selections, &arrays[1]).map(object::wrap)
     })
 }
 
@@ -216,6 +232,7 @@ extendr_module! {
     fn rs_array_to;
     fn rs_array_apply;
     fn rs_array_take;
+    fn rs_array_assign;
     fn rs_array_top_k;
     fn rs_array_concat;
     fn rs_array_eval;

@@ -1,16 +1,19 @@
 //! Products of arrays, and of plain matrices.
 //!
-//! In each routine, `shapes` has the rows and columns of both operands, and `turned` says whether to transpose each.
+//! In each routine, `shapes` has the rows and columns of both operands, and `transposed` says whether to transpose each.
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_arrays::{Kind, Type};
-use ggmlrs_runtime::{Context, DType, DeviceKind, Result, Shape, ensure, shape_of};
+use ggmlrs_arrays::{Kind, Type, matrix_product};
+use ggmlrs_devices::shared;
+use ggmlrs_ir::{Graph, Precision, TensorType};
+use ggmlrs_runtime::{Allocation, DType, DeviceKind, Result, Shape, ensure, run_once, shape_of};
 
 use super::conform::with_dims;
-use super::{homes, session, values};
+use super::session::session;
+use super::{values, vectors};
 use crate::argument::Argument;
 use crate::guard::guard;
-use crate::runtime::new_vector;
+use crate::rapi::new_vector;
 
 fn matrices(shapes: &Robj) -> Result<[Shape; 2]> {
     let extents = shapes.extents("shapes", 4)?;
@@ -18,52 +21,61 @@ fn matrices(shapes: &Robj) -> Result<[Shape; 2]> {
 }
 
 fn both(flags: &Robj) -> Result<[bool; 2]> {
-    flags.numbers("turned").map(|flags| [0, 1].map(|at| flags[at] != 0.0))
+    flags.numbers("transposed").map(|flags| [0, 1].map(|at| flags[at] != 0.0))
+}
+
+/// The type in which a product of plain matrices keeps its operands.
+fn storage(precision: &Robj) -> DType {
+    if precision.key() == "f64" { DType::F64 } else { DType::F32 }
 }
 
 #[extendr]
-fn rs_array_product(x: Robj, y: Robj, shapes: Robj, turned: Robj) -> Robj {
+fn rs_array_product(x: Robj, y: Robj, shapes: Robj, transposed: Robj) -> Robj {
     guard(|| {
         let [first, second] = matrices(&shapes)?;
         let arrays = values::operands(&[(&x, "x", first), (&y, "y", second)])?;
-        with_dims(session().product(&arrays[0], &arrays[1], both(&turned)?, false)?, 2)
+        with_dims(session().product(&arrays[0], &arrays[1], both(&transposed)?, Precision::Mixed)?, 2)
     })
 }
 
 /// From plain values to plain values, which leaves nothing for the collector. `y` is `NULL` if it is `x`.
 #[extendr]
-fn rs_gpu_product(x: Robj, y: Robj, shapes: Robj, turned: Robj, precision: Robj) -> Robj {
+fn rs_gpu_product(x: Robj, y: Robj, shapes: Robj, transposed: Robj, precision: Robj) -> Robj {
     guard(|| {
-        let (dtype, [first, second]) =
-            (if precision.key() == "f64" { DType::F64 } else { DType::F32 }, matrices(&shapes)?);
-        let (of, home) = (Type { kind: Kind::Real, precision: dtype, is_plain: false }, homes::gpu()?);
-        let left = values::upload(&x, first, of, home.clone())?;
-        let right = if y.is_absent() { left.clone() } else { values::upload(&y, second, of, home)? };
-        values::read(&session().product(&left, &right, both(&turned)?, precision.key() == "f16")?)
+        let [first, second] = matrices(&shapes)?;
+        let of = Type { kind: Kind::Real, precision: storage(&precision), is_plain: false };
+        let rounding = if precision.key() == "f16" { Precision::Rounded } else { Precision::Mixed };
+        let backend = shared::gpu()?;
+        let left = vectors::upload(&x, first, of, backend.clone())?;
+        let right = if y.is_absent() { left.clone() } else { vectors::upload(&y, second, of, backend)? };
+        vectors::read(&session().product(&left, &right, both(&transposed)?, rounding)?)
     })
 }
 
 /// As [`rs_gpu_product`], in double and in R's own memory.
 #[extendr]
-fn rs_cpu_product(x: Robj, y: Robj, shapes: Robj, turned: Robj) -> Robj {
+fn rs_cpu_product(x: Robj, y: Robj, shapes: Robj, transposed: Robj) -> Robj {
     guard(|| {
-        let (context, [first, second], turned) =
-            (Context::new(ggmlrs_cpu::device().clone(), 0, true), matrices(&shapes)?, both(&turned)?);
-        let (left, right) = (x.numbers("A")?, y.numbers("B")?);
-        let operand = |values: &[f64], shape: Shape, is_flipped: bool| {
-            let tensor = context.tensor(DType::F64, shape)?;
-            ensure!(values.len() == tensor.layout().elements(), Shape, "the dims of a matrix do not match its length.");
-            // SAFETY: the values outlive the computation, which only reads them.
-            context.attach(&tensor, unsafe { ggmlrs_cpu::borrow(values) });
-            if is_flipped { context.transpose(&tensor) } else { Ok(tensor) }
-        };
-        let b = operand(if y.is_absent() { &left } else { &right }, second, turned[1])?;
-        let (product, graph) = (context.mul_mat(&operand(&left, first, !turned[0])?, &b)?, context.graph());
-        graph.expand(&product);
-        new_vector(product.layout().elements(), |values: &mut [f64]| {
-            // SAFETY: nothing else has the new vector, and the computation is over when this returns.
-            context.attach(&product, unsafe { ggmlrs_cpu::borrow(std::ptr::from_mut(values)) });
-            graph.compute(session().host())
+        let transposed = both(&transposed)?;
+        let [first, second] = matrices(&shapes)?.map(|shape| TensorType::new(DType::F64, shape));
+        let mut operands = vec![(x.numbers("A")?, first)];
+        if !y.is_absent() {
+            operands.push((y.numbers("B")?, second));
+        }
+        let fit = operands.iter().all(|(values, of)| values.len() == of.elements());
+        ensure!(fit, Shape, "the dims of a matrix do not match its length.");
+        let graph = Graph::of_formula(operands.iter().map(|&(_, of)| of), |_, terms| {
+            vec![matrix_product(terms[0], terms[terms.len() - 1], transposed, Precision::Mixed)]
+        })?;
+
+        new_vector(graph.type_of(graph.outputs()[0]).elements(), |result: &mut [f64]| {
+            let inputs = operands.iter().map(|(values, _)| std::ptr::from_ref(&**values));
+            let ports = inputs.chain([std::ptr::from_mut(result).cast_const()]).map(|values| {
+                // SAFETY: all outlive the run. It only reads the operands, and nothing else has the new vector.
+                let memory = unsafe { ggmlrs_cpu::borrow(values) };
+                Allocation::borrowed(ggmlrs_cpu::device(), values.len() * size_of::<f64>(), memory).at(0)
+            });
+            run_once(&graph, shared::host(), ports.collect())
         })
     })
 }
@@ -71,7 +83,7 @@ fn rs_cpu_product(x: Robj, y: Robj, shapes: Robj, turned: Robj) -> Robj {
 /// Whether the best device is a GPU, and has doubles if they are needed.
 #[extendr]
 fn rs_prefers_gpu(precision: Robj) -> Robj {
-    guard(|| Ok(homes::best(if precision.key() == "f64" { DType::F64 } else { DType::F32 })?.kind() != DeviceKind::Cpu))
+    guard(|| Ok(shared::best_device(storage(&precision))?.kind() != DeviceKind::Cpu))
 }
 
 extendr_module! {

@@ -3,35 +3,31 @@
 use extendr_api::{Attributes, Robj};
 use extendr_ffi::SEXPTYPE;
 use ggmlrs_arrays::{Array, Kind, Type};
+use ggmlrs_devices::shared;
 use ggmlrs_runtime::{DType, Layout, RANK, Result, ensure, error};
 
-use super::values::{check_unwatched, kind_name, precision_named};
-use super::{homes, session};
+use super::session::session;
+use super::vectors::{check_unwatched, kind_name, precision_named};
 use crate::argument::Argument;
-use crate::runtime::{elements, new_vector, record, type_of};
+use crate::rapi::{elements, new_vector, record, type_of};
 
 const VERSION: i32 = 1;
-const TURN: [usize; RANK] = [1, 0, 2, 3, 4];
 
 pub fn state(array: &Array) -> Result<Robj> {
     check_unwatched(array)?;
-    // A transposed quantised matrix has bytes only the other way round.
-    let is_turned = array.layout().block_axis() == 1;
-    let stored = if is_turned { session().permuted(array, TURN)? } else { array.clone() };
+    let is_transposed = array.is_transposed_quantised();
+    let stored = if is_transposed { session().transposed(array)? } else { array.clone() };
     session().inspect(&stored, |tensor| {
-        let len = tensor.layout().packed_bytes();
-        let bytes = new_vector(len, |bytes: &mut [u8]| {
-            tensor.read(0, len, &mut |at, piece| bytes[at..at + piece.len()].copy_from_slice(piece))
-        })?;
+        let bytes = new_vector(tensor.layout().packed_bytes(), |bytes| tensor.read_bytes(0, bytes))?;
         Ok(record([
             ("version", VERSION.into()),
             ("kind", kind_name(array.of.kind).into()),
             ("precision", array.of.precision.name().into()),
             ("plain", array.of.is_plain.into()),
-            ("device", array.home().device().info().name.as_str().into()),
+            ("device", array.backend().device().info().name.as_str().into()),
             ("type", tensor.layout().dtype.name().into()),
             ("shape", tensor.layout().shape.map(|extent| extent as f64).to_vec().into()),
-            ("transposed", is_turned.into()),
+            ("transposed", is_transposed.into()),
             ("bytes", bytes),
         ]))
     })
@@ -69,14 +65,10 @@ pub fn restore(state: &Robj) -> Result<Array> {
     let bytes = (type_of(&bytes) == SEXPTYPE::RAWSXP).then(|| elements::<u8>(&bytes)).transpose()?;
     let bytes = bytes.filter(|bytes| bytes.len() == layout.span()).ok_or_else(|| damaged("bytes"))?;
 
-    let create = |home| {
-        session().create(layout, of, home, |tensor| {
-            tensor.write(0, bytes.len(), &mut |at, piece| piece.copy_from_slice(&bytes[at..at + piece.len()]))
-        })
-    };
+    let create = |backend| session().create(layout, of, backend, |tensor| tensor.write_bytes(0, bytes));
     // The values matter more than their device, which may be full or broken here.
-    let array = homes::restored(&text("device")?, of.precision)
+    let array = shared::named_or_best(&text("device")?, of.precision)
         .and_then(create)
         .or_else(|_| create(session().host().clone()))?;
-    if flag("transposed")? { session().permuted(&array, TURN) } else { Ok(array) }
+    if flag("transposed")? { session().transposed(&array) } else { Ok(array) }
 }

@@ -6,12 +6,12 @@ use ggmlrs_arrays::{Array, Compiled};
 use ggmlrs_runtime::Result;
 
 use super::conform::like;
-use super::session;
+use super::session::session;
 use super::values::operand;
 use crate::argument::Argument;
 use crate::guard::guard;
 use crate::handle::{self, Handle};
-use crate::runtime::{sexp, type_of};
+use crate::rapi::{sexp, type_of};
 
 #[allow(improper_ctypes, reason = "an R object is opaque, and is passed only by pointer")]
 unsafe extern "C" {

@@ -1,26 +1,38 @@
-//! Between R's vectors or tensors, and arrays.
+//! Arguments as arrays, and the routines that make arrays, read them, and turn them into tensors.
+
+use std::sync::Arc;
 
 use extendr_api::{Robj, extendr, extendr_module};
 use extendr_ffi::SEXPTYPE;
-use ggmlrs_arrays::{Array, Home, Kind, Type};
-use ggmlrs_runtime::{Context, DType, Layout, Node, Result, Shape, Tensor, ensure};
+use ggmlrs_arrays::{Array, Kind, Type};
+use ggmlrs_devices::shared;
+use ggmlrs_ggml::{Context, Tensor, TensorNode};
+use ggmlrs_runtime::{Backend, DType, DeviceKind, Elements, Layout, Result, Shape, ensure};
 
-use super::conform::shape_of;
-use super::{homes, object, session};
-use crate::argument::{Argument, NA_INTEGER, is_numeric, must_be, na_real};
+use super::conform::{like, shape_of};
+use super::object;
+use super::session::session;
+use super::vectors::{check_unwatched, kind_name, peek, precision_named, read, upload};
+use crate::argument::{Argument, is_numeric, must_be};
+use crate::data;
 use crate::guard::guard;
-use crate::runtime::{elements, inherits, length, new_logicals, record, type_of};
-use crate::{data, handle};
+use crate::handle::{self, BackendHandle};
+use crate::rapi::{elements, inherits, length, record, type_of};
 
-const PRECISIONS: [DType; 4] = [DType::F32, DType::F16, DType::BF16, DType::F64];
-
-pub fn precision_named(name: &str) -> Option<DType> {
-    PRECISIONS.into_iter().find(|dtype| dtype.name() == name)
-}
-
-/// By `typeof()`.
-pub fn kind_name(kind: Kind) -> &'static str {
-    ["logical", "integer", "double"][kind as usize]
+/// The argument `device`, for values of this precision.
+pub fn chosen_backend(device: &Robj, precision: DType) -> Result<Arc<dyn Backend>> {
+    if handle::unwrap::<BackendHandle>(device).is_some() {
+        let backend = device.backend("device")?;
+        let is_single = backend.entry.kind() != DeviceKind::Meta;
+        ensure!(is_single, Unsupported, "an array lies on one device, and `device` is several.");
+        return Ok(backend.engine.clone());
+    }
+    match device.string("device").as_deref() {
+        Ok("auto") => shared::best(precision),
+        Ok("cpu") => Ok(shared::host().clone()),
+        Ok("gpu") => shared::gpu(),
+        _ => Err(must_be("device", "\"auto\", \"cpu\", \"gpu\" or a backend", device)),
+    }
 }
 
 fn kind_of(vector: &Robj, name: &str) -> Result<Kind> {
@@ -31,13 +43,6 @@ fn kind_of(vector: &Robj, name: &str) -> Result<Kind> {
         SEXPTYPE::INTSXP => Ok(Kind::Integer),
         _ => Ok(Kind::Real),
     }
-}
-
-pub fn upload(vector: &Robj, shape: Shape, of: Type, home: Home) -> Result<Array> {
-    if length(vector) == 1 {
-        return Ok(Array::number(vector.datum("x")?, of, home));
-    }
-    session().create(Layout::new(of.storage(), shape)?, of, home, |tensor| data::write(tensor, 0, vector))
 }
 
 /// An array or plain values, in `shape`. Plain ones go straight to the precision and the home of reals that they are
@@ -54,7 +59,7 @@ fn prepared(own: Option<Array>, (value, name, shape): (&Robj, &str, Shape), besi
         let mut of = Type::plain(kind_of(value, name)?);
         let beside = beside.filter(|other| other.of.kind == Kind::Real && !other.of.is_plain && length(value) != 1);
         beside.inspect(|other| (of.kind, of.precision) = (Kind::Real, other.of.precision.accumulator()));
-        return upload(value, shape, of, beside.map_or(session().host(), Array::home).clone());
+        return upload(value, shape, of, beside.map_or(session().host(), Array::backend).clone());
     };
     session().reshaped(&array, shape)
 }
@@ -71,62 +76,6 @@ pub fn operands(values: &[(&Robj, &str, Shape)]) -> Result<Vec<Array>> {
     own.into_iter().zip(values).map(|(own, &value)| prepared(own, value, leader.as_ref())).collect()
 }
 
-/// For whatever takes values out of an array and may compute with them.
-pub fn check_unwatched(array: &Array) -> Result<()> {
-    ensure!(
-        array.is_abstract() || !session().is_watched(array),
-        State,
-        "this reads the values of an array whose gradient is being taken, and would lose that gradient. Use only the \
-         functions in `?ggml_array`, with ggmlrs attached, or `array_constant()` if the gradient is not wanted."
-    );
-    Ok(())
-}
-
-/// A plain vector without attributes.
-pub fn read(array: &Array) -> Result<Robj> {
-    check_unwatched(array).and_then(|()| peek(array))
-}
-
-/// As [`read`], for values that are only shown or compared.
-fn peek(array: &Array) -> Result<Robj> {
-    let count = array.layout().elements();
-    session().inspect(array, |tensor| match array.of.kind {
-        Kind::Logical => new_logicals(count, |values| data::read_integers(tensor, 0, values)),
-        Kind::Integer => crate::runtime::new_vector(count, |values| whole_numbers(tensor, values)),
-        Kind::Real => {
-            let mut vector = data::read(tensor, 0, count, "double")?;
-            // A 16-bit float has no room to tell NA from NaN.
-            if matches!(tensor.layout().dtype, DType::F16 | DType::BF16) {
-                let values = vector.as_real_slice_mut().expect("doubles were read");
-                values.iter_mut().filter(|value| value.is_nan()).for_each(|value| *value = na_real());
-            }
-            Ok(vector)
-        }
-    })
-}
-
-fn whole_numbers(tensor: &Node, values: &mut [i32]) -> Result<()> {
-    tensor.read(0, 8 * values.len(), &mut |at, piece| {
-        for (value, &bytes) in values[at / 8..].iter_mut().zip(piece.as_chunks().0) {
-            *value = Some(f64::from_le_bytes(bytes))
-                .filter(|number| !number.is_nan())
-                .map_or(NA_INTEGER, |number| number as i32);
-        }
-    })
-}
-
-/// An array like `array` with the values of `copy`, unless it has those already.
-pub fn changed(array: &Array, copy: &Robj) -> Result<Option<Array>> {
-    let own = peek(array)?;
-    let is_same = match array.of.kind {
-        Kind::Real => {
-            elements::<f64>(&own)?.iter().zip(elements::<f64>(copy)?).all(|(a, b)| a.to_bits() == b.to_bits())
-        }
-        _ => elements::<i32>(&own)? == elements::<i32>(copy)?,
-    };
-    (!is_same).then(|| upload(copy, array.shape(), array.of, array.home().clone())).transpose()
-}
-
 /// A copy, since a tensor may be overwritten.
 fn from_tensor(tensor: &Tensor, precision: Option<DType>, device: Option<&Robj>) -> Result<Array> {
     let Layout { dtype, shape, .. } = *tensor.layout();
@@ -137,12 +86,15 @@ fn from_tensor(tensor: &Tensor, precision: Option<DType>, device: Option<&Robj>)
         _ => DType::F32,
     };
     let of = Type { kind, precision: precision.unwrap_or(own), is_plain: false };
-    let own_gpu = tensor.device().filter(|_| device.is_none()).and_then(|device| homes::beside(&device));
-    let home = own_gpu.unwrap_or_else(|| homes::chosen(device.unwrap_or(&"auto".into()), of.precision))?;
+    let backend = match (device, tensor.device()) {
+        (Some(device), _) => chosen_backend(device, of.precision)?,
+        (None, Some(own)) => shared::of_gpu(&own)?.map_or_else(|| shared::best(of.precision), Ok)?,
+        (None, None) => shared::best(of.precision)?,
+    };
     if dtype == of.storage() || (dtype.is_quantised() && precision.is_none() && tensor.layout().has_whole_blocks()) {
-        return session().create(Layout::packed(dtype, shape), of, home, |copy| copy.copy_bytes_from(tensor));
+        return session().create(Layout::packed(dtype, shape), of, backend, |copy| copy.copy_bytes_from(&**tensor));
     }
-    upload(&data::read(tensor, 0, tensor.layout().elements(), "double")?, shape, of, home)
+    upload(&data::read(&**tensor, 0, tensor.layout().elements(), "double")?, shape, of, backend)
 }
 
 fn read_precision(value: &Robj) -> Result<DType> {
@@ -171,15 +123,15 @@ fn rs_array_new(x: Robj, precision: Robj, device: Robj, given: Robj) -> Robj {
                 if keeps && place.is_none() {
                     array
                 } else {
-                    session().moved(&array, &homes::chosen(&device, of.precision)?)?
+                    session().moved(&array, &chosen_backend(&device, of.precision)?)?
                 }
             }
             None => {
                 let of = Type { kind: kind_of(&x, "x")?, precision, is_plain: false };
-                upload(&x, shape_of(&x, "x")?, of, homes::chosen(&device, precision)?)?
+                upload(&x, shape_of(&x, "x")?, of, chosen_backend(&device, precision)?)?
             }
         };
-        super::conform::like(array, &x)
+        like(array, &x)
     })
 }
 
@@ -201,7 +153,7 @@ fn rs_array_info(x: Robj) -> Robj {
         Ok(record([
             ("type", name.into()),
             ("precision", array.of.precision.name().into()),
-            ("device", array.home().device().info().name.as_str().into()),
+            ("device", array.backend().device().info().name.as_str().into()),
             ("abstract", array.is_abstract().into()),
         ]))
     })
@@ -218,11 +170,11 @@ fn rs_array_tensor(x: Robj) -> Robj {
             let context = Context::new(ggmlrs_cpu::device().clone(), 0, true);
             let dtype = if integers.is_some() { DType::I32 } else { values.layout().dtype };
             let tensor = context.tensor(dtype, array.shape())?;
-            context.allocate(&array.home().device())?;
+            context.allocate(&array.backend().device())?;
             integers
                 .as_ref()
-                .map_or_else(|| tensor.copy_bytes_from(values), |integers| data::write(&tensor, 0, integers))?;
-            Ok(handle::wrap::<Node>(tensor))
+                .map_or_else(|| tensor.copy_bytes_from(values), |integers| data::write(&*tensor, 0, integers))?;
+            Ok(handle::wrap::<TensorNode>(tensor))
         })
     })
 }

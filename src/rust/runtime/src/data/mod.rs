@@ -1,97 +1,55 @@
-//! Reading and writing a tensor's data from the host.
-//!
-//! Positions count as if the tensor were contiguous, so views read and write in their own order.
+//! Reading and writing elements from the host.
 
-mod blocks;
+mod quantised;
+mod strided;
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use crate::buffer::{Access, Place};
-use crate::{Broadcast, DType, DeviceKind, Layout, Memory, Node, RANK, Result, Walk, ensure, error};
+use self::strided::Pieces;
+use crate::allocation::Location;
+use crate::claims::Access;
+use crate::device::{DeviceKind, Memory};
+use crate::{Layout, Result, ensure, room};
 
-/// One transfer to or from a GPU takes about as long as moving this many more bytes.
-const TRANSFER_COST: usize = 1 << 18;
-
-/// A zeroed vector whose size a user chose.
-fn zeroed<T: Clone + Default>(len: usize) -> Result<Vec<T>> {
-    let (mut vector, bytes) = (Vec::new(), len.saturating_mul(size_of::<T>()));
-    vector.try_reserve_exact(len).map_err(|_| error!(Memory, "Failed to allocate {bytes} bytes for a transfer."))?;
-    vector.resize(len, T::default());
-    Ok(vector)
+/// Memory that may be accessed now, with the offset of the first element.
+pub struct Opened {
+    memory: Arc<dyn Memory>,
+    offset: usize,
+    is_on_host: bool,
 }
 
-/// The stretches of a strided tensor that lie together in memory.
-struct Pieces {
-    walk: Walk,
-    size: usize,
-    elements: Range<usize>,
-}
-
-impl Pieces {
-    fn new(layout: &Layout, bytes: &Range<usize>) -> Result<Self> {
-        ensure!(
-            layout.has_whole_blocks(),
-            Argument,
-            "a permuted {} tensor has no bytes in its own order. Use numbers, or the tensor that it is a view of.",
-            layout.dtype
-        );
-        let layout = &if layout.dtype.is_quantised() { layout.as_plain(DType::I8) } else { *layout };
-        let size = layout.dtype.size();
-        ensure!(
-            bytes.start.is_multiple_of(size) && bytes.end.is_multiple_of(size),
-            Argument,
-            "a strided view is accessed in whole elements of {size} bytes, not from byte {} to {}.",
-            bytes.start,
-            bytes.end
-        );
-        Ok(Self {
-            walk: Walk::new([layout], 0..RANK, Broadcast::Tile),
-            size,
-            elements: bytes.start / size..bytes.end / size,
-        })
-    }
-
-    /// Each piece's bytes in packed order, and its offset in the tensor's span.
-    fn iter(&self) -> impl Iterator<Item = (Range<usize>, usize)> {
-        let stride = self.walk.axes[0].strides[0];
-        self.walk.runs(self.elements.clone()).flat_map(move |(run, offsets)| {
-            let len = if stride == self.size { run.len() } else { 1 };
-            (0..run.len() / len).map(move |index| {
-                let start = (run.start - self.elements.start + index) * self.size;
-                (start..start + len * self.size, offsets[0] + index * stride)
-            })
-        })
-    }
-
-    /// Whether a transfer for each piece is cheaper than one of the whole span.
-    fn go_singly(&self, place: &Place, span: usize) -> bool {
-        place.block.device.info().kind == DeviceKind::Cpu || self.iter().nth(span / TRANSFER_COST).is_none()
-    }
-
-    fn gather(&self, memory: &dyn Memory, place: &Place, span: usize, packed: &mut [u8]) -> Result<()> {
-        if self.go_singly(place, span) {
-            return self.iter().try_for_each(|(piece, at)| memory.read_into(place.offset + at, &mut packed[piece]));
-        }
-        let mut whole = zeroed(span)?;
-        memory.read_into(place.offset, &mut whole)?;
-        self.iter().for_each(|(piece, at)| packed[piece.clone()].copy_from_slice(&whole[at..at + piece.len()]));
-        Ok(())
-    }
-
-    fn scatter(&self, memory: &dyn Memory, place: &Place, span: usize, packed: &[u8]) -> Result<()> {
-        if self.go_singly(place, span) {
-            return self.iter().try_for_each(|(piece, at)| memory.write_from(place.offset + at, &packed[piece]));
-        }
-        let mut whole = zeroed(span)?;
-        memory.read_into(place.offset, &mut whole)?;
-        self.iter().for_each(|(piece, at)| whole[at..at + piece.len()].copy_from_slice(&packed[piece]));
-        memory.write_from(place.offset, &whole)
+impl Opened {
+    /// `memory` is that of the location's allocation.
+    pub fn new(memory: Arc<dyn Memory>, location: &Location) -> Self {
+        Self { memory, offset: location.offset, is_on_host: location.allocation.device.info().kind == DeviceKind::Cpu }
     }
 }
 
-impl Node {
-    /// The range of `len` bytes from `offset`, if the tensor has them.
-    pub fn byte_range(&self, offset: usize, len: usize) -> Result<Range<usize>> {
+/// Elements on any device, such as those of a tensor or an array.
+///
+/// Positions and offsets count as if the elements were contiguous, so a view is read and written in its own order.
+pub trait Elements {
+    fn layout(&self) -> &Layout;
+
+    /// Names them in a message.
+    fn label(&self) -> String {
+        self.layout().tensor_type().label()
+    }
+
+    /// Their memory. For reading, this also fails if they have no values yet.
+    fn open(&self, access: Access) -> Result<Opened>;
+
+    /// Is called when all of them have been written.
+    fn mark_as_set(&self) {}
+
+    /// Finds what would stop any read.
+    fn check_readable(&self) -> Result<()> {
+        self.open(Access::Read).map(drop)
+    }
+
+    /// The range of `len` bytes from `offset`, if there are that many.
+    fn byte_range(&self, offset: usize, len: usize) -> Result<Range<usize>> {
         let bytes = self.layout().packed_bytes();
         ensure!(
             offset <= bytes && len <= bytes - offset,
@@ -102,81 +60,104 @@ impl Node {
         Ok(offset..offset + len)
     }
 
-    /// Hands `len` bytes from `offset` to `sink`, in pieces, each with its position. They are whole elements, unless the
-    /// type is quantised.
-    pub fn read(&self, offset: usize, len: usize, sink: &mut dyn FnMut(usize, &[u8])) -> Result<()> {
-        let (range, place) = (self.byte_range(offset, len)?, self.place()?);
-        let memory = place.block.acquire(Access::Read)?;
+    /// The range of `count` elements from position `first`, if there are that many.
+    fn element_range(&self, first: usize, count: usize) -> Result<Range<usize>> {
+        let elements = self.layout().elements();
         ensure!(
-            self.origin().has_value_in(place.block.id),
-            State,
-            "{} has not been computed yet. Build a graph that holds it, and compute that first.",
+            first <= elements && count <= elements - first,
+            Argument,
+            "{count} elements from position {first} are out of bounds: {} has {elements}.",
             self.label()
         );
+        Ok(first..first + count)
+    }
+
+    /// Hands `len` bytes from `offset` to `sink`, in pieces, each with its position. Pieces are whole elements, unless
+    /// the type is quantised.
+    fn read(&self, offset: usize, len: usize, sink: &mut dyn FnMut(usize, &[u8])) -> Result<()> {
+        let range = self.byte_range(offset, len)?;
         if range.is_empty() {
-            return Ok(());
+            return self.check_readable();
         }
         if self.layout().is_contiguous() {
-            return memory.read(place.offset + range.start..place.offset + range.end, &mut |at, piece| {
+            let opened = self.open(Access::Read)?;
+            return opened.memory.read(opened.offset + range.start..opened.offset + range.end, &mut |at, piece| {
                 sink(at, piece);
                 Ok(())
             });
         }
-        let mut packed = zeroed(len)?;
-        Pieces::new(self.layout(), &range)?.gather(&*memory, &place, self.layout().span(), &mut packed)?;
+        let mut packed = room::zeroed(len)?;
+        let opened = self.open(Access::Read)?;
+        Pieces::new(self.layout(), &range)?.gather(&opened, &mut packed)?;
         sink(0, &packed);
         Ok(())
     }
 
     /// Has `source` set `len` bytes from `offset`, in pieces as for [`Self::read`].
-    pub fn write(&self, offset: usize, len: usize, source: &mut dyn FnMut(usize, &mut [u8])) -> Result<()> {
-        let (range, place) = (self.byte_range(offset, len)?, self.place()?);
-        let memory = place.block.acquire(Access::Write)?;
+    fn write(&self, offset: usize, len: usize, source: &mut dyn FnMut(usize, &mut [u8])) -> Result<()> {
+        let range = self.byte_range(offset, len)?;
         if range.is_empty() {
-            return Ok(());
+            return self.open(Access::Write).map(drop);
         }
         if self.layout().is_contiguous() {
-            memory.write(place.offset + range.start..place.offset + range.end, source)?;
+            let opened = self.open(Access::Write)?;
+            opened.memory.write(opened.offset + range.start..opened.offset + range.end, source)?;
         } else {
-            let mut packed = zeroed(len)?;
+            let mut packed = room::zeroed(len)?;
+            let opened = self.open(Access::Write)?;
             source(0, &mut packed);
-            Pieces::new(self.layout(), &range)?.scatter(&*memory, &place, self.layout().span(), &packed)?;
+            Pieces::new(self.layout(), &range)?.scatter(&opened, &packed)?;
         }
         if len == self.layout().packed_bytes() {
-            self.set_computed_in(place.block.id);
+            self.mark_as_set();
         }
         Ok(())
     }
 
+    fn read_bytes(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        self.read(offset, bytes.len(), &mut |at, piece| bytes[at..at + piece.len()].copy_from_slice(piece))
+    }
+
+    fn write_bytes(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.write(offset, bytes.len(), &mut |at, piece| piece.copy_from_slice(&bytes[at..at + piece.len()]))
+    }
+
     /// Reads the elements from position `first` on, as doubles.
-    pub fn read_values(&self, first: usize, values: &mut [f64]) -> Result<()> {
-        let (dtype, size) = (self.layout().dtype, self.layout().dtype.size());
+    fn read_values(&self, first: usize, values: &mut [f64]) -> Result<()> {
+        let dtype = self.layout().dtype;
         if dtype.is_quantised() {
-            return self.read_blocks(first, values);
+            return quantised::read(self, first, values);
         }
+        let size = dtype.size();
         self.read(first.saturating_mul(size), values.len() * size, &mut |at, piece| {
             dtype.decode(piece, &mut values[at / size..][..piece.len() / size]);
         })
     }
 
-    /// Rounds `values` to the tensor's type, and writes them from position `first` on.
-    pub fn write_values(&self, first: usize, values: &[f64]) -> Result<()> {
-        let (dtype, size) = (self.layout().dtype, self.layout().dtype.size());
+    /// Rounds `values` to the elements' type, and writes them from position `first` on.
+    fn write_values(&self, first: usize, values: &[f64]) -> Result<()> {
+        let dtype = self.layout().dtype;
         if dtype.is_quantised() {
-            return self.write_blocks(first, values.len(), &|index| values[index] as f32, 1);
+            return self.write_quantised(first, values, 1);
         }
+        let size = dtype.size();
         self.write(first.saturating_mul(size), values.len() * size, &mut |at, piece| {
             dtype.encode(&values[at / size..][..piece.len() / size], piece);
         })
     }
 
-    pub fn fill(&self, value: f64) -> Result<()> {
-        let (layout, dtype) = (self.layout(), self.layout().dtype);
+    /// As [`Self::write_values`] for a quantised type, on several threads. It writes all the values or none.
+    fn write_quantised(&self, first: usize, values: &[f64], threads: usize) -> Result<()> {
+        quantised::write(self, first, values.len(), &|index| values[index] as f32, threads)
+    }
+
+    fn fill(&self, value: f64) -> Result<()> {
+        let layout = self.layout();
         if !layout.has_whole_blocks() {
-            return self.write_blocks(0, layout.elements(), &|_| value as f32, 1);
+            return quantised::write(self, 0, layout.elements(), &|_| value as f32, 1);
         }
-        let mut block = vec![0; dtype.size()];
-        dtype.encode(&vec![value; dtype.block_len()], &mut block);
+        let mut block = vec![0; layout.dtype.size()];
+        layout.dtype.encode(&vec![value; layout.dtype.block_len()], &mut block);
         self.write(0, layout.packed_bytes(), &mut |at, piece| {
             let mut pattern = block.clone();
             pattern.rotate_left(at % block.len());
@@ -184,16 +165,17 @@ impl Node {
         })
     }
 
-    /// Copies the bytes of `source`, which may be on another device or overlap this tensor.
-    pub fn copy_bytes_from(&self, source: &Self) -> Result<()> {
-        let (bytes, wanted) = (source.layout().packed_bytes(), self.layout().packed_bytes());
+    /// Copies the bytes of `source`, which may be on another device or overlap these.
+    fn copy_bytes_from(&self, source: &dyn Elements) -> Result<()> {
+        let given = source.layout().packed_bytes();
+        let wanted = self.layout().packed_bytes();
         ensure!(
-            bytes == wanted,
+            given == wanted,
             Shape,
-            "sizes don't match: the source has {bytes} bytes and the destination {wanted}."
+            "sizes don't match: the source has {given} bytes and the destination {wanted}."
         );
-        let mut all = zeroed(bytes)?;
-        source.read(0, bytes, &mut |at, piece| all[at..at + piece.len()].copy_from_slice(piece))?;
-        self.write(0, bytes, &mut |at, piece| piece.copy_from_slice(&all[at..at + piece.len()]))
+        let mut bytes = room::zeroed(given)?;
+        source.read_bytes(0, &mut bytes)?;
+        self.write_bytes(0, &bytes)
     }
 }

@@ -6,131 +6,197 @@
 //! expression.
 
 use super::place::Placement;
-use super::{Backing, Draft, Ref, Role, Step, lead};
-use crate::{DType, Instruction, Kernel, Layout, MAX_EXTRAS, MAX_INPUTS, MAX_INSTRUCTIONS, Program, RANK, Task, Value};
+use super::prologue;
+use super::tasks::{PlannedTask, Role, Slots, count_uses};
+use super::view::View;
+use crate::kernel::{Instruction, Kernel, MAX_EXTRAS, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Task, Value};
+use crate::{DType, Function, Layout, RANK};
 
-pub(super) fn fuse(draft: &mut Draft, placement: &Placement) {
-    // A gate is better left to the product after it, since the two before it can then run together.
-    fuse_neighbours(draft, |first| !matches!(first, Kernel::MatMul(_)));
-    lead::fold_leads(draft, placement);
-    fuse_neighbours(draft, |_| true);
+pub fn fuse(tasks: Vec<PlannedTask>, slots: &Slots, placement: &Placement) -> Vec<PlannedTask> {
+    // A gate is better left to the product after it than to the one before, since the two products that feed it can
+    // then run together. So products take no epilogue until the prologues are folded.
+    let mut tasks = fuse_neighbours(tasks, slots, |producer| !matches!(producer, Kernel::MatMul(_)));
+    prologue::fold(&mut tasks, slots, placement);
+    fuse_neighbours(tasks, slots, |_| true)
 }
 
-fn fuse_neighbours(draft: &mut Draft, may_lead: impl Fn(&Kernel) -> bool) {
-    let mut uses = vec![0usize; draft.slots.len()];
-    draft.steps.iter().flat_map(|step| step.task.operands()).for_each(|operand| uses[operand.place] += 1);
-    let mut fused: Vec<Step> = Vec::with_capacity(draft.steps.len());
-    for mut step in std::mem::take(&mut draft.steps) {
-        while let Some(previous) = fused.last() {
-            let between = previous.task.output;
-            let reads = step.task.inputs.iter().filter(|input| input.place == between.place).count();
-            let private =
-                matches!(draft.slots[between.place].backing, Backing::Scratch) && uses[between.place] == reads + 1;
-            let together =
-                previous.backend == step.backend && previous.role == Role::Plain && may_lead(&previous.task.kernel);
-            let Some(task) = (reads > 0 && private && together).then(|| join(&previous.task, &step.task)).flatten()
-            else {
+fn fuse_neighbours(tasks: Vec<PlannedTask>, slots: &Slots, may_produce: impl Fn(&Kernel) -> bool) -> Vec<PlannedTask> {
+    let mut uses = count_uses(&tasks, slots);
+    let mut fused: Vec<PlannedTask> = Vec::with_capacity(tasks.len());
+    for mut consumer in tasks {
+        while let Some(producer) = fused.last() {
+            let between = producer.task.output.place;
+            let reads = consumer.task.inputs.iter().filter(|input| input.place == between).count();
+            let is_private = reads > 0 && slots.is_scratch(between) && uses[between] == reads + 1;
+            let may_join = producer.backend == consumer.backend
+                && producer.role == Role::Plain
+                && may_produce(&producer.task.kernel);
+            if !is_private || !may_join {
                 break;
-            };
-            previous.task.operands().chain(step.task.operands()).for_each(|operand| uses[operand.place] -= 1);
+            }
+            let Some(task) = join(&producer.task, &consumer.task) else { break };
+            producer.task.operands().chain(consumer.task.operands()).for_each(|operand| uses[operand.place] -= 1);
             task.operands().for_each(|operand| uses[operand.place] += 1);
-            step.task = task;
+            consumer.task = task;
             fused.pop();
         }
-        fused.push(step);
+        fused.push(consumer);
     }
-    draft.steps = fused;
+    fused
 }
 
-/// One task for `second` and for `first`, whose output it reads.
-fn join(first: &Task<usize>, second: &Task<usize>) -> Option<Task<usize>> {
-    if !second.inputs.iter().all(|input| input.place != first.output.place || input.same_elements(&first.output)) {
-        return redirect(first, second);
+/// One task that does the work of both, if there is one.
+fn join(producer: &Task<usize>, consumer: &Task<usize>) -> Option<Task<usize>> {
+    let mut reads = consumer.inputs.iter().filter(|input| input.place == producer.output.place);
+    if !reads.all(|input| input.same_elements(&producer.output)) {
+        write_through_copy(producer, consumer)
+    } else if producer.kernel.inputs_before_program().is_some() {
+        extend_epilogue(producer, consumer)
+    } else {
+        merge_programs(producer, consumer)
     }
-    if first.kernel.inputs_before_program().is_none() {
-        return merge(first, second);
-    }
-    let (head, program) = first.parts();
-    let copy = || Task { kernel: Kernel::Map(Program::default()), output: first.output, inputs: vec![first.output] };
-    let Task { kernel: Kernel::Map(program), output, inputs } = merge(&program.unwrap_or_else(copy), second)? else {
+}
+
+/// Appends an element-wise consumer to the program that a product or a norm runs on its own result.
+fn extend_epilogue(producer: &Task<usize>, consumer: &Task<usize>) -> Option<Task<usize>> {
+    let (head, epilogue) = producer.parts();
+    let result = producer.output;
+    let epilogue = epilogue.unwrap_or_else(|| Task {
+        kernel: Kernel::Map(Program::default()),
+        output: result,
+        inputs: vec![result],
+    });
+    let Task { kernel: Kernel::Map(program), output, inputs } = merge_programs(&epilogue, consumer)? else {
         return None;
     };
-    let suits = [output, first.output].iter().all(|side| side.layout.dtype == DType::F32)
-        && program.0.iter().all(|instruction| instruction.function.folds())
+    // The first input is the kernel's own result.
+    let extras = &inputs[1..];
+    let fits = [output, result].iter().all(|view| view.layout.dtype == DType::F32)
         && output.layout.is_contiguous()
-        && inputs.len() <= 1 + MAX_EXTRAS.min(MAX_INPUTS - head.inputs.len());
-    let output = Ref { layout: Layout::packed(DType::F32, output.layout.shape), ..output };
-    let kernel = if program.0.is_empty() { head.kernel } else { Kernel::Then(Box::new(head.kernel), program) };
-    let task = Task { kernel, output, inputs: [&head.inputs, &inputs[1..]].concat() };
-    (suits && !task.clobbers_input()).then_some(task)
-}
-
-/// Has a program write where `second` would copy its output, which it sees in another shape.
-fn redirect(first: &Task<usize>, second: &Task<usize>) -> Option<Task<usize>> {
-    let (Kernel::Map(Program(head)), Kernel::Map(Program(tail))) = (&first.kernel, &second.kernel) else { return None };
-    let (written, read, to) = (first.output, *second.inputs.first()?, second.output);
-    let copies_all = tail.is_empty() && read.bytes() == written.bytes() && read.layout.shape == to.layout.shape;
-    let orderly = read.layout.is_contiguous() && written.layout.is_dense();
-    let singles = !second.is_double() && [written, read].iter().all(|side| side.layout.dtype == DType::F32);
-    if head.is_empty() || !copies_all || !orderly || !singles {
+        && program.0.iter().all(|instruction| instruction.function.folds())
+        && extras.len() <= MAX_EXTRAS.min(MAX_INPUTS - head.inputs.len());
+    if !fits {
         return None;
     }
-    let mut layout = Layout { dtype: to.layout.dtype, ..written.layout };
-    let packed = Layout::packed(DType::F32, read.layout.shape);
-    for (stride, &extent) in layout.strides.iter_mut().zip(&written.layout.shape).filter(|(_, extent)| **extent > 1) {
-        let holds = |&axis: &usize| {
-            let (step, whole) = (packed.strides[axis], packed.strides[axis] * packed.shape[axis]);
-            stride.is_multiple_of(step) && whole.is_multiple_of(*stride * extent)
-        };
-        let axis = (0..RANK).find(holds)?;
-        *stride = *stride / packed.strides[axis] * to.layout.strides[axis];
-    }
-    (0..RANK).filter(|&axis| layout.shape[axis] == 1).for_each(|axis| layout.strides[axis] = layout.dtype.size());
-    Some(Task { output: Ref { layout, ..to }, ..first.clone() }).filter(|task| !task.clobbers_input())
+    let kernel = if program.0.is_empty() { head.kernel } else { Kernel::Then(Box::new(head.kernel), program) };
+    let task = Task { kernel, output: output.reshaped(output.shape()), inputs: [&head.inputs, extras].concat() };
+    (!task.clobbers_input()).then_some(task)
 }
 
-/// As [`join`], for two programs. The inputs of the first keep their numbers.
-fn merge(first: &Task<usize>, second: &Task<usize>) -> Option<Task<usize>> {
-    let (Kernel::Map(Program(head)), Kernel::Map(Program(tail))) = (&first.kernel, &second.kernel) else { return None };
-    let shape = second.output.layout.shape;
+/// Where the consumer only copies the producer's whole result, but sees it in another shape, the producer can write
+/// straight to the copy's destination.
+///
+/// RoPE, for example, writes a row of 8 as 4 × 2, and a copy then puts that row of 8 into a cache. With this, RoPE
+/// writes 4 × 2 into the cache.
+fn write_through_copy(producer: &Task<usize>, consumer: &Task<usize>) -> Option<Task<usize>> {
+    let (Kernel::Map(Program(computed)), Kernel::Map(Program(copied))) = (&producer.kernel, &consumer.kernel) else {
+        return None;
+    };
+    if computed.is_empty() || !copied.is_empty() {
+        return None;
+    }
+    let (written, read, destination) = (producer.output, consumer.inputs[0], consumer.output);
+    let copies_all = read.bytes() == written.bytes() && read.shape() == destination.shape();
+    let has_no_gaps = read.layout.is_contiguous() && written.layout.is_dense();
+    let is_f32 = !consumer.is_double() && [written, read].iter().all(|view| view.layout.dtype == DType::F32);
+    if !copies_all || !has_no_gaps || !is_f32 {
+        return None;
+    }
+    let layout = layout_at_destination(&written.layout, &destination.layout)?;
+    let task = Task { output: View { layout, ..destination }, ..producer.clone() };
+    (!task.clobbers_input()).then_some(task)
+}
+
+/// Where a copy puts each element of `written`, if it reads their memory contiguously in the shape of `destination`.
+/// There is no such layout if a step along an axis of `written` could carry from one axis of the copy into the next.
+fn layout_at_destination(written: &Layout, destination: &Layout) -> Option<Layout> {
+    let read = Layout::packed(written.dtype, destination.shape);
+    let mut strides = [destination.dtype.size(); RANK];
+    for axis in (0..RANK).filter(|&axis| written.shape[axis] > 1) {
+        let stride = written.strides[axis];
+        let lies_along = |&other: &usize| {
+            let whole_axis = read.strides[other] * read.shape[other];
+            stride.is_multiple_of(read.strides[other]) && whole_axis.is_multiple_of(stride * written.shape[axis])
+        };
+        let along = (0..RANK).find(lies_along)?;
+        strides[axis] = stride / read.strides[along] * destination.strides[along];
+    }
+    Some(Layout { dtype: destination.dtype, shape: written.shape, strides })
+}
+
+/// Joins two programs into one. The producer's inputs keep their numbers.
+fn merge_programs(producer: &Task<usize>, consumer: &Task<usize>) -> Option<Task<usize>> {
+    let (Kernel::Map(Program(head)), Kernel::Map(Program(tail))) = (&producer.kernel, &consumer.kernel) else {
+        return None;
+    };
+    let shape = consumer.output.shape();
     // A walk tiles by one divisor along each axis, so merged inputs may only broadcast from extent 1.
-    let plain = |input: &Ref| (0..RANK).all(|axis| [1, shape[axis]].contains(&input.layout.shape[axis]));
-    // A narrower intermediate would lose its rounding.
-    let double = first.is_double() || second.is_double();
-    if first.output.layout.dtype != if double { DType::F64 } else { DType::F32 }
-        || first.output.layout.shape != shape
+    let broadcasts = |input: &View| (0..RANK).all(|axis| [1, shape[axis]].contains(&input.shape()[axis]));
+    let compute_type = common_compute_type(producer, consumer)?;
+    if !keeps_its_value(producer, head, compute_type)
+        || producer.output.shape() != shape
         || head.len() + tail.len() > MAX_INSTRUCTIONS
-        || !first.inputs.iter().chain(&second.inputs).all(plain)
+        || !producer.inputs.iter().chain(&consumer.inputs).all(broadcasts)
     {
         return None;
     }
 
-    let mut inputs: Vec<Ref> = Vec::new();
-    let mut input_for = |operand: &Ref| {
-        Value::Input(inputs.iter().position(|input| input.same_elements(operand)).unwrap_or_else(|| {
-            inputs.push(*operand);
-            inputs.len() - 1
-        }))
-    };
-    let head_inputs: Vec<Value> = first.inputs.iter().map(&mut input_for).collect();
-    let between = head.len().checked_sub(1).map_or_else(|| head_inputs[0], Value::Result);
-    let tail_inputs: Vec<Value> = second
-        .inputs
-        .iter()
-        .map(|input| if input.same_elements(&first.output) { between } else { input_for(input) })
+    let mut inputs: Vec<View> = Vec::new();
+    let head_inputs: Vec<Value> = producer.inputs.iter().map(|input| input_for(&mut inputs, input)).collect();
+    let intermediate = head.len().checked_sub(1).map_or_else(|| head_inputs[0], Value::Result);
+    let is_intermediate = |input: &View| input.same_elements(&producer.output);
+    let tail_inputs: Vec<Value> = (consumer.inputs.iter())
+        .map(|input| if is_intermediate(input) { intermediate } else { input_for(&mut inputs, input) })
         .collect();
-    let renumber = |instruction: &Instruction, inputs: &[Value], shift: usize| Instruction {
-        arguments: instruction.arguments.map(|value| match value {
-            Value::Input(index) => inputs.get(index).copied().unwrap_or(value),
-            Value::Result(index) => Value::Result(index + shift),
-        }),
-        ..*instruction
-    };
-    let instructions = (head.iter().map(|instruction| renumber(instruction, &head_inputs, 0)))
-        .chain(tail.iter().map(|instruction| renumber(instruction, &tail_inputs, head.len())));
-    let task = Task { kernel: Kernel::Map(Program(instructions.collect())), output: second.output, inputs };
+    let instructions = renumbered(head, &head_inputs, 0).chain(renumbered(tail, &tail_inputs, head.len()));
+    let task = Task { kernel: Kernel::Map(Program(instructions.collect())), output: consumer.output, inputs };
+
     // Integers that are copied by way of a float are rounded, which a direct copy of them would not be.
     let skips_rounding = head.is_empty() && tail.is_empty() && !task.output.layout.dtype.is_float();
-    let fits = task.inputs.len() <= MAX_INPUTS && task.is_double() == double;
+    let fits = task.inputs.len() <= MAX_INPUTS && task.compute_type() == compute_type;
     (fits && !task.clobbers_input() && !skips_rounding).then_some(task)
+}
+
+/// The type in which one program can do the work of both. Only F32 is widened, to F64.
+fn common_compute_type(producer: &Task<usize>, consumer: &Task<usize>) -> Option<DType> {
+    match (producer.compute_type(), consumer.compute_type()) {
+        (first, second) if first == second => Some(first),
+        (DType::F32, DType::F64) | (DType::F64, DType::F32) => Some(DType::F64),
+        _ => None,
+    }
+}
+
+/// Whether a program's result is the same if it stays in this type, and is not converted to that of its output.
+fn keeps_its_value(producer: &Task<usize>, program: &[Instruction], compute_type: DType) -> bool {
+    use Function::{And, Equal, IsNan, Less, LessEqual, Or};
+    // A comparison of reals may give NaN, which only the conversion to Bool turns into 0.
+    let gives_0_or_1 = |last: &Instruction| match last.function {
+        IsNan => producer.compute_type() == compute_type,
+        Less | LessEqual | Equal | And | Or => compute_type == DType::I32,
+        _ => false,
+    };
+    match producer.output.layout.dtype {
+        DType::Bool => program.last().is_some_and(gives_0_or_1),
+        dtype => dtype == compute_type,
+    }
+}
+
+/// The position of `view` among a program's inputs, to which it is added if it is new.
+fn input_for(inputs: &mut Vec<View>, view: &View) -> Value {
+    Value::Input(inputs.iter().position(|input| input.same_elements(view)).unwrap_or_else(|| {
+        inputs.push(*view);
+        inputs.len() - 1
+    }))
+}
+
+/// Instructions with `inputs` in place of their own, that follow `earlier` other instructions.
+fn renumbered(instructions: &[Instruction], inputs: &[Value], earlier: usize) -> impl Iterator<Item = Instruction> {
+    instructions.iter().map(move |instruction| Instruction {
+        arguments: instruction.arguments.map(|argument| match argument {
+            // A function of no arguments names the first input even if there is none.
+            Value::Input(index) => inputs.get(index).copied().unwrap_or(argument),
+            Value::Result(index) => Value::Result(index + earlier),
+        }),
+        ..*instruction
+    })
 }

@@ -4,32 +4,42 @@
 //! intermediates stay small.
 
 use super::split::Split;
-use super::{Backing, Draft};
+use super::tasks::Slots;
 
 /// How many levels a task may move.
-const REACH: usize = 8;
+const MAX_DISTANCE: usize = 8;
 /// The bytes of intermediates that a level of several tasks may write.
 const LEVEL_BYTES: usize = 8 << 20;
 
-pub(super) fn order(draft: &Draft, splits: &mut [Split]) {
-    // For each slot, the first levels that come after all its writes, and after all its uses.
-    let mut after = vec![(0, 0); draft.slots.len()];
-    let mut loads: Vec<usize> = Vec::new();
+/// The first levels at which a slot may next be read, and written.
+#[derive(Clone, Copy, Default)]
+struct Ready {
+    to_read: usize,
+    to_write: usize,
+}
+
+pub fn order(splits: &mut [Split], slots: &Slots) {
+    let mut ready = vec![Ready::default(); slots.count()];
+    // For each level so far, the bytes of intermediates that it writes.
+    let mut written: Vec<usize> = Vec::new();
     for split in splits {
-        let first = loads.len();
-        for step in &mut split.steps {
-            let (output, inputs) = (step.task.output, step.task.inputs.iter().map(|input| input.place));
-            let ready = inputs.clone().map(|slot| after[slot].0).fold(after[output.place].1, usize::max);
-            let earliest = ready.max(first).max(loads.len().saturating_sub(REACH));
-            let slot = &draft.slots[output.place];
-            let bytes = if matches!(slot.backing, Backing::Scratch) { slot.bytes } else { 0 };
-            let has_room = |&level: &usize| bytes == 0 || loads[level] + bytes <= LEVEL_BYTES;
-            step.level = (earliest..loads.len()).find(has_room).unwrap_or(loads.len());
-            loads.resize(loads.len().max(step.level + 1), 0);
-            loads[step.level] += bytes;
-            inputs.for_each(|slot| after[slot].1 = after[slot].1.max(step.level + 1));
-            after[output.place] = (step.level + 1, step.level + 1);
+        let first_level = written.len();
+        for planned in &mut split.tasks {
+            let output = planned.task.output.place;
+            let inputs = planned.task.inputs.iter().map(|input| input.place);
+            let possible = inputs.clone().map(|slot| ready[slot].to_read).fold(ready[output].to_write, usize::max);
+            let earliest = possible.max(first_level).max(written.len().saturating_sub(MAX_DISTANCE));
+
+            let bytes = if slots.is_scratch(output) { slots[output].bytes } else { 0 };
+            let has_room = |&level: &usize| bytes == 0 || written[level] + bytes <= LEVEL_BYTES;
+            let level = (earliest..written.len()).find(has_room).unwrap_or(written.len());
+            written.resize(written.len().max(level + 1), 0);
+            written[level] += bytes;
+
+            inputs.for_each(|slot| ready[slot].to_write = ready[slot].to_write.max(level + 1));
+            ready[output] = Ready { to_read: level + 1, to_write: level + 1 };
+            planned.level = level;
         }
-        split.steps.sort_by_key(|step| step.level);
+        split.tasks.sort_by_key(|planned| planned.level);
     }
 }

@@ -1,22 +1,27 @@
 //! Chooses a backend for each node, and a device for each slot.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::{Backing, Draft, Request, Role, Step};
-use crate::graph::Structure;
-use crate::tensor::Owner;
-use crate::{Backend, DeviceKind, Op, Result, Tensor, Usage, error};
+use ggmlrs_ir::{Description, Graph, Node, Op};
+
+use super::lower::Lowered;
+use super::request::{Affinity, Request};
+use super::tasks::{PlannedTask, Role, Slots};
+use super::view::View;
+use crate::device::{Backend, DeviceKind};
+use crate::{Error, Result, error};
 
 /// Why a node runs where it does, from the strongest reason to the weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     /// The backend that was chosen for one of the reasons below cannot run it.
     Fallback,
+    /// It was pinned there.
     Manual,
     /// Its result has storage there.
     Storage,
-    /// It reads a leaf that is stored or pinned there.
+    /// It reads an input that is stored or pinned there.
     Weights,
     /// It reads a node that ran there for one of the reasons above.
     Input,
@@ -40,138 +45,163 @@ impl Reason {
     }
 }
 
-pub(super) struct Placement {
-    /// The backend of each node. That of a view is only a stand-in.
+pub struct Placement {
+    /// The backend of each node, and why. A node that computes nothing has the first.
     pub nodes: Vec<(usize, Reason)>,
-    /// The backends that were given, with the first member in place of a meta backend, and then the other members.
+    /// The requested backends, with the first member in place of a meta backend, and then the other members.
     pub backends: Vec<Arc<dyn Backend>>,
-    pub given: usize,
-    /// The site of each backend.
-    pub sites: Vec<usize>,
+    /// How many were requested.
+    pub requested: usize,
+    /// The number of each backend's device.
+    pub devices: Vec<usize>,
 }
 
-impl Placement {
-    pub fn backend_at(&self, site: usize) -> Option<usize> {
-        self.sites[..self.given].iter().position(|&other| other == site)
-    }
-
-    /// The backend on the device of a step's shard, if there is one that can run it.
-    fn beside_shard(&self, draft: &Draft, step: &Step) -> Option<usize> {
-        let site = draft.slots[step.task.inputs.first().filter(|_| step.role == Role::OnShard)?.place].site;
-        let backend = self.sites.iter().position(|&other| Some(other) == site)?;
-        can_run(draft, self, backend, std::slice::from_ref(step)).then_some(backend)
-    }
-}
-
-/// How strongly a tensor draws its readers to its backend. The fields compare in order.
+/// How strongly a value draws its readers to a backend. The fields compare in order, and the greatest wins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Pull {
-    declared_weights: bool,
-    is_leaf: bool,
+struct Attraction {
+    /// That of a computed value is [`Affinity::None`].
+    affinity: Affinity,
     bytes: usize,
-    backend: std::cmp::Reverse<usize>,
+    backend: Reverse<usize>,
 }
 
-impl Pull {
-    fn new(tensor: &Tensor, backend: usize, is_leaf: bool, declared_weights: bool) -> Self {
-        Self { declared_weights, is_leaf, bytes: tensor.layout().span(), backend: std::cmp::Reverse(backend) }
+impl Attraction {
+    fn new(affinity: Affinity, value: View, backend: usize) -> Self {
+        Self { affinity, bytes: value.layout.span(), backend: Reverse(backend) }
     }
 }
 
-pub(super) fn place(draft: &mut Draft, graph: &Structure, request: &Request) -> Result<Placement> {
-    let leaders = request.backends.iter().map(|backend| backend.members().first().unwrap_or(backend));
-    let helpers = request.backends.iter().flat_map(|backend| backend.members().iter().skip(1));
-    let backends: Vec<_> = leaders.chain(helpers).cloned().collect();
-    let sites = backends.iter().map(|backend| draft.site_of(&backend.device())).collect();
-    let mut placement = Placement { nodes: Vec::new(), backends, given: request.backends.len(), sites };
-    for slot in 0..draft.slots.len() {
-        if let Backing::Fixed(place, _) = &draft.slots[slot].backing {
-            draft.slots[slot].site = Some(draft.site_of(&place.block.device.clone()));
-        }
-    }
-    let mut pulls = leaf_pulls(draft, graph, request, &placement);
-    let mut steps = std::mem::take(&mut draft.steps);
-    let mut remaining = steps.as_mut_slice();
-    for (index, node) in graph.nodes.iter().enumerate() {
-        let (own, count);
-        count = remaining.iter().take_while(|step| step.node == index).count();
-        (own, remaining) = remaining.split_at_mut(count);
-        let manual = request.manual.get(node.id);
-        let strongest = node.inputs().iter().filter_map(|input| pulls.get(&input.id).copied()).max();
-        if node.op().is_view() {
-            pulls.extend(
-                manual.map(|backend| Pull::new(node, backend, true, true)).or(strongest).map(|pull| (node.id, pull)),
-            );
+pub fn place(lowered: &mut Lowered, graph: &Graph, request: &Request) -> Result<Placement> {
+    let Lowered { slots, tasks, nodes } = lowered;
+    let mut placement = Placement::new(request, slots);
+    let mut attractions: Vec<Option<Attraction>> = Vec::with_capacity(nodes.len());
+    let mut later_tasks = tasks.as_mut_slice();
+    for (position, (node, lowered)) in graph.nodes().iter().zip(nodes).enumerate() {
+        let count = later_tasks.iter().take_while(|planned| planned.node == position).count();
+        let own_tasks;
+        (own_tasks, later_tasks) = later_tasks.split_at_mut(count);
+        let pin = (request.pin)(position);
+        let strongest = node.inputs.iter().filter_map(|input| attractions[input.node]).max();
+
+        let Some(result) = lowered.result.filter(|_| lowered.computes) else {
+            attractions.push(match (lowered.result, pin) {
+                (Some(port), _) if node.is_input() => placement.attraction_of_input(port, pin, request, slots),
+                (Some(view), Some(backend)) => Some(Attraction::new(Affinity::Weights, view, backend)),
+                _ => strongest,
+            });
             placement.nodes.push((0, Reason::View));
             continue;
-        }
-        let stored = draft.slots[draft.operand(node).place].site.and_then(|site| placement.backend_at(site));
-        let (wanted, reason) = match (manual, stored, strongest) {
-            (Some(backend), ..) => (backend, Reason::Manual),
-            (_, Some(backend), _) => (backend, Reason::Storage),
-            (.., Some(pull)) => (pull.backend.0, if pull.is_leaf { Reason::Weights } else { Reason::Input }),
-            _ => (0, Reason::Order),
         };
-        let mut candidates = std::iter::once(wanted).chain(0..placement.given);
-        let backend = candidates.find(|&backend| can_run(draft, &placement, backend, own)).ok_or_else(|| {
-            let device = &draft.sites[placement.sites[wanted]].info().name;
-            let advice = match node.op() {
-                Op::Custom(_) => "A shader needs a Vulkan backend",
-                _ => "A scheduler falls back to the CPU",
-            };
-            error!(Unsupported, "{device} cannot run {} for {}. {advice}.", node.op().name(), node.label())
-        })?;
+
+        let stored = slots[result.place].device.and_then(|device| placement.backend_on(device));
+        let (wanted, reason) = preference(pin, stored, strongest);
+        let mut candidates = std::iter::once(wanted).chain(0..placement.requested);
+        let Some(backend) = candidates.find(|&backend| placement.can_run(backend, own_tasks, slots)) else {
+            let description = (request.describe)(position).unwrap_or_else(|| node.describe());
+            return Err(unsupported(&slots.devices[placement.devices[wanted]].info().name, node, description));
+        };
         let reason = if backend == wanted { reason } else { Reason::Fallback };
-        let site = placement.sites[backend];
-        for step in own {
-            step.backend = placement.beside_shard(draft, step).unwrap_or(backend);
-            draft.slots[step.task.output.place].site.get_or_insert(placement.sites[step.backend]);
-            for input in &step.task.inputs {
-                draft.slots[input.place].site.get_or_insert(site);
-            }
-        }
-        let slot = draft.operand(node).place;
-        draft.slots[slot].site.get_or_insert(site);
+        placement.assign(backend, own_tasks, slots);
+        let device = placement.devices[backend];
+        slots[result.place].device.get_or_insert(device);
+
         // One node that must visit the CPU should not take the rest of the graph along.
-        let visiting = reason == Reason::Manual && draft.sites[site].info().kind == DeviceKind::Cpu;
-        if !visiting && !matches!(reason, Reason::Fallback | Reason::Order) {
-            pulls.insert(node.id, Pull::new(node, backend, false, false));
-        }
+        let is_visit = reason == Reason::Manual && slots.devices[device].info().kind == DeviceKind::Cpu;
+        let attracts = !is_visit && !matches!(reason, Reason::Fallback | Reason::Order);
+        attractions.push(attracts.then(|| Attraction::new(Affinity::None, result, backend)));
         placement.nodes.push((backend, reason));
     }
-    draft.steps = steps;
-    for slot in &mut draft.slots {
-        slot.site.get_or_insert(placement.sites[0]);
+    for slot in 0..slots.count() {
+        slots[slot].device.get_or_insert(placement.devices[0]);
     }
     Ok(placement)
 }
 
-/// The pull of each leaf that is pinned or lies in a buffer. Pinned leaves get their device here.
-fn leaf_pulls(draft: &mut Draft, graph: &Structure, request: &Request, placement: &Placement) -> HashMap<u64, Pull> {
-    let mut pulls = HashMap::new();
-    for leaf in &graph.leaves {
-        let slot = &mut draft.slots[draft.slot_of[&leaf.id]];
-        if let Some(backend) = request.manual.get(leaf.id) {
-            slot.site.get_or_insert(placement.sites[backend]);
-            pulls.insert(leaf.id, Pull::new(leaf, backend, true, true));
-        } else if let (Backing::Fixed(place, Owner::Buffer), Some(site)) = (&slot.backing, slot.site)
-            && let Some(backend) = placement.backend_at(site)
-        {
-            pulls.insert(leaf.id, Pull::new(leaf, backend, true, place.block.usage() == Usage::Weights));
-        }
+/// The backend that a node should have, given its pin, the backend where its result is stored, and its inputs.
+fn preference(pin: Option<usize>, stored: Option<usize>, strongest: Option<Attraction>) -> (usize, Reason) {
+    match (pin, stored, strongest) {
+        (Some(backend), ..) => (backend, Reason::Manual),
+        (_, Some(backend), _) => (backend, Reason::Storage),
+        (.., Some(input)) if input.affinity == Affinity::None => (input.backend.0, Reason::Input),
+        (.., Some(input)) => (input.backend.0, Reason::Weights),
+        _ => (0, Reason::Order),
     }
-    pulls
 }
 
-fn can_run(draft: &Draft, placement: &Placement, backend: usize, steps: &[Step]) -> bool {
-    let site = placement.sites[backend];
-    let limit = draft.sites[site].info().max_allocation;
-    steps.iter().all(|step| {
-        // Of a slot on another device, only the part that is used gets copied.
-        let fits = step.task.operands().all(|operand| match &draft.slots[operand.place] {
-            slot if slot.site.is_none() => slot.bytes <= limit,
-            _ => operand.layout.span() <= limit,
-        });
-        fits && placement.backends[backend].supports(&step.task.kernel, &step.task.layouts())
-    })
+fn unsupported(device: &str, node: &Node, Description { operator, label }: Description) -> Error {
+    let advice = match node.op {
+        Op::Custom(..) => "A shader needs a Vulkan backend",
+        _ => "A scheduler falls back to the CPU",
+    };
+    error!(Unsupported, "{device} cannot run {operator} for {label}. {advice}.")
+}
+
+impl Placement {
+    /// Also gives a device to each port that the request has one for.
+    fn new(request: &Request, slots: &mut Slots) -> Self {
+        let leaders = request.backends.iter().map(|backend| backend.members().first().unwrap_or(backend));
+        let helpers = request.backends.iter().flat_map(|backend| backend.members().iter().skip(1));
+        let backends: Vec<_> = leaders.chain(helpers).cloned().collect();
+        let devices = backends.iter().map(|backend| slots.number_device(&backend.device())).collect();
+        for (slot, port) in request.ports.iter().enumerate() {
+            slots[slot].device = port.device.as_ref().map(|device| slots.number_device(device));
+        }
+        Self { nodes: Vec::new(), backends, requested: request.backends.len(), devices }
+    }
+
+    /// The first requested backend on a device.
+    pub fn backend_on(&self, device: usize) -> Option<usize> {
+        self.devices[..self.requested].iter().position(|&other| other == device)
+    }
+
+    /// A pinned input gets its device here, unless it has one.
+    fn attraction_of_input(
+        &self,
+        port: View,
+        pin: Option<usize>,
+        request: &Request,
+        slots: &mut Slots,
+    ) -> Option<Attraction> {
+        if let Some(backend) = pin {
+            slots[port.place].device.get_or_insert(self.devices[backend]);
+            return Some(Attraction::new(Affinity::Weights, port, backend));
+        }
+        let affinity = request.ports[port.place].affinity;
+        let backend = self.backend_on(slots[port.place].device?)?;
+        (affinity != Affinity::None).then(|| Attraction::new(affinity, port, backend))
+    }
+
+    /// Gives a node's tasks their backend, and puts the slots that they are the first to touch on its device.
+    fn assign(&self, backend: usize, tasks: &mut [PlannedTask], slots: &mut Slots) {
+        for planned in tasks {
+            planned.backend = self.backend_beside_shard(planned, slots).unwrap_or(backend);
+            slots[planned.task.output.place].device.get_or_insert(self.devices[planned.backend]);
+            for input in &planned.task.inputs {
+                slots[input.place].device.get_or_insert(self.devices[backend]);
+            }
+        }
+    }
+
+    /// The backend on the device of a task's shard, if there is one that can run it.
+    fn backend_beside_shard(&self, planned: &PlannedTask, slots: &Slots) -> Option<usize> {
+        if planned.role != Role::OnShard {
+            return None;
+        }
+        let device = slots[planned.task.inputs[0].place].device?;
+        let backend = self.devices.iter().position(|&other| other == device)?;
+        self.can_run(backend, std::slice::from_ref(planned), slots).then_some(backend)
+    }
+
+    fn can_run(&self, backend: usize, tasks: &[PlannedTask], slots: &Slots) -> bool {
+        let limit = slots.devices[self.devices[backend]].info().max_allocation;
+        // A slot without a device would come to this one whole. Of any other, only the part that is used is copied.
+        let bytes_needed = |operand: &View| match &slots[operand.place] {
+            slot if slot.device.is_none() => slot.bytes,
+            _ => operand.layout.span(),
+        };
+        tasks.iter().map(|planned| &planned.task).all(|task| {
+            task.operands().all(|operand| bytes_needed(operand) <= limit)
+                && self.backends[backend].supports(&task.kernel, &task.layouts())
+        })
+    }
 }

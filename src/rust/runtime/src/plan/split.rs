@@ -1,26 +1,30 @@
-//! Cuts the tasks into runs on one backend, and adds the copies between devices.
+//! Cuts the tasks into splits, which are runs on one backend, and adds the copies between devices.
 //!
-//! Every slot has one home. A task on another device works on a mirror of the bytes that it touches. What it writes
-//! there goes home when its split ends, and a write makes every other mirror of those bytes stale.
+//! Every slot lies on one device. A task on another device works on a mirror of the bytes that it touches. What it
+//! writes there is sent back when its split ends, and a write makes every other mirror of those bytes stale.
 
 use std::collections::HashMap;
 use std::ops::Range;
 
 use super::place::Placement;
-use super::{Draft, Ref, Role, Step, intersect};
+use super::tasks::{PlannedTask, Role, SlotKind, Slots};
+use super::view::{View, intersect};
 
-/// A copy between two slots on different devices.
-pub(super) struct Transfer {
+/// A copy of `bytes` of the slot `from`, to `offset` in the slot `to` on another device.
+pub struct Transfer {
     pub from: usize,
     pub bytes: Range<usize>,
     pub to: usize,
     pub offset: usize,
 }
 
-pub(super) struct Split {
+#[derive(Default)]
+pub struct Split {
     pub backend: usize,
+    /// The number of the backend's device.
+    pub device: usize,
     pub before: Vec<Transfer>,
-    pub steps: Vec<Step>,
+    pub tasks: Vec<PlannedTask>,
     pub after: Vec<Transfer>,
 }
 
@@ -32,99 +36,93 @@ struct Mirror {
 }
 
 struct Splitter<'a> {
-    draft: &'a mut Draft,
+    slots: &'a mut Slots,
     done: Vec<Split>,
     open: Split,
     /// The mirrors of each slot that are up to date.
     mirrors: HashMap<usize, Vec<Mirror>>,
-    /// The bytes of each slot that are out of date at home until the open split ends.
+    /// The bytes of each slot that are out of date until the open split has sent them back.
     unsent: HashMap<usize, Vec<Range<usize>>>,
 }
 
-pub(super) fn split(draft: &mut Draft, placement: &Placement, stepwise: bool) -> Vec<Split> {
-    let steps = std::mem::take(&mut draft.steps);
+pub fn split(tasks: Vec<PlannedTask>, slots: &mut Slots, placement: &Placement, stepwise: bool) -> Vec<Split> {
     let mut splitter =
-        Splitter { draft, done: Vec::new(), open: Split::new(0), mirrors: HashMap::new(), unsent: HashMap::new() };
-    for step in steps {
-        let backend = step.backend;
-        if stepwise || backend != splitter.open.backend || step.role == Role::Gathers {
-            splitter.begin(backend);
+        Splitter { slots, done: Vec::new(), open: Split::default(), mirrors: HashMap::new(), unsent: HashMap::new() };
+    for planned in tasks {
+        if stepwise || planned.backend != splitter.open.backend || planned.role == Role::JoinsShards {
+            splitter.end_split();
         }
-        splitter.add(step, placement.sites[backend]);
+        splitter.open.backend = planned.backend;
+        splitter.open.device = placement.devices[planned.backend];
+        splitter.add(planned);
     }
-    splitter.begin(0);
+    splitter.end_split();
     splitter.done
 }
 
-impl Split {
-    fn new(backend: usize) -> Self {
-        Self { backend, before: Vec::new(), steps: Vec::new(), after: Vec::new() }
-    }
-}
-
 impl Splitter<'_> {
-    fn begin(&mut self, backend: usize) {
-        let closed = std::mem::replace(&mut self.open, Split::new(backend));
-        if !closed.steps.is_empty() {
-            self.done.push(closed);
+    /// The next split starts on the same backend.
+    fn end_split(&mut self) {
+        let next = Split { backend: self.open.backend, device: self.open.device, ..Split::default() };
+        let ended = std::mem::replace(&mut self.open, next);
+        if !ended.tasks.is_empty() {
+            self.done.push(ended);
         }
         self.unsent.clear();
     }
 
-    fn add(&mut self, mut step: Step, site: usize) {
-        for input in &mut step.task.inputs {
-            *input = self.localise(*input, site, true);
+    fn add(&mut self, mut planned: PlannedTask) {
+        for input in &mut planned.task.inputs {
+            *input = self.local(*input, true);
         }
-        let original = step.task.output;
-        // The gaps in a strided output travel home with it, so they must be loaded first.
-        let output = self.localise(original, site, !original.layout.is_dense() || step.task.kernel.updates_output());
+        let original = planned.task.output;
+        // The gaps in a strided output are sent back with it, so they must be loaded first.
+        let needs_old_bytes = !original.layout.is_dense() || planned.task.kernel.updates_output();
+        let output = self.local(original, needs_old_bytes);
         if let Some(mirrors) = self.mirrors.get_mut(&original.place) {
             mirrors.retain(|mirror| mirror.slot == output.place || !intersect(&mirror.bytes, &original.bytes()));
         }
         if output.place != original.place {
-            self.open.after.push(Transfer {
-                from: output.place,
-                bytes: output.bytes(),
-                to: original.place,
-                offset: original.offset,
-            });
+            let back =
+                Transfer { from: output.place, bytes: output.bytes(), to: original.place, offset: original.offset };
+            self.open.after.push(back);
             self.unsent.entry(original.place).or_default().push(original.bytes());
         }
-        step.task.output = output;
-        self.open.steps.push(step);
+        planned.task.output = output;
+        self.open.tasks.push(planned);
     }
 
-    /// The same elements on `site`. A new mirror is filled if `load` is set.
-    fn localise(&mut self, operand: Ref, site: usize, load: bool) -> Ref {
-        if self.draft.home(operand.place) == site {
-            return operand;
+    /// The same elements on the open split's device. A new mirror is filled if `load` is set.
+    fn local(&mut self, view: View, load: bool) -> View {
+        if self.slots.device_of(view.place) == self.open.device {
+            return view;
         }
-        let bytes = operand.bytes();
+        let mirror = self.mirror_of(view).unwrap_or_else(|| self.new_mirror(view, load));
+        View { place: mirror.slot, offset: view.offset - mirror.bytes.start, ..view }
+    }
+
+    fn mirror_of(&self, view: View) -> Option<Mirror> {
+        let bytes = view.bytes();
         let serves = |mirror: &&Mirror| {
-            self.draft.home(mirror.slot) == site && mirror.bytes.start <= bytes.start && bytes.end <= mirror.bytes.end
+            self.slots.device_of(mirror.slot) == self.open.device
+                && mirror.bytes.start <= bytes.start
+                && bytes.end <= mirror.bytes.end
         };
-        let found = self.mirrors.get(&operand.place).and_then(|mirrors| mirrors.iter().rfind(serves)).cloned();
-        let mirror = found.unwrap_or_else(|| {
-            let mirror = Mirror { slot: self.draft.scratch(bytes.len(), Some(site)), bytes: bytes.clone() };
-            if load {
-                // Loads come at the start of a split, which is too early for bytes that this split writes.
-                if self
-                    .unsent
-                    .get(&operand.place)
-                    .is_some_and(|unsent| unsent.iter().any(|other| intersect(other, &bytes)))
-                {
-                    self.begin(self.open.backend);
-                }
-                self.open.before.push(Transfer {
-                    from: operand.place,
-                    bytes: bytes.clone(),
-                    to: mirror.slot,
-                    offset: 0,
-                });
+        self.mirrors.get(&view.place)?.iter().rfind(serves).cloned()
+    }
+
+    fn new_mirror(&mut self, view: View, load: bool) -> Mirror {
+        let bytes = view.bytes();
+        let slot = self.slots.add(SlotKind::Scratch, bytes.len(), Some(self.open.device));
+        if load {
+            // Loads come at the start of a split, which is too early for bytes that this split writes.
+            if self.unsent.get(&view.place).into_iter().flatten().any(|unsent| intersect(unsent, &bytes)) {
+                self.end_split();
             }
-            self.mirrors.entry(operand.place).or_default().push(mirror.clone());
-            mirror
-        });
-        Ref { place: mirror.slot, offset: operand.offset - mirror.bytes.start, ..operand }
+            self.open.before.push(Transfer { from: view.place, bytes: bytes.clone(), to: slot, offset: 0 });
+        }
+        let mirror = Mirror { slot, bytes };
+        self.mirrors.entry(view.place).or_default().push(mirror.clone());
+        mirror
     }
 }

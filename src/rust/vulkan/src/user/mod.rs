@@ -13,7 +13,7 @@ mod spirv;
 
 pub use manager::{Algorithm, Manager, Settings, Tensor};
 pub(crate) use node::GraphShader;
-pub use node::shader_node;
+pub use node::shader_kernel;
 pub(crate) use pipeline::Call;
 pub use reflect::Constants;
 pub use scalar::Scalar;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use ggmlrs_runtime::{Context, Custom, DType, Layout, Result, Tensor, ensure, lock};
+use ggmlrs_runtime::{Custom, DType, Layout, Result, ensure, lock};
 
 use super::manager::Settings;
 use super::pipeline::{Call, Pipeline};
@@ -20,16 +20,18 @@ pub struct GraphShader {
     pipelines: Mutex<Vec<Arc<Pipeline>>>,
 }
 
+/// The kernel of a node with inputs of these types.
+///
 /// By default there is an invocation for each element of the result: all along x or, if the shader's workgroups have
 /// more axes, along x and y for its first two axes and along z for the rest.
-pub fn shader_node(context: &Context, inputs: &[&Tensor], result: Layout, settings: &Settings) -> Result<Tensor> {
+pub fn shader_kernel(inputs: &[DType], result: &Layout, settings: &Settings) -> Result<Custom> {
     let shader = Shader::new(settings.spirv, settings.spec_constants)?;
     let scalar = |dtype: DType| match dtype {
         DType::F32 | DType::F16 | DType::F64 => Some(Scalar::Float(dtype.size())),
         DType::I8 | DType::I16 | DType::I32 | DType::I64 => Some(Scalar::Signed(dtype.size())),
         DType::BF16 | DType::Bool | DType::Quantised(_) => None,
     };
-    let types: Vec<_> = inputs.iter().map(|input| input.layout().dtype).chain([result.dtype]).map(scalar).collect();
+    let types: Vec<_> = inputs.iter().copied().chain([result.dtype]).map(scalar).collect();
     shader.check_tensors(&types, &format!("it is given {}: the `inputs`, and then the result", types.len()))?;
     for (&number, binding) in shader.bindings.range(..inputs.len() as u32) {
         ensure!(
@@ -44,7 +46,7 @@ pub fn shader_node(context: &Context, inputs: &[&Tensor], result: Layout, settin
     };
     let covering = std::array::from_fn(|axis| invocations[axis].div_ceil(shader.local_size[axis].max(1) as usize));
     let (groups, push) = (settings.workgroup.unwrap_or(covering), shader.pack_push_constants(settings.push_constants)?);
-    context.custom(Custom(Arc::new(GraphShader { shader, groups, push, pipelines: Mutex::default() })), inputs, result)
+    Ok(Custom(Arc::new(GraphShader { shader, groups, push, pipelines: Mutex::default() })))
 }
 
 impl GraphShader {

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use ggmlrs_runtime::{Backend, DType, Function, Scheduler, Shape, Target};
+use ggmlrs_ggml::{Scheduler, Target};
+use ggmlrs_runtime::{Backend, DType, Function, Shape};
 
 use crate::model::{Model, Twin, values};
 use crate::{cpu, error, gpu};
@@ -72,7 +73,7 @@ fn check(seed: u64, backends: &[Arc<dyn Backend>]) -> usize {
             scheduler.place(&twin.tensor, model.random.usize(..backends.len()));
         }
         if index % 8 == 0 {
-            graph.expand(&twin.tensor);
+            graph.expand(&twin.tensor).unwrap();
             roots.push(twin.clone());
         }
         pool.push(twin);
@@ -119,8 +120,8 @@ fn reading_a_result_that_needs_no_task_waits_for_the_background() {
     let mut other = Model::new(1, false);
     let large = other.leaf(DType::F32, [512, 512, 1, 1, 1]);
     let (scheduler, graph) = (Scheduler::new(vec![cpu(1)]), model.context.graph());
-    graph.expand(&other.mul_mat(&large, &large).tensor);
-    graph.expand(&unmoved.tensor);
+    graph.expand(&other.mul_mat(&large, &large).tensor).unwrap();
+    graph.expand(&unmoved.tensor).unwrap();
     model.upload();
     scheduler.compute_async(&graph).unwrap();
     assert_eq!(values(&unmoved.tensor), model.wanted(&small));

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use ggmlrs_runtime::{Backend, DType, Function, Shape, Target, Tensor};
+use ggmlrs_ggml::{Target, Tensor};
+use ggmlrs_runtime::{Backend, DType, Elements, Function, Shape};
 
 use crate::model::{Model, Twin, values};
 use crate::tasks::Storage;
@@ -13,7 +14,7 @@ fn compute(backend: &Arc<dyn Backend>, build: impl Fn(&mut Model) -> Twin) -> (V
     let mut model = Model::new(1, true);
     let result = build(&mut model);
     let graph = model.context.graph();
-    graph.expand(&result.tensor);
+    graph.expand(&result.tensor).unwrap();
     model.context.allocate(&backend.device()).unwrap();
     model.upload();
     graph.compute(backend).unwrap();
@@ -101,15 +102,12 @@ fn awkward_floats() -> Vec<f64> {
     spread.chain(edges).chain(edges.map(|x| -x)).map(f64::from).collect()
 }
 
-fn on_awkward_floats(
-    backend: &Arc<dyn Backend>,
-    build: impl Fn(&ggmlrs_runtime::Context, &Tensor) -> Tensor,
-) -> Vec<f64> {
+fn on_awkward_floats(backend: &Arc<dyn Backend>, build: impl Fn(&ggmlrs_ggml::Context, &Tensor) -> Tensor) -> Vec<f64> {
     let (context, inputs) = (context(false), awkward_floats());
     let x = context.tensor(DType::F32, [inputs.len(), 1, 1, 1, 1]).unwrap();
     x.write_values(0, &inputs).unwrap();
     let (result, graph) = (build(&context, &x), context.graph());
-    graph.expand(&result);
+    graph.expand(&result).unwrap();
     graph.compute(backend).unwrap();
     values(&result)
 }
@@ -162,7 +160,7 @@ fn a_bad_row_index_is_an_error_and_a_good_one_works_afterwards() {
         let table = context.tensor(DType::F16, [2, 3, 1, 1, 1]).unwrap();
         let indices = context.tensor(DType::I32, [2, 1, 1, 1, 1]).unwrap();
         let (rows, graph) = (context.get_rows(&table, &indices).unwrap(), context.graph());
-        graph.expand(&rows);
+        graph.expand(&rows).unwrap();
         context.allocate(&backend.device()).unwrap();
         table.write_values(0, &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]).unwrap();
         for bad in [3, -1] {

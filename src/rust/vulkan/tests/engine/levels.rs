@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use ggmlrs_cpu::{CpuBackend, Level};
-use ggmlrs_runtime::{
-    Attention, Backend, Context, Convolution, DType, Format, Function, Target, Tensor, Window, shape_of,
-};
+use ggmlrs_ggml::{Context, Target, Tensor};
+use ggmlrs_ir::{Attention, Composite, Convolution, Op, Precision};
+use ggmlrs_runtime::{Backend, DType, Elements, Format, Function, Window, shape_of};
 
 use crate::model::values;
 use crate::{context, error};
@@ -20,7 +20,7 @@ fn random<const N: usize>(context: &Context, dtype: DType, extents: [usize; N]) 
 fn check(label: &str, build: impl Fn(&Context) -> ggmlrs_runtime::Result<Tensor>) {
     let context = context(false);
     let (result, graph) = (build(&context).unwrap(), context.graph());
-    graph.expand(&result);
+    graph.expand(&result).unwrap();
     let compute = |level: Level, threads: usize| {
         result.fill(f64::NAN).unwrap();
         graph.compute(&(Arc::new(CpuBackend::new(level, threads)) as Arc<dyn Backend>)).unwrap();
@@ -51,7 +51,7 @@ fn products_agree() {
             check(&format!("{dtype} by {columns}"), |context| {
                 let len = 768 + dtype.block_len();
                 let (a, b) = (random(context, dtype, [len, 141]), random(context, DType::F32, [len, columns]));
-                context.mul_mat(&a, &b)
+                context.apply(Op::MatMul(Precision::Mixed), &[&a, &b])
             });
         }
     }
@@ -81,7 +81,7 @@ fn attention_convolution_and_rows_agree() {
             let (q, mask) =
                 (random(context, DType::F32, [48, queries, 4]), random(context, DType::F16, [200, queries]));
             let (k, v) = (random(context, DType::F16, [48, 200, 2]), random(context, DType::BF16, [32, 200, 2]));
-            context.attention([&q, &k, &v], Some(&mask), Attention { scale: 0.3, max_bias: 4.0, soft_cap: 5.0 })
+            context.apply(Op::Attention(Attention { scale: 0.3, max_bias: 4.0, soft_cap: 5.0 }), &[&q, &k, &v, &mask])
         });
     }
     check("convolution", |context| {
@@ -96,6 +96,7 @@ fn attention_convolution_and_rows_agree() {
     });
     check("rows of a transposed matrix", |context| {
         let rows = context.cont(&context.transpose(&random(context, DType::F32, [300, 333]))?)?;
-        context.norm(&context.soft_max(&rows, None, 3.0, 0.0, Target::New)?, true, 0.0, Target::New)
+        let weights = context.apply(Composite::ScaledSoftMax { scale: 3.0, max_bias: 0.0 }, &[&rows])?;
+        context.apply(Op::Norm { centre: true, epsilon: 0.0 }, &[&weights])
     });
 }

@@ -1,6 +1,8 @@
 //! The whole engine, on every CPU level and on two Vulkan devices (`GGML_VK_VISIBLE_DEVICES=0,0`), against doubles.
 
 mod cancelling;
+mod executor;
+mod formulas;
 mod graphs;
 mod kernels;
 mod levels;
@@ -12,7 +14,8 @@ mod tasks;
 use std::sync::Arc;
 
 use ggmlrs_cpu::{CpuBackend, Level};
-use ggmlrs_runtime::{Backend, Context, Device};
+use ggmlrs_ggml::Context;
+use ggmlrs_runtime::{Backend, Device};
 
 fn gpu(index: usize) -> Arc<dyn Backend> {
     let devices = ggmlrs_vulkan::devices().expect("these tests need Vulkan");

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use ggmlrs_runtime::{Context, DType, Function, Graph, RANK, Shape, Target, Tensor};
+use ggmlrs_ggml::{Context, Target, Tensor, TensorGraph};
+use ggmlrs_ir::{Composite, Op, Precision};
+use ggmlrs_runtime::{DType, Elements, Function, RANK, Shape};
 
 #[derive(Clone)]
 pub struct Twin {
@@ -139,7 +141,13 @@ impl Model {
     }
 
     pub fn soft_max(&mut self, a: &Twin, target: Target) -> Twin {
-        let result = self.target(self.context.soft_max(&a.tensor, None, 1.0, 0.0, target).unwrap(), a, target);
+        let result = self.target(
+            self.context
+                .apply_to(target, Composite::ScaledSoftMax { scale: 1.0, max_bias: 0.0 }, &[&a.tensor])
+                .unwrap(),
+            a,
+            target,
+        );
         self.by_row(result, a, |row| {
             let largest = row.iter().copied().fold(f64::NEG_INFINITY, f64::max);
             let total: f64 = row.iter().map(|x| (x - largest).exp()).sum();
@@ -148,7 +156,11 @@ impl Model {
     }
 
     pub fn norm(&mut self, a: &Twin, target: Target) -> Twin {
-        let result = self.target(self.context.norm(&a.tensor, true, 0.5, target).unwrap(), a, target);
+        let result = self.target(
+            self.context.apply_to(target, Op::Norm { centre: true, epsilon: 0.5 }, &[&a.tensor]).unwrap(),
+            a,
+            target,
+        );
         self.by_row(result, a, |row| {
             let mean = row.iter().sum::<f64>() / row.len() as f64;
             let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / row.len() as f64;
@@ -157,12 +169,12 @@ impl Model {
     }
 
     pub fn mean(&mut self, a: &Twin) -> Twin {
-        let result = self.fresh(self.context.mean(&a.tensor).unwrap());
+        let result = self.fresh(self.context.apply(Composite::Mean, &[&a.tensor]).unwrap());
         self.by_row(result, a, |row| vec![row.iter().sum::<f64>() / row.len() as f64])
     }
 
     pub fn mul_mat(&mut self, a: &Twin, b: &Twin) -> Twin {
-        let result = self.fresh(self.context.mul_mat(&a.tensor, &b.tensor).unwrap());
+        let result = self.fresh(self.context.apply(Op::MatMul(Precision::Mixed), &[&a.tensor, &b.tensor]).unwrap());
         let (left, right, shape) = (a.shape(), b.shape(), result.shape());
         self.step(result, &[a, b], move |inputs| {
             let element = |[m, n, i, j, k]: Shape| {
@@ -198,8 +210,8 @@ impl Model {
     }
 
     /// Computes the model's values, in the graph's order.
-    pub fn compute(&mut self, graph: &Graph) {
-        for node in graph.nodes().iter().filter(|node| !node.op().is_view()) {
+    pub fn compute(&mut self, graph: &TensorGraph) {
+        for node in graph.nodes().iter().filter(|node| !node.is_view()) {
             let (result, inputs, formula) = &self.steps[&Arc::as_ptr(node).addr()];
             let values = formula(&inputs.iter().map(|input| self.wanted(input)).collect::<Vec<_>>());
             assert_eq!(values.len(), result.cells.len());

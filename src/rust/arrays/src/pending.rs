@@ -1,0 +1,120 @@
+//! The graph of what is pending: what a plan is made from, and found by.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use ggmlrs_ir::{Builder, Graph, Op, Result, Value, room};
+use ggmlrs_runtime::{Executor, Plan, Port, Request};
+
+use crate::expression::{Contents, Expression, SharedBackend, is_host, needed_for};
+
+/// Which expression each node of a graph stands for.
+pub struct Sources {
+    /// By the node's position. That of a node with several results is any one of them.
+    pub expressions: Vec<Expression>,
+    values: HashMap<(u64, usize), Value>,
+}
+
+impl Sources {
+    /// Adds a node for each expression that `roots` need. One that is not `open` becomes an input.
+    pub fn add(builder: &Builder, roots: &[Expression], open: impl Fn(&Expression) -> bool) -> Result<Self> {
+        let needed = needed_for(roots, &open)?;
+        room::check(needed.len(), 4 * size_of::<(Expression, Value)>())?;
+        let mut sources =
+            Self { expressions: Vec::with_capacity(needed.len()), values: HashMap::with_capacity(needed.len()) };
+        for expression in needed {
+            // Another result of its application may have brought it in.
+            if sources.values.contains_key(&expression.key()) {
+                continue;
+            }
+            if open(&expression) {
+                let inputs: Vec<Value> =
+                    expression.operands().iter().map(|operand| sources.value_of(operand)).collect();
+                let node = builder.add(expression.source.op.clone(), &inputs)?.node;
+                let results = 0..expression.source.layouts.len();
+                sources.values.extend(results.map(|result| ((expression.source.id, result), Value { node, result })));
+            } else {
+                sources
+                    .values
+                    .insert(expression.key(), builder.add(Op::Input(expression.layout().tensor_type()), &[])?);
+            }
+            sources.expressions.push(expression);
+        }
+        Ok(sources)
+    }
+
+    pub fn value_of(&self, expression: &Expression) -> Value {
+        self.values[&expression.key()]
+    }
+}
+
+/// What a plan depends on for one node, beside the node itself.
+#[derive(Clone, Copy, PartialEq, Hash)]
+struct Assignment {
+    /// A position in [`PendingGraph::backends`].
+    backend: usize,
+    /// Numbers lie closer together than stored inputs do, so an executable cannot take one for the other.
+    is_number: bool,
+}
+
+/// Two that are equal can share a plan.
+pub struct PendingGraph {
+    graph: Graph,
+    assignments: Vec<Assignment>,
+    backends: Vec<SharedBackend>,
+    /// It leaves out the outputs, which are chosen by what was learnt under this hash.
+    pub hash: u64,
+}
+
+impl PartialEq for PendingGraph {
+    fn eq(&self, other: &Self) -> bool {
+        self.graph == other.graph
+            && self.assignments == other.assignments
+            && self.backends.iter().zip(&other.backends).all(|(ours, theirs)| Arc::ptr_eq(ours, theirs))
+    }
+}
+
+impl PendingGraph {
+    /// All that is pending beneath `roots`, with what is not as its inputs. It has no outputs yet.
+    pub fn beneath(roots: &[Expression]) -> Result<(Self, Sources)> {
+        let builder = Builder::new();
+        let sources = Sources::add(&builder, roots, Expression::is_pending)?;
+        let graph = builder.finish(Vec::new())?;
+        let mut backends: Vec<SharedBackend> = Vec::new();
+        let assign = |expression: &Expression| {
+            let known = backends.iter().position(|backend| Arc::ptr_eq(backend, expression.backend()));
+            let backend = known.unwrap_or_else(|| {
+                backends.push(expression.backend().clone());
+                backends.len() - 1
+            });
+            Assignment { backend, is_number: matches!(expression.contents(), Some(Contents::Number(_))) }
+        };
+        let assignments: Vec<Assignment> = sources.expressions.iter().map(assign).collect();
+
+        let mut hasher = DefaultHasher::new();
+        (&graph, &assignments).hash(&mut hasher);
+        backends.iter().for_each(|backend| Arc::as_ptr(backend).addr().hash(&mut hasher));
+        Ok((Self { graph, assignments, backends, hash: hasher.finish() }, sources))
+    }
+
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    pub fn with_outputs(self, outputs: Vec<Value>) -> Self {
+        Self { graph: self.graph.with_outputs(outputs), ..self }
+    }
+
+    /// Each node runs on its own backend if that can run it, and otherwise on `host`.
+    pub fn plan(&self, host: &SharedBackend) -> Result<Executor> {
+        let mut backends = self.backends.clone();
+        if !backends.iter().any(is_host) {
+            backends.push(host.clone());
+        }
+        let port = |value: Value| Port::on(backends[self.assignments[value.node].backend].device());
+        let ports: Vec<Port> = self.graph.inputs().chain(self.graph.outputs().iter().copied()).map(port).collect();
+        let pin = |node: usize| Some(self.assignments[node].backend);
+        Executor::new(Plan::new(&self.graph, &Request { pin: &pin, ..Request::new(&backends, &ports) })?)
+    }
+}

@@ -1,0 +1,100 @@
+//! Applies formulas of the graph's operators to expressions, without computing anything.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use ggmlrs_ir::{Graph, Node, Result, Term, Value, room};
+use ggmlrs_runtime::fresh_id;
+
+use crate::expression::{Application, Expression, SharedBackend, State};
+use crate::session::Session;
+
+/// What happens to gradients at new expressions.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Gradients {
+    Flow,
+    Stop,
+    /// They are taken by these, in this trace.
+    StartIn(u64),
+}
+
+impl Session {
+    /// The pending result of a formula, which is given a term for each operand.
+    pub(crate) fn record<const N: usize>(
+        &self,
+        backend: &SharedBackend,
+        gradients: Gradients,
+        operands: [&Expression; N],
+        formula: impl for<'a> FnOnce([Term<'a>; N]) -> Term<'a>,
+    ) -> Result<Expression> {
+        let types = operands.map(|operand| operand.layout().tensor_type());
+        let graph = Graph::of_formula(types, |_, terms| vec![formula(std::array::from_fn(|index| terms[index]))])?;
+        let known = operands.into_iter().cloned().collect();
+        let result = self.record_nodes(graph, known, gradients, |_| backend.clone())?.swap_remove(0);
+        self.limit_backlog(&result, pending_depth(operands))?;
+        Ok(result)
+    }
+
+    /// The pending outputs of a graph, whose first nodes are the `known` expressions. `backend` chooses one for a new
+    /// node from its operands.
+    pub(crate) fn record_nodes(
+        &self,
+        graph: Graph,
+        mut known: Vec<Expression>,
+        gradients: Gradients,
+        backend: impl Fn(&[Expression]) -> SharedBackend,
+    ) -> Result<Vec<Expression>> {
+        let outputs = graph.outputs().to_vec();
+        // An input has one result, which may be any of its expression's.
+        let is_input: Vec<bool> = graph.nodes()[..known.len()].iter().map(Node::is_input).collect();
+        let expression_of = |known: &[Expression], value: &Value| match is_input.get(value.node) {
+            Some(true) => known[value.node].clone(),
+            _ => known[value.node].sibling(value.result),
+        };
+        for node in graph.into_nodes().into_iter().skip(is_input.len()) {
+            check_room(known.len())?;
+            let operands: Vec<Expression> = node.inputs.iter().map(|input| expression_of(&known, input)).collect();
+            let application = self.application(node, operands, gradients, &backend);
+            known.push(Expression { source: Rc::new(application), result: 0 });
+        }
+        Ok(outputs.iter().map(|output| expression_of(&known, output)).collect())
+    }
+
+    fn application(
+        &self,
+        node: Node,
+        operands: Vec<Expression>,
+        gradients: Gradients,
+        backend: impl Fn(&[Expression]) -> SharedBackend,
+    ) -> Application {
+        let view = operands.first().and_then(|operand| node.op.as_view(operand.layout()));
+        let inherited = operands.iter().filter_map(|operand| self.watcher(operand)).min();
+        Application {
+            id: fresh_id(),
+            op: node.op,
+            layouts: view.map_or_else(|| node.types.iter().map(|of| of.packed()).collect(), |(layout, _)| vec![layout]),
+            is_view: view.is_some(),
+            backend: if view.is_some() { operands[0].backend().clone() } else { backend(&operands) },
+            depth: 1 + pending_depth(&operands),
+            watcher: match gradients {
+                Gradients::Flow => inherited,
+                Gradients::Stop => None,
+                Gradients::StartIn(trace) => inherited.or(Some(trace)),
+            },
+            is_abstract: operands.iter().any(Expression::is_abstract),
+            state: RefCell::new(State { operands, ..State::default() }),
+        }
+    }
+}
+
+fn pending_depth<'a>(operands: impl IntoIterator<Item = &'a Expression>) -> usize {
+    operands.into_iter().filter(|operand| operand.is_pending()).map(|operand| operand.source.depth).max().unwrap_or(0)
+}
+
+/// While a function is traced nothing limits its expressions, so every so many of them this looks for room.
+fn check_room(listed: usize) -> Result<()> {
+    static MADE: AtomicUsize = AtomicUsize::new(1);
+    room::check_growth(MADE.fetch_add(1, Relaxed), 0)?;
+    room::check_growth(listed, 3 * size_of::<Expression>())
+}

@@ -1,0 +1,182 @@
+//! What all the arrays of one thread share: memory, plans, and the traces that are open.
+
+use std::cell::{self, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ggmlrs_ir::{Error, ErrorKind, Result, ensure, error};
+use ggmlrs_runtime::{Cell, Executor, Pool, fresh_id, interrupt};
+
+use crate::cache::{Counts, PlanCache};
+use crate::expression::{Contents, Expression, SharedBackend};
+use crate::pending::PendingGraph;
+
+/// More scratch memory than this is not kept between runs.
+const KEPT_SCRATCH: usize = 256 << 20;
+
+/// The bytes from one number to the next, among those that are sent to a device together.
+const NUMBER_BYTES: usize = 16;
+
+pub struct Session {
+    /// The backend of plain values, and of whatever a GPU cannot compute.
+    host: SharedBackend,
+    pub(crate) pool: Pool,
+    pub(crate) plans: RefCell<PlanCache>,
+    counts: RefCell<Counts>,
+    /// The ids of the traces that are open, outermost first.
+    traces: RefCell<Vec<u64>>,
+    is_running: cell::Cell<bool>,
+}
+
+/// The memory of a plan's inputs.
+pub(crate) struct InputCells {
+    pub cells: Vec<Rc<Cell>>,
+    /// The cells of which those of numbers are parts.
+    _numbers: Vec<Cell>,
+}
+
+impl Session {
+    pub fn new(host: SharedBackend) -> Self {
+        Self {
+            host,
+            pool: Pool::default(),
+            plans: RefCell::default(),
+            counts: RefCell::default(),
+            traces: RefCell::default(),
+            is_running: cell::Cell::new(false),
+        }
+    }
+
+    pub fn host(&self) -> &SharedBackend {
+        &self.host
+    }
+
+    pub fn counts(&self) -> Counts {
+        *self.counts.borrow()
+    }
+
+    /// Releases the cached plans, and all memory that no array holds.
+    pub fn trim(&self) {
+        drop(self.plans.take());
+        self.trim_memory();
+    }
+
+    pub fn trim_memory(&self) {
+        self.pool.trim();
+    }
+
+    /// Begins to follow a function, for its gradient or to compile it. Traces nest.
+    pub fn open_trace(&self) -> u64 {
+        let trace = fresh_id();
+        self.traces.borrow_mut().push(trace);
+        trace
+    }
+
+    /// Ends it, and any within it.
+    pub fn close_trace(&self, trace: u64) {
+        self.traces.borrow_mut().retain(|&open| open < trace);
+    }
+
+    pub fn is_tracing(&self) -> bool {
+        !self.traces.borrow().is_empty()
+    }
+
+    pub(crate) fn is_open(&self, trace: u64) -> bool {
+        self.traces.borrow().contains(&trace)
+    }
+
+    /// The outermost open trace by whose parameters an expression has a gradient.
+    pub(crate) fn watcher(&self, expression: &Expression) -> Option<u64> {
+        expression.source.watcher.filter(|&trace| self.is_open(trace))
+    }
+
+    pub(crate) fn plan(&self, graph: &PendingGraph) -> Result<Executor> {
+        self.counts.borrow_mut().plans += 1;
+        graph.plan(&self.host)
+    }
+
+    /// For expressions that have contents. The numbers go to each device in one transfer.
+    pub(crate) fn input_cells(&self, inputs: &[&Expression]) -> Result<InputCells> {
+        let mut cells = Vec::with_capacity(inputs.len());
+        // The positions and values of the numbers, for each backend.
+        let mut groups: Vec<(&SharedBackend, Vec<(usize, f64)>)> = Vec::new();
+        for (position, input) in inputs.iter().enumerate() {
+            match input.contents().expect("an input has contents") {
+                Contents::Stored(cell) => cells.push(Some(cell)),
+                Contents::Number(number) => {
+                    cells.push(None);
+                    match groups.iter_mut().find(|(backend, _)| Arc::ptr_eq(backend, input.backend())) {
+                        Some((_, numbers)) => numbers.push((position, number)),
+                        None => groups.push((input.backend(), vec![(position, number)])),
+                    }
+                }
+            }
+        }
+        let mut wholes = Vec::new();
+        for (backend, numbers) in groups {
+            let mut bytes = vec![0; numbers.len() * NUMBER_BYTES];
+            let whole = self.pool.cell(&backend.device(), bytes.len())?;
+            for (start, (position, number)) in (0..).step_by(NUMBER_BYTES).zip(numbers) {
+                let dtype = inputs[position].layout().dtype;
+                let own = start..start + dtype.size();
+                dtype.encode(&[number], &mut bytes[own.clone()]);
+                cells[position] = Some(Rc::new(whole.part(own)));
+            }
+            whole.write(&bytes)?;
+            wholes.push(whole);
+        }
+        Ok(InputCells { cells: cells.into_iter().flatten().collect(), _numbers: wholes })
+    }
+
+    /// Runs a plan that has this many outputs, and gives a new cell for each. No two inputs may share memory.
+    pub(crate) fn run(&self, executor: &mut Executor, inputs: &[Rc<Cell>], outputs: usize) -> Result<Vec<Rc<Cell>>> {
+        let _running = Running::begin(&self.is_running)?;
+        let plan = executor.plan();
+        let new_cell = |port: usize| self.pool.cell(plan.port_device(port), plan.port_bytes(port)).map(Rc::new);
+        let results = (inputs.len()..inputs.len() + outputs).map(new_cell).collect::<Result<Vec<_>>>()?;
+        let cells = inputs.iter().chain(&results);
+        assert!(
+            cells.clone().enumerate().all(|(port, cell)| cell.bytes() >= plan.port_bytes(port)),
+            "a cell is too small"
+        );
+        self.counts.borrow_mut().runs += 1;
+        self.counts.borrow_mut().tasks += plan.task_count() as u64;
+
+        executor.bind(cells.map(|cell| cell.location().clone()).collect(), &self.pool)?;
+        let outcome = executor.pin().and_then(|pinned| executor.run(pinned, &interrupt::check));
+        executor.unbind();
+        if executor.plan().scratch_bytes() > KEPT_SCRATCH {
+            self.pool.release_scratch();
+        }
+        outcome.map(|()| results).map_err(in_words_of_arrays)
+    }
+}
+
+/// Only indices are checked during a run, and the kernels word that for tensors.
+fn in_words_of_arrays(failure: Error) -> Error {
+    match failure.kind {
+        ErrorKind::Argument => error!(
+            Argument,
+            "a subscript is out of range. In a compiled function, one that comes from an argument must be positive, \
+             and not missing."
+        ),
+        _ => failure,
+    }
+}
+
+/// Any code may run while a computation looks for an interrupt. All arrays share their scratch memory, so that code
+/// must not compute another.
+struct Running<'a>(&'a cell::Cell<bool>);
+
+impl<'a> Running<'a> {
+    fn begin(is_running: &'a cell::Cell<bool>) -> Result<Self> {
+        ensure!(!is_running.replace(true), State, "an array cannot be computed in the middle of another.");
+        Ok(Self(is_running))
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        self.0.set(false);
+    }
+}

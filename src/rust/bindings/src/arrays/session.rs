@@ -1,0 +1,37 @@
+//! The one session of arrays.
+
+use std::cell::OnceCell;
+
+use ggmlrs_arrays::Session;
+use ggmlrs_devices::shared;
+
+thread_local! {
+    /// It is never dropped, since a driver may be gone by the time that the thread ends.
+    static SESSION: OnceCell<&'static Session> = const { OnceCell::new() };
+}
+
+pub fn session() -> &'static Session {
+    // This also gives the backend the current number of threads.
+    let host = shared::host();
+    SESSION.with(|session| *session.get_or_init(|| Box::leak(Box::new(Session::new(host.clone())))))
+}
+
+fn if_begun(action: fn(&Session)) {
+    SESSION.with(|session| session.get().copied()).inspect(|session| action(session));
+}
+
+/// Lets go of cached plans and spare memory.
+pub fn trim() {
+    if_begun(Session::trim);
+}
+
+/// Lets go of spare memory, which would otherwise count as in use.
+pub fn trim_memory() {
+    if_begun(Session::trim_memory);
+}
+
+/// Afterwards, only arrays keep a GPU open.
+pub fn release_gpus() {
+    trim();
+    shared::release_gpus();
+}

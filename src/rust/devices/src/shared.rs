@@ -1,0 +1,79 @@
+//! One backend for each device, for all work that names a device and not a backend, and the choice of that device.
+//!
+//! Plans belong to their backends, so arrays on one device can share plans only if they share a backend.
+
+use std::sync::{Arc, Mutex};
+
+use ggmlrs_runtime::{Backend, DType, Device, DeviceKind, Result, error, lock, same_device};
+use once_cell::sync::Lazy;
+
+use crate::instance::Instance;
+use crate::registry::{self, Entry};
+use crate::threads;
+
+static HOST: Lazy<Arc<dyn Backend>> =
+    Lazy::new(|| Instance::open(registry::cpu()).expect("the CPU can always be opened").engine.clone());
+
+static GPUS: Mutex<Vec<Arc<dyn Backend>>> = Mutex::new(Vec::new());
+
+/// That of the CPU, with the process's current number of threads.
+pub fn host() -> &'static Arc<dyn Backend> {
+    threads::apply(&HOST, threads::count());
+    &HOST
+}
+
+/// Afterwards, only those who hold a GPU's backend keep it open.
+pub fn release_gpus() {
+    lock(&GPUS).clear();
+}
+
+fn backend_of(entry: &Arc<Entry>) -> Result<Arc<dyn Backend>> {
+    if entry.kind() == DeviceKind::Cpu {
+        return Ok(host().clone());
+    }
+    if let Some(known) = lock(&GPUS).iter().find(|backend| same_device(&backend.device(), &entry.device)) {
+        return Ok(known.clone());
+    }
+    let backend = Instance::open(entry)?.engine.clone();
+    lock(&GPUS).push(backend.clone());
+    Ok(backend)
+}
+
+fn usable_gpus() -> impl Iterator<Item = &'static Arc<Entry>> {
+    registry::vulkan_entries().iter().filter(|entry| entry.vulkan().is_some_and(|device| device.is_usable()))
+}
+
+/// The best device that computes in this precision.
+pub fn best_device(precision: DType) -> Result<Arc<Entry>> {
+    let best = registry::select("best", 0)?;
+    let suits = precision != DType::F64 || best.vulkan().is_none_or(|device| device.capabilities().doubles);
+    Ok(if suits { best } else { registry::cpu().clone() })
+}
+
+pub fn best(precision: DType) -> Result<Arc<dyn Backend>> {
+    backend_of(&best_device(precision)?)
+}
+
+/// That of the best GPU, even if it is emulated.
+pub fn gpu() -> Result<Arc<dyn Backend>> {
+    let best = registry::select("best", 0)?;
+    let entry = Some(&best).filter(|best| best.kind() != DeviceKind::Cpu).or_else(|| usable_gpus().next());
+    let reason = ggmlrs_vulkan::devices().err().unwrap_or("this process cannot use those that were found");
+    backend_of(entry.ok_or_else(|| error!(Device, "`device` is \"gpu\", but there is no usable GPU: {reason}."))?)
+}
+
+/// That of `device`, if it is a usable GPU.
+pub fn of_gpu(device: &Arc<dyn Device>) -> Result<Option<Arc<dyn Backend>>> {
+    if device.info().kind == DeviceKind::Cpu {
+        return Ok(None);
+    }
+    usable_gpus().find(|entry| same_device(&entry.device, device)).map(backend_of).transpose()
+}
+
+/// That of the device with this name, or else the best.
+pub fn named_or_best(name: &str, precision: DType) -> Result<Arc<dyn Backend>> {
+    if name == registry::cpu().name() {
+        return Ok(host().clone());
+    }
+    usable_gpus().find(|entry| entry.name() == name).map_or_else(|| best(precision), backend_of)
+}

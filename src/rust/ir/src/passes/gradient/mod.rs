@@ -1,0 +1,176 @@
+//! Reverse-mode differentiation, as a pass that adds ordinary nodes to a graph.
+//!
+//! The cotangent of a value is the gradient of the loss by it. The pass visits the nodes from last to first, and each
+//! adds a share of its result's cotangent to those of its inputs. A primitive operator has a rule for that in `rules`.
+//! Any other is expanded, and its expansion is visited instead. The new nodes have gradients themselves.
+//!
+//! Cotangents are F64 for F64 values, and otherwise F32.
+
+mod convolution;
+mod indexed;
+mod products;
+mod rules;
+mod scans;
+mod share;
+mod slopes;
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use self::share::{NoGradient, Visit};
+use crate::builder::Builder;
+use crate::error::{Error, Result};
+use crate::graph::{Describe, Description, Node, Value};
+use crate::op::Op;
+use crate::passes::expand;
+use crate::settings::{Precision, Reduction};
+use crate::shape::{Shape, broadcasts};
+use crate::term::Term;
+use crate::{error, room};
+
+/// Adds the gradient of `loss`, which has one element, by each of `parameters`. Some of the new nodes are not needed
+/// for those, so take only what [`crate::Graph::needed_for`] lists.
+pub fn gradients(builder: &Builder, loss: Value, parameters: &[Value], describe: Describe) -> Result<Vec<Value>> {
+    let count = builder.node_count();
+    room::check(count, 4 * size_of::<(Value, Term)>())?;
+    let mut pass =
+        Pass { builder, describe, varying: vec![false; count], cotangents: HashMap::new(), originals: HashMap::new() };
+    for parameter in parameters {
+        pass.varying[parameter.node] = true;
+    }
+    let loss = builder.term(loss);
+    pass.add_share(loss.value(), loss.full(loss.shape(), 1.0));
+    pass.sweep(0..count)?;
+
+    let gradient = |parameter: &Value| {
+        let zeros = || builder.term(*parameter).full(builder.type_of(*parameter).shape, 0.0);
+        pass.cotangents.get(parameter).copied().unwrap_or_else(zeros).value()
+    };
+    let gradients = parameters.iter().map(gradient).collect();
+    builder.check().map(|()| gradients)
+}
+
+struct Pass<'a> {
+    builder: &'a Builder,
+    describe: Describe<'a>,
+    /// For each node that has been swept, whether it depends on a parameter.
+    varying: Vec<bool>,
+    cotangents: HashMap<Value, Term<'a>>,
+    /// For the result of an expansion, that of the node which it stands for. A rule that reads its own result is given
+    /// the latter, so that it is not computed again.
+    originals: HashMap<Value, Value>,
+}
+
+impl<'a> Pass<'a> {
+    /// Takes the cotangents of these nodes back to what they read.
+    fn sweep(&mut self, nodes: Range<usize>) -> Result<()> {
+        self.varying.resize(self.varying.len().max(nodes.end), false);
+        for position in nodes.clone() {
+            let node = self.builder.node(position);
+            let inherits = node.op != Op::StopGradient && node.inputs.iter().any(|input| self.varying[input.node]);
+            self.varying[position] |= inherits;
+        }
+        for position in nodes.rev() {
+            self.visit(position)?;
+            self.builder.check()?;
+            room::check_growth(position, 4 * size_of::<(Value, Term)>())?;
+        }
+        Ok(())
+    }
+
+    fn needs_share(&self, value: Value) -> bool {
+        self.varying[value.node] && !self.builder.type_of(value).is_empty()
+    }
+
+    fn visit(&mut self, position: usize) -> Result<()> {
+        let node = self.builder.node(position).clone();
+        let results = (0..node.types.len()).map(|result| Value { node: position, result });
+        let reached: Vec<Value> = results.filter(|result| self.cotangents.contains_key(result)).collect();
+        let is_empty = node.types.iter().all(|of| of.is_empty());
+        if reached.is_empty() || is_empty || !node.inputs.iter().any(|&input| self.needs_share(input)) {
+            return Ok(());
+        }
+        if !node.op.rearranges() && reached.iter().any(|result| !node.types[result.result].dtype.is_real()) {
+            return Err(self.refusal(position, &node, NoGradient("")));
+        }
+
+        let inputs: Vec<Term> = node.inputs.iter().map(|&input| self.builder.term(input)).collect();
+        if !rules::has_rule(node.op.inner()) {
+            return self.visit_expansion(&node, &inputs, &reached);
+        }
+        for result in reached {
+            let original = self.originals.get(&result).copied().unwrap_or(result);
+            let visit = Visit { inputs: &inputs, result: self.builder.term(original), g: self.cotangents[&result] };
+            for (index, &input) in node.inputs.iter().enumerate() {
+                if self.needs_share(input)
+                    && let Some(share) =
+                        visit.share(node.op.inner(), index).map_err(|why| self.refusal(position, &node, why))?
+                {
+                    self.add_share(input, share);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Differentiates a formula that gives the same results from the same inputs. Of its nodes, only those that the
+    /// gradient reads are ever computed.
+    fn visit_expansion(&mut self, node: &Node, inputs: &[Term<'a>], reached: &[Value]) -> Result<()> {
+        let is_call = matches!(node.op, Op::Call(_));
+        if !is_call && inputs.iter().any(|input| input.tensor_type().is_empty()) {
+            return Ok(());
+        }
+        let first = self.builder.node_count();
+        let results = self.expansion(node, inputs)?;
+        self.builder.check()?;
+        let nodes = first..self.builder.node_count();
+        for &original in reached {
+            let expanded = results[original.result].value();
+            self.add_share(expanded, self.cotangents[&original]);
+            if nodes.contains(&expanded.node) && !is_call {
+                self.originals.insert(expanded, self.originals.get(&original).copied().unwrap_or(original));
+            }
+        }
+        self.sweep(nodes)
+    }
+
+    fn expansion(&self, node: &Node, inputs: &[Term<'a>]) -> Result<Vec<Term<'a>>> {
+        let shape = node.types[0].shape;
+        Ok(match *node.op.inner() {
+            Op::Composite(ref composite) => expand::expand(self.builder, composite, inputs, &node.types),
+            Op::Call(ref graph) => {
+                self.builder.inline(graph, &node.inputs)?.into_iter().map(|value| self.builder.term(value)).collect()
+            }
+            Op::Attention(settings) => {
+                let slopes = expand::alibi_slopes(self.builder, settings.max_bias, inputs[0].shape()[2]);
+                let operands = [inputs[0], inputs[1], inputs[2]];
+                let mask = inputs.get(3).copied();
+                vec![expand::attention(operands, mask, slopes, settings, Precision::Exact).swapped(1, 2)]
+            }
+            Op::Convolve(kind, ref window) => {
+                vec![convolution::by_patches(kind, window, inputs[0], inputs[1], shape).reshaped(shape)]
+            }
+            ref op => unreachable!("{} has a rule", op.name()),
+        })
+    }
+
+    fn add_share(&mut self, value: Value, share: Term<'a>) {
+        let of = self.builder.type_of(value);
+        let share = summed_to(share, of.shape).cast(of.dtype.accumulator());
+        self.cotangents.entry(value).and_modify(|sum| *sum = *sum + share).or_insert(share);
+    }
+
+    fn refusal(&self, position: usize, node: &Node, NoGradient(reason): NoGradient) -> Error {
+        let Description { operator, label } = (self.describe)(position).unwrap_or_else(|| node.describe());
+        error!(Unsupported, "{operator} has no gradient{reason}. It gives {label}.")
+    }
+}
+
+/// Adds up the share of an input that was broadcast or tiled.
+fn summed_to(share: Term, shape: Shape) -> Term {
+    if broadcasts(&shape, &share.shape(), 0) {
+        share.reduce(Reduction::Sum, shape)
+    } else {
+        share.then(Op::SumTiles(shape))
+    }
+}

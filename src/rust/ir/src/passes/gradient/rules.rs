@@ -1,0 +1,134 @@
+//! The gradient rule of each primitive operator.
+
+use super::share::{NoGradient, Share, Visit};
+use super::{indexed, products, scans, slopes};
+use crate::function::Function::Equal;
+use crate::op::{Composite, Op};
+use crate::passes::expand::Patches;
+use crate::settings::{Reduction, Rope, Window};
+use crate::shape::{RANK, Shape, permuted};
+use crate::term::Term;
+
+/// Whether [`Visit::share`] has the operator. The others are differentiated through a formula.
+pub fn has_rule(op: &Op) -> bool {
+    match op {
+        // These rules keep the gradient as high-level as the node, or spare it a second sort.
+        Op::Composite(Composite::Gather { .. } | Composite::ScatterAdd { .. } | Composite::TopK { .. }) => true,
+        // A tie is shared over the whole window, which pooling one axis at a time would not do.
+        Op::Composite(Composite::Pool(Reduction::Max, _)) => true,
+        Op::Composite(_) | Op::Call(_) | Op::Attention(_) | Op::Convolve(..) => false,
+        _ => true,
+    }
+}
+
+impl<'a> Visit<'a, '_> {
+    /// The share of the input at position `input`.
+    pub fn share(&self, op: &Op, input: usize) -> Share<'a> {
+        let (g, x) = (self.g, self.inputs[input]);
+        Ok(Some(match *op {
+            Op::Map { function, scalars, .. } => return slopes::share(self, function, scalars[0].0, input),
+            Op::Concat { axis } => {
+                let start = self.inputs[..input].iter().map(|earlier| earlier.shape()[axis]).sum();
+                g.slice(axis, start, x.shape()[axis])
+            }
+            Op::UpdateSlice { start } if input == 0 => g.update_slice(start, g.full(self.inputs[1].shape(), 0.0)),
+            Op::UpdateSlice { start } => g.cropped(start, x.shape()),
+            Op::UpdateStrided { add: true, .. } if input == 0 => g,
+            Op::UpdateStrided { positions, .. } if input == 0 => g.then_with(op.clone(), g.full(positions.shape, 0.0)),
+            Op::UpdateStrided { positions, .. } => g.strided(positions),
+            Op::SetRows => return Ok(indexed::set_rows(self, input)),
+            Op::MatMul(_) => products::matmul(self, input),
+            Op::IndexedMatMul => return Ok(products::indexed_matmul(self, input)),
+            Op::Distance => products::distance(self, input),
+            Op::Rope(_) if input == 2 => return Err(NoGradient(" by its frequency factors")),
+            Op::Custom(..) => return Err(NoGradient("")),
+            // The other inputs of the remaining operators are indices, or are overwritten.
+            _ if input > 0 => return Ok(None),
+            _ => return self.share_of_first(op),
+        }))
+    }
+
+    fn share_of_first(&self, op: &Op) -> Share<'a> {
+        let (g, x, z) = (self.g, self.inputs[0], self.result);
+        Ok(Some(match *op {
+            Op::Reshape(_) | Op::Convert(_) => g.reshaped(x.shape()),
+            Op::Permute(to) => unpermuted(g, to),
+            Op::Slice { start, .. } => g.padded(start, x.shape(), 0.0),
+            Op::Strided(positions) => g.spread(positions, x.shape()),
+            Op::StopGradient => return Ok(None),
+            Op::View { .. } => {
+                return Err(NoGradient(" by a tensor that is not contiguous, or that it reaches beyond"));
+            }
+
+            Op::Tile(_) => g,
+            Op::SumTiles(_) | Op::Reduce { reduction: Reduction::Sum, .. } => g.tiled(x.shape()),
+            Op::Reduce { reduction: Reduction::Max, .. } => shared_among_largest(g, x, z),
+            Op::Reduce { reduction: Reduction::Product, .. } => g.chain(product_of_others(x, z.shape())),
+            Op::Scan(reduction) => scans::share(reduction, g, x, z),
+            Op::SoftMax { .. } => g.then_with(Composite::SoftMaxBack { scale: 1.0 }, z),
+            Op::Norm { centre: false, epsilon } => g.then_with(Composite::RmsNormBack { epsilon }, x),
+            Op::Norm { centre: true, epsilon } => centred(g.then_with(Composite::RmsNormBack { epsilon }, centred(x))),
+
+            Op::Pad { start, .. } => g.cropped(start, x.shape()),
+            Op::Spread { positions, .. } => g.strided(positions),
+            Op::Roll { shifts } => g.then(Op::Roll { shifts: shifts.map(|shift| -shift) }),
+            Op::DiagMask { past, .. } => g.then(Op::DiagMask { past, infinite: false }),
+            Op::Triangle { .. } => g.then(op.clone()),
+
+            Op::GetRows(_) => indexed::rows_added(g, self.inputs[1], x.shape()),
+            Op::AddRows(_) => indexed::rows_taken(g, self.inputs[1], x.shape()),
+            Op::Composite(Composite::Gather { axis }) => g.scatter_add(axis, self.inputs[1], x.shape()[axis]),
+            Op::Composite(Composite::ScatterAdd { axis, .. }) => g.gather(axis, self.inputs[1]),
+            Op::Composite(Composite::TopK { .. }) => indexed::added_within_rows(g, z.sibling(0), x.shape()),
+
+            Op::Im2col(ref window, _) => {
+                let patches = Patches::new(window, x.shape(), &z.shape()[1..]);
+                patches.fold_columns(g, x.shape()[window.axes]).reshaped(x.shape())
+            }
+            Op::Composite(Composite::Pool(Reduction::Max, ref window)) => max_pool(g, x, z, window),
+            Op::Rope(ref rope) => {
+                let back = Rope { backward: !rope.backward, ..**rope };
+                g.builder().apply(Op::Rope(back.into()), &[&[g], &self.inputs[1..]].concat())
+            }
+            // Sources have no inputs, and the results of the others are integers, which the pass refuses.
+            _ => unreachable!("{} has no rule for its first input", op.name()),
+        }))
+    }
+}
+
+/// Undoes a permutation. If `g` was just permuted in the same way, its source needs none.
+fn unpermuted(g: Term, to: Shape) -> Term {
+    let source = {
+        let node = g.builder().node(g.value().node);
+        (node.op == Op::Permute(to)).then(|| node.inputs[0])
+    };
+    let back = permuted(&std::array::from_fn::<_, RANK, _>(|axis| axis), &to);
+    source.map_or_else(|| g.permuted(back), |source| g.builder().term(source))
+}
+
+fn centred(rows: Term) -> Term {
+    rows - rows.mean_along(0)
+}
+
+/// Gives `g` to the elements of `x` that equal their maximum. A tie is shared equally.
+fn shared_among_largest<'a>(g: Term<'a>, x: Term<'a>, largest: Term<'a>) -> Term<'a> {
+    let wins = x.zip(Equal, largest);
+    (g / wins.reduce(Reduction::Sum, largest.shape())).chain(wins)
+}
+
+/// For each element, the product of the others that are reduced with it. That is 0 if any of those is, and otherwise
+/// needs no division by 0.
+fn product_of_others(x: Term, reduced: Shape) -> Term {
+    let is_zero = x.equals(0.0);
+    let other_zeros = is_zero.reduce(Reduction::Sum, reduced) - is_zero;
+    let factors = x + is_zero;
+    other_zeros.equals(0.0) * (factors.reduce(Reduction::Product, reduced) / factors)
+}
+
+fn max_pool<'a>(g: Term<'a>, x: Term<'a>, z: Term<'a>, window: &Window) -> Term<'a> {
+    let patches = Patches::new(window, x.shape(), &z.shape());
+    let windows = patches.unfold(x, f64::NEG_INFINITY);
+    let [_, _, across, down, planes] = windows.shape();
+    let [g, z] = [g, z].map(|each| each.reshaped([1, 1, across, down, planes]));
+    patches.fold(shared_among_largest(g, windows, z)).reshaped(x.shape())
+}

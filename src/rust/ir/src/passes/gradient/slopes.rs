@@ -1,0 +1,117 @@
+//! The derivatives of the element-wise functions. Where one can be had from the result, it is, so that the function may
+//! work in place.
+
+use std::f64::consts::{LN_2, LN_10, PI, TAU};
+
+use super::share::{NoGradient, Share, Visit};
+use crate::function::Function::{self, *};
+use crate::passes::expand::gated_slope;
+use crate::shape::broadcasts;
+use crate::term::Term;
+
+/// The highest order of [`Polygamma`] that backends have.
+const MAX_ORDER: f64 = 2.0;
+
+/// The share of one input of a function whose first scalar is `s`.
+pub fn share<'a>(visit: &Visit<'a, '_>, function: Function, s: f64, input: usize) -> Share<'a> {
+    let (g, z) = (visit.g, visit.result);
+    // A formula of several inputs needs each to broadcast, so one that is tiled is written out.
+    let operand = |position: usize| {
+        let x = visit.inputs[position];
+        if broadcasts(&x.shape(), &z.shape(), 0) { x } else { x.tiled(z.shape()) }
+    };
+    Ok(Some(match (function, input) {
+        (Fill | Sgn | Step | Floor | Ceil | Round | RoundEven | Trunc | FloorDiv | IsNan, _) => return Ok(None),
+        (Less | LessEqual | Equal | And | Or, _) | (Select, 0) => return Ok(None),
+        (Polygamma, _) if s >= MAX_ORDER => return Err(NoGradient(" of this order")),
+        (Select, 1) => g.replace_unless(operand(0), 0.0),
+        (Select, _) => g.replace_where(operand(0), 0.0),
+        (Add, _) | (Sub | Mod, 0) => g,
+        (Sub | Neg, _) => -g,
+        (Scale, _) => g * s,
+        _ if function.arity() == 2 => g.chain(binary_slope(function, input, [operand(0), operand(1)], z)),
+        _ => g.chain(unary_slope(function, s, operand(0), z)),
+    }))
+}
+
+/// The derivative of `z = function(x, y)` by one of its inputs.
+fn binary_slope<'a>(function: Function, input: usize, [x, y]: [Term<'a>; 2], z: Term<'a>) -> Term<'a> {
+    let (own, other) = if input == 0 { (x, y) } else { (y, x) };
+    match (function, input) {
+        (Mul | Chain, _) => other,
+        (Div, 0) => y.reciprocal(),
+        (Div, _) => -z / y,
+        (Mod, _) => -x.zip(FloorDiv, y),
+        // A tie is shared.
+        (Max, _) => other.zip(Less, own) + own.zip(Equal, other) * 0.5,
+        (Min, _) => own.zip(Less, other) + own.zip(Equal, other) * 0.5,
+        (Pow, 0) => y.chain(x.zip(Pow, y - 1.0)),
+        (Pow, _) => z.chain(x.apply(Log)),
+        _ => unreachable!("{function:?} has no slope"),
+    }
+}
+
+/// The derivative of `z = function(x)`.
+fn unary_slope<'a>(function: Function, s: f64, x: Term<'a>, z: Term<'a>) -> Term<'a> {
+    // This keeps its digits near 1, where `1 - x^2` would lose them.
+    let one_minus_square = || x.complement() * (x + 1.0);
+    let hard_sigmoid_slope = || x.apply(Abs).is_below(3.0) * (1.0 / 6.0);
+    match function {
+        Clamp => x.zip(Equal, z),
+        LeakyRelu => {
+            let has_sign_of_x = if s >= 0.0 { z } else { x };
+            has_sign_of_x.apply(Step).affine(1.0 - s, s)
+        }
+        Abs => x.apply(Sgn),
+        Sqr => x * 2.0,
+        Sqrt => (z * 2.0).reciprocal(),
+        Exp => z,
+        Expm1 => x.apply(Exp),
+        Log => x.reciprocal(),
+        Log1p => (x + 1.0).reciprocal(),
+        Log2 => (x * LN_2).reciprocal(),
+        Log10 => (x * LN_10).reciprocal(),
+        Sin => x.apply(Cos),
+        Cos => -x.apply(Sin),
+        Tan => z.squared() + 1.0,
+        SinPi => x.apply(CosPi) * PI,
+        CosPi => x.apply(SinPi) * -PI,
+        TanPi => (z.squared() + 1.0) * PI,
+        Asin => one_minus_square().apply(Sqrt).reciprocal(),
+        Acos => -one_minus_square().apply(Sqrt).reciprocal(),
+        Atan => (x.squared() + 1.0).reciprocal(),
+        Sinh => x.apply(Cosh),
+        Cosh => x.apply(Sinh),
+        Tanh => z.squared().complement(),
+        Asinh => (x.squared() + 1.0).apply(Sqrt).reciprocal(),
+        Acosh => ((x - 1.0) * (x + 1.0)).apply(Sqrt).reciprocal(),
+        Atanh => one_minus_square().reciprocal(),
+        Gamma => z * x.apply(Polygamma),
+        LogGamma => x.apply(Polygamma),
+        Polygamma => x.apply_with(Polygamma, [s + 1.0, 0.0]),
+        Sigmoid => z * z.complement(),
+        Softplus => -(-z).apply(Expm1),
+        Relu => z.apply(Step),
+        Elu => z.clamp(-1.0, 0.0) + 1.0,
+        Silu => gated_slope(x, x),
+        GeluQuick => {
+            let u = x * 1.702;
+            gated_slope(u, u)
+        }
+        Gelu => {
+            // It is `x * sigmoid(u)`, with `u = LINEAR * x + CUBIC * x^3`.
+            const LINEAR: f64 = 1.595_769_121_605_731;
+            const CUBIC: f64 = 0.044_715 * LINEAR;
+            gated_slope(x * x.squared().affine(CUBIC, LINEAR), x * x.squared().affine(3.0 * CUBIC, LINEAR))
+        }
+        GeluErf => {
+            // The normal distribution function is `gelu(x) / x`, so `x` is kept away from zero.
+            const NEAR_ZERO: f64 = 1e-10;
+            let apart = x.replace_where(x.apply(Abs).is_below(NEAR_ZERO), NEAR_ZERO);
+            apart.apply(GeluErf) / apart + x * (x.squared() * -0.5).apply(Exp) * TAU.sqrt().recip()
+        }
+        HardSigmoid => hard_sigmoid_slope(),
+        HardSwish => x.apply(HardSigmoid) + x * hard_sigmoid_slope(),
+        _ => unreachable!("{function:?} has no slope"),
+    }
+}

@@ -1,0 +1,4 @@
+//! Passes, which derive more nodes from those of a graph.
+
+pub mod expand;
+pub mod gradient;

@@ -1,0 +1,91 @@
+//! Where each slot of a plan lies.
+
+use std::sync::Arc;
+
+use crate::Result;
+use crate::allocation::{Allocation, Location};
+use crate::claims::{Access, Claim, Claims};
+use crate::device::{Memory, same_device};
+use crate::kernel::{Operand, Task};
+use crate::plan::Plan;
+use crate::plan::split::Split;
+use crate::plan::tasks::SlotKind;
+use crate::plan::view::View;
+use crate::pool::Pool;
+
+pub struct Binding {
+    /// For each slot, unless it was fused away.
+    locations: Vec<Option<Location>>,
+    pub claims: Claims,
+    /// In the order of the claims.
+    pub allocations: Vec<Arc<Allocation>>,
+}
+
+impl Binding {
+    pub fn new(plan: &Plan, ports: Vec<Location>, tables: &[(usize, Location)], pool: &Pool) -> Result<Self> {
+        let scratch = plan.reserve_scratch(pool)?;
+        let mut used: Vec<(Arc<Allocation>, Access)> =
+            scratch.iter().flatten().map(|allocation| (allocation.clone(), Access::Write)).collect();
+        let mut locations: Vec<Option<Location>> = Vec::with_capacity(plan.slots.count());
+        let mut ports = ports.into_iter();
+        for (number, slot) in plan.slots.iter().enumerate() {
+            locations.push(match slot.kind {
+                SlotKind::Port { is_written } => {
+                    let port = ports.next().expect("each port is given memory");
+                    assert!(same_device(&port.allocation.device, plan.port_device(number)), "a port is on its device");
+                    used.push((port.allocation.clone(), if is_written { Access::Write } else { Access::Read }));
+                    Some(port)
+                }
+                SlotKind::Scratch => plan.scratch.ranges[number]
+                    .map(|range| scratch[plan.slots.device_of(number)][range.allocation].at(range.offset)),
+                SlotKind::Table(_) => None,
+            });
+        }
+        for (slot, table) in tables {
+            used.push((table.allocation.clone(), Access::Read));
+            locations[*slot] = Some(table.clone());
+        }
+
+        // Of several uses of one allocation, a write comes first and is the one that stays.
+        used.sort_unstable_by_key(|(allocation, access)| (allocation.id, *access == Access::Read));
+        used.dedup_by_key(|(allocation, _)| allocation.id);
+        let claim = |&(ref allocation, access): &(Arc<Allocation>, Access)| Claim {
+            allocation: allocation.id,
+            device: allocation.device.clone(),
+            access,
+        };
+        let claims = used.iter().map(claim).collect();
+        Ok(Self { locations, claims, allocations: used.into_iter().map(|(allocation, _)| allocation).collect() })
+    }
+
+    /// The allocation's id and the offset of each slot. Two bindings that agree in these need the same executables.
+    pub fn addresses(&self) -> Vec<(u64, usize)> {
+        self.locations.iter().flatten().map(|location| (location.allocation.id, location.offset)).collect()
+    }
+
+    fn location(&self, slot: usize) -> &Location {
+        self.locations[slot].as_ref().expect("every slot in use has a location")
+    }
+
+    /// The position of a slot's allocation among the claims, and the slot's offset there.
+    pub fn locate(&self, slot: usize) -> (usize, usize) {
+        let Location { allocation, offset } = self.location(slot);
+        (self.claims.partition_point(|claim| claim.allocation < allocation.id), *offset)
+    }
+
+    fn operand(&self, view: &View) -> Result<Operand<Arc<dyn Memory>>> {
+        let Location { allocation, offset } = self.location(view.place);
+        // The kernels trust this, so it is checked in every build.
+        assert!(view.layout.is_empty() || offset + view.bytes().end <= allocation.bytes, "{view:?} leaves its memory");
+        Ok(Operand { place: allocation.memory()?, offset: offset + view.offset, layout: view.layout })
+    }
+
+    /// The split's tasks, with memory in place of slots.
+    pub fn tasks_of(&self, split: &Split) -> Result<Vec<Task<Arc<dyn Memory>>>> {
+        let bind = |task: &Task<usize>| {
+            let inputs = task.inputs.iter().map(|input| self.operand(input)).collect::<Result<_>>()?;
+            Ok(Task { kernel: task.kernel.clone(), output: self.operand(&task.output)?, inputs })
+        };
+        split.tasks.iter().map(|planned| bind(&planned.task)).collect()
+    }
+}

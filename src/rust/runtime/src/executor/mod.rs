@@ -1,0 +1,167 @@
+//! The one executor: binds a plan to memory, has its splits compiled, and replays them.
+//!
+//! A client binds the ports, pins the memory, and runs. It may bind other memory between any two runs, which compiles
+//! nothing again, and it may run on another thread.
+
+mod binding;
+mod run;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ggmlrs_ir::Graph;
+
+use self::binding::Binding;
+use self::run::{Run, Stage};
+use crate::allocation::{Location, allocate_together};
+use crate::claims::{self, Busy, Claims};
+use crate::device::{Backend, Executable, Memory};
+use crate::plan::split::Split;
+use crate::plan::tasks::SlotKind;
+use crate::plan::{Plan, Port, Request};
+use crate::pool::Pool;
+use crate::{Result, interrupt, job, room};
+
+/// What a backend may need to compile one task, at most.
+const BYTES_PER_TASK: usize = 3 << 10;
+
+pub struct Executor {
+    plan: Plan,
+    /// The slot and the location of each table.
+    tables: Vec<(usize, Location)>,
+    /// One for each split, from the first binding on.
+    stages: Vec<Stage>,
+    /// The addresses that the stages were last given: see [`Binding::addresses`].
+    compiled_for: Vec<(u64, usize)>,
+    binding: Option<Binding>,
+}
+
+/// Keeps the memory of one run alive, even if its owner frees it meanwhile.
+pub struct Pinned {
+    claims: Claims,
+    /// In the order of the claims.
+    memories: Vec<Arc<dyn Memory>>,
+}
+
+impl Pinned {
+    /// What the run reads and writes, for a [`crate::Job`] that is to do it.
+    pub fn claims(&self) -> Claims {
+        self.claims.clone()
+    }
+}
+
+/// How long the parts of one split took.
+#[derive(Clone, Copy)]
+pub struct StageTimes {
+    pub transfers: Duration,
+    pub tasks: Duration,
+}
+
+impl Executor {
+    /// Stores the plan's tables on their devices.
+    pub fn new(plan: Plan) -> Result<Self> {
+        let mut tables = Vec::new();
+        for (number, device) in plan.slots.devices.iter().enumerate() {
+            let own = plan.slots.iter().enumerate().filter_map(|(position, slot)| match &slot.kind {
+                SlotKind::Table(bytes) if slot.device == Some(number) => Some((position, bytes)),
+                _ => None,
+            });
+            let own: Vec<_> = own.collect();
+            if own.is_empty() {
+                continue;
+            }
+            let (_, locations) = allocate_together(device, &Vec::from_iter(own.iter().map(|(_, bytes)| bytes.len())))?;
+            for ((slot, bytes), location) in own.into_iter().zip(locations) {
+                location.allocation.memory()?.write_from(location.offset, bytes)?;
+                tables.push((slot, location));
+            }
+        }
+        Ok(Self { plan, tables, stages: Vec::new(), compiled_for: Vec::new(), binding: None })
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// Gives each port its memory, on the device that the plan has for it, and takes scratch memory from `pool`.
+    /// Ports must not overlap. From one binding to the next, each may move only by a multiple of its device's alignment.
+    pub fn bind(&mut self, ports: Vec<Location>, pool: &Pool) -> Result<()> {
+        self.binding = None;
+        let binding = Binding::new(&self.plan, ports, &self.tables, pool)?;
+        let addresses = binding.addresses();
+        if self.stages.len() < self.plan.splits.len() || addresses != self.compiled_for {
+            self.compiled_for.clear();
+            self.point_stages_at(&binding)?;
+            self.compiled_for = addresses;
+        }
+        self.binding = Some(binding);
+        Ok(())
+    }
+
+    fn point_stages_at(&mut self, binding: &Binding) -> Result<()> {
+        room::check(self.plan.task_count(), BYTES_PER_TASK)?;
+        for (number, split) in self.plan.splits.iter().enumerate() {
+            match self.stages.get_mut(number) {
+                Some(stage) => {
+                    if !stage.executable.rebind(&binding.tasks_of(split)?)? {
+                        stage.executable = compile(&self.plan, split, binding)?;
+                    }
+                }
+                None => self.stages.push(Stage::new(&self.plan.splits, number, compile(&self.plan, split, binding)?)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets go of the ports' memory and the scratch memory. What was compiled stays.
+    pub fn unbind(&mut self) {
+        self.binding = None;
+    }
+
+    /// Whether it is bound, and none of that memory has been freed.
+    pub fn is_bound(&self) -> bool {
+        self.binding.as_ref().is_some_and(|binding| binding.allocations.iter().all(|allocation| allocation.is_live()))
+    }
+
+    /// Waits until no other computation uses the bound memory, and holds that for one run.
+    pub fn pin(&self) -> Result<Pinned> {
+        let Binding { claims, allocations, .. } = self.binding.as_ref().expect("the executor is bound");
+        claims.iter().try_for_each(|claim| claims::check_not_busy(claim.allocation, claim.access))?;
+        // Code that runs during one of these waits must not take memory which has already been waited for.
+        let _busy = Busy::mark(claims);
+        claims.iter().try_for_each(|claim| job::wait_for_access(claim.allocation, claim.access))?;
+        let memories = allocations.iter().map(|allocation| allocation.memory()).collect::<Result<_>>()?;
+        Ok(Pinned { claims: claims.clone(), memories })
+    }
+
+    /// Runs it once. `check` is called now and then, and stops the run by failing. A node that has begun to overwrite
+    /// a port is finished first.
+    pub fn run(&mut self, pinned: Pinned, check: &dyn Fn() -> Result<()>) -> Result<()> {
+        self.begin(&pinned, check).all_stages()
+    }
+
+    /// As [`Self::run`], but it waits for each split, and gives their times.
+    pub fn run_timed(&mut self, pinned: Pinned, check: &dyn Fn() -> Result<()>) -> Result<Vec<StageTimes>> {
+        let count = self.stages.len();
+        let mut run = self.begin(&pinned, check);
+        (0..count).map(|number| run.timed_stage(number)).collect()
+    }
+
+    fn begin<'a>(&'a mut self, pinned: &'a Pinned, check: &'a dyn Fn() -> Result<()>) -> Run<'a> {
+        let binding = self.binding.as_ref().expect("the executor is bound");
+        assert!(Arc::ptr_eq(&binding.claims, &pinned.claims), "the memory was pinned for this binding");
+        Run::new(&self.plan, &mut self.stages, binding, &pinned.memories, check)
+    }
+}
+
+/// Plans a graph for one backend, and runs it with this memory for its ports.
+pub fn run_once(graph: &Graph, backend: &Arc<dyn Backend>, ports: Vec<Location>) -> Result<()> {
+    let descriptions: Vec<Port> = ports.iter().map(|port| Port::on(port.allocation.device.clone())).collect();
+    let mut executor = Executor::new(Plan::new(graph, &Request::new(std::slice::from_ref(backend), &descriptions))?)?;
+    executor.bind(ports, &Pool::default())?;
+    executor.run(executor.pin()?, &interrupt::check)
+}
+
+fn compile(plan: &Plan, split: &Split, binding: &Binding) -> Result<Box<dyn Executable>> {
+    room::retrying(|| plan.backend(split).compile(binding.tasks_of(split)?))
+}

@@ -1,0 +1,165 @@
+//! Lowers the nodes of one graph, which may be nested in another or be the expansion of one node.
+
+use std::collections::HashMap;
+
+use ggmlrs_ir::passes::expand::expand;
+use ggmlrs_ir::{Graph, Node, Op, Term, Value};
+
+use super::emitter::{Emitter, Source};
+use crate::plan::view::View;
+
+/// The values of one graph.
+pub struct Scope<'g> {
+    graph: &'g Graph,
+    /// For each node that has been lowered, its results.
+    sources: Vec<Vec<Source>>,
+    /// Where values must end up. They are computed there if they can be.
+    destinations: HashMap<Value, View>,
+    /// For each node, whether a task other than an element-wise one reads it.
+    needs_memory: Vec<bool>,
+    /// The results after the first that any node reads.
+    read_later_results: Vec<Value>,
+}
+
+impl<'g> Scope<'g> {
+    pub fn new(graph: &'g Graph, inputs: &[View], destinations: HashMap<Value, View>) -> Self {
+        let mut sources = vec![Vec::new(); graph.nodes().len()];
+        for (input, &view) in graph.inputs().zip(inputs) {
+            sources[input.node] = vec![Source::Memory(view)];
+        }
+        let mut needs_memory = vec![false; graph.nodes().len()];
+        let mut read_later_results = Vec::new();
+        for node in graph.nodes() {
+            let takes_constants = matches!(node.op, Op::Map { .. } | Op::Tile(_));
+            node.inputs.iter().for_each(|input| needs_memory[input.node] |= !takes_constants);
+            read_later_results.extend(node.inputs.iter().filter(|input| input.result > 0));
+        }
+        read_later_results.sort();
+        Self { graph, sources, destinations, needs_memory, read_later_results }
+    }
+
+    pub fn source(&self, value: Value) -> Source {
+        self.sources[value.node][value.result]
+    }
+
+    /// Lowers a node whose inputs have been lowered. Gives whether it computes its results, rather than showing what
+    /// is already there.
+    pub fn lower(&mut self, emitter: &mut Emitter, position: usize) -> bool {
+        let node = &self.graph.nodes()[position];
+        if node.is_input() {
+            return false;
+        }
+        let inputs: Vec<Source> = node.inputs.iter().map(|&input| self.source(input)).collect();
+        if !self.destinations.contains_key(&Value::of(position))
+            && let Some(source) = without_work(emitter, node, &inputs, self.needs_memory[position])
+        {
+            self.sources[position] = vec![source];
+            return false;
+        }
+
+        let mut outputs = Vec::new();
+        for (result, of) in node.types.iter().enumerate() {
+            let value = Value { node: position, result };
+            let view = match (&node.op, self.destinations.get(&value)) {
+                (Op::Overwrite { target, .. }, _) => emitter.in_memory(inputs[*target]),
+                (_, Some(&destination)) => destination,
+                (_, None) => emitter.temporary(of.dtype, of.shape),
+            };
+            self.sources[position].push(Source::Memory(view));
+            outputs.push(self.is_needed(value).then_some(view));
+        }
+        if outputs.iter().flatten().any(|output| !output.layout.is_empty()) {
+            emitter.compute(node, &inputs, &outputs);
+        }
+        true
+    }
+
+    fn is_needed(&self, value: Value) -> bool {
+        value.result == 0
+            || self.destinations.contains_key(&value)
+            || self.read_later_results.binary_search(&value).is_ok()
+    }
+}
+
+/// The result of a node, if that takes no task.
+fn without_work(emitter: &mut Emitter, node: &Node, inputs: &[Source], needs_memory: bool) -> Option<Source> {
+    match (&node.op, inputs) {
+        (Op::Constant(value, of), _) if !needs_memory => Some(Source::Constant(value.0, *of)),
+        (Op::Tile(_), [Source::Constant(value, _)]) if !needs_memory => Some(Source::Constant(*value, node.types[0])),
+        (Op::Table(table), _) => Some(Source::Memory(emitter.table(table))),
+        (op, [Source::Memory(input)]) => Some(Source::Memory(input.moved(op.as_view(&input.layout)?))),
+        _ => None,
+    }
+}
+
+impl Emitter<'_> {
+    /// Writes each result of a node that has an output.
+    fn compute(&mut self, node: &Node, sources: &[Source], outputs: &[Option<View>]) {
+        let output = outputs[0].expect("the first result is always needed");
+        let op = node.op.inner();
+        match (op, sources) {
+            (&Op::Map { function, scalars, .. }, _) => {
+                return self.map_sources(
+                    function,
+                    scalars.map(|scalar| scalar.0),
+                    output,
+                    &sources[..function.arity()],
+                );
+            }
+            (Op::Tile(_), &[Source::Constant(value, _)]) => return self.fill(value, output),
+            _ => {}
+        }
+        let inputs: Vec<View> = sources.iter().map(|&source| self.in_memory(source)).collect();
+        match op {
+            Op::Composite(composite) => {
+                let types = inputs.iter().map(|input| input.layout.tensor_type());
+                let expansion =
+                    Graph::of_formula(types, |builder, inputs| expand(builder, composite, inputs, &node.types));
+                if let Some(graph) = self.record(expansion) {
+                    self.inline(&graph, &inputs, outputs);
+                }
+            }
+            Op::Call(graph) => self.inline(graph, &inputs, outputs),
+            _ => self.primitive(op, output, &inputs),
+        }
+    }
+
+    /// Writes a formula of `inputs` to `output`.
+    pub fn formula(&mut self, output: View, inputs: &[View], formula: impl for<'t> FnOnce(&[Term<'t>]) -> Term<'t>) {
+        let types = inputs.iter().map(|input| input.layout.tensor_type());
+        let graph = Graph::of_formula(types, |_, inputs| vec![formula(inputs).cast(output.layout.dtype)]);
+        if let Some(graph) = self.record(graph) {
+            self.inline(&graph, inputs, &[Some(output)]);
+        }
+    }
+
+    /// Lowers what the wanted outputs of `graph` need.
+    fn inline(&mut self, graph: &Graph, inputs: &[View], outputs: &[Option<View>]) {
+        let wanted: Vec<(Value, View)> =
+            graph.outputs().iter().zip(outputs).filter_map(|(&value, &output)| Some((value, output?))).collect();
+        let mut destinations = HashMap::new();
+        for &(mut value, mut output) in &wanted {
+            // What is only reshaped into a contiguous output can be computed there.
+            while let Node { op: Op::Reshape(_), inputs, .. } = &graph.nodes()[value.node]
+                && output.layout.is_contiguous()
+            {
+                destinations.insert(value, output);
+                value = inputs[0];
+                output = output.reshaped(graph.type_of(value).shape);
+            }
+            destinations.insert(value, output);
+        }
+
+        let values: Vec<Value> = wanted.iter().map(|&(value, _)| value).collect();
+        let Some(order) = self.record(graph.needed_for(&values, 0)) else { return };
+        let mut scope = Scope::new(graph, inputs, destinations);
+        for position in order {
+            scope.lower(self, position);
+        }
+        // An output is not yet in place if it is an input, or is also another output.
+        for (value, output) in wanted {
+            let view = self.in_memory(scope.source(value));
+            self.copy(view, output);
+        }
+    }
+}
