@@ -76,9 +76,14 @@ rounded <- function(x, digits = 0, ...) {
 significant <- function(x, digits = 6) {
   in_doubles(x, digits, function(x, digits) {
     places <- max(digits, 1) - 1 - floor(log10(abs(x)))
-    power <- 10^abs(places)
-    nearest <- array_where(places > 0, round(x * power) / power, round(x / power) * power)
-    with_attributes(array_where(is.finite(power) & digits < 16, nearest, x), x)
+    # The tiniest numbers need a power of ten that no double holds, so it comes in two factors.
+    beyond <- array_where(places > 308, places - 308, 0)
+    power <- 10^abs(places - beyond)
+    extra <- 10^beyond
+    nearest <- array_where(places > 0, round(x * power * extra) / power / extra, round(x / power) * power)
+    # As in R, the largest numbers are rounded towards zero rather than to infinity.
+    nearest <- array_where(is.infinite(nearest), trunc(x / power) * power, nearest)
+    with_attributes(array_where(is.finite(places) & digits < 16, nearest, x), x)
   })
 }
 
