@@ -75,7 +75,8 @@ fn reduce_exp<V: Vector>(x: V) -> (V, V) {
 
 #[inline(always)]
 pub fn exp<V: Vector>(x: V) -> V {
-    let (lowest, one) = (V::splat(-87.336), V::splat(1.0));
+    let lowest = V::splat(-87.336);
+    let one = V::splat(1.0);
     let (n, q) = reduce_exp(x.at_least(lowest).at_most(V::splat(89.0)));
     // n can be 128, which is one more than a float's exponent.
     let held = n.at_most(V::splat(127.0));
@@ -106,7 +107,9 @@ fn log_1p<V: Vector>(u: V) -> V {
 
 #[inline(always)]
 fn log<V: Vector>(x: V) -> V {
-    let (zero, one, infinity) = (V::splat(0.0), V::splat(1.0), V::splat(f32::INFINITY));
+    let zero = V::splat(0.0);
+    let one = V::splat(1.0);
+    let infinity = V::splat(f32::INFINITY);
     let subnormal = x.less(V::splat(f32::MIN_POSITIVE));
     let (mantissa, exponent) = V::select(subnormal, x * V::splat(8_388_608.0), x).split_exponent();
     let high = V::splat(SQRT_2).less(mantissa);
@@ -119,14 +122,17 @@ fn log<V: Vector>(x: V) -> V {
 /// As [`super::rare::pow`]. In doubles, `exp(y log |x|)` has digits to spare.
 #[inline(always)]
 fn pow<V: Vector>(x: V, y: V) -> V {
-    let (zero, one, half) = (V::splat(0.0), V::splat(1.0), y * V::splat(0.5));
-    let (bases, exponents) = (x.abs().to_array(), y.to_array());
+    let zero = V::splat(0.0);
+    let one = V::splat(1.0);
+    let half = y * V::splat(0.5);
+    let bases = x.abs().to_array();
+    let exponents = y.to_array();
     let (mut bases, exponents): ([f64; MAX_LANES], [f64; MAX_LANES]) = (bases.map(f64::from), exponents.map(f64::from));
     for first in [0, V::LANES / 2] {
         // SAFETY: two vectors of doubles have as many lanes as one of floats.
         unsafe {
-            let (base, exponent) =
-                (V::Doubles::load(bases.as_ptr().add(first)), V::Doubles::load(exponents.as_ptr().add(first)));
+            let base = V::Doubles::load(bases.as_ptr().add(first));
+            let exponent = V::Doubles::load(exponents.as_ptr().add(first));
             Doubles::exp(exponent * Doubles::log(base)).store(bases.as_mut_ptr().add(first));
         }
     }
@@ -153,71 +159,9 @@ fn normal_cdf<V: Vector>(x: V) -> V {
         0.998_826_6,
         -1.265_457_5,
     ];
-    let (half, one) = (V::splat(0.5), V::splat(1.0));
+    let half = V::splat(0.5);
+    let one = V::splat(1.0);
     let t = one / x.abs().mul_add(V::splat(0.5 * FRAC_1_SQRT_2), one);
     let tail = half * t * exp((-half * x).mul_add(x, polynomial(t, P)));
     V::select(x.less(V::splat(0.0)), tail, one - tail)
-}
-
-#[cfg(test)]
-mod tests {
-    use ggmlrs_runtime::Function;
-
-    use super::*;
-    use crate::simd::functions::with_function;
-    use crate::simd::{Generic, Level};
-
-    struct Evaluate<'a>(Function, f32, &'a mut f32);
-
-    impl<V: Vector> Loop<V> for Evaluate<'_> {
-        #[inline(always)]
-        fn run(self, function: impl Fn(V, V, V) -> V) {
-            let x = V::splat(self.1);
-            *self.2 = function(x, x, x).to_array()[0];
-        }
-
-        fn run_rare(self, _: fn(f64, f64) -> f64) {
-            unreachable!("no case is rare");
-        }
-    }
-
-    impl Generic for Evaluate<'_> {
-        type Output = ();
-
-        #[inline(always)]
-        fn call<V: Vector>(self) {
-            with_function::<V, Singles>(self.0, [0.0; 2], self);
-        }
-    }
-
-    #[test]
-    fn functions_are_within_four_ulp_over_all_floats() {
-        type Exact = fn(f64) -> f64;
-        let cases: [(Function, Exact); 12] = [
-            (Function::Log1p, f64::ln_1p),
-            (Function::RoundEven, f64::round_ties_even),
-            (Function::Expm1, f64::exp_m1),
-            (Function::Trunc, f64::trunc),
-            (Function::Exp, f64::exp),
-            (Function::Log, f64::ln),
-            (Function::Tanh, f64::tanh),
-            (Function::Round, f64::round),
-            (Function::Ceil, f64::ceil),
-            (Function::Sigmoid, |x| 1.0 / (1.0 + (-x).exp())),
-            (Function::Elu, |x| if x < 0.0 { x.exp_m1() } else { x }),
-            (Function::Softplus, |x| if x > 40.0 { x } else { x.exp().ln_1p() }),
-        ];
-        let specials = [0.0, -0.0, 0.5, 1.0, 88.7, 88.8, 8_388_609.0, f32::MAX, f32::INFINITY, f32::NEG_INFINITY];
-        for level in Level::available() {
-            for (function, exact) in cases {
-                for x in (0..=u32::MAX).step_by(20_011).map(f32::from_bits).chain(specials) {
-                    let (mut got, want) = (0.0, exact(x.into()) as f32);
-                    level.call(Evaluate(function, x, &mut got));
-                    let allowed = 4.0 * f32::EPSILON * want.abs().min(f32::MAX) + 1.001 * f32::MIN_POSITIVE;
-                    let close = got == want || (got.is_nan() && want.is_nan()) || (got - want).abs() <= allowed;
-                    assert!(close, "{level:?} {function:?}({x:e}) is {got:e}, not {want:e}");
-                }
-            }
-        }
-    }
 }

@@ -12,7 +12,8 @@ fn map(function: Function, scalars: [f64; 2]) -> Kernel {
 
 #[test]
 fn functions_have_the_values_of_r() {
-    let (mut x, mut y) = (Vec::new(), Vec::new());
+    let mut x = Vec::new();
+    let mut y = Vec::new();
     for line in include_str!("from-r.txt").lines().skip(1) {
         let (name, numbers) = line.split_once(' ').unwrap();
         let mut want: Vec<f64> = numbers.split(' ').map(|number| number.parse().unwrap_or(f64::NAN)).collect();
@@ -67,6 +68,35 @@ fn quotients_are_those_of_the_exact_arguments() {
 }
 
 #[test]
+fn floats_are_within_four_ulp_over_their_range() {
+    type Exact = fn(f64) -> f64;
+    let cases: [(Function, Exact); 12] = [
+        (Log1p, f64::ln_1p),
+        (RoundEven, f64::round_ties_even),
+        (Expm1, f64::exp_m1),
+        (Trunc, f64::trunc),
+        (Exp, f64::exp),
+        (Log, f64::ln),
+        (Tanh, f64::tanh),
+        (Round, f64::round),
+        (Ceil, f64::ceil),
+        (Sigmoid, |x| 1.0 / (1.0 + (-x).exp())),
+        (Elu, |x| if x < 0.0 { x.exp_m1() } else { x }),
+        (Softplus, |x| if x > 40.0 { x } else { x.exp().ln_1p() }),
+    ];
+    let specials = [0.0, -0.0, 0.5, 1.0, 88.7, 88.8, 8_388_609.0, f32::MAX, f32::INFINITY, f32::NEG_INFINITY];
+    let x = Vec::from_iter((0..=u32::MAX).step_by(20_011).map(f32::from_bits).chain(specials).map(f64::from));
+    let input = Array::row(F32, &x);
+    let output = Array::blank(F32, [x.len(), 1, 1]);
+    for (function, exact) in cases {
+        check(&map(function, [0.0; 2]), &output, &[&input], |[index, ..]| {
+            let want = exact(x[index]) as f32;
+            (want.into(), (4.0 * f32::EPSILON * want.abs() + 1.001 * f32::MIN_POSITIVE).into())
+        });
+    }
+}
+
+#[test]
 fn doubles_are_within_a_few_ulp_over_their_range() {
     fn sigmoid(x: f64) -> f64 {
         1.0 / (1.0 + (-x).exp())
@@ -99,7 +129,8 @@ fn doubles_are_within_a_few_ulp_over_their_range() {
         x.extend((0..5000).map(|_| scale * (2.0 * random.f64() - 1.0)));
     }
     x.extend((0..5000).map(|_| f64::from_bits(random.u64(..))).chain([f64::MAX, f64::INFINITY, f64::NEG_INFINITY]));
-    let (input, output) = (Array::row(F64, &x), Array::blank(F64, [x.len(), 1, 1]));
+    let input = Array::row(F64, &x);
+    let output = Array::blank(F64, [x.len(), 1, 1]);
     for (function, ulps, exact) in cases {
         check(&map(function, [0.5, 0.25]), &output, &[&input], |[index, ..]| {
             let want = exact(x[index]);

@@ -51,10 +51,14 @@ fn close_values(dtype: ggmlrs_runtime::DType, len: usize, order: Order) -> Array
 fn sorting_is_exact_and_stable() {
     let cases = [(F64, 1, false), (F64, 200, true), (F64, 9001, false), (F64, 9001, true), (F32, 9001, true)];
     for ((dtype, len, descending), order) in cases.into_iter().flat_map(|case| ORDERS.map(|order| (case, order))) {
-        let (rows, output) = (close_values(dtype, len, order), Array::blank(I32, [len, 2, 1]));
-        let (source, result) = (rows.upload(), output.upload());
-        let (mut tasks, mut run) = (Vec::new(), SORT_RUN);
-        let (mut kernel, mut inputs) = (Kernel::Sort { descending }, vec![source.clone()]);
+        let rows = close_values(dtype, len, order);
+        let output = Array::blank(I32, [len, 2, 1]);
+        let source = rows.upload();
+        let result = output.upload();
+        let mut tasks = Vec::new();
+        let mut run = SORT_RUN;
+        let mut kernel = Kernel::Sort { descending };
+        let mut inputs = vec![source.clone()];
         while run < len {
             let runs = Array::blank(I64, [len, 2, 1]).upload();
             tasks.push(Task { kernel, output: runs.clone(), inputs });
@@ -63,7 +67,8 @@ fn sorting_is_exact_and_stable() {
         }
         tasks.push(Task { kernel, output: result.clone(), inputs });
         let sorted = |row: &[f64]| {
-            let (mut order, sign) = (Vec::from_iter(0..len), if descending { -1.0 } else { 1.0 });
+            let mut order = Vec::from_iter(0..len);
+            let sign = if descending { -1.0 } else { 1.0 };
             order.sort_by(|&a, &b| {
                 (sign * row[a]).partial_cmp(&(sign * row[b])).unwrap_or(row[a].is_nan().cmp(&row[b].is_nan()))
             });

@@ -29,6 +29,18 @@ enum Order {
     Spread,
 }
 
+impl Order {
+    fn layout(self, dtype: DType, shape: [usize; 3]) -> Layout {
+        let mut layout = Layout::packed(dtype, shape_of(shape));
+        match self {
+            Self::Packed => {}
+            Self::Transposed => layout.strides[..2].copy_from_slice(&[shape[1] * dtype.size(), dtype.size()]),
+            Self::Spread => layout.strides = layout.strides.map(|stride| 2 * stride),
+        }
+        layout
+    }
+}
+
 const ORDERS: [Order; 3] = [Order::Packed, Order::Transposed, Order::Spread];
 
 /// A batch of matrices.
@@ -41,17 +53,18 @@ struct Array {
 
 impl Array {
     fn new(dtype: DType, shape: [usize; 3], order: Order, mut value: impl FnMut(usize) -> f64) -> Self {
-        let mut layout = Layout::packed(dtype, shape_of(shape));
-        match order {
-            Order::Packed => {}
-            Order::Transposed => layout.strides[..2].copy_from_slice(&[shape[1] * dtype.size(), dtype.size()]),
-            Order::Spread => layout.strides = layout.strides.map(|stride| 2 * stride),
-        }
+        let layout = order.layout(dtype, shape);
         let mut values: Vec<f64> = (0..layout.elements()).map(&mut value).collect();
         let mut bytes = vec![0; layout.packed_bytes()];
         dtype.encode(&values, &mut bytes);
         dtype.decode(&bytes, &mut values);
         Self { layout, values }
+    }
+
+    /// The same values, lying in memory in another way.
+    fn in_order(&self, order: Order) -> Self {
+        let [len, rows, batches, ..] = self.layout.shape;
+        Self { layout: order.layout(self.layout.dtype, [len, rows, batches]), values: self.values.clone() }
     }
 
     fn row(dtype: DType, values: &[f64]) -> Self {
@@ -88,19 +101,25 @@ impl Array {
     }
 
     fn upload(&self) -> Operand<Arc<dyn Memory>> {
-        let (dtype, mut bytes) = (self.layout.dtype, vec![0xFF; self.layout.span()]);
-        self.byte_ranges().zip(&self.values).for_each(|(range, &value)| dtype.encode(&[value], &mut bytes[range]));
+        let dtype = self.layout.dtype;
+        let mut bytes = vec![0xFF; self.layout.span()];
+        let mut packed = vec![0; self.layout.packed_bytes()];
+        dtype.encode(&self.values, &mut packed);
+        for (range, element) in self.byte_ranges().zip(packed.chunks(dtype.size())) {
+            bytes[range].copy_from_slice(element);
+        }
         let place = device().allocate(bytes.len()).unwrap();
         place.write_from(0, &bytes).unwrap();
         Operand { place, offset: 0, layout: self.layout }
     }
 
     fn download(&self, memory: &dyn Memory) -> Vec<f64> {
-        let (mut bytes, mut values) = (vec![0; self.layout.span()], self.values.clone());
+        let mut bytes = vec![0; self.layout.span()];
+        let mut values = self.values.clone();
         memory.read_into(0, &mut bytes).unwrap();
-        for (range, value) in self.byte_ranges().zip(values.chunks_mut(1)) {
-            self.layout.dtype.decode(&bytes[range], value);
-        }
+        let mut packed = Vec::with_capacity(self.layout.packed_bytes());
+        self.byte_ranges().for_each(|range| packed.extend_from_slice(&bytes[range]));
+        self.layout.dtype.decode(&packed, &mut values);
         values
     }
 }
@@ -141,17 +160,20 @@ fn run(kernel: &Kernel, output: &Array, inputs: &[&Array]) -> Vec<(Level, Vec<f6
     let uploads: Vec<_> = inputs.iter().map(|input| input.upload()).collect();
     let first = |input: &&Array| inputs.iter().position(|other| std::ptr::eq(*other, *input)).unwrap();
     let inputs: Vec<_> = inputs.iter().map(|input| uploads[first(input)].clone()).collect();
+    let mut initial = vec![0; output.layout.span()];
+    let target = output.upload();
+    target.place.read_into(0, &mut initial).unwrap();
+    let task = Task { kernel: kernel.clone(), output: target, inputs };
     let on = |level| {
         let [one, several] = [1, 3].map(|threads| {
-            let task = Task { kernel: kernel.clone(), output: output.upload(), inputs: inputs.clone() };
+            task.output.place.write_from(0, &initial).unwrap();
             execute(level, threads, vec![task.clone()]).unwrap();
-            output.download(&*task.output.place)
+            let mut bytes = vec![0; initial.len()];
+            task.output.place.read_into(0, &mut bytes).unwrap();
+            bytes
         });
-        assert!(
-            one.iter().zip(several).all(|(a, b)| a.to_bits() == b.to_bits()),
-            "{level:?} {kernel:?} depends on threads"
-        );
-        (level, one)
+        assert!(one == several, "{level:?} {kernel:?} depends on threads");
+        (level, output.download(&*task.output.place))
     };
     Level::available().into_iter().map(on).collect()
 }
@@ -178,7 +200,11 @@ fn epsilon(dtype: DType) -> f64 {
 
 /// As the type holds it.
 fn rounded(dtype: DType, value: f64) -> f64 {
-    Array::row(dtype, &[value]).values[0]
+    match dtype {
+        DType::F64 => value,
+        DType::F32 => DType::widen(DType::narrow(value)),
+        _ => Array::row(dtype, &[value]).values[0],
+    }
 }
 
 /// A sum whose error is that of its last rounding.

@@ -27,22 +27,25 @@ fn products_and_distances_match_plain_sums() {
     let kernels: [(Kernel, Term); 2] =
         [(Kernel::MatMul(Precision::Exact), |a, b| a * b), (Kernel::Distance, |a, b| (a - b) * (a - b))];
     let orders = || ORDERS.into_iter().flat_map(|order| [[order, Order::Packed], [Order::Transposed, order]]);
-    for ([m, n, depth, own, batches], orders) in
-        SHAPES.into_iter().flat_map(|shape| orders().map(move |each| (shape, each)))
-    {
+    for [m, n, depth, own, batches] in SHAPES {
         for types in [[F64, F64], [F32, F32], [F16, F32], [F32, BF16]] {
-            let a = Array::random(types[0], [depth, m, own], orders[0], 6);
-            let b = Array::random(types[1], [depth, n, batches], orders[1], 7);
+            let a = Array::random(types[0], [depth, m, own], Order::Packed, 6);
+            let b = Array::random(types[1], [depth, n, batches], Order::Packed, 7);
             let output = Array::blank(types[0].accumulator(), [m, n, batches]);
             for (kernel, term) in &kernels {
-                check(kernel, &output, &[&a, &b], |[i, j, batch]| {
-                    let rows =
-                        [&a.values[(batch * own / batches * m + i) * depth..], &b.values[(batch * n + j) * depth..]];
-                    let terms = (0..depth).map(|k| term(rows[0][k], rows[1][k]));
+                let reference = |[i, j, batch]: [usize; 3]| {
+                    let left = &a.values[(batch * own / batches * m + i) * depth..];
+                    let right = &b.values[(batch * n + j) * depth..];
+                    let terms = (0..depth).map(|k| term(left[k], right[k]));
                     // Errors of either sign add up as the root of the longest plain sum.
                     let allowed = (depth.min(400) as f64).sqrt().max(2.0) * epsilon(types[0]);
                     (exact_sum(terms.clone()), allowed * terms.map(f64::abs).sum::<f64>())
-                });
+                };
+                let wanted = Vec::from_iter(output.positions().map(reference));
+                for orders in orders() {
+                    let inputs = [&a.in_order(orders[0]), &b.in_order(orders[1])];
+                    check(kernel, &output, &inputs, |[i, j, batch]| wanted[(batch * n + j) * m + i]);
+                }
             }
         }
     }

@@ -30,7 +30,8 @@ fn segments_of_rows_are_reduced() {
                 700 => f64::INFINITY,
                 _ => (0.75 + 0.5 * random.f64()) * if random.bool() { 1.0 } else { -1.0 },
             });
-            let (to, len) = (dtype.accumulator(), shape[0].div_ceil(segments));
+            let to = dtype.accumulator();
+            let len = shape[0].div_ceil(segments);
             let output = Array::blank(to, [segments, shape[1], shape[2]]);
             check(&Kernel::Reduce { reduction, scale: 0.5 }, &output, &[&input], |[segment, j, k]| {
                 let elements = segment * len..shape[0].min((segment + 1) * len);
@@ -47,7 +48,8 @@ fn the_error_of_a_sum_does_not_grow_with_its_length() {
         [(F32, Order::Packed), (F32, Order::Transposed), (F64, Order::Packed), (F64, Order::Transposed)]
     {
         let input = Array::new(dtype, [1 << 15, 16, 1], order, |_| 0.1);
-        let (kernel, want) = (Kernel::Reduce { reduction: Sum, scale: 1.0 }, input.values[0] * f64::from(1 << 15));
+        let kernel = Kernel::Reduce { reduction: Sum, scale: 1.0 };
+        let want = input.values[0] * f64::from(1 << 15);
         check(&kernel, &Array::blank(dtype, [1, 16, 1]), &[&input], |_| (want, 2.0 * epsilon(dtype) * want));
     }
 }
@@ -66,7 +68,8 @@ fn factors_that_cancel_do_not_overflow() {
 fn scans_go_on_from_their_carries() {
     for (reduction, order) in [Sum, Max, Product].into_iter().flat_map(|each| ORDERS.map(|order| (each, order))) {
         for (dtype, segments) in [(F32, 1), (F32, 3), (F64, 1), (F64, 3)] {
-            let (shape, len) = ([23, 5, 2], 23usize.div_ceil(segments));
+            let shape = [23, 5, 2];
+            let len = 23usize.div_ceil(segments);
             let mut input = Array::random(dtype, shape, order, 4);
             input.values[30] = MISSING;
             let carries = Array::random(dtype, [segments, 5, 2], Order::Packed, 5);

@@ -27,12 +27,17 @@ pub const STORAGES: [Storage; 3] = [Storage::Packed, Storage::Transposed, Storag
 
 /// The coordinates of each element, in order.
 pub fn places(shape: Shape) -> impl Iterator<Item = Shape> {
-    (0..shape.iter().product()).map(move |mut rest: usize| {
-        shape.map(|extent| {
-            let coordinate = rest % extent;
-            rest /= extent;
-            coordinate
-        })
+    let mut next = [0; RANK];
+    (0..shape.iter().product()).map(move |_: usize| {
+        let place = next;
+        for (coordinate, extent) in next.iter_mut().zip(&shape) {
+            *coordinate += 1;
+            if *coordinate < *extent {
+                break;
+            }
+            *coordinate = 0;
+        }
+        place
     })
 }
 
@@ -53,8 +58,12 @@ pub fn array_on(backend: &dyn Backend, dtype: DType, shape: Shape, storage: Stor
         Storage::Transposed => (packed(rows, len).permuted(&[1, 0, 2, 3, 4]), 0),
         Storage::Inset => (Layout { shape, ..packed(len + 3, rows + 1) }, dtype.size()),
     };
+    let mut encoded = vec![0; values.len() * dtype.size()];
+    dtype.encode(values, &mut encoded);
     let mut bytes = vec![0; layout.span()];
-    offsets(layout).zip(values).for_each(|(at, &value)| dtype.encode(&[value], &mut bytes[at..][..dtype.size()]));
+    for (at, element) in offsets(layout).zip(encoded.chunks(dtype.size())) {
+        bytes[at..][..element.len()].copy_from_slice(element);
+    }
     let place = backend.device().allocate(offset + bytes.len()).unwrap();
     place.write_from(offset, &bytes).unwrap();
     Operand { place, offset, layout }
@@ -76,12 +85,12 @@ pub fn random(dtype: DType, shape: Shape, storage: Storage, random: &mut fastran
 pub fn read(Operand { place, offset, layout }: &Array) -> Vec<f64> {
     let mut bytes = vec![0; layout.span()];
     place.read_into(*offset, &mut bytes).unwrap();
-    let decode = |at: usize| {
-        let mut value = [0.0];
-        layout.dtype.decode(&bytes[at..][..layout.dtype.size()], &mut value);
-        value[0]
-    };
-    offsets(*layout).map(decode).collect()
+    let size = layout.dtype.size();
+    let mut packed = Vec::with_capacity(layout.elements() * size);
+    offsets(*layout).for_each(|at| packed.extend_from_slice(&bytes[at..][..size]));
+    let mut values = vec![0.0; layout.elements()];
+    layout.dtype.decode(&packed, &mut values);
+    values
 }
 
 pub fn task(kernel: Kernel, output: &Array, inputs: &[&Array]) -> Task<Arc<dyn Memory>> {

@@ -64,7 +64,8 @@ fn functions_of_awkward_doubles_are_right_on_every_backend() {
             let got = run_on(&*backend, single(function, [0.25, 2.0]), &output, inputs);
             let wrong = (0..x.len()).filter(|&index| !is_right(got[index], reference(x[index], y[index])));
             faults.extend(wrong.take(3).map(|index| {
-                let (x, y) = (x[index], y[index]);
+                let x = x[index];
+                let y = y[index];
                 format!("{function:?}({x:e}, {y:e}) on {name} is {:e}, not {:e}", got[index], reference(x, y))
             }));
         }
@@ -136,7 +137,8 @@ fn reductions_and_scans_match_doubles() {
             let mut values = Vec::from_iter(places(shape(len)).map(|_| (0.2 * rng.f64() - 0.1).exp()));
             values.iter_mut().skip(len / 2).take(1).for_each(|value| *value = f64::NAN);
             let input = array(dtype, shape(len), storage, &values);
-            let (values, start) = (read(&input), reduction.identity());
+            let values = read(&input);
+            let start = reduction.identity();
             let fold = |at: Shape, range: std::ops::Range<usize>| {
                 let first = position(shape(len), [0, at[1], 0, 0, at[4]]);
                 values[first..][range].iter().fold(start, |total, &x| join(reduction, total, x))
@@ -191,10 +193,13 @@ fn products_and_distances_match_doubles() {
         for (kernel, types, storages) in cases {
             let a = random(types[0], [k, m, 1, 1, left], storages[0], rng);
             let b = random(types[1], [k, n, 1, 1, right], storages[1], rng);
-            let (x, y, shape) = (read(&a), read(&b), [m, n, 1, 1, right]);
+            let x = read(&a);
+            let y = read(&b);
+            let shape = [m, n, 1, 1, right];
             let term = |(x, y): (&f64, &f64)| if *kernel == product { x * y } else { (x - y) * (x - y) };
             let want = places(shape).map(|[row, column, _, _, batch]| {
-                let (x, y) = (&x[(batch * left / right * m + row) * k..][..k], &y[(batch * n + column) * k..][..k]);
+                let x = &x[(batch * left / right * m + row) * k..][..k];
+                let y = &y[(batch * n + column) * k..][..k];
                 x.chunks(256).zip(y.chunks(256)).map(|(x, y)| x.iter().zip(y).map(term).sum::<f64>()).sum()
             });
             let (dtype, tolerance) = TYPES[usize::from(types[0] == F64)];
@@ -215,11 +220,12 @@ fn rows_are_picked_and_scattered_in_order() {
             let shape = |len, rows| [len, rows, 2, 1, 1];
             let mut picks = Vec::from_iter((0..2 * count).map(|_| rng.usize(..rows) as f64));
             let indices = array(index_type, shape(1, count), storage, &picks);
-            let (table, values) =
-                (random(dtype, shape(len, rows), storage, rng), random(dtype, shape(len, count), storage, rng));
+            let table = random(dtype, shape(len, rows), storage, rng);
+            let values = random(dtype, shape(len, count), storage, rng);
             let targets = places(shape(len, count))
                 .map(|at| at[0] + len * (picks[at[1] + count * at[2]] as usize + rows * at[2]));
-            let (targets, mut want) = (Vec::from_iter(targets), read(&table));
+            let targets = Vec::from_iter(targets);
+            let mut want = read(&table);
             let got = run(Kernel::GetRows, &array(dtype, shape(len, count), Packed, &[]), &[&table, &indices]);
             assert!(got.into_iter().eq(targets.iter().map(|&target| want[target])), "{count} rows of {dtype}");
             for add in [true, false] {

@@ -13,7 +13,9 @@ fn a_rebound_executable_gives_what_a_new_one_does() {
         let mut executable = None;
         for round in 0..4 {
             let mut draw = |extents| random(dtype, shape_of::<2>(extents), Storage::Inset, rng);
-            let (a, b, rows) = (draw([5000, 3]), draw([5000, 2]), draw([3, 2000]));
+            let a = draw([5000, 3]);
+            let b = draw([5000, 2]);
+            let rows = draw([3, 2000]);
             let picks = Vec::from_iter((0..2000).map(|_| rng.u8(..2).into()));
             let indices = array(I32, shape_of([1, 2000]), Storage::Packed, &picks);
             let [result, fresh] = [(); 2].map(|()| array(dtype, shape_of([3, 2]), Storage::Packed, &[]));
