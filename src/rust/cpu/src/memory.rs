@@ -52,7 +52,8 @@ impl HostMemory {
 /// They outlive every use of the result, nothing else touches them during one, and they are written only if they may
 /// be.
 pub unsafe fn borrow(values: *const [f64]) -> Arc<dyn Memory> {
-    let (start, bytes) = (Address(values.cast_mut().cast()), values.len() * size_of::<f64>());
+    let start = Address(values.cast_mut().cast());
+    let bytes = values.len() * size_of::<f64>();
     Arc::new(HostMemory { allocation: None, start, bytes })
 }
 
@@ -60,8 +61,8 @@ pub unsafe fn borrow(values: *const [f64]) -> Arc<dyn Memory> {
 pub fn advise_huge_pages(memory: *mut [u8]) {
     const HUGE_PAGE: usize = 2 << 20;
     let skip = memory.addr().next_multiple_of(HUGE_PAGE) - memory.addr();
-    let (_start, _bytes) =
-        (memory.cast::<u8>().wrapping_add(skip), memory.len().saturating_sub(skip) / HUGE_PAGE * HUGE_PAGE);
+    let _start = memory.cast::<u8>().wrapping_add(skip);
+    let _bytes = memory.len().saturating_sub(skip) / HUGE_PAGE * HUGE_PAGE;
     #[cfg(target_os = "linux")]
     if _bytes > 0 {
         // SAFETY: the advice changes no contents.

@@ -127,7 +127,8 @@ struct Run {
 impl Run {
     /// Takes and runs chunks until none is left, or until `deadline`.
     fn work(&self, deadline: Option<Instant>) {
-        let (phases, is_late) = (&self.schedule.phases, || deadline.is_some_and(|deadline| Instant::now() >= deadline));
+        let phases = &self.schedule.phases;
+        let is_late = || deadline.is_some_and(|deadline| Instant::now() >= deadline);
         let done = self.done.0.load(Acquire);
         let first = phases.partition_point(|phase| phase.wave < done);
         let first = phases[..first].last().map_or(0, |last| phases.partition_point(|phase| phase.wave < last.wave));

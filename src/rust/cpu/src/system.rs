@@ -43,13 +43,15 @@ pub fn memory() -> Option<MemoryBudget> {
 #[cfg(target_os = "macos")]
 pub fn memory() -> Option<MemoryBudget> {
     let number = |name: &std::ffi::CStr| {
-        let (mut value, mut size) = (0u64, size_of::<u64>());
+        let mut value = 0u64;
+        let mut size = size_of::<u64>();
         // SAFETY: it writes at most `size` bytes, and a shorter number is the low part of ours.
         let status =
             unsafe { libc::sysctlbyname(name.as_ptr(), (&raw mut value).cast(), &mut size, std::ptr::null_mut(), 0) };
         (status == 0).then_some(value)
     };
-    let (total, free_percent) = (number(c"hw.memsize")?, number(c"kern.memorystatus_level")?);
+    let total = number(c"hw.memsize")?;
+    let free_percent = number(c"kern.memorystatus_level")?;
     Some(MemoryBudget { free: total / 100 * free_percent.min(100), total })
 }
 

@@ -38,15 +38,19 @@ pub fn for_each<T: Send>(threads: usize, items: impl ExactSizeIterator<Item = T>
         }
     }
 
-    let (workers, items) = (threads.min(items.len()).saturating_sub(1), Mutex::new(items));
+    let workers = threads.min(items.len()).saturating_sub(1);
+    let items = Mutex::new(items);
     let work = || std::iter::from_fn(|| lock(&items).next()).for_each(&each);
     if workers == 0 {
         return work();
     }
     // SAFETY: `Closing` takes the reference back, after its last use, before `work` ends its life.
     let erased = unsafe { std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(&work) };
-    let (shared, failed) = (Arc::new(Shared(RwLock::new(Some(erased)))), Arc::new(AtomicBool::new(false)));
-    let (closing, lent, failure) = (Closing(&shared), shared.clone(), failed.clone());
+    let shared = Arc::new(Shared(RwLock::new(Some(erased))));
+    let failed = Arc::new(AtomicBool::new(false));
+    let closing = Closing(&shared);
+    let lent = shared.clone();
+    let failure = failed.clone();
     start_workers(workers, move || {
         if let Ok(open) = lent.0.read()
             && let Some(work) = *open

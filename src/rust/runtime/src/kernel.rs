@@ -35,6 +35,17 @@ pub enum Value {
     Result(usize),
 }
 
+impl Value {
+    /// Its position in a file of registers that has [`MAX_INPUTS`] for the inputs, and then one for each instruction.
+    #[inline]
+    pub fn number(self) -> usize {
+        match self {
+            Self::Input(index) => index,
+            Self::Result(index) => MAX_INPUTS + index,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Instruction {
     pub function: Function,

@@ -4,6 +4,9 @@
 // Only a kernel that defines WHOLE_TABLE has them all. With just ten more in its epilogue, even unused, a product on
 // cooperative matrices took ten times as long on an H100. So run the benchmarks there after adding to the others.
 
+// src/prune.rs finds a switch over functions by this case, and drops the cases that a pipeline does not use.
+#define TABLE_MARK 0xFFFF
+
 #ifdef DOUBLE
 #include "arithmetic.glsl"
 #else
@@ -20,8 +23,26 @@ real4 hard_sigmoid(real4 x) {
     return at_most(at_least((x + 3) / 6, 0), 1);
 }
 
+#if defined(RARE) || defined(DOUBLE)
+// R's `%%` or `%/%`.
+real4 divide(uint function, real4 x, real4 y) {
+    real4 whole, remainder;
+    [[unroll]] for (uint lane = 0; lane < 4; ++lane) whole[lane] = divide_down(x[lane], y[lane], remainder[lane]);
+    if (function == FN_MOD) return remainder;
+#ifdef DOUBLE
+    // From 2^53 on, each step of the long division has rounded. The plain quotient is rounded once, and is whole.
+    whole = mix(whole, quotient(x, y), greaterThan(abs(whole), dvec4(9007199254740992.0lf)));
+#endif
+    return whole;
+}
+#endif
+
 real4 apply(uint function, real4 x, real4 y, real s, real t) {
     switch (function) {
+        case TABLE_MARK: break;
+#if defined(RARE) || defined(DOUBLE)
+        case FN_MOD: case FN_FLOOR_DIV: return divide(function, x, y);
+#endif
         case FN_FILL: return real4(s);
         case FN_ADD: return x + y;
         case FN_SUB: return x - y;
@@ -85,21 +106,8 @@ real4 apply(uint function, real4 x, real4 y, real s, real t) {
 #endif
     }
     real4 value = real4(NAN);
-#if defined(RARE) || defined(DOUBLE)
-    [[unroll]] for (uint lane = 0; lane < 4; ++lane) {
-        if (function == FN_MOD || function == FN_FLOOR_DIV) {
-            real remainder, whole = divide_down(x[lane], y[lane], remainder);
-            value[lane] = function == FN_MOD ? remainder : whole;
-        }
 #ifdef RARE
-        else value[lane] = apply_rare(function, x[lane], y[lane], s);
-#endif
-    }
-#endif
-#ifdef DOUBLE
-    // From 2^53 on, each step of the long division has rounded. The plain quotient is rounded once, and is whole.
-    bvec4 is_rounded = greaterThan(abs(value), dvec4(9007199254740992.0lf));
-    if (function == FN_FLOOR_DIV) value = mix(value, quotient(x, y), is_rounded);
+    [[unroll]] for (uint lane = 0; lane < 4; ++lane) value[lane] = apply_rare(function, x[lane], y[lane], s);
 #endif
     return value;
 }

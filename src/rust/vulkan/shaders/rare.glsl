@@ -140,6 +140,7 @@ float inverse_tanh(float x) {
 float apply_rare(uint function, float x, float y, float s) {
     float size = abs(x);
     switch (function) {
+        case TABLE_MARK: break;
         case FN_POW: return power(x, y);
         case FN_LOG2: return binary_logarithm(x);
         case FN_LOG10: return decimal_logarithm(x);

@@ -6,9 +6,9 @@ use ash::{amd, ext, khr, nv, vk};
 use ggmlrs_runtime::{DeviceKind, MemoryBudget};
 
 use crate::instance::{Instance, lists};
-use crate::kernels::GROUP_SIZE;
 use crate::matrices::Matrices;
 use crate::select::Candidate;
+use crate::sizes::GROUP_SIZE;
 
 #[derive(Clone, Debug, Default)]
 pub struct Capabilities {

@@ -1,12 +1,14 @@
 //! Command buffers, and the fences that say when they have run.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stage};
 use ggmlrs_runtime::Result;
 
-use crate::gpu::{Core, Owned};
+use crate::logical::{Core, Owned};
+use crate::memory::Allocation;
 
 /// Sleeping on a fence adds about 25 µs, which matters only to short work.
 const POLLING: Duration = Duration::from_millis(2);
@@ -121,6 +123,17 @@ pub struct Recorder<'a> {
 }
 
 impl Recorder<'_> {
+    pub fn copy(&self, from: &Allocation, bytes: Range<usize>, to: &Allocation, offset: usize) {
+        assert!(
+            !bytes.is_empty() && bytes.end <= from.bytes && offset + bytes.len() <= to.bytes,
+            "bad copy of {bytes:?}"
+        );
+        let region =
+            vk::BufferCopy { src_offset: bytes.start as u64, dst_offset: offset as u64, size: bytes.len() as u64 };
+        // SAFETY: the buffer is recording, and the region lies in both buffers.
+        unsafe { self.api.cmd_copy_buffer(self.buffer, from.buffer(), to.buffer(), &[region]) };
+    }
+
     fn barrier(&self, from: (Stage, Access), to: (Stage, Access)) {
         let barriers = [vk::MemoryBarrier::default().src_access_mask(from.1).dst_access_mask(to.1)];
         // SAFETY: the buffer is recording, and the callers below pair each access with its stage.
@@ -135,7 +148,8 @@ impl Recorder<'_> {
 
     /// As [`Self::order_dispatches`], for copies too.
     pub fn order_all(&self) {
-        let (stages, writes) = (Stage::COMPUTE_SHADER | Stage::TRANSFER, Access::SHADER_WRITE | Access::TRANSFER_WRITE);
+        let stages = Stage::COMPUTE_SHADER | Stage::TRANSFER;
+        let writes = Access::SHADER_WRITE | Access::TRANSFER_WRITE;
         self.barrier((stages, writes), (stages, writes | Access::SHADER_READ | Access::TRANSFER_READ));
     }
 

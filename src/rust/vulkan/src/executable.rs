@@ -34,7 +34,8 @@ struct Slice {
 
 /// Cuts dispatches, each given as its groups and the work of one, into submissions that fit the limits.
 fn cut(dispatches: impl Iterator<Item = (u32, u64)>, limits: &Limits) -> Vec<Vec<Slice>> {
-    let (mut submissions, mut room) = (Vec::<Vec<Slice>>::new(), 0);
+    let mut submissions = Vec::<Vec<Slice>>::new();
+    let mut room = 0;
     for (dispatch, (groups, work)) in dispatches.enumerate() {
         let most = (limits.submission_work / work.max(1)).clamp(1, limits.groups.into()) as u32;
         let step = groups.div_ceil(groups.div_ceil(most));

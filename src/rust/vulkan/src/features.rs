@@ -42,7 +42,8 @@ pub struct Features {
 impl Features {
     /// Those that we want and the device has.
     pub fn of(adapter: &Adapter) -> Self {
-        let (mut has, mut wanted) = (Self::default(), Self::default());
+        let mut has = Self::default();
+        let mut wanted = Self::default();
         let mut chain = has.chain(adapter);
         // SAFETY: the chain holds only structures of versions and extensions that the device has.
         unsafe { adapter.instance.api.get_physical_device_features2(adapter.handle, &mut chain) };

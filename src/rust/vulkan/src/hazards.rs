@@ -54,7 +54,8 @@ impl RangeSet {
 
 /// For each dispatch, whether a barrier must come before it.
 pub fn barriers(footprints: &[&Footprint]) -> Vec<bool> {
-    let (mut touched, mut written) = (RangeSet::default(), RangeSet::default());
+    let mut touched = RangeSet::default();
+    let mut written = RangeSet::default();
     let needs_one = |footprint: &&Footprint| {
         let hazard = footprint.writes.iter().any(|range| touched.last_overlap(range).is_some())
             || footprint.reads.iter().any(|range| written.last_overlap(range).is_some());
@@ -71,7 +72,8 @@ pub fn barriers(footprints: &[&Footprint]) -> Vec<bool> {
 /// By comparing all pairs: the first dispatch that lacks a barrier which it needs, or has one which it does not.
 pub fn audit(footprints: &[&Footprint], barriers: &[bool]) -> Option<usize> {
     (0..footprints.len()).find(|&index| {
-        let (since, this) = (barriers[..index].iter().rposition(|&barrier| barrier).unwrap_or(0), footprints[index]);
+        let since = barriers[..index].iter().rposition(|&barrier| barrier).unwrap_or(0);
+        let this = footprints[index];
         barriers[index] != footprints[since..index].iter().any(|other| this.conflicts_with(other))
     })
 }

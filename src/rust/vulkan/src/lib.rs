@@ -11,11 +11,15 @@ mod gpu;
 mod hazards;
 mod instance;
 mod kernels;
+mod logical;
 mod matrices;
 mod memory;
 mod pipelines;
+mod prune;
 mod records;
 mod select;
+mod sizes;
+mod staging;
 mod switches;
 mod transfer;
 pub mod user;
@@ -33,10 +37,8 @@ use crate::features::Features;
 use crate::gpu::Gpu;
 use crate::instance::Instance;
 use crate::matrices::Implementation;
+use crate::sizes::ALIGNMENT;
 use crate::switches::Switches;
-
-/// Every tensor can be loaded in vectors of any width, and bound as a storage buffer.
-const ALIGNMENT: usize = 256;
 
 static INSTANCE: OnceCell<std::result::Result<&'static Instance, String>> = OnceCell::new();
 static DEVICES: OnceCell<std::result::Result<Vec<Arc<VulkanDevice>>, String>> = OnceCell::new();
@@ -48,8 +50,8 @@ pub fn devices() -> std::result::Result<&'static [Arc<VulkanDevice>], &'static s
 
 fn probe() -> std::result::Result<Vec<Arc<VulkanDevice>>, String> {
     let instance = INSTANCE.get_or_init(Instance::open).clone()?;
-    let (mut adapters, switches) =
-        (Adapter::all(instance)?, Switches::from_environment().map_err(|error| error.message)?);
+    let mut adapters = Adapter::all(instance)?;
+    let switches = Switches::from_environment().map_err(|error| error.message)?;
     adapters.iter_mut().for_each(|adapter| switches.adjust(adapter));
     let visible = std::env::var_os(select::VARIABLE).unwrap_or_default();
     let candidates: Vec<_> = adapters.iter().map(|adapter| adapter.candidate.clone()).collect();
@@ -74,14 +76,14 @@ pub fn is_inherited() -> bool {
 /// Waits for work in flight, and closes each device as soon as nothing uses it. It is opened again when needed.
 pub fn shutdown() {
     for device in probed() {
-        let mut logical = lock(&device.logical);
-        logical.shared.upgrade().inspect(|gpu| gpu.wait_until_idle());
-        logical.kept = None;
+        let mut opened = lock(&device.opened);
+        opened.shared.upgrade().inspect(|gpu| gpu.wait_until_idle());
+        opened.kept = None;
     }
 }
 
 #[derive(Default)]
-struct Logical {
+struct Opened {
     shared: Weak<Gpu>,
     /// Opening takes up to a second, so the device stays open between uses.
     kept: Option<Arc<Gpu>>,
@@ -91,7 +93,7 @@ pub struct VulkanDevice {
     info: DeviceInfo,
     adapter: Adapter,
     implementations: Vec<Implementation>,
-    logical: Mutex<Logical>,
+    opened: Mutex<Opened>,
 }
 
 impl VulkanDevice {
@@ -106,7 +108,7 @@ impl VulkanDevice {
             max_shared: adapter.limits.allocation / ALIGNMENT * ALIGNMENT,
         };
         let implementations = Features::of(&adapter).implementations(&adapter);
-        Arc::new(Self { info, adapter, implementations, logical: Mutex::default() })
+        Arc::new(Self { info, adapter, implementations, opened: Mutex::default() })
     }
 
     pub fn capabilities(&self) -> &Capabilities {
@@ -116,15 +118,15 @@ impl VulkanDevice {
     /// False in a forked process, and once it is lost.
     pub fn is_usable(&self) -> bool {
         !self.adapter.instance.is_inherited()
-            && lock(&self.logical).shared.upgrade().is_none_or(|gpu| gpu.check().is_ok())
+            && lock(&self.opened).shared.upgrade().is_none_or(|gpu| gpu.check().is_ok())
     }
 
     /// The logical device, which all backends and all memory of this device share.
     fn gpu(&self) -> Result<Arc<Gpu>> {
         self.adapter.instance.check_process()?;
-        let mut logical = lock(&self.logical);
-        let gpu = logical.shared.upgrade().map_or_else(|| Gpu::open(&self.info.name, &self.adapter), Ok)?;
-        *logical = Logical { shared: Arc::downgrade(&gpu), kept: Some(gpu.clone()) };
+        let mut opened = lock(&self.opened);
+        let gpu = opened.shared.upgrade().map_or_else(|| Gpu::open(&self.info.name, &self.adapter), Ok)?;
+        *opened = Opened { shared: Arc::downgrade(&gpu), kept: Some(gpu.clone()) };
         Ok(gpu)
     }
 }
@@ -136,7 +138,7 @@ impl Device for VulkanDevice {
 
     fn budget(&self) -> Result<MemoryBudget> {
         self.adapter.instance.check_process()?;
-        let gpu = lock(&self.logical).shared.upgrade();
+        let gpu = lock(&self.opened).shared.upgrade();
         Ok(self.adapter.budget(gpu.map_or(0, |gpu| gpu.census.device_bytes())))
     }
 
@@ -149,7 +151,8 @@ impl Device for VulkanDevice {
     }
 
     fn open_with(self: Arc<Self>, implementation: usize) -> Result<Arc<dyn Backend>> {
-        let (gpu, switches) = (self.gpu()?, Switches::from_environment()?);
+        let gpu = self.gpu()?;
+        let switches = Switches::from_environment()?;
         gpu.check()?;
         switches.arm(&gpu.faults);
         Ok(Arc::new(VulkanBackend {

@@ -103,7 +103,8 @@ fn flexible_shapes(instance: &Instance, handle: vk::PhysicalDevice) -> Vec<Flexi
         let Some(list) = instance.entry.get_instance_proc_addr(instance.api.handle(), name.as_ptr()) else {
             return Vec::new();
         };
-        let (list, mut count) = (std::mem::transmute::<unsafe extern "system" fn(), List>(list), 0);
+        let list = std::mem::transmute::<unsafe extern "system" fn(), List>(list);
+        let mut count = 0;
         let _ = list(handle, &mut count, std::ptr::null_mut());
         let mut shapes = vec![FlexibleShape::default(); count as usize];
         let _ = list(handle, &mut count, shapes.as_mut_ptr().cast());

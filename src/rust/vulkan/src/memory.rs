@@ -2,26 +2,13 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use ash::vk::{self, MemoryPropertyFlags as Flags};
 use ggmlrs_runtime::{Result, ensure, error};
 
-use crate::ALIGNMENT;
-use crate::gpu::{Core, Owned};
-
-/// What is allocated on one device.
-#[derive(Default)]
-pub struct Census {
-    allocations: AtomicUsize,
-    device_bytes: AtomicU64,
-}
-
-impl Census {
-    pub fn device_bytes(&self) -> u64 {
-        self.device_bytes.load(Relaxed)
-    }
-}
+use crate::logical::{Core, Owned};
+use crate::sizes::ALIGNMENT;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Location {
@@ -45,7 +32,8 @@ impl Allocation {
     /// Its contents are undefined.
     pub fn new(core: &Arc<Core>, asked: usize, location: Location) -> Result<Self> {
         core.check()?;
-        let (name, limits) = (&core.name, &core.adapter.limits);
+        let name = &core.name;
+        let limits = &core.adapter.limits;
         let failure = |why: &str| error!(Memory, "Failed to allocate {asked} bytes on {name}: {why}.");
         let bytes = asked.max(1).next_multiple_of(ALIGNMENT);
         let limit = if location == Location::Device { limits.buffer } else { limits.allocation };

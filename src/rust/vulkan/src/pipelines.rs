@@ -8,7 +8,8 @@ use std::thread::ScopedJoinHandle;
 use ash::vk;
 use ggmlrs_runtime::{Error, Result, interrupt, lock};
 
-use crate::gpu::{Core, Owned};
+use crate::logical::{Core, Owned};
+use crate::prune::{FunctionSet, prune_tables};
 
 /// The address of the dispatch's record, and the number of its first workgroup.
 pub const PUSH_BYTES: usize = 12;
@@ -109,6 +110,8 @@ impl Shader {
 pub struct Variant {
     pub shader: Shader,
     pub constants: Vec<u32>,
+    /// The element-wise functions that those constants choose.
+    pub functions: FunctionSet,
 }
 
 pub struct Pipelines {
@@ -155,6 +158,7 @@ impl Pipelines {
 
     fn make(&self, variant: &Variant) -> Result<()> {
         let code = ash::util::read_spv(&mut Cursor::new(variant.shader.spirv())).expect("built-in shaders are SPIR-V");
+        let code = prune_tables(&code, variant.functions);
         let entries: Vec<_> = (0..variant.constants.len() as u32)
             .map(|id| vk::SpecializationMapEntry { constant_id: id, offset: 4 * id, size: 4 })
             .collect();

@@ -31,7 +31,9 @@ pub struct Records {
 impl Records {
     /// Uploads them. Also gives the address of each.
     pub fn new(gpu: &Arc<Gpu>, dispatches: &[Dispatch]) -> Result<(Self, Vec<u64>)> {
-        let (mut bytes, mut starts, mut links) = (Vec::new(), Vec::new(), Vec::new());
+        let mut bytes = Vec::new();
+        let mut starts = Vec::new();
+        let mut links = Vec::new();
         for dispatch in dispatches {
             starts.push(bytes.len() as u64);
             links.extend(dispatch.links.iter().map(|link| Link { at: bytes.len() + link.at, ..*link }));
@@ -47,7 +49,8 @@ impl Records {
     /// # Safety
     /// Nothing from [`Self::submit_before`] is in flight.
     pub unsafe fn rebind(&mut self, tasks: &[Task<Arc<dyn Memory>>]) -> Result<()> {
-        let (gpu, len) = (&self.table.gpu, self.bytes.len());
+        let gpu = &self.table.gpu;
+        let len = self.bytes.len();
         // An inherited mapping must not be touched.
         gpu.check()?;
         let address = |link: &Link| {
@@ -60,7 +63,8 @@ impl Records {
         let refresh = match &mut self.refresh {
             Some(refresh) => refresh,
             empty => {
-                let (mut commands, stage) = (Commands::new(gpu)?, Allocation::new(gpu, len, Location::Host)?);
+                let mut commands = Commands::new(gpu)?;
+                let stage = Allocation::new(gpu, len, Location::Host)?;
                 commands.record(|to| {
                     to.copy(&stage, 0..len, &self.table.allocation, 0);
                     to.order_all();

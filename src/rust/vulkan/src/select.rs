@@ -48,7 +48,8 @@ fn named(candidates: &[Candidate], visible: &str) -> Result<Vec<usize>, String> 
 }
 
 fn automatic(candidates: &[Candidate]) -> Result<Vec<usize>, String> {
-    let (mut chosen, mut reasons) = (Vec::<usize>::new(), Vec::new());
+    let mut chosen = Vec::<usize>::new();
+    let mut reasons = Vec::new();
     for (index, candidate) in candidates.iter().enumerate() {
         if let Err(reason) = candidate.check() {
             reasons.push(reason);

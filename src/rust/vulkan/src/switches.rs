@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ggmlrs_runtime::{Result, error};
 
-use crate::ALIGNMENT;
 use crate::capabilities::Adapter;
+use crate::sizes::ALIGNMENT;
 
 const VARIABLE: &str = "GGMLRS_VK_TEST";
 

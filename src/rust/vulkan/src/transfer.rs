@@ -1,41 +1,14 @@
 //! Memory on the device, reached through staging buffers. One piece is converted while the next is in flight.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use ash::vk;
-use ggmlrs_runtime::{Memory, Result, lock};
+use ggmlrs_runtime::{Memory, Result};
 
-use crate::commands::{Commands, Recorder};
 use crate::gpu::Gpu;
 use crate::memory::{Allocation, Location};
-
-/// Large enough to hide a submission, and small enough to be in the cache still when it is converted.
-const PIECE: usize = 4 << 20;
-
-struct Lane {
-    commands: Commands,
-    stage: Allocation,
-}
-
-/// Idle lanes.
-#[derive(Default)]
-pub struct Staging(Mutex<Vec<Lane>>);
-
-/// Lends out two lanes. They are idle afterwards, whatever happens; after an error they are not reused.
-fn with_lanes(gpu: &Gpu, action: impl FnOnce(&mut [Lane; 2]) -> Result<()>) -> Result<()> {
-    gpu.check()?;
-    let take = || {
-        let idle = lock(&gpu.staging.0).pop();
-        let new = || Ok(Lane { commands: Commands::new(gpu)?, stage: Allocation::new(gpu, PIECE, Location::Host)? });
-        idle.map_or_else(new, Ok)
-    };
-    let mut lanes = [take()?, take()?];
-    action(&mut lanes)?;
-    lanes.iter_mut().try_for_each(|lane| lane.commands.finish())?;
-    lock(&gpu.staging.0).extend(lanes);
-    Ok(())
-}
+use crate::staging::{Lane, PIECE};
 
 pub struct DeviceMemory {
     pub gpu: Arc<Gpu>,
@@ -52,7 +25,7 @@ impl DeviceMemory {
         let memory = Self::new(gpu, bytes)?;
         let buffer = memory.allocation.buffer();
         // SAFETY: the buffer outlives the lanes' work.
-        with_lanes(gpu, |[lane, _]| unsafe {
+        gpu.staging.with_lanes(gpu, |[lane, _]| unsafe {
             lane.commands.record(|to| to.api.cmd_fill_buffer(to.buffer, buffer, 0, vk::WHOLE_SIZE, 0))?;
             lane.commands.submit()
         })?;
@@ -66,22 +39,9 @@ impl DeviceMemory {
     }
 }
 
-impl Recorder<'_> {
-    pub fn copy(&self, from: &Allocation, bytes: Range<usize>, to: &Allocation, offset: usize) {
-        assert!(
-            !bytes.is_empty() && bytes.end <= from.bytes && offset + bytes.len() <= to.bytes,
-            "bad copy of {bytes:?}"
-        );
-        let region =
-            vk::BufferCopy { src_offset: bytes.start as u64, dst_offset: offset as u64, size: bytes.len() as u64 };
-        // SAFETY: the buffer is recording, and the region lies in both buffers.
-        unsafe { self.api.cmd_copy_buffer(self.buffer, from.buffer(), to.buffer(), &[region]) };
-    }
-}
-
 impl Memory for DeviceMemory {
     fn read(&self, range: Range<usize>, sink: &mut dyn FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
-        with_lanes(&self.gpu, |lanes| {
+        self.gpu.staging.with_lanes(&self.gpu, |lanes| {
             let mut arriving: Option<Range<usize>> = None;
             for piece in self.pieces(&range).map(Some).chain([None]) {
                 let [Lane { commands, stage }, earlier] = lanes;
@@ -105,7 +65,7 @@ impl Memory for DeviceMemory {
     }
 
     fn write(&self, range: Range<usize>, source: &mut dyn FnMut(usize, &mut [u8])) -> Result<()> {
-        with_lanes(&self.gpu, |lanes| {
+        self.gpu.staging.with_lanes(&self.gpu, |lanes| {
             for (index, piece) in self.pieces(&range).enumerate() {
                 let Lane { commands, stage } = &mut lanes[index % 2];
                 commands.record(|to| to.copy(stage, 0..piece.len(), &self.allocation, piece.start))?;

@@ -46,8 +46,11 @@ impl<T: Element> Across<T> {
     /// None if the task has another kernel or layout.
     pub fn new(task: &Task<Address>, threads: usize) -> Option<Self> {
         let first = task.inputs.first().filter(|_| matches!(task.kernel, Kernel::Reduce { .. } | Kernel::MatMul(_)))?;
-        let (mut batches, mut matrix) = (task.walk(), Matrix::new(first));
-        let (mut operand, mut weights, mut per_row) = (1, None, 1);
+        let mut batches = task.walk();
+        let mut matrix = Matrix::new(first);
+        let mut operand = 1;
+        let mut weights = None;
+        let mut per_row = 1;
         let (reduction, scale, output) = match task.kernel {
             Kernel::Reduce { reduction: reduction @ (Reduction::Sum | Reduction::Max), scale } => {
                 let rows = batches.axes.iter_mut().find(|axis| axis.strides[1] == size_of::<T>())?;
@@ -93,7 +96,8 @@ impl<T: Element> Across<T> {
 
     /// An item's rows, segment and batch.
     fn item(&self, item: usize) -> (Range<usize>, usize, usize) {
-        let (tiles, segments) = (self.tiles.chunks(), self.segments.chunks());
+        let tiles = self.tiles.chunks();
+        let segments = self.segments.chunks();
         (self.tiles.range(item % tiles), item / tiles % segments, item / (tiles * segments))
     }
 }
@@ -119,7 +123,8 @@ unsafe fn join<V: Lanes, const N: usize>(
     // SAFETY: the caller's promise.
     unsafe {
         for vector in 0..rows.len().div_ceil(V::LANES) {
-            let (row, total) = (first_row::<V>(rows, vector), totals.add(2 * vector * V::LANES));
+            let row = first_row::<V>(rows, vector);
+            let total = totals.add(2 * vector * V::LANES);
             let mut values = [V::of(0.0); N];
             for (index, value) in values.iter_mut().enumerate() {
                 *value = V::load(columns.row(index).element::<V::Element>(0).add(row));
@@ -150,12 +155,14 @@ impl<T: Element> Work for Across<T> {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
-        let ([totals, results], lanes) =
-            (scratch.arrays_of::<T, 2>([2 * TILE.end, TILE.end + MAX_LANES]), T::Lanes::<V>::LANES);
+        let [totals, results] = scratch.arrays_of::<T, 2>([2 * TILE.end, TILE.end + MAX_LANES]);
+        let lanes = T::Lanes::<V>::LANES;
         for item in self.cut.range(chunk) {
             let (rows, segment, batch) = self.item(item);
-            let (offsets, elements) = (self.batches.offsets(batch), self.segments.range(segment));
-            let (matrix, vectors) = (self.matrix.shifted(offsets[self.operand]), rows.len().div_ceil(lanes));
+            let offsets = self.batches.offsets(batch);
+            let elements = self.segments.range(segment);
+            let matrix = self.matrix.shifted(offsets[self.operand]);
+            let vectors = rows.len().div_ceil(lanes);
             let weights = self.weights.map(|weights| weights.shifted(offsets[3 - self.operand]));
             // SAFETY: see the module above. The matrix has a vector's worth of rows, and `results` room to reach back.
             unsafe {
@@ -180,7 +187,8 @@ impl<T: Element> Work for Across<T> {
                 join_groups_of!(GROUP);
                 join_groups_of!(2);
                 join_groups_of!(1);
-                let (first, scale) = (results.add(MAX_LANES), Lanes::of(self.scale.into()));
+                let first = results.add(MAX_LANES);
+                let scale = Lanes::of(self.scale.into());
                 for vector in 0..vectors {
                     let to = first.offset(first_row::<T::Lanes<V>>(&rows, vector) as isize - rows.start as isize);
                     (T::Lanes::<V>::load(totals.add(2 * vector * lanes)) * scale).store(to);

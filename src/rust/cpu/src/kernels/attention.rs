@@ -49,7 +49,8 @@ struct Head {
 
 impl Attention {
     pub fn new(task: &Task<Address>, scale: f32, soft_cap: f32) -> Self {
-        let (items, soft_cap) = (task.output.layout.shape[1], (soft_cap != 0.0).then_some(soft_cap));
+        let items = task.output.layout.shape[1];
+        let soft_cap = (soft_cap != 0.0).then_some(soft_cap);
         Self {
             heads: task.walk(),
             matrices: task.operands().take(5).map(Matrix::new).collect(),
@@ -77,20 +78,24 @@ impl Attention {
     #[inline(always)]
     unsafe fn single<V: Vector>(&self, head: &Head, query: usize, scratch: &mut Scratch) {
         let [buffer, scores, biases, sums] = scratch.arrays([MAX_FEATURES, KEYS, KEYS, MAX_FEATURES]);
-        let (mut largest, mut total, blocks) = (f32::MIN, 0.0, Cut { items: head.k.rows, per_chunk: KEYS });
+        let mut largest = f32::MIN;
+        let mut total = 0.0;
+        let blocks = Cut { items: head.k.rows, per_chunk: KEYS };
         // SAFETY: see the module above. `KEYS` and the features are whole vectors.
         unsafe {
             let q = head.q.row(query).view::<V>(head.q.depth, buffer);
             sums.write_bytes(0, head.v.depth);
             for keys in (0..blocks.chunks()).map(|block| blocks.range(block)) {
-                let (mut len, biases) = (keys.len(), std::slice::from_raw_parts_mut(biases, KEYS));
+                let mut len = keys.len();
+                let biases = std::slice::from_raw_parts_mut(biases, KEYS);
                 biases.fill(0.0);
                 if let Some(mask) = head.mask {
                     mask.row(query).skip(keys.start).read::<V>(len, biases.as_mut_ptr());
                     len = biases[..len].iter().rposition(|&bias| bias != f32::NEG_INFINITY).map_or(0, |last| last + 1);
                 }
                 biases[len..].fill(f32::NEG_INFINITY);
-                let (keys, vectors) = (keys.start..keys.start + len, (0..len).step_by(V::LANES));
+                let keys = keys.start..keys.start + len;
+                let vectors = (0..len).step_by(V::LANES);
                 scores.write_bytes(0, KEYS);
                 with_float!(head.k.first_row.dtype, F => dots::<V, F>(head.k, keys.clone(), q, scores));
 
@@ -102,7 +107,8 @@ impl Attention {
                     best = best.at_least(score);
                 }
                 let best = best.to_array().into_iter().take(V::LANES).fold(largest, f32::max);
-                let (keep, mut sum) = ((largest - best).exp(), V::splat(0.0));
+                let keep = (largest - best).exp();
+                let mut sum = V::splat(0.0);
                 for at in vectors {
                     let weight = exp(V::load(scores.add(at)) - V::splat(best));
                     weight.store(scores.add(at));
@@ -121,8 +127,11 @@ impl Attention {
 
     #[inline(always)]
     unsafe fn tiled<V: Vector>(&self, head: &Head, queries: Range<usize>, scratch: &mut Scratch) {
-        let (width, height, [key_len, value_len]) = (2 * V::LANES, columns::<V>(), [head.k.depth, head.v.depth]);
-        let (block, tile) = ((KEYS + MAX_COLUMNS) * PITCH, KEYS * MAX_WIDTH);
+        let width = 2 * V::LANES;
+        let height = columns::<V>();
+        let [key_len, value_len] = [head.k.depth, head.v.depth];
+        let block = (KEYS + MAX_COLUMNS) * PITCH;
+        let tile = KEYS * MAX_WIDTH;
         let [q, k, v, sums, scores, biases, largest, totals, buffers] = scratch.arrays([
             QUERIES * key_len,
             block,
@@ -134,8 +143,8 @@ impl Attention {
             QUERIES,
             PACKING,
         ]);
-        let (panels, blocks) =
-            (Cut { items: queries.len(), per_chunk: width }, Cut { items: head.k.rows, per_chunk: KEYS });
+        let panels = Cut { items: queries.len(), per_chunk: width };
+        let blocks = Cut { items: head.k.rows, per_chunk: KEYS };
         let rows_of = |panel: usize| queries.start + panel * width..queries.start + panels.range(panel).end;
         // SAFETY: see the module above. What the micro-kernel reads beyond a block is in scratch, and is not used.
         unsafe {
@@ -173,7 +182,8 @@ impl Attention {
                             head.v.row(key).read::<V>(value_len, v.add(index * PITCH));
                         }
                     }
-                    let (q, sums) = (q.add(panel * width * key_len), sums.add(panel * width * value_len));
+                    let q = q.add(panel * width * key_len);
+                    let sums = sums.add(panel * width * value_len);
                     for first in (0..keys.len()).step_by(height) {
                         let tile = Tile {
                             to: scores.add(first * width),
@@ -184,8 +194,10 @@ impl Attention {
                         multiply::<V, PITCH, 1, false>(|at| q.add(at * width), k.add(first * PITCH), key_len, tile);
                     }
                     for half in [0, V::LANES] {
-                        let (largest, total) = (largest.add(panel * width + half), totals.add(panel * width + half));
-                        let (mut best, mut sum) = (V::load(largest), V::splat(0.0));
+                        let largest = largest.add(panel * width + half);
+                        let total = totals.add(panel * width + half);
+                        let mut best = V::load(largest);
+                        let mut sum = V::splat(0.0);
                         for at in (0..keys.len()).map(|key| key * width + half) {
                             let mut score = self.score(V::load(scores.add(at)));
                             if head.mask.is_some() {
@@ -218,7 +230,8 @@ impl Attention {
                 }
             }
             for (index, query) in queries.clone().enumerate() {
-                let (own, total) = (sums.add(index / width * width * value_len + index % width), *totals.add(index));
+                let own = sums.add(index / width * width * value_len + index % width);
+                let total = *totals.add(index);
                 let factor = if total < 1.0 { 1.0 } else { 1.0 / total };
                 (0..value_len).for_each(|feature| *buffers.add(feature) = *own.add(feature * width) * factor);
                 head.output.row(query).write::<V>(value_len, buffers);

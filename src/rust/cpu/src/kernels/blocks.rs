@@ -26,7 +26,8 @@ pub struct Convert {
 
 impl Convert {
     pub fn new(task: &Task<Address>) -> Self {
-        let (rows, len) = (task.walk(), task.output.layout.shape[0]);
+        let rows = task.walk();
+        let len = task.output.layout.shape[0];
         let pieces = Cut { items: len, per_chunk: PIECE };
         let cost = len.min(PIECE) * if task.kernel == Kernel::Quantise { ENCODING_COST } else { 1 };
         Self {
@@ -49,10 +50,10 @@ impl Work for Convert {
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
         let [buffer] = scratch.arrays([PIECE]);
         for item in self.cut.range(chunk) {
-            let (offsets, piece) =
-                (self.rows.offsets(item / self.pieces.chunks()), self.pieces.range(item % self.pieces.chunks()));
-            let (from, to) =
-                (self.from.shifted(offsets[1]).skip(piece.start), self.to.shifted(offsets[0]).skip(piece.start));
+            let offsets = self.rows.offsets(item / self.pieces.chunks());
+            let piece = self.pieces.range(item % self.pieces.chunks());
+            let from = self.from.shifted(offsets[1]).skip(piece.start);
+            let to = self.to.shifted(offsets[0]).skip(piece.start);
             // SAFETY: see the module above.
             unsafe {
                 let values = from.view::<V>(piece.len(), to.as_floats().unwrap_or(buffer));

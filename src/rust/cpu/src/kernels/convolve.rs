@@ -46,12 +46,14 @@ fn evenly(items: usize, most: usize) -> Cut {
 
 impl Convolve {
     pub fn new(task: &Task<Address>, window: &Window) -> Self {
-        let (data, [width, height, filters, ..]) = (&task.inputs[0].layout, task.output.layout.shape);
+        let data = &task.inputs[0].layout;
+        let [width, height, filters, ..] = task.output.layout.shape;
         let reach = [0, 1].map(|axis| (window.size[axis] - 1) * window.dilation[axis] / window.stride[axis]);
         let across = evenly(width, TILE / 4 * if height == 1 { 4 } else { 1 });
         let tiles = [across, evenly(height, TILE / (across.per_chunk + reach[0]))];
         let plane = [0, 1].map(|axis| tiles[axis].per_chunk + reach[axis]);
-        let (mut phases, count) = (Vec::new(), window.size[0] * window.size[1]);
+        let mut phases = Vec::new();
+        let count = window.size[0] * window.size[1];
         let start_of = |tap: usize| {
             let at = [tap % window.size[0] * window.dilation[0], tap / window.size[0] * window.dilation[1]];
             let phase = [0, 1].map(|axis| at[axis] % window.stride[axis]);
@@ -91,7 +93,8 @@ impl Convolve {
     unsafe fn fill<V: Vector>(&self, channel: Line, corner: [usize; 2], phase: [usize; 2], to: *mut f32) {
         // Along each axis: the places of the plane that lie in the image, and where the first of them does.
         let [(xs, x), (ys, y)] = [0, 1].map(|axis| {
-            let (stride, before) = (self.window.stride[axis], self.window.padding[axis] / 2);
+            let stride = self.window.stride[axis];
+            let before = self.window.padding[axis] / 2;
             let start = corner[axis] * stride + phase[axis];
             let [low, high] = [before, before + self.extents[axis]]
                 .map(|edge| edge.saturating_sub(start).div_ceil(stride).min(self.plane[axis]));
@@ -121,8 +124,11 @@ impl Work for Convolve {
             chunk /= cut.chunks();
             cut.range(own)
         });
-        let (width, height, offsets) = (2 * V::LANES, columns::<V>(), self.images.offsets(chunk));
-        let (area, count) = (self.plane[0] * self.plane[1], self.taps.len() / self.channels.per_chunk);
+        let width = 2 * V::LANES;
+        let height = columns::<V>();
+        let offsets = self.images.offsets(chunk);
+        let area = self.plane[0] * self.plane[1];
+        let count = self.taps.len() / self.channels.per_chunk;
         let positions = ((ys.len() - 1) * self.plane[0] + xs.len()).next_multiple_of(width);
         let [planes, weights, sums, buffers] = scratch.arrays([
             self.channels.per_chunk * self.phases.len() * area + 2 * MAX_LANES,
@@ -147,7 +153,8 @@ impl Work for Convolve {
                 let taps = &self.taps[..depth.len()];
                 for filter in (0..filters.len()).step_by(height) {
                     for first in (0..positions).step_by(width) {
-                        let (a, b) = (|k: usize| planes.add(first + taps[k]), weights.add(filter * PITCH));
+                        let a = |k: usize| planes.add(first + taps[k]);
+                        let b = weights.add(filter * PITCH);
                         let to = sums.add(filter * positions + first);
                         let size = [width, height.min(filters.len() - filter)];
                         multiply::<V, PITCH, 1, false>(
@@ -159,8 +166,8 @@ impl Work for Convolve {
                     }
                 }
             }
-            let (output, [columns, rows]) =
-                (self.output.0.add(offsets[0]).cast::<f32>(), self.tiles.map(|cut| cut.items));
+            let output = self.output.0.add(offsets[0]).cast::<f32>();
+            let [columns, rows] = self.tiles.map(|cut| cut.items);
             for (index, filter) in filters.enumerate() {
                 for (line, y) in ys.clone().enumerate() {
                     let to = output.add((filter * rows + y) * columns + xs.start);

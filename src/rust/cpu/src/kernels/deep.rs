@@ -49,7 +49,8 @@ impl<T: Element> Deep<T> {
         let symmetric = left.place.0 == right.place.0 && left.layout.same_elements(&right.layout);
         let row_of = |i| (0..if symmetric { i + 1 } else { b.rows }).step_by(SIDE).map(move |j| [i, j]);
         let squares: Vec<_> = (0..a.rows).step_by(SIDE).flat_map(row_of).collect();
-        let (batches, most) = (task.walk(), (MAX_CHUNK_WORK / (SIDE * SIDE) / a.depth).max(1));
+        let batches = task.walk();
+        let most = (MAX_CHUNK_WORK / (SIDE * SIDE) / a.depth).max(1);
         let per_chunk = squares.len().div_ceil(threads.div_ceil(batches.positions())).min(most);
         let cut = Cut { items: squares.len(), per_chunk };
         Some(Self { batches, inputs, output: task.output.place, squares, symmetric, cut, element: PhantomData })
@@ -109,18 +110,22 @@ impl<T: Element> Work for Deep<T> {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
         let squares = &self.squares[self.cut.range(chunk % self.cut.chunks())];
-        let (offsets, lanes) = (self.batches.offsets(chunk / self.cut.chunks()), T::Lanes::<V>::LANES);
+        let offsets = self.batches.offsets(chunk / self.cut.chunks());
+        let lanes = T::Lanes::<V>::LANES;
         let [a, b] = from_fn(|side| self.inputs[side].shifted(offsets[1 + side]));
-        let (per_square, vectors) = (2 * SIDE * SIDE * lanes, a.depth / lanes);
+        let per_square = 2 * SIDE * SIDE * lanes;
+        let vectors = a.depth / lanes;
         let [totals] = scratch.arrays_of::<T, 1>([squares.len() * per_square]);
         // SAFETY: see the module above. Scratch has room for all totals.
         unsafe {
             std::slice::from_raw_parts_mut(totals, squares.len() * per_square).fill(T::of(0.0));
             for first in (0..vectors).step_by(BLOCK) {
-                let (start, count) = (first * lanes, BLOCK.min(vectors - first));
+                let start = first * lanes;
+                let count = BLOCK.min(vectors - first);
                 for (index, &[i, j]) in squares.iter().enumerate() {
-                    let (left, right, totals) =
-                        (rows_at(a, i, start), rows_at(b, j, start), totals.add(index * per_square));
+                    let left = rows_at(a, i, start);
+                    let right = rows_at(b, j, start);
+                    let totals = totals.add(index * per_square);
                     // Each square fetches two rows of the next block, so that memory is busy all along.
                     let later = [(a, index), (b, b.rows.saturating_sub(index + 1))];
                     let ahead = later.map(|(input, row)| rows_at(input, row, start + BLOCK * lanes)[0]);
@@ -153,7 +158,8 @@ impl<T: Element> Work for Deep<T> {
     }
 
     fn written(&self, chunk: usize, each: &mut dyn FnMut(Range<usize>)) {
-        let (extents, batch) = (self.inputs.map(|input| input.rows), chunk / self.cut.chunks());
+        let extents = self.inputs.map(|input| input.rows);
+        let batch = chunk / self.cut.chunks();
         for &[i, j] in &self.squares[self.cut.range(chunk % self.cut.chunks())] {
             each_row(extents, batch, self.rows([i, j]), each);
             if self.symmetric && i != j {

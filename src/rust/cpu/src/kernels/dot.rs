@@ -79,7 +79,8 @@ impl<T: Element> Dot<T> {
     pub fn new(task: &Task<Address>, threads: usize) -> Option<Self> {
         let inputs = [0, 1].map(|side| Matrix::new(&task.inputs[side]));
         let side = usize::from(inputs[0].rows < inputs[1].rows);
-        let (wide, narrow) = (inputs[side], inputs[1 - side]);
+        let wide = inputs[side];
+        let narrow = inputs[1 - side];
         let readable = narrow.first_row.is_packed() || !narrow.first_row.dtype.is_quantised();
         (narrow.rows <= MAX_NARROW
             && wide.depth >= MIN_DEPTH * narrow.rows.div_ceil(2).pow(2)
@@ -123,18 +124,18 @@ impl<T: Element> Work for Dot<T> {
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
         let [row_buffer, column_buffers, totals] =
             scratch.arrays_of::<T, 3>([BLOCK, 2 * BLOCK, 2 * MAX_NARROW * MAX_CHUNK_ROWS]);
-        let (offsets, rows) =
-            (self.batches.offsets(chunk / self.rows.chunks()), self.rows.range(chunk % self.rows.chunks()));
-        let (mut wide, narrow) =
-            (self.wide.shifted(offsets[1 + self.side]), self.narrow.shifted(offsets[2 - self.side]));
+        let offsets = self.batches.offsets(chunk / self.rows.chunks());
+        let rows = self.rows.range(chunk % self.rows.chunks());
+        let mut wide = self.wide.shifted(offsets[1 + self.side]);
+        let narrow = self.narrow.shifted(offsets[2 - self.side]);
         let output = self.output.shifted(offsets[0]);
         // SAFETY: see the module above.
         unsafe {
             if let Some(picks) = self.picks {
                 wide = picks.pick(wide, offsets[3])?;
             }
-            let (ahead, direct) =
-                (wide.fetch_distance(1), wide.first_row.is_packed() && wide.first_row.dtype.is_real());
+            let ahead = wide.fetch_distance(1);
+            let direct = wide.first_row.is_packed() && wide.first_row.dtype.is_real();
             // The narrow side's part stays in L1.
             let block = BLOCK * size_of::<f32>() / size_of::<T>() / narrow.rows.next_power_of_two().div_ceil(2);
             for start in (0..wide.depth.max(1)).step_by(block) {
@@ -218,8 +219,10 @@ unsafe fn dot<V: Vector, T: Element, F: Float, const N: usize, const PARTS: usiz
     len: usize,
     ahead: usize,
 ) -> [T; N] {
-    let (lanes, bytes) = (T::Lanes::<V>::LANES, if T::IS_DOUBLE { size_of::<T>() } else { F::BYTES });
-    let (mut sums, mut index) = ([[T::Lanes::<V>::of(0.0); N]; PARTS], 0);
+    let lanes = T::Lanes::<V>::LANES;
+    let bytes = if T::IS_DOUBLE { size_of::<T>() } else { F::BYTES };
+    let mut sums = [[T::Lanes::<V>::of(0.0); N]; PARTS];
+    let mut index = 0;
     macro_rules! add {
         ($sums:expr) => {
             let values = T::load::<V, F>(x, index);

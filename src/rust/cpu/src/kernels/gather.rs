@@ -30,7 +30,8 @@ pub struct GetRows {
 
 impl GetRows {
     pub fn new(task: &Task<Address>) -> Self {
-        let (walk, table) = (task.walk(), &task.inputs[0].layout);
+        let walk = task.walk();
+        let table = &task.inputs[0].layout;
         Self {
             output: Line::along(&task.output, 0),
             table: Line::along(&task.inputs[0], 0),
@@ -81,8 +82,8 @@ impl Work for GetRows {
             // SAFETY: see the module above; the index is checked. An output that converts is contiguous F32.
             unsafe {
                 let row = check(Lookup::GetRows, self.indices.shifted(offsets[2]).get_index(0), self.rows)?;
-                let (from, to) =
-                    (self.table.shifted(offsets[1] + row * self.row_stride), self.output.shifted(offsets[0]));
+                let from = self.table.shifted(offsets[1] + row * self.row_stride);
+                let to = self.output.shifted(offsets[0]);
                 match to.as_floats() {
                     Some(floats) => from.read::<V>(self.len, floats),
                     None => from.copy_to(self.len, to),
@@ -116,7 +117,8 @@ pub struct Scatter {
 
 impl Scatter {
     pub fn new(task: &Task<Address>, add: bool) -> Self {
-        let (batches, [width, rows, ..]) = (task.walk(), task.inputs[0].layout.shape);
+        let batches = task.walk();
+        let [width, rows, ..] = task.inputs[0].layout.shape;
         let strips = Cut { items: width, per_chunk: STRIP };
         Self {
             add,
@@ -152,8 +154,8 @@ impl Work for Scatter {
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
         let [buffer] = scratch.arrays([STRIP]);
         for item in self.cut.range(chunk) {
-            let (offsets, columns) =
-                (self.batches.offsets(item / self.strips.chunks()), self.strips.range(item % self.strips.chunks()));
+            let offsets = self.batches.offsets(item / self.strips.chunks());
+            let columns = self.strips.range(item % self.strips.chunks());
             let line = |operand: usize, row: usize| {
                 self.lines[operand].shifted(offsets[operand] + row * self.row_strides[operand])
             };
@@ -177,7 +179,8 @@ impl Work for Scatter {
                 // SAFETY: see the module above; the index is checked.
                 unsafe {
                     let target = check(Lookup::of_scatter(self.add), line(2, row).get_index(0), self.output_rows)?;
-                    let (from, to) = (line(1, row).skip(columns.start), line(0, target).skip(columns.start));
+                    let from = line(1, row).skip(columns.start);
+                    let to = line(0, target).skip(columns.start);
                     if !self.add && from.dtype == to.dtype {
                         from.copy_to(columns.len(), to);
                         continue;

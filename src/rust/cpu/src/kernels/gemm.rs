@@ -48,9 +48,12 @@ pub struct Gemm<T> {
 
 impl<T: Element> Gemm<T> {
     pub fn new(task: &Task<Address>, threads: usize) -> Self {
-        let (batches, a, b) = (task.walk(), Matrix::new(&task.inputs[0]), Matrix::new(&task.inputs[1]));
+        let batches = task.walk();
+        let a = Matrix::new(&task.inputs[0]);
+        let b = Matrix::new(&task.inputs[1]);
         // Packing costs the edge of a tile and serves its area, so tiles are as large and as square as balance allows.
-        let (extents, steps) = ([a.rows, b.rows], [2 * MAX_LANES, MAX_COLUMNS]);
+        let extents = [a.rows, b.rows];
+        let steps = [2 * MAX_LANES, MAX_COLUMNS];
         let cut = |counts: [usize; 2]| {
             [0, 1].map(|side| Cut {
                 items: extents[side],
@@ -82,7 +85,8 @@ impl<T: Element> Work for Gemm<T> {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
-        let (width, height) = (2 * T::Lanes::<V>::LANES, columns::<V>());
+        let width = 2 * T::Lanes::<V>::LANES;
+        let height = columns::<V>();
         let [packed_a, packed_b, buffers] =
             scratch.arrays_of::<T, 3>([BLOCK_ROWS * DEPTH, self.tiles[1].per_chunk * PITCH, PACKING]);
         let [across, down] = self.tiles.map(Cut::chunks);
@@ -93,8 +97,10 @@ impl<T: Element> Work for Gemm<T> {
         let depths = Cut { items: self.a.depth, per_chunk: self.a.depth.div_ceil(steps).next_multiple_of(unit) };
         for tile in self.cut.range(chunk) {
             let offsets = self.batches.offsets(tile / (across * down));
-            let (rows, columns) = (self.tiles[0].range(tile % across), self.tiles[1].range(tile / across % down));
-            let (a, b) = (self.a.shifted(offsets[1]), self.b.shifted(offsets[2]));
+            let rows = self.tiles[0].range(tile % across);
+            let columns = self.tiles[1].range(tile / across % down);
+            let a = self.a.shifted(offsets[1]);
+            let b = self.b.shifted(offsets[2]);
             // SAFETY: see the module above. The micro-kernel reads whole panels, which scratch has room for. What lies
             // beyond a matrix there only reaches elements that are not stored.
             unsafe {
@@ -116,7 +122,8 @@ impl<T: Element> Work for Gemm<T> {
                                 let to = c.add(column * a.rows + row);
                                 let panel = packed_a.add((row - first) * depth.len());
                                 let size = [width.min(end - row), height.min(columns.len() - column)];
-                                let (left, right) = (|k| panel.add(k * width), packed_b.add(column * PITCH));
+                                let left = |k| panel.add(k * width);
+                                let right = packed_b.add(column * PITCH);
                                 let tile = Tile { to, stride: a.rows, size, add: step > 0 };
                                 match self.distance {
                                     true => multiply::<T::Lanes<V>, PITCH, 1, true>(left, right, depth.len(), tile),

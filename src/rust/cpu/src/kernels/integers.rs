@@ -3,7 +3,7 @@
 
 use std::slice;
 
-use ggmlrs_runtime::{DType, Function, Instruction, MAX_INPUTS, Program, Result, Task, Value, Walk};
+use ggmlrs_runtime::{DType, Function, Instruction, Program, Result, Task, Value, Walk};
 
 use super::cut::Cut;
 use super::line::{Line, lines_along, rebind_lines};
@@ -35,10 +35,7 @@ impl Work for IntegerMap {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
         let registers = scratch.registers::<i32>();
-        let register = |value: Value| match value {
-            Value::Input(index) => registers.wrapping_add(index * REGISTER_LEN),
-            Value::Result(index) => registers.wrapping_add((MAX_INPUTS + index) * REGISTER_LEN),
-        };
+        let register = |value: Value| registers.wrapping_add(value.number() * REGISTER_LEN);
         let positions = self.cut.range(chunk);
         for start in positions.clone().step_by(REGISTER_LEN) {
             let block = start..positions.end.min(start + REGISTER_LEN);
@@ -77,7 +74,9 @@ fn apply(instruction: &Instruction, [x, y, z]: [&Register; 3], result: &mut Regi
     macro_rules! each {
         (|$x:pat_param, $y:pat_param, $z:pat_param| $value:expr) => {
             for index in 0..REGISTER_LEN {
-                let ($x, $y, $z) = (x[index], y[index], z[index]);
+                let $x = x[index];
+                let $y = y[index];
+                let $z = z[index];
                 result[index] = $value;
             }
         };

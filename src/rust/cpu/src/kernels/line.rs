@@ -76,7 +76,8 @@ impl Line {
     /// The block that holds the first element, and that element's place in it.
     #[inline(always)]
     pub fn block(self, format: Format) -> (*mut u8, usize) {
-        let (index, shift) = (self.start.0.addr() - self.origin.0.addr(), format.block_len().trailing_zeros());
+        let index = self.start.0.addr() - self.origin.0.addr();
+        let shift = format.block_len().trailing_zeros();
         (self.origin.0.wrapping_add((index >> shift) * format.block_bytes()), index & (format.block_len() - 1))
     }
 

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use ggmlrs_runtime::{Instruction, MAX_INPUTS, Program, Result, Task, Value, Walk};
+use ggmlrs_runtime::{Function, Instruction, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Result, Task, Value, Walk};
 
 use super::cut::Cut;
 use super::element::Element;
@@ -22,10 +22,28 @@ const AHEAD: usize = 4 * BLOCK;
 /// What an element of a program with a rare function costs, in plain ones.
 const RARE_COST: usize = 32;
 
+const REGISTERS: usize = MAX_INPUTS + MAX_INSTRUCTIONS;
+
+/// An instruction, with nothing left to work out for each block.
+struct Decoded<T> {
+    function: Function,
+    /// The number of each argument's register.
+    arguments: [usize; 3],
+    scalars: [T; 2],
+}
+
+impl<T: Element> Decoded<T> {
+    fn new(instruction: &Instruction) -> Self {
+        Self {
+            function: instruction.function,
+            arguments: instruction.arguments.map(Value::number),
+            scalars: instruction.scalars.map(T::of_scalar),
+        }
+    }
+}
+
 pub struct Map<T> {
-    instructions: Vec<Instruction>,
-    /// Those of each instruction, in the program's type.
-    scalars: Vec<[T; 2]>,
+    instructions: Vec<Decoded<T>>,
     walk: Walk,
     lines: Vec<Line>,
     /// For each operand, whether its first line runs on through the whole walk.
@@ -56,8 +74,7 @@ impl<T: Element> Map<T> {
         let in_place = task.inputs.iter().any(|input| input.place.0 == task.output.place.0);
         let bypasses_caches = task.output.layout.span() >= 24 << 20 && !in_place;
         Self {
-            instructions: program.0.clone(),
-            scalars: program.0.iter().map(|instruction| instruction.scalars.map(T::of_scalar)).collect(),
+            instructions: program.0.iter().map(Decoded::new).collect(),
             walk,
             lines,
             unbroken,
@@ -106,7 +123,9 @@ impl<V: Lanes> Loop<V> for Apply<V::Element> {
         for index in (0..self.len.div_ceil(V::LANES)).map(|vector| vector * V::LANES) {
             // SAFETY: `Map::interpret` passes such arrays.
             unsafe {
-                let (x, y, z) = (V::load(self.x.add(index)), V::load(self.y.add(index)), V::load(self.z.add(index)));
+                let x = V::load(self.x.add(index));
+                let y = V::load(self.y.add(index));
+                let z = V::load(self.z.add(index));
                 function(x, y, z).store(self.result.add(index));
             }
         }
@@ -161,6 +180,9 @@ impl<T: Element> Map<T> {
         // Most operands are one array, and a block is too short to find that out each time.
         let arrays: [_; MAX_INPUTS + 1] =
             std::array::from_fn(|operand| T::array(*self.lines.get(operand)?).filter(|_| self.unbroken[operand]));
+        // Where the values of each register are. An input that is an array already is read in place.
+        let mut registers: [*const T; REGISTERS] =
+            std::array::from_fn(|register| buffers.wrapping_add(register * BLOCK).cast_const());
         for start in positions.clone().step_by(BLOCK) {
             let block = start..positions.end.min(start + BLOCK);
             let len = block.len();
@@ -179,13 +201,13 @@ impl<T: Element> Map<T> {
 
             // SAFETY: see the module above. Vectors go past `len` only in scratch, which has room for a whole block.
             unsafe {
-                let (mut ahead, mut streams) = ([buffers; MAX_INPUTS + 1], 0);
-                let mut inputs = [buffers.cast_const(); MAX_INPUTS];
+                let mut ahead = [buffers; MAX_INPUTS + 1];
+                let mut streams = 0;
                 for operand in 1..self.lines.len() {
                     let buffer = buffers.add((operand - 1) * BLOCK);
-                    inputs[operand - 1] = buffer;
+                    registers[operand - 1] = buffer;
                     if let Some(array) = array_of(operand) {
-                        inputs[operand - 1] = array;
+                        registers[operand - 1] = array;
                         ahead[streams] = array;
                         streams += usize::from(self.prefetched[operand]);
                     } else if let Some(line) = line_of(operand) {
@@ -207,12 +229,10 @@ impl<T: Element> Map<T> {
                     ahead[streams] = array;
                     streams += usize::from(self.prefetched[0]);
                 }
-                let mut value = inputs[0];
+                let mut value = registers[0];
                 for (index, instruction) in self.instructions.iter().enumerate() {
-                    let [x, y, z] = instruction.arguments.map(|argument| match argument {
-                        Value::Input(input) => inputs[input],
-                        Value::Result(earlier) => results.add(earlier * BLOCK),
-                    });
+                    let [x, y, z] = instruction.arguments;
+                    let (x, y, z) = (registers[x], registers[y], registers[z]);
                     // Memory would otherwise be idle while a block is worked on.
                     for &array in ahead[..streams].iter().skip(index).step_by(self.instructions.len()) {
                         (0..BLOCK).step_by(per_line).for_each(|line| prefetch(array.wrapping_add(AHEAD + line).cast()));
@@ -221,7 +241,7 @@ impl<T: Element> Map<T> {
                         direct.filter(|_| index + 1 == self.instructions.len()).unwrap_or(results.add(index * BLOCK));
                     with_function::<T::Lanes<V>, T::Series<V>>(
                         instruction.function,
-                        self.scalars[index],
+                        instruction.scalars,
                         Apply { x, y, z, result, len },
                     );
                     value = result;

@@ -79,7 +79,8 @@ impl Matrix {
     /// The matrix exists, and `to` has room for it.
     #[inline(always)]
     pub unsafe fn copy_panels<V: Lanes<Element: Element>>(self, to: *mut V::Element) -> usize {
-        let (source, width) = (self.transposed(), 2 * V::LANES);
+        let source = self.transposed();
+        let width = 2 * V::LANES;
         let rows = V::Element::array(source.first_row).map_or(0, |_| self.rows - self.rows % width);
         for k in 0..self.depth {
             let [from, later] = [k, k + 8].map(|k| source.row(k).element::<V::Element>(0));

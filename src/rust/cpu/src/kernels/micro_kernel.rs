@@ -90,7 +90,8 @@ unsafe fn store<V: Lanes>(
         }
         for (column, sums) in sums.into_iter().enumerate().take(count) {
             for (half, sum) in sums.into_iter().enumerate() {
-                let (to, first) = (c.wrapping_add(column * stride + half * V::LANES), half * V::LANES);
+                let to = c.wrapping_add(column * stride + half * V::LANES);
+                let first = half * V::LANES;
                 if column < columns && first + V::LANES <= rows {
                     if add { sum + V::load(to) } else { sum }.store(to);
                 } else if column < columns {

@@ -81,7 +81,8 @@ pub struct Reduce<T> {
 
 impl<T> Reduce<T> {
     pub fn new(task: &Task<Address>, reduction: Reduction, scale: f32) -> Self {
-        let (walk, per_row) = (task.walk(), task.output.layout.shape[0]);
+        let walk = task.walk();
+        let per_row = task.output.layout.shape[0];
         Self {
             reduction,
             scale,
@@ -103,11 +104,14 @@ impl<T: Element> Work for Reduce<T> {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
-        let ([buffer], lanes) = (scratch.arrays_of::<T, 1>([self.segments.per_chunk]), T::Lanes::<V>::LANES);
+        let [buffer] = scratch.arrays_of::<T, 1>([self.segments.per_chunk]);
+        let lanes = T::Lanes::<V>::LANES;
         for item in self.cut.range(chunk) {
-            let (offsets, segment) = (self.walk.offsets(item / self.per_row), item % self.per_row);
+            let offsets = self.walk.offsets(item / self.per_row);
+            let segment = item % self.per_row;
             let elements = self.segments.range(segment);
-            let (len, vectors) = (elements.len(), elements.len() / lanes);
+            let len = elements.len();
+            let vectors = elements.len() / lanes;
             // SAFETY: see the module above.
             unsafe {
                 let start = T::view::<V>(self.input.shifted(offsets[1]).skip(elements.start), len, buffer);

@@ -162,7 +162,8 @@ pub struct Rows<F> {
 
 impl<F> Rows<F> {
     pub fn new(task: &Task<Address>, function: F) -> Self {
-        let (walk, len) = (task.walk(), task.output.layout.shape[0]);
+        let walk = task.walk();
+        let len = task.output.layout.shape[0];
         let cut = Cut::by_cost(walk.positions(), 2 * (len + ROW_OVERHEAD));
         Self { function, walk, output: Line::along(&task.output, 0), input: Line::along(&task.inputs[0], 0), len, cut }
     }

@@ -77,7 +77,8 @@ pub struct Segments<F> {
 
 impl<F> Segments<F> {
     pub fn new(task: &Task<Address>, function: F) -> Self {
-        let (walk, segments) = (task.walk(), Cut { items: task.segments().0, per_chunk: task.segment_len() });
+        let walk = task.walk();
+        let segments = Cut { items: task.segments().0, per_chunk: task.segment_len() };
         let cut = Cut::by_cost(walk.positions() * segments.chunks(), 4 * (segments.per_chunk + 4));
         Self { function, walk, lines: first_rows(task), segments, cut }
     }
@@ -91,7 +92,8 @@ impl<F: SegmentFunction> Work for Segments<F> {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, chunk: usize, _: &mut Scratch) -> Result<()> {
         for item in self.cut.range(chunk) {
-            let (offsets, segment) = (self.walk.offsets(item / self.segments.chunks()), item % self.segments.chunks());
+            let offsets = self.walk.offsets(item / self.segments.chunks());
+            let segment = item % self.segments.chunks();
             let line = |operand: usize| self.lines[operand].shifted(offsets[operand]);
             // SAFETY: see the module above.
             unsafe {

@@ -67,7 +67,8 @@ pub struct Sort {
 
 impl Sort {
     pub fn new(task: &Task<Address>, pass: Pass, descending: bool) -> Self {
-        let (walk, pieces) = (task.walk(), Cut { items: task.output.layout.shape[0], per_chunk: PIECE });
+        let walk = task.walk();
+        let pieces = Cut { items: task.output.layout.shape[0], per_chunk: PIECE };
         let cut = Cut::by_cost(walk.positions() * pieces.chunks(), 16 * pieces.items.min(PIECE));
         Self { pass, descending, walk, lines: first_rows(task), pieces, cut }
     }
@@ -138,7 +139,8 @@ fn merge<E: Entry>(
     mut put: impl FnMut(usize, E),
 ) {
     // How many of the lower ranks are from the left, by bisection.
-    let (mut taken, mut most) = (ranks.start.saturating_sub(right.len()), ranks.start.min(left.len()));
+    let mut taken = ranks.start.saturating_sub(right.len());
+    let mut most = ranks.start.min(left.len());
     while taken < most {
         let middle = taken.midpoint(most);
         if entry(left[middle]) < entry(right[ranks.start - middle - 1]) { taken = middle + 1 } else { most = middle }
@@ -162,7 +164,8 @@ impl Work for Sort {
             let offsets = self.walk.offsets(item / self.pieces.chunks());
             let [output, input, rows] =
                 [0, 1, self.lines.len() - 1].map(|operand| self.lines[operand].shifted(offsets[operand]));
-            let (piece, descending) = (self.pieces.range(item % self.pieces.chunks()), self.descending);
+            let piece = self.pieces.range(item % self.pieces.chunks());
+            let descending = self.descending;
             // SAFETY: see the module above. Runs are contiguous and hold positions in their row, since only lowering
             // makes them.
             unsafe {

@@ -64,11 +64,12 @@ impl<T: Element> Work for Transpose<T> {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
-        let ([tile, strip], [across, down]) =
-            (scratch.arrays_of::<T, 2>([SIDE * PITCH, MAX_LANES * PITCH]), self.tiles.map(Cut::chunks));
+        let [tile, strip] = scratch.arrays_of::<T, 2>([SIDE * PITCH, MAX_LANES * PITCH]);
+        let [across, down] = self.tiles.map(Cut::chunks);
         let lanes = T::Lanes::<V>::LANES;
         for item in self.cut.range(chunk) {
-            let (xs, ys) = (self.tiles[0].range(item % across), self.tiles[1].range(item / across % down));
+            let xs = self.tiles[0].range(item % across);
+            let ys = self.tiles[1].range(item / across % down);
             let offsets = self.rest.offsets(item / (across * down));
             // SAFETY: see the module above. Squares that reach beyond a tile stay in scratch, and are not stored.
             unsafe {

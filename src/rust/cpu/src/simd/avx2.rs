@@ -211,7 +211,9 @@ impl Bytes for Avx2Bytes {
 
         fn dot<const N>(self, codes: [Self; N], values: [Self; N], signed: bool) -> Self {
             // A pair of products fits 16 bits, and so do two pairs if the codes are below 64.
-            let (mut sum, mut pairs, ones) = (self.0, _mm256_setzero_si256(), _mm256_set1_epi16(1));
+            let mut sum = self.0;
+            let mut pairs = _mm256_setzero_si256();
+            let ones = _mm256_set1_epi16(1);
             for (Self(code), Self(value)) in codes.into_iter().zip(values) {
                 if signed {
                     let products = _mm256_maddubs_epi16(_mm256_abs_epi8(code), _mm256_sign_epi8(value, code));

@@ -13,7 +13,9 @@ const LN_2_LOW: f64 = (LN_2 - LN_2_HIGH) + 2.319_046_813_846_299_6e-17;
 
 /// `1 / 13!` down to `1 / 2!`.
 const EXP_TERMS: [f64; 12] = {
-    let (mut terms, mut factorial, mut power) = ([0.0; 12], 1.0, 2);
+    let mut terms = [0.0; 12];
+    let mut factorial = 1.0;
+    let mut power = 2;
     while power <= 13 {
         factorial *= power as f64;
         terms[13 - power] = 1.0 / factorial;
@@ -24,7 +26,8 @@ const EXP_TERMS: [f64; 12] = {
 
 /// `2 / 21`, `2 / 19` and so on to `2 / 3`.
 const LOG_TERMS: [f64; 10] = {
-    let (mut terms, mut index) = ([0.0; 10], 0);
+    let mut terms = [0.0; 10];
+    let mut index = 0;
     while index < 10 {
         terms[index] = 2.0 / (21 - 2 * index) as f64;
         index += 1;
@@ -37,7 +40,8 @@ const LOG_TERMS: [f64; 10] = {
 #[inline(always)]
 fn reduce_exp<V: Lanes<Element = f64>>(x: V) -> (V, V, V) {
     let n = x.mul_add(V::of(LOG2_E), V::of(DOUBLE_ROUNDER)) - V::of(DOUBLE_ROUNDER);
-    let (head, low) = (n.mul_add(V::of(-LN_2_HIGH), x), n * V::of(-LN_2_LOW));
+    let head = n.mul_add(V::of(-LN_2_HIGH), x);
+    let low = n * V::of(-LN_2_LOW);
     let r = head + low;
     (n, head, (r * r).mul_add(polynomial(r, EXP_TERMS), low))
 }
@@ -66,7 +70,9 @@ impl<V: Lanes<Element = f64>> Series<V> for Doubles {
     /// exact.
     #[inline(always)]
     fn log(x: V) -> V {
-        let (zero, one, infinity) = (V::of(0.0), V::of(1.0), V::of(f64::INFINITY));
+        let zero = V::of(0.0);
+        let one = V::of(1.0);
+        let infinity = V::of(f64::INFINITY);
         let subnormal = x.less(V::of(f64::MIN_POSITIVE));
         let (mantissa, exponent) = V::select(subnormal, x * V::of(1.0 / f64::EPSILON), x).split_exponent();
         let high = V::of(SQRT_2).less(mantissa);

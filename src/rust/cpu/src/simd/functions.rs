@@ -38,8 +38,10 @@ pub trait Loop<V> {
 /// Runs `each` with the function's code. A function ignores the arguments that it does not use.
 #[inline(always)]
 pub fn with_function<V: Lanes, S: Series<V>>(function: Function, scalars: [V::Element; 2], each: impl Loop<V>) {
-    let (s, t) = (V::splat(scalars[0]), V::splat(scalars[1]));
-    let (zero, one) = (V::of(0.0), V::of(1.0));
+    let s = V::splat(scalars[0]);
+    let t = V::splat(scalars[1]);
+    let zero = V::of(0.0);
+    let one = V::of(1.0);
     // `whole` is the least number whose neighbours are whole numbers too.
     let (below_half, whole) = match V::Element::IS_DOUBLE {
         true => (0.5f64.next_down(), V::of(1.0 / f64::EPSILON)),
@@ -154,7 +156,8 @@ fn hard_sigmoid<V: Lanes>(x: V) -> V {
 #[inline(always)]
 pub fn log_1p<V: Lanes, S: Series<V>>(x: V) -> V {
     let sum = x + V::of(1.0);
-    let (value, lost) = (S::log(sum), (x - (sum - V::of(1.0))) / sum);
+    let value = S::log(sum);
+    let lost = (x - (sum - V::of(1.0))) / sum;
     V::select(lost.equal(lost), (value + lost).copy_sign(x), value)
 }
 

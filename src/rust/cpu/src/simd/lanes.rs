@@ -140,7 +140,8 @@ pub trait Lanes:
     /// The sum of the lanes, taken pairwise.
     #[inline(always)]
     fn sum(self) -> Self::Element {
-        let (mut lanes, mut half) = (self.to_array(), Self::LANES / 2);
+        let mut lanes = self.to_array();
+        let mut half = Self::LANES / 2;
         while half > 0 {
             for lane in 0..half {
                 lanes[lane] = lanes[lane] + lanes[lane + half];

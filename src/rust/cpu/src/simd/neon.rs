@@ -76,7 +76,8 @@ impl Lanes for Neon {
         @unsafe fn store(self, to: *mut f32) { vst1q_f32(to, self.0) }
         @unsafe fn transpose(rows: &[*const f32; MAX_LANES], column: usize, to: *mut f32, stride: usize) {
             let [a, b, c, d] = [0, 1, 2, 3].map(|row| vld1q_f32(rows[row].add(column)));
-            let (low, high) = ((vzip1q_f32(a, c), vzip1q_f32(b, d)), (vzip2q_f32(a, c), vzip2q_f32(b, d)));
+            let low = (vzip1q_f32(a, c), vzip1q_f32(b, d));
+            let high = (vzip2q_f32(a, c), vzip2q_f32(b, d));
             for (row, (left, right)) in [(0, low), (2, high)] {
                 vst1q_f32(to.add(row * stride), vzip1q_f32(left, right));
                 vst1q_f32(to.add((row + 1) * stride), vzip2q_f32(left, right));
@@ -142,7 +143,8 @@ impl Lanes for NeonDoubles {
         @unsafe fn load(from: *const f64) -> Self { Self(vld1q_f64(from)) }
         @unsafe fn store(self, to: *mut f64) { vst1q_f64(to, self.0) }
         @unsafe fn transpose(rows: &[*const f64; MAX_LANES], column: usize, to: *mut f64, stride: usize) {
-            let (a, b) = (vld1q_f64(rows[0].add(column)), vld1q_f64(rows[1].add(column)));
+            let a = vld1q_f64(rows[0].add(column));
+            let b = vld1q_f64(rows[1].add(column));
             vst1q_f64(to, vzip1q_f64(a, b));
             vst1q_f64(to.add(stride), vzip2q_f64(a, b));
         }

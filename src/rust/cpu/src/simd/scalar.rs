@@ -99,7 +99,8 @@ macro_rules! lanes {
 
             #[inline(always)]
             fn split_exponent(self) -> (Self, Self) {
-                let (bits, shift) = (self.0.map($real::to_bits), $real::MANTISSA_DIGITS - 1);
+                let bits = self.0.map($real::to_bits);
+                let shift = $real::MANTISSA_DIGITS - 1;
                 (
                     Self(bits.map(|bits| $real::from_bits(bits & ((1 << shift) - 1) | $real::to_bits(1.0)))),
                     Self(bits.map(|bits| ((bits >> shift) as i32 - ($real::MAX_EXP - 1)) as $real)),
@@ -225,7 +226,7 @@ impl Bytes for ScalarBytes {
         Self::from_lanes(|lane| self.lane(lane) << counts.lane(lane))
     }
 
-    #[inline(never)]
+    #[inline]
     fn pick(self, indices: Self) -> Self {
         Self(indices.0.map(|index| self.0.get(usize::from(index)).copied().unwrap_or(0)))
     }
@@ -245,8 +246,7 @@ impl Bytes for ScalarBytes {
         Self::from_lanes(|lane| self.lane(lane).wrapping_neg())
     }
 
-    /// A copy at each use would take longer to compile than all the products of another level.
-    #[inline(never)]
+    #[inline]
     fn dot<const N: usize>(self, codes: [Self; N], values: [Self; N], _: bool) -> Self {
         let product = |part: usize, byte: usize| i32::from(codes[part].0[byte]) * i32::from(values[part].0[byte] as i8);
         let sums: [i32; 4 * LANES] = from_fn(|byte| (0..N).map(|part| product(part, byte)).sum());

@@ -2,11 +2,13 @@
 
 use ggmlrs_runtime::{DType, Layout, Operand, RANK, Result, Task, shape_of};
 
+use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
+use super::operands::{Bound, stride};
 use super::workspace::{is_aligned, padded};
-use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, stride};
 use crate::gpu::Gpu;
 use crate::matrices::Implementation;
 use crate::pipelines::Shader;
+use crate::sizes::GROUP_SIZE;
 
 /// Up to this many queries, each reads all keys by itself.
 const MAX_FEW: usize = 8;
@@ -31,10 +33,13 @@ pub fn has_kernel(gpu: &Gpu, implementation: Implementation, layouts: &[Layout])
 /// The invocations, queries and keys of `shaders/coopmat_attention.comp`, for keys and values that have these features
 /// together. None if the device cannot run it.
 fn coopmat_block(gpu: &Gpu, features: usize) -> Option<[usize; 3]> {
-    let (capabilities, [rows, ..]) = (&gpu.adapter.capabilities, gpu.adapter.matrices.f16?);
-    let (subgroup, keys) = (capabilities.subgroup_min_size as usize, 32);
+    let capabilities = &gpu.adapter.capabilities;
+    let [rows, ..] = gpu.adapter.matrices.f16?;
+    let subgroup = capabilities.subgroup_min_size as usize;
+    let keys = 32;
     let invocations = 4 * subgroup;
-    let (queries, sharers) = (invocations / subgroup * rows as usize, subgroup / rows as usize);
+    let queries = invocations / subgroup * rows as usize;
+    let sharers = subgroup / rows as usize;
     let bytes = keys * (2 * features + 32) + queries * (4 * keys + 20);
     let fits = bytes <= gpu.adapter.driver_limits.max_compute_shared_memory_size as usize;
     (fits && capabilities.subgroup_shuffle && (1..=keys / 8).contains(&sharers)).then_some([invocations, queries, keys])
@@ -51,9 +56,11 @@ fn pitches(task: &Bound) -> [u32; 5] {
 
 impl Dispatches<'_> {
     pub(super) fn attention(&mut self, task: &Bound, scale: f32, soft_cap: f32) -> Result<()> {
-        let (queries, heads, keys) =
-            (task.output.layout.shape[1], task.walk().positions(), task.inputs[1].layout.shape[1]);
-        let ([key_len, value_len], few) = ([1, 2].map(|index| task.inputs[index].layout.shape[0]), queries <= MAX_FEW);
+        let queries = task.output.layout.shape[1];
+        let heads = task.walk().positions();
+        let keys = task.inputs[1].layout.shape[1];
+        let [key_len, value_len] = [1, 2].map(|index| task.inputs[index].layout.shape[0]);
+        let few = queries <= MAX_FEW;
         // As many keys as an invocation can hold its share of the values for.
         let block = (16 * (4 * GROUP_SIZE / value_len)).clamp(64, GROUP_SIZE) / 64 * 64;
         let wanted = if keys <= 2 * block { 1 } else { 2 * self.gpu.adapter.limits.units / (queries * heads) };
@@ -71,13 +78,15 @@ impl Dispatches<'_> {
         if segments > 1 {
             room[4] = Layout::packed(DType::F32, shape_of([value_len + 4, segments * queries * heads]));
         }
-        let (room, mut task) = (self.reserve(room)?, task.clone());
+        let room = self.reserve(room)?;
+        let mut task = task.clone();
         for (input, copy) in task.inputs.iter_mut().zip(&room[..4]).filter(|(_, copy)| !copy.layout.is_empty()) {
-            self.convert(*input, *copy)?;
+            self.convert(*input, *copy);
             *input = *copy;
         }
 
-        let (walk, settings) = (task.walk(), [scale, soft_cap].map(f32::to_bits));
+        let walk = task.walk();
+        let settings = [scale, soft_cap].map(f32::to_bits);
         let shape = [
             key_len,
             value_len,
@@ -114,8 +123,8 @@ impl Dispatches<'_> {
         }
 
         let constants = [GROUP_SIZE, 1, 0, 0].into_iter().chain(shape).chain([block, (segments > 1).into()]);
-        let (counts, mask_stride) =
-            ([queries, keys, segments, segment_len], task.inputs.get(3).map_or(0, |mask| stride(mask, 0)));
+        let counts = [queries, keys, segments, segment_len];
+        let mask_stride = task.inputs.get(3).map_or(0, |mask| stride(mask, 0));
         self.launch(Launch {
             shader: Shader::Attention,
             task: &Task { output: if segments > 1 { room[4] } else { task.output }, ..task.clone() },

@@ -7,9 +7,11 @@ use ggmlrs_runtime::{
     Axis, DType, Format, Kernel, Layout, Lead, Lookup, MAX_OPERANDS, Memory, Precision, Result, Walk,
 };
 
+use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
+use super::operands::{Bound, has_quads, stride, strides_of, words};
 use super::products::input_has_quads;
-use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, has_quads, stride, strides_of, words};
 use crate::pipelines::Shader;
+use crate::sizes::GROUP_SIZE;
 use crate::transfer::DeviceMemory;
 
 /// The elements that an invocation takes of a row at a time.
@@ -67,7 +69,8 @@ pub fn block_constants(task: &Bound) -> [u32; 2] {
 
 /// The task's walk, after an axis that takes `len` elements at a step along the rows of its output and first input.
 fn pieces(task: &Bound, len: usize) -> Walk {
-    let (mut walk, mut strides) = (task.walk(), [0; MAX_OPERANDS]);
+    let mut walk = task.walk();
+    let mut strides = [0; MAX_OPERANDS];
     strides[..2].copy_from_slice(&[&task.output, &task.inputs[0]].map(|operand| len * operand.layout.strides[0]));
     walk.axes.insert(0, Axis { extent: task.output.layout.shape[0] / len, strides });
     walk
@@ -104,8 +107,11 @@ impl Dispatches<'_> {
 
     /// With a second input, this gets rows.
     pub(super) fn dequantise(&mut self, task: &Bound) -> Result<()> {
-        let (walk, table, picked) = (pieces(task, 4), &task.inputs[0], task.inputs.len() > 1);
-        let (codebook, status) = (self.codebook(task)?, if picked { self.status(Lookup::GetRows)? } else { [0; 3] });
+        let walk = pieces(task, 4);
+        let table = &task.inputs[0];
+        let picked = task.inputs.len() > 1;
+        let codebook = self.codebook(task)?;
+        let status = if picked { self.status(Lookup::GetRows)? } else { [0; 3] };
         let quads = has_quads(&task.output, task.output.layout.strides[0], strides_of(&walk.axes, 0));
         let counts = [walk.positions() as u32, table.layout.shape[1] as u32, stride(table, 1), stride(&task.output, 0)];
         self.launch(Launch {
@@ -123,9 +129,11 @@ impl Dispatches<'_> {
     /// `picks` are the shader's parameters for a third input. Each batch then has one row of the second.
     pub(super) fn dot_blocks(&mut self, task: &Bound, batches: &Walk, picks: Option<[u32; 5]>) -> Result<()> {
         let [a, b] = [&task.inputs[0], &task.inputs[1]];
-        let (runs, rows) = (a.layout.shape[0] / RUN, a.layout.shape[1]);
+        let runs = a.layout.shape[0] / RUN;
+        let rows = a.layout.shape[1];
         let columns = if picks.is_some() { 1 } else { b.layout.shape[1] };
-        let (width, adapter) = (columns.next_power_of_two().min(4), &self.gpu.adapter);
+        let width = columns.next_power_of_two().min(4);
+        let adapter = &self.gpu.adapter;
         // Half of the shared memory is for the staged runs, and half for the sums.
         let room = (adapter.driver_limits.max_compute_shared_memory_size as usize / 2 - 1024).min(16 << 10);
         let [most_lanes, most_sums] = [4 * RUN * width, 4 * GROUP_SIZE].map(|bytes| 1 << (room / bytes).ilog2());

@@ -3,8 +3,9 @@
 use ggmlrs_runtime::{DType, Result, Task, Window};
 
 use super::cooperative::{SLAB, Tile};
+use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
+use super::operands::{Bound, stride};
 use super::workspace::padded;
-use super::{Bound, Dispatches, ELEMENT_WORK, Launch, stride};
 use crate::gpu::Gpu;
 use crate::matrices::Implementation;
 use crate::pipelines::Shader;
@@ -18,10 +19,11 @@ pub fn has_kernel(gpu: &Gpu) -> bool {
 
 impl Dispatches<'_> {
     pub(super) fn convolve(&mut self, task: &Bound, window: &Window) -> Result<()> {
-        let ([data, weights], [width, height, filters, images, _]) =
-            ([task.inputs[0], task.inputs[1]], task.output.layout.shape);
-        let (pixels, taps, types) =
-            (width * height, weights.layout.shape[0], [data, weights].map(|input| input.layout.dtype));
+        let [data, weights] = [task.inputs[0], task.inputs[1]];
+        let [width, height, filters, images, _] = task.output.layout.shape;
+        let pixels = width * height;
+        let taps = weights.layout.shape[0];
+        let types = [data, weights].map(|input| input.layout.dtype);
         let counts = [pixels * images, filters, taps, pixels, width, data.layout.shape[0], data.layout.shape[1]];
         let geometry = [window.stride, window.padding.map(|both| both / 2)];
         let mut parameters =
@@ -34,7 +36,8 @@ impl Dispatches<'_> {
         let (shader, task, size, constants) =
             if narrow && self.implementation >= Implementation::Coopmat && taps >= SLAB {
                 let [weights] = self.converted([(weights, Some(padded(&weights.layout, DType::F16, SLAB)))])?;
-                let (tile, len) = (Tile { invocations: 128, size: TILE, slab: SLAB }, weights.layout.shape[0] as u32);
+                let tile = Tile { invocations: 128, size: TILE, slab: SLAB };
+                let len = weights.layout.shape[0] as u32;
                 parameters.extend([0, len, 0, len]);
                 let constants = [&self.coopmat_constants(tile, DType::F16)[..], &[quads, 0]].concat();
                 (Shader::CoopmatConvolve, Task { inputs: vec![data, weights], ..task.clone() }, tile.size, constants)

@@ -6,10 +6,11 @@
 use ggmlrs_runtime::{DType, Function, Instruction, Kernel, Layout, Operand, Precision, Program, Result, Task, Value};
 
 use super::blocks::block_constants;
+use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
+use super::operands::{Bound, stride};
 use super::products::extents;
 use super::rows::{Teams, rows_have_quads};
 use super::workspace::{is_aligned, padded};
-use super::{Bound, Dispatches, ELEMENT_WORK, Launch, stride};
 use crate::matrices::Implementation;
 use crate::pipelines::Shader;
 
@@ -55,8 +56,10 @@ impl Dispatches<'_> {
 
     /// False if the product is not one for cooperative matrices.
     pub(super) fn cooperative_product(&mut self, task: &Bound, precision: Precision) -> Result<bool> {
-        let ((rows, depth), [a, b]) = (extents(task), [task.inputs[0], task.inputs[1]]);
-        let (types, batches) = ([a.layout.dtype, b.layout.dtype], task.walk().positions());
+        let (rows, depth) = extents(task);
+        let [a, b] = [task.inputs[0], task.inputs[1]];
+        let types = [a.layout.dtype, b.layout.dtype];
+        let batches = task.walk().positions();
         let dtype = if types.contains(&DType::BF16) { DType::BF16 } else { DType::F16 };
         // A long sum for a few tiles is better cut into parts.
         let tiles = rows[0].div_ceil(64) * rows[1].div_ceil(64) * batches;
@@ -84,13 +87,15 @@ impl Dispatches<'_> {
         if !self.has_room(&Vec::from_iter(wanted.iter().filter_map(|(_, copy)| *copy))) {
             return Ok(false);
         }
-        let ([b, a], mut task) = (self.converted(wanted)?, task.clone());
+        let [b, a] = self.converted(wanted)?;
+        let mut task = task.clone();
         task.inputs[..2].copy_from_slice(&[a, b]);
         self.multiply(&task, false).map(|()| true)
     }
 
     fn split_product(&mut self, task: &Bound) -> Result<bool> {
-        let (depth, inputs) = (extents(task).1, [task.inputs[0], task.inputs[1]]);
+        let depth = extents(task).1;
+        let inputs = [task.inputs[0], task.inputs[1]];
         let len = depth.next_multiple_of(2 * SLAB);
         let [a, b] = inputs.map(|input| Layout::packed(DType::F16, input.layout.with_extent(0, 2 * len).shape));
         let [a_factors, b_factors] =
@@ -102,7 +107,7 @@ impl Dispatches<'_> {
         self.split(inputs[0], a, a_factors);
         self.split(inputs[1], b, b_factors);
         a_factors.layout = a_factors.layout.permuted(&[1, 0, 2, 3, 4]);
-        self.in_parts(task, |this, whole| {
+        self.with_separate_epilogue(task, |this, whole| {
             let times = |arguments: [Value; 2]| Instruction::new(Function::Mul, &arguments, [0.0; 2]);
             let program =
                 Program(vec![times([Value::Input(1), Value::Input(2)]), times([Value::Input(0), Value::Result(0)])]);
@@ -116,7 +121,8 @@ impl Dispatches<'_> {
 
     fn split(&mut self, input: Operand<u64>, output: Operand<u64>, factors: Operand<u64>) {
         let task = Task { kernel: Kernel::Quantise, output, inputs: vec![input, factors] };
-        let (walk, len) = (task.walk(), output.layout.shape[0] / 2);
+        let walk = task.walk();
+        let len = output.layout.shape[0] / 2;
         let teams = Teams::for_rows(&task, &walk, len, rows_have_quads(&task, &walk, 1));
         self.launch(Launch {
             shader: Shader::Split,
@@ -131,9 +137,11 @@ impl Dispatches<'_> {
 
     /// The operands are ready for the kernel.
     fn multiply(&mut self, task: &Bound, split: bool) -> Result<()> {
-        let ((rows, len), [a, b]) = (extents(task), [&task.inputs[0], &task.inputs[1]]);
+        let (rows, len) = extents(task);
+        let [a, b] = [&task.inputs[0], &task.inputs[1]];
         let (depth, stretch) = if split { (len / 2, SPLIT_STRETCH) } else { (len, STRETCH) };
-        let (batches, codebook) = (task.walk().positions(), self.codebook(task)?);
+        let batches = task.walk().positions();
+        let codebook = self.codebook(task)?;
         let tiles = |size: [usize; 2]| rows[0].div_ceil(size[0]) * rows[1].div_ceil(size[1]) * batches;
         let quads = (rows[0].is_multiple_of(4) && task.output.place.is_multiple_of(16)).into();
         let roomy = self.gpu.adapter.driver_limits.max_compute_shared_memory_size >= 36 << 10;
@@ -148,9 +156,11 @@ impl Dispatches<'_> {
             DType::BF16 => Shader::CoopmatBf16,
             _ => Shader::CoopmatF16,
         };
-        let (size, constants) = (tile.size, self.coopmat_constants(tile, a.layout.dtype));
+        let size = tile.size;
+        let constants = self.coopmat_constants(tile, a.layout.dtype);
         let constants = [&constants[..], &[quads, split.into()], &block_constants(task)].concat();
-        let (plain, walk) = (task.parts().0, task.walk());
+        let plain = task.parts().0;
+        let walk = task.walk();
         for start in (0..depth).step_by(stretch) {
             let end = depth.min(start + stretch);
             self.launch(Launch {

@@ -2,8 +2,10 @@
 
 use ggmlrs_runtime::{Axis, DType, Kernel, Layout, Lookup, MAX_OPERANDS, Operand, Result, SORT_RUN, Task, Walk};
 
-use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, can_index, stride};
+use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
+use super::operands::{Bound, can_index, stride};
 use crate::pipelines::Shader;
+use crate::sizes::GROUP_SIZE;
 
 /// Rows are dealt out to at most this many classes, each of which reads all the indices.
 const MAX_CLASSES: usize = 64;
@@ -14,7 +16,8 @@ const _: () = assert!(SORT_RUN == GROUP_SIZE, "a workgroup sorts one run");
 
 /// The task's walk, after an axis along the rows of its output and first input.
 fn elements(task: &Bound) -> Walk {
-    let (mut walk, mut strides) = (task.walk(), [0; MAX_OPERANDS]);
+    let mut walk = task.walk();
+    let mut strides = [0; MAX_OPERANDS];
     strides[..2].copy_from_slice(&[task.output.layout.strides[0], task.inputs[0].layout.strides[0]]);
     walk.axes.insert(0, Axis { extent: task.output.layout.shape[0], strides });
     walk
@@ -27,7 +30,9 @@ fn strides(task: &Bound, axis: usize) -> [u32; 3] {
 
 impl Dispatches<'_> {
     pub(super) fn get_rows(&mut self, task: &Bound) -> Result<()> {
-        let (walk, table, status) = (elements(task), &task.inputs[0], self.status(Lookup::GetRows)?);
+        let walk = elements(task);
+        let table = &task.inputs[0];
+        let status = self.status(Lookup::GetRows)?;
         self.launch(Launch {
             shader: Shader::GetRows,
             task,
@@ -54,7 +59,8 @@ impl Dispatches<'_> {
             return Ok(None);
         }
         let [mut output, mut spare, order] = self.reserve(layouts)?;
-        let (mut kernel, mut run) = (Kernel::Sort { descending: false }, SORT_RUN);
+        let mut kernel = Kernel::Sort { descending: false };
+        let mut run = SORT_RUN;
         while run < shape[0] {
             self.sort(&Task { kernel, output, inputs: vec![input] });
             (input, output, spare) = (output, spare, output);
@@ -67,8 +73,9 @@ impl Dispatches<'_> {
     pub(super) fn scatter(&mut self, task: &Bound, add: bool) -> Result<()> {
         let order = self.order(task.inputs[1])?;
         let task = &Task { inputs: task.inputs.iter().copied().chain(order).collect(), ..task.clone() };
-        let (walk, rows, status) =
-            (elements(task), task.inputs[0].layout.shape[1], self.status(Lookup::of_scatter(add))?);
+        let walk = elements(task);
+        let rows = task.inputs[0].layout.shape[1];
+        let status = self.status(Lookup::of_scatter(add))?;
         let wanted = self.gpu.adapter.limits.units * 4 * GROUP_SIZE / walk.positions();
         let classes = if order.is_some() { rows } else { wanted.min(rows).min(MAX_CLASSES).next_power_of_two() };
         let counts = [walk.positions(), classes, rows, task.output.layout.shape[1]].map(|count| count as u32);
@@ -85,7 +92,8 @@ impl Dispatches<'_> {
     }
 
     pub(super) fn scan(&mut self, task: &Bound) {
-        let (walk, (len, segments)) = (task.walk(), task.segments());
+        let walk = task.walk();
+        let (len, segments) = task.segments();
         let counts = [walk.positions(), len, segments, task.segment_len()].map(|count| count as u32);
         let function = if let Kernel::Scan(reduction) = task.kernel { reduction.function() as u32 } else { 0 };
         self.launch(Launch {
@@ -100,7 +108,8 @@ impl Dispatches<'_> {
     }
 
     pub(super) fn sort(&mut self, task: &Bound) {
-        let (walk, len) = (task.walk(), task.output.layout.shape[0]);
+        let walk = task.walk();
+        let len = task.output.layout.shape[0];
         let (merges, run) = match task.kernel {
             Kernel::Merge { run, .. } => (true, run),
             _ => (false, len.next_power_of_two().min(SORT_RUN)),

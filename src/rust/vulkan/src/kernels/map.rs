@@ -1,14 +1,13 @@
 //! Kernels in which each element stands alone.
 
-use ggmlrs_runtime::{
-    DType, Function, Instruction, Kernel, MAX_EXTRAS, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Value, Walk,
-};
+use ggmlrs_runtime::{DType, Function, Kernel, Program, Result, Walk};
 
-use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, has_quads, strides_of, words};
+use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
+use super::operands::{Bound, has_quads, strides_of};
+use super::program::describe;
 use crate::pipelines::Shader;
+use crate::sizes::GROUP_SIZE;
 
-/// The id of the first constant of `shaders/epilogue.glsl`.
-const EPILOGUE_ID: usize = 24;
 /// The side of a tile of `shaders/transpose.comp`.
 const SQUARE: usize = 64;
 const MIN_TRANSPOSED: usize = 16;
@@ -22,49 +21,9 @@ pub fn has_double(function: Function) -> bool {
         || function == Select
 }
 
-/// As `shaders/program.glsl` reads it: the function, and the registers of its arguments.
-fn encode(instruction: &Instruction) -> u32 {
-    let [x, y, z] = instruction.arguments.map(|value| match value {
-        Value::Input(index) => index as u32,
-        Value::Result(index) => (MAX_INPUTS + index) as u32,
-    });
-    instruction.function as u32 | x << 8 | y << 16 | z << 24
-}
-
-/// The constants of a program, and its scalars in the type that it computes in.
-fn describe(Program(instructions): &Program, compute_type: DType) -> (Vec<u32>, Vec<u32>) {
-    let codes = std::iter::once(instructions.len() as u32).chain(instructions.iter().map(encode)).collect();
-    let given = instructions.iter().flat_map(|instruction| instruction.scalars);
-    let scalars = given.chain(std::iter::repeat(0.0)).take(2 * MAX_INSTRUCTIONS);
-    let scalars = match compute_type {
-        DType::F64 => scalars.flat_map(|scalar| words(scalar.to_bits())).collect(),
-        DType::I32 => scalars.map(|scalar| (scalar as i32).cast_unsigned()).collect(),
-        _ => scalars.map(|scalar| DType::narrow(scalar).to_bits()).collect(),
-    };
-    (codes, scalars)
-}
-
-/// Adds what `shaders/epilogue.glsl` needs after a shader's own constants and parameters.
-pub fn add_epilogue(task: &Bound, walk: &Walk, constants: &mut Vec<u32>, parameters: &mut Vec<u32>) {
-    let (mut strides, mut quads) = ([0; 2 * MAX_EXTRAS], 0);
-    let (Kernel::Then(_, program), Some(own)) = (&task.kernel, task.kernel.inputs_before_program()) else {
-        return parameters.extend([0; 2 * MAX_EXTRAS + 2 * MAX_INSTRUCTIONS]);
-    };
-    for (index, extra) in task.inputs[own..].iter().enumerate() {
-        let [along, across] =
-            [0, 1].map(|axis| if extra.layout.shape[axis] == 1 { 0 } else { extra.layout.strides[axis] });
-        strides[2 * index..][..2]
-            .copy_from_slice(&[along, across].map(|bytes| (bytes / extra.layout.dtype.size()) as u32));
-        quads |= u32::from(has_quads(extra, along, strides_of(&walk.axes, 1 + own + index).chain([across]))) << index;
-    }
-    let (codes, scalars) = describe(program, DType::F32);
-    constants.resize(EPILOGUE_ID, 0);
-    constants.extend([(task.inputs.len() - own) as u32, quads].into_iter().chain(codes));
-    parameters.extend(strides.into_iter().chain(scalars));
-}
-
 impl Dispatches<'_> {
-    /// False unless the task is a copy whose operands run along different axes, both long enough to be worth a tile.
+    /// Dispatches a copy by tiles, and says whether it did. It does if the operands run along different axes, both long
+    /// enough to be worth a tile.
     fn transpose(&mut self, task: &Bound, walk: &Walk) -> bool {
         let runs_along = |operand: usize, size: usize| {
             walk.axes.iter().position(|axis| axis.strides[operand] == size && axis.extent >= MIN_TRANSPOSED)
@@ -74,7 +33,8 @@ impl Dispatches<'_> {
         if output == input {
             return false;
         }
-        let (axes, mut rest) = ([input, output].map(|axis| walk.axes[axis]), walk.clone());
+        let axes = [input, output].map(|axis| walk.axes[axis]);
+        let mut rest = walk.clone();
         [input, output].into_iter().for_each(|axis| rest.axes[axis].extent = 1);
         let strides = [0, 1].map(|operand| axes.map(|axis| (axis.strides[operand] / sizes[operand]) as u32));
         self.launch(Launch {
@@ -87,6 +47,20 @@ impl Dispatches<'_> {
             work: 2 * SQUARE * SQUARE * ELEMENT_WORK,
         });
         true
+    }
+
+    /// Has `main` dispatch the task without its epilogue, and then runs any epilogue as a program of its own.
+    pub(super) fn with_separate_epilogue(
+        &mut self,
+        task: &Bound,
+        main: impl FnOnce(&mut Self, &Bound) -> Result<()>,
+    ) -> Result<()> {
+        let (plain, epilogue) = task.parts();
+        main(self, &plain)?;
+        if let (Some(epilogue), Kernel::Then(_, program)) = (epilogue, &task.kernel) {
+            self.map(&epilogue, program);
+        }
+        Ok(())
     }
 
     pub(super) fn iota(&mut self, task: &Bound) {
@@ -108,14 +82,15 @@ impl Dispatches<'_> {
         if program.0.is_empty() && !has_booleans && self.transpose(task, &walk) {
             return;
         }
-        let (first, others) = (&walk.axes[0], &walk.axes[1..]);
+        let first = &walk.axes[0];
+        let others = &walk.axes[1..];
         let quads = first.extent.is_multiple_of(4)
             && (task.operands().enumerate()).all(|(index, operand)| {
                 first.strides[index] == 0 || has_quads(operand, first.strides[index], strides_of(others, index))
             });
         let repeated = (0..=task.inputs.len()).filter(|&index| quads && first.strides[index] == 0);
-        let own =
-            [task.inputs.len() as u32, quads.into(), repeated.map(|index| 1 << index).sum(), task.copies_bits().into()];
+        let repeated_bits = repeated.map(|index| 1 << index).sum();
+        let own = [task.inputs.len() as u32, quads.into(), repeated_bits, task.copies_bits().into()];
         let (codes, scalars) = describe(program, task.compute_type());
         let is_rare = program.0.iter().any(|instruction| instruction.function.is_rare());
         let shader = match task.compute_type() {

@@ -3,9 +3,11 @@
 use ggmlrs_runtime::{Kernel, Layout, Lookup, Operand, Precision, Reduction, Result, Task, Walk};
 
 use super::blocks::block_constants;
+use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
+use super::operands::{Bound, has_quads, stride, strides_of};
 use super::rows::Teams;
-use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, has_quads, stride, strides_of};
 use crate::pipelines::Shader;
+use crate::sizes::GROUP_SIZE;
 
 /// Up to this many rows on one side, a product is bound by reading the other.
 const MAX_NARROW: usize = 16;
@@ -66,10 +68,13 @@ impl Dispatches<'_> {
         if task.is_double() {
             return self.double_product(task);
         }
-        let (batches, (rows, depth)) = (task.walk(), extents(task));
-        let (wide, a) = (usize::from(rows[0] < rows[1]), &task.inputs[0].layout);
+        let batches = task.walk();
+        let (rows, depth) = extents(task);
+        let wide = usize::from(rows[0] < rows[1]);
+        let a = &task.inputs[0].layout;
         let fits_a_team = (32..=MAX_TEAM_DEPTH).contains(&depth);
-        let (units, quantised) = (self.gpu.adapter.limits.units, a.dtype.is_quantised());
+        let units = self.gpu.adapter.limits.units;
+        let quantised = a.dtype.is_quantised();
         let narrow = fits_a_team
             && match quantised {
                 true => rows[1] <= MAX_BESIDE_BLOCKS && a.block_axis() == 0,
@@ -92,10 +97,13 @@ impl Dispatches<'_> {
 
     /// Most devices are slow with doubles, so a narrow product cannot afford tiles that are mostly empty.
     fn double_product(&mut self, task: &Bound) -> Result<()> {
-        let (batches, (rows, depth)) = (task.walk(), extents(task));
+        let batches = task.walk();
+        let (rows, depth) = extents(task);
         let wide = usize::from(rows[0] < rows[1]);
-        let (sums, units) = (rows[wide] * batches.positions(), self.gpu.adapter.limits.units);
-        let (along, many) = (closer_axis(&task.inputs[wide].layout) == 0, sums >= GROUP_SIZE * units);
+        let sums = rows[wide] * batches.positions();
+        let units = self.gpu.adapter.limits.units;
+        let along = closer_axis(&task.inputs[wide].layout) == 0;
+        let many = sums >= GROUP_SIZE * units;
         if rows[1 - wide] > MAX_NARROW || depth == 0 || (many && !along && depth > MAX_SOLO_DEPTH) {
             return self.tiled_product(task);
         }
@@ -113,7 +121,9 @@ impl Dispatches<'_> {
 
     /// A product or a distance.
     pub(super) fn tiled_product(&mut self, task: &Bound) -> Result<()> {
-        let (batches, (rows, depth), units) = (task.walk(), extents(task), self.gpu.adapter.limits.units);
+        let batches = task.walk();
+        let (rows, depth) = extents(task);
+        let units = self.gpu.adapter.limits.units;
         let tiles = |side: usize| rows[0].div_ceil(side) * rows[1].div_ceil(side) * batches.positions();
         // The large tile is faster for its area, unless it leaves units idle or lies mostly outside the matrices.
         let fits = !task.is_double() || self.gpu.adapter.has_many_registers;
@@ -124,7 +134,7 @@ impl Dispatches<'_> {
         if parts <= 1 && depth <= MAX_DEPTH {
             return self.gemm(task, &batches, side, [1, part_len]);
         }
-        self.in_parts(task, |this, task| {
+        self.with_separate_epilogue(task, |this, task| {
             if parts <= 1 {
                 return this.gemm(task, &task.walk(), side, [1, part_len]);
             }
@@ -139,18 +149,22 @@ impl Dispatches<'_> {
         parts: usize,
         multiply: impl FnOnce(&mut Self, &Bound) -> Result<()>,
     ) -> Result<()> {
-        let (dtype, elements) = (task.output.layout.dtype, task.output.layout.elements());
+        let dtype = task.output.layout.dtype;
+        let elements = task.output.layout.elements();
         let [partial] = self.reserve([Layout::packed(dtype, [elements, parts, 1, 1, 1])])?;
         multiply(self, &Task { output: partial, ..task.clone() })?;
-        self.add(&Task {
+        let sum = Task {
             kernel: Kernel::Reduce { reduction: Reduction::Sum, scale: 1.0 },
             output: Operand { layout: Layout::packed(dtype, [1, elements, 1, 1, 1]), ..task.output },
             inputs: vec![Operand { layout: partial.layout.permuted(&[1, 0, 2, 3, 4]), ..partial }],
-        })
+        };
+        self.reduce(&sum, Reduction::Sum, 1.0);
+        Ok(())
     }
 
     pub(super) fn picked_product(&mut self, task: &Bound) -> Result<()> {
-        let ([low, high, lookup], matrices) = (self.status(Lookup::MulMatId)?, &task.inputs[0]);
+        let [low, high, lookup] = self.status(Lookup::MulMatId)?;
+        let matrices = &task.inputs[0];
         let picks = Some([low, high, lookup, matrices.layout.shape[2] as u32, stride(matrices, 2)]);
         if matrices.layout.dtype.is_quantised() {
             return self.dot_blocks(task, &task.walk(), picks);
@@ -168,7 +182,8 @@ impl Dispatches<'_> {
         side: usize,
         [parts, part_len]: [usize; 2],
     ) -> Result<()> {
-        let ((rows, depth), codebook) = (extents(task), self.codebook(task)?);
+        let (rows, depth) = extents(task);
+        let codebook = self.codebook(task)?;
         let axes = [0, 1].map(|side| closer_axis(&task.inputs[side].layout));
         let quads = [0, 1].map(|side| input_has_quads(task, batches, side, axes[side]));
         let output_quads = rows[0].is_multiple_of(4) && task.output.place.is_multiple_of(16);

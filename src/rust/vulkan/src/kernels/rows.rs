@@ -2,8 +2,10 @@
 
 use ggmlrs_runtime::{Reduction, Walk};
 
-use super::{Bound, Dispatches, ELEMENT_WORK, GROUP_SIZE, Launch, has_quads, stride, strides_of};
+use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
+use super::operands::{Bound, has_quads, stride, strides_of};
 use crate::pipelines::Shader;
+use crate::sizes::GROUP_SIZE;
 
 /// The most quads that an invocation keeps in registers.
 const MAX_HELD: usize = 8;
@@ -62,7 +64,8 @@ pub fn rows_have_quads(task: &Bound, walk: &Walk, index: usize) -> bool {
 impl Dispatches<'_> {
     /// A kernel that writes a row for each that it reads.
     pub(super) fn whole_rows(&mut self, task: &Bound, shader: Shader, constants: &[u32], parameters: &[u32]) {
-        let (walk, len) = (task.walk(), task.output.layout.shape[0]);
+        let walk = task.walk();
+        let len = task.output.layout.shape[0];
         let teams = Teams::for_rows(task, &walk, len, (0..2).all(|index| rows_have_quads(task, &walk, index)));
         let common = [walk.positions() as u32, len as u32, stride(&task.output, 0), stride(&task.inputs[0], 0)];
         self.launch(Launch {
@@ -77,8 +80,10 @@ impl Dispatches<'_> {
     }
 
     pub(super) fn reduce(&mut self, task: &Bound, reduction: Reduction, scale: f32) {
-        let (walk, input) = (task.walk(), &task.inputs[0]);
-        let (segments, segment_len) = (task.output.layout.shape[0], task.segment_len());
+        let walk = task.walk();
+        let input = &task.inputs[0];
+        let segments = task.output.layout.shape[0];
+        let segment_len = task.segment_len();
         let quads = segment_len.is_multiple_of(4) && rows_have_quads(task, &walk, 1);
         let teams = Teams::for_rows(task, &walk, segment_len, quads).without_holding();
         let counts = [walk.positions(), input.layout.shape[0], segments, segment_len].map(|count| count as u32);

@@ -3,26 +3,10 @@
 
 use ggmlrs_runtime::{DType, Function, Kernel, Layout, Operand, Program, RANK, Result, Task};
 
-use super::{Dispatches, addresses};
-use crate::ALIGNMENT;
-use crate::hazards::Footprint;
+use super::dispatch::Dispatches;
+use super::operands::can_index;
+use crate::sizes::ALIGNMENT;
 use crate::transfer::DeviceMemory;
-
-#[derive(Default)]
-pub struct Workspace {
-    /// The last is the largest, and is in use.
-    pub memories: Vec<DeviceMemory>,
-    /// Operands and their copies, for as long as neither is written. Products that share an input convert it once.
-    copies: Vec<[Operand<u64>; 2]>,
-}
-
-impl Workspace {
-    pub fn forget_what_changes(&mut self, footprint: &Footprint) {
-        let reading =
-            |pair: &[Operand<u64>; 2]| Footprint { writes: Vec::new(), reads: pair.iter().map(addresses).collect() };
-        self.copies.retain(|pair| !footprint.conflicts_with(&reading(pair)));
-    }
-}
 
 /// The layout with this type whose rows have no gaps, and are padded to a multiple of `multiple`.
 pub fn padded(layout: &Layout, dtype: DType, multiple: usize) -> Layout {
@@ -39,13 +23,14 @@ impl Dispatches<'_> {
     /// Whether the workspace can hold these.
     pub(super) fn has_room(&self, layouts: &[Layout]) -> bool {
         let bytes: usize = layouts.iter().map(|layout| layout.span().next_multiple_of(ALIGNMENT)).sum();
-        bytes <= self.gpu.adapter.limits.allocation && layouts.iter().all(super::can_index)
+        bytes <= self.gpu.adapter.limits.allocation && layouts.iter().all(can_index)
     }
 
     /// Room for each of these. What an earlier call gave is void.
     pub(super) fn reserve<const N: usize>(&mut self, layouts: [Layout; N]) -> Result<[Operand<u64>; N]> {
         let sizes = layouts.map(|layout| layout.span().next_multiple_of(ALIGNMENT));
-        let (bytes, memories) = (sizes.iter().sum::<usize>(), &mut self.workspace.memories);
+        let bytes = sizes.iter().sum::<usize>();
+        let memories = &mut self.workspace.memories;
         if memories.last().map_or(0, |last| last.allocation.bytes) < bytes {
             // Growing in steps bounds the total of those that were outgrown.
             let roomy = bytes.next_multiple_of(bytes.next_power_of_two() / 8);
@@ -65,7 +50,7 @@ impl Dispatches<'_> {
         let mut operands = self.reserve(wanted.map(|(_, layout)| layout.unwrap_or(nothing)))?;
         for (copy, (source, layout)) in operands.iter_mut().zip(wanted) {
             match layout {
-                Some(_) => self.convert(source, *copy)?,
+                Some(_) => self.convert(source, *copy),
                 None => *copy = source,
             }
         }
@@ -73,25 +58,21 @@ impl Dispatches<'_> {
     }
 
     /// Copies `source` into the start of each row of `copy`, and zeros into the rest, unless that is still there.
-    pub(super) fn convert(&mut self, source: Operand<u64>, copy: Operand<u64>) -> Result<()> {
+    pub(super) fn convert(&mut self, source: Operand<u64>, copy: Operand<u64>) {
         let name = |pair: &[Operand<u64>; 2]| pair.map(|operand| (operand.place, operand.layout));
         if self.workspace.copies.iter().any(|pair| name(pair) == name(&[source, copy])) {
-            return Ok(());
+            return;
         }
-        let (len, layout) = (source.layout.shape[0], copy.layout);
-        if len < layout.shape[0] {
+        let len = source.layout.shape[0];
+        if len < copy.layout.shape[0] {
+            let place = copy.place + (len * copy.layout.strides[0]) as u64;
+            let padding = Operand { place, offset: 0, layout: copy.layout.with_extent(0, copy.layout.shape[0] - len) };
             let zero = Program::single(Function::Fill, [0.0; 2]);
-            let (place, layout) =
-                (copy.place + (len * layout.strides[0]) as u64, layout.with_extent(0, layout.shape[0] - len));
-            self.add(&Task {
-                kernel: Kernel::Map(zero),
-                output: Operand { place, offset: 0, layout },
-                inputs: Vec::new(),
-            })?;
+            self.map(&Task { kernel: Kernel::Map(zero.clone()), output: padding, inputs: Vec::new() }, &zero);
         }
-        let output = Operand { layout: layout.with_extent(0, len), ..copy };
-        self.add(&Task { kernel: Kernel::Map(Program::default()), output, inputs: vec![source] })?;
+        let output = Operand { layout: copy.layout.with_extent(0, len), ..copy };
+        let task = Task { kernel: Kernel::Map(Program::default()), output, inputs: vec![source] };
+        self.map(&task, &Program::default());
         self.workspace.copies.push([source, copy]);
-        Ok(())
     }
 }

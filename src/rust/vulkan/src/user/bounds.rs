@@ -55,8 +55,8 @@ impl Rewriter {
         if self.global(kind)?.operands.first()? != &Operand::LiteralBit32(32) {
             (index, kind) = (add(self, Op::UConvert, word, &[index]), word);
         }
-        let (zero, within) =
-            (self.declare(Op::ConstantNull, Some(kind), Vec::new()), add(self, Op::ULessThan, truth, &[index, len]));
+        let zero = self.declare(Op::ConstantNull, Some(kind), Vec::new());
+        let within = add(self, Op::ULessThan, truth, &[index, len]);
         Some(add(self, Op::Select, kind, &[within, index, zero]))
     }
 
@@ -72,7 +72,8 @@ impl Rewriter {
             return Some(());
         }
         for index in indices {
-            let (id, whole) = (index.id_ref_any()?, self.global(kind)?.clone());
+            let id = index.id_ref_any()?;
+            let whole = self.global(kind)?.clone();
             if whole.class.opcode == Op::TypeStruct {
                 let Operand::LiteralBit32(member) = *self.global(id)?.operands.first()? else { return None };
                 kind = whole.operands.get(member as usize)?.id_ref_any()?;

@@ -61,7 +61,8 @@ pub(super) struct Family {
 
 impl Family {
     pub fn adopt<T: Send + Sync + 'static>(&self, kind: &'static str, contents: T) -> Arc<Slot<T>> {
-        let (slot, mut children) = (Slot::new(kind, contents), lock(&self.children));
+        let slot = Slot::new(kind, contents);
+        let mut children = lock(&self.children);
         if children.len() == children.capacity() {
             children.retain(|child| child.strong_count() > 0);
         }
@@ -128,8 +129,8 @@ impl Manager {
         ensure!(!values.is_empty(), Argument, "`data` must have at least one value.");
         scalar.check("data", values)?;
         let bytes = values.len() * scalar.size();
-        let (device, mut host) =
-            (DeviceMemory::new(&family.gpu, bytes)?, Allocation::new(&family.gpu, bytes, Location::Host)?);
+        let device = DeviceMemory::new(&family.gpu, bytes)?;
+        let mut host = Allocation::new(&family.gpu, bytes, Location::Host)?;
         // SAFETY: nothing has been submitted that uses it.
         let encoded = unsafe { host.mapped(0..bytes) };
         scalar.encode(values, encoded);
@@ -147,7 +148,8 @@ impl Manager {
 
     /// With a name, the manager keeps the sequence, and gives the same one until it is destroyed.
     pub fn sequence(&self, name: Option<&str>, queue: usize, timestamps: usize) -> Result<Arc<Sequence>> {
-        let (family, mut named) = (self.family.get()?, lock(&self.named));
+        let family = self.family.get()?;
+        let mut named = lock(&self.named);
         if let Some(kept) = name.and_then(|name| named.get(name)).filter(|kept| kept.is_live()) {
             kept.check_settings(queue, timestamps)?;
             return Ok(kept.clone());
@@ -191,7 +193,8 @@ impl Tensor {
 
     /// Waits for the running sequences that conflict with the access.
     fn with_host_copy(&self, writes: bool, access: impl FnOnce(&mut [u8])) -> Result<()> {
-        let (storage, mut footprint) = (self.slot.get()?, Footprint::default());
+        let storage = self.slot.get()?;
+        let mut footprint = Footprint::default();
         if writes { &mut footprint.writes } else { &mut footprint.reads }.push(addresses(&storage.host));
         storage.family.gpu.check()?;
         storage.family.flights.wait_for(&footprint)?;

@@ -8,7 +8,7 @@ use ggmlrs_runtime::{Result, ensure};
 
 use super::reflect::Shader;
 use crate::commands::Recorder;
-use crate::gpu::{Core, Owned};
+use crate::logical::{Core, Owned};
 use crate::memory::Allocation;
 use crate::pipelines;
 
@@ -23,7 +23,8 @@ pub struct Pipeline {
 
 /// Drivers do not check these limits themselves.
 fn check_limits(core: &Core, shader: &Shader, buffers: usize) -> Result<()> {
-    let (name, limits) = (&core.name, &core.adapter.driver_limits);
+    let name = &core.name;
+    let limits = &core.adapter.driver_limits;
     for &capability in &shader.capabilities {
         let allowed = core.features.allow(capability, core.adapter.subgroup_operations);
         ensure!(
@@ -63,7 +64,8 @@ impl Pipeline {
         let bindings: Vec<_> = (0..buffers as u32).map(|number| binding.binding(number)).collect();
         let range = vk::PushConstantRange { stage_flags: STAGE, offset: 0, size: shader.push_bytes() as u32 };
         let ranges = Vec::from_iter((range.size > 0).then_some(range));
-        let (mut entries, mut data) = (Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        let mut data = Vec::new();
         for (id, bytes) in &shader.constants {
             entries.push(vk::SpecializationMapEntry { constant_id: *id, offset: data.len() as u32, size: bytes.len() });
             data.extend(bytes);
@@ -115,7 +117,8 @@ impl Call {
         push: Vec<u8>,
     ) -> Result<Self> {
         let core = &pipeline.pipeline.core;
-        let (name, limits) = (&core.name, &core.adapter.driver_limits);
+        let name = &core.name;
+        let limits = &core.adapter.driver_limits;
         let [x, y, z] = limits.max_compute_work_group_count;
         ensure!(
             groups.iter().zip([x, y, z]).all(|(&count, limit)| (1..=limit as usize).contains(&count)),
@@ -128,7 +131,8 @@ impl Call {
         );
         let mut infos = Vec::new();
         for (allocation, bytes) in buffers {
-            let (len, limit) = (bytes.len(), limits.max_storage_buffer_range as usize);
+            let len = bytes.len();
+            let limit = limits.max_storage_buffer_range as usize;
             ensure!(len <= limit, Unsupported, "a tensor has {len} bytes, but {name} gives a shader at most {limit}.");
             infos.push([vk::DescriptorBufferInfo {
                 buffer: allocation.buffer(),
@@ -154,7 +158,9 @@ impl Call {
     }
 
     pub fn record(&self, to: &Recorder) {
-        let (point, layout, [x, y, z]) = (vk::PipelineBindPoint::COMPUTE, self.pipeline.layout.handle, self.groups);
+        let point = vk::PipelineBindPoint::COMPUTE;
+        let layout = self.pipeline.layout.handle;
+        let [x, y, z] = self.groups;
         // SAFETY: the buffer is recording, and `new` checked the rest.
         unsafe {
             to.api.cmd_bind_pipeline(to.buffer, point, self.pipeline.pipeline.handle);

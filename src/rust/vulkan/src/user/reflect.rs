@@ -27,7 +27,8 @@ pub struct Constants {
 impl Constants {
     /// `declared` has the name of the constant that each value is for, or is part of.
     fn check(&self, argument: &str, kind: &str, declared: &[String]) -> Result<()> {
-        let (given, wanted) = (self.values.len(), declared.len());
+        let given = self.values.len();
+        let wanted = declared.len();
         ensure!(
             given == wanted,
             Argument,
@@ -186,7 +187,8 @@ impl<'a> Reflection<'a> {
         if operator == Op::Select {
             return argument(if argument(1)? != 0 { 2 } else { 3 });
         }
-        let (a, b) = (argument(1)?, argument(2)?);
+        let a = argument(1)?;
+        let b = argument(2)?;
         let value = match operator {
             Op::IAdd => a + b,
             Op::ISub => a.checked_sub(b)?,

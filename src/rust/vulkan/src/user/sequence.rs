@@ -10,8 +10,8 @@ use super::manager::{Algorithm, Child, Family, Slot, Storage, Tensor, addresses}
 use super::pipeline::Call;
 use super::reflect::Constants;
 use crate::commands::{Commands, Recorder};
-use crate::gpu::Owned;
 use crate::hazards::{self, Footprint};
+use crate::logical::Owned;
 use crate::memory::Allocation;
 
 const MAX_TIMESTAMPS: usize = 1 << 16;
@@ -137,7 +137,8 @@ pub(super) struct Recording {
 impl Recording {
     fn new(state: &State, steps: Vec<Step>) -> Result<Self> {
         let gpu = &state.family.gpu;
-        let (mut commands, count) = (Commands::new(gpu)?, steps.len() as u32 + 1);
+        let mut commands = Commands::new(gpu)?;
+        let count = steps.len() as u32 + 1;
         commands.queue = state.queue;
         let info = vk::QueryPoolCreateInfo::default().query_type(vk::QueryType::TIMESTAMP).query_count(count);
         // SAFETY: the queue has timestamps, as `Sequence::new` checked.
@@ -255,7 +256,8 @@ pub struct Sequence {
 impl Sequence {
     pub(super) fn new(family: Arc<Family>, queue: usize, timestamps: usize) -> Result<Self> {
         let gpu = &family.gpu;
-        let (name, queues) = (&gpu.name, gpu.queue_count());
+        let name = &gpu.name;
+        let queues = gpu.queue_count();
         ensure!(queue < queues, Argument, "`queue` is {queue}, but {name} has the queues 0 to {}.", queues - 1);
         ensure!(
             timestamps <= MAX_TIMESTAMPS,
@@ -325,7 +327,8 @@ impl Sequence {
 
     pub fn record(&self, operation: &Operation) -> Result<()> {
         self.when_idle(|state, progress| {
-            let (step, limit) = (Step::new(&state.family, operation)?, state.timestamps);
+            let step = Step::new(&state.family, operation)?;
+            let limit = state.timestamps;
             let count = progress.open.as_ref().map_or(0, Vec::len);
             ensure!(
                 limit == 0 || count < limit,
@@ -395,7 +398,8 @@ impl Sequence {
             let recording = progress.recorded.as_ref().filter(|_| progress.evaluated);
             let timed = recording.and_then(|recording| Some((recording.queries.as_ref()?, recording.steps.len() + 1)));
             let (pool, count) = timed.ok_or_else(|| error!(State, "the recording has not been evaluated yet."))?;
-            let (gpu, mut ticks) = (&state.family.gpu, vec![0u64; count]);
+            let gpu = &state.family.gpu;
+            let mut ticks = vec![0u64; count];
             gpu.check()?;
             let flags = vk::QueryResultFlags::TYPE_64 | vk::QueryResultFlags::WAIT;
             // SAFETY: the finished evaluation wrote these queries.

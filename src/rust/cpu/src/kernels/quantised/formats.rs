@@ -152,8 +152,8 @@ formats! {
         const ZERO: u8 = 16;
         |block, run| {
             let [low, high] = nibbles(V::Bytes::gather(|group| block.add(22 * run(group) + 6)));
-            let (fifths, bits) =
-                (V::Bytes::gather(|group| block.add(22 * run(group) + 2)), V::Bytes::splat_pair(0x8040_2010_0804_0201));
+            let fifths = V::Bytes::gather(|group| block.add(22 * run(group) + 2));
+            let bits = V::Bytes::splat_pair(0x8040_2010_0804_0201);
             let first: V::Bytes = constant(&[0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1]);
             let codes = [
                 low | fifths.pick(first).where_set(bits, each(16)),
@@ -180,7 +180,8 @@ formats! {
         const HAS_OFFSET: bool = true;
         const ORDER: [usize; 8] = Q4_K::ORDER;
         |block, run| {
-            let (mut runs, bits) = (with_offsets::<V>(block, 48, run), V::Bytes::words(|group| 0x0101_0101 << run(group)));
+            let mut runs = with_offsets::<V>(block, 48, run);
+            let bits = V::Bytes::words(|group| 0x0101_0101 << run(group));
             runs.codes[0] = runs.codes[0] | V::Bytes::gather(|_| block.add(16)).where_set(bits, each(16));
             runs.codes[1] = runs.codes[1] | V::Bytes::gather(|_| block.add(32)).where_set(bits, each(16));
             runs

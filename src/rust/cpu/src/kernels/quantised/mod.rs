@@ -81,7 +81,9 @@ struct Product<F> {
 
 impl<F: Unpack> Product<F> {
     fn new(task: &Task<Address>, threads: usize) -> Self {
-        let (a, mut b, picks) = (Matrix::new(&task.inputs[0]), Matrix::new(&task.inputs[1]), Picks::of(task));
+        let a = Matrix::new(&task.inputs[0]);
+        let mut b = Matrix::new(&task.inputs[1]);
+        let picks = Picks::of(task);
         if picks.is_some() {
             b.rows = 1;
         }
@@ -118,11 +120,12 @@ impl<F: Unpack> Work for Product<F> {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
-        let (band, rows) = (chunk / self.rows.chunks(), self.rows.range(chunk % self.rows.chunks()));
-        let (offsets, columns) =
-            (self.batches.offsets(band / self.bands.chunks()), self.bands.range(band % self.bands.chunks()));
-        let (mut a, b) =
-            (self.a.shifted(offsets[1]), self.b.shifted(offsets[2]).part(columns.clone(), 0..self.b.depth));
+        let band = chunk / self.rows.chunks();
+        let rows = self.rows.range(chunk % self.rows.chunks());
+        let offsets = self.batches.offsets(band / self.bands.chunks());
+        let columns = self.bands.range(band % self.bands.chunks());
+        let mut a = self.a.shifted(offsets[1]);
+        let b = self.b.shifted(offsets[2]).part(columns.clone(), 0..self.b.depth);
         let output = self.output.shifted(offsets[0] + columns.start * self.output_stride);
         // SAFETY: see the module above.
         unsafe {
@@ -138,7 +141,8 @@ impl<F: Unpack> Work for Product<F> {
     }
 
     fn written(&self, chunk: usize, each: &mut dyn FnMut(Range<usize>)) {
-        let (band, rows) = (chunk / self.rows.chunks(), self.rows.range(chunk % self.rows.chunks()));
+        let band = chunk / self.rows.chunks();
+        let rows = self.rows.range(chunk % self.rows.chunks());
         let part = [rows, self.bands.range(band % self.bands.chunks())];
         each_row([self.a.rows, self.b.rows], band / self.bands.chunks(), part, each);
     }

@@ -91,14 +91,18 @@ impl<F: Unpack> Product<F> {
     /// `a` exists, and `to` has room for `PARTS * LANES` vectors.
     #[inline(always)]
     unsafe fn unpack<V: Vector>(a: Matrix, first: usize, step: usize, to: *mut f32) {
-        let (groups, runs_per_block) = (V::Bytes::GROUPS, F::FORMAT.block_len() / RUN);
-        let (start, last) = (step * groups, a.depth / RUN - 1);
+        let groups = V::Bytes::GROUPS;
+        let runs_per_block = F::FORMAT.block_len() / RUN;
+        let start = step * groups;
+        let last = a.depth / RUN - 1;
         let run =
             |group: usize| if runs_per_block == 1 { group.min(last - start) } else { F::ORDER[(start + group) % 8] };
-        let (mut squares, mut places) = ([[[0f32; MAX_LANES]; MAX_LANES]; PARTS], [0.0; MAX_LANES]);
+        let mut squares = [[[0f32; MAX_LANES]; MAX_LANES]; PARTS];
+        let mut places = [0.0; MAX_LANES];
         places.iter_mut().enumerate().for_each(|(lane, place)| *place = (lane % 4) as f32);
         let is_place = |place: f32| V::from_array(places).equal(V::splat(place));
-        let (second, third) = (is_place(1.0), is_place(2.0));
+        let second = is_place(1.0);
+        let third = is_place(2.0);
         // SAFETY: the caller's promise.
         unsafe {
             let [firsts, lasts, scales] = &mut squares;
@@ -142,8 +146,8 @@ impl<F: Unpack> Product<F> {
         unsafe {
             for index in 0..count {
                 let first = index / V::Bytes::GROUPS * PARTS * V::LANES + index % V::Bytes::GROUPS * 4;
-                let (a, run) =
-                    ([panels[0].add(first), panels[1].add(first)], |column: usize| &*b.add(column * pitch + index));
+                let a = [panels[0].add(first), panels[1].add(first)];
+                let run = |column: usize| &*b.add(column * pitch + index);
                 for own in 0..if F::TWO_SCALES { 2 } else { 1 } {
                     let mut wholes = [[V::Bytes::splat(0); 2]; MAX_COLUMNS];
                     for (column, wholes) in wholes.iter_mut().enumerate().take(columns::<V>()).filter(|_| F::ZERO != 0)
@@ -151,7 +155,8 @@ impl<F: Unpack> Product<F> {
                         *wholes = [V::Bytes::splat(run(column).starts[own]); 2];
                     }
                     for pair in if F::TWO_SCALES { 2 * own..2 * own + 2 } else { 0..4 } {
-                        let (half, word) = (pair / 2, pair % 2 * 2);
+                        let half = pair / 2;
+                        let word = pair % 2 * 2;
                         let codes: [[V::Bytes; 2]; 2] =
                             [*a[0].add(half * V::LANES + word).cast(), *a[1].add(half * V::LANES + word).cast()];
                         for (column, wholes) in wholes.iter_mut().enumerate().take(columns::<V>()) {
@@ -183,8 +188,12 @@ impl<F: Unpack> Product<F> {
     /// As for a chunk.
     #[inline(always)]
     pub(super) unsafe fn by_panels<V: Vector>(&self, Part { band, a, b, rows, output }: Part, scratch: &mut Scratch) {
-        let (groups, runs, room) = (V::Bytes::GROUPS, b.depth / RUN, b.rows.next_multiple_of(MAX_COLUMNS));
-        let (pitch, step_len, width) = (runs.next_multiple_of(groups) + 1, PARTS * V::LANES * V::LANES, 2 * V::LANES);
+        let groups = V::Bytes::GROUPS;
+        let runs = b.depth / RUN;
+        let room = b.rows.next_multiple_of(MAX_COLUMNS);
+        let pitch = runs.next_multiple_of(groups) + 1;
+        let step_len = PARTS * V::LANES * V::LANES;
+        let width = 2 * V::LANES;
         let panel_len = DEPTH / groups * step_len;
         let ([rounded, buffer, left, right, totals], ready) = scratch.cached_arrays(
             self,
@@ -206,8 +215,8 @@ impl<F: Unpack> Product<F> {
                     Self::unpack_panel::<V>(a, first, steps.clone(), left);
                     Self::unpack_panel::<V>(a, first + V::LANES, steps, right);
                     for column in (0..b.rows).step_by(columns::<V>()) {
-                        let (panels, totals) =
-                            ([left.cast_const().cast(), right.cast_const().cast()], totals.add(column * width));
+                        let panels = [left.cast_const().cast(), right.cast_const().cast()];
+                        let totals = totals.add(column * width);
                         Self::add_products::<V>(
                             panels,
                             rounded.add(column * pitch + start),

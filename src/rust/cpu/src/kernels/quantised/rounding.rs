@@ -39,7 +39,8 @@ pub fn is_signed<V: Vector>(zero: u8) -> bool {
 /// Rounds the runs of a row that make up one step. Those beyond its end are zeros.
 #[inline(always)]
 pub fn round<V: Vector>(coding: Coding, row: &[f32], step: usize) -> Rounded<V> {
-    let (mut bytes, mut scales) = ([[0u8; RUN]; MAX_LANES / 4], [0u32; MAX_LANES / 4]);
+    let mut bytes = [[0u8; RUN]; MAX_LANES / 4];
+    let mut scales = [0u32; MAX_LANES / 4];
     for group in 0..V::Bytes::GROUPS {
         let position = step * V::Bytes::GROUPS + group;
         let Some(run) = row.as_chunks::<RUN>().0.get(position / 8 * 8 + coding.order[position % 8]) else { continue };
@@ -65,7 +66,9 @@ pub fn round<V: Vector>(coding: Coding, row: &[f32], step: usize) -> Rounded<V> 
     for (lane, scale) in lanes.iter_mut().enumerate() {
         *scale = f32::from_bits(scales[lane / 4]);
     }
-    let (scale, none, ones) = (V::from_array(lanes), V::Bytes::splat(0), V::Bytes::splat(0x0101_0101));
+    let scale = V::from_array(lanes);
+    let none = V::Bytes::splat(0);
+    let ones = V::Bytes::splat(0x0101_0101);
     let zero = V::Bytes::splat(u32::from_ne_bytes([coding.zero; 4]));
     let starts = match coding.two_scales {
         _ if coding.zero == 0 || is_signed::<V>(coding.zero) => [none; 2],

@@ -49,8 +49,8 @@ impl<F: Unpack> Product<F> {
             }
             let mut done = 0;
             while done < b.rows {
-                let (band, output) =
-                    ((rounded.add(done * steps).cast_const(), steps), output.shifted(done * self.output_stride));
+                let band = (rounded.add(done * steps).cast_const(), steps);
+                let output = output.shifted(done * self.output_stride);
                 if b.rows - done >= COLUMNS {
                     self.sweep::<V, 1, COLUMNS>(a, rows.clone(), band, output);
                     done += COLUMNS;
@@ -65,7 +65,8 @@ impl<F: Unpack> Product<F> {
     /// Adds one step's products.
     #[inline(always)]
     fn add<V: Vector>(sum: V, runs: &Runs<V>, other: &Rounded<V>) -> V {
-        let (codes, signed) = (runs.codes, is_signed::<V>(F::ZERO));
+        let codes = runs.codes;
+        let signed = is_signed::<V>(F::ZERO);
         let start = if F::ZERO == 0 || signed { V::Bytes::splat(0) } else { other.starts[0] };
         let sum = if F::HAS_OFFSET { runs.offset.mul_add(other.sum, sum) } else { sum };
         if const { !F::TWO_SCALES } {
@@ -88,7 +89,8 @@ impl<F: Unpack> Product<F> {
         depth: usize,
         ahead: usize,
     ) -> [[V; N]; M] {
-        let (groups, block_bytes) = (V::Bytes::GROUPS, F::FORMAT.block_bytes());
+        let groups = V::Bytes::GROUPS;
+        let block_bytes = F::FORMAT.block_bytes();
         let mut sums = [[V::splat(0.0); N]; M];
         let fetch = |offset: usize, bytes: usize| {
             // As one stream, which is what the rows are unless they have gaps.
@@ -110,7 +112,8 @@ impl<F: Unpack> Product<F> {
             };
         }
         if const { F::FORMAT.block_len() == RUN } {
-            let (whole, rest) = (depth / RUN / groups, depth / RUN % groups);
+            let whole = depth / RUN / groups;
+            let rest = depth / RUN % groups;
             for step in 0..whole {
                 fetch(step * groups * block_bytes, groups * block_bytes);
                 step!(step, step * groups * block_bytes, |group| group);
