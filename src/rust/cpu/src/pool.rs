@@ -27,7 +27,7 @@ const MAX_WAVE: usize = 16;
 
 /// The cost of a task in multiplications, roughly.
 fn work_of(task: &Task<Address>) -> usize {
-    let depth = match task.kernel.first() {
+    let depth = match task.kernel.without_epilogue() {
         Kernel::MatMul(_) | Kernel::PickedMatMul | Kernel::Distance => task.inputs[0].layout.shape[0],
         Kernel::Attention { .. } => 2 * task.inputs[1].layout.shape[1],
         Kernel::Convolve(_) => task.inputs[1].layout.shape[0],

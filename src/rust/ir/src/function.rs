@@ -49,8 +49,6 @@ functions! {
         Div "DIV" 2,
         /// The larger, or NaN if either is.
         Max "MAX" 2,
-        /// `x` where `y` is at least `s`, and `t` elsewhere.
-        Keep "KEEP" 2,
         /// `x * s + t`
         Scale "SCALE" 1,
         /// To the interval from `s` to `t`.

@@ -103,7 +103,8 @@ pub trait Backend: Any + Send + Sync {
     }
 
     /// `layouts` are the output's, then the inputs'. Attention and convolution are composed of other kernels unless
-    /// every backend of a plan has its own. A backend that has both parts of a [`Kernel::Then`] has the whole.
+    /// every backend of a plan has its own. A backend that has a kernel and a program also has that kernel with the
+    /// program as its epilogue.
     fn supports(&self, kernel: &Kernel, layouts: &[Layout]) -> bool;
 
     /// Prepares tasks to run in order. Their memory is this device's; the result must not keep it alive.

@@ -19,7 +19,7 @@ use crate::{Custom, DType, Error, Function, Layout, Precision, RANK, Reduction, 
 
 /// The most instructions that one [`Program`] has.
 pub const MAX_INSTRUCTIONS: usize = 10;
-/// The most inputs that the program of a [`Kernel::Then`] adds.
+/// The most inputs that an epilogue adds to those of its kernel.
 pub const MAX_EXTRAS: usize = 4;
 /// The most features of a head in [`Kernel::Attention`].
 pub const MAX_FEATURES: usize = 256;
@@ -28,14 +28,16 @@ pub const MAX_REACH: usize = 15;
 /// The length of the runs that [`Kernel::Sort`] leaves.
 pub const SORT_RUN: usize = 256;
 
+/// Where an instruction finds an argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Value {
+pub enum Register {
+    /// An input of the task.
     Input(usize),
     /// The result of an earlier instruction.
     Result(usize),
 }
 
-impl Value {
+impl Register {
     /// Its position in a file of registers that has [`MAX_INPUTS`] for the inputs, and then one for each instruction.
     #[inline]
     pub fn number(self) -> usize {
@@ -51,7 +53,7 @@ pub struct Instruction {
     pub function: Function,
     /// Those that the function does not use repeat the last that it does. A function without arguments has the first
     /// input, even if there is none.
-    pub arguments: [Value; 3],
+    pub arguments: [Register; 3],
     /// A program that computes in F32 rounds them once, by [`DType::narrow`]. One that computes in I32 truncates them,
     /// saturating, with 0 for NaN.
     pub scalars: [f64; 2],
@@ -59,8 +61,8 @@ pub struct Instruction {
 
 impl Instruction {
     /// `arguments` are those that the function uses.
-    pub fn new(function: Function, arguments: &[Value], scalars: [f64; 2]) -> Self {
-        let last = arguments.last().copied().unwrap_or(Value::Input(0));
+    pub fn new(function: Function, arguments: &[Register], scalars: [f64; 2]) -> Self {
+        let last = arguments.last().copied().unwrap_or(Register::Input(0));
         let arguments = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(last));
         Self { function, arguments, scalars }
     }
@@ -76,17 +78,18 @@ pub struct Program(pub Vec<Instruction>);
 impl Program {
     /// Applies one function to the task's inputs, in their order.
     pub fn single(function: Function, scalars: [f64; 2]) -> Self {
-        let inputs = [0, 1, 2].map(Value::Input);
+        let inputs = [0, 1, 2].map(Register::Input);
         Self(vec![Instruction::new(function, &inputs[..function.arity()], scalars)])
     }
 }
 
-/// What leads into the products of a language model.
+/// A function of a single row that a product applies to its second input as it reads it. Language models have one
+/// before most of their products.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Lead {
+pub enum Prologue {
     /// As [`Kernel::Norm`], without centring.
     Norm { epsilon: f32 },
-    /// A function of one tensor.
+    /// An element-wise function of one argument.
     Gate { function: Function, scalars: [f64; 2] },
 }
 
@@ -96,9 +99,9 @@ pub enum Kernel {
     Map(Program),
     /// Writes 0, 1, 2 and so on to a contiguous vector of F32, F64 or I32. It has no inputs.
     Iota,
-    /// Encodes floats of the same shape.
+    /// Encodes floats as a quantised output of the same shape.
     Quantise,
-    /// Decodes to floats of the same shape.
+    /// Decodes a quantised input to floats of the same shape.
     Dequantise,
     /// Cuts each row into as many segments as the output's rows are long, reduces each, and multiplies by `scale`.
     /// See [`Task::segment_len`].
@@ -123,15 +126,17 @@ pub enum Kernel {
     /// Inputs: the table, and one I32 or I64 index for each row of the output, as a row of one element.
     /// An index outside the table is an error when the task runs, here and below.
     GetRows,
-    /// The reverse: sets, or adds to, the row of the output that is named for each row of the first input, in order.
+    /// The reverse of [`Kernel::GetRows`]. Each row of the first input, in order, replaces the row of the output that
+    /// its index names, or is added to that row.
     Scatter { add: bool },
     /// `output[m, n] = sum over k of a[k, m] * b[k, n]`, with the inputs' batches stretched. The output is contiguous,
     /// and F32 or F64.
     MatMul(Precision),
     /// As [`Kernel::MatMul`], with `(a - b)^2` for `a * b`. No input is quantised or rounded.
     Distance,
-    /// As [`Kernel::MatMul`], whose `b` is worked out on the way: this of the second input, times the third.
-    LedMatMul(Lead),
+    /// As [`Kernel::MatMul`] with the inputs `a`, `x` and `factor`, where `b = prologue(x) * factor`. That row is
+    /// computed on the way, and never stored.
+    MatMulWithPrologue(Prologue),
     /// Multiplies each row of `b` by the matrix along axis 2 of `a` that the third input names for it. The index -1
     /// gives zeros.
     PickedMatMul,
@@ -141,10 +146,12 @@ pub enum Kernel {
     /// Inputs: images with channels, and a contiguous row of taps and channels for each filter. The output is
     /// contiguous F32.
     Convolve(Window),
-    /// A product or a norm, and then a program whose first input is that result. Its others follow the kernel's own.
-    /// The output is F32. See [`Task::parts`].
-    Then(Box<Kernel>, Program),
-    /// Its operands are contiguous, aligned as tensors in a buffer are, and of any number. The output holds zeros.
+    /// A product or a norm, with an epilogue: a program whose first input is that kernel's result. The program's other
+    /// inputs come after the kernel's own among those of the task.
+    /// The output is F32. See [`Task::split_epilogue`].
+    WithEpilogue(Box<Kernel>, Program),
+    /// A user's shader. It may have any number of operands, which are contiguous and aligned as tensors in a buffer
+    /// are. The output holds zeros when it starts.
     Custom(Custom),
 }
 
@@ -165,25 +172,25 @@ impl Kernel {
             Self::Norm { .. } => "norm",
             Self::GetRows => "get_rows",
             Self::Scatter { .. } => "scatter",
-            Self::MatMul(_) | Self::LedMatMul(_) => "mul_mat",
+            Self::MatMul(_) | Self::MatMulWithPrologue(_) => "mul_mat",
             Self::Distance => "distance",
             Self::PickedMatMul => "mul_mat_id",
             Self::Attention { .. } => "attention",
             Self::Convolve(_) => "convolve",
-            Self::Then(first, _) => first.name(),
+            Self::WithEpilogue(main, _) => main.name(),
             Self::Custom(_) => "custom",
         }
     }
 
-    /// Itself, or the first part of a [`Self::Then`].
-    pub fn first(&self) -> &Self {
-        if let Self::Then(first, _) = self { first } else { self }
+    /// The main kernel of a [`Self::WithEpilogue`], and otherwise the kernel itself.
+    pub fn without_epilogue(&self) -> &Self {
+        if let Self::WithEpilogue(main, _) = self { main } else { self }
     }
 
-    /// How many inputs it has, if a program may follow it.
-    pub fn inputs_before_program(&self) -> Option<usize> {
-        match self.first() {
-            Self::LedMatMul(_) => Some(3),
+    /// The number of its own inputs, if it is a kernel that may have an epilogue.
+    pub fn inputs_before_epilogue(&self) -> Option<usize> {
+        match self.without_epilogue() {
+            Self::MatMulWithPrologue(_) => Some(3),
             Self::MatMul(_) => Some(2),
             Self::Norm { .. } => Some(1),
             _ => None,
@@ -241,24 +248,24 @@ impl<P> Task<P> {
         }
     }
 
-    /// The task without any program that follows its kernel, and that program as a task which works in place.
-    pub fn parts(&self) -> (Self, Option<Self>)
+    /// The task without its epilogue, and the epilogue, if there is one, as a task that works in place on the output.
+    pub fn split_epilogue(&self) -> (Self, Option<Self>)
     where
         P: Clone,
     {
-        let (Kernel::Then(first, program), Some(count)) = (&self.kernel, self.kernel.inputs_before_program()) else {
-            return (self.clone(), None);
-        };
+        let Kernel::WithEpilogue(kernel, program) = &self.kernel else { return (self.clone(), None) };
+        let count = kernel.inputs_before_epilogue().expect("only such a kernel is given an epilogue");
         let (own, extras) = self.inputs.split_at(count);
-        let task = |kernel, inputs| Self { kernel, output: self.output.clone(), inputs };
-        let all = std::iter::once(&self.output).chain(extras).cloned().collect();
-        (task(Kernel::clone(first), own.to_vec()), Some(task(Kernel::Map(program.clone()), all)))
+        let main = Self { kernel: Kernel::clone(kernel), output: self.output.clone(), inputs: own.to_vec() };
+        let inputs = std::iter::once(&self.output).chain(extras).cloned().collect();
+        let epilogue = Self { kernel: Kernel::Map(program.clone()), output: self.output.clone(), inputs };
+        (main, Some(epilogue))
     }
 
     /// The positions at which the kernel does its unit of work: an element, a row or a matrix.
     pub fn walk(&self) -> Walk {
         let layouts = self.operands().map(|operand| &operand.layout);
-        match self.kernel.first() {
+        match self.kernel.without_epilogue() {
             Kernel::Map(_) | Kernel::Iota => Walk::new(layouts, 0..RANK, Broadcast::Tile),
             Kernel::Quantise
             | Kernel::Dequantise
@@ -278,7 +285,7 @@ impl<P> Task<P> {
             }
             Kernel::Scatter { .. } | Kernel::Attention { .. } => Walk::new(layouts, 2..RANK, Broadcast::Tile),
             Kernel::Convolve(_) => Walk::new(layouts, 3..RANK, Broadcast::Tile),
-            Kernel::MatMul(_) | Kernel::LedMatMul(_) | Kernel::Distance => {
+            Kernel::MatMul(_) | Kernel::MatMulWithPrologue(_) | Kernel::Distance => {
                 Walk::new(layouts, 2..RANK, Broadcast::Stretch)
             }
             Kernel::PickedMatMul => {
@@ -286,7 +293,7 @@ impl<P> Task<P> {
                 layouts[1] = layouts[1].with_extent(1, 1).with_extent(2, 1);
                 Walk::new(&layouts, 1..RANK, Broadcast::Tile)
             }
-            Kernel::Custom(_) | Kernel::Then(..) => Walk::new([&self.output.layout], 0..0, Broadcast::Tile),
+            Kernel::Custom(_) | Kernel::WithEpilogue(..) => Walk::new([&self.output.layout], 0..0, Broadcast::Tile),
         }
     }
 

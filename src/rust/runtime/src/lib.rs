@@ -31,8 +31,8 @@ pub use ggmlrs_ir::{
 };
 pub use job::{Job, Pending, cancel_jobs};
 pub use kernel::{
-    Instruction, Kernel, Lead, Lookup, MAX_EXTRAS, MAX_FEATURES, MAX_INPUTS, MAX_INSTRUCTIONS, MAX_REACH, Operand,
-    Program, SORT_RUN, Task, Value,
+    Instruction, Kernel, Lookup, MAX_EXTRAS, MAX_FEATURES, MAX_INPUTS, MAX_INSTRUCTIONS, MAX_REACH, Operand, Program,
+    Prologue, Register, SORT_RUN, Task,
 };
 pub use ledger::{Charge, allocated_bytes, live_bytes, live_bytes_on};
 pub use plan::{Affinity, NodePlacement, Plan, Port, Reason, Request, Shard, Shards, SplitReport, can_run};

@@ -2,10 +2,10 @@
 // values at a time. An invocation takes one run of each to ROWS quantised rows, and a team of LANES covers their length.
 // With BYTES, each run is rounded to bytes with one scale.
 
-// A third input may pick one of `matrices` quantised ones for each batch. Or it is the factor of a lead.
+// A third input may pick one of `matrices` quantised ones for each batch. Or it is the factor of a prologue.
 #define PARAMETERS uvec2 codebook, status; uint lookup, matrices, matrix_stride, \
-    rows, columns, runs, row_stride, narrow_strides[3]; float lead[2];
-#define FIRST_EXTRA (LEAD == NO_LEAD ? 3 : 4)
+    rows, columns, runs, row_stride, narrow_strides[3]; float prologue[2];
+#define FIRST_EXTRA (PROLOGUE == NO_PROLOGUE ? 3 : 4)
 #include "record.glsl"
 
 // ROWS * COLUMNS is a power of two, and divides LANES.
@@ -15,8 +15,8 @@ layout(constant_id = 10) const uint COLUMNS = 1;
 layout(constant_id = 11) const bool QUADS = false;
 layout(constant_id = 12) const bool PICKED = false;
 // The function of a gate, or one of these.
-layout(constant_id = 13) const uint LEAD = 256;
-const uint NO_LEAD = 256, NORM_LEAD = 257;
+layout(constant_id = 13) const uint PROLOGUE = 256;
+const uint NO_PROLOGUE = 256, NORM_PROLOGUE = 257;
 #define FIRST_BLOCK_ID 14
 #include "blocks.glsl"
 #include "epilogue.glsl"
@@ -25,7 +25,7 @@ const uint NO_LEAD = 256, NORM_LEAD = 257;
 const uint TEAMS = GROUP_SIZE / LANES, SUMS = ROWS * COLUMNS, BLOCK_RUNS = BLOCK_LEN / 32, STAGED = 8 * LANES * COLUMNS;
 
 shared vec4 staged[STAGED];
-shared float shares[SUMS * GROUP_SIZE], squares[LEAD == NORM_LEAD ? GROUP_SIZE : 1];
+shared float shares[SUMS * GROUP_SIZE], squares[PROLOGUE == NORM_PROLOGUE ? GROUP_SIZE : 1];
 
 vec4 narrow_quad(Operand from, uint start, uint stride, uint at) {
     if (QUADS) return load_quad(from, start + at);
@@ -145,9 +145,11 @@ void main() {
             uint at = 32 * min(first + place, runs - 1) + item % 8 * 4;
             uint start = locate(2, batch) + min(corner.y + column, record.columns - 1) * record.narrow_strides[1];
             vec4 values = narrow_quad(OPERAND(2), start, record.narrow_strides[0], at);
-            if (LEAD == NORM_LEAD && item < STAGED && first + place < runs) square += dot(values, values);
-            if (LEAD < NO_LEAD) values = apply(LEAD, values, values, record.lead[0], record.lead[1]);
-            if (LEAD != NO_LEAD) values *= narrow_quad(OPERAND(3), 0, record.narrow_strides[2], at);
+            if (PROLOGUE == NORM_PROLOGUE && item < STAGED && first + place < runs) square += dot(values, values);
+            if (PROLOGUE < NO_PROLOGUE) {
+                values = apply(PROLOGUE, values, values, record.prologue[0], record.prologue[1]);
+            }
+            if (PROLOGUE != NO_PROLOGUE) values *= narrow_quad(OPERAND(3), 0, record.narrow_strides[2], at);
             if (item < STAGED) staged[slot(column, place, item % 8)] = values;
         }
         barrier();
@@ -163,13 +165,13 @@ void main() {
 
     // First each invocation adds up one of the sums over SUMS neighbours. The exclusive or spreads them over the banks.
     [[unroll]] for (uint i = 0; i < SUMS; ++i) shares[i * GROUP_SIZE + (self ^ i)] = sums[i];
-    if (LEAD == NORM_LEAD) squares[self] = square;
+    if (PROLOGUE == NORM_PROLOGUE) squares[self] = square;
     barrier();
     uint own = self % SUMS;
     float total = 0;
     [[unroll]] for (uint i = 0; i < SUMS; ++i) total += shares[own * GROUP_SIZE + (self ^ i)];
     shares[own * GROUP_SIZE + self] = total;
-    if (LEAD == NORM_LEAD && self < 16) {
+    if (PROLOGUE == NORM_PROLOGUE && self < 16) {
         [[unroll]] for (uint other = 16; other < GROUP_SIZE; other += 16) square += squares[self + other];
         squares[self] = square;
     }
@@ -177,10 +179,10 @@ void main() {
     uvec2 at = corner + uvec2(own / COLUMNS, own % COLUMNS);
     if (lane >= SUMS || self / LANES >= TEAMS || at.x >= record.rows || at.y >= record.columns) return;
     [[unroll]] for (uint i = SUMS; i < LANES; i += SUMS) total += shares[own * GROUP_SIZE + self + i];
-    if (LEAD == NORM_LEAD) {
+    if (PROLOGUE == NORM_PROLOGUE) {
         square = 0;
         [[unroll]] for (uint other = 0; other < 16; ++other) square += squares[other];
-        total *= inversesqrt(square / (32 * runs) + record.lead[0]);
+        total *= inversesqrt(square / (32 * runs) + record.prologue[0]);
     }
     store(OPERAND(0), locate(0, batch) + at.y * record.rows + at.x,
         finish(vec4(total), batch, uvec4(at.x), at.y, false).x);

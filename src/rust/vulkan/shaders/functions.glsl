@@ -49,7 +49,6 @@ real4 apply(uint function, real4 x, real4 y, real s, real t) {
         case FN_MUL: return x * y;
         case FN_DIV: return quotient(x, y);
         case FN_MAX: return unless_nan(max(x, y), x, y);
-        case FN_KEEP: return mix(x, real4(t), lessThan(y, real4(s)));
         case FN_SCALE: return fma(x, real4(s), real4(t));
         case FN_CLAMP: return at_least(at_most(x, t), s);
         case FN_LEAKY_RELU: return mix(x, x * s, is_negative(x));

@@ -28,7 +28,7 @@ real4 registers[MAX_INPUTS + MAX_INSTRUCTIONS];
 
 // Whether any NaN among its arguments makes it NaN. The others choose among their arguments without arithmetic.
 bool is_strict(uint function) {
-    return function != FN_FILL && function != FN_KEEP && function != FN_AND && function != FN_OR
+    return function != FN_FILL && function != FN_AND && function != FN_OR
         && function != FN_IS_NAN && function != FN_POW && function != FN_CHAIN && function != FN_SELECT;
 }
 

@@ -20,7 +20,7 @@ pub struct WithEpilogue {
 }
 
 impl WithEpilogue {
-    /// `task` is that of the epilogue alone, as [`Task::parts`] gives it.
+    /// `task` is that of the epilogue alone, as [`Task::split_epilogue`] gives it.
     pub fn new(main: Box<dyn Prepared>, task: &Task<Address>, program: &Program, level: Level) -> Self {
         Self { main, epilogue: Map::new(task, program).on_cached_output(), extras: task.inputs.len() - 1, level }
     }

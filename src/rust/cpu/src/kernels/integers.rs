@@ -3,7 +3,7 @@
 
 use std::slice;
 
-use ggmlrs_runtime::{DType, Function, Instruction, Program, Result, Task, Value, Walk};
+use ggmlrs_runtime::{DType, Function, Instruction, Program, Register, Result, Task, Walk};
 
 use super::cut::Cut;
 use super::line::{Line, lines_along, rebind_lines};
@@ -35,7 +35,7 @@ impl Work for IntegerMap {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
         let registers = scratch.registers::<i32>();
-        let register = |value: Value| registers.wrapping_add(value.number() * REGISTER_LEN);
+        let register = |value: Register| registers.wrapping_add(value.number() * REGISTER_LEN);
         let positions = self.cut.range(chunk);
         for start in positions.clone().step_by(REGISTER_LEN) {
             let block = start..positions.end.min(start + REGISTER_LEN);
@@ -43,15 +43,15 @@ impl Work for IntegerMap {
             unsafe {
                 for (run, offsets) in self.walk.runs(block.clone()) {
                     for (input, line) in self.lines[1..].iter().enumerate() {
-                        let to = register(Value::Input(input)).add(run.start - start);
+                        let to = register(Register::Input(input)).add(run.start - start);
                         read(line.shifted(offsets[1 + input]), slice::from_raw_parts_mut(to, run.len()));
                     }
                 }
                 for (index, instruction) in self.instructions.iter().enumerate() {
                     let arguments = instruction.arguments.map(|value| &*register(value).cast());
-                    apply(instruction, arguments, &mut *register(Value::Result(index)).cast());
+                    apply(instruction, arguments, &mut *register(Register::Result(index)).cast());
                 }
-                let result = register(Value::Result(self.instructions.len() - 1));
+                let result = register(Register::Result(self.instructions.len() - 1));
                 for (run, offsets) in self.walk.runs(block) {
                     let values = slice::from_raw_parts(result.add(run.start - start), run.len());
                     write(self.lines[0].shifted(offsets[0]), values);
@@ -66,11 +66,12 @@ impl Work for IntegerMap {
     }
 }
 
-type Register = [i32; REGISTER_LEN];
+/// The contents of one register.
+type Values = [i32; REGISTER_LEN];
 
 /// It goes over whole registers, which needs no loop for a remainder. Nothing can fail on their old values.
 #[inline(always)]
-fn apply(instruction: &Instruction, [x, y, z]: [&Register; 3], result: &mut Register) {
+fn apply(instruction: &Instruction, [x, y, z]: [&Values; 3], result: &mut Values) {
     macro_rules! each {
         (|$x:pat_param, $y:pat_param, $z:pat_param| $value:expr) => {
             for index in 0..REGISTER_LEN {

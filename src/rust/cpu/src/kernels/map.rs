@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use ggmlrs_runtime::{Function, Instruction, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Result, Task, Value, Walk};
+use ggmlrs_runtime::{Function, Instruction, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Register, Result, Task, Walk};
 
 use super::cut::Cut;
 use super::element::Element;
@@ -36,7 +36,7 @@ impl<T: Element> Decoded<T> {
     fn new(instruction: &Instruction) -> Self {
         Self {
             function: instruction.function,
-            arguments: instruction.arguments.map(Value::number),
+            arguments: instruction.arguments.map(Register::number),
             scalars: instruction.scalars.map(T::of_scalar),
         }
     }

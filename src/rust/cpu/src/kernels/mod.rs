@@ -84,12 +84,12 @@ fn prepare_in<T: Element>(task: &Task<Address>, level: Level, threads: usize) ->
         Kernel::PickedMatMul => at_level(dot::Dot::<f32>::picking(task, threads), level),
         &Kernel::Attention { scale, soft_cap } => at_level(attention::Attention::new(task, scale, soft_cap), level),
         Kernel::Convolve(window) => at_level(convolve::Convolve::new(task, window), level),
-        Kernel::Then(_, program) => {
-            let (main, epilogue) = task.parts();
+        Kernel::WithEpilogue(_, program) => {
+            let (main, epilogue) = task.split_epilogue();
             let epilogue = epilogue.expect("it has a program");
             Box::new(epilogue::WithEpilogue::new(prepare(&main, level, threads), &epilogue, program, level))
         }
-        Kernel::Custom(_) | Kernel::LedMatMul(_) => unreachable!("the CPU does not support it"),
+        Kernel::Custom(_) | Kernel::MatMulWithPrologue(_) => unreachable!("the CPU does not support it"),
     }
 }
 

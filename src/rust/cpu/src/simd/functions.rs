@@ -63,7 +63,6 @@ pub fn with_function<V: Lanes, S: Series<V>>(function: Function, scalars: [V::El
         Mul => x * y,
         Div => x / y,
         Max => max(x, y),
-        Keep => V::select(y.less(s), t, x),
         Scale => x.mul_add(s, t),
         Clamp => x.at_most(t).at_least(s),
         LeakyRelu => V::select(x.less(zero), x * s, x),

@@ -2,7 +2,7 @@
 
 use ggmlrs_runtime::DType::{BF16, F16, F32, F64, I8, I32, I64};
 use ggmlrs_runtime::Function::{self, *};
-use ggmlrs_runtime::{Instruction, Kernel, Program, Value};
+use ggmlrs_runtime::{Instruction, Kernel, Program, Register};
 
 use crate::{Array, MISSING, ORDERS, Order, check, epsilon, rounded};
 
@@ -157,7 +157,7 @@ fn activations_in_double_have_all_their_digits() {
 
 #[test]
 fn a_missing_value_stays_one() {
-    for &function in Function::ALL.iter().filter(|function| ![Fill, Keep, IsNan, Select].contains(function)) {
+    for &function in Function::ALL.iter().filter(|function| ![Fill, IsNan, Select].contains(function)) {
         for (dtype, side) in
             [F32, F64].into_iter().flat_map(|dtype| (0..function.arity()).map(move |side| (dtype, side)))
         {
@@ -170,11 +170,11 @@ fn a_missing_value_stays_one() {
 
 #[test]
 fn a_program_with_any_double_computes_in_double() {
-    let step = |function, arguments: [Value; 2]| Instruction::new(function, &arguments, [0.0; 2]);
+    let step = |function, arguments: [Register; 2]| Instruction::new(function, &arguments, [0.0; 2]);
     let kernel = Kernel::Map(Program(vec![
-        step(Add, [Value::Input(0), Value::Input(1)]),
-        step(Atan, [Value::Result(0); 2]),
-        step(Sub, [Value::Result(1), Value::Input(0)]),
+        step(Add, [Register::Input(0), Register::Input(1)]),
+        step(Atan, [Register::Result(0); 2]),
+        step(Sub, [Register::Result(1), Register::Input(0)]),
     ]));
     let types = [[F64, F64, F64], [F64, F32, F16], [F64, BF16, I32], [F32, F64, F32], [I32, F64, I32], [F16, F32, F64]];
     for ([to, first, second], order) in types.into_iter().flat_map(|types| ORDERS.map(|order| (types, order))) {

@@ -1,7 +1,7 @@
 //! Products and distances.
 
 use ggmlrs_runtime::DType::{BF16, F16, F32, F64};
-use ggmlrs_runtime::{Function, Instruction, Kernel, Precision, Program, Value};
+use ggmlrs_runtime::{Function, Instruction, Kernel, Precision, Program, Register};
 
 use crate::{Array, ORDERS, Order, check, epsilon, exact_sum};
 
@@ -53,8 +53,8 @@ fn products_and_distances_match_plain_sums() {
 
 #[test]
 fn a_program_follows_each_element_of_a_product_once() {
-    let add = Instruction::new(Function::Add, &[Value::Input(0), Value::Input(1)], [0.0; 2]);
-    let kernel = Kernel::Then(Box::new(Kernel::MatMul(Precision::Exact)), Program(vec![add]));
+    let add = Instruction::new(Function::Add, &[Register::Input(0), Register::Input(1)], [0.0; 2]);
+    let kernel = Kernel::WithEpilogue(Box::new(Kernel::MatMul(Precision::Exact)), Program(vec![add]));
     for ([m, n, depth, _, batches], order) in SHAPES.into_iter().flat_map(|shape| ORDERS.map(|order| (shape, order))) {
         let [a, b] = [m, n].map(|rows| Array::new(F32, [depth, rows, batches], order, |_| 1.0));
         let bias = Array::new(F32, [m, n, batches], Order::Packed, |index| index as f64);
@@ -64,9 +64,9 @@ fn a_program_follows_each_element_of_a_product_once() {
 
 #[test]
 fn a_matrix_times_itself_fills_both_triangles() {
-    let negate = Instruction::new(Function::Neg, &[Value::Input(0)], [0.0; 2]);
+    let negate = Instruction::new(Function::Neg, &[Register::Input(0)], [0.0; 2]);
     let product = Kernel::MatMul(Precision::Exact);
-    let negated = Kernel::Then(Box::new(product.clone()), Program(vec![negate]));
+    let negated = Kernel::WithEpilogue(Box::new(product.clone()), Program(vec![negate]));
     for (kernel, dtype, sign) in [(&product, F64, 1.0), (&product, F32, 1.0), (&negated, F32, -1.0)] {
         for (rows, depth) in [(9, 2049), (22, 3003)] {
             // Small whole numbers have exact sums.

@@ -51,7 +51,7 @@ fn a_rebound_executable_gives_what_a_new_one_does() {
         (Kernel::Quantise, &[(Q8_0, [64, 3, 1]), rows]),
         (Kernel::Dequantise, &[rows, (Q8_0, [64, 3, 1])]),
         (Kernel::SoftMax { masked: false }, &[rows, rows]),
-        (Kernel::Then(Box::new(norm), add), &[rows, rows, (F32, [64, 1, 1])]),
+        (Kernel::WithEpilogue(Box::new(norm), add), &[rows, rows, (F32, [64, 1, 1])]),
         (Kernel::CountEqual, &[(I64, [1, 1, 1]), (I32, [64, 1, 1]), (I32, [64, 1, 1])]),
         (Kernel::MatMul(Precision::Mixed), &[(F32, [5, 3, 1]), (Q8_0, [64, 5, 1]), rows]),
         (Kernel::MatMul(Precision::Exact), &[(F32, [3, 20, 1]), (F32, [256, 3, 1]), (F32, [256, 20, 1])]),

@@ -9,7 +9,7 @@ use super::place::Placement;
 use super::prologue;
 use super::tasks::{PlannedTask, Role, Slots, count_uses};
 use super::view::View;
-use crate::kernel::{Instruction, Kernel, MAX_EXTRAS, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Task, Value};
+use crate::kernel::{Instruction, Kernel, MAX_EXTRAS, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Register, Task};
 use crate::{DType, Function, Layout, RANK};
 
 pub fn fuse(tasks: Vec<PlannedTask>, slots: &Slots, placement: &Placement) -> Vec<PlannedTask> {
@@ -50,7 +50,7 @@ fn join(producer: &Task<usize>, consumer: &Task<usize>) -> Option<Task<usize>> {
     let mut reads = consumer.inputs.iter().filter(|input| input.place == producer.output.place);
     if !reads.all(|input| input.same_elements(&producer.output)) {
         write_through_copy(producer, consumer)
-    } else if producer.kernel.inputs_before_program().is_some() {
+    } else if producer.kernel.inputs_before_epilogue().is_some() {
         extend_epilogue(producer, consumer)
     } else {
         merge_programs(producer, consumer)
@@ -59,7 +59,7 @@ fn join(producer: &Task<usize>, consumer: &Task<usize>) -> Option<Task<usize>> {
 
 /// Appends an element-wise consumer to the program that a product or a norm runs on its own result.
 fn extend_epilogue(producer: &Task<usize>, consumer: &Task<usize>) -> Option<Task<usize>> {
-    let (head, epilogue) = producer.parts();
+    let (head, epilogue) = producer.split_epilogue();
     let result = producer.output;
     let epilogue = epilogue.unwrap_or_else(|| Task {
         kernel: Kernel::Map(Program::default()),
@@ -78,7 +78,7 @@ fn extend_epilogue(producer: &Task<usize>, consumer: &Task<usize>) -> Option<Tas
     if !fits {
         return None;
     }
-    let kernel = if program.0.is_empty() { head.kernel } else { Kernel::Then(Box::new(head.kernel), program) };
+    let kernel = if program.0.is_empty() { head.kernel } else { Kernel::WithEpilogue(Box::new(head.kernel), program) };
     let task = Task { kernel, output: output.reshaped(output.shape()), inputs: [&head.inputs, extras].concat() };
     (!task.clobbers_input()).then_some(task)
 }
@@ -142,10 +142,10 @@ fn merge_programs(producer: &Task<usize>, consumer: &Task<usize>) -> Option<Task
     }
 
     let mut inputs: Vec<View> = Vec::new();
-    let head_inputs: Vec<Value> = producer.inputs.iter().map(|input| input_for(&mut inputs, input)).collect();
-    let intermediate = head.len().checked_sub(1).map_or_else(|| head_inputs[0], Value::Result);
+    let head_inputs: Vec<Register> = producer.inputs.iter().map(|input| input_for(&mut inputs, input)).collect();
+    let intermediate = head.len().checked_sub(1).map_or_else(|| head_inputs[0], Register::Result);
     let is_intermediate = |input: &View| input.same_elements(&producer.output);
-    let tail_inputs: Vec<Value> = (consumer.inputs.iter())
+    let tail_inputs: Vec<Register> = (consumer.inputs.iter())
         .map(|input| if is_intermediate(input) { intermediate } else { input_for(&mut inputs, input) })
         .collect();
     let instructions = renumbered(head, &head_inputs, 0).chain(renumbered(tail, &tail_inputs, head.len()));
@@ -182,20 +182,20 @@ fn keeps_its_value(producer: &Task<usize>, program: &[Instruction], compute_type
 }
 
 /// The position of `view` among a program's inputs, to which it is added if it is new.
-fn input_for(inputs: &mut Vec<View>, view: &View) -> Value {
-    Value::Input(inputs.iter().position(|input| input.same_elements(view)).unwrap_or_else(|| {
+fn input_for(inputs: &mut Vec<View>, view: &View) -> Register {
+    Register::Input(inputs.iter().position(|input| input.same_elements(view)).unwrap_or_else(|| {
         inputs.push(*view);
         inputs.len() - 1
     }))
 }
 
 /// Instructions with `inputs` in place of their own, that follow `earlier` other instructions.
-fn renumbered(instructions: &[Instruction], inputs: &[Value], earlier: usize) -> impl Iterator<Item = Instruction> {
+fn renumbered(instructions: &[Instruction], inputs: &[Register], earlier: usize) -> impl Iterator<Item = Instruction> {
     instructions.iter().map(move |instruction| Instruction {
         arguments: instruction.arguments.map(|argument| match argument {
             // A function of no arguments names the first input even if there is none.
-            Value::Input(index) => inputs.get(index).copied().unwrap_or(argument),
-            Value::Result(index) => Value::Result(index + earlier),
+            Register::Input(index) => inputs.get(index).copied().unwrap_or(argument),
+            Register::Result(index) => Register::Result(index + earlier),
         }),
         ..*instruction
     })

@@ -5,7 +5,7 @@
 use super::place::Placement;
 use super::tasks::{PlannedTask, Role, Slots, count_uses};
 use super::view::View;
-use crate::kernel::{Instruction, Kernel, Lead, Program, Task, Value};
+use crate::kernel::{Instruction, Kernel, Program, Prologue, Register, Task};
 use crate::{DType, Function, Precision};
 
 /// How many tasks after the norm or gate its last reader may come.
@@ -13,31 +13,32 @@ const MAX_DISTANCE: usize = 64;
 
 /// A task that computes `prologue(row) * factors`.
 struct Candidate {
-    prologue: Lead,
+    prologue: Prologue,
     row: View,
     factors: View,
     result: View,
 }
 
 /// Whether an instruction multiplies `value` by the task's second input.
-fn scales(instruction: &Instruction, value: Value) -> bool {
+fn scales(instruction: &Instruction, value: Register) -> bool {
     let [x, y, _] = instruction.arguments;
-    instruction.function == Function::Mul && ([x, y] == [value, Value::Input(1)] || [y, x] == [value, Value::Input(1)])
+    instruction.function == Function::Mul
+        && ([x, y] == [value, Register::Input(1)] || [y, x] == [value, Register::Input(1)])
 }
 
-fn prologue_of(task: &Task<usize>) -> Option<Lead> {
+fn prologue_of(task: &Task<usize>) -> Option<Prologue> {
     match &task.kernel {
-        Kernel::Then(first, Program(program)) => match (&**first, &program[..]) {
-            (&Kernel::Norm { centre: false, epsilon }, [times]) if scales(times, Value::Input(0)) => {
-                Some(Lead::Norm { epsilon })
+        Kernel::WithEpilogue(first, Program(program)) => match (&**first, &program[..]) {
+            (&Kernel::Norm { centre: false, epsilon }, [times]) if scales(times, Register::Input(0)) => {
+                Some(Prologue::Norm { epsilon })
             }
             _ => None,
         },
         Kernel::Map(Program(program)) => {
             let [gate, times] = &program[..] else { return None };
-            let gates_row = gate.arguments == [Value::Input(0); 3] && gate.function.folds();
-            (gates_row && scales(times, Value::Result(0)) && !task.is_double())
-                .then_some(Lead::Gate { function: gate.function, scalars: gate.scalars })
+            let gates_row = gate.arguments == [Register::Input(0); 3] && gate.function.folds();
+            (gates_row && scales(times, Register::Result(0)) && !task.is_double())
+                .then_some(Prologue::Gate { function: gate.function, scalars: gate.scalars })
         }
         _ => None,
     }
@@ -57,7 +58,7 @@ impl Candidate {
         match (&task.kernel, &task.inputs[..]) {
             (Kernel::MatMul(Precision::Mixed | Precision::Rounded), &[a, b]) if b.same_elements(&self.result) => {
                 let inputs = vec![a, self.row, self.factors];
-                Some(Task { kernel: Kernel::LedMatMul(self.prologue), output: task.output, inputs })
+                Some(Task { kernel: Kernel::MatMulWithPrologue(self.prologue), output: task.output, inputs })
             }
             _ => None,
         }

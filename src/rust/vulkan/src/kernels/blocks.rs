@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 
 use ggmlrs_runtime::quant::{FP4, IQ2_LEVELS, IQ3_S_LEVELS, IQ3_XXS_LEVELS, codebooks, e4m3_scale, power_scale};
 use ggmlrs_runtime::{
-    Axis, DType, Format, Kernel, Layout, Lead, Lookup, MAX_OPERANDS, Memory, Precision, Result, Walk,
+    Axis, DType, Format, Kernel, Layout, Lookup, MAX_OPERANDS, Memory, Precision, Prologue, Result, Walk,
 };
 
 use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
@@ -19,7 +19,7 @@ const RUN: usize = 32;
 /// A longer team is no faster, and spends more on adding up its sums.
 const MAX_LANES: usize = 64;
 /// As in `shaders/dot_blocks.glsl`.
-const NO_LEAD: usize = 256;
+const NO_PROLOGUE: usize = 256;
 
 /// The other formats' encoders search, which is left to the CPU.
 pub fn can_encode(dtype: DType) -> bool {
@@ -27,9 +27,10 @@ pub fn can_encode(dtype: DType) -> bool {
     matches!(dtype.format(), Some(Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | Q8_1))
 }
 
-/// Whether a product with this first input can work out its lead. Each workgroup does so, and a gate costs more.
-pub fn can_lead(lead: Lead, a: &Layout) -> bool {
-    let most = if matches!(lead, Lead::Norm { .. }) { 1 << 13 } else { 1 << 12 };
+/// Whether a product with this first input can have this prologue. Every workgroup computes the whole of it, so the
+/// row must be short, and more so for a gate, which costs more than a norm.
+pub fn takes_prologue(prologue: Prologue, a: &Layout) -> bool {
+    let most = if matches!(prologue, Prologue::Norm { .. }) { 1 << 13 } else { 1 << 12 };
     a.dtype.is_quantised() && a.has_whole_blocks() && (1..=most).contains(&a.shape[0])
 }
 
@@ -148,19 +149,22 @@ impl Dispatches<'_> {
         let fills =
             |&height: &usize| height * width <= most_sums.min(most_lanes) && groups(height) >= adapter.limits.units;
         let height = [8, 4, 2].into_iter().find(fills).unwrap_or(1);
-        let (lead, scalars) = match *task.kernel.first() {
-            Kernel::LedMatMul(Lead::Gate { function, scalars }) => (function as usize, scalars.map(DType::narrow)),
-            Kernel::LedMatMul(Lead::Norm { epsilon }) => (NO_LEAD + 1, [epsilon; 2]),
-            _ => (NO_LEAD, [0.0; 2]),
+        let (prologue, scalars) = match *task.kernel.without_epilogue() {
+            Kernel::MatMulWithPrologue(Prologue::Gate { function, scalars }) => {
+                (function as usize, scalars.map(DType::narrow))
+            }
+            Kernel::MatMulWithPrologue(Prologue::Norm { epsilon }) => (NO_PROLOGUE + 1, [epsilon; 2]),
+            _ => (NO_PROLOGUE, [0.0; 2]),
         };
-        let factor = if lead == NO_LEAD { 1 } else { 2 };
+        let factor = if prologue == NO_PROLOGUE { 1 } else { 2 };
         let quads = (1..=factor).all(|side| input_has_quads(task, batches, side, 0));
-        let constants = [lanes(height), height, width, quads.into(), picks.is_some().into(), lead].map(|n| n as u32);
+        let constants =
+            [lanes(height), height, width, quads.into(), picks.is_some().into(), prologue].map(|n| n as u32);
         let counts = [rows, columns, runs, a.layout.strides[1] / a.layout.dtype.block_len()].map(|n| n as u32);
         let strides = [stride(b, 0), stride(b, 1), stride(&task.inputs[factor], 0)];
         let bytes = adapter.capabilities.integer_dot_product
             && self.gpu.features.multiplies_bytes()
-            && *task.kernel.first() != Kernel::MatMul(Precision::Exact);
+            && *task.kernel.without_epilogue() != Kernel::MatMul(Precision::Exact);
         let codebook = self.codebook(task)?;
         self.launch(Launch {
             shader: if bytes && has_codes(a.layout.dtype) { Shader::DotBytes } else { Shader::DotBlocks },

@@ -3,7 +3,9 @@
 //! Their kernels read aligned rows of one 16-bit type, so other operands are converted first. F32 is split into two
 //! F16 parts, whose three products keep its accuracy: see `shaders/split.comp`.
 
-use ggmlrs_runtime::{DType, Function, Instruction, Kernel, Layout, Operand, Precision, Program, Result, Task, Value};
+use ggmlrs_runtime::{
+    DType, Function, Instruction, Kernel, Layout, Operand, Precision, Program, Register, Result, Task,
+};
 
 use super::blocks::block_constants;
 use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
@@ -108,10 +110,12 @@ impl Dispatches<'_> {
         self.split(inputs[1], b, b_factors);
         a_factors.layout = a_factors.layout.permuted(&[1, 0, 2, 3, 4]);
         self.with_separate_epilogue(task, |this, whole| {
-            let times = |arguments: [Value; 2]| Instruction::new(Function::Mul, &arguments, [0.0; 2]);
-            let program =
-                Program(vec![times([Value::Input(1), Value::Input(2)]), times([Value::Input(0), Value::Result(0)])]);
-            let kernel = Kernel::Then(Box::new(whole.kernel.clone()), program);
+            let times = |arguments: [Register; 2]| Instruction::new(Function::Mul, &arguments, [0.0; 2]);
+            let program = Program(vec![
+                times([Register::Input(1), Register::Input(2)]),
+                times([Register::Input(0), Register::Result(0)]),
+            ]);
+            let kernel = Kernel::WithEpilogue(Box::new(whole.kernel.clone()), program);
             this.multiply(&Task { kernel, output: whole.output, inputs: vec![a, b, a_factors, b_factors] }, true)?;
             let repair = Task { inputs: vec![inputs[0], inputs[1], a_factors, b_factors], ..whole.clone() };
             this.gemm(&repair, &repair.walk(), 128, [1, depth])
@@ -159,7 +163,7 @@ impl Dispatches<'_> {
         let size = tile.size;
         let constants = self.coopmat_constants(tile, a.layout.dtype);
         let constants = [&constants[..], &[quads, split.into()], &block_constants(task)].concat();
-        let plain = task.parts().0;
+        let plain = task.split_epilogue().0;
         let walk = task.walk();
         for start in (0..depth).step_by(stretch) {
             let end = depth.min(start + stretch);

@@ -16,9 +16,11 @@ const MIN_TRANSPOSED: usize = 16;
 pub fn has_double(function: Function) -> bool {
     use Function::*;
     matches!(function, Fill | Add | Sub | Mul | Chain | Div | Scale | Neg | Sqr | Sqrt | Mod | FloorDiv)
-        || matches!(function, Min | Max | Keep | Clamp | Abs | Sgn | Step | Relu | LeakyRelu | HardSigmoid | HardSwish)
+        || matches!(
+            function,
+            Min | Max | Select | Clamp | Abs | Sgn | Step | Relu | LeakyRelu | HardSigmoid | HardSwish
+        )
         || matches!(function, Floor | Ceil | Round | RoundEven | Trunc | Less | LessEqual | Equal | And | Or | IsNan)
-        || function == Select
 }
 
 impl Dispatches<'_> {
@@ -55,9 +57,9 @@ impl Dispatches<'_> {
         task: &Bound,
         main: impl FnOnce(&mut Self, &Bound) -> Result<()>,
     ) -> Result<()> {
-        let (plain, epilogue) = task.parts();
+        let (plain, epilogue) = task.split_epilogue();
         main(self, &plain)?;
-        if let (Some(epilogue), Kernel::Then(_, program)) = (epilogue, &task.kernel) {
+        if let (Some(epilogue), Kernel::WithEpilogue(_, program)) = (epilogue, &task.kernel) {
             self.map(&epilogue, program);
         }
         Ok(())

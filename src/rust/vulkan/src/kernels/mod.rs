@@ -39,7 +39,7 @@ pub fn supports(gpu: &Gpu, implementation: Implementation, kernel: &Kernel, layo
         Kernel::GetRows | Kernel::Scatter { .. } => &layouts[..2],
         Kernel::Quantise if !blocks::can_encode(layouts[0].dtype) => return false,
         Kernel::Attention { .. } if !attention::has_kernel(gpu, implementation, layouts) => return false,
-        &Kernel::LedMatMul(lead) if !blocks::can_lead(lead, &layouts[1]) => return false,
+        &Kernel::MatMulWithPrologue(prologue) if !blocks::takes_prologue(prologue, &layouts[1]) => return false,
         Kernel::Convolve(_) if !convolve::has_kernel(gpu) => return false,
         _ => &[],
     };
@@ -106,7 +106,7 @@ impl<'a> Dispatches<'a> {
     }
 
     fn add(&mut self, task: &Bound) -> Result<()> {
-        match task.kernel.first() {
+        match task.kernel.without_epilogue() {
             Kernel::Map(program) => self.map(task, program),
             Kernel::Iota => self.iota(task),
             Kernel::Quantise => self.quantise(task),
@@ -127,8 +127,8 @@ impl<'a> Dispatches<'a> {
             &Kernel::MatMul(precision) => self.product(task, precision)?,
             &Kernel::Attention { scale, soft_cap } => self.attention(task, scale, soft_cap)?,
             Kernel::Convolve(window) => self.convolve(task, window)?,
-            Kernel::LedMatMul(_) => self.dot_blocks(task, &task.walk(), None)?,
-            Kernel::Then(..) => unreachable!("one program follows a kernel"),
+            Kernel::MatMulWithPrologue(_) => self.dot_blocks(task, &task.walk(), None)?,
+            Kernel::WithEpilogue(..) => unreachable!("a kernel has only one epilogue"),
             Kernel::Custom(_) => unreachable!("a user's shader is bound to buffers, not to addresses"),
         }
         Ok(())

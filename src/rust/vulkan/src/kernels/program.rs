@@ -1,6 +1,6 @@
 //! Element-wise programs as shaders read them, alone or as the epilogue of a product or a norm.
 
-use ggmlrs_runtime::{DType, Instruction, Kernel, Lead, MAX_EXTRAS, MAX_INSTRUCTIONS, Program, Walk};
+use ggmlrs_runtime::{DType, Instruction, Kernel, MAX_EXTRAS, MAX_INSTRUCTIONS, Program, Prologue, Walk};
 
 use super::operands::{Bound, has_quads, strides_of, words};
 use crate::prune::FunctionSet;
@@ -11,10 +11,10 @@ const EPILOGUE_ID: usize = 24;
 /// The functions of a kernel's program, prologue and epilogue.
 pub fn functions_of(kernel: &Kernel) -> FunctionSet {
     let mut functions = FunctionSet::default();
-    if let Kernel::Map(program) | Kernel::Then(_, program) = kernel {
+    if let Kernel::Map(program) | Kernel::WithEpilogue(_, program) = kernel {
         program.0.iter().for_each(|instruction| functions.insert(instruction.function));
     }
-    if let &Kernel::LedMatMul(Lead::Gate { function, .. }) = kernel.first() {
+    if let &Kernel::MatMulWithPrologue(Prologue::Gate { function, .. }) = kernel.without_epilogue() {
         functions.insert(function);
     }
     functions
@@ -43,7 +43,7 @@ pub fn describe(Program(instructions): &Program, compute_type: DType) -> (Vec<u3
 pub fn add_epilogue(task: &Bound, walk: &Walk, constants: &mut Vec<u32>, parameters: &mut Vec<u32>) {
     let mut strides = [0; 2 * MAX_EXTRAS];
     let mut quads = 0;
-    let (Kernel::Then(_, program), Some(own)) = (&task.kernel, task.kernel.inputs_before_program()) else {
+    let (Kernel::WithEpilogue(_, program), Some(own)) = (&task.kernel, task.kernel.inputs_before_epilogue()) else {
         return parameters.extend([0; 2 * MAX_EXTRAS + 2 * MAX_INSTRUCTIONS]);
     };
     for (index, extra) in task.inputs[own..].iter().enumerate() {

@@ -2,7 +2,7 @@
 
 use ggmlrs_runtime::DType::{self, Bool, F16, F32, F64, I32};
 use ggmlrs_runtime::Function::{self, Add, And, Div, Fill, Less, Mul, Scale, Select};
-use ggmlrs_runtime::{Instruction, Kernel, Program, Value, shape_of};
+use ggmlrs_runtime::{Instruction, Kernel, Program, Register, shape_of};
 
 use crate::backends;
 use crate::tasks::{NA, STORAGES, Storage, array_on, bits, read, run_on, single, task, vector_on};
@@ -61,10 +61,10 @@ fn select_passes_one_argument_on_unchanged() {
 #[test]
 fn select_takes_earlier_results() {
     let program = Program(vec![
-        Instruction::new(Less, &[Value::Input(0), Value::Input(1)], [0.0; 2]),
-        Instruction::new(Add, &[Value::Input(0), Value::Input(1)], [0.0; 2]),
+        Instruction::new(Less, &[Register::Input(0), Register::Input(1)], [0.0; 2]),
+        Instruction::new(Add, &[Register::Input(0), Register::Input(1)], [0.0; 2]),
         Instruction::new(Fill, &[], [-0.5, 0.0]),
-        Instruction::new(Select, &[Value::Result(0), Value::Result(1), Value::Result(2)], [0.0; 2]),
+        Instruction::new(Select, &[Register::Result(0), Register::Result(1), Register::Result(2)], [0.0; 2]),
     ]);
     let x = Vec::from_iter((0..601).map(|index| f64::from(index % 7)));
     let want = Vec::from_iter(x.iter().map(|&x| if x < 3.0 { x + 3.0 } else { -0.5 }));
@@ -173,9 +173,9 @@ fn programs_of_each_type_read_and_write_booleans() {
     // Where the mask is true, whether x < 2, and elsewhere x itself.
     let program = Program(vec![
         Instruction::new(Fill, &[], [2.0, 0.0]),
-        Instruction::new(Less, &[Value::Input(1), Value::Result(0)], [0.0; 2]),
-        Instruction::new(And, &[Value::Result(1), Value::Input(2)], [0.0; 2]),
-        Instruction::new(Select, &[Value::Input(0), Value::Result(2), Value::Input(1)], [0.0; 2]),
+        Instruction::new(Less, &[Register::Input(1), Register::Result(0)], [0.0; 2]),
+        Instruction::new(And, &[Register::Result(1), Register::Input(2)], [0.0; 2]),
+        Instruction::new(Select, &[Register::Input(0), Register::Result(2), Register::Input(1)], [0.0; 2]),
     ]);
     for (name, backend) in backends() {
         for dtype in [F32, F64, I32] {

@@ -1,5 +1,5 @@
-//! With many rows of `b`, a panel of `a` is unpacked so that each lane has one of its rows. Four values of `b` at a time
-//! are then broadcast, and a run's scales are applied once for a whole vector of results.
+//! With many rows of `b`, a panel of `a` is unpacked so that each lane has one of its rows. Four values of `b` at a
+//! time are then broadcast, and a run's scales are applied once for a whole vector of results.
 
 use std::ops::Range;
 

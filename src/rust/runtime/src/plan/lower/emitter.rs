@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ggmlrs_ir::{Rope, Table, TensorType};
 
-use crate::kernel::{Instruction, Kernel, Program, Task, Value};
+use crate::kernel::{Instruction, Kernel, Program, Register, Task};
 use crate::plan::request::Request;
 use crate::plan::tasks::{PlannedTask, Role, SlotKind, Slots};
 use crate::plan::view::{Section, View};
@@ -137,11 +137,11 @@ impl<'a> Emitter<'a> {
                 // The operands in memory decide the program's type, and the constant must be exact in that.
                 Source::Constant(value, of) if is_exact_in(of.dtype, output.layout.dtype) => {
                     program.push(Instruction::new(Function::Fill, &[], [value, 0.0]));
-                    Value::Result(program.len() - 1)
+                    Register::Result(program.len() - 1)
                 }
                 _ => {
                     inputs.push(self.in_memory(source));
-                    Value::Input(inputs.len() - 1)
+                    Register::Input(inputs.len() - 1)
                 }
             });
         }

@@ -1,7 +1,7 @@
 //! The kernels that the GPU has for F64, and the same in F32.
 
 use ggmlrs_runtime::DType::{self, BF16, F16, F32, F64, I32, I64};
-use ggmlrs_runtime::{Function, Instruction, Kernel, Layout, Precision, Program, Reduction, Shape, Value, shape_of};
+use ggmlrs_runtime::{Function, Instruction, Kernel, Layout, Precision, Program, Reduction, Register, Shape, shape_of};
 
 use super::functions::ARITHMETIC;
 use crate::tasks::Storage::{Inset, Packed, Transposed};
@@ -47,7 +47,8 @@ fn awkward_numbers() -> Vec<f64> {
 #[test]
 fn functions_of_awkward_doubles_are_right_on_every_backend() {
     use Function::{Abs, Add, Ceil, Div, Floor, Mul, Neg, Round, RoundEven, Sqr, Sqrt, Sub, Trunc};
-    let numbers = awkward_numbers();
+    // An odd number of pairs has the shaders that the other tests of these functions compile.
+    let numbers = [awkward_numbers(), vec![7.0]].concat();
     let (x, y): (Vec<_>, Vec<_>) = numbers.iter().flat_map(|&x| numbers.iter().map(move |&y| (x, y))).unzip();
     let mut faults = Vec::new();
     for (name, backend) in backends() {
@@ -93,10 +94,10 @@ fn awkward_floats_are_rounded_exactly_on_every_backend() {
 
 #[test]
 fn programs_mix_doubles_with_other_types() {
-    let step = |function, arguments: [Value; 2]| Instruction::new(function, &arguments, [0.0; 2]);
+    let step = |function, arguments: [Register; 2]| Instruction::new(function, &arguments, [0.0; 2]);
     let program = Program(vec![
-        step(Function::Mul, [Value::Input(0), Value::Input(1)]),
-        step(Function::Sub, [Value::Result(0), Value::Input(2)]),
+        step(Function::Mul, [Register::Input(0), Register::Input(1)]),
+        step(Function::Sub, [Register::Result(0), Register::Input(2)]),
     ]);
     let rng = &mut fastrand::Rng::with_seed(1);
     for shape in [[8, 6, 1, 2, 3], [37, 41, 2, 1, 1]] {

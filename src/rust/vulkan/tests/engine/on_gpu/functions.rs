@@ -2,7 +2,7 @@
 
 use ggmlrs_runtime::DType::{F32, F64};
 use ggmlrs_runtime::Function::{self, *};
-use ggmlrs_runtime::{DType, Instruction, Kernel, Layout, Program, Value, shape_of};
+use ggmlrs_runtime::{DType, Instruction, Kernel, Layout, Program, Register, shape_of};
 
 use crate::gpu;
 use crate::tasks::{NA, run, single, vector};
@@ -65,7 +65,7 @@ fn floor_quotient(x: f64, y: f64) -> f64 {
 pub type Binary = fn(f64, f64) -> f64;
 
 /// With the error allowed, in units of the type's epsilon. The scalars are 0.25 and 2.
-pub const ARITHMETIC: [(Function, f64, Binary); 34] = [
+pub const ARITHMETIC: [(Function, f64, Binary); 33] = [
     (Fill, 0.0, |_, _| 0.25),
     (Add, 0.0, |x, y| x + y),
     (Sub, 0.0, |x, y| x - y),
@@ -74,7 +74,6 @@ pub const ARITHMETIC: [(Function, f64, Binary); 34] = [
     (Div, 3.0, |x, y| x / y),
     (Max, 0.0, |x, y| strict(x, y, x.max(y))),
     (Min, 0.0, |x, y| strict(x, y, x.min(y))),
-    (Keep, 0.0, |x, y| if y < 0.25 { 2.0 } else { x }),
     (Scale, 0.0, |x, _| x * 0.25 + 2.0),
     (Clamp, 0.0, |x, _| x.clamp(0.25, 2.0)),
     (LeakyRelu, 0.0, |x, _| if x < 0.0 { x / 4.0 } else { x }),
@@ -257,8 +256,8 @@ fn a_missing_value_stays_missing() {
 #[test]
 fn rare_functions_run_in_one_program() {
     let step = |(index, function): (usize, Function)| {
-        let x = index.checked_sub(1).map_or(Value::Input(0), Value::Result);
-        Instruction::new(function, &[x, Value::Input(1)][..function.arity()], [0.0; 2])
+        let x = index.checked_sub(1).map_or(Register::Input(0), Register::Result);
+        Instruction::new(function, &[x, Register::Input(1)][..function.arity()], [0.0; 2])
     };
     let program = Program([Abs, FloorDiv, Mod, Pow, Mod, Add, Gamma, Log2].into_iter().enumerate().map(step).collect());
     let (x, y): (Vec<_>, Vec<_>) = (0..1001).map(|n| (f64::from(n - 500), f64::from(2 + n % 4))).unzip();
