@@ -3,7 +3,7 @@
 use extendr_api::{Robj, extendr, extendr_module};
 use ggmlrs_devices::registry::{BufferType, Entry, Registry};
 use ggmlrs_ggml::{Context, GraphAllocator, TensorGraph, TensorNode};
-use ggmlrs_vulkan::user;
+use ggmlrs_shaders as shaders;
 
 use crate::backend::Plan;
 use crate::buffer::BufferHandle;
@@ -32,11 +32,11 @@ fn rs_describe(value: Robj) -> Robj {
         describe::<Freeable<Event>>,
         describe::<Freeable<Plan>>,
         describe::<Freeable<Loaded>>,
-        describe::<user::Manager>,
-        describe::<user::Tensor>,
-        describe::<user::Algorithm>,
-        describe::<user::Sequence>,
-        describe::<user::Operation>,
+        describe::<shaders::Manager>,
+        describe::<shaders::Tensor>,
+        describe::<shaders::Algorithm>,
+        describe::<shaders::Sequence>,
+        describe::<shaders::Operation>,
         describe::<GraphAllocator>,
         describe::<SchedHandle>,
     ];

@@ -9,7 +9,7 @@ use ggmlrs_devices::registry;
 use ggmlrs_ggml::{Context, TensorNode};
 use ggmlrs_ir::Op;
 use ggmlrs_runtime::{Layout, RANK, Result, ensure, error, room};
-use ggmlrs_vulkan::user::{
+use ggmlrs_shaders::{
     Algorithm, Constants, Manager, Operation, Scalar, Sequence, Settings, Tensor, check_spirv, shader_kernel,
 };
 

@@ -101,7 +101,7 @@ impl VulkanExecutable {
             if barriers[*dispatch] && groups.start == 0 {
                 to.order_dispatches();
             }
-            if let Code::User(call) = &list[*dispatch].code {
+            if let Code::Custom(call) = &list[*dispatch].code {
                 return call.record(to);
             }
             let mut push = [0; PUSH_BYTES];
@@ -134,7 +134,7 @@ impl VulkanExecutable {
         let task_of = |slice: &Slice| list[slice.dispatch].task;
         let tasks = slices.iter().map(|slices| task_of(&slices[0])..task_of(&slices[slices.len() - 1]) + 1).collect();
         let submissions = slices.into_iter().map(submission).collect::<Result<_>>()?;
-        let code = list.into_iter().map(|dispatch| dispatch.code).filter(|code| matches!(code, Code::User(_)));
+        let code = list.into_iter().map(|dispatch| dispatch.code).filter(|code| matches!(code, Code::Custom(_)));
         Ok(Self { submissions, tasks, flying: 0..0, status, records, _owned: owned, code: code.collect() })
     }
 

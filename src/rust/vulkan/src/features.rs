@@ -1,9 +1,8 @@
-//! The optional features that are switched on where a device has them, and the SPIR-V capabilities that they allow.
+//! The optional features that are switched on where a device has them.
 
 use std::ffi::CStr;
 
 use ash::{ext, khr, vk};
-use rspirv::spirv::Capability;
 
 use crate::capabilities::Adapter;
 use crate::matrices::{BFLOAT16, Bfloat16Features, COOPMAT2, Coopmat2Features, Implementation};
@@ -26,11 +25,11 @@ pub fn extensions(adapter: &Adapter) -> impl Iterator<Item = &'static CStr> {
 
 #[derive(Clone, Copy, Default)]
 pub struct Features {
-    v1_0: vk::PhysicalDeviceFeatures,
-    v1_1: vk::PhysicalDeviceVulkan11Features<'static>,
-    v1_2: vk::PhysicalDeviceVulkan12Features<'static>,
+    pub v1_0: vk::PhysicalDeviceFeatures,
+    pub v1_1: vk::PhysicalDeviceVulkan11Features<'static>,
+    pub v1_2: vk::PhysicalDeviceVulkan12Features<'static>,
     robustness: vk::PhysicalDeviceRobustness2FeaturesEXT<'static>,
-    atomics: vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT<'static>,
+    pub atomics: vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT<'static>,
     subgroups: vk::PhysicalDeviceSubgroupSizeControlFeatures<'static>,
     maintenance: vk::PhysicalDeviceMaintenance4Features<'static>,
     coopmat: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
@@ -118,37 +117,5 @@ impl Features {
 
     pub fn multiplies_bf16(&self) -> bool {
         self.bfloat16.fields[0] & self.bfloat16.fields[2] == vk::TRUE
-    }
-
-    /// Whether a user's shader may declare this. Device addresses are left out: nothing checks their bounds.
-    pub fn allow(&self, capability: Capability, subgroups: vk::SubgroupFeatureFlags) -> bool {
-        use vk::SubgroupFeatureFlags as Subgroup;
-        let subgroup = |operation| u32::from(subgroups.contains(operation));
-        let enabled = match capability {
-            Capability::Shader | Capability::Matrix | Capability::SignedZeroInfNanPreserve => vk::TRUE,
-            Capability::Float64 => self.v1_0.shader_float64,
-            Capability::Int64 => self.v1_0.shader_int64,
-            Capability::Int16 => self.v1_0.shader_int16,
-            Capability::StorageBuffer16BitAccess => self.v1_1.storage_buffer16_bit_access,
-            Capability::StoragePushConstant16 => self.v1_1.storage_push_constant16,
-            Capability::Float16 => self.v1_2.shader_float16,
-            Capability::Int8 => self.v1_2.shader_int8,
-            Capability::StorageBuffer8BitAccess => self.v1_2.storage_buffer8_bit_access,
-            Capability::Int64Atomics => self.v1_2.shader_buffer_int64_atomics,
-            Capability::VulkanMemoryModel => self.v1_2.vulkan_memory_model,
-            Capability::VulkanMemoryModelDeviceScope => self.v1_2.vulkan_memory_model_device_scope,
-            Capability::AtomicFloat32AddEXT => self.atomics.shader_buffer_float32_atomic_add,
-            Capability::AtomicFloat64AddEXT => self.atomics.shader_buffer_float64_atomic_add,
-            Capability::GroupNonUniform => subgroup(Subgroup::BASIC),
-            Capability::GroupNonUniformVote => subgroup(Subgroup::VOTE),
-            Capability::GroupNonUniformArithmetic => subgroup(Subgroup::ARITHMETIC),
-            Capability::GroupNonUniformBallot => subgroup(Subgroup::BALLOT),
-            Capability::GroupNonUniformShuffle => subgroup(Subgroup::SHUFFLE),
-            Capability::GroupNonUniformShuffleRelative => subgroup(Subgroup::SHUFFLE_RELATIVE),
-            Capability::GroupNonUniformClustered => subgroup(Subgroup::CLUSTERED),
-            Capability::GroupNonUniformQuad => subgroup(Subgroup::QUAD),
-            _ => vk::FALSE,
-        };
-        enabled == vk::TRUE
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ggmlrs_runtime::Result;
 
 use crate::capabilities::Adapter;
-pub use crate::logical::Core;
+use crate::logical::Core;
 use crate::pipelines::Pipelines;
 use crate::staging::Staging;
 

@@ -5,6 +5,7 @@
 
 mod capabilities;
 mod commands;
+mod custom;
 mod executable;
 mod features;
 mod gpu;
@@ -22,7 +23,19 @@ mod sizes;
 mod staging;
 mod switches;
 mod transfer;
-pub mod user;
+
+/// The objects beneath the backend, for a crate that records commands of its own.
+pub mod raw {
+    pub use crate::commands::{Commands, Recorder};
+    pub use crate::custom::{CustomDispatch, CustomShader, custom_kernel};
+    pub use crate::features::Features;
+    pub use crate::gpu::Gpu;
+    pub use crate::hazards::{Footprint, barriers};
+    pub use crate::logical::{Core, Owned};
+    pub use crate::memory::{Allocation, Location};
+    pub use crate::pipelines::compile as compile_pipeline;
+    pub use crate::transfer::DeviceMemory;
+}
 
 use std::sync::{Arc, Mutex, Weak};
 
@@ -122,7 +135,7 @@ impl VulkanDevice {
     }
 
     /// The logical device, which all backends and all memory of this device share.
-    fn gpu(&self) -> Result<Arc<Gpu>> {
+    pub fn gpu(&self) -> Result<Arc<Gpu>> {
         self.adapter.instance.check_process()?;
         let mut opened = lock(&self.opened);
         let gpu = opened.shared.upgrade().map_or_else(|| Gpu::open(&self.info.name, &self.adapter), Ok)?;

@@ -7,13 +7,13 @@ use ggmlrs_runtime::{DType, Format, Lookup, MAX_OPERANDS, Operand, Result, Walk}
 
 use super::operands::{Bound, addresses, footprint, words};
 use super::program::{add_epilogue, functions_of};
+use crate::custom::CustomDispatch;
 use crate::gpu::Gpu;
 use crate::hazards::Footprint;
 use crate::matrices::Implementation;
 use crate::memory::{Allocation, Location};
 use crate::pipelines::{Shader, Variant};
 use crate::transfer::DeviceMemory;
-use crate::user::Call;
 
 /// Moving one element takes about as long as this many arithmetic operations.
 pub const ELEMENT_WORK: usize = 64;
@@ -21,7 +21,7 @@ pub const ELEMENT_WORK: usize = 64;
 pub enum Code {
     BuiltIn(Variant),
     /// It counts as one group, since it cannot be cut.
-    User(Call),
+    Custom(Box<dyn CustomDispatch>),
 }
 
 /// An address in a record that points into an operand of a task, and moves with it.

@@ -22,10 +22,10 @@ pub use self::dispatch::{Code, Dispatch, Dispatches, Link};
 use self::dispatch::{ELEMENT_WORK, links};
 pub use self::operands::address;
 use self::operands::{Bound, allocation, can_index, footprint};
+use crate::custom::shader_of;
 use crate::gpu::Gpu;
 use crate::matrices::Implementation;
 use crate::pipelines::Shader;
-use crate::user::GraphShader;
 
 pub fn supports(gpu: &Gpu, implementation: Implementation, kernel: &Kernel, layouts: &[Layout]) -> bool {
     // A user's shader sees only bytes.
@@ -81,10 +81,9 @@ impl<'a> Dispatches<'a> {
                 task.map_operands(|operand| Operand { place: address(operand), offset: 0, layout: operand.layout });
             match &task.kernel {
                 Kernel::Custom(custom) => {
-                    let shader: &GraphShader = custom.0.downcast_ref().expect("a custom kernel is a shader");
                     let operands = task.inputs.iter().chain([&task.output]);
                     let buffers: Vec<_> = operands.map(|operand| (allocation(operand), operand.bytes())).collect();
-                    let code = Code::User(shader.call(gpu, &buffers)?);
+                    let code = Code::Custom(shader_of(custom).bind(gpu, &buffers)?);
                     let work = (task.output.layout.elements() * ELEMENT_WORK) as u64;
                     dispatches.push(Dispatch {
                         task: index,

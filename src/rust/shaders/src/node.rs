@@ -4,15 +4,14 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use ggmlrs_runtime::{Custom, DType, Layout, Result, ensure, lock};
+use ggmlrs_vulkan::raw::{Allocation, Core, CustomDispatch, CustomShader, custom_kernel};
 
-use super::manager::Settings;
-use super::pipeline::{Call, Pipeline};
-use super::reflect::Shader;
-use super::scalar::Scalar;
-use crate::gpu::Core;
-use crate::memory::Allocation;
+use crate::manager::Settings;
+use crate::pipeline::{Call, Pipeline};
+use crate::reflect::Shader;
+use crate::scalar::Scalar;
 
-pub struct GraphShader {
+struct GraphShader {
     shader: Shader,
     groups: [usize; 3],
     push: Vec<u8>,
@@ -45,12 +44,13 @@ pub fn shader_kernel(inputs: &[DType], result: &Layout, settings: &Settings) -> 
         _ => [result.shape[0], result.shape[1], result.shape[2..].iter().product()],
     };
     let covering = std::array::from_fn(|axis| invocations[axis].div_ceil(shader.local_size[axis].max(1) as usize));
-    let (groups, push) = (settings.workgroup.unwrap_or(covering), shader.pack_push_constants(settings.push_constants)?);
-    Ok(Custom(Arc::new(GraphShader { shader, groups, push, pipelines: Mutex::default() })))
+    let groups = settings.workgroup.unwrap_or(covering);
+    let push = shader.pack_push_constants(settings.push_constants)?;
+    Ok(custom_kernel(GraphShader { shader, groups, push, pipelines: Mutex::default() }))
 }
 
-impl GraphShader {
-    pub fn call(&self, core: &Arc<Core>, buffers: &[(&Allocation, Range<usize>)]) -> Result<Call> {
+impl CustomShader for GraphShader {
+    fn bind(&self, core: &Arc<Core>, buffers: &[(&Allocation, Range<usize>)]) -> Result<Box<dyn CustomDispatch>> {
         let mut pipelines = lock(&self.pipelines);
         let pipeline = match pipelines.iter().find(|pipeline| pipeline.is_on(core)) {
             Some(pipeline) => pipeline.clone(),
@@ -60,6 +60,6 @@ impl GraphShader {
                 pipeline
             }
         };
-        Call::new(pipeline, buffers, self.groups, self.push.clone())
+        Ok(Box::new(Call::new(pipeline, buffers, self.groups, self.push.clone())?))
     }
 }

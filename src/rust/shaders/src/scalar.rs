@@ -36,7 +36,7 @@ impl Scalar {
     }
 
     /// Fails, naming `argument`, unless this type can hold every value. Floats are rounded, and integers never.
-    pub(super) fn check(self, argument: &str, values: &[f64]) -> Result<()> {
+    pub(crate) fn check(self, argument: &str, values: &[f64]) -> Result<()> {
         let count = 2f64.powi(8 * self.size() as i32);
         let range = match self {
             Self::Float(_) => return Ok(()),
@@ -58,7 +58,7 @@ impl Scalar {
     }
 
     /// The values have passed [`Self::check`].
-    pub(super) fn encode(self, values: &[f64], bytes: &mut [u8]) {
+    pub(crate) fn encode(self, values: &[f64], bytes: &mut [u8]) {
         let slots = bytes.chunks_exact_mut(self.size()).zip(values);
         match self {
             Self::Float(2) => DType::F16.encode(values, bytes),
@@ -69,7 +69,7 @@ impl Scalar {
     }
 
     /// For the types of tensors.
-    pub(super) fn decode(self, bytes: &[u8], values: &mut [f64]) {
+    pub(crate) fn decode(self, bytes: &[u8], values: &mut [f64]) {
         let slots = values.iter_mut();
         match self {
             Self::Float(4) => DType::F32.decode(bytes, values),

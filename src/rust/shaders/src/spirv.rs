@@ -16,7 +16,7 @@ const HEADER_WORDS: usize = 5;
 /// The specification's own limit on ids.
 const MAX_BOUND: u32 = 0x3F_FFFF;
 
-pub(super) fn parse(bytes: &[u8]) -> Result<Module> {
+pub(crate) fn parse(bytes: &[u8]) -> Result<Module> {
     ensure!(
         bytes.starts_with(&MAGIC_NUMBER.to_le_bytes()),
         Argument,
@@ -70,6 +70,6 @@ pub fn check_spirv(bytes: &[u8]) -> Result<()> {
     parse(bytes).map(drop)
 }
 
-pub(super) fn references(instruction: &Instruction) -> impl Iterator<Item = u32> {
+pub(crate) fn references(instruction: &Instruction) -> impl Iterator<Item = u32> {
     instruction.operands.iter().filter_map(Operand::id_ref_any).chain(instruction.result_type)
 }

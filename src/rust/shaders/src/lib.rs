@@ -3,6 +3,7 @@
 //! They see their tensors as storage buffers in set 0, with robust access, so that an index out of range harms nothing.
 
 mod bounds;
+mod capabilities;
 mod manager;
 mod node;
 mod pipeline;
@@ -12,9 +13,7 @@ mod sequence;
 mod spirv;
 
 pub use manager::{Algorithm, Manager, Settings, Tensor};
-pub(crate) use node::GraphShader;
 pub use node::shader_kernel;
-pub(crate) use pipeline::Call;
 pub use reflect::Constants;
 pub use scalar::Scalar;
 pub use sequence::{Operation, Sequence};

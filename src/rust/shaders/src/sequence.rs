@@ -5,14 +5,11 @@ use std::time::{Duration, Instant};
 
 use ash::vk;
 use ggmlrs_runtime::{Result, ensure, error, interrupt, lock};
+use ggmlrs_vulkan::raw::{Allocation, Commands, CustomDispatch, Footprint, Owned, Recorder, barriers};
 
-use super::manager::{Algorithm, Child, Family, Slot, Storage, Tensor, addresses};
-use super::pipeline::Call;
-use super::reflect::Constants;
-use crate::commands::{Commands, Recorder};
-use crate::hazards::{self, Footprint};
-use crate::logical::Owned;
-use crate::memory::Allocation;
+use crate::manager::{Algorithm, Child, Family, Slot, Storage, Tensor, addresses};
+use crate::pipeline::Call;
+use crate::reflect::Constants;
 
 const MAX_TIMESTAMPS: usize = 1 << 16;
 
@@ -127,7 +124,7 @@ impl Step {
 }
 
 /// A finished recording.
-pub(super) struct Recording {
+pub(crate) struct Recording {
     commands: Mutex<Commands>,
     queries: Option<Owned<vk::QueryPool>>,
     footprint: Footprint,
@@ -146,7 +143,7 @@ impl Recording {
             || unsafe { Owned::new(gpu, gpu.api.create_query_pool(&info, None), ash::Device::destroy_query_pool) };
         let queries = (state.timestamps > 0).then(pool).transpose()?;
         let footprints: Vec<Footprint> = steps.iter().map(Step::footprint).collect();
-        let barriers = hazards::barriers(&footprints.iter().collect::<Vec<_>>());
+        let barriers = barriers(&footprints.iter().collect::<Vec<_>>());
         // SAFETY: the buffer is recording, and the pool has a query for each stamp.
         commands.record(|to| unsafe {
             let stamp = |index: usize| {
@@ -184,7 +181,7 @@ impl Recording {
 
 /// A manager's recordings that may be in flight. One that is dropped waits for itself.
 #[derive(Default)]
-pub(super) struct Flights(Mutex<Vec<Weak<Recording>>>);
+pub(crate) struct Flights(Mutex<Vec<Weak<Recording>>>);
 
 impl Flights {
     fn wait(&self, matters: impl Fn(&Recording) -> bool) -> Result<()> {
@@ -223,7 +220,7 @@ struct Progress {
     evaluated: bool,
 }
 
-pub(super) struct State {
+pub(crate) struct State {
     progress: Mutex<Progress>,
     family: Arc<Family>,
     queue: usize,
@@ -254,7 +251,7 @@ pub struct Sequence {
 }
 
 impl Sequence {
-    pub(super) fn new(family: Arc<Family>, queue: usize, timestamps: usize) -> Result<Self> {
+    pub(crate) fn new(family: Arc<Family>, queue: usize, timestamps: usize) -> Result<Self> {
         let gpu = &family.gpu;
         let name = &gpu.name;
         let queues = gpu.queue_count();
@@ -278,7 +275,7 @@ impl Sequence {
     }
 
     /// Fails if a setting is neither 0, the default, nor what it was made with.
-    pub(super) fn check_settings(&self, queue: usize, timestamps: usize) -> Result<()> {
+    pub(crate) fn check_settings(&self, queue: usize, timestamps: usize) -> Result<()> {
         let state = self.slot.get()?;
         for (name, asked, own) in [("queue", queue, state.queue), ("timestamps", timestamps, state.timestamps)] {
             ensure!(

@@ -6,8 +6,8 @@ use ggmlrs_runtime::{Error, Result, ensure, error};
 use rspirv::dr::{Instruction, Module, Operand};
 use rspirv::spirv::{BuiltIn, Capability, Decoration, ExecutionMode, Op, StorageClass};
 
-use super::scalar::Scalar;
-use super::{bounds, spirv};
+use crate::scalar::Scalar;
+use crate::{bounds, spirv};
 
 /// No device has more bytes of push constants.
 const MAX_PUSH_BYTES: usize = 4096;

@@ -7,19 +7,16 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, Weak};
 
 use ggmlrs_runtime::{Charge, Device, Result, ensure, error, lock};
+use ggmlrs_vulkan::VulkanDevice;
+use ggmlrs_vulkan::raw::{Allocation, DeviceMemory, Footprint, Gpu, Location};
 
-use super::pipeline::{Call, Pipeline};
-use super::reflect::{Constants, Shader};
-use super::scalar::Scalar;
-use super::sequence::{Flights, Sequence};
-use crate::VulkanDevice;
-use crate::gpu::Gpu;
-use crate::hazards::Footprint;
-use crate::memory::{Allocation, Location};
-use crate::transfer::DeviceMemory;
+use crate::pipeline::{Call, Pipeline};
+use crate::reflect::{Constants, Shader};
+use crate::scalar::Scalar;
+use crate::sequence::{Flights, Sequence};
 
 /// An object's contents, until it is destroyed.
-pub(super) struct Slot<T> {
+pub(crate) struct Slot<T> {
     kind: &'static str,
     contents: Mutex<Option<Arc<T>>>,
 }
@@ -35,7 +32,7 @@ impl<T> Slot<T> {
     }
 }
 
-pub(super) trait Child: Send + Sync {
+pub(crate) trait Child: Send + Sync {
     fn is_live(&self) -> bool;
     fn destroy(&self);
 }
@@ -52,7 +49,7 @@ impl<T: Send + Sync> Child for Slot<T> {
 }
 
 /// What a manager's children need of it. They hold this, so a manager that is only dropped lives on for them.
-pub(super) struct Family {
+pub(crate) struct Family {
     pub device: Arc<VulkanDevice>,
     pub gpu: Arc<Gpu>,
     pub flights: Flights,
@@ -161,7 +158,7 @@ impl Manager {
 }
 
 /// A tensor's two copies.
-pub(super) struct Storage {
+pub(crate) struct Storage {
     pub device: DeviceMemory,
     pub host: Allocation,
     pub bytes: usize,
@@ -171,14 +168,14 @@ pub(super) struct Storage {
     _charge: Charge,
 }
 
-pub(super) fn addresses(allocation: &Allocation) -> Range<u64> {
+pub(crate) fn addresses(allocation: &Allocation) -> Range<u64> {
     allocation.address..allocation.address + allocation.bytes as u64
 }
 
 pub struct Tensor {
     pub scalar: Scalar,
     pub len: usize,
-    pub(super) slot: Arc<Slot<Storage>>,
+    pub(crate) slot: Arc<Slot<Storage>>,
 }
 
 impl Tensor {
@@ -224,7 +221,7 @@ impl Tensor {
 }
 
 /// An algorithm as it was built once.
-pub(super) struct Build {
+pub(crate) struct Build {
     pub shader: Shader,
     pub call: Call,
     pub tensors: Vec<Arc<Tensor>>,
@@ -247,7 +244,7 @@ impl Build {
 }
 
 pub struct Algorithm {
-    pub(super) slot: Arc<Slot<Build>>,
+    pub(crate) slot: Arc<Slot<Build>>,
 }
 
 impl Algorithm {

@@ -89,7 +89,7 @@ impl Rewriter {
 }
 
 /// The module's words, with an index out of range replaced by 0. None if its types do not fit together.
-pub(super) fn guarded(mut module: Module) -> Option<Vec<u32>> {
+pub(crate) fn guarded(mut module: Module) -> Option<Vec<u32>> {
     let types = module.all_inst_iter().filter_map(|value| value.result_id.zip(value.result_type)).collect();
     let globals = std::mem::take(&mut module.types_global_values);
     let positions =

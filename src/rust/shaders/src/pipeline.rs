@@ -5,12 +5,10 @@ use std::sync::Arc;
 
 use ash::vk;
 use ggmlrs_runtime::{Result, ensure};
+use ggmlrs_vulkan::raw::{Allocation, Core, CustomDispatch, Owned, Recorder, compile_pipeline};
 
-use super::reflect::Shader;
-use crate::commands::Recorder;
-use crate::logical::{Core, Owned};
-use crate::memory::Allocation;
-use crate::pipelines;
+use crate::capabilities::allows;
+use crate::reflect::Shader;
 
 const STAGE: vk::ShaderStageFlags = vk::ShaderStageFlags::COMPUTE;
 const STORAGE: vk::DescriptorType = vk::DescriptorType::STORAGE_BUFFER;
@@ -26,7 +24,7 @@ fn check_limits(core: &Core, shader: &Shader, buffers: usize) -> Result<()> {
     let name = &core.name;
     let limits = &core.adapter.driver_limits;
     for &capability in &shader.capabilities {
-        let allowed = core.features.allow(capability, core.adapter.subgroup_operations);
+        let allowed = allows(&core.features, capability, core.adapter.subgroup_operations);
         ensure!(
             allowed,
             Unsupported,
@@ -86,7 +84,7 @@ impl Pipeline {
                 Owned::new(core, api.create_pipeline_layout(&info, None), ash::Device::destroy_pipeline_layout)?;
             let constants = vk::SpecializationInfo::default().map_entries(&entries).data(&data);
             Ok(Arc::new(Self {
-                pipeline: pipelines::compile(&layout, &shader.code, &constants, None)?,
+                pipeline: compile_pipeline(&layout, &shader.code, &constants, None)?,
                 layout,
                 set_layout,
             }))
@@ -156,8 +154,10 @@ impl Call {
             Ok(Self { pipeline, set, _pool: Arc::new(pool), groups: groups.map(|count| count as u32), push })
         }
     }
+}
 
-    pub fn record(&self, to: &Recorder) {
+impl CustomDispatch for Call {
+    fn record(&self, to: &Recorder) {
         let point = vk::PipelineBindPoint::COMPUTE;
         let layout = self.pipeline.layout.handle;
         let [x, y, z] = self.groups;
