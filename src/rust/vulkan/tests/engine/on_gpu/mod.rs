@@ -2,4 +2,5 @@
 
 mod doubles;
 mod functions;
+mod fused;
 mod rebinding;
