@@ -56,6 +56,7 @@ run_compiled <- function(f, state, arguments) {
     }
   }
 
+  # A whole number is first traced as data. If `f` needs its value, as for a count of steps, all are fixed from then on.
   trace <- if (!any(vapply(leaves, is_count, NA))) {
     new_trace(f, arguments, varies)
   } else {

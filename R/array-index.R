@@ -8,7 +8,7 @@
   indices <- indices_in(...)
   if (length(indices) > 1) {
     block <- if (is.null(attr(x, "dimnames"))) checked(rs_array_take(x, dims_of(x), indices))
-    if (is.null(block)) block <- block_of(x, indices)
+    if (is.null(block)) block <- take_labelled_block(x, indices)
     return(if (!missing(drop) && isFALSE(as.logical(drop))) block else drop(block))
   }
   if (length(indices) == 0 || is_all(indices[[1]])) x else elements_at(x, indices[[1]], drop)
@@ -16,7 +16,7 @@
 
 elements_at <- function(x, index, drop) {
   positions <- element_positions(x, index)
-  result <- taken(x, length(x), list(positions))
+  result <- take_block(x, length(x), list(positions))
   if (is.null(names(x)) && length(dim(x)) != 1 || is_abstract(positions) || is_matrix_index(x, index)) {
     return(result)
   }
@@ -34,14 +34,15 @@ elements_at <- function(x, index, drop) {
   indices <- indices_in(...)
   if (!is.numeric(value) && !is.logical(value)) must_be("value", "an array, or numeric or logical values", value)
   if (length(indices) > 1) {
-    return(with_attributes(replaced(x, dim(x), block_positions(x, indices), value), x))
+    return(with_attributes(assign_block(x, dim(x), block_positions(x, indices), value), x))
   }
   index <- if (length(indices) == 1) indices[[1]] else all_positions
   if (is_array(index) && is.logical(index) && length(index) == length(x) && length(value) == 1) {
     return(with_attributes(array_where(flattened(index & !is.na(index)), flattened(value), flattened(x)), x))
   }
-  x <- extended(x, index)
-  with_attributes(replaced(x, length(x), list(if (is_all(index)) index else element_positions(x, index)), value), x)
+  x <- grow_to_index(x, index)
+  positions <- if (is_all(index)) index else element_positions(x, index)
+  with_attributes(assign_block(x, length(x), list(positions), value), x)
 }
 
 #' @export
@@ -163,13 +164,13 @@ labels_at <- function(x, positions) {
   if (!is.null(dimnames(x))) Map(at, dimnames(x), positions)
 }
 
-block_of <- function(x, indices) {
+take_labelled_block <- function(x, indices) {
   positions <- block_positions(x, indices)
-  `dimnames<-`(taken(x, dim(x), positions), labels_at(x, positions))
+  `dimnames<-`(take_block(x, dim(x), positions), labels_at(x, positions))
 }
 
 # Each combination of `positions` in `x`, which is taken in the shape `dims`. A missing position gives NA.
-taken <- function(x, dims, positions) {
+take_block <- function(x, dims, positions) {
   result <- checked(rs_array_take(x, dims, positions))
   if (!is.null(result)) {
     return(result)
@@ -180,11 +181,11 @@ taken <- function(x, dims, positions) {
   padded <- checked(rs_array_concat(list(x, rep(NA, prod(gap))), list(dims, gap), axis))
   dims[axis] <- dims[axis] + 1L
   positions[[axis]][is.na(positions[[axis]])] <- dims[axis]
-  taken(padded, dims, positions)
+  take_block(padded, dims, positions)
 }
 
 # A vector grows to take an index beyond its end, with NA in between.
-extended <- function(x, index) {
+grow_to_index <- function(x, index) {
   if (is_all(index) || is_abstract(index) || is_matrix_index(x, index)) {
     return(x)
   }
@@ -199,7 +200,7 @@ extended <- function(x, index) {
 }
 
 # `x`, taken in the shape `dims`, with `value` at each combination of `positions`. The result has no dims.
-replaced <- function(x, dims, positions, value) {
+assign_block <- function(x, dims, positions, value) {
   counts <- mapply(function(along, extent) if (is_all(along)) extent else length(along), positions, dims)
   if (prod(counts) == 0) {
     return(joined(list(x, flattened(value)[0])))

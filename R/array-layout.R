@@ -50,24 +50,24 @@ rep.ggml_array <- function(x, ...) c(x)[rep(seq_along(x), ...)]
 
 #' @export
 cbind.ggml_array <- function(..., deparse.level = 1) { # nolint: object_name.
-  bound(2, list(...), as.list(substitute(list(...)))[-1], deparse.level)
+  bind_along(2, list(...), as.list(substitute(list(...)))[-1], deparse.level)
 }
 
 #' @export
 rbind.ggml_array <- function(..., deparse.level = 1) { # nolint: object_name.
-  bound(1, list(...), as.list(substitute(list(...)))[-1], deparse.level)
+  bind_along(1, list(...), as.list(substitute(list(...)))[-1], deparse.level)
 }
 
 # What each vector is called in the result: its argument's name, or what the user wrote.
-bound_labels <- function(parts, expressions, level) {
+bind_labels <- function(parts, expressions, level) {
   label <- function(code) if (level == 2 || (level == 1 && is.name(code))) deparse1(code) else ""
   written <- vapply(expressions, label, "")
   if (is.null(names(parts))) written else ifelse(nzchar(names(parts)), names(parts), written)
 }
 
 # cbind() along axis 2, or rbind() along axis 1.
-bound <- function(axis, parts, expressions, level) {
-  labels <- bound_labels(parts, expressions, level)
+bind_along <- function(axis, parts, expressions, level) {
+  labels <- bind_labels(parts, expressions, level)
   names(parts) <- ifelse(vapply(parts, is.matrix, NA) | vapply(parts, is.data.frame, NA), "", labels)
   if (!holds_numbers(parts)) {
     return(do.call(c("rbind", "cbind")[axis], c(lapply(parts, plain), deparse.level = 0), quote = TRUE))
@@ -86,10 +86,10 @@ bound <- function(axis, parts, expressions, level) {
   dims_for <- function(count) replace(c(extent, extent), axis, count)
   filled <- Map(function(part, own) if (own == extent) part else array_op("tile", part, extent), parts, extents)
   result <- checked(rs_array_concat(filled, lapply(counts, dims_for), axis))
-  shaped(result, dims_for(sum(counts)), bound_dimnames(axis, parts, counts, extent))
+  shaped(result, dims_for(sum(counts)), bind_dimnames(axis, parts, counts, extent))
 }
 
-bound_dimnames <- function(axis, parts, counts, extent) {
+bind_dimnames <- function(axis, parts, counts, extent) {
   own <- Map(parts, names(parts), f = function(part, label) {
     if (is.matrix(part)) dimnames(part)[[axis]] else if (nzchar(label)) label
   })
@@ -106,7 +106,7 @@ bound_dimnames <- function(axis, parts, counts, extent) {
 }
 
 # The statistics broadcast, so they are written out only for a function that may not know how to.
-swept <- function(x, margin, stats, action, ...) {
+sweep_margin <- function(x, margin, stats, action, ...) {
   if (is.null(dim(x))) must_be("x", "an array with dims", x)
   axes <- axes_of(x, margin, "MARGIN")
   count <- prod(dim(x)[axes])
@@ -130,10 +130,10 @@ scale.ggml_array <- function(x, center = TRUE, scale = TRUE) {
     given
   }
   center <- statistic(center, "center", array_mean(x, 1, na.rm = TRUE))
-  if (!is.null(center)) x <- swept(x, 2, center, `-`)
+  if (!is.null(center)) x <- sweep_margin(x, 2, center, `-`)
   degrees <- function() checked(rs_array_binary("pmax", array_sum(!is.na(x), 1) - 1L, 1L))
   scale <- statistic(scale, "scale", sqrt(array_sum(array_cast(x, wide_type(x))^2, 1, na.rm = TRUE) / degrees()))
-  if (!is.null(scale)) x <- swept(x, 2, scale, `/`)
+  if (!is.null(scale)) x <- sweep_margin(x, 2, scale, `/`)
   if (!checked(rs_is_tracing())) {
     array_eval(center, scale)
     if (!is.null(center)) attr(x, "scaled:center") <- plain(center)

@@ -1,14 +1,14 @@
 # Products and distances of arrays.
 
 # The rows and columns of both operands. As in base R, a vector is a row or a column, whichever conforms.
-product_dims <- function(x, y, turned) {
+product_dims <- function(x, y, transposed) {
   lefts <- list(attr(x, "dim", TRUE))
   rights <- list(attr(y, "dim", TRUE))
-  if (length(lefts[[1]]) != 2) lefts <- list(c(1, length(x)), c(length(x), 1))[if (any(turned)) 2:1 else 1:2]
+  if (length(lefts[[1]]) != 2) lefts <- list(c(1, length(x)), c(length(x), 1))[if (any(transposed)) 2:1 else 1:2]
   if (length(rights[[1]]) != 2) rights <- list(c(length(y), 1), c(1, length(y)))
   for (left in lefts) {
     for (right in rights) {
-      if (left[2 - turned[1]] == right[1 + turned[2]]) {
+      if (left[2 - transposed[1]] == right[1 + transposed[2]]) {
         return(c(left, right))
       }
     }
@@ -20,23 +20,23 @@ product_dims <- function(x, y, turned) {
   refuse("shape", "non-conformable arguments: %s and %s.", shown[1], shown[2])
 }
 
-product_dimnames <- function(x, y, turned) {
+product_dimnames <- function(x, y, transposed) {
   along <- function(operand, axis) {
     if (is.matrix(operand) && !is.null(dimnames(operand))) dimnames(operand)[axis] else list(NULL)
   }
-  labels <- c(along(x, 1 + turned[1]), along(y, 2 - turned[2]))
+  labels <- c(along(x, 1 + transposed[1]), along(y, 2 - transposed[2]))
   if (!is.null(unlist(labels))) labels
 }
 
-# `turned` says whether to transpose each.
-array_product <- function(x, y, turned) {
-  if (is.null(y) && any(turned)) y <- x
-  dims <- product_dims(x, y, turned)
-  result <- checked(rs_array_product(x, y, dims, turned))
+# `transposed` says whether to transpose each.
+array_product <- function(x, y, transposed) {
+  if (is.null(y) && any(transposed)) y <- x
+  dims <- product_dims(x, y, transposed)
+  result <- checked(rs_array_product(x, y, dims, transposed))
   if (is.null(attr(x, "dimnames")) && is.null(attr(y, "dimnames"))) {
     return(result)
   }
-  `dimnames<-`(result, product_dimnames(x, y, turned))
+  `dimnames<-`(result, product_dimnames(x, y, transposed))
 }
 
 # A vector will do too.

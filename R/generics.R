@@ -1,8 +1,11 @@
 #' Functions of base R that take arrays
 #'
-#' Base R cannot be given S3 methods for these, so the package exports them as S4 generics. For anything but an
-#' [array][ggml_array] or a [ggml_matrix][as_gpu_matrix], they call base R's. Base R's own take arrays too, but compute
-#' them, and so refuse one whose gradient is being taken.
+#' `crossprod()`, `tcrossprod()`, `rowSums()`, `colSums()`, `rowMeans()`, `colMeans()`, `sweep()`, `pmin()` and `pmax()`
+#' do not dispatch on S3 classes, so the package exports them as S4 generics. It also gives `%*%` S4 methods. For
+#' anything but an [array][ggml_array] or a [ggml_matrix][as_gpu_matrix], the generics call the functions of base R.
+#'
+#' The originals, such as `base::rowSums()`, accept arrays too. But they read the values and return plain ones, so they
+#' refuse an array whose gradient is being taken.
 #' @name array_generics
 #' @aliases crossprod tcrossprod rowSums colSums rowMeans colMeans sweep pmin pmax show ggml_array-class
 #' @aliases %*%,ggml_array,ANY-method %*%,ANY,ggml_array-method %*%,ggml_array,ggml_array-method
@@ -60,7 +63,7 @@ setMethod("colMeans", "ggml_array", totals_method("mean", FALSE))
 for (sides in lapply(either_side("ggml_array"), append, "ANY", 1)) {
   setMethod("sweep", sides, function(x, MARGIN, STATS, FUN = "-", check.margin = TRUE, ...) {
     FUN <- match.fun(FUN)
-    swept(x, MARGIN, STATS, FUN, ...)
+    sweep_margin(x, MARGIN, STATS, FUN, ...)
   })
 }
 

@@ -76,13 +76,13 @@ setMethod("show", "ggml_matrix", function(object) {
   invisible(object)
 })
 
-set_product_methods(either_side("ggml_matrix"), function(x, y, turned) {
+set_product_methods(either_side("ggml_matrix"), function(x, y, transposed) {
   tagged <- if (inherits(x, "ggml_matrix")) x else y
-  matrix_product(x, y, turned, tagged@device, precision_of(tagged@prec))
+  matrix_product(x, y, transposed, tagged@device, precision_of(tagged@prec))
 })
 
-set_product_methods(list(c("ggml_matrix", "ggml_array"), c("ggml_array", "ggml_matrix")), function(x, y, turned) {
-  if (is_array(x)) array_product(x, y@data, turned) else array_product(x@data, y, turned)
+set_product_methods(list(c("ggml_matrix", "ggml_array"), c("ggml_array", "ggml_matrix")), function(x, y, transposed) {
+  if (is_array(x)) array_product(x, y@data, transposed) else array_product(x@data, y, transposed)
 })
 
 precision_of <- function(prec) as_choice(prec, "prec", c("f32", "f16"))
@@ -109,20 +109,20 @@ wants_gpu <- function(device, precision, multiplications) {
   device == "gpu" || (device == "auto" && multiplications >= gpu_threshold && checked(rs_prefers_gpu(precision)))
 }
 
-matrix_product <- function(a, b, turned, device, precision) {
+matrix_product <- function(a, b, transposed, device, precision) {
   force(precision)
   device <- device_of(device)
   a <- as_matrix_operand(a, "A")
   right <- if (is.null(b)) a else (b <- as_matrix_operand(b, "B"))
-  dims <- product_dims(a, right, turned)
-  on_gpu <- function() checked(rs_gpu_product(a, b, dims, turned, precision))
-  on_cpu <- function(...) checked(rs_cpu_product(a, b, dims, turned))
-  result <- if (wants_gpu(device, precision, as.double(length(a)) * dims[4 - turned[2]])) {
+  dims <- product_dims(a, right, transposed)
+  on_gpu <- function() checked(rs_gpu_product(a, b, dims, transposed, precision))
+  on_cpu <- function(...) checked(rs_cpu_product(a, b, dims, transposed))
+  result <- if (wants_gpu(device, precision, as.double(length(a)) * dims[4 - transposed[2]])) {
     tryCatch(on_gpu(), ggml_error_device = on_cpu, ggml_error_memory = on_cpu)
   } else {
     on_cpu()
   }
-  dim(result) <- dims[c(1 + turned[1], 4 - turned[2])]
-  dimnames(result) <- product_dimnames(a, right, turned)
+  dim(result) <- dims[c(1 + transposed[1], 4 - transposed[2])]
+  dimnames(result) <- product_dimnames(a, right, transposed)
   result
 }

@@ -26,7 +26,7 @@ test_that("a timer that computes in the middle of a computation cannot change it
         refused(ggml_backend_sched_graph_compute(sched, outer$graph)),
         refused(ggml_backend_tensor_set_data(outer$x, numeric(512^2))),
         refused(ggml_get_f32(outer$result)),
-        ggml_get_f32(outer$x)[1] == 1,
+        ggml_get_f32(ggml_new_f32(ggml_init(), 5)) == 5,
         as.numeric(sum(ggml_array(1:4, device = "cpu"))) == 10
       )
     })

@@ -45,7 +45,7 @@ fn kind_of(vector: &Robj, name: &str) -> Result<Kind> {
     }
 }
 
-/// An array or plain values, in `shape`. Plain ones go straight to the precision and the home of reals that they are
+/// An array or plain values, in `shape`. Plain ones go straight to the precision and the device of reals that they are
 /// `beside`.
 pub fn shaped(value: &Robj, name: &str, shape: Shape, beside: Option<&Array>) -> Result<Array> {
     prepared(object::unwrap(value)?, (value, name, shape), beside)
