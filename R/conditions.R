@@ -68,14 +68,17 @@ as_choice <- function(value, name, choices) {
 # do.call() and lapply() hide their names.
 called_export <- function() {
   namespace <- environment(called_export)
-  exports <- mget(getNamespaceExports(namespace), envir = namespace, inherits = TRUE)
+  exports <- getNamespaceExports(namespace)
   callers <- sys.parents()
   for (frame in rev(seq_len(sys.nframe()))) {
     callee <- sys.function(frame)
     if (!identical(environment(callee), namespace) || identical(topenv(sys.frame(callers[frame])), namespace)) next
-    synonyms <- names(Filter(function(export) identical(export, callee), exports))
-    if (length(synonyms) > 0) {
-      return(c(intersect(all.names(sys.call(frame)[1]), synonyms), sort(synonyms))[1])
+    is_callee <- function(name) identical(get(name, namespace), callee)
+    # Several exports may be one function, so a name that the call itself uses goes first.
+    name <- Find(is_callee, intersect(all.names(sys.call(frame)[1]), exports))
+    if (is.null(name)) name <- sort(Filter(is_callee, exports))[1]
+    if (!is.na(name)) {
+      return(name)
     }
   }
   character()

@@ -41,19 +41,19 @@ ggml_roll <- function(ctx, a, shift0 = 0L, shift1 = 0L, shift2 = 0L, shift3 = 0L
 
 #' @rdname regions
 #' @export
-ggml_set <- function(ctx, a, b, nb1, nb2, nb3, offset) operator("SET", ctx, a, b, nb1, nb2, nb3, offset, axes = 4)
+ggml_set <- function(ctx, a, b, nb1, nb2, nb3, offset) operator("SET", ctx, axes = 4, a, b, nb1, nb2, nb3, offset)
 
 #' @rdname regions
 #' @export
-ggml_set_1d <- function(ctx, a, b, offset) operator("SET", ctx, a, b, offset, axes = 1)
+ggml_set_1d <- function(ctx, a, b, offset) operator("SET", ctx, axes = 1, a, b, offset)
 
 #' @rdname regions
 #' @export
-ggml_set_2d <- function(ctx, a, b, nb1, offset) operator("SET", ctx, a, b, nb1, offset, axes = 2)
+ggml_set_2d <- function(ctx, a, b, nb1, offset) operator("SET", ctx, axes = 2, a, b, nb1, offset)
 
 #' @rdname regions
 #' @export
-ggml_acc <- function(ctx, a, b, nb1, nb2, nb3, offset) operator("ACC", ctx, a, b, nb1, nb2, nb3, offset, axes = 4)
+ggml_acc <- function(ctx, a, b, nb1, nb2, nb3, offset) operator("ACC", ctx, axes = 4, a, b, nb1, nb2, nb3, offset)
 
 #' @rdname regions
 #' @export

@@ -25,38 +25,38 @@ NULL
 
 #' @rdname views
 #' @export
-ggml_reshape_1d <- function(ctx, a, ne0) operator("RESHAPE", ctx, a, ne0, axes = 1)
+ggml_reshape_1d <- function(ctx, a, ne0) operator("RESHAPE", ctx, axes = 1, a, ne0)
 
 #' @rdname views
 #' @export
-ggml_reshape_2d <- function(ctx, a, ne0, ne1) operator("RESHAPE", ctx, a, ne0, ne1, axes = 2)
+ggml_reshape_2d <- function(ctx, a, ne0, ne1) operator("RESHAPE", ctx, axes = 2, a, ne0, ne1)
 
 #' @rdname views
 #' @export
-ggml_reshape_3d <- function(ctx, a, ne0, ne1, ne2) operator("RESHAPE", ctx, a, ne0, ne1, ne2, axes = 3)
+ggml_reshape_3d <- function(ctx, a, ne0, ne1, ne2) operator("RESHAPE", ctx, axes = 3, a, ne0, ne1, ne2)
 
 #' @rdname views
 #' @export
-ggml_reshape_4d <- function(ctx, a, ne0, ne1, ne2, ne3) operator("RESHAPE", ctx, a, ne0, ne1, ne2, ne3, axes = 4)
+ggml_reshape_4d <- function(ctx, a, ne0, ne1, ne2, ne3) operator("RESHAPE", ctx, axes = 4, a, ne0, ne1, ne2, ne3)
 
 #' @rdname views
 #' @export
-ggml_view_1d <- function(ctx, a, ne0, offset = 0) operator("VIEW", ctx, a, ne0, offset, axes = 1)
+ggml_view_1d <- function(ctx, a, ne0, offset = 0) operator("VIEW", ctx, axes = 1, a, ne0, offset)
 
 #' @rdname views
 #' @export
-ggml_view_2d <- function(ctx, a, ne0, ne1, nb1, offset = 0) operator("VIEW", ctx, a, ne0, ne1, nb1, offset, axes = 2)
+ggml_view_2d <- function(ctx, a, ne0, ne1, nb1, offset = 0) operator("VIEW", ctx, axes = 2, a, ne0, ne1, nb1, offset)
 
 #' @rdname views
 #' @export
 ggml_view_3d <- function(ctx, a, ne0, ne1, ne2, nb1, nb2, offset = 0) {
-  operator("VIEW", ctx, a, ne0, ne1, ne2, nb1, nb2, offset, axes = 3)
+  operator("VIEW", ctx, axes = 3, a, ne0, ne1, ne2, nb1, nb2, offset)
 }
 
 #' @rdname views
 #' @export
 ggml_view_4d <- function(ctx, a, ne0, ne1, ne2, ne3, nb1, nb2, nb3, offset = 0) {
-  operator("VIEW", ctx, a, ne0, ne1, ne2, ne3, nb1, nb2, nb3, offset, axes = 4)
+  operator("VIEW", ctx, axes = 4, a, ne0, ne1, ne2, ne3, nb1, nb2, nb3, offset)
 }
 
 #' @rdname views

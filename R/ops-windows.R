@@ -34,12 +34,12 @@ NULL
 
 #' @rdname convolutions
 #' @export
-ggml_conv_1d <- function(ctx, a, b, s0 = 1L, p0 = 0L, d0 = 1L) operator("CONV", ctx, a, b, s0, p0, d0, axes = 1)
+ggml_conv_1d <- function(ctx, a, b, s0 = 1L, p0 = 0L, d0 = 1L) operator("CONV", ctx, axes = 1, a, b, s0, p0, d0)
 
 #' @rdname convolutions
 #' @export
 ggml_conv_2d <- function(ctx, a, b, s0 = 1L, s1 = 1L, p0 = 0L, p1 = 0L, d0 = 1L, d1 = 1L) {
-  operator("CONV", ctx, a, b, s0, s1, p0, p1, d0, d1, axes = 2)
+  operator("CONV", ctx, axes = 2, a, b, s0, s1, p0, p1, d0, d1)
 }
 
 #' @rdname convolutions
@@ -48,12 +48,12 @@ ggml_conv_2d_direct <- ggml_conv_2d
 
 #' @rdname convolutions
 #' @export
-ggml_conv_1d_dw <- function(ctx, a, b, s0 = 1L, p0 = 0L, d0 = 1L) operator("CONV_DW", ctx, a, b, s0, p0, d0, axes = 1)
+ggml_conv_1d_dw <- function(ctx, a, b, s0 = 1L, p0 = 0L, d0 = 1L) operator("CONV_DW", ctx, axes = 1, a, b, s0, p0, d0)
 
 #' @rdname convolutions
 #' @export
 ggml_conv_2d_dw <- function(ctx, a, b, s0 = 1L, s1 = 1L, p0 = 0L, p1 = 0L, d0 = 1L, d1 = 1L) {
-  operator("CONV_DW", ctx, a, b, s0, s1, p0, p1, d0, d1, axes = 2)
+  operator("CONV_DW", ctx, axes = 2, a, b, s0, s1, p0, p1, d0, d1)
 }
 
 #' @rdname convolutions
@@ -63,7 +63,7 @@ ggml_conv_2d_dw_direct <- ggml_conv_2d_dw
 #' @rdname convolutions
 #' @export
 ggml_conv_transpose_1d <- function(ctx, a, b, s0 = 1L, p0 = 0L, d0 = 1L) {
-  operator("CONV_TRANSPOSE", ctx, a, b, s0, p0, d0, axes = 1)
+  operator("CONV_TRANSPOSE", ctx, axes = 1, a, b, s0, p0, d0)
 }
 
 #' @rdname convolutions
@@ -80,7 +80,7 @@ ggml_im2col <- function(ctx, a, b, s0, s1, p0, p1, d0, d1,
 #' Pool and resample
 #'
 #' `ggml_pool_1d()` and `ggml_pool_2d()` give the maximum or the mean under a sliding window, as F32. Padding is left
-#' out of a maximum and of a 1-D mean, and counts as zeros in a 2-D mean.
+#' out of a maximum and of a 1-D mean, and counts as zeros in a 2-D mean. The fifth axis may have up to 2^20 batches.
 #'
 #' `ggml_interpolate()` resamples `a` to new extents, and `ggml_upscale()` multiplies the first two. The mode applies to
 #' those two axes; the others take the nearest element. Elements are centred in their cells, unless the mode has
@@ -107,12 +107,12 @@ NULL
 
 #' @rdname resampling
 #' @export
-ggml_pool_1d <- function(ctx, a, op, k0, s0 = k0, p0 = 0L) operator("POOL", ctx, a, op, k0, s0, p0, axes = 1)
+ggml_pool_1d <- function(ctx, a, op, k0, s0 = k0, p0 = 0L) operator("POOL", ctx, axes = 1, a, op, k0, s0, p0)
 
 #' @rdname resampling
 #' @export
 ggml_pool_2d <- function(ctx, a, op, k0, k1, s0 = k0, s1 = k1, p0 = 0, p1 = 0) {
-  operator("POOL", ctx, a, op, k0, k1, s0, s1, p0, p1, axes = 2)
+  operator("POOL", ctx, axes = 2, a, op, k0, k1, s0, s1, p0, p1)
 }
 
 #' @rdname resampling

@@ -12,8 +12,10 @@ use crate::handle::wrap;
 
 const STRIDE_NAMES: [&str; 3] = ["nb1", "nb2", "nb3"];
 
-/// `axes` is the rank in the name of a function such as `ggml_view_3d()`.
-fn build(name: &str, ctx: &Context, args: &mut Arguments, axes: usize, target: Target) -> Result<Tensor> {
+fn build(name: &str, ctx: &Context, args: &mut Arguments, target: Target) -> Result<Tensor> {
+    // These have a form for each rank, as `ggml_view_3d()` has, which R gives first.
+    let has_ranks = matches!(name, "SET" | "ACC" | "RESHAPE" | "VIEW" | "CONV" | "CONV_DW" | "CONV_TRANSPOSE" | "POOL");
+    let axes = if has_ranks { args.size("axes")? } else { 0 };
     // Most operators take the tensors `a`, or `a` and `b`, and then their settings.
     let of_a = |args: &mut Arguments, op: &dyn Fn(&mut Arguments) -> Result<Op>| {
         let a = args.tensor("a")?;
@@ -229,12 +231,12 @@ fn rope(args: &mut Arguments, backward: bool) -> Result<Rope> {
 }
 
 #[extendr]
-fn rs_operator(name: Robj, ctx: Robj, arguments: Robj, axes: Robj, inplace: Robj) -> Robj {
+fn rs_operator(name: Robj, ctx: Robj, arguments: Robj, inplace: Robj) -> Robj {
     guard(|| {
         let context = ctx.handle::<Context>("ctx")?;
         let target = if inplace.flag("inplace")? { Target::InPlace } else { Target::New };
         let mut arguments = Arguments::new(&arguments);
-        let result = build(name.key(), &context, &mut arguments, axes.size("axes")?, target)?;
+        let result = build(name.key(), &context, &mut arguments, target)?;
         assert_eq!(arguments.left(), 0, "{} ignored some arguments", name.key());
         Ok(wrap::<TensorNode>(result))
     })

@@ -134,11 +134,15 @@ impl Context {
     }
 
     fn add(&self, definition: Definition) -> Result<Tensor> {
-        room::check_growth(self.tensor_count(), BYTES_PER_TENSOR)?;
+        let (count, is_deferred) = {
+            let state = lock(&self.state);
+            (state.contents.tensors.len(), state.deferred)
+        };
+        room::check_growth(count, BYTES_PER_TENSOR)?;
         let mut bytes = 0;
         let mut storage = Storage::None;
         // Allocating may collect garbage, and so run any code. It comes before the lock.
-        if definition.alias.is_none() && !self.is_deferred() {
+        if definition.alias.is_none() && !is_deferred {
             bytes = self.bytes_charged_for(&definition.layout)?;
             storage = Storage::Held(Allocation::new(&self.host, bytes)?.at(0), Owner::Context);
         }

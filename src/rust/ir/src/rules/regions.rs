@@ -72,7 +72,8 @@ pub fn strided(a: TensorType, positions: Positions) -> Result<TensorType> {
 }
 
 fn check_one_for_each(values: TensorType, positions: &Positions) -> Result<()> {
-    let rule = format_args!("there are positions for {}", Extents(&positions.shape));
+    let extents = Extents(&positions.shape);
+    let rule = format_args!("there are positions for {extents}");
     check::shapes(values.shape == positions.shape, &[("b", values)], rule)
 }
 

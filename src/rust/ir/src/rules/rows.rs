@@ -10,7 +10,8 @@ pub fn reduce(a: TensorType, shape: Shape, dtype: DType) -> Result<TensorType> {
     check::real(("a", a))?;
     let is_alike = dtype.is_real() && dtype.accumulator() == a.dtype.accumulator();
     ensure!(is_alike, Argument, "a reduction of {} cannot give {dtype}.", a.dtype);
-    let rule = format_args!("it does not reduce to {}", Extents(&shape));
+    let extents = Extents(&shape);
+    let rule = format_args!("it does not reduce to {extents}");
     check::shapes(broadcasts(&shape, &a.shape, 0), &[("a", a)], rule)?;
     Ok(TensorType::new(dtype, shape))
 }

@@ -8,6 +8,8 @@ use crate::layout::Layout;
 use crate::settings::{Convolution, Window};
 use crate::shape::{Shape, TensorType, broadcasts};
 
+const MAX_POOLED_BATCHES: usize = 1 << 20;
+
 fn check_window(window: &Window) -> Result<()> {
     for axis in 0..window.axes {
         check::at_least(&format!("k{axis}"), window.size[axis], 1)?;
@@ -88,6 +90,12 @@ pub fn convolve(kind: Convolution, kernel: TensorType, data: TensorType, window:
 
 pub fn pool(a: TensorType, window: &Window) -> Result<TensorType> {
     check::float(("a", a))?;
+    let batches = a.shape[4];
+    ensure!(
+        batches <= MAX_POOLED_BATCHES || a.is_empty(),
+        Unsupported,
+        "`a` has {batches} batches along its fifth axis, but the limit is {MAX_POOLED_BATCHES}. Pool it in parts."
+    );
     Ok(TensorType::new(DType::F32, positions(window, ("a", a))?))
 }
 
