@@ -34,9 +34,13 @@
 \alias{show,ggml_array-method}
 \title{Functions of base R that take arrays}
 \description{
-Base R cannot be given S3 methods for these, so the package exports them as S4 generics. For anything but an
-\link[=ggml_array]{array} or a \link[=as_gpu_matrix]{ggml_matrix}, they call base R's. Base R's own take arrays too, but compute
-them, and so refuse one whose gradient is being taken.
+\code{crossprod()}, \code{tcrossprod()}, \code{rowSums()}, \code{colSums()}, \code{rowMeans()}, \code{colMeans()}, \code{sweep()}, \code{pmin()} and \code{pmax()}
+do not dispatch on S3 classes, so the package exports them as S4 generics. It also gives \code{\%*\%} S4 methods. For
+anything but an \link[=ggml_array]{array} or a \link[=as_gpu_matrix]{ggml_matrix}, the generics call the functions of base R.
+}
+\details{
+The originals, such as \code{base::rowSums()}, accept arrays too. But they read the values and return plain ones, so they
+refuse an array whose gradient is being taken.
 }
 \examples{
 x <- ggml_array(matrix(1:6, 2), device = "cpu")

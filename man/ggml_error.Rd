@@ -22,7 +22,11 @@ It has the class \code{ggml_error}, and one of these:
 }
 
 
-Interrupting a computation signals R's usual \code{interrupt} condition. Its results are then not readable.
+Interrupting a computation signals R's usual \code{interrupt} condition. Its results are then not readable. An operator
+that has begun to write in place is finished first, so no tensor is left half updated.
+
+Other R code, such as a Tcl timer, can run in the middle of a computation. It gets a \code{ggml_error_state} if it touches
+memory that the computation is using, or computes an \link[=ggml_array]{array} in the middle of another.
 }
 \examples{
 ctx <- ggml_init()

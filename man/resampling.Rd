@@ -64,7 +64,7 @@ A tensor, which has its value once a \link[=graphs]{graph} that holds it has bee
 }
 \description{
 \code{ggml_pool_1d()} and \code{ggml_pool_2d()} give the maximum or the mean under a sliding window, as F32. Padding is left
-out of a maximum and of a 1-D mean, and counts as zeros in a 2-D mean.
+out of a maximum and of a 1-D mean, and counts as zeros in a 2-D mean. The fifth axis may have up to 2^20 batches.
 }
 \details{
 \code{ggml_interpolate()} resamples \code{a} to new extents, and \code{ggml_upscale()} multiplies the first two. The mode applies to
