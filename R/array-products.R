@@ -6,9 +6,12 @@ product_dims <- function(x, y, transposed) {
   rights <- list(attr(y, "dim", TRUE))
   if (length(lefts[[1]]) != 2) lefts <- list(c(1, length(x)), c(length(x), 1))[if (any(transposed)) 2:1 else 1:2]
   if (length(rights[[1]]) != 2) rights <- list(c(length(y), 1), c(1, length(y)))
+  # The product sums over the columns of `x` and the rows of `y`, or the other axis of one that is transposed.
+  left_axis <- if (transposed[1]) 1 else 2
+  right_axis <- if (transposed[2]) 2 else 1
   for (left in lefts) {
     for (right in rights) {
-      if (left[2 - transposed[1]] == right[1 + transposed[2]]) {
+      if (left[left_axis] == right[right_axis]) {
         return(c(left, right))
       }
     }

@@ -43,8 +43,8 @@ Summary.ggml_array <- function(..., na.rm = FALSE) {
   finite <- name == "range" && isTRUE(values$finite)
   if (name == "range") values$finite <- NULL
   x <- if (length(values) == 1) values[[1]] else joined(values)
-  if (length(x) == 0) {
-    # Base R has a warning to give.
+  # Base R has a warning to give. But a loss must stay an array, even when it sums over an empty selection.
+  if (length(x) == 0 && !(name %in% c("sum", "prod") && checked(rs_is_tracing()))) {
     return(match.fun(name)(vector(typeof(x))))
   }
   if (finite) x <- array_where(is.finite(x), x, NA)

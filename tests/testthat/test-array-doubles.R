@@ -1,5 +1,5 @@
-# Functions of the doubles that drivers get wrong. Lavapipe shows some of its faults only under
-# GALLIUM_OVERRIDE_CPU_CAPS=avx.
+# Functions of the doubles that drivers get wrong. Lavapipe shows some of its faults only where there is no AVX-512, so
+# tools/test runs this file a second time with that hidden.
 
 with_both_signs <- function(sizes) c(sizes, -sizes, NaN, NA)
 

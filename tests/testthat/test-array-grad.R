@@ -68,6 +68,14 @@ test_that("gradients nest", {
   expect_identical(as.numeric(array_grad(function(x) x * array_grad(function(y) x + y)(x))(3)), 1)
 })
 
+test_that("a loss over an empty selection has a zero gradient", {
+  x <- ggml_array(c(1, 2, 3), "f64", "cpu")
+  for (case in list(list(sum, 0), list(prod, 1))) {
+    result <- array_value_grad(function(x) case[[1]](x[x > 5]))(x)
+    expect_identical(lapply(result, as.numeric), list(value = case[[2]], gradient = c(0, 0, 0)))
+  }
+})
+
 test_that("a function may branch on values and show them, but not read them", {
   f <- function(x) {
     y <- x^2

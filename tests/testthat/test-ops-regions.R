@@ -15,6 +15,7 @@ test_that("regions that do not fit are refused", {
   expect_refusals(list(
     list(ggml_set_1d(ctx, a, b, 28), "shape", "out of bounds"),
     list(ggml_set_2d(ctx, a, b, 4, 0), "argument", "would overlap"),
+    list(ggml_acc(ctx, a, b, 4, 64, 64, 0), "argument", "4, 4, 64, 64"),
     list(ggml_acc(ctx, a, b, 10, 0, 0, 0), "argument", "`nb1` counts bytes"),
     list(ggml_pad(ctx, a, -1), "argument", "`p0`"),
     list(ggml_pad_reflect_1d(ctx, a, 4, 0), "shape", "above `p0` and `p1`"),

@@ -26,7 +26,9 @@ fn definitions() -> impl Iterator<Item = (String, usize)> {
         ("MAX_INSTRUCTIONS", MAX_INSTRUCTIONS),
         ("MAX_OPERANDS", MAX_OPERANDS),
     ];
-    let types = DType::all().chain([DType::Bool]).map(|dtype| (format!("TYPE_{}", dtype.name().to_uppercase()), dtype.code() as usize));
+    let types = DType::all()
+        .chain([DType::Bool])
+        .map(|dtype| (format!("TYPE_{}", dtype.name().to_uppercase()), dtype.code() as usize));
     let functions = Function::ALL.iter().map(|&function| (format!("FN_{}", function.name()), function as usize));
     limits.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(types).chain(functions)
 }

@@ -61,6 +61,13 @@ impl Context {
         let mut region = Layout { shape: b.layout().shape, ..whole };
         region.strides[1..=strides.len()].copy_from_slice(strides);
         check_within(&region, offset, strides, whole.span())?;
+        // The shape rule would refuse this too, but it does not know the strides as they were given.
+        ensure!(
+            !region.may_self_overlap(),
+            Argument,
+            "with the strides {:?}, the elements of `b` would overlap in `a`.",
+            region.strides
+        );
         self.apply(Op::UpdateStrided { positions: positions_of(&region, offset), add }, &[a, b])
     }
 }

@@ -85,12 +85,7 @@ pub fn update_strided(a: TensorType, b: TensorType, positions: Positions, add: b
     check_one_for_each(b, &positions)?;
     check_positions(&positions, a)?;
     let (region, _) = a.packed().at_positions(&positions);
-    ensure!(
-        !region.may_self_overlap(),
-        Argument,
-        "with the strides {:?}, the elements of `b` would overlap in `a`.",
-        region.strides
-    );
+    ensure!(!region.may_self_overlap(), Argument, "the elements of `b` would overlap in `a`.");
     Ok(a)
 }
 

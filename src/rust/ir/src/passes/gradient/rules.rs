@@ -90,8 +90,21 @@ impl<'a> Visit<'a, '_> {
                 let back = Rope { backward: !rope.backward, ..**rope };
                 g.builder().apply(Op::Rope(back.into()), &[&[g], &self.inputs[1..]].concat())
             }
-            // Sources have no inputs, and the results of the others are integers, which the pass refuses.
-            _ => unreachable!("{} has no rule for its first input", op.name()),
+            // The rest are listed so that a new primitive does not compile until it has a rule.
+            Op::Input(_) | Op::Constant(..) | Op::Iota { .. } | Op::Table(_) => unreachable!("it has no inputs"),
+            Op::ArgMax | Op::ArgSort { .. } | Op::CountEqual => unreachable!("the pass refuses integer results"),
+            Op::Composite(_) | Op::Call(_) | Op::Attention(_) | Op::Convolve(..) | Op::Overwrite { .. } => {
+                unreachable!("{} is differentiated through a formula", op.name())
+            }
+            Op::Map { .. }
+            | Op::Concat { .. }
+            | Op::UpdateSlice { .. }
+            | Op::UpdateStrided { .. }
+            | Op::SetRows
+            | Op::MatMul(_)
+            | Op::IndexedMatMul
+            | Op::Distance
+            | Op::Custom(..) => unreachable!("`share` has {}", op.name()),
         }))
     }
 }

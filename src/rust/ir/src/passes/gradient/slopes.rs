@@ -112,6 +112,10 @@ fn unary_slope<'a>(function: Function, s: f64, x: Term<'a>, z: Term<'a>) -> Term
         }
         HardSigmoid => hard_sigmoid_slope(),
         HardSwish => x.apply(HardSigmoid) + x * hard_sigmoid_slope(),
-        _ => unreachable!("{function:?} has no slope"),
+        // They are listed so that a new function does not compile until it has a slope.
+        Fill | Sgn | Step | Floor | Ceil | Round | RoundEven | Trunc | IsNan | Neg | Scale | Select | Add | Sub
+        | Mul | Div | Mod | FloorDiv | Pow | Max | Min | Chain | Less | LessEqual | Equal | And | Or => {
+            unreachable!("the slope of {function:?} is given above")
+        }
     }
 }
