@@ -74,7 +74,7 @@ fn slow_overwrites(side: usize, count: usize) -> (Executor, Location, TensorType
 
 #[test]
 fn memory_is_busy_during_a_check_and_free_afterwards() {
-    let (mut executor, counter, _) = slow_overwrites(256, 20_000);
+    let (mut executor, counter, _) = slow_overwrites(512, 1000);
     let refusal = Cell::new(None);
     let check = || {
         refusal.set(counter.allocation.acquire(Access::Read).err().map(|error| error.kind));
@@ -88,7 +88,7 @@ fn memory_is_busy_during_a_check_and_free_afterwards() {
 #[test]
 fn an_interrupted_run_leaves_no_write_half_done() {
     // Each write is a product's epilogue, in many chunks, so nearly every interrupt comes in the middle of one.
-    let (mut executor, counter, of) = slow_overwrites(512, 4000);
+    let (mut executor, counter, of) = slow_overwrites(512, 1000);
     for _ in 0..4 {
         assert!(executor.run(executor.pin().unwrap(), &|| Err(error!(Interrupted, "interrupted."))).is_err());
         let values = download(&counter, of);

@@ -132,10 +132,16 @@ impl<'a> Emitter<'a> {
         let mut program = Vec::new();
         let mut inputs = Vec::new();
         let mut arguments = Vec::new();
+        // The operands in memory decide the program's type, and a constant must be exact in that. A boolean output says
+        // nothing about the type, so then an input stands in for it.
+        let first_input = sources.iter().find_map(|source| match source {
+            Source::Memory(view) => Some(view.layout.dtype),
+            Source::Constant(..) => None,
+        });
+        let operand_type = first_input.filter(|_| output.layout.dtype == DType::Bool).unwrap_or(output.layout.dtype);
         for &source in sources {
             arguments.push(match source {
-                // The operands in memory decide the program's type, and the constant must be exact in that.
-                Source::Constant(value, of) if is_exact_in(of.dtype, output.layout.dtype) => {
+                Source::Constant(value, of) if is_exact_in(of.dtype, operand_type) => {
                     program.push(Instruction::new(Function::Fill, &[], [value, 0.0]));
                     Register::Result(program.len() - 1)
                 }
@@ -211,7 +217,7 @@ impl<'a> Emitter<'a> {
     }
 }
 
-/// Whether a program with an output of this type computes in one that holds every value of `constant`.
-fn is_exact_in(constant: DType, output: DType) -> bool {
-    constant == output || (output.is_real() && constant.is_float())
+/// Whether a program with an operand of this type computes in one that holds every value of `constant`.
+fn is_exact_in(constant: DType, operand: DType) -> bool {
+    constant == operand || (operand.is_real() && constant.is_float())
 }
