@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use ggmlrs_runtime::{Error, Executable, Kernel, MAX_OPERANDS, Memory, Operand, Result, Task, lock};
+use ggmlrs_runtime::{Error, Executable, Kernel, Memory, Operand, Result, Task, lock};
 
 use crate::kernels::{self, Prepared, Scratch};
 use crate::memory::{self, Address};
@@ -41,8 +41,9 @@ fn work_of(task: &Task<Address>) -> usize {
 /// Whether `writer` writes any bytes that `other` reads or writes.
 fn overwrites(writer: &Task<Address>, other: &Task<Address>) -> bool {
     let bytes = |operand: &Operand<Address>| operand.place.0.addr()..operand.place.0.addr() + operand.layout.span();
-    let written = bytes(&writer.output);
-    other.operands().map(bytes).any(|touched| touched.start < written.end && written.start < touched.end)
+    writer.outputs().map(bytes).any(|written| {
+        other.operands().map(bytes).any(|touched| touched.start < written.end && written.start < touched.end)
+    })
 }
 
 /// Either one task of several chunks, or several tasks that count as one chunk.
@@ -287,14 +288,12 @@ impl Executable for CpuExecutable {
         assert_eq!(tasks.len(), self.tasks.len(), "an executable is rebound to the tasks that it was compiled from");
         // SAFETY: there is no run, so no other thread looks at the kernels.
         let kernels = unsafe { &mut *self.schedule.kernels.0.get() };
+        let mut places = Vec::new();
         for ((task, own), kernel) in tasks.iter().zip(&mut self.tasks).zip(kernels) {
-            let mut places = [own.output.place; MAX_OPERANDS];
-            let own_operands = std::iter::once(&mut own.output).chain(&mut own.inputs);
-            for ((operand, own), place) in task.operands().zip(own_operands).zip(&mut places) {
-                *place = memory::address_of(operand);
-                own.place = *place;
-            }
-            kernel.rebind(&places[..=own.inputs.len()]);
+            places.clear();
+            places.extend(task.operands().map(memory::address_of));
+            own.operands_mut().zip(&places).for_each(|(operand, &place)| operand.place = place);
+            kernel.rebind(&places);
         }
         Ok(true)
     }

@@ -1,7 +1,7 @@
 //! The table of element-wise functions.
 //!
 //! A row has the function's variant, its name and its arity. Each has one arm in the CPU backend's `simd/functions.rs`,
-//! and one in the Vulkan backend's `shaders/functions.glsl`, where its code is `FN_` followed by its name.
+//! and one in the Vulkan backend's `shaders/table.glsl`, where its code is `FN_` followed by its name.
 
 /// The groups of the table, by which kernels have the code of their functions.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -227,12 +227,26 @@ pub struct Task<P> {
     pub kernel: Kernel,
     pub output: Operand<P>,
     pub inputs: Vec<Operand<P>>,
+    /// Most kernels have none.
+    pub further_outputs: Vec<Operand<P>>,
 }
 
 impl<P> Task<P> {
-    /// The output, then the inputs. A [`Walk`] numbers operands in this order.
+    pub fn new(kernel: Kernel, output: Operand<P>, inputs: Vec<Operand<P>>) -> Self {
+        Self { kernel, output, inputs, further_outputs: Vec::new() }
+    }
+
+    /// The first output, the inputs, and any further outputs. A [`Walk`] numbers operands in this order.
     pub fn operands(&self) -> impl Iterator<Item = &Operand<P>> + Clone {
-        std::iter::once(&self.output).chain(&self.inputs)
+        std::iter::once(&self.output).chain(&self.inputs).chain(&self.further_outputs)
+    }
+
+    pub fn operands_mut(&mut self) -> impl Iterator<Item = &mut Operand<P>> {
+        std::iter::once(&mut self.output).chain(&mut self.inputs).chain(&mut self.further_outputs)
+    }
+
+    pub fn outputs(&self) -> impl Iterator<Item = &Operand<P>> + Clone {
+        std::iter::once(&self.output).chain(&self.further_outputs)
     }
 
     pub fn layouts(&self) -> Vec<Layout> {
@@ -244,7 +258,8 @@ impl<P> Task<P> {
         Task {
             kernel: self.kernel.clone(),
             output: convert(&self.output),
-            inputs: self.inputs.iter().map(convert).collect(),
+            inputs: self.inputs.iter().map(&mut convert).collect(),
+            further_outputs: self.further_outputs.iter().map(convert).collect(),
         }
     }
 
@@ -256,9 +271,9 @@ impl<P> Task<P> {
         let Kernel::WithEpilogue(kernel, program) = &self.kernel else { return (self.clone(), None) };
         let count = kernel.inputs_before_epilogue().expect("only such a kernel is given an epilogue");
         let (own, extras) = self.inputs.split_at(count);
-        let main = Self { kernel: Kernel::clone(kernel), output: self.output.clone(), inputs: own.to_vec() };
+        let main = Self::new(Kernel::clone(kernel), self.output.clone(), own.to_vec());
         let inputs = std::iter::once(&self.output).chain(extras).cloned().collect();
-        let epilogue = Self { kernel: Kernel::Map(program.clone()), output: self.output.clone(), inputs };
+        let epilogue = Self::new(Kernel::Map(program.clone()), self.output.clone(), inputs);
         (main, Some(epilogue))
     }
 

@@ -11,6 +11,7 @@ mod claims;
 mod data;
 mod device;
 mod executor;
+pub mod fusion;
 pub mod interrupt;
 mod job;
 mod kernel;

@@ -40,69 +40,9 @@ real4 divide(uint function, real4 x, real4 y) {
 real4 apply(uint function, real4 x, real4 y, real s, real t) {
     switch (function) {
         case TABLE_MARK: break;
-#if defined(RARE) || defined(DOUBLE)
-        case FN_MOD: case FN_FLOOR_DIV: return divide(function, x, y);
-#endif
-        case FN_FILL: return real4(s);
-        case FN_ADD: return x + y;
-        case FN_SUB: return x - y;
-        case FN_MUL: return x * y;
-        case FN_DIV: return quotient(x, y);
-        case FN_MAX: return unless_nan(max(x, y), x, y);
-        case FN_SCALE: return fma(x, real4(s), real4(t));
-        case FN_CLAMP: return at_least(at_most(x, t), s);
-        case FN_LEAKY_RELU: return mix(x, x * s, is_negative(x));
-        case FN_ABS: return abs(x);
-#ifdef WHOLE_TABLE
-        case FN_SGN: return mix(x, copy_sign(real4(1), x), is_true(x));
-#else
-        case FN_SGN: return mix(sign(x), x, is_nan(x));
-#endif
-        case FN_NEG: return -x;
-        case FN_STEP: return mix(real4(greaterThan(x, real4(0))), x, is_nan(x));
-        case FN_SQR: return x * x;
-        case FN_SQRT: return square_root(x);
-#ifdef WHOLE_TABLE
-        case FN_FLOOR: case FN_CEIL: case FN_ROUND: case FN_TRUNC: case FN_ROUND_EVEN:
-            return round_to_whole(function, x);
-#else
-        // Products and norms round only floats, and must stay small, so they leave it to the driver.
-        case FN_FLOOR: return floor(x);
-        case FN_CEIL: return ceil(x);
-        case FN_ROUND: return copy_sign(floor(abs(x) + 0.49999997), x);
-        case FN_TRUNC: return trunc(x);
-#endif
-        case FN_RELU: return at_least(x, 0);
-        case FN_HARDSIGMOID: return hard_sigmoid(x);
-        case FN_HARDSWISH: return x * hard_sigmoid(x);
-#ifdef WHOLE_TABLE
-        case FN_MIN: return unless_nan(min(x, y), x, y);
-        case FN_LESS: return unless_nan(real4(lessThan(x, y)), x, y);
-        case FN_LESS_EQUAL: return unless_nan(real4(lessThanEqual(x, y)), x, y);
-        case FN_EQUAL: return unless_nan(real4(equal(x, y)), x, y);
-        case FN_AND: return unless_false(unless_false(unless_nan(real4(1), x, y), x), y);
-        case FN_OR: return unless_true(unless_true(unless_nan(real4(0), x, y), x), y);
-        case FN_IS_NAN: return real4(is_nan(x));
-        case FN_CHAIN: return unless_false(x * y, x);
-#ifndef DOUBLE
-        case FN_LOG1P: return log_of_one_plus(x);
-#endif
-#endif
-#ifndef DOUBLE
-        case FN_EXP: return exponential(x);
-        case FN_EXPM1: return mix(exp_m1(x), exponential(x), greaterThan(x, vec4(20)));
-        case FN_LOG: return logarithm(x);
-        case FN_SIN: return sinusoid(x, 0);
-        case FN_COS: return sinusoid(x, 1);
-        case FN_TANH: return hyperbolic_tangent(x);
-        case FN_SIGMOID: return times_sigmoid(vec4(1), x);
-        case FN_SOFTPLUS: return at_least(x, 0) + log_1p(exponential(-abs(x)));
-        case FN_ELU: return mix(x, exp_m1(x), is_negative(x));
-        case FN_SILU: return times_sigmoid(x, x);
-        case FN_GELU: return times_sigmoid(x, x * (x * x * 0.071354814 + 1.5957692));
-        case FN_GELU_ERF: return x * normal_cdf(x);
-        case FN_GELU_QUICK: return times_sigmoid(x, x * 1.702);
-#endif
+#define ROW(name, value) case FN_##name: return value;
+#include "table.glsl"
+#undef ROW
     }
     real4 value = real4(NAN);
 #ifdef RARE

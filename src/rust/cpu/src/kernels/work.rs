@@ -20,7 +20,7 @@ pub trait Prepared: Send + Sync {
     /// Gives `each` the positions in the output that a chunk writes. Only kernels that may have an epilogue know them.
     fn written(&self, chunk: usize, each: &mut dyn FnMut(Range<usize>));
 
-    /// Moves the operands. `places` has the address of the output, and then those of the inputs.
+    /// Moves the operands. `places` has their addresses, in the order of `Task::operands`.
     fn rebind(&mut self, places: &[Address]);
 }
 

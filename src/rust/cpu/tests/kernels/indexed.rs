@@ -34,7 +34,7 @@ fn an_index_outside_the_table_is_an_error() {
     for (kernel, index) in [(Kernel::GetRows, 1.0), (Kernel::GetRows, -1.0), (Kernel::Scatter { add: true }, 1.0)] {
         let [output, values, indices] =
             [(F64, 0.0), (F64, 0.0), (I32, index)].map(|(dtype, value)| Array::row(dtype, &[value]).upload());
-        assert!(execute(Level::best(), 1, vec![Task { kernel, output, inputs: vec![values, indices] }]).is_err());
+        assert!(execute(Level::best(), 1, vec![Task::new(kernel, output, vec![values, indices])]).is_err());
     }
 }
 
@@ -61,11 +61,11 @@ fn sorting_is_exact_and_stable() {
         let mut inputs = vec![source.clone()];
         while run < len {
             let runs = Array::blank(I64, [len, 2, 1]).upload();
-            tasks.push(Task { kernel, output: runs.clone(), inputs });
+            tasks.push(Task::new(kernel, runs.clone(), inputs));
             inputs = if dtype == F64 { vec![runs, source.clone()] } else { vec![runs] };
             (kernel, run) = (Kernel::Merge { run, descending }, 2 * run);
         }
-        tasks.push(Task { kernel, output: result.clone(), inputs });
+        tasks.push(Task::new(kernel, result.clone(), inputs));
         let sorted = |row: &[f64]| {
             let mut order = Vec::from_iter(0..len);
             let sign = if descending { -1.0 } else { 1.0 };

@@ -163,7 +163,7 @@ fn run(kernel: &Kernel, output: &Array, inputs: &[&Array]) -> Vec<(Level, Vec<f6
     let mut initial = vec![0; output.layout.span()];
     let target = output.upload();
     target.place.read_into(0, &mut initial).unwrap();
-    let task = Task { kernel: kernel.clone(), output: target, inputs };
+    let task = Task::new(kernel.clone(), target, inputs);
     let on = |level| {
         let [one, several] = [1, 3].map(|threads| {
             task.output.place.write_from(0, &initial).unwrap();

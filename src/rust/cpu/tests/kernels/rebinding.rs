@@ -67,8 +67,7 @@ fn a_rebound_executable_gives_what_a_new_one_does() {
     for (kernel, operands) in cases {
         let (dtype, extents) = operands[0];
         let inputs = Vec::from_iter(operands[1..].iter().map(|&(dtype, extents)| random(dtype, extents, rng)));
-        let [new, rebound] =
-            [(); 2].map(|()| Task { kernel: kernel.clone(), output: zeros(dtype, extents), inputs: inputs.clone() });
+        let [new, rebound] = [(); 2].map(|()| Task::new(kernel.clone(), zeros(dtype, extents), inputs.clone()));
         replay(&mut *CpuBackend::new(Level::best(), 2).compile(vec![new.clone()]).unwrap()).unwrap();
         execute(Level::best(), 2, vec![rebound.clone()]).unwrap();
         assert!(bytes(&new.output).iter().any(|&byte| byte != 0), "{kernel:?} gives only zeros");
@@ -78,7 +77,7 @@ fn a_rebound_executable_gives_what_a_new_one_does() {
 
 #[test]
 fn a_change_of_threads_keeps_the_new_memory() {
-    let [old, new] = [(); 2].map(|()| Task { kernel: Kernel::Iota, output: zeros(I32, [2, 1, 1]), inputs: Vec::new() });
+    let [old, new] = [(); 2].map(|()| Task::new(Kernel::Iota, zeros(I32, [2, 1, 1]), Vec::new()));
     let backend = CpuBackend::new(Level::best(), 1);
     let mut executable = backend.compile(vec![old.clone()]).unwrap();
     assert!(executable.rebind(std::slice::from_ref(&new)).unwrap());

@@ -83,8 +83,13 @@ impl Binding {
     /// The split's tasks, with memory in place of slots.
     pub fn tasks_of(&self, split: &Split) -> Result<Vec<Task<Arc<dyn Memory>>>> {
         let bind = |task: &Task<usize>| {
-            let inputs = task.inputs.iter().map(|input| self.operand(input)).collect::<Result<_>>()?;
-            Ok(Task { kernel: task.kernel.clone(), output: self.operand(&task.output)?, inputs })
+            let operands = |views: &[View]| views.iter().map(|view| self.operand(view)).collect::<Result<_>>();
+            Ok(Task {
+                kernel: task.kernel.clone(),
+                output: self.operand(&task.output)?,
+                inputs: operands(&task.inputs)?,
+                further_outputs: operands(&task.further_outputs)?,
+            })
         };
         split.tasks.iter().map(|planned| bind(&planned.task)).collect()
     }

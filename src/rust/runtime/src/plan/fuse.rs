@@ -38,6 +38,7 @@ fn fuse_neighbours(tasks: Vec<PlannedTask>, slots: &Slots, may_produce: impl Fn(
             producer.task.operands().chain(consumer.task.operands()).for_each(|operand| uses[operand.place] -= 1);
             task.operands().for_each(|operand| uses[operand.place] += 1);
             consumer.task = task;
+            consumer.absorb(producer);
             fused.pop();
         }
         fused.push(consumer);
@@ -61,12 +62,8 @@ fn join(producer: &Task<usize>, consumer: &Task<usize>) -> Option<Task<usize>> {
 fn extend_epilogue(producer: &Task<usize>, consumer: &Task<usize>) -> Option<Task<usize>> {
     let (head, epilogue) = producer.split_epilogue();
     let result = producer.output;
-    let epilogue = epilogue.unwrap_or_else(|| Task {
-        kernel: Kernel::Map(Program::default()),
-        output: result,
-        inputs: vec![result],
-    });
-    let Task { kernel: Kernel::Map(program), output, inputs } = merge_programs(&epilogue, consumer)? else {
+    let epilogue = epilogue.unwrap_or_else(|| Task::new(Kernel::Map(Program::default()), result, vec![result]));
+    let Task { kernel: Kernel::Map(program), output, inputs, .. } = merge_programs(&epilogue, consumer)? else {
         return None;
     };
     // The first input is the kernel's own result.
@@ -79,7 +76,7 @@ fn extend_epilogue(producer: &Task<usize>, consumer: &Task<usize>) -> Option<Tas
         return None;
     }
     let kernel = if program.0.is_empty() { head.kernel } else { Kernel::WithEpilogue(Box::new(head.kernel), program) };
-    let task = Task { kernel, output: output.reshaped(output.shape()), inputs: [&head.inputs, extras].concat() };
+    let task = Task::new(kernel, output.reshaped(output.shape()), [&head.inputs, extras].concat());
     (!task.clobbers_input()).then_some(task)
 }
 
@@ -149,7 +146,7 @@ fn merge_programs(producer: &Task<usize>, consumer: &Task<usize>) -> Option<Task
         .map(|input| if is_intermediate(input) { intermediate } else { input_for(&mut inputs, input) })
         .collect();
     let instructions = renumbered(head, &head_inputs, 0).chain(renumbered(tail, &tail_inputs, head.len()));
-    let task = Task { kernel: Kernel::Map(Program(instructions.collect())), output: consumer.output, inputs };
+    let task = Task::new(Kernel::Map(Program(instructions.collect())), consumer.output, inputs);
 
     // Integers that are copied by way of a float are rounded, which a direct copy of them would not be.
     let skips_rounding = head.is_empty() && tail.is_empty() && !task.output.layout.dtype.is_float();

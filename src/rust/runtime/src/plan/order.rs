@@ -25,19 +25,21 @@ pub fn order(splits: &mut [Split], slots: &Slots) {
     for split in splits {
         let first_level = written.len();
         for planned in &mut split.tasks {
-            let output = planned.task.output.place;
+            let outputs = planned.task.outputs().map(|output| output.place);
             let inputs = planned.task.inputs.iter().map(|input| input.place);
-            let possible = inputs.clone().map(|slot| ready[slot].to_read).fold(ready[output].to_write, usize::max);
+            let writable = outputs.clone().map(|slot| ready[slot].to_write).fold(0, usize::max);
+            let possible = inputs.clone().map(|slot| ready[slot].to_read).fold(writable, usize::max);
             let earliest = possible.max(first_level).max(written.len().saturating_sub(MAX_DISTANCE));
 
-            let bytes = if slots.is_scratch(output) { slots[output].bytes } else { 0 };
+            let bytes: usize =
+                outputs.clone().filter(|&slot| slots.is_scratch(slot)).map(|slot| slots[slot].bytes).sum();
             let has_room = |&level: &usize| bytes == 0 || written[level] + bytes <= LEVEL_BYTES;
             let level = (earliest..written.len()).find(has_room).unwrap_or(written.len());
             written.resize(written.len().max(level + 1), 0);
             written[level] += bytes;
 
             inputs.for_each(|slot| ready[slot].to_write = ready[slot].to_write.max(level + 1));
-            ready[output] = Ready { to_read: level + 1, to_write: level + 1 };
+            outputs.for_each(|slot| ready[slot] = Ready { to_read: level + 1, to_write: level + 1 });
             planned.level = level;
         }
         split.tasks.sort_by_key(|planned| planned.level);

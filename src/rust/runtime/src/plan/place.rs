@@ -175,7 +175,9 @@ impl Placement {
     fn assign(&self, backend: usize, tasks: &mut [PlannedTask], slots: &mut Slots) {
         for planned in tasks {
             planned.backend = self.backend_beside_shard(planned, slots).unwrap_or(backend);
-            slots[planned.task.output.place].device.get_or_insert(self.devices[planned.backend]);
+            for output in planned.task.outputs() {
+                slots[output.place].device.get_or_insert(self.devices[planned.backend]);
+            }
             for input in &planned.task.inputs {
                 slots[input.place].device.get_or_insert(self.devices[backend]);
             }

@@ -58,14 +58,14 @@ impl Candidate {
         match (&task.kernel, &task.inputs[..]) {
             (Kernel::MatMul(Precision::Mixed | Precision::Rounded), &[a, b]) if b.same_elements(&self.result) => {
                 let inputs = vec![a, self.row, self.factors];
-                Some(Task { kernel: Kernel::MatMulWithPrologue(self.prologue), output: task.output, inputs })
+                Some(Task::new(Kernel::MatMulWithPrologue(self.prologue), task.output, inputs))
             }
             _ => None,
         }
     }
 
     fn is_spoilt_by(&self, task: &Task<usize>) -> bool {
-        self.row.overlaps(&task.output) || self.factors.overlaps(&task.output)
+        task.outputs().any(|output| self.row.overlaps(output) || self.factors.overlaps(output))
     }
 }
 
@@ -96,7 +96,9 @@ pub fn fold(tasks: &mut Vec<PlannedTask>, slots: &Slots, placement: &Placement) 
             for (later, product) in products {
                 uses[candidate.row.place] += 1;
                 uses[candidate.factors.place] += 1;
-                tasks[later].task = product;
+                let (before, rest) = tasks.split_at_mut(later);
+                rest[0].task = product;
+                rest[0].absorb(&before[position]);
             }
         }
     }

@@ -75,10 +75,21 @@ impl Splitter<'_> {
         for input in &mut planned.task.inputs {
             *input = self.local(*input, true);
         }
-        let original = planned.task.output;
-        // The gaps in a strided output are sent back with it, so they must be loaded first.
-        let needs_old_bytes = !original.layout.is_dense() || planned.task.kernel.updates_output();
-        let output = self.local(original, needs_old_bytes);
+        // Loading a mirror may end the split, so all are loaded before any is listed to be sent back.
+        let originals: Vec<View> = planned.task.outputs().copied().collect();
+        let updates_output = planned.task.kernel.updates_output();
+        for output in std::iter::once(&mut planned.task.output).chain(&mut planned.task.further_outputs) {
+            // The gaps in a strided output are sent back with it, so they must be loaded first.
+            *output = self.local(*output, updates_output || !output.layout.is_dense());
+        }
+        for (original, &output) in originals.into_iter().zip(planned.task.outputs()) {
+            self.note_write(original, output);
+        }
+        self.open.tasks.push(planned);
+    }
+
+    /// Records that `output`, on the open split's device, is written in place of `original`.
+    fn note_write(&mut self, original: View, output: View) {
         if let Some(mirrors) = self.mirrors.get_mut(&original.place) {
             mirrors.retain(|mirror| mirror.slot == output.place || !intersect(&mirror.bytes, &original.bytes()));
         }
@@ -88,8 +99,6 @@ impl Splitter<'_> {
             self.open.after.push(back);
             self.unsent.entry(original.place).or_default().push(original.bytes());
         }
-        planned.task.output = output;
-        self.open.tasks.push(planned);
     }
 
     /// The same elements on the open split's device. A new mirror is filled if `load` is set.

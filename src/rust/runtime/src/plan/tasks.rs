@@ -79,6 +79,8 @@ pub struct PlannedTask {
     pub task: Task<usize>,
     /// The node that it computes, or helps to. A fused task has the last of its nodes.
     pub node: usize,
+    /// The earlier nodes whose work has been fused into it.
+    pub fused_nodes: Vec<usize>,
     pub role: Role,
     /// It overwrites memory that the client can read afterwards, so its node must not be left half done.
     pub writes_in_place: bool,
@@ -86,6 +88,26 @@ pub struct PlannedTask {
     pub backend: usize,
     /// Tasks of one level do not depend on each other, once they are ordered.
     pub level: usize,
+}
+
+impl PlannedTask {
+    pub fn new(task: Task<usize>, node: usize, role: Role) -> Self {
+        Self { task, node, fused_nodes: Vec::new(), role, writes_in_place: false, backend: 0, level: 0 }
+    }
+
+    /// All the nodes that it works for.
+    pub fn nodes(&self) -> impl Iterator<Item = usize> {
+        self.fused_nodes.iter().copied().chain([self.node])
+    }
+
+    /// Records that it now does the work of `other` too.
+    pub fn absorb(&mut self, other: &Self) {
+        self.fused_nodes.push(self.node);
+        self.fused_nodes.extend(other.nodes());
+        self.fused_nodes.sort_unstable();
+        self.fused_nodes.dedup();
+        self.node = self.fused_nodes.pop().expect("it has its own node");
+    }
 }
 
 /// A task's part in a product with a sharded input.
@@ -109,6 +131,6 @@ impl Task<usize> {
     /// Whether writing the output could spoil an input that is still to be read.
     pub(super) fn clobbers_input(&self) -> bool {
         let is_harmless = |input: &View| self.kernel.works_in_place() && input.same_elements(&self.output);
-        self.inputs.iter().any(|input| input.overlaps(&self.output) && !is_harmless(input))
+        self.inputs.iter().any(|input| self.outputs().any(|output| input.overlaps(output)) && !is_harmless(input))
     }
 }

@@ -116,7 +116,7 @@ impl Dispatches<'_> {
                 times([Register::Input(0), Register::Result(0)]),
             ]);
             let kernel = Kernel::WithEpilogue(Box::new(whole.kernel.clone()), program);
-            this.multiply(&Task { kernel, output: whole.output, inputs: vec![a, b, a_factors, b_factors] }, true)?;
+            this.multiply(&Task::new(kernel, whole.output, vec![a, b, a_factors, b_factors]), true)?;
             let repair = Task { inputs: vec![inputs[0], inputs[1], a_factors, b_factors], ..whole.clone() };
             this.gemm(&repair, &repair.walk(), 128, [1, depth])
         })?;
@@ -124,7 +124,7 @@ impl Dispatches<'_> {
     }
 
     fn split(&mut self, input: Operand<u64>, output: Operand<u64>, factors: Operand<u64>) {
-        let task = Task { kernel: Kernel::Quantise, output, inputs: vec![input, factors] };
+        let task = Task { further_outputs: vec![factors], ..Task::new(Kernel::Quantise, output, vec![input]) };
         let walk = task.walk();
         let len = output.layout.shape[0] / 2;
         let teams = Teams::for_rows(&task, &walk, len, rows_have_quads(&task, &walk, 1));

@@ -112,11 +112,6 @@ impl Dispatches<'_> {
             record.push(axis.extent as u32);
             record.extend(axis.strides.iter().zip(types).map(|(stride, dtype)| (stride / dtype.step()) as u32));
         }
-        let mut footprint = footprint(task);
-        if shader == Shader::Split {
-            // Its last input is a second output, for the factors of the rows.
-            footprint.writes.extend(footprint.reads.pop());
-        }
         let shader = if task.is_double() { shader.in_double() } else { shader };
         self.push(Dispatch {
             task: self.task,
@@ -125,7 +120,7 @@ impl Dispatches<'_> {
             links: Vec::new(),
             groups: u32::try_from(groups).expect("a group has at least one element"),
             work: work as u64,
-            footprint,
+            footprint: footprint(task),
         });
     }
 

@@ -62,11 +62,11 @@ impl Dispatches<'_> {
         let mut kernel = Kernel::Sort { descending: false };
         let mut run = SORT_RUN;
         while run < shape[0] {
-            self.sort(&Task { kernel, output, inputs: vec![input] });
+            self.sort(&Task::new(kernel, output, vec![input]));
             (input, output, spare) = (output, spare, output);
             (kernel, run) = (Kernel::Merge { run, descending: false }, 2 * run);
         }
-        self.sort(&Task { kernel, output: order, inputs: vec![input] });
+        self.sort(&Task::new(kernel, order, vec![input]));
         Ok(Some(swapped(order)))
     }
 

@@ -34,7 +34,7 @@ pub fn addresses(operand: &Operand<u64>) -> Range<u64> {
 }
 
 pub fn footprint(task: &Bound) -> Footprint {
-    Footprint { writes: vec![addresses(&task.output)], reads: task.inputs.iter().map(addresses).collect() }
+    Footprint { writes: task.outputs().map(addresses).collect(), reads: task.inputs.iter().map(addresses).collect() }
 }
 
 /// The low half, and then the high one.

@@ -153,11 +153,11 @@ impl Dispatches<'_> {
         let elements = task.output.layout.elements();
         let [partial] = self.reserve([Layout::packed(dtype, [elements, parts, 1, 1, 1])])?;
         multiply(self, &Task { output: partial, ..task.clone() })?;
-        let sum = Task {
-            kernel: Kernel::Reduce { reduction: Reduction::Sum, scale: 1.0 },
-            output: Operand { layout: Layout::packed(dtype, [1, elements, 1, 1, 1]), ..task.output },
-            inputs: vec![Operand { layout: partial.layout.permuted(&[1, 0, 2, 3, 4]), ..partial }],
-        };
+        let sum = Task::new(
+            Kernel::Reduce { reduction: Reduction::Sum, scale: 1.0 },
+            Operand { layout: Layout::packed(dtype, [1, elements, 1, 1, 1]), ..task.output },
+            vec![Operand { layout: partial.layout.permuted(&[1, 0, 2, 3, 4]), ..partial }],
+        );
         self.reduce(&sum, Reduction::Sum, 1.0);
         Ok(())
     }

@@ -68,10 +68,10 @@ impl Dispatches<'_> {
             let place = copy.place + (len * copy.layout.strides[0]) as u64;
             let padding = Operand { place, offset: 0, layout: copy.layout.with_extent(0, copy.layout.shape[0] - len) };
             let zero = Program::single(Function::Fill, [0.0; 2]);
-            self.map(&Task { kernel: Kernel::Map(zero.clone()), output: padding, inputs: Vec::new() }, &zero);
+            self.map(&Task::new(Kernel::Map(zero.clone()), padding, Vec::new()), &zero);
         }
         let output = Operand { layout: copy.layout.with_extent(0, len), ..copy };
-        let task = Task { kernel: Kernel::Map(Program::default()), output, inputs: vec![source] };
+        let task = Task::new(Kernel::Map(Program::default()), output, vec![source]);
         self.map(&task, &Program::default());
         self.workspace.copies.push([source, copy]);
     }

@@ -94,7 +94,7 @@ pub fn read(Operand { place, offset, layout }: &Array) -> Vec<f64> {
 }
 
 pub fn task(kernel: Kernel, output: &Array, inputs: &[&Array]) -> Task<Arc<dyn Memory>> {
-    Task { kernel, output: output.clone(), inputs: inputs.iter().map(|&input| input.clone()).collect() }
+    Task::new(kernel, output.clone(), inputs.iter().map(|&input| input.clone()).collect())
 }
 
 /// The caller keeps the tasks' memory alive.

@@ -104,14 +104,14 @@ impl<'a> Emitter<'a> {
         }
         // An empty slice may start beyond its slot.
         let in_bounds = |&input: &View| if input.layout.is_empty() { View { offset: 0, ..input } } else { input };
-        let task = Task { kernel, output, inputs: inputs.iter().map(in_bounds).collect() };
+        let task = Task::new(kernel, output, inputs.iter().map(in_bounds).collect());
         if task.clobbers_input() {
             let between = self.temporary(output.layout.dtype, output.shape());
             self.emit(task.kernel, between, &task.inputs);
             return self.copy(between, output);
         }
         let role = std::mem::replace(&mut self.role, Role::Plain);
-        self.tasks.push(PlannedTask { task, node: self.node, role, writes_in_place: false, backend: 0, level: 0 });
+        self.tasks.push(PlannedTask::new(task, self.node, role));
         self.record(room::check_growth(self.tasks.len(), 3 * size_of::<PlannedTask>()));
     }
 

@@ -1,7 +1,7 @@
 //! Gathering, scattering and sorting.
 
 use super::emitter::Emitter;
-use super::rows::SERIAL_SEGMENT;
+use super::scans::SERIAL_SEGMENT;
 use crate::DType;
 use crate::kernel::{Kernel, SORT_RUN};
 use crate::plan::view::View;

@@ -14,6 +14,7 @@ mod products;
 mod regions;
 mod rope;
 mod rows;
+mod scans;
 mod windows;
 
 use std::collections::HashMap;

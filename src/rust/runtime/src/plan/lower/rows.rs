@@ -1,4 +1,4 @@
-//! Reductions, scans, softmax and norms.
+//! Reductions, softmax and norms.
 
 use ggmlrs_ir::around;
 use ggmlrs_ir::passes::expand::{norm_in_passes, soft_max_in_passes};
@@ -11,12 +11,10 @@ use crate::{Layout, RANK, Reduction};
 /// Longer rows are reduced in segments, so that one row can use a whole device and sums stay pairwise.
 const LONG_ROW: usize = 1 << 16;
 const SEGMENT: usize = 1 << 14;
-/// The longest segment for the kernels that go through one in order.
-pub const SERIAL_SEGMENT: usize = 64;
 
 impl Emitter<'_> {
     /// Room for reductions of `input`, with one extent changed.
-    fn totals(&mut self, input: View, axis: usize, extent: usize) -> View {
+    pub fn totals(&mut self, input: View, axis: usize, extent: usize) -> View {
         self.temporary(input.layout.dtype.accumulator(), input.layout.with_extent(axis, extent).shape)
     }
 
@@ -73,19 +71,6 @@ impl Emitter<'_> {
             rest = sums;
         }
         self.copy(rest, output);
-    }
-
-    /// A long row is scanned in segments, each of which starts from the scan of the segments' totals.
-    pub fn scan(&mut self, reduction: Reduction, output: View, rows: View) {
-        let segments = rows.shape()[0].div_ceil(SERIAL_SEGMENT);
-        if segments <= 1 {
-            return self.emit(Kernel::Scan(reduction), output, &[rows]);
-        }
-        let totals = self.totals(rows, 0, segments);
-        let carries = self.totals(rows, 0, segments);
-        self.emit(Kernel::Reduce { reduction, scale: 1.0 }, totals, &[rows]);
-        self.scan(reduction, carries, totals);
-        self.emit(Kernel::Scan(reduction), output, &[rows, carries]);
     }
 
     pub fn soft_max(&mut self, masked: bool, output: View, rows: View) {

@@ -1,0 +1,1 @@
+//! Kernels that run several element-wise operators, gathers and reductions in one loop.
