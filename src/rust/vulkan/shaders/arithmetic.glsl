@@ -28,6 +28,12 @@ real4 unless_false(real4 value, real4 x) {
 }
 
 #ifdef DOUBLE
+// A kernel that has both precisions includes this file for F32 first, where these four are macros.
+#undef quotient
+#undef root
+#undef split_exponent
+#undef join_exponent
+
 dvec4 copy_sign(dvec4 x, dvec4 sign) {
     [[unroll]] for (uint lane = 0; lane < 4; ++lane) {
         uvec2 bits = unpackDouble2x32(x[lane]);

@@ -19,6 +19,24 @@
 #include "rare.glsl"
 #endif
 
+#ifdef WHOLE_TABLE
+// A driver may not fuse these with their neighbours, so a value that two kernels compute has the same bits in both.
+real4 rounded_sum(real4 x, real4 y) {
+    precise real4 value = x + y;
+    return value;
+}
+
+real4 rounded_difference(real4 x, real4 y) {
+    precise real4 value = x - y;
+    return value;
+}
+
+real4 rounded_product(real4 x, real4 y) {
+    precise real4 value = x * y;
+    return value;
+}
+#endif
+
 real4 hard_sigmoid(real4 x) {
     return at_most(at_least((x + 3) / 6, 0), 1);
 }

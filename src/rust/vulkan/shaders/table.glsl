@@ -6,9 +6,17 @@ ROW(MOD, divide(FN_MOD, x, y))
 ROW(FLOOR_DIV, divide(FN_FLOOR_DIV, x, y))
 #endif
 ROW(FILL, real4(s))
+#ifdef WHOLE_TABLE
+ROW(ADD, rounded_sum(x, y))
+ROW(SUB, rounded_difference(x, y))
+ROW(MUL, rounded_product(x, y))
+ROW(SQR, rounded_product(x, x))
+#else
 ROW(ADD, x + y)
 ROW(SUB, x - y)
 ROW(MUL, x * y)
+ROW(SQR, x * x)
+#endif
 ROW(DIV, quotient(x, y))
 ROW(MAX, unless_nan(max(x, y), x, y))
 ROW(SCALE, fma(x, real4(s), real4(t)))
@@ -22,7 +30,6 @@ ROW(SGN, mix(sign(x), x, is_nan(x)))
 #endif
 ROW(NEG, -x)
 ROW(STEP, mix(real4(greaterThan(x, real4(0))), x, is_nan(x)))
-ROW(SQR, x * x)
 ROW(SQRT, square_root(x))
 #ifdef WHOLE_TABLE
 ROW(FLOOR, round_to_whole(FN_FLOOR, x))
@@ -48,7 +55,7 @@ ROW(EQUAL, unless_nan(real4(equal(x, y)), x, y))
 ROW(AND, unless_false(unless_false(unless_nan(real4(1), x, y), x), y))
 ROW(OR, unless_true(unless_true(unless_nan(real4(0), x, y), x), y))
 ROW(IS_NAN, real4(is_nan(x)))
-ROW(CHAIN, unless_false(x * y, x))
+ROW(CHAIN, unless_false(rounded_product(x, y), x))
 #ifndef DOUBLE
 ROW(LOG1P, log_of_one_plus(x))
 #endif
