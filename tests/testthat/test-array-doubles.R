@@ -34,11 +34,35 @@ test_on_homes("functions of one double have base R's values", function(device) {
   x <- ggml_array(awkward, "f64", device)
   expect_doubles(sign(x), sign(awkward), "sign")
   expect_doubles(abs(x), abs(awkward), "abs")
-  others <- c("sqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "sin", "cos", "tan", "atan", "tanh", "asinh")
+  others <- c(
+    "sqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "sin", "cos", "tan", "asin", "acos", "atan",
+    "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"
+  )
   for (name in others) {
     want <- suppressWarnings(match.fun(name)(awkward))
     expect_doubles(match.fun(name)(x), want, name, 4 * .Machine$double.eps)
   }
+})
+
+test_on_homes("the gamma functions of doubles have base R's values", function(device) {
+  # Base R's own are some tens of units off. Rust's tests have closer references.
+  values <- c(-20.25, -7.5, -3, -0.25, 0, 1e-100, 0.25, 1, 2, 3.75, 11.5, 12, 23, 1e300, Inf, -Inf, NaN, NA)
+  x <- ggml_array(values, "f64", device)
+  for (name in c("gamma", "lgamma", "digamma", "trigamma")) {
+    compared <- name %in% c("gamma", "lgamma") | !(values %in% -Inf)
+    want <- suppressWarnings(match.fun(name)(values[compared]))
+    expect_doubles(as.double(match.fun(name)(x))[compared], want, name, 1e-13)
+  }
+  expect_doubles(gamma(ggml_array(1:23, "f64", device) + 0), c(1, cumprod(1:22)), "factorials")
+})
+
+test_on_homes("powers of doubles have base R's values", function(device) {
+  pairs <- expand.grid(x = awkward, y = awkward[!is.na(awkward)])
+  # Base R warns where it cannot tell whether a huge power of minus infinity is odd.
+  pairs <- pairs[!(pairs$x %in% -Inf & abs(pairs$y) > 2^52), ]
+  got <- ggml_array(pairs$x, "f64", device)^ggml_array(pairs$y, "f64", device)
+  expect_doubles(got, pairs$x^pairs$y, "^", .Machine$double.eps)
+  expect_doubles(10^ggml_array(as.double(0:22), "f64", device), cumprod(c(1, rep(10, 22))), "powers of ten")
 })
 
 test_on_homes("arithmetic on doubles has base R's values", function(device) {

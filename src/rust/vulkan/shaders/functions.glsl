@@ -1,5 +1,4 @@
 // The element-wise functions of the table in function.rs, from which the FN_ codes come.
-// `has_double` in src/kernels/map.rs lists those that there are in double.
 //
 // Only a kernel that defines WHOLE_TABLE has them all. With just ten more in its epilogue, even unused, a product on
 // cooperative matrices took ten times as long on an H100. So run the benchmarks there after adding to the others.
@@ -8,14 +7,16 @@
 #define TABLE_MARK 0xFFFF
 
 #ifdef DOUBLE
-#include "arithmetic.glsl"
+#include "math_f64.glsl"
 #else
 #include "math.glsl"
 #endif
 #ifdef WHOLE_TABLE
 #include "rounding.glsl"
 #endif
-#ifdef RARE
+#ifdef DOUBLE
+#include "rare_f64.glsl"
+#elif defined(RARE)
 #include "rare.glsl"
 #endif
 
@@ -63,7 +64,7 @@ real4 apply(uint function, real4 x, real4 y, real s, real t) {
 #undef ROW
     }
     real4 value = real4(NAN);
-#ifdef RARE
+#if defined(RARE) || defined(DOUBLE)
     [[unroll]] for (uint lane = 0; lane < 4; ++lane) value[lane] = apply_rare(function, x[lane], y[lane], s);
 #endif
     return value;

@@ -56,22 +56,25 @@ ROW(AND, unless_false(unless_false(unless_nan(real4(1), x, y), x), y))
 ROW(OR, unless_true(unless_true(unless_nan(real4(0), x, y), x), y))
 ROW(IS_NAN, real4(is_nan(x)))
 ROW(CHAIN, unless_false(rounded_product(x, y), x))
-#ifndef DOUBLE
 ROW(LOG1P, log_of_one_plus(x))
 #endif
-#endif
-#ifndef DOUBLE
 ROW(EXP, exponential(x))
-ROW(EXPM1, mix(exp_m1(x), exponential(x), greaterThan(x, vec4(20))))
 ROW(LOG, logarithm(x))
 ROW(SIN, sinusoid(x, 0))
 ROW(COS, sinusoid(x, 1))
 ROW(TANH, hyperbolic_tangent(x))
-ROW(SIGMOID, times_sigmoid(vec4(1), x))
-ROW(SOFTPLUS, at_least(x, 0) + log_1p(exponential(-abs(x))))
+ROW(SIGMOID, times_sigmoid(real4(1), x))
 ROW(ELU, mix(x, exp_m1(x), is_negative(x)))
 ROW(SILU, times_sigmoid(x, x))
-ROW(GELU, times_sigmoid(x, x * (x * x * 0.071354814 + 1.5957692)))
 ROW(GELU_ERF, x * normal_cdf(x))
+#ifdef DOUBLE
+ROW(EXPM1, exp_m1(x))
+ROW(SOFTPLUS, at_least(x, 0) + log_of_one_plus(exponential(-abs(x))))
+ROW(GELU, times_sigmoid(x, x * (x * x * 0.07135481627260025lf + 1.5957691216057308lf)))
+ROW(GELU_QUICK, times_sigmoid(x, x * 1.702lf))
+#else
+ROW(EXPM1, mix(exp_m1(x), exponential(x), greaterThan(x, vec4(20))))
+ROW(SOFTPLUS, at_least(x, 0) + log_1p(exponential(-abs(x))))
+ROW(GELU, times_sigmoid(x, x * (x * x * 0.071354814 + 1.5957692)))
 ROW(GELU_QUICK, times_sigmoid(x, x * 1.702))
 #endif

@@ -12,15 +12,9 @@ use crate::sizes::GROUP_SIZE;
 const SQUARE: usize = 64;
 const MIN_TRANSPOSED: usize = 16;
 
-/// Whether `shaders/functions.glsl` has it in double. GLSL has no transcendental functions of doubles.
-pub fn has_double(function: Function) -> bool {
-    use Function::*;
-    matches!(function, Fill | Add | Sub | Mul | Chain | Div | Scale | Neg | Sqr | Sqrt | Mod | FloorDiv)
-        || matches!(
-            function,
-            Min | Max | Select | Clamp | Abs | Sgn | Step | Relu | LeakyRelu | HardSigmoid | HardSwish
-        )
-        || matches!(function, Floor | Ceil | Round | RoundEven | Trunc | Less | LessEqual | Equal | And | Or | IsNan)
+/// Whether `shaders/functions.glsl` has it in double.
+pub fn has_double(_: Function) -> bool {
+    true
 }
 
 impl Dispatches<'_> {
