@@ -125,6 +125,10 @@ pub enum Op {
     ArgSort {
         descending: bool,
     },
+    /// The first `count` positions that a descending `ArgSort` gives.
+    ArgTop {
+        count: usize,
+    },
     /// The number of places where two I32 inputs are equal.
     CountEqual,
 
@@ -274,7 +278,7 @@ impl Op {
             Self::AddRows(_) => "GET_ROWS_BACK",
             Self::SetRows => "SET_ROWS",
             Self::ArgMax => "ARGMAX",
-            Self::ArgSort { .. } => "ARGSORT",
+            Self::ArgSort { .. } | Self::ArgTop { .. } => "ARGSORT",
             Self::CountEqual => "COUNT_EQUAL",
             Self::MatMul(_) => "MUL_MAT",
             Self::IndexedMatMul => "MUL_MAT_ID",

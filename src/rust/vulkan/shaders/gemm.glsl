@@ -22,7 +22,10 @@ layout(constant_id = 13) const bool C_QUADS = false;
 // Does only the tiles that have a row which `split.comp` marked. Two more inputs are the marks.
 layout(constant_id = 14) const bool REPAIRS = false;
 layout(constant_id = 15) const bool DISTANCE = false;
+// The inputs are the same, and no program follows. The tiles below the diagonal then stand for those above it too.
+layout(constant_id = 16) const bool SYMMETRIC = false;
 #include "result.glsl"
+#include "fetch.glsl"
 #ifdef FIRST_BLOCK_ID
 #include "blocks.glsl"
 #endif
@@ -45,23 +48,8 @@ uvec2 own_block(uint axis) {
     return axis == 0 ? uvec2(self % SLAB_QUADS, self / SLAB_QUADS) : uvec2(self / SIDE_QUADS, self % SIDE_QUADS);
 }
 
-// Four lines along `axis` from `corner`, with zeros from `limits` on. Both are in k and rows.
 real4x4 fetch(Operand from, uint base, uvec2 strides, uint axis, bool quads, uvec2 corner, uvec2 limits) {
-    corner += 4 * own_block(axis);
-    base += corner.x * strides.x + corner.y * strides.y;
-    real4x4 lines = real4x4(0);
-    [[unroll]] for (uint line = 0; line < 4; ++line) {
-        uint first = base + line * strides[1 - axis];
-        bool exists = corner[1 - axis] + line < limits[1 - axis];
-        if (quads) {
-            if (exists && corner[axis] < limits[axis]) lines[line] = load_quad(from, first);
-        } else {
-            [[unroll]] for (uint i = 0; i < 4; ++i) {
-                if (exists && corner[axis] + i < limits[axis]) lines[line][i] = load(from, first + i * strides[axis]);
-            }
-        }
-    }
-    return lines;
+    return fetch_block(from, base, strides, axis, quads, corner + 4 * own_block(axis), limits);
 }
 
 real4x4 fetch_a(uint base, uvec2 strides, uvec2 corner, uvec2 limits) {
@@ -98,10 +86,20 @@ bool is_marked(uvec2 corner, uint batch) {
     return marked;
 }
 
+// Stores four sums, and at the end of a symmetric product their mirror images.
+void put_with_mirror(uint base, uvec2 corner, uvec2 at, real4 values) {
+    put(base, at, values);
+    if (!SYMMETRIC || corner.x == corner.y || record.end < record.part_len) return;
+    [[unroll]] for (uint i = 0; i < 4; ++i) {
+        if (at.x + i < record.rows[0]) store(OPERAND(0), base + (at.x + i) * record.rows[0] + at.y, values[i]);
+    }
+}
+
 void main() {
     uvec3 tile = own_tile(uvec2(SIDE));
     uvec2 rows = uvec2(record.rows[0], record.rows[1]), corner = tile.xy;
     uint batch = tile.z % record.batches, part = tile.z / record.batches;
+    if (SYMMETRIC && corner.x < corner.y) return;
     if (REPAIRS && !is_marked(corner, batch)) return;
     uint start = part * record.part_len + record.start, end = min(part * record.part_len + record.end, record.depth);
 
@@ -143,7 +141,7 @@ void main() {
     real4 results[SHARE * SHARE * 4];
     [[unroll]] for (uint i = 0; i < SHARE * SHARE * 4; ++i) {
         if (INSTRUCTIONS > 0) results[i] = sums[i];
-        else if (has_result(PLACE(i))) put(base, PLACE(i), totals(base, PLACE(i), sums[i]));
+        else if (has_result(PLACE(i))) put_with_mirror(base, corner, PLACE(i), totals(base, PLACE(i), sums[i]));
     }
     [[dont_unroll]] for (uint i = 0; INSTRUCTIONS > 0 && i < SHARE * SHARE * 4; ++i) {
         finish_and_put(base, batch, PLACE(i), results[i]);

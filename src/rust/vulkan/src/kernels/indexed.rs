@@ -1,6 +1,6 @@
 //! Kernels that take or give indices.
 
-use ggmlrs_runtime::{Axis, DType, Kernel, Layout, Lookup, MAX_OPERANDS, Operand, Result, SORT_RUN, Task, Walk};
+use ggmlrs_runtime::{Axis, DType, Layout, Lookup, MAX_OPERANDS, Operand, Result, SORT_RUN, Task, Walk};
 
 use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
 use super::operands::{Bound, can_index, stride};
@@ -12,8 +12,6 @@ const MAX_CLASSES: usize = 64;
 /// From this many indices on, they are sorted instead.
 const MIN_SORTED: usize = 4 * SORT_RUN;
 
-const _: () = assert!(SORT_RUN == GROUP_SIZE, "a workgroup sorts one run");
-
 /// The task's walk, after an axis along the rows of its output and first input.
 fn elements(task: &Bound) -> Walk {
     let mut walk = task.walk();
@@ -24,7 +22,7 @@ fn elements(task: &Bound) -> Walk {
 }
 
 /// The strides along an axis of up to three operands.
-fn strides(task: &Bound, axis: usize) -> [u32; 3] {
+pub fn strides(task: &Bound, axis: usize) -> [u32; 3] {
     std::array::from_fn(|index| task.operands().nth(index).map_or(0, |operand| stride(operand, axis)))
 }
 
@@ -49,7 +47,7 @@ impl Dispatches<'_> {
     fn order(&mut self, indices: Operand<u64>) -> Result<Option<Operand<u64>>> {
         let swapped = |operand: Operand<u64>| Operand { layout: operand.layout.permuted(&[1, 0, 2, 3, 4]), ..operand };
         // The low half of a valid I64 index is enough to tell it from the others.
-        let mut input = swapped(Operand { layout: Layout { dtype: DType::I32, ..indices.layout }, ..indices });
+        let input = swapped(Operand { layout: Layout { dtype: DType::I32, ..indices.layout }, ..indices });
         let shape = input.layout.shape;
         let layouts = [DType::I64, DType::I64, DType::I32].map(|dtype| Layout::packed(dtype, shape));
         if !(MIN_SORTED..=i32::MAX as usize).contains(&shape[0])
@@ -58,15 +56,8 @@ impl Dispatches<'_> {
         {
             return Ok(None);
         }
-        let [mut output, mut spare, order] = self.reserve(layouts)?;
-        let mut kernel = Kernel::Sort { descending: false };
-        let mut run = SORT_RUN;
-        while run < shape[0] {
-            self.sort(&Task::new(kernel, output, vec![input]));
-            (input, output, spare) = (output, spare, output);
-            (kernel, run) = (Kernel::Merge { run, descending: false }, 2 * run);
-        }
-        self.sort(&Task::new(kernel, order, vec![input]));
+        let [first, second, order] = self.reserve(layouts)?;
+        self.sort_indices(order, input, [first, second]);
         Ok(Some(swapped(order)))
     }
 
@@ -89,41 +80,6 @@ impl Dispatches<'_> {
             work: 2 * GROUP_SIZE * ELEMENT_WORK * if order.is_some() { 4 } else { rows },
         });
         Ok(())
-    }
-
-    pub(super) fn scan(&mut self, task: &Bound) {
-        let walk = task.walk();
-        let (len, segments) = task.segments();
-        let counts = [walk.positions(), len, segments, task.segment_len()].map(|count| count as u32);
-        let function = if let Kernel::Scan(reduction) = task.kernel { reduction.function() as u32 } else { 0 };
-        self.launch(Launch {
-            shader: Shader::Scan,
-            task,
-            walk: &walk,
-            constants: &[(task.kernel == Kernel::ArgMax).into(), (task.inputs.len() > 1).into(), function],
-            parameters: &[&counts[..], &strides(task, 0)].concat(),
-            groups: (walk.positions() * segments).div_ceil(GROUP_SIZE),
-            work: 2 * GROUP_SIZE * ELEMENT_WORK * task.segment_len(),
-        });
-    }
-
-    pub(super) fn sort(&mut self, task: &Bound) {
-        let walk = task.walk();
-        let len = task.output.layout.shape[0];
-        let (merges, run) = match task.kernel {
-            Kernel::Merge { run, .. } => (true, run),
-            _ => (false, len.next_power_of_two().min(SORT_RUN)),
-        };
-        let counts = [walk.positions(), len, run].map(|count| count as u32);
-        self.launch(Launch {
-            shader: Shader::Sort,
-            task,
-            walk: &walk,
-            constants: &[merges, task.kernel == Kernel::Sort { descending: true }].map(u32::from),
-            parameters: &[&counts, &strides(task, 0)[..2]].concat(),
-            groups: (walk.positions() * if merges { len } else { len.next_multiple_of(run) }).div_ceil(GROUP_SIZE),
-            work: 32 * GROUP_SIZE * ELEMENT_WORK,
-        });
     }
 
     pub(super) fn count_equal(&mut self, task: &Bound) {

@@ -1,6 +1,6 @@
 //! Kernels in which each element stands alone.
 
-use ggmlrs_runtime::{DType, Function, Kernel, Program, Result, Walk};
+use ggmlrs_runtime::{DType, Kernel, Program, Result, Walk};
 
 use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
 use super::operands::{Bound, has_quads, strides_of};
@@ -11,11 +11,6 @@ use crate::sizes::GROUP_SIZE;
 /// The side of a tile of `shaders/transpose.comp`.
 const SQUARE: usize = 64;
 const MIN_TRANSPOSED: usize = 16;
-
-/// Whether `shaders/functions.glsl` has it in double.
-pub fn has_double(_: Function) -> bool {
-    true
-}
 
 impl Dispatches<'_> {
     /// Dispatches a copy by tiles, and says whether it did. It does if the operands run along different axes, both long

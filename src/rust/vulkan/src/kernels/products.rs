@@ -6,6 +6,7 @@ use super::blocks::block_constants;
 use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
 use super::operands::{Bound, has_quads, stride, strides_of};
 use super::rows::Teams;
+use super::thin::is_thin;
 use crate::pipelines::Shader;
 use crate::sizes::GROUP_SIZE;
 
@@ -25,6 +26,10 @@ const PART_ALIGNMENT: usize = 32;
 const MAX_SOLO_DEPTH: usize = 1 << 10;
 /// The part of a long sum of doubles that one team takes.
 const TEAM_PART: usize = 1 << 12;
+/// From this many elements of the wide side on, teams take only so many bytes of the narrow side for each of them.
+const MIN_LARGE: usize = 1 << 22;
+const MAX_REREAD: usize = 32;
+const MIN_MIRRORED: usize = 128;
 
 /// The rows of each input, and their common length.
 pub fn extents(task: &Bound) -> ([usize; 2], usize) {
@@ -40,7 +45,7 @@ pub fn input_has_quads(task: &Bound, batches: &Walk, side: usize, axis: usize) -
 }
 
 /// The axis along which an input's elements are closer together.
-fn closer_axis(layout: &Layout) -> usize {
+pub fn closer_axis(layout: &Layout) -> usize {
     if layout.dtype.is_quantised() {
         return layout.block_axis();
     }
@@ -48,8 +53,23 @@ fn closer_axis(layout: &Layout) -> usize {
 }
 
 /// The work of one term of a sum. Doubles take up to 64 times as long as floats.
-fn term_work(task: &Bound) -> usize {
+pub fn term_work(task: &Bound) -> usize {
     (if task.kernel == Kernel::Distance { 4 } else { 2 }) * if task.is_double() { 32 } else { 1 }
+}
+
+/// Whether a product is that of a matrix with itself, and its sums are long enough to repay mirroring one triangle.
+fn is_symmetric(task: &Bound) -> bool {
+    let [a, b] = &task.inputs[..] else { return false };
+    a.place == b.place && a.layout.same_elements(&b.layout) && a.layout.shape[0] >= MIN_MIRRORED
+}
+
+/// Whether teams would be slow with a product that has a few rows on one side. They read the narrow side again for
+/// every two rows of the wide one, and they cannot share one sum among workgroups without reading both again.
+fn outgrows_teams(task: &Bound, units: usize) -> bool {
+    let ([m, n], depth) = extents(task);
+    let sums = m.max(n) * task.walk().positions();
+    let is_large = m.min(n) * task.output.layout.dtype.size() > MAX_REREAD && sums * depth >= MIN_LARGE;
+    m.min(n) > 1 && (is_large || (depth > TEAM_PART && sums < 4 * units))
 }
 
 /// Who adds up each sum of a narrow product.
@@ -88,7 +108,7 @@ impl Dispatches<'_> {
         }
         if narrow && quantised {
             return self.dot_blocks(task, &batches, None);
-        } else if narrow {
+        } else if narrow && !outgrows_teams(task, units) {
             self.dot(task, &batches, wide, Sharing::Whole, None);
             return Ok(());
         }
@@ -104,7 +124,8 @@ impl Dispatches<'_> {
         let units = self.gpu.adapter.limits.units;
         let along = closer_axis(&task.inputs[wide].layout) == 0;
         let many = sums >= GROUP_SIZE * units;
-        if rows[1 - wide] > MAX_NARROW || depth == 0 || (many && !along && depth > MAX_SOLO_DEPTH) {
+        let needs_tiles = rows[1 - wide] > 1 && (!along || outgrows_teams(task, units));
+        if rows[1 - wide] > MAX_NARROW || depth == 0 || needs_tiles || (many && !along && depth > MAX_SOLO_DEPTH) {
             return self.tiled_product(task);
         }
         if depth > MAX_TEAM_DEPTH || (depth > TEAM_PART && sums < 4 * units) {
@@ -121,13 +142,25 @@ impl Dispatches<'_> {
 
     /// A product or a distance.
     pub(super) fn tiled_product(&mut self, task: &Bound) -> Result<()> {
+        if is_thin(task) {
+            return self.thin_product(task);
+        }
+        let is_mirrored = is_symmetric(&task.split_epilogue().0);
+        if is_mirrored && matches!(task.kernel, Kernel::WithEpilogue(..)) {
+            return self.with_separate_epilogue(task, Self::tiled_product);
+        }
         let batches = task.walk();
         let (rows, depth) = extents(task);
         let units = self.gpu.adapter.limits.units;
-        let tiles = |side: usize| rows[0].div_ceil(side) * rows[1].div_ceil(side) * batches.positions();
-        // The large tile is faster for its area, unless it leaves units idle or lies mostly outside the matrices.
+        let tiles = |side: usize| {
+            let [down, across] = rows.map(|rows| rows.div_ceil(side));
+            batches.positions() * if is_mirrored { down * (down + 1) / 2 } else { down * across }
+        };
+        // The large tile is faster for its area, unless it leaves units idle or lies mostly outside the matrices. The
+        // parts of a long sum keep units busy too.
         let fits = !task.is_double() || self.gpu.adapter.has_many_registers;
-        let side = if fits && tiles(128) >= units && 3 * tiles(128) <= tiles(64) { 128 } else { 64 };
+        let fills = tiles(128) * (depth / STRETCH).max(1) >= units;
+        let side = if fits && fills && 3 * tiles(128) <= tiles(64) { 128 } else { 64 };
         let wanted = (2 * units / tiles(side)).min(depth / MIN_PART).max(1);
         let part_len = depth.div_ceil(wanted).max(1).next_multiple_of(PART_ALIGNMENT);
         let parts = depth.div_ceil(part_len);
@@ -143,7 +176,7 @@ impl Dispatches<'_> {
     }
 
     /// Has `multiply` fill this many copies of the output, one after the other, and adds them up.
-    fn sum_of_parts(
+    pub(super) fn sum_of_parts(
         &mut self,
         task: &Bound,
         parts: usize,
@@ -189,7 +222,9 @@ impl Dispatches<'_> {
         let output_quads = rows[0].is_multiple_of(4) && task.output.place.is_multiple_of(16);
         let [a, b] = [&task.inputs[0], &task.inputs[1]];
         let repairs = matches!(task.kernel, Kernel::MatMul(_)) && task.inputs.len() > 2;
-        let flags = [quads[0], quads[1], output_quads, repairs, task.kernel == Kernel::Distance].map(u32::from);
+        let is_distance = task.kernel == Kernel::Distance;
+        let mirrors = is_symmetric(task) && task.kernel.without_epilogue() == &task.kernel;
+        let flags = [quads[0], quads[1], output_quads, repairs, is_distance, mirrors].map(u32::from);
         let constants = [&[side, axes[0], axes[1]].map(|n| n as u32)[..], &flags, &block_constants(task)].concat();
         let stretch = if part_len <= MAX_DEPTH { MAX_DEPTH } else { STRETCH };
         for start in (0..part_len).step_by(stretch) {

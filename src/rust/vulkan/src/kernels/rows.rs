@@ -3,6 +3,7 @@
 use ggmlrs_runtime::{Reduction, Walk};
 
 use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
+use super::indexed::strides;
 use super::operands::{Bound, has_quads, stride, strides_of};
 use crate::pipelines::Shader;
 use crate::sizes::GROUP_SIZE;
@@ -38,8 +39,7 @@ impl Teams {
     pub fn for_rows(task: &Bound, walk: &Walk, len: usize, quads: bool) -> Self {
         // A few rows are done soonest by as many invocations as can help.
         let teams = Self::new(len, if walk.positions() * len <= 1 << 16 { 4 } else { 16 }, quads);
-        let across = &walk.axes[0];
-        if across.extent >= 16 && across.strides[1] < task.inputs[0].layout.strides[0] {
+        if walk.axes[0].extent >= 16 && rows_are_interleaved(task, walk) {
             return Self { interleaved: true, ..Self::of(len, teams.lanes.min(GROUP_SIZE / 16), quads) };
         }
         teams
@@ -53,6 +53,11 @@ impl Teams {
     pub fn constants(&self, own: &[u32]) -> Vec<u32> {
         [&[self.lanes as u32, self.quads.into(), self.interleaved.into(), self.held as u32], own].concat()
     }
+}
+
+/// Whether the first input's neighbouring rows are closer in memory than the elements of one.
+pub fn rows_are_interleaved(task: &Bound, walk: &Walk) -> bool {
+    walk.axes[0].extent > 1 && walk.axes[0].strides[1] < task.inputs[0].layout.strides[0]
 }
 
 pub fn rows_have_quads(task: &Bound, walk: &Walk, index: usize) -> bool {
@@ -76,6 +81,29 @@ impl Dispatches<'_> {
             parameters: &[&common, parameters].concat(),
             groups: walk.positions().div_ceil(teams.per_group()),
             work: 4 * teams.per_group() * len * ELEMENT_WORK,
+        });
+    }
+
+    pub(super) fn scan(&mut self, task: &Bound, reduction: Reduction) {
+        let walk = task.walk();
+        let (len, segments) = task.segments();
+        let segment_len = task.segment_len();
+        let [output_quads, quads] =
+            [0, 1].map(|index| segment_len.is_multiple_of(4) && rows_have_quads(task, &walk, index));
+        let teams = match reduction {
+            Reduction::Product => Teams::of(segment_len, 1, quads),
+            _ => Teams::for_rows(task, &walk, segment_len, quads),
+        };
+        let own = [reduction.function() as u32, (task.inputs.len() > 1).into(), output_quads.into()];
+        let counts = [walk.positions(), len, segments, segment_len].map(|count| count as u32);
+        self.launch(Launch {
+            shader: Shader::Scan,
+            task,
+            walk: &walk,
+            groups: (walk.positions() * segments).div_ceil(teams.per_group()),
+            work: 4 * teams.per_group() * segment_len * ELEMENT_WORK,
+            constants: &teams.without_holding().constants(&own),
+            parameters: &[&counts[..], &strides(task, 0)].concat(),
         });
     }
 

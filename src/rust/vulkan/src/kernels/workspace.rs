@@ -1,6 +1,8 @@
 //! Memory for one task's partial results and converted operands. Tasks share it, which barriers make safe as for any
 //! other memory.
 
+use std::ops::Range;
+
 use ggmlrs_runtime::{DType, Function, Kernel, Layout, Operand, Program, RANK, Result, Task};
 
 use super::dispatch::Dispatches;
@@ -11,6 +13,12 @@ use crate::transfer::DeviceMemory;
 /// The layout with this type whose rows have no gaps, and are padded to a multiple of `multiple`.
 pub fn padded(layout: &Layout, dtype: DType, multiple: usize) -> Layout {
     Layout::packed(dtype, layout.with_extent(0, layout.shape[0].next_multiple_of(multiple)).shape)
+}
+
+/// A range of positions along one axis of an operand that is not quantised.
+pub fn sliced(operand: Operand<u64>, axis: usize, range: Range<usize>) -> Operand<u64> {
+    let place = operand.place + (range.start * operand.layout.strides[axis]) as u64;
+    Operand { place, layout: operand.layout.with_extent(axis, range.len()), ..operand }
 }
 
 /// Whether each row has no gaps, and starts at a multiple of these bytes.
@@ -57,6 +65,11 @@ impl Dispatches<'_> {
         Ok(operands)
     }
 
+    pub(super) fn clear(&mut self, operand: Operand<u64>) {
+        let zero = Program::single(Function::Fill, [0.0; 2]);
+        self.map(&Task::new(Kernel::Map(zero.clone()), operand, Vec::new()), &zero);
+    }
+
     /// Copies `source` into the start of each row of `copy`, and zeros into the rest, unless that is still there.
     pub(super) fn convert(&mut self, source: Operand<u64>, copy: Operand<u64>) {
         let name = |pair: &[Operand<u64>; 2]| pair.map(|operand| (operand.place, operand.layout));
@@ -65,10 +78,7 @@ impl Dispatches<'_> {
         }
         let len = source.layout.shape[0];
         if len < copy.layout.shape[0] {
-            let place = copy.place + (len * copy.layout.strides[0]) as u64;
-            let padding = Operand { place, offset: 0, layout: copy.layout.with_extent(0, copy.layout.shape[0] - len) };
-            let zero = Program::single(Function::Fill, [0.0; 2]);
-            self.map(&Task::new(Kernel::Map(zero.clone()), padding, Vec::new()), &zero);
+            self.clear(sliced(copy, 0, len..copy.layout.shape[0]));
         }
         let output = Operand { layout: copy.layout.with_extent(0, len), ..copy };
         let task = Task::new(Kernel::Map(Program::default()), output, vec![source]);

@@ -52,9 +52,13 @@ pub fn update<'a>(x: Term<'a>, indices: Term<'a>, parts: Term<'a>, axis: usize) 
 }
 
 pub fn top_k(x: Term, count: usize) -> [Term; 2] {
-    let positions = x.then(Op::ArgSort { descending: true }).slice(0, 0, count);
-    // Each row becomes a table of single elements.
-    let tables = x.reshaped(shape_of([1, x.shape()[0], x.rows()]));
-    let elements = tables.get_rows(positions.reshaped([count, x.rows()]));
+    let positions = x.then(Op::ArgTop { count });
+    // Each row becomes a table of single elements. Moving an unused axis to the front copies nothing, even if the rows
+    // are strided.
+    let elements = if x.shape()[4] == 1 {
+        x.permuted([1, 2, 3, 4, 0]).get_rows(positions)
+    } else {
+        x.reshaped(shape_of([1, x.shape()[0], x.rows()])).get_rows(positions.reshaped([count, x.rows()]))
+    };
     [positions, elements.reshaped(positions.shape())]
 }

@@ -1,23 +1,54 @@
 //! Gathering, scattering and sorting.
 
 use super::emitter::Emitter;
-use super::scans::SERIAL_SEGMENT;
-use crate::DType;
+use super::scans::has_interleaved_rows;
 use crate::kernel::{Kernel, SORT_RUN};
 use crate::plan::view::View;
+use crate::{DType, DeviceKind, Reduction};
 
-/// Rows are scattered in order, so only this many at a time keeps each thread's share short.
+/// Rows replace others in order, so only this many at a time keeps each thread's share short.
 const SCATTER_ROWS: usize = 1 << 12;
+/// On the CPU, rows are added in up to this many parts, each of at least so many elements.
+const MAX_PARTS: usize = 32;
+const MIN_PART: usize = 1 << 16;
+/// The elements of which one invocation finds the largest.
+const TOURNAMENT_SEGMENT: usize = 64;
+/// The length of the blocks among which the top elements are sought. Longer ones are slow to read on a GPU.
+const MIN_BLOCK: usize = 4;
+const MAX_BLOCK: usize = 16;
 
 impl Emitter<'_> {
+    /// Whether the plan has no other device. This only guides how work is cut up: every backend takes either cut.
+    pub fn is_for_cpu(&self) -> bool {
+        self.request.backends.iter().all(|backend| backend.device().info().kind == DeviceKind::Cpu)
+    }
+
     pub fn get_rows(&mut self, output: View, table: View, indices: View) {
         let table = self.with_blocks_within(1, table);
         self.emit(Kernel::GetRows, output, &[table, indices.as_rows()]);
     }
 
+    /// The CPU gives each sum to one thread. So there, a long run of rows for a small table is cut into parts, each with
+    /// a table of its own. The parts depend only on the shapes.
     pub fn add_rows(&mut self, output: View, rows: View, indices: View) {
-        self.fill(0.0, output);
-        self.scatter(true, output, rows, indices);
+        let [width, count, ..] = rows.shape();
+        let parts = (count / (4 * output.shape()[1])).min(count * width / MIN_PART).min(MAX_PARTS);
+        let is_one_table = rows.shape()[2..] == [1; 3];
+        if parts < 2 || !is_one_table || !self.is_for_cpu() || output.layout.dtype.accumulator() != output.layout.dtype {
+            self.fill(0.0, output);
+            return self.scatter(true, output, rows, indices);
+        }
+        let inputs = [rows, indices.as_rows()].map(|input| self.apart_from(input, output));
+        let part_len = count / parts;
+        let tables = self.totals(output, 2, parts);
+        self.fill(0.0, tables);
+        let cut = inputs.map(|input| input.slice(1, 0, parts * part_len).split(1, part_len));
+        self.emit(Kernel::Scatter { add: true }, tables, &cut);
+        if parts * part_len < count {
+            let rest = inputs.map(|input| input.rest(1, parts * part_len));
+            self.emit(Kernel::Scatter { add: true }, tables.slice(2, 0, 1), &rest);
+        }
+        self.reduce_axes(Reduction::Sum, output, tables);
     }
 
     /// In place, `table` is `output`, and is not copied.
@@ -35,8 +66,9 @@ impl Emitter<'_> {
     fn scatter(&mut self, add: bool, output: View, rows: View, indices: View) {
         let [rows, indices] = [rows, indices].map(|input| self.apart_from(input, output));
         let count = if rows.layout.is_empty() { 0 } else { rows.shape()[1] };
-        for start in self.rounds(count.div_ceil(SCATTER_ROWS)).map(|round| round * SCATTER_ROWS) {
-            let parts = [rows, indices.as_rows()].map(|view| view.slice(1, start, SCATTER_ROWS.min(count - start)));
+        let at_once = if add { count.max(1) } else { SCATTER_ROWS };
+        for start in self.rounds(count.div_ceil(at_once)).map(|round| round * at_once) {
+            let parts = [rows, indices.as_rows()].map(|view| view.slice(1, start, at_once.min(count - start)));
             self.emit(Kernel::Scatter { add }, output, &parts);
         }
     }
@@ -45,15 +77,52 @@ impl Emitter<'_> {
     pub fn arg_max(&mut self, output: View, rows: View) {
         let mut inputs = vec![rows];
         let mut len = rows.shape()[0];
-        while len > SERIAL_SEGMENT {
-            len = len.div_ceil(SERIAL_SEGMENT);
-            let winners = self.temporary(DType::I32, rows.layout.with_extent(0, len).shape);
+        while len > TOURNAMENT_SEGMENT {
+            len = len.div_ceil(TOURNAMENT_SEGMENT);
+            let winners = self.shorter_rows(rows, DType::I32, len);
             self.emit(Kernel::ArgMax, winners, &inputs);
             inputs = vec![rows, winners];
         }
         self.through_packed(DType::I32, output, |this, output| {
             this.emit(Kernel::ArgMax, output.reshaped(rows.layout.with_extent(0, 1).shape), &inputs);
         });
+    }
+
+    /// Room for `len` elements for each of `rows`. If neighbouring rows are closer in memory than a row's elements, they
+    /// are here too, so that a kernel writes in the order in which it reads.
+    fn shorter_rows(&mut self, rows: View, dtype: DType, len: usize) -> View {
+        let mut shape = rows.layout.with_extent(0, len).shape;
+        if !has_interleaved_rows(rows) {
+            return self.temporary(dtype, shape);
+        }
+        shape.swap(0, 1);
+        self.temporary(dtype, shape).swapped(0, 1)
+    }
+
+    /// The positions of the k largest elements of each row, where k is the length of the output's rows.
+    ///
+    /// Cut a row into blocks, and rank those by their largest elements. An element outside the first k blocks then has
+    /// k others before it, so only those blocks need to be sorted. Finding them is the same problem on a shorter row.
+    pub fn top(&mut self, output: View, rows: View) {
+        let count = output.shape()[0];
+        let len = rows.shape()[0];
+        if len <= SORT_RUN {
+            return self.emit(Kernel::Top { block_len: 1 }, output, &[rows]);
+        }
+        // If they can, the chosen blocks make up a single run.
+        let blocks = len.div_ceil((SORT_RUN / count).clamp(MIN_BLOCK, MAX_BLOCK));
+        if blocks < 2 * count {
+            let order = self.temporary(DType::I32, rows.shape());
+            self.sort(true, order, rows);
+            return self.copy(order.slice(0, 0, count), output);
+        }
+        let is_half = matches!(rows.layout.dtype, DType::F16 | DType::BF16);
+        let rows = if is_half { self.converted(rows, DType::F32) } else { rows };
+        let largest = self.shorter_rows(rows, rows.layout.dtype, blocks);
+        self.emit(Kernel::Largest, largest, &[rows]);
+        let chosen = self.temporary(DType::I32, output.shape());
+        self.top(chosen, largest);
+        self.emit(Kernel::Top { block_len: len.div_ceil(blocks) }, output, &[rows, chosen]);
     }
 
     /// A merge sort, whose last pass writes the positions.

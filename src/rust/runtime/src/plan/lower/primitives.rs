@@ -50,6 +50,7 @@ impl Emitter<'_> {
             Op::SetRows => self.set_rows(output, inputs[0], inputs[1], inputs[2]),
             Op::ArgMax => self.arg_max(output, inputs[0]),
             Op::ArgSort { descending } => self.sort(descending, output, inputs[0]),
+            Op::ArgTop { .. } => self.top(output, inputs[0]),
             Op::CountEqual => self.count_equal(output, inputs),
 
             Op::MatMul(precision) => self.matmul(precision, output, inputs[0], inputs[1]),
