@@ -65,6 +65,8 @@ test_that("interrupts at any moment of a gradient leave no trace open", {
   output <- in_child({
     slope <- array_grad(function(x) x)
     x <- ggml_array(1, device = "cpu")
+    # R loads each function at its first use, and two interrupts during that leave even base R's unusable.
+    slope(x)
     # The condition's handler runs wherever R looks for an interrupt, which it does every thousand steps or so. A signal
     # that is already waiting is taken at the next of those, so a few idle steps move it through every line.
     left_open <- 0
