@@ -6,13 +6,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use ggmlrs_runtime::{DType, Function, MAX_EXTRAS, MAX_INPUTS, MAX_INSTRUCTIONS, MAX_OPERANDS};
+use ggmlrs_runtime::{DType, Function, Lookup, MAX_EXTRAS, MAX_INPUTS, MAX_INSTRUCTIONS, MAX_OPERANDS, RANK};
 use shaderc::{CompileOptions, Compiler, EnvVersion, ResolvedInclude, ShaderKind, TargetEnv};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// Kernels that are compiled again with a macro defined: the macro, what their file's name gains, and their names.
-const VARIANTS: [(&str, &str, &[&str]); 3] = [
+const VARIANTS: [(&str, &str, &[&str]); 4] = [
+    ("MIXED", "_f64", &["fused"]),
     ("RARE", "_rare", &["map"]),
     ("INTEGER", "_i32", &["map"]),
     ("DOUBLE", "_f64", &["dot", "gemm", "get_rows", "iota", "map", "reduce", "scan", "scatter", "transpose"]),
@@ -21,6 +22,8 @@ const VARIANTS: [(&str, &str, &[&str]); 3] = [
 /// The numbers that the engine and the shaders must agree on.
 fn definitions() -> impl Iterator<Item = (String, usize)> {
     let limits = [
+        ("LOOKUP_GET_ROWS", Lookup::GetRows as usize),
+        ("RANK", RANK),
         ("MAX_EXTRAS", MAX_EXTRAS),
         ("MAX_INPUTS", MAX_INPUTS),
         ("MAX_INSTRUCTIONS", MAX_INSTRUCTIONS),
@@ -44,8 +47,9 @@ fn files(folder: &Path, extension: &str) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
     Ok(files)
 }
 
-/// Drops names, which only take room, and has doubles keep their NaN and infinities as floats do.
-fn finish(words: &[u32], has_doubles: bool) -> Vec<u8> {
+/// Drops names, which only take room, and has doubles keep their NaN and infinities as floats do. A module that is linked
+/// at run time keeps the names of its functions.
+fn finish(words: &[u32], has_doubles: bool, is_linked: bool) -> Vec<u8> {
     const OP_NAME: u32 = 5;
     const OP_MEMBER_NAME: u32 = 6;
     const OP_EXECUTION_MODE: u32 = 16;
@@ -56,6 +60,7 @@ fn finish(words: &[u32], has_doubles: bool) -> Vec<u8> {
         let instruction;
         (instruction, rest) = rest.split_at((first >> 16) as usize);
         match (first & 0xFFFF, instruction) {
+            (OP_NAME, [_, _, name @ ..]) if is_linked && names_function(name) => {}
             (OP_NAME | OP_MEMBER_NAME, _) => continue,
             (OP_EXECUTION_MODE, &[head, entry, mode @ SIGNED_ZERO_INF_NAN_PRESERVE, _]) if has_doubles => {
                 kept.extend([head, entry, mode, 64]);
@@ -65,6 +70,12 @@ fn finish(words: &[u32], has_doubles: bool) -> Vec<u8> {
         kept.extend(instruction);
     }
     kept.into_iter().flat_map(u32::to_le_bytes).collect()
+}
+
+/// The compiler adds the types of the parameters to the name of every function but `main`.
+fn names_function(name: &[u32]) -> bool {
+    let bytes: Vec<u8> = name.iter().flat_map(|word| word.to_le_bytes()).collect();
+    bytes.contains(&b'(') || bytes.starts_with(b"main\0")
 }
 
 /// It does not optimise: that would inline every function into each use, before the driver has folded the constants.
@@ -88,7 +99,8 @@ fn compile(sources: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
             // Nothing may come before the version.
             let text = text.replacen('\n', &format!("\n#define {definition}\n#line 2\n"), 1);
             let spirv = compiler.compile_into_spirv(&text, ShaderKind::Compute, &label, "main", Some(&options))?;
-            compiled.insert(format!("{stem}{suffix}.spv").into(), finish(spirv.as_binary(), definition == "DOUBLE"));
+            let bytes = finish(spirv.as_binary(), suffix == "_f64", stem == "fused");
+            compiled.insert(format!("{stem}{suffix}.spv").into(), bytes);
         }
     }
     Ok(compiled)

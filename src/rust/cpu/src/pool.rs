@@ -32,6 +32,7 @@ fn work_of(task: &Task<Address>) -> usize {
         Kernel::Attention { .. } => 2 * task.inputs[1].layout.shape[1],
         Kernel::Convolve(_) => task.inputs[1].layout.shape[0],
         Kernel::Quantise => 1 << 12,
+        Kernel::Fused(fusion) => return fusion.shape.into_iter().fold(32 + 4 * fusion.work(), usize::saturating_mul),
         _ => 0,
     };
     let moved = task.operands().map(|operand| operand.layout.elements()).sum::<usize>();

@@ -12,7 +12,9 @@
 //! No other kernel is given any. Only a [`Kernel::Map`] is given Bool operands.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use crate::fusion::Fusion;
 pub use crate::walk::MAX_INPUTS;
 use crate::walk::{Broadcast, Walk};
 use crate::{Custom, DType, Error, Function, Layout, Precision, RANK, Reduction, Result, Window, error};
@@ -97,6 +99,8 @@ pub enum Prologue {
 pub enum Kernel {
     /// Runs a program on each element. Inputs are tiled to the output's shape.
     Map(Program),
+    /// Its operands are reals or I32, and there may be more of them than a [`Walk`] has room for.
+    Fused(Arc<Fusion>),
     /// Writes 0, 1, 2 and so on to a contiguous vector of F32, F64 or I32. It has no inputs.
     Iota,
     /// Encodes floats as a quantised output of the same shape.
@@ -159,6 +163,7 @@ impl Kernel {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Map(_) => "map",
+            Self::Fused(_) => "fused",
             Self::Iota => "iota",
             Self::Quantise => "quantise",
             Self::Dequantise => "dequantise",
@@ -308,7 +313,9 @@ impl<P> Task<P> {
                 layouts[1] = layouts[1].with_extent(1, 1).with_extent(2, 1);
                 Walk::new(&layouts, 1..RANK, Broadcast::Tile)
             }
-            Kernel::Custom(_) | Kernel::WithEpilogue(..) => Walk::new([&self.output.layout], 0..0, Broadcast::Tile),
+            Kernel::Custom(_) | Kernel::Fused(_) | Kernel::WithEpilogue(..) => {
+                Walk::new([&self.output.layout], 0..0, Broadcast::Tile)
+            }
         }
     }
 

@@ -8,6 +8,7 @@ use std::thread::ScopedJoinHandle;
 use ash::vk;
 use ggmlrs_runtime::{Error, Result, interrupt, lock};
 
+use crate::kernels::Body;
 use crate::logical::{Core, Owned};
 use crate::prune::{FunctionSet, prune_tables};
 
@@ -35,6 +36,8 @@ shaders! {
     Map "map",
     MapRare "map_rare",
     MapI32 "map_i32",
+    Fused "fused",
+    FusedF64 "fused_f64",
     Iota "iota",
     Reduce "reduce",
     SoftMax "soft_max",
@@ -112,6 +115,8 @@ pub struct Variant {
     pub constants: Vec<u32>,
     /// The element-wise functions that those constants choose.
     pub functions: FunctionSet,
+    /// For the shader of a fusion, the calls that make it up.
+    pub body: Option<Arc<Body>>,
 }
 
 pub struct Pipelines {
@@ -158,6 +163,7 @@ impl Pipelines {
 
     fn make(&self, variant: &Variant) -> Result<()> {
         let code = ash::util::read_spv(&mut Cursor::new(variant.shader.spirv())).expect("built-in shaders are SPIR-V");
+        let code = variant.body.as_ref().map(|body| body.link(&code)).unwrap_or(code);
         let code = prune_tables(&code, variant.functions);
         let entries: Vec<_> = (0..variant.constants.len() as u32)
             .map(|id| vk::SpecializationMapEntry { constant_id: id, offset: 4 * id, size: 4 })

@@ -13,6 +13,7 @@ mod deep;
 mod dot;
 mod element;
 mod epilogue;
+mod fused;
 mod gather;
 mod gemm;
 mod integers;
@@ -42,6 +43,9 @@ use crate::memory::Address;
 use crate::simd::Level;
 
 pub fn prepare(task: &Task<Address>, level: Level, threads: usize) -> Box<dyn Prepared> {
+    if let Kernel::Fused(fusion) = &task.kernel {
+        return at_level(fused::Fused::new(task, fusion), level);
+    }
     if let Some(product) = quantised::prepare(task, level, threads) {
         return product;
     }
@@ -89,6 +93,7 @@ fn prepare_in<T: Element>(task: &Task<Address>, level: Level, threads: usize) ->
             let epilogue = epilogue.expect("it has a program");
             Box::new(epilogue::WithEpilogue::new(prepare(&main, level, threads), &epilogue, program, level))
         }
+        Kernel::Fused(_) => unreachable!("it has no single type"),
         Kernel::Custom(_) | Kernel::MatMulWithPrologue(_) => unreachable!("the CPU does not support it"),
     }
 }

@@ -66,6 +66,24 @@ unsafe fn largest<V: Lanes>(start: *const V::Element, vectors: usize) -> f64 {
     lanes[..V::LANES].iter().fold(f64::NEG_INFINITY, |best, &lane| join(Reduction::Max, best, lane.into()))
 }
 
+/// # Safety
+/// The array has `len` elements.
+#[inline(always)]
+pub unsafe fn reduce_array<V: Lanes>(reduction: Reduction, start: *const V::Element, len: usize) -> f64 {
+    let vectors = len / V::LANES;
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (total, done) = match reduction {
+            _ if vectors == 0 => (reduction.identity(), 0),
+            Reduction::Sum => (sum::<V>(start, vectors), vectors * V::LANES),
+            Reduction::Max => (largest::<V>(start, vectors), vectors * V::LANES),
+            // In lanes, factors that cancel their neighbours would overflow.
+            Reduction::Product => (1.0, 0),
+        };
+        (done..len).fold(total, |total, index| join(reduction, total, (*start.add(index)).into()))
+    }
+}
+
 pub struct Reduce<T> {
     reduction: Reduction,
     scale: f32,
@@ -105,25 +123,15 @@ impl<T: Element> Work for Reduce<T> {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
         let [buffer] = scratch.arrays_of::<T, 1>([self.segments.per_chunk]);
-        let lanes = T::Lanes::<V>::LANES;
         for item in self.cut.range(chunk) {
             let offsets = self.walk.offsets(item / self.per_row);
             let segment = item % self.per_row;
             let elements = self.segments.range(segment);
             let len = elements.len();
-            let vectors = elements.len() / lanes;
             // SAFETY: see the module above.
             unsafe {
                 let start = T::view::<V>(self.input.shifted(offsets[1]).skip(elements.start), len, buffer);
-                let (total, done) = match self.reduction {
-                    _ if vectors == 0 => (self.reduction.identity(), 0),
-                    Reduction::Sum => (sum::<T::Lanes<V>>(start, vectors), vectors * lanes),
-                    Reduction::Max => (largest::<T::Lanes<V>>(start, vectors), vectors * lanes),
-                    // In lanes, factors that cancel their neighbours would overflow.
-                    Reduction::Product => (1.0, 0),
-                };
-                let total =
-                    (done..len).fold(total, |total, index| join(self.reduction, total, (*start.add(index)).into()));
+                let total = reduce_array::<T::Lanes<V>>(self.reduction, start, len);
                 T::set(self.output.shifted(offsets[0]), segment, T::of(total * f64::from(self.scale)));
             }
         }

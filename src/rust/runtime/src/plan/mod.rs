@@ -10,7 +10,6 @@ mod lower;
 pub(crate) mod memory;
 mod order;
 mod place;
-mod prologue;
 mod report;
 mod request;
 pub(crate) mod split;
@@ -36,6 +35,18 @@ use crate::{Result, room};
 /// What the passes after lowering may need for each task, at most.
 const BYTES_PER_TASK: usize = 1 << 10;
 
+/// The passes that change only the speed. Tests compare the results with each and without it.
+#[derive(Clone, Copy, Debug)]
+pub struct Passes {
+    pub inline: bool,
+    pub join: bool,
+}
+
+impl Passes {
+    pub const ALL: Self = Self { inline: true, join: true };
+    pub const NONE: Self = Self { inline: false, join: false };
+}
+
 /// The ports of a plan are the graph's inputs, and then its outputs. They are numbered in that order. No two share
 /// memory, so no value may be an output twice, or be both an input and an output.
 pub struct Plan {
@@ -47,11 +58,25 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(graph: &Graph, request: &Request) -> Result<Self> {
+        Self::with_passes(graph, request, Passes::ALL)
+    }
+
+    pub fn with_passes(graph: &Graph, request: &Request, passes: Passes) -> Result<Self> {
         let mut lowered = lower::lower(graph, request)?;
         room::check(lowered.tasks.len(), BYTES_PER_TASK)?;
+        // Where pins say what runs together, producers are inlined first. An intermediate that is never stored then
+        // does not have to fit its device.
+        let is_pinned = lowered.tasks.iter().all(|planned| (request.pin)(planned.node).is_some());
+        if passes.inline && is_pinned {
+            lowered.tasks.iter_mut().for_each(|planned| planned.backend = (request.pin)(planned.node).unwrap_or(0));
+            lowered.tasks = fuse::inline(lowered.tasks, &lowered.slots);
+        }
         let placement = place::place(&mut lowered, graph, request)?;
-        let mut slots = lowered.slots;
-        let tasks = fuse::fuse(lowered.tasks, &slots, &placement);
+        let (mut tasks, mut slots) = (lowered.tasks, lowered.slots);
+        if passes.inline && !is_pinned {
+            tasks = fuse::inline(tasks, &slots);
+        }
+        let tasks = fuse::fuse(tasks, &mut slots, &placement, passes.join);
         let mut splits = split::split(tasks, &mut slots, &placement, request.stepwise);
         order::order(&mut splits, &slots);
         let scratch = memory::plan(&splits, &slots);

@@ -115,7 +115,7 @@ impl Dispatches<'_> {
         let shader = if task.is_double() { shader.in_double() } else { shader };
         self.push(Dispatch {
             task: self.task,
-            code: Code::BuiltIn(Variant { shader, constants, functions: functions_of(&task.kernel) }),
+            code: Code::BuiltIn(Variant { shader, constants, functions: functions_of(&task.kernel), body: None }),
             record,
             links: Vec::new(),
             groups: u32::try_from(groups).expect("a group has at least one element"),

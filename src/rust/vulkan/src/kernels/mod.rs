@@ -5,6 +5,7 @@ mod blocks;
 mod convolve;
 mod cooperative;
 mod dispatch;
+mod fused;
 mod indexed;
 mod map;
 mod operands;
@@ -20,6 +21,7 @@ use ggmlrs_runtime::{DType, Kernel, Layout, Memory, Operand, Result, Task};
 
 pub use self::dispatch::{Code, Dispatch, Dispatches, Link};
 use self::dispatch::{ELEMENT_WORK, links};
+pub use self::fused::Body;
 pub use self::operands::address;
 use self::operands::{Bound, allocation, can_index, footprint};
 use crate::custom::shader_of;
@@ -29,7 +31,11 @@ use crate::pipelines::Shader;
 
 pub fn supports(gpu: &Gpu, implementation: Implementation, kernel: &Kernel, layouts: &[Layout]) -> bool {
     // A user's shader sees only bytes.
-    let needs_doubles = layouts.iter().any(is_double) && !matches!(kernel, Kernel::Custom(_));
+    let needs_doubles = match kernel {
+        Kernel::Custom(_) => false,
+        Kernel::Fused(fusion) => fused::uses_doubles(fusion),
+        _ => layouts.iter().any(is_double),
+    };
     if needs_doubles && !(gpu.adapter.capabilities.doubles && has_double(kernel, layouts)) {
         return false;
     }
@@ -56,7 +62,7 @@ fn is_double(layout: &Layout) -> bool {
 fn has_double(kernel: &Kernel, layouts: &[Layout]) -> bool {
     match kernel {
         Kernel::Map(program) => program.0.iter().all(|instruction| map::has_double(instruction.function)),
-        Kernel::Iota => true,
+        Kernel::Fused(_) | Kernel::Iota => true,
         Kernel::GetRows | Kernel::Scatter { .. } => layouts[..2].iter().all(is_double),
         Kernel::Reduce { .. } | Kernel::Scan(_) | Kernel::MatMul(_) | Kernel::Distance => layouts.iter().all(is_double),
         _ => false,
@@ -98,7 +104,7 @@ impl<'a> Dispatches<'a> {
                 _ => dispatches.add(&bound)?,
             }
             for dispatch in &mut dispatches.list[first..] {
-                dispatch.links = links(&dispatch.record, index, &bound);
+                dispatch.links.extend(links(&dispatch.record, index, &bound));
             }
         }
         Ok(dispatches)
@@ -107,6 +113,7 @@ impl<'a> Dispatches<'a> {
     fn add(&mut self, task: &Bound) -> Result<()> {
         match task.kernel.without_epilogue() {
             Kernel::Map(program) => self.map(task, program),
+            Kernel::Fused(fusion) => self.fused(task, fusion)?,
             Kernel::Iota => self.iota(task),
             Kernel::Quantise => self.quantise(task),
             Kernel::Dequantise => self.dequantise(task)?,

@@ -28,7 +28,8 @@ impl Emitter<'_> {
             }
             return self.map(reduction.function(), output, &[total, rows.slice(0, len - 1, 1)]);
         }
-        while rows.shape()[0] > LONG_ROW {
+        // Long sums and maxima are cut into segments only after they have been fused.
+        while reduction == Reduction::Product && rows.shape()[0] > LONG_ROW {
             let segments = self.totals(rows, 0, rows.shape()[0].div_ceil(SEGMENT));
             self.emit(Kernel::Reduce { reduction, scale: 1.0 }, segments, &[rows]);
             rows = segments;

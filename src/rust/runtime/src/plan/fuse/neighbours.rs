@@ -1,26 +1,18 @@
-//! Merges chains of element-wise tasks, so that their intermediates never reach memory, and folds them into the
-//! product or norm before them.
+//! Folds an element-wise program into the product or norm just before it, or into another program.
 //!
-//! Only neighbours are merged. Nothing is written between them, so moving the earlier one's reads to the later one is
-//! safe unless the merged task overwrites them itself. Depth-first order makes neighbours of all the tasks of an
-//! expression.
+//! This also takes the programs that are no nests, because they work in place or on integers. Nothing is written between
+//! neighbours, so moving the earlier one's reads to the later one is safe unless the merged task overwrites them itself.
 
-use super::place::Placement;
-use super::prologue;
-use super::tasks::{PlannedTask, Role, Slots, count_uses};
-use super::view::View;
 use crate::kernel::{Instruction, Kernel, MAX_EXTRAS, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Register, Task};
+use crate::plan::tasks::{PlannedTask, Role, Slots, count_uses};
+use crate::plan::view::View;
 use crate::{DType, Function, Layout, RANK};
 
-pub fn fuse(tasks: Vec<PlannedTask>, slots: &Slots, placement: &Placement) -> Vec<PlannedTask> {
-    // A gate is better left to the product after it than to the one before, since the two products that feed it can
-    // then run together. So products take no epilogue until the prologues are folded.
-    let mut tasks = fuse_neighbours(tasks, slots, |producer| !matches!(producer, Kernel::MatMul(_)));
-    prologue::fold(&mut tasks, slots, placement);
-    fuse_neighbours(tasks, slots, |_| true)
-}
-
-fn fuse_neighbours(tasks: Vec<PlannedTask>, slots: &Slots, may_produce: impl Fn(&Kernel) -> bool) -> Vec<PlannedTask> {
+pub fn fuse_neighbours(
+    tasks: Vec<PlannedTask>,
+    slots: &Slots,
+    may_produce: impl Fn(&Kernel) -> bool,
+) -> Vec<PlannedTask> {
     let mut uses = count_uses(&tasks, slots);
     let mut fused: Vec<PlannedTask> = Vec::with_capacity(tasks.len());
     for mut consumer in tasks {

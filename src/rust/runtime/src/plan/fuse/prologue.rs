@@ -2,10 +2,10 @@
 //!
 //! Each of the products then works it out again, which on a GPU takes less time than waiting for a task of its own.
 
-use super::place::Placement;
-use super::tasks::{PlannedTask, Role, Slots, count_uses};
-use super::view::View;
 use crate::kernel::{Instruction, Kernel, Program, Prologue, Register, Task};
+use crate::plan::place::Placement;
+use crate::plan::tasks::{PlannedTask, Role, Slots, count_uses};
+use crate::plan::view::View;
 use crate::{DType, Function, Precision};
 
 /// How many tasks after the norm or gate its last reader may come.

@@ -1,0 +1,143 @@
+//! Turns the steps of a fusion into actions on blocks, and gives each value a buffer.
+
+use ggmlrs_runtime::fusion::{Fusion, Operation, Step, Store};
+use ggmlrs_runtime::{DType, Task};
+
+use crate::memory::Address;
+use crate::simd::MAX_LANES;
+
+/// The buffers in use should fit this much of the first-level cache.
+const CACHE_BYTES: usize = 20 << 10;
+const MIN_BLOCK: usize = 128;
+const MAX_BLOCK: usize = 512;
+/// A larger operand is not likely to be in a cache, and is fetched ahead.
+const CACHED_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub enum Action {
+    /// Runs the step with this number.
+    Compute(usize),
+    /// Does the store with this number.
+    Store(usize),
+    /// Asks for a later block of an operand.
+    Prefetch(usize),
+}
+
+#[derive(Clone, Copy)]
+pub struct Value {
+    pub step: Step,
+    /// Otherwise all its lanes are equal, and only one vector of them is kept.
+    pub is_wide: bool,
+    /// Where its buffer starts, in bytes.
+    pub buffer: usize,
+    /// An output in which it may be computed, so that storing it takes no copy.
+    pub output: Option<usize>,
+}
+
+pub struct Program {
+    pub values: Vec<Value>,
+    /// Each store, after its operand.
+    pub stores: Vec<(usize, Store)>,
+    /// The actions that give the same at every position, and the others.
+    pub once: Vec<Action>,
+    pub each: Vec<Action>,
+    /// The most positions that are worked on at a time.
+    pub block: usize,
+    /// Of all the buffers.
+    pub bytes: usize,
+}
+
+impl Program {
+    pub fn new(task: &Task<Address>, fusion: &Fusion) -> Self {
+        let varying = fusion.varying_axes();
+        let stores: Vec<(usize, Store)> = fusion.outputs().collect();
+        let value = |(&step, axes): (&Step, &u32)| Value { step, is_wide: axes & 1 == 1, buffer: 0, output: None };
+        let mut values: Vec<Value> = fusion.steps.iter().zip(&varying).map(value).collect();
+        stores.iter().for_each(|(_, store)| values[store.value].is_wide = true);
+        while spread_widths(&mut values) {}
+
+        let mut once = Vec::new();
+        let mut each = Vec::new();
+        for (number, value) in values.iter_mut().enumerate() {
+            if varying[number] == 0 { &mut once } else { &mut each }.push(Action::Compute(number));
+            for (index, &(operand, store)) in stores.iter().enumerate().filter(|(_, (_, store))| store.value == number)
+            {
+                each.push(Action::Store(index));
+                if store.reduction.is_none() && varying[number] != 0 {
+                    value.output = Some(operand);
+                }
+            }
+        }
+        let is_streamed = |&(operand, span): &(usize, usize)| span > CACHED_BYTES && fusion.strides[operand][0] > 0;
+        let spans = task.operands().map(|operand| operand.layout.span()).enumerate();
+        let totals: Vec<usize> =
+            stores.iter().filter(|(_, store)| store.reduction.is_some()).map(|store| store.0).collect();
+        let streams: Vec<usize> =
+            spans.filter(is_streamed).map(|(operand, _)| operand).filter(|operand| !totals.contains(operand)).collect();
+        // They are spread over the work, since memory would otherwise be idle during it.
+        let actions = each.len();
+        for (index, &operand) in streams.iter().enumerate().rev() {
+            each.insert((index + 1) * actions / (streams.len() + 1), Action::Prefetch(operand));
+        }
+
+        let count = assign_buffers(&mut values, &varying);
+        let size = if values.iter().any(|value| value.step.dtype == DType::F64) { 8 } else { 4 };
+        let fitting = (CACHE_BYTES / (size * count.max(1))).clamp(MIN_BLOCK, MAX_BLOCK) / MAX_LANES * MAX_LANES;
+        let block = fitting.min(fusion.segment_shape()[0].next_multiple_of(MAX_LANES));
+        let mut bytes = count * block * size;
+        for value in &mut values {
+            if value.is_wide {
+                value.buffer *= block * size;
+            } else {
+                value.buffer = bytes;
+                bytes += MAX_LANES * size;
+            }
+        }
+        Self { values, stores, once, each, block, bytes }
+    }
+}
+
+/// Makes wide what reads a wide value, and what a wide conversion or gather reads. Only a function can take an argument
+/// of one vector beside wide ones. Says whether anything changed.
+fn spread_widths(values: &mut [Value]) -> bool {
+    let mut has_changed = false;
+    for number in 0..values.len() {
+        let Value { step, is_wide, .. } = values[number];
+        let takes_narrow = matches!(step.operation, Operation::Apply { .. });
+        for &argument in step.arguments() {
+            if values[argument].is_wide != is_wide && !(is_wide && takes_narrow) {
+                values[number].is_wide = true;
+                values[argument].is_wide = true;
+                has_changed = true;
+                break;
+            }
+        }
+    }
+    has_changed
+}
+
+/// Numbers the buffers of the wide values, and gives their count. One that is no longer read serves again.
+fn assign_buffers(values: &mut [Value], varying: &[u32]) -> usize {
+    let mut last_reader: Vec<usize> = (0..values.len()).collect();
+    for (number, value) in values.iter().enumerate() {
+        value.step.arguments().iter().for_each(|&argument| last_reader[argument] = number);
+    }
+    let mut count = 0;
+    let mut free = Vec::new();
+    for number in 0..values.len() {
+        let Value { step, is_wide, .. } = values[number];
+        if is_wide {
+            // What is computed once must last, and is computed before all the rest.
+            let reused = if varying[number] == 0 { None } else { free.pop() };
+            values[number].buffer = reused.unwrap_or(count);
+            count += usize::from(reused.is_none());
+        }
+        for &other in step.arguments().iter().chain([&number]) {
+            if last_reader[other] == number && values[other].is_wide && varying[other] != 0 {
+                free.push(values[other].buffer);
+                last_reader[other] = usize::MAX;
+            }
+        }
+    }
+    count
+}

@@ -1,0 +1,152 @@
+//! The loops of single steps, over one block.
+//!
+//! The unsafe functions need their arrays to have `len` elements. Those of [`apply`] need whole vectors.
+
+use ggmlrs_runtime::fusion::Literal;
+use ggmlrs_runtime::{DType, Function, Lookup, Result};
+
+use crate::kernels::element::Element;
+use crate::kernels::line::{Line, convert};
+use crate::simd::functions::{Loop, with_function};
+use crate::simd::{Lanes, Real, Vector};
+
+/// The elements of a value. Those of one that is not wide repeat its first vector.
+#[derive(Clone, Copy)]
+pub struct Argument {
+    pub start: *const u8,
+    /// It is applied to each index, and is 0 unless the value is wide.
+    pub mask: usize,
+}
+
+impl Argument {
+    #[inline(always)]
+    fn at<T>(self, index: usize) -> *const T {
+        self.start.cast::<T>().wrapping_add(index & self.mask)
+    }
+}
+
+struct Apply<T> {
+    arguments: [Argument; 3],
+    result: *mut T,
+    len: usize,
+}
+
+impl<V: Lanes> Loop<V> for Apply<V::Element> {
+    #[inline(always)]
+    fn run_rare(self, function: fn(f64, f64) -> f64) {
+        let [x, y, _] = self.arguments;
+        // SAFETY: the promise of `apply`.
+        unsafe { apply_rare(function, x, y, self.result, self.len) }
+    }
+
+    #[inline(always)]
+    fn run(self, function: impl Fn(V, V, V) -> V) {
+        let [x, y, z] = self.arguments;
+        for index in (0..self.len.div_ceil(V::LANES)).map(|vector| vector * V::LANES) {
+            // SAFETY: the promise of `apply`.
+            unsafe {
+                function(V::load(x.at(index)), V::load(y.at(index)), V::load(z.at(index))).store(self.result.add(index))
+            }
+        }
+    }
+}
+
+/// Where an argument that is NaN makes the result NaN, the result is that argument. So R's missing value stays one.
+#[inline(never)]
+unsafe fn apply_rare<T: Real>(function: fn(f64, f64) -> f64, x: Argument, y: Argument, result: *mut T, len: usize) {
+    for index in 0..len {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let arguments: [T; 2] = [*x.at(index), *y.at(index)];
+            let value = function(arguments[0].into(), arguments[1].into());
+            let cause = arguments.into_iter().find(|&argument| value.is_nan() && argument.into().is_nan());
+            *result.add(index) = cause.unwrap_or(T::of(value));
+        }
+    }
+}
+
+#[inline(always)]
+pub unsafe fn apply<V: Vector, T: Element>(
+    function: Function,
+    scalars: [Literal; 2],
+    arguments: [Argument; 3],
+    result: *mut u8,
+    len: usize,
+) {
+    let scalars = [T::of_scalar(scalars[0].0), T::of_scalar(scalars[1].0)];
+    with_function::<T::Lanes<V>, T::Series<V>>(function, scalars, Apply { arguments, result: result.cast(), len });
+}
+
+/// Reads a line as `dtype`, which is the type in which its elements are held.
+#[inline(always)]
+pub unsafe fn read<V: Vector>(line: Line, len: usize, dtype: DType, to: *mut u8) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match dtype {
+            DType::F64 => f64::read::<V>(line, len, to.cast()),
+            DType::F32 => f32::read::<V>(line, len, to.cast()),
+            _ => line.copy_to(len, Line::of_array(to.cast::<i32>(), dtype)),
+        }
+    }
+}
+
+/// The reverse of [`read`].
+#[inline(always)]
+pub unsafe fn write<V: Vector>(line: Line, len: usize, dtype: DType, from: *const u8) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match dtype {
+            DType::F64 => f64::write::<V>(line, len, from.cast()),
+            DType::F32 => f32::write::<V>(line, len, from.cast()),
+            _ => Line::of_array(from.cast::<i32>(), dtype).copy_to(len, line),
+        }
+    }
+}
+
+/// Truncates and saturates, with 0 for NaN. Unlike `as`, this is vectorised.
+#[inline(always)]
+fn to_integer(value: f64) -> i32 {
+    let bounded = if value.is_nan() { 0.0 } else { value.clamp(i32::MIN.into(), i32::MAX.into()) };
+    // SAFETY: it is finite, and within the range of the type.
+    unsafe { bounded.to_int_unchecked() }
+}
+
+#[inline(always)]
+pub unsafe fn change_type(types: [DType; 2], from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match types {
+            [DType::F32, DType::F64] => convert(from.cast(), to.cast(), len, DType::widen),
+            [DType::F64, DType::F32] => convert(from.cast(), to.cast(), len, DType::narrow),
+            [DType::F32, _] => convert(from.cast(), to.cast(), len, |value: f32| to_integer(value.into())),
+            [DType::F64, _] => convert(from.cast(), to.cast(), len, to_integer),
+            [_, DType::F32] => convert(from.cast(), to.cast(), len, |value: i32| value as f32),
+            _ => convert(from.cast(), to.cast(), len, |value: i32| f64::from(value)),
+        }
+    }
+}
+
+/// Reads the element of `table` that lies `stride` bytes further for each unit of its index.
+///
+/// # Safety
+/// The table has those elements for every index below `count`.
+#[inline(always)]
+pub unsafe fn gather(table: Line, stride: usize, count: usize, indices: &[i32], to: *mut u8) -> Result<()> {
+    // All are checked first, so that the loops below have no branch.
+    let largest = indices.iter().fold(0, |largest, &index| index.cast_unsigned().max(largest));
+    if largest as usize >= count {
+        return Err(Lookup::GetRows.error(largest.cast_signed().into(), count));
+    }
+    for (lane, &index) in indices.iter().enumerate() {
+        let row = table.shifted(index as usize * stride);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match table.dtype.size() {
+                8 => *to.cast::<u64>().add(lane) = *row.element(lane),
+                4 => *to.cast::<u32>().add(lane) = *row.element(lane),
+                _ => *to.cast::<f32>().add(lane) = row.get(lane),
+            }
+        }
+    }
+    Ok(())
+}

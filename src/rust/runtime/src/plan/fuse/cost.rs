@@ -1,0 +1,72 @@
+//! Estimates that decide what is fused. They are the same for all devices, so that all run the same kernels.
+
+use super::nest::{Access, Nest};
+use crate::RANK;
+use crate::fusion::work_of;
+
+/// How many additions take as long as moving one byte. It is about 2 on a few cores, and 10 on a large GPU.
+const WORK_PER_BYTE: f64 = 4.0;
+/// Starting a kernel takes as long as moving this many bytes.
+const LAUNCH_BYTES: f64 = 16_384.0;
+/// A value this large is not stored if it can be worked out a few times from much less, whatever that costs.
+const HUGE_BYTES: f64 = (16 << 20) as f64;
+const MAX_REPEATS_OF_HUGE: f64 = 8.0;
+/// An operand up to this size stays in a cache, so the order of its reads hardly matters.
+const CACHED_BYTES: usize = 32 << 10;
+/// Along a shorter axis, vectors would be mostly empty.
+const MIN_RUN: usize = 16;
+
+impl Nest {
+    pub fn bytes_of(&self, access: &Access) -> usize {
+        access.view(&self.shape).layout.packed_bytes()
+    }
+
+    /// Whether its readers should compute its one result themselves, if they read this many elements in all.
+    pub fn is_cheaper_to_repeat(&self, elements_read: usize) -> bool {
+        let positions = self.positions() as f64;
+        let repeats = elements_read as f64 / positions;
+        let result = self.bytes_of(&self.writes[0].access) as f64;
+        let sources: f64 = self.reads().map(|access| self.bytes_of(&access) as f64).sum();
+        let work = self.steps.iter().map(work_of).sum::<usize>() as f64;
+        let once = sources + positions * work / WORK_PER_BYTE;
+        let storing = LAUNCH_BYTES + (1.0 + repeats) * result;
+        let saves_memory = result >= HUGE_BYTES && repeats <= MAX_REPEATS_OF_HUGE && 8.0 * sources <= result;
+        // Kernels work out a single number only once for many positions.
+        let is_one_number = positions == 1.0 && work <= 8.0;
+        (repeats - 1.0) * once <= storing || saves_memory || is_one_number
+    }
+
+    /// Whether neighbouring lanes along an axis would touch elements of a large operand that lie apart.
+    fn is_scattered(&self, access: &Access, axis: usize) -> bool {
+        access.strides[axis] > access.dtype.size() && self.bytes_of(access) > CACHED_BYTES
+    }
+
+    /// The axis along which to put the lanes of vectors. Accesses should be adjacent along it, and it should be long.
+    pub fn lane_axis(&self) -> usize {
+        let reduced = self.reduced_axes().unwrap_or_default();
+        let cost = |axis: usize| {
+            let gaps = |access: Access| match access.strides[axis] > access.dtype.size() {
+                true if self.is_scattered(&access, axis) => 1.0,
+                true => 0.25,
+                false => 0.0,
+            };
+            let overhead = (self.steps.len() + 4) as f64 / self.shape[axis].min(256) as f64;
+            // The lanes of a reduced axis must be joined in the end.
+            self.accesses().map(gaps).sum::<f64>() + overhead * if reduced[axis] { 1.25 } else { 1.0 }
+        };
+        (0..RANK).filter(|&axis| self.shape[axis] > 1).min_by(|&a, &b| cost(a).total_cmp(&cost(b))).unwrap_or(0)
+    }
+
+    /// The bytes of the operands that lie along another axis than the lanes do.
+    pub fn transposed_bytes(&self) -> usize {
+        if self.shape.iter().filter(|&&extent| extent >= MIN_RUN).count() < 2 {
+            return 0;
+        }
+        let lanes = self.lane_axis();
+        let has_runs = |access: &Access| {
+            (0..RANK).any(|axis| access.strides[axis] == access.dtype.size() && self.shape[axis] >= MIN_RUN)
+        };
+        let transposed = self.accesses().filter(|access| self.is_scattered(access, lanes) && has_runs(access));
+        transposed.map(|access| self.bytes_of(&access)).sum()
+    }
+}
