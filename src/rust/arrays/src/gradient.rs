@@ -1,8 +1,10 @@
 //! Gradients of arrays, by the graph's pass.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use ggmlrs_ir::passes::gradient::gradients;
+use ggmlrs_ir::passes::simplify::{self, Hints};
 use ggmlrs_ir::{Builder, Op, Result, Value, ensure, error};
 
 use crate::array::Array;
@@ -46,7 +48,15 @@ impl Session {
         let builder = Builder::new();
         let sources = Sources::add(&builder, &roots, is_traced)?;
         let by: Vec<Value> = parameters.iter().map(|parameter| sources.value_of(&parameter.expression)).collect();
-        let outputs = gradients(&builder, sources.value_of(&loss.expression), &by, &|_| None)?;
+        // Two parameters may be the same array, and must still not become one node.
+        let parameter_nodes: HashSet<usize> = by.iter().map(|parameter| parameter.node).collect();
+        let group = |node: usize| match parameter_nodes.contains(&node) {
+            true => node,
+            false => Arc::as_ptr(sources.expressions[node].backend()).addr(),
+        };
+        let hints = Hints { number: &|node| sources.expressions[node].number(), group: &group };
+        let simplified = simplify::before_gradient(&builder, sources.value_of(&loss.expression), &hints)?;
+        let outputs = gradients(&builder, simplified, &by, &|_| None)?;
         let graph = builder.finish(outputs)?;
 
         // The gradients are watched only by the traces around this one.

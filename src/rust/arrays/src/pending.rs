@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use ggmlrs_ir::{Builder, Graph, Op, Result, Value, room};
+use ggmlrs_ir::passes::simplify::{self, Hints, Simplified, is_small_power};
+use ggmlrs_ir::{Builder, Function, Graph, Op, Result, Value, room};
 use ggmlrs_runtime::{Executor, Plan, Port, Request};
 
 use crate::expression::{Contents, Expression, SharedBackend, is_host, needed_for};
@@ -14,6 +15,13 @@ pub struct Sources {
     /// By the node's position. That of a node with several results is any one of them.
     pub expressions: Vec<Expression>,
     values: HashMap<(u64, usize), Value>,
+}
+
+impl Expression {
+    /// Its value, if that is one number which is known on the host.
+    pub fn number(&self) -> Option<f64> {
+        if let Some(Contents::Number(number)) = self.contents() { Some(number) } else { None }
+    }
 }
 
 impl Sources {
@@ -56,6 +64,40 @@ struct Assignment {
     backend: usize,
     /// Numbers lie closer together than stored inputs do, so an executable cannot take one for the other.
     is_number: bool,
+    /// The bits of a number that is built into the plan.
+    fixed: Option<u64>,
+}
+
+/// For each node, its value if it is a number that the plan should depend on. In a compiled function all are constants.
+/// Elsewhere a number may differ in each round of a loop, so only those are fixed by which a formula is simplified.
+fn fixed_numbers(graph: &Graph, sources: &Sources, is_compiled: bool) -> Vec<Option<f64>> {
+    let number = |node: usize| sources.expressions[node].number();
+    let mut fixed = Vec::from_iter((0..graph.nodes().len()).map(|node| number(node).filter(|_| is_compiled)));
+    let function_of = |node: usize| match graph.nodes()[node].op {
+        Op::Map { function, .. } => Some(function),
+        _ => None,
+    };
+    let has_exponential =
+        (0..fixed.len()).any(|node| matches!(function_of(node), Some(Function::Exp | Function::Sigmoid)));
+    for (position, node) in graph.nodes().iter().enumerate() {
+        match function_of(position) {
+            Some(Function::Pow) => {
+                // The slope of a power takes 1 from its exponent.
+                let mut exponent = node.inputs[1].node;
+                if function_of(exponent) == Some(Function::Scale) {
+                    exponent = graph.nodes()[exponent].inputs[0].node;
+                }
+                fixed[exponent] = fixed[exponent].or(number(exponent).filter(|&value| is_small_power(value)));
+            }
+            Some(Function::Add | Function::Sub | Function::Div) if has_exponential => {
+                for input in node.inputs.iter().filter(|input| number(input.node) == Some(1.0)) {
+                    fixed[input.node] = Some(1.0);
+                }
+            }
+            _ => {}
+        }
+    }
+    fixed
 }
 
 /// Two that are equal can share a plan.
@@ -82,15 +124,16 @@ impl PendingGraph {
         let sources = Sources::add(&builder, roots, Expression::is_pending)?;
         let graph = builder.finish(Vec::new())?;
         let mut backends: Vec<SharedBackend> = Vec::new();
-        let assign = |expression: &Expression| {
+        let fixed = fixed_numbers(&graph, &sources, roots.iter().any(Expression::is_abstract));
+        let assign = |(expression, fixed): (&Expression, Option<f64>)| {
             let known = backends.iter().position(|backend| Arc::ptr_eq(backend, expression.backend()));
             let backend = known.unwrap_or_else(|| {
                 backends.push(expression.backend().clone());
                 backends.len() - 1
             });
-            Assignment { backend, is_number: matches!(expression.contents(), Some(Contents::Number(_))) }
+            Assignment { backend, is_number: expression.number().is_some(), fixed: fixed.map(f64::to_bits) }
         };
-        let assignments: Vec<Assignment> = sources.expressions.iter().map(assign).collect();
+        let assignments: Vec<Assignment> = sources.expressions.iter().zip(fixed).map(assign).collect();
 
         let mut hasher = DefaultHasher::new();
         (&graph, &assignments).hash(&mut hasher);
@@ -114,7 +157,12 @@ impl PendingGraph {
         }
         let port = |value: Value| Port::on(backends[self.assignments[value.node].backend].device());
         let ports: Vec<Port> = self.graph.inputs().chain(self.graph.outputs().iter().copied()).map(port).collect();
-        let pin = |node: usize| Some(self.assignments[node].backend);
-        Executor::new(Plan::new(&self.graph, &Request { pin: &pin, ..Request::new(&backends, &ports) })?)
+        let hints = Hints {
+            number: &|node| self.assignments[node].fixed.map(f64::from_bits),
+            group: &|node| self.assignments[node].backend,
+        };
+        let Simplified { graph, origins } = simplify::before_planning(&self.graph, &hints)?;
+        let pin = |node: usize| Some(self.assignments[origins[node]].backend);
+        Executor::new(Plan::new(&graph, &Request { pin: &pin, ..Request::new(&backends, &ports) })?)
     }
 }

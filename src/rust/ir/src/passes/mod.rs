@@ -2,3 +2,4 @@
 
 pub mod expand;
 pub mod gradient;
+pub mod simplify;

@@ -8,6 +8,7 @@ mod kernels;
 mod levels;
 mod model;
 mod on_gpu;
+mod passes;
 mod programs;
 mod tasks;
 

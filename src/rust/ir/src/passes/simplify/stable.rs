@@ -1,0 +1,85 @@
+//! Forms of the logistic function and its logarithm that do not overflow, and neither do their gradients.
+
+use super::{Map, Rewrite, Simplifier};
+use crate::error::Result;
+use crate::function::Function::{self, *};
+use crate::graph::Value;
+
+impl Simplifier<'_> {
+    /// The `x` of a value that is `exp(x)`.
+    fn exponent(&self, value: Value) -> Option<Value> {
+        Some(self.source(value, Exp)?.x)
+    }
+
+    /// The `x` of a value that is `1 + exp(x)`.
+    fn exponent_after_one(&self, value: Value) -> Option<Value> {
+        let Map { x, y, .. } = self.source(value, Add)?;
+        [(x, y), (y, x)]
+            .into_iter()
+            .find_map(|(one, other)| self.exponent(other).filter(|_| self.number(one) == Some(1.0)))
+    }
+
+    /// The `x` of a value that is `-x`.
+    pub(super) fn negated(&self, value: Value) -> Option<Value> {
+        Some(self.source(value, Neg)?.x)
+    }
+
+    /// The `x` of a function that gives `1 - sigmoid(x)`.
+    fn complement_of_sigmoid(&self, Map { function, scalars, x, y, .. }: Map) -> Option<Value> {
+        let is_complement =
+            (function == Sub && self.number(x) == Some(1.0)) || (function == Scale && scalars == [-1.0, 1.0]);
+        Some(self.source(y, Sigmoid).filter(|_| is_complement)?.x)
+    }
+
+    pub(super) fn stable_form(&mut self, map: Map) -> Rewrite {
+        let Map { function, x, y, .. } = map;
+        if let Some(t) = self.complement_of_sigmoid(map) {
+            return self.of_negated(Sigmoid, t).map(Some);
+        }
+        Ok(Some(match function {
+            Log1p => match (self.exponent(x), self.negated(x).and_then(|p| self.source(p, Sigmoid))) {
+                (Some(t), _) => self.apply(Softplus, &[t])?,
+                (_, Some(sigmoid)) => {
+                    let softplus = self.apply(Softplus, &[sigmoid.x])?;
+                    self.apply(Neg, &[softplus])?
+                }
+                _ => return Ok(None),
+            },
+            Log => match (self.exponent_after_one(x), self.source(x, Sigmoid)) {
+                (Some(t), _) => self.apply(Softplus, &[t])?,
+                (_, Some(sigmoid)) => {
+                    let softplus = self.of_negated(Softplus, sigmoid.x)?;
+                    self.apply(Neg, &[softplus])?
+                }
+                _ => return Ok(None),
+            },
+            Div => match self.exponent_after_one(y) {
+                Some(t) if self.number(x) == Some(1.0) => self.of_negated(Sigmoid, t)?,
+                Some(t) if self.exponent(x) == Some(t) => self.ratio_of_exponentials(t)?,
+                _ => return Ok(None),
+            },
+            // The slope of a softplus is written from its result, as `-expm1(-softplus(t))`.
+            Neg => {
+                let softplus = self.source(x, Expm1).and_then(|expm1| self.source(self.negated(expm1.x)?, Softplus));
+                let Some(softplus) = softplus else { return Ok(None) };
+                self.apply(Sigmoid, &[softplus.x])?
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    fn of_negated(&mut self, function: Function, t: Value) -> Result<Value> {
+        let negated = self.negated(t).map_or_else(|| self.apply(Neg, &[t]), Ok)?;
+        self.apply(function, &[negated])
+    }
+
+    /// `exp(t) / (1 + exp(t))`, which is NaN where `t` itself is infinite.
+    fn ratio_of_exponentials(&mut self, t: Value) -> Result<Value> {
+        let [infinity, nan] = [self.scalar(f64::INFINITY, t)?, self.scalar(f64::NAN, t)?];
+        let is_finite = self.apply(Less, &[t, infinity])?;
+        let is_missing = self.apply(IsNan, &[t])?;
+        let is_defined = self.apply(Or, &[is_missing, is_finite])?;
+        let sigmoid = self.apply(Sigmoid, &[t])?;
+        self.apply(Select, &[is_defined, sigmoid, nan])
+    }
+}
