@@ -16,7 +16,11 @@ const VARIANTS: [(&str, &str, &[&str]); 4] = [
     ("MIXED", "_f64", &["fused"]),
     ("RARE", "_rare", &["map"]),
     ("INTEGER", "_i32", &["map"]),
-    ("DOUBLE", "_f64", &["dot", "gemm", "get_rows", "iota", "map", "reduce", "scan", "scatter", "transpose"]),
+    (
+        "DOUBLE",
+        "_f64",
+        &["dot", "gemm", "get_rows", "iota", "map", "reduce", "scan", "scatter", "scatter_add", "thin", "transpose"],
+    ),
 ];
 
 /// The numbers that the engine and the shaders must agree on.

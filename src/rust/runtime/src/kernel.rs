@@ -8,8 +8,8 @@
 //!
 //! A task with an F64 operand computes in double: see [`Task::is_double`]. A [`Kernel::Map`] may mix F64 with any other
 //! type. In [`Kernel::Reduce`], [`Kernel::Scan`], [`Kernel::GetRows`], [`Kernel::Scatter`], [`Kernel::MatMul`] and
-//! [`Kernel::Distance`], all values are F64 if any is. Sorting takes F64 rows, and [`Kernel::Iota`] may write F64.
-//! No other kernel is given any. Only a [`Kernel::Map`] is given Bool operands.
+//! [`Kernel::Distance`], all values are F64 if any is. The kernels that sort or find the largest take F64 rows, and
+//! [`Kernel::Iota`] may write F64. No other kernel is given any. Only a [`Kernel::Map`] is given Bool operands.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -117,6 +117,12 @@ pub enum Kernel {
     /// As [`Kernel::Reduce`], but gives the I32 position in the row of the last largest element. NaN is the smallest.
     /// A second input has the positions to choose among, in rising order, and is then the one that is cut.
     ArgMax,
+    /// As [`Kernel::ArgMax`] with one input, but gives the element itself. Both operands are F32, F64 or I32.
+    Largest,
+    /// Gives the first I32 positions of each row in the order of a descending [`Kernel::Sort`], as many as the output's
+    /// rows are long. A second input of the output's shape names the blocks of `block_len` elements that hold them. It
+    /// is what this kernel gives for the [`Kernel::Largest`] of those blocks.
+    Top { block_len: usize },
     /// Sorts each run of [`SORT_RUN`] elements of each row, keeping the order of ties, with NaN last. An I32 output
     /// gets the positions in the row. An I64 output also has a key in its high half, such that the whole sorts as
     /// unsigned. F64 rows leave no room for a key, so their runs hold only positions.
@@ -131,7 +137,7 @@ pub enum Kernel {
     /// An index outside the table is an error when the task runs, here and below.
     GetRows,
     /// The reverse of [`Kernel::GetRows`]. Each row of the first input, in order, replaces the row of the output that
-    /// its index names, or is added to that row.
+    /// its index names, or is added to that row. The error of such a sum does not grow with its length.
     Scatter { add: bool },
     /// `output[m, n] = sum over k of a[k, m] * b[k, n]`, with the inputs' batches stretched. The output is contiguous,
     /// and F32 or F64.
@@ -171,6 +177,8 @@ impl Kernel {
             Self::SoftMax { .. } => "soft_max",
             Self::Scan(_) => "cumsum",
             Self::ArgMax => "argmax",
+            Self::Largest => "largest",
+            Self::Top { .. } => "top_k",
             Self::Sort { .. } => "sort",
             Self::Merge { .. } => "merge",
             Self::CountEqual => "count_equal",
@@ -294,6 +302,8 @@ impl<P> Task<P> {
             | Kernel::Norm { .. }
             | Kernel::Scan(_)
             | Kernel::ArgMax
+            | Kernel::Largest
+            | Kernel::Top { .. }
             | Kernel::Sort { .. }
             | Kernel::Merge { .. } => Walk::new(layouts, 1..RANK, Broadcast::Tile),
             Kernel::GetRows => {

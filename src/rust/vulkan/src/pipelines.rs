@@ -45,6 +45,7 @@ shaders! {
     GetRows "get_rows",
     Gemm "gemm",
     GemmBlocks "gemm_blocks",
+    Thin "thin",
     Dot "dot",
     DotBlocks "dot_blocks",
     DotBytes "dot_bytes",
@@ -62,7 +63,9 @@ shaders! {
     CoopmatAttention "coopmat_attention",
     TensorAttention "tensor_attention",
     Scatter "scatter",
+    ScatterAdd "scatter_add",
     Scan "scan",
+    Largest "largest",
     Sort "sort",
     CountEqual "count_equal",
     MapF64 "map_f64",
@@ -72,7 +75,9 @@ shaders! {
     ScanF64 "scan_f64",
     GetRowsF64 "get_rows_f64",
     ScatterF64 "scatter_f64",
+    ScatterAddF64 "scatter_add_f64",
     GemmF64 "gemm_f64",
+    ThinF64 "thin_f64",
     DotF64 "dot_f64",
 }
 
@@ -87,16 +92,23 @@ impl Shader {
             Self::Scan => Self::ScanF64,
             Self::GetRows => Self::GetRowsF64,
             Self::Scatter => Self::ScatterF64,
+            Self::ScatterAdd => Self::ScatterAddF64,
+            Self::Thin => Self::ThinF64,
             Self::Gemm => Self::GemmF64,
             Self::Dot => Self::DotF64,
+            // These handle doubles as bits.
+            Self::Sort | Self::Largest => self,
             _ => unreachable!("{self:?} is given no doubles"),
         }
     }
 
     /// Whether it includes `epilogue.glsl`.
     pub fn has_epilogue(self) -> bool {
-        use Shader::{CoopmatBf16, CoopmatBlocks, CoopmatF16, Dot, DotBlocks, DotBytes, Gemm, GemmBlocks, Norm};
-        matches!(self, Norm | Dot | DotBlocks | DotBytes | Gemm | GemmBlocks | CoopmatF16 | CoopmatBf16 | CoopmatBlocks)
+        use Shader::{CoopmatBf16, CoopmatBlocks, CoopmatF16, Dot, DotBlocks, DotBytes, Gemm, GemmBlocks, Norm, Thin};
+        matches!(
+            self,
+            Norm | Thin | Dot | DotBlocks | DotBytes | Gemm | GemmBlocks | CoopmatF16 | CoopmatBf16 | CoopmatBlocks
+        )
     }
 
     /// Whether it is written for whole subgroups of the device's smallest size.

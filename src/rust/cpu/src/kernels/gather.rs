@@ -1,7 +1,5 @@
 //! Rows read or written by index.
 
-use std::ops::Add;
-
 use ggmlrs_runtime::{DType, Lookup, Result, Task, Walk};
 
 use super::cut::Cut;
@@ -13,7 +11,7 @@ use crate::simd::Vector;
 
 /// As [`Lookup::check`], without a call for a good index.
 #[inline(always)]
-fn check(lookup: Lookup, index: i64, count: usize) -> Result<usize> {
+pub fn check(lookup: Lookup, index: i64, count: usize) -> Result<usize> {
     if (index as u64) < count as u64 { Ok(index as usize) } else { Err(lookup.error(index, count)) }
 }
 
@@ -103,8 +101,8 @@ impl Work for GetRows {
 /// The columns that one chunk has, of all rows of one matrix. So rows are written in order, whatever the threads do.
 const STRIP: usize = 256;
 
+/// Rows that replace others.
 pub struct Scatter {
-    add: bool,
     batches: Walk,
     /// Of the output, the rows and the indices, as are the strides.
     lines: Vec<Line>,
@@ -116,12 +114,11 @@ pub struct Scatter {
 }
 
 impl Scatter {
-    pub fn new(task: &Task<Address>, add: bool) -> Self {
+    pub fn new(task: &Task<Address>) -> Self {
         let batches = task.walk();
         let [width, rows, ..] = task.inputs[0].layout.shape;
         let strips = Cut { items: width, per_chunk: STRIP };
         Self {
-            add,
             lines: first_rows(task),
             row_strides: task.operands().map(|operand| operand.layout.strides[1]).collect(),
             output_rows: task.output.layout.shape[1],
@@ -133,12 +130,12 @@ impl Scatter {
     }
 
     /// For one column, which is of `T` on both sides. The lines go from row to row.
-    unsafe fn put_each<T: Copy>(&self, [output, values, indices]: [Line; 3], join: impl Fn(T, T) -> T) -> Result<()> {
+    unsafe fn put_each<T: Copy>(&self, [output, values, indices]: [Line; 3]) -> Result<()> {
         for row in 0..self.rows {
             // SAFETY: see the module above; the index is checked.
             unsafe {
-                let to = output.element(check(Lookup::of_scatter(self.add), indices.get_index(row), self.output_rows)?);
-                *to = join(*to, *values.element(row));
+                let target = check(Lookup::SetRows, indices.get_index(row), self.output_rows)?;
+                *output.element::<T>(target) = *values.element(row);
             }
         }
         Ok(())
@@ -163,11 +160,9 @@ impl Work for Scatter {
                 let lines = [0, 1, 2].map(|operand| line(operand, 0).with_stride(self.row_strides[operand]));
                 // SAFETY: the caller's promise.
                 let done = unsafe {
-                    match (self.add, lines[0].dtype) {
-                        (true, DType::F32) => Some(self.put_each(lines, f32::add)),
-                        (true, DType::F64) => Some(self.put_each(lines, f64::add)),
-                        (false, DType::F32 | DType::I32) => Some(self.put_each::<u32>(lines, |_, new| new)),
-                        (false, DType::F64 | DType::I64) => Some(self.put_each::<u64>(lines, |_, new| new)),
+                    match lines[0].dtype {
+                        DType::F32 | DType::I32 => Some(self.put_each::<u32>(lines)),
+                        DType::F64 | DType::I64 => Some(self.put_each::<u64>(lines)),
                         _ => None,
                     }
                 };
@@ -178,23 +173,15 @@ impl Work for Scatter {
             for row in 0..self.rows {
                 // SAFETY: see the module above; the index is checked.
                 unsafe {
-                    let target = check(Lookup::of_scatter(self.add), line(2, row).get_index(0), self.output_rows)?;
+                    let target = check(Lookup::SetRows, line(2, row).get_index(0), self.output_rows)?;
                     let from = line(1, row).skip(columns.start);
                     let to = line(0, target).skip(columns.start);
-                    if !self.add && from.dtype == to.dtype {
+                    if from.dtype == to.dtype {
                         from.copy_to(columns.len(), to);
-                        continue;
+                    } else {
+                        from.read::<V>(columns.len(), buffer);
+                        to.write::<V>(columns.len(), buffer);
                     }
-                    if self.add && to.dtype == DType::F64 {
-                        (0..columns.len())
-                            .for_each(|column| *to.element::<f64>(column) += *from.element::<f64>(column));
-                        continue;
-                    }
-                    from.read::<V>(columns.len(), buffer);
-                    if self.add {
-                        (0..columns.len()).for_each(|column| *buffer.add(column) += to.get(column));
-                    }
-                    to.write::<V>(columns.len(), buffer);
                 }
             }
         }

@@ -25,13 +25,14 @@ mod micro_kernel;
 mod quantised;
 mod reduce;
 mod rows;
+mod running;
 mod scan;
+mod scatter_add;
 mod scratch;
 mod sort;
+mod top;
 mod transpose;
 mod work;
-
-use std::marker::PhantomData;
 
 use ggmlrs_runtime::{DType, Kernel, Task};
 
@@ -74,15 +75,22 @@ fn prepare_in<T: Element>(task: &Task<Address>, level: Level, threads: usize) ->
         &Kernel::Reduce { reduction, scale } => at_level(reduce::Reduce::<T>::new(task, reduction, scale), level),
         &Kernel::SoftMax { masked } => at_level(rows::Rows::new(task, rows::SoftMax { masked }), level),
         &Kernel::Norm { centre, epsilon } => at_level(rows::Rows::new(task, rows::Norm { centre, epsilon }), level),
-        &Kernel::Scan(reduction) => at_level(scan::Segments::new(task, scan::Scan::<T>(reduction, PhantomData)), level),
-        Kernel::ArgMax => at_level(scan::Segments::new(task, scan::ArgMax), level),
+        &Kernel::Scan(reduction) => at_level(running::Scan::<T>::new(task, reduction), level),
+        Kernel::ArgMax => at_level(scan::ArgMax::new(task), level),
+        Kernel::Largest => match task.output.layout.dtype {
+            DType::F64 => at_level(top::Largest::<f64>::new(task), level),
+            DType::I32 => at_level(top::Largest::<i32>::new(task), level),
+            _ => at_level(top::Largest::<f32>::new(task), level),
+        },
+        &Kernel::Top { block_len } => at_level(top::Top::new(task, block_len), level),
         Kernel::CountEqual => at_level(scan::CountEqual::new(task), level),
         &Kernel::Sort { descending } => at_level(sort::Sort::new(task, sort::Pass::Runs, descending), level),
         &Kernel::Merge { run, descending } => {
             at_level(sort::Sort::new(task, sort::Pass::Merge { run }, descending), level)
         }
         Kernel::GetRows => at_level(gather::GetRows::new(task), level),
-        &Kernel::Scatter { add } => at_level(gather::Scatter::new(task, add), level),
+        Kernel::Scatter { add: false } => at_level(gather::Scatter::new(task), level),
+        Kernel::Scatter { add: true } => at_level(scatter_add::ScatterAdd::<T>::new(task, threads), level),
         Kernel::MatMul(_) => prepare_product::<T>(task, level, threads),
         Kernel::Distance => at_level(gemm::Gemm::<T>::new(task, threads), level),
         Kernel::PickedMatMul => at_level(dot::Dot::<f32>::picking(task, threads), level),

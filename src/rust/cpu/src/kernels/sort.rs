@@ -50,6 +50,24 @@ pub unsafe fn double_key(line: Line, index: usize, descending: bool) -> u64 {
     }
 }
 
+/// # Safety
+/// The element exists.
+#[inline(always)]
+pub unsafe fn entry(row: Line, position: usize, descending: bool) -> u64 {
+    // SAFETY: the caller's promise.
+    u64::from(unsafe { key(row, position, descending) }) << 32 | position as u64
+}
+
+/// As [`entry`], for F64.
+///
+/// # Safety
+/// The element exists.
+#[inline(always)]
+pub unsafe fn double_entry(row: Line, position: usize, descending: bool) -> u128 {
+    // SAFETY: the caller's promise.
+    u128::from(unsafe { double_key(row, position, descending) }) << 64 | position as u128
+}
+
 #[derive(Clone, Copy)]
 pub enum Pass {
     Runs,
@@ -106,7 +124,7 @@ impl Sort {
     }
 }
 
-trait Entry: Copy + Ord {
+pub trait Entry: Copy + Ord {
     /// Above all that a row has.
     const LAST: Self;
 
@@ -170,12 +188,12 @@ impl Work for Sort {
             // makes them.
             unsafe {
                 match self.pass {
-                    _ if rows.dtype == DType::F64 => self.piece(output, input, piece, |position| {
-                        u128::from(double_key(rows, position as usize, descending)) << 64 | u128::from(position)
-                    }),
-                    Pass::Runs => self.piece(output, input, piece, |position| {
-                        u64::from(key(rows, position as usize, descending)) << 32 | position
-                    }),
+                    _ if rows.dtype == DType::F64 => {
+                        self.piece(output, input, piece, |position| double_entry(rows, position as usize, descending))
+                    }
+                    Pass::Runs => {
+                        self.piece(output, input, piece, |position| entry(rows, position as usize, descending))
+                    }
                     Pass::Merge { .. } => self.piece(output, input, piece, |stored| stored),
                 }
             }

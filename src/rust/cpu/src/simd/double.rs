@@ -4,12 +4,13 @@ use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, SQRT_2};
 
 use super::functions::{Loop, Series, log_1p, polynomial};
 use super::lanes::{DOUBLE_ROUNDER, Lanes};
-use super::rare;
+use super::sines::sinusoid;
+use super::{pairs, rare};
 
 /// So few bits of ln 2 that its product with an exponent is exact.
-const LN_2_HIGH: f64 = f64::from_bits(LN_2.to_bits() & !0xFFF_FFFF);
+pub const LN_2_HIGH: f64 = f64::from_bits(LN_2.to_bits() & !0xFFF_FFFF);
 /// The rest, with what `LN_2` itself lacks.
-const LN_2_LOW: f64 = (LN_2 - LN_2_HIGH) + 2.319_046_813_846_299_6e-17;
+pub const LN_2_LOW: f64 = (LN_2 - LN_2_HIGH) + 2.319_046_813_846_299_6e-17;
 
 /// `1 / 13!` down to `1 / 2!`.
 const EXP_TERMS: [f64; 12] = {
@@ -35,15 +36,40 @@ const LOG_TERMS: [f64; 10] = {
     terms
 };
 
-/// `(n, head, tail)` such that `exp(x) = 2^n * (1 + head + tail)`, by the Taylor series on at most half of `ln 2`. The
-/// head is exact.
+/// For a number of less than 2^51 in size.
 #[inline(always)]
-fn reduce_exp<V: Lanes<Element = f64>>(x: V) -> (V, V, V) {
+pub fn nearest_whole<V: Lanes<Element = f64>>(x: V) -> V {
+    x + V::of(DOUBLE_ROUNDER) - V::of(DOUBLE_ROUNDER)
+}
+
+/// `(n, head, tail)` such that `exp(x + extra) = 2^n * (1 + head + tail)`, by the Taylor series on at most half of
+/// `ln 2`. The head is exact, and `extra` is tiny.
+#[inline(always)]
+pub fn reduce_exp<V: Lanes<Element = f64>>(x: V, extra: V) -> (V, V, V) {
     let n = x.mul_add(V::of(LOG2_E), V::of(DOUBLE_ROUNDER)) - V::of(DOUBLE_ROUNDER);
     let head = n.mul_add(V::of(-LN_2_HIGH), x);
-    let low = n * V::of(-LN_2_LOW);
+    let low = n.mul_add(V::of(-LN_2_LOW), extra);
     let r = head + low;
     (n, head, (r * r).mul_add(polynomial(r, EXP_TERMS), low))
+}
+
+/// `x * 2^n`. Two factors reach the exponents that no normal number has.
+#[inline(always)]
+pub fn scaled<V: Lanes<Element = f64>>(x: V, n: V) -> V {
+    let half = n.mul_add(V::of(0.5), V::of(DOUBLE_ROUNDER)) - V::of(DOUBLE_ROUNDER);
+    x * half.power_of_two() * (n - half).power_of_two()
+}
+
+/// `(n, f)` such that a finite `x` above 0 is `2^n * (1 + f)`, with `1 + f` within a factor of `sqrt(2)` of 1.
+#[inline(always)]
+pub fn reduce_log<V: Lanes<Element = f64>>(x: V) -> (V, V) {
+    let zero = V::of(0.0);
+    let one = V::of(1.0);
+    let subnormal = x.less(V::of(f64::MIN_POSITIVE));
+    let (mantissa, exponent) = V::select(subnormal, x * V::of(1.0 / f64::EPSILON), x).split_exponent();
+    let high = V::of(SQRT_2).less(mantissa);
+    let exponent = exponent + V::select(high, one, zero) - V::select(subnormal, V::of(52.0), zero);
+    (exponent, V::select(high, mantissa * V::of(0.5), mantissa) - one)
 }
 
 pub struct Doubles;
@@ -53,15 +79,13 @@ impl<V: Lanes<Element = f64>> Series<V> for Doubles {
 
     #[inline(always)]
     fn exp(x: V) -> V {
-        let (n, head, tail) = reduce_exp(x.at_least(V::of(-746.0)).at_most(V::of(710.0)));
-        // Two factors reach the exponents that no normal number has.
-        let half = n.mul_add(V::of(0.5), V::of(DOUBLE_ROUNDER)) - V::of(DOUBLE_ROUNDER);
-        (head + tail + V::of(1.0)) * half.power_of_two() * (n - half).power_of_two()
+        let (n, head, tail) = reduce_exp(x.at_least(V::of(-746.0)).at_most(V::of(710.0)), V::of(0.0));
+        scaled(head + tail + V::of(1.0), n)
     }
 
     #[inline(always)]
     fn exp_m1(x: V) -> V {
-        let (n, head, tail) = reduce_exp(x.at_least(V::of(-40.0)).at_most(V::of(40.0)));
+        let (n, head, tail) = reduce_exp(x.at_least(V::of(-40.0)).at_most(V::of(40.0)), V::of(0.0));
         let scale = n.power_of_two();
         tail.mul_add(scale, head.mul_add(scale, scale - V::of(1.0))).copy_sign(x)
     }
@@ -71,13 +95,8 @@ impl<V: Lanes<Element = f64>> Series<V> for Doubles {
     #[inline(always)]
     fn log(x: V) -> V {
         let zero = V::of(0.0);
-        let one = V::of(1.0);
         let infinity = V::of(f64::INFINITY);
-        let subnormal = x.less(V::of(f64::MIN_POSITIVE));
-        let (mantissa, exponent) = V::select(subnormal, x * V::of(1.0 / f64::EPSILON), x).split_exponent();
-        let high = V::of(SQRT_2).less(mantissa);
-        let exponent = exponent + V::select(high, one, zero) - V::select(subnormal, V::of(52.0), zero);
-        let f = V::select(high, mantissa * V::of(0.5), mantissa) - one;
+        let (exponent, f) = reduce_log(x);
         let s = f / (f + V::of(2.0));
         let small = s.mul_add((s * s).mul_add(polynomial(s * s, LOG_TERMS), -f), exponent * V::of(LN_2_LOW));
         let value = exponent.mul_add(V::of(LN_2_HIGH), f) + small;
@@ -103,16 +122,22 @@ impl<V: Lanes<Element = f64>> Series<V> for Doubles {
 
     #[inline(always)]
     fn sin(x: V) -> V {
-        x.map_lanes(f64::sin)
+        sinusoid::<V, false>(x)
     }
 
     #[inline(always)]
     fn cos(x: V) -> V {
-        x.map_lanes(f64::cos)
+        sinusoid::<V, true>(x)
     }
 
     #[inline(always)]
     fn run_pow(each: impl Loop<V>) {
-        each.run_rare(rare::pow);
+        if const { !V::FUSES } {
+            return each.run_rare(rare::pow);
+        }
+        each.run(
+            #[inline(always)]
+            |x, y, _| pairs::pow(x, y),
+        );
     }
 }

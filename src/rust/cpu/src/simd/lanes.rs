@@ -60,6 +60,8 @@ pub trait Lanes:
     const LANES: usize;
     /// How many vectors the processor holds at once.
     const REGISTERS: usize;
+    /// Whether [`Self::mul_add`] rounds only once.
+    const FUSES: bool = true;
     type Mask: Copy;
     type Element: Real;
 

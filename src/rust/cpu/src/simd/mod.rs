@@ -20,8 +20,10 @@ mod level;
 pub mod math;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod pairs;
 pub mod rare;
 mod scalar;
+mod sines;
 mod vector;
 
 pub use bytes::Bytes;

@@ -72,7 +72,12 @@ fn is_pole(x: f64) -> bool {
 }
 
 pub fn gamma(x: f64) -> f64 {
-    if is_pole(x) { f64::NAN } else { tgamma(x) }
+    match () {
+        () if is_pole(x) => f64::NAN,
+        // These factorials fit a double, and some C libraries miss them by a bit.
+        () if x <= 23.0 && x == x.floor() => (2..x as u8).map(f64::from).product(),
+        () => tgamma(x),
+    }
 }
 
 pub fn log_gamma(x: f64) -> f64 {

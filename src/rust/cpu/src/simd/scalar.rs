@@ -43,6 +43,7 @@ macro_rules! lanes {
         impl Lanes for $vector {
             const LANES: usize = $lanes;
             const REGISTERS: usize = 16;
+            const FUSES: bool = false;
             type Mask = [bool; $lanes];
             type Element = $real;
 

@@ -9,9 +9,12 @@ mod fused;
 mod indexed;
 mod map;
 mod operands;
+mod ordering;
 mod products;
 mod program;
 mod rows;
+mod scatter_add;
+mod thin;
 mod workspace;
 
 use std::collections::HashMap;
@@ -36,7 +39,7 @@ pub fn supports(gpu: &Gpu, implementation: Implementation, kernel: &Kernel, layo
         Kernel::Fused(fusion) => fused::uses_doubles(fusion),
         _ => layouts.iter().any(is_double),
     };
-    if needs_doubles && !(gpu.adapter.capabilities.doubles && has_double(kernel, layouts)) {
+    if needs_doubles && !(gpu.adapter.capabilities.doubles && takes_doubles(kernel, layouts)) {
         return false;
     }
     // Only the kernels that move any type can be given I64 as values. To the others it is an index or a count.
@@ -59,10 +62,10 @@ fn is_double(layout: &Layout) -> bool {
 }
 
 /// Whether a shader does this in double.
-fn has_double(kernel: &Kernel, layouts: &[Layout]) -> bool {
+fn takes_doubles(kernel: &Kernel, layouts: &[Layout]) -> bool {
     match kernel {
-        Kernel::Map(program) => program.0.iter().all(|instruction| map::has_double(instruction.function)),
-        Kernel::Fused(_) | Kernel::Iota => true,
+        Kernel::Map(_) | Kernel::Fused(_) | Kernel::Iota => true,
+        Kernel::ArgMax | Kernel::Largest | Kernel::Top { .. } | Kernel::Sort { .. } | Kernel::Merge { .. } => true,
         Kernel::GetRows | Kernel::Scatter { .. } => layouts[..2].iter().all(is_double),
         Kernel::Reduce { .. } | Kernel::Scan(_) | Kernel::MatMul(_) | Kernel::Distance => layouts.iter().all(is_double),
         _ => false,
@@ -120,11 +123,14 @@ impl<'a> Dispatches<'a> {
             Kernel::GetRows if task.inputs[0].layout.dtype.is_quantised() => self.dequantise(task)?,
             &Kernel::Reduce { reduction, scale } => self.reduce(task, reduction, scale),
             &Kernel::SoftMax { masked } => self.whole_rows(task, Shader::SoftMax, &[masked.into()], &[]),
-            Kernel::Scan(_) | Kernel::ArgMax => self.scan(task),
+            &Kernel::Scan(reduction) => self.scan(task, reduction),
+            Kernel::ArgMax | Kernel::Largest => self.largest(task),
+            &Kernel::Top { block_len } => self.top(task, block_len)?,
             Kernel::Distance => self.tiled_product(task)?,
             Kernel::Sort { .. } | Kernel::Merge { .. } => self.sort(task),
             Kernel::CountEqual => self.count_equal(task),
-            &Kernel::Scatter { add } => self.scatter(task, add)?,
+            Kernel::Scatter { add: false } => self.scatter(task, false)?,
+            Kernel::Scatter { add: true } => self.scatter_add(task)?,
             Kernel::PickedMatMul => self.picked_product(task)?,
             &Kernel::Norm { centre, epsilon } => {
                 self.whole_rows(task, Shader::Norm, &[centre.into()], &[epsilon.to_bits()])

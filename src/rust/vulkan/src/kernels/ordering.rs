@@ -86,7 +86,8 @@ impl Dispatches<'_> {
             Kernel::Merge { run, .. } => (true, run),
             _ => (false, count.next_power_of_two().min(SORT_RUN)),
         };
-        let descending = matches!(task.kernel, Kernel::Sort { descending: true } | Kernel::Merge { descending: true, .. });
+        let descending =
+            matches!(task.kernel, Kernel::Sort { descending: true } | Kernel::Merge { descending: true, .. });
         let kept = task.output.layout.shape[0];
         let counts = [walk.positions(), count, kept, run, row_len, block_len.unwrap_or(1)].map(|count| count as u32);
         self.launch(Launch {

@@ -92,7 +92,9 @@ impl<'a> Visit<'a, '_> {
             }
             // The rest are listed so that a new primitive does not compile until it has a rule.
             Op::Input(_) | Op::Constant(..) | Op::Iota { .. } | Op::Table(_) => unreachable!("it has no inputs"),
-            Op::ArgMax | Op::ArgSort { .. } | Op::ArgTop { .. } | Op::CountEqual => unreachable!("the pass refuses integer results"),
+            Op::ArgMax | Op::ArgSort { .. } | Op::ArgTop { .. } | Op::CountEqual => {
+                unreachable!("the pass refuses integer results")
+            }
             Op::Composite(_) | Op::Call(_) | Op::Attention(_) | Op::Convolve(..) | Op::Overwrite { .. } => {
                 unreachable!("{} is differentiated through a formula", op.name())
             }

@@ -34,7 +34,8 @@ impl Emitter<'_> {
         let [width, count, ..] = rows.shape();
         let parts = (count / (4 * output.shape()[1])).min(count * width / MIN_PART).min(MAX_PARTS);
         let is_one_table = rows.shape()[2..] == [1; 3];
-        if parts < 2 || !is_one_table || !self.is_for_cpu() || output.layout.dtype.accumulator() != output.layout.dtype {
+        if parts < 2 || !is_one_table || !self.is_for_cpu() || output.layout.dtype.accumulator() != output.layout.dtype
+        {
             self.fill(0.0, output);
             return self.scatter(true, output, rows, indices);
         }
