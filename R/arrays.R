@@ -44,7 +44,7 @@
 #' @returns `ggml_array()`, `array_cast()` and `array_to()` return an array. `array_eval()` computes all its arguments
 #'   as one graph, and returns them invisibly in a list. `as_ggml_tensor()` returns a copy on the same device, which is
 #'   I32 for integer and logical values. `array_type()` and `array_device()` return a name.
-#' @seealso `vignette("arrays")`, [array_compile()]
+#' @seealso `vignette("arrays")`, [array_compile()], [array_profile()]
 #' @examples
 #' x <- ggml_array(iris[1:4], device = "cpu")
 #' z <- scale(x)

@@ -3,6 +3,10 @@
 #' `ggml_memory_usage()` gives the bytes that tensors and scratch space hold now on each device that has been looked
 #' for. Memory that was dropped without a free comes back as more is allocated, with no call to [gc()].
 #'
+#' [Arrays][ggml_array] keep the memory that they have used, since fresh memory is slow. It is released when an
+#' allocation fails, and at a later call of the package if it has lain unused for ten seconds or its device is nearly
+#' full. `ggml_release_memory()` collects garbage and releases it all now, as before another program needs the device.
+#'
 #' `ggml_version()` is the version of ggml whose interface this is. `ggml_test()` computes a small graph, and says so.
 #'
 #' The clocks are monotonic. `ggml_cycles()` counts the processor time of this process.
@@ -12,19 +16,25 @@
 #' The switches for logging and aborting are kept for the sake of ggmlR's scripts. They change only what the `enabled`
 #' functions report, since every failure here is an [R error][ggml_error].
 #' @param seed A whole number, or `NULL` to do nothing.
-#' @returns `ggml_memory_usage()` returns a data frame of `device` and `bytes`. `ggml_set_seed()` returns the seed, and
-#'   the switches and `ggml_time_init()` `NULL`, all invisibly. The others return one string, number or logical.
+#' @returns `ggml_memory_usage()` returns a data frame of `device` and `bytes`. `ggml_release_memory()` returns the
+#'   bytes that it released, `ggml_set_seed()` the seed, and the switches and `ggml_time_init()` `NULL`, all invisibly.
+#'   The others return one string, number or logical.
 #' @name session
 #' @examples
 #' ctx <- ggml_init()
 #' a <- ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 1e6)
 #' ggml_memory_usage()
+#' ggml_release_memory()
 #' ggml_test()
 NULL
 
 #' @rdname session
 #' @export
 ggml_memory_usage <- function() list2DF(checked(rs_memory_usage()))
+
+#' @rdname session
+#' @export
+ggml_release_memory <- function() invisible(checked(rs_release_memory()))
 
 #' @rdname session
 #' @export

@@ -91,5 +91,5 @@ z[z[, "Sepal.Length"] > 2.2, 1:2]
 as.numeric(mean(z > 0))
 }
 \seealso{
-\code{vignette("arrays")}, \code{\link[=array_compile]{array_compile()}}
+\code{vignette("arrays")}, \code{\link[=array_compile]{array_compile()}}, \code{\link[=array_profile]{array_profile()}}
 }

@@ -3,6 +3,7 @@
 \name{session}
 \alias{session}
 \alias{ggml_memory_usage}
+\alias{ggml_release_memory}
 \alias{ggml_version}
 \alias{ggml_is_available}
 \alias{ggml_test}
@@ -21,6 +22,8 @@
 \title{The library and the session}
 \usage{
 ggml_memory_usage()
+
+ggml_release_memory()
 
 ggml_version()
 
@@ -56,14 +59,19 @@ ggml_abort_is_r_enabled()
 \item{seed}{A whole number, or \code{NULL} to do nothing.}
 }
 \value{
-\code{ggml_memory_usage()} returns a data frame of \code{device} and \code{bytes}. \code{ggml_set_seed()} returns the seed, and
-the switches and \code{ggml_time_init()} \code{NULL}, all invisibly. The others return one string, number or logical.
+\code{ggml_memory_usage()} returns a data frame of \code{device} and \code{bytes}. \code{ggml_release_memory()} returns the
+bytes that it released, \code{ggml_set_seed()} the seed, and the switches and \code{ggml_time_init()} \code{NULL}, all invisibly.
+The others return one string, number or logical.
 }
 \description{
 \code{ggml_memory_usage()} gives the bytes that tensors and scratch space hold now on each device that has been looked
 for. Memory that was dropped without a free comes back as more is allocated, with no call to \code{\link[=gc]{gc()}}.
 }
 \details{
+\link[=ggml_array]{Arrays} keep the memory that they have used, since fresh memory is slow. It is released when an
+allocation fails, and at a later call of the package if it has lain unused for ten seconds or its device is nearly
+full. \code{ggml_release_memory()} collects garbage and releases it all now, as before another program needs the device.
+
 \code{ggml_version()} is the version of ggml whose interface this is. \code{ggml_test()} computes a small graph, and says so.
 
 The clocks are monotonic. \code{ggml_cycles()} counts the processor time of this process.
@@ -77,5 +85,6 @@ functions report, since every failure here is an \link[=ggml_error]{R error}.
 ctx <- ggml_init()
 a <- ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 1e6)
 ggml_memory_usage()
+ggml_release_memory()
 ggml_test()
 }

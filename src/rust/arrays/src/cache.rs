@@ -23,6 +23,8 @@ pub struct Counts {
     pub plans: u64,
     pub runs: u64,
     pub tasks: u64,
+    /// What the tasks have read and written.
+    pub bytes: u64,
 }
 
 struct Entry {

@@ -4,7 +4,7 @@
 //! history.
 
 use std::cell::RefCell;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use ggmlrs_ir::{Layout, Op, Result, postorder};
@@ -53,6 +53,8 @@ pub struct Application {
     pub backend: SharedBackend,
     /// The longest chain of pending operators that ended here when it was made.
     pub depth: usize,
+    /// The bytes of the stored values beneath it when it was made. One that is reached in two ways counts twice.
+    pub held_bytes: usize,
     /// The outermost trace by whose parameters it has a gradient. That trace may have been closed since.
     pub watcher: Option<u64>,
     /// It depends on an argument of a function that is being compiled, and so can never be computed.
@@ -77,6 +79,7 @@ impl Expression {
             is_view: false,
             backend,
             depth: 0,
+            held_bytes: 0,
             watcher: None,
             is_abstract: contents.is_none(),
             state: RefCell::new(State { contents: contents.into_iter().collect(), ..State::default() }),
@@ -143,6 +146,34 @@ impl Drop for Application {
             }
         }
     }
+}
+
+/// Lists expressions for as long as they are pending, without keeping them alive.
+#[derive(Default)]
+pub struct WeakList(Vec<Weak<Application>>);
+
+impl WeakList {
+    pub fn push(&mut self, expression: &Expression) {
+        if self.0.len() == self.0.capacity() {
+            self.prune();
+            self.0.reserve(self.0.len());
+        }
+        self.0.push(Rc::downgrade(&expression.source));
+    }
+
+    /// In the order in which they were added.
+    pub fn pending(&mut self) -> Vec<Expression> {
+        self.prune();
+        self.0.iter().filter_map(first_result).collect()
+    }
+
+    fn prune(&mut self) {
+        self.0.retain(|listed| first_result(listed).is_some_and(|expression| expression.is_pending()));
+    }
+}
+
+fn first_result(application: &Weak<Application>) -> Option<Expression> {
+    application.upgrade().map(|source| Expression { source, result: 0 })
 }
 
 /// All that `roots` need, each after its operands. It goes no further than an expression that is not `open`.

@@ -56,7 +56,9 @@ impl Session {
             check_room(known.len())?;
             let operands: Vec<Expression> = node.inputs.iter().map(|input| expression_of(&known, input)).collect();
             let application = self.application(node, operands, gradients, &backend);
-            known.push(Expression { source: Rc::new(application), result: 0 });
+            let expression = Expression { source: Rc::new(application), result: 0 };
+            self.note_possible_hoarder(&expression);
+            known.push(expression);
         }
         Ok(outputs.iter().map(|output| expression_of(&known, output)).collect())
     }
@@ -77,6 +79,7 @@ impl Session {
             is_view: view.is_some(),
             backend: if view.is_some() { operands[0].backend().clone() } else { backend(&operands) },
             depth: 1 + pending_depth(&operands),
+            held_bytes: operands.iter().map(held_bytes).fold(0, usize::saturating_add),
             watcher: match gradients {
                 Gradients::Flow => inherited,
                 Gradients::Stop => None,
@@ -90,6 +93,10 @@ impl Session {
 
 fn pending_depth<'a>(operands: impl IntoIterator<Item = &'a Expression>) -> usize {
     operands.into_iter().filter(|operand| operand.is_pending()).map(|operand| operand.source.depth).max().unwrap_or(0)
+}
+
+fn held_bytes(operand: &Expression) -> usize {
+    if operand.is_pending() { operand.source.held_bytes } else { operand.layout().span() }
 }
 
 /// While a function is traced nothing limits its expressions, so every so many of them this looks for room.

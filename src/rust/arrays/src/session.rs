@@ -8,11 +8,9 @@ use ggmlrs_ir::{Error, ErrorKind, Result, ensure, error};
 use ggmlrs_runtime::{Cell, Executor, Pool, fresh_id, interrupt};
 
 use crate::cache::{Counts, PlanCache};
-use crate::expression::{Contents, Expression, SharedBackend};
+use crate::expression::{Contents, Expression, SharedBackend, WeakList};
 use crate::pending::PendingGraph;
-
-/// More scratch memory than this is not kept between runs.
-const KEPT_SCRATCH: usize = 256 << 20;
+use crate::profile::{Direction, Profile};
 
 /// The bytes from one number to the next, among those that are sent to a device together.
 const NUMBER_BYTES: usize = 16;
@@ -22,6 +20,8 @@ pub struct Session {
     host: SharedBackend,
     pub(crate) pool: Pool,
     pub(crate) plans: RefCell<PlanCache>,
+    pub(crate) possible_hoarders: RefCell<WeakList>,
+    pub(crate) profile: RefCell<Option<Profile>>,
     counts: RefCell<Counts>,
     /// The ids of the traces that are open, outermost first.
     traces: RefCell<Vec<u64>>,
@@ -41,6 +41,8 @@ impl Session {
             host,
             pool: Pool::default(),
             plans: RefCell::default(),
+            possible_hoarders: RefCell::default(),
+            profile: RefCell::default(),
             counts: RefCell::default(),
             traces: RefCell::default(),
             is_running: cell::Cell::new(false),
@@ -63,6 +65,15 @@ impl Session {
 
     pub fn trim_memory(&self) {
         self.pool.trim();
+    }
+
+    /// Releases the memory that has long been unused, or that its device is short of.
+    pub fn release_surplus(&self) {
+        self.pool.release_surplus();
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.is_running.get()
     }
 
     /// Begins to follow a function, for its gradient or to compile it. Traces nest.
@@ -122,7 +133,7 @@ impl Session {
                 dtype.encode(&[number], &mut bytes[own.clone()]);
                 cells[position] = Some(Rc::new(whole.part(own)));
             }
-            whole.write(&bytes)?;
+            self.transferring(Direction::FromHost, &backend.device(), bytes.len(), || whole.write(&bytes))?;
             wholes.push(whole);
         }
         Ok(InputCells { cells: cells.into_iter().flatten().collect(), _numbers: wholes })
@@ -131,24 +142,41 @@ impl Session {
     /// Runs a plan that has this many outputs, and gives a new cell for each. No two inputs may share memory.
     pub(crate) fn run(&self, executor: &mut Executor, inputs: &[Rc<Cell>], outputs: usize) -> Result<Vec<Rc<Cell>>> {
         let _running = Running::begin(&self.is_running)?;
-        let plan = executor.plan();
-        let new_cell = |port: usize| self.pool.cell(plan.port_device(port), plan.port_bytes(port)).map(Rc::new);
-        let results = (inputs.len()..inputs.len() + outputs).map(new_cell).collect::<Result<Vec<_>>>()?;
-        let cells = inputs.iter().chain(&results);
-        assert!(
-            cells.clone().enumerate().all(|(port, cell)| cell.bytes() >= plan.port_bytes(port)),
-            "a cell is too small"
-        );
-        self.counts.borrow_mut().runs += 1;
-        self.counts.borrow_mut().tasks += plan.task_count() as u64;
-
-        executor.bind(cells.map(|cell| cell.location().clone()).collect(), &self.pool)?;
-        let outcome = executor.pin().and_then(|pinned| executor.run(pinned, &interrupt::check));
+        let mut results = Vec::with_capacity(outputs);
+        executor.bind_briefly(&self.pool, |plan| {
+            for port in inputs.len()..inputs.len() + outputs {
+                results.push(Rc::new(self.pool.cell(plan.port_device(port), plan.port_bytes(port))?));
+            }
+            let cells = inputs.iter().chain(&results);
+            assert!(
+                cells.clone().enumerate().all(|(port, cell)| cell.bytes() >= plan.port_bytes(port)),
+                "a cell is too small"
+            );
+            Ok(cells.map(|cell| cell.location().clone()).collect())
+        })?;
+        self.count_run(executor);
+        let outcome = self.run_bound(executor);
         executor.unbind();
-        if executor.plan().scratch_bytes() > KEPT_SCRATCH {
-            self.pool.release_scratch();
-        }
         outcome.map(|()| results).map_err(in_words_of_arrays)
+    }
+
+    fn count_run(&self, executor: &Executor) {
+        let counts = &mut *self.counts.borrow_mut();
+        counts.runs += 1;
+        counts.tasks += executor.plan().task_count() as u64;
+        counts.bytes = counts.bytes.saturating_add(executor.bytes_moved() as u64);
+    }
+
+    fn run_bound(&self, executor: &mut Executor) -> Result<()> {
+        let pinned = executor.pin()?;
+        if self.profile.borrow().is_none() {
+            return executor.run(pinned, &interrupt::check);
+        }
+        let steps = executor.run_profiled(pinned, &interrupt::check)?;
+        if let Some(profile) = &mut *self.profile.borrow_mut() {
+            profile.add_run(steps);
+        }
+        Ok(())
     }
 }
 
@@ -164,8 +192,8 @@ fn in_words_of_arrays(failure: Error) -> Error {
     }
 }
 
-/// Any code may run while a computation looks for an interrupt. All arrays share their scratch memory, so that code
-/// must not compute another.
+/// Any code may run while a computation looks for an interrupt. That code must not compute another array, which
+/// might need the values or the plan that are being worked on.
 struct Running<'a>(&'a cell::Cell<bool>);
 
 impl<'a> Running<'a> {

@@ -1,15 +1,21 @@
 //! The ways into and out of arrays.
 
+use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use ggmlrs_ir::{Layout, Op, Result};
 use ggmlrs_runtime::{Access, Cell, Elements, Opened};
 
 use crate::array::Array;
 use crate::expression::{Contents, Expression, SharedBackend};
+use crate::profile::Direction;
 use crate::record::Gradients;
 use crate::session::Session;
 use crate::types::Type;
+
+/// Reading looks through at most this many views and copies for a stored array.
+const MAX_PICKING_STEPS: usize = 16;
 
 /// Contiguous elements in a cell.
 struct InCell<'a> {
@@ -22,7 +28,7 @@ impl Elements for InCell<'_> {
         &self.layout
     }
 
-    /// A cell is written before any computation is given it, and never again, so there is nothing to wait for.
+    /// No computation writes a cell that another holder can reach, so there is nothing to wait for.
     fn open(&self, _: Access) -> Result<Opened> {
         let location = self.cell.location();
         Ok(Opened::new(location.allocation.memory()?, location))
@@ -39,7 +45,9 @@ impl Session {
         fill: impl FnOnce(&dyn Elements) -> Result<()>,
     ) -> Result<Array> {
         let cell = self.pool.cell(&backend.device(), layout.span())?;
-        fill(&InCell { layout, cell: &cell })?;
+        self.transferring(Direction::FromHost, &backend.device(), layout.span(), || {
+            fill(&InCell { layout, cell: &cell })
+        })?;
         Ok(Array::new(Expression::stored(layout, backend, Rc::new(cell)), of))
     }
 
@@ -50,10 +58,17 @@ impl Session {
 
     /// Computes it, and shows `read` its elements, which are contiguous.
     pub fn inspect<T>(&self, array: &Array, read: impl FnOnce(&dyn Elements) -> Result<T>) -> Result<T> {
-        let whole = self.whole(array)?;
-        self.compute([&array.expression, &whole])?;
-        let cell = self.cell_of(&whole)?;
-        read(&InCell { layout: Layout::packed(whole.layout().dtype, array.shape()), cell: &cell })
+        let (cell, bytes) = match stored_run(array) {
+            Some(run) => run,
+            None => {
+                let whole = self.whole(array)?;
+                self.compute([&array.expression, &whole])?;
+                (self.cell_of(&whole)?, 0..whole.layout().span())
+            }
+        };
+        let dtype = if array.layout().is_contiguous() { array.layout().dtype } else { array.of.storage() };
+        let elements = InCell { layout: Layout::packed(dtype, array.shape()), cell: &cell.part(bytes.clone()) };
+        self.transferring(Direction::ToHost, &array.backend().device(), bytes.len(), || read(&elements))
     }
 
     /// An expression that is not a view, and has the same elements in order.
@@ -75,9 +90,33 @@ impl Session {
             Contents::Number(number) => {
                 let layout = *expression.layout();
                 let cell = self.pool.cell(&expression.backend().device(), layout.span())?;
-                InCell { layout, cell: &cell }.write_values(0, &[number])?;
+                let write = || InCell { layout, cell: &cell }.write_values(0, &[number]);
+                self.transferring(Direction::FromHost, &expression.backend().device(), layout.span(), write)?;
                 Ok(Rc::new(cell))
             }
         }
     }
+}
+
+/// The cell and the bytes there that hold an array's elements in order, if the array only picks a contiguous run of
+/// another that is stored. Reading those needs no plan and no kernel.
+fn stored_run(array: &Array) -> Option<(Rc<Cell>, Range<usize>)> {
+    let mut steps = Vec::new();
+    let mut source = array.expression.clone();
+    while source.is_pending() && steps.len() < MAX_PICKING_STEPS {
+        let operand = source.operands().into_iter().next()?;
+        steps.push(std::mem::replace(&mut source, operand));
+    }
+    let Contents::Stored(cell) = source.contents()? else { return None };
+
+    let (mut layout, mut offset) = (*source.layout(), 0);
+    for step in steps.iter().rev() {
+        // A copy has the elements of its operand, but one that is to move them to another device must be made.
+        let is_copy = step.source.op == Op::Convert(layout.dtype) && Arc::ptr_eq(step.backend(), source.backend());
+        if !is_copy {
+            let (view, skipped) = step.source.op.as_view(&layout)?;
+            (layout, offset) = (view, offset + skipped);
+        }
+    }
+    (layout.is_contiguous() && !layout.dtype.is_quantised()).then(|| (cell, offset..offset + layout.span()))
 }

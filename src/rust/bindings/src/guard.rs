@@ -9,10 +9,12 @@ use crate::{collector, rapi};
 
 /// Runs the body of a routine, exactly once. Where memory runs out, it is the allocation that is tried again.
 pub fn guard<T: Into<Robj>>(body: impl FnOnce() -> Result<T>) -> Robj {
-    let outcome = catch_unwind(AssertUnwindSafe(|| {
-        collector::collect_if_due();
-        body().map(Into::into)
-    }));
+    guard_without_collecting(|| collector::collect_if_due().and_then(|()| body()))
+}
+
+/// As [`guard`], for the methods of a vector, during which R may hold its collector back.
+pub fn guard_without_collecting<T: Into<Robj>>(body: impl FnOnce() -> Result<T>) -> Robj {
+    let outcome = catch_unwind(AssertUnwindSafe(|| body().map(Into::into)));
     outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic))).unwrap_or_else(condition)
 }
 

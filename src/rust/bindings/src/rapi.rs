@@ -7,8 +7,8 @@ use std::ffi::{CStr, c_char, c_void};
 
 use extendr_api::{GetSexp, Robj};
 use extendr_ffi::{
-    DATAPTR_OR_NULL, DATAPTR_RO, INTEGER, R_CHAR, R_ClassSymbol, R_NaString, R_NilValue, RAW, REAL, Rf_allocVector,
-    Rf_getAttrib, Rf_xlength, SEXP, SEXPTYPE, STRING_ELT, TYPEOF, cetype_t,
+    DATAPTR_OR_NULL, DATAPTR_RO, INTEGER, R_BaseEnv, R_CHAR, R_ClassSymbol, R_NaString, R_NilValue, RAW, REAL,
+    Rf_allocVector, Rf_getAttrib, Rf_install, Rf_xlength, SEXP, SEXPTYPE, STRING_ELT, TYPEOF, cetype_t,
 };
 use ggmlrs_runtime::{Error, Result, error, room};
 
@@ -25,6 +25,9 @@ unsafe extern "C" {
         finally: Option<unsafe extern "C" fn(*mut c_void)>,
         finally_data: *mut c_void,
     ) -> SEXP;
+    pub fn Rf_eval(call: SEXP, environment: SEXP) -> SEXP;
+    pub fn Rf_lang2(function: SEXP, argument: SEXP) -> SEXP;
+    fn Rf_lang4(function: SEXP, first: SEXP, second: SEXP, third: SEXP) -> SEXP;
     pub fn Rf_getCharCE(string: SEXP) -> cetype_t;
     pub fn Rf_translateCharUTF8(string: SEXP) -> *const c_char;
 }
@@ -117,6 +120,15 @@ pub fn take_caught() -> Option<Robj> {
 pub fn collect() {
     // SAFETY: R runs each finalizer at a top level of its own, so none can jump out.
     unsafe { R_gc() }
+}
+
+/// Collects the young garbage, and runs its finalizers. Only R's own `gc()` can, so this may be interrupted.
+pub fn collect_young() -> Result<()> {
+    let no = Robj::from(false);
+    // SAFETY: the call is protected before anything else allocates.
+    let call = unsafe { Robj::from_sexp(Rf_lang4(Rf_install(c"gc".as_ptr()), sexp(&no), sexp(&no), sexp(&no))) };
+    // SAFETY: a jump ends in `catching`.
+    catching(|| unsafe { Rf_eval(sexp(&call), R_BaseEnv) }).map(drop).map_err(pass_on)
 }
 
 /// The element of one kind of R vector.

@@ -62,6 +62,18 @@ fn rs_memory_usage() -> Robj {
     })
 }
 
+/// Gives the bytes that it has released, on all devices.
+#[extendr]
+fn rs_release_memory() -> Robj {
+    let held = || registry::probed_entries().iter().map(|entry| live_bytes_on(&entry.device)).sum::<u64>();
+    guard(|| {
+        let before = held();
+        collector::collect_thoroughly()?;
+        arrays::trim();
+        Ok(before.saturating_sub(held()) as f64)
+    })
+}
+
 /// Of a monotonic clock, from its first reading.
 #[extendr]
 fn rs_microseconds() -> Robj {
@@ -85,6 +97,7 @@ extendr_module! {
     mod session;
     fn rs_start;
     fn rs_memory_usage;
+    fn rs_release_memory;
     fn rs_microseconds;
     fn rs_whole;
     fn rs_must_be;

@@ -5,7 +5,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ggmlrs_runtime::{Memory, Operand, Result, Task, error};
+use ggmlrs_runtime::{ALLOCATIONS, Memory, Operand, Result, Task, error};
 
 const CACHE_LINE: usize = 64;
 
@@ -30,6 +30,7 @@ impl HostMemory {
         let failure = || error!(Memory, "Failed to allocate {bytes} bytes on the CPU.");
         // With a small alignment this is `calloc`, which commits no page until it is touched.
         let layout = Layout::from_size_align(bytes + CACHE_LINE, 1).map_err(|_| failure())?;
+        ALLOCATIONS.add_one();
         // SAFETY: the size is not zero.
         let allocation = unsafe { std::alloc::alloc_zeroed(layout) };
         if allocation.is_null() {

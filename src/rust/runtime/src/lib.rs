@@ -12,6 +12,7 @@ mod data;
 mod device;
 mod executor;
 pub mod fusion;
+mod gaps;
 pub mod interrupt;
 mod job;
 mod kernel;
@@ -25,7 +26,7 @@ pub use allocation::{Allocation, Location, Usage, allocate_together, allocation_
 pub use claims::Access;
 pub use data::{Elements, Opened};
 pub use device::{Backend, Device, DeviceInfo, DeviceKind, Executable, Memory, MemoryBudget, same_device};
-pub use executor::{Executor, Pinned, StageTimes, run_once};
+pub use executor::{Executor, Pinned, StageTimes, Step, TaskReport, TransferReport, Work, run_once};
 pub use ggmlrs_ir::{
     Custom, DType, Error, ErrorKind, Extents, Format, Function, Layout, Precision, RANK, Reduction, Result, Shape,
     Window, ensure, error, quant, room, shape_of,
@@ -35,8 +36,8 @@ pub use kernel::{
     Instruction, Kernel, Lookup, MAX_EXTRAS, MAX_FEATURES, MAX_INPUTS, MAX_INSTRUCTIONS, MAX_REACH, Operand, Program,
     Prologue, Register, SORT_RUN, Task,
 };
-pub use ledger::{Charge, allocated_bytes, live_bytes, live_bytes_on};
+pub use ledger::{ALLOCATIONS, Account, COMPILATIONS, Charge, GPU_BYTES, HOST_BYTES, Tally, live_bytes_on};
 pub use plan::{Affinity, NodePlacement, Plan, Port, Reason, Request, Shard, Shards, SplitReport, can_run};
-pub use pool::{Cell, Pool};
+pub use pool::{Cell, Pool, PoolUsage};
 pub use sync::{fresh_id, lock};
 pub use walk::{Axis, Broadcast, MAX_OPERANDS, Walk};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ash::vk::{self, MemoryPropertyFlags as Flags};
-use ggmlrs_runtime::{Result, ensure, error};
+use ggmlrs_runtime::{ALLOCATIONS, Result, ensure, error};
 
 use crate::logical::{Core, Owned};
 use crate::sizes::ALIGNMENT;
@@ -63,6 +63,7 @@ impl Allocation {
                 let mut addressed =
                     vk::MemoryAllocateFlagsInfo::default().flags(vk::MemoryAllocateFlags::DEVICE_ADDRESS);
                 let info = vk::MemoryAllocateInfo::default().allocation_size(size).memory_type_index(memory_type);
+                ALLOCATIONS.add_one();
                 let made = match core.faults.allocation.blows() {
                     true => Err(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY),
                     false => api.allocate_memory(&info.push_next(&mut addressed), None),

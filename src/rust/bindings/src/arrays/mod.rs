@@ -4,6 +4,7 @@ mod conform;
 mod object;
 mod operations;
 mod products;
+mod profile;
 mod saved;
 mod session;
 mod traces;
@@ -11,13 +12,14 @@ mod values;
 mod vectors;
 
 use extendr_api::extendr_module;
-pub use session::{release_gpus, trim, trim_memory};
+pub use session::{compute_hoarders, release_gpus, release_surplus, trim, trim_memory};
 
 extendr_module! {
     mod arrays;
     use object;
     use operations;
     use products;
+    use profile;
     use traces;
     use values;
 }

@@ -16,8 +16,8 @@ use ggmlrs_runtime::Result;
 
 use super::{saved, vectors};
 use crate::altrep::{CLASSES, Classes, classes, find};
-use crate::guard::guard;
-use crate::rapi::{inherits, sexp};
+use crate::guard::{guard, guard_without_collecting};
+use crate::rapi::{Rf_eval, Rf_lang2, inherits, sexp};
 
 pub const CLASS: &str = "ggml_array";
 
@@ -25,9 +25,7 @@ pub const CLASS: &str = "ggml_array";
 unsafe extern "C" {
     fn R_FindNamespace(name: SEXP) -> SEXP;
     fn Rf_asS4(object: SEXP, flag: Rboolean, complete: c_int) -> SEXP;
-    fn Rf_eval(call: SEXP, environment: SEXP) -> SEXP;
     fn Rf_inherits(object: SEXP, class: *const std::ffi::c_char) -> Rboolean;
-    fn Rf_lang2(function: SEXP, argument: SEXP) -> SEXP;
     fn Rf_mkString(text: *const std::ffi::c_char) -> SEXP;
 }
 
@@ -102,7 +100,7 @@ pub fn unwrap(value: &Robj) -> Result<Option<Array>> {
 unsafe fn or_signal(body: impl FnOnce() -> Result<Robj> + Copy) -> SEXP {
     // SAFETY: the value is protected from the drop of its wrapper on, and nothing is owned when R is called.
     unsafe {
-        let value = Rf_protect(sexp(&guard(body)));
+        let value = Rf_protect(sexp(&guard_without_collecting(body)));
         if Rf_inherits(value, c"condition".as_ptr()) == Rboolean::TRUE {
             let namespace = R_FindNamespace(Rf_protect(Rf_mkString(c"ggmlrs".as_ptr())));
             Rf_eval(Rf_protect(Rf_lang2(Rf_install(c"signal".as_ptr()), value)), namespace);

@@ -213,15 +213,6 @@ fn rs_array_eval(arrays: Robj) -> Robj {
     })
 }
 
-/// The plans that have been made, the graphs that have been run, and their tasks.
-#[extendr]
-fn rs_array_counts() -> Robj {
-    guard(|| {
-        let counts = session().counts();
-        Ok([counts.plans, counts.runs, counts.tasks].map(|count| count as f64).to_vec())
-    })
-}
-
 extendr_module! {
     mod operations;
     fn rs_array_unary;
@@ -236,5 +227,4 @@ extendr_module! {
     fn rs_array_top_k;
     fn rs_array_concat;
     fn rs_array_eval;
-    fn rs_array_counts;
 }

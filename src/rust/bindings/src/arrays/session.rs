@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 
 use ggmlrs_arrays::Session;
 use ggmlrs_devices::shared;
+use ggmlrs_runtime::Result;
 
 thread_local! {
     /// It is never dropped, since a driver may be gone by the time that the thread ends.
@@ -16,8 +17,18 @@ pub fn session() -> &'static Session {
     SESSION.with(|session| *session.get_or_init(|| Box::leak(Box::new(Session::new(host.clone())))))
 }
 
-fn if_begun(action: fn(&Session)) {
-    SESSION.with(|session| session.get().copied()).inspect(|session| action(session));
+fn if_begun<T>(action: fn(&Session) -> T) -> Option<T> {
+    SESSION.with(|session| session.get().copied()).map(action)
+}
+
+/// See [`Session::compute_hoarders`].
+pub fn compute_hoarders() -> Result<()> {
+    if_begun(Session::compute_hoarders).unwrap_or(Ok(()))
+}
+
+/// See [`Session::release_surplus`].
+pub fn release_surplus() {
+    if_begun(Session::release_surplus);
 }
 
 /// Lets go of cached plans and spare memory.

@@ -8,10 +8,36 @@ use crate::claims::{Access, Claim, Claims};
 use crate::device::{Memory, same_device};
 use crate::kernel::{Operand, Task};
 use crate::plan::Plan;
-use crate::plan::split::Split;
+use crate::plan::split::{Split, Transfer};
 use crate::plan::tasks::SlotKind;
 use crate::plan::view::View;
-use crate::pool::Pool;
+use crate::pool::{Cell, Pool};
+
+/// Where a plan's intermediates lie.
+pub struct Scratch {
+    /// For each device, the start of each of the plan's scratch allocations.
+    starts: Vec<Vec<Location>>,
+    /// They go back to their pool with the binding.
+    _cells: Vec<Vec<Cell>>,
+}
+
+impl Scratch {
+    /// The memory that all executors of the pool share.
+    pub fn shared(plan: &Plan, pool: &Pool) -> Result<Self> {
+        let starts_of = |allocations: Vec<Arc<Allocation>>| allocations.iter().map(|whole| whole.at(0)).collect();
+        Ok(Self { starts: plan.reserve_scratch(pool)?.into_iter().map(starts_of).collect(), _cells: Vec::new() })
+    }
+
+    /// Cells of its own.
+    pub fn borrowed(plan: &Plan, pool: &Pool) -> Result<Self> {
+        let mut cells: Vec<Vec<Cell>> = Vec::new();
+        for (device, sizes) in plan.slots.devices.iter().zip(&plan.scratch.sizes) {
+            cells.push(sizes.iter().map(|&bytes| pool.cell_for_run(device, bytes)).collect::<Result<_>>()?);
+        }
+        let starts_of = |cells: &Vec<Cell>| cells.iter().map(|cell| cell.location().clone()).collect();
+        Ok(Self { starts: cells.iter().map(starts_of).collect(), _cells: cells })
+    }
+}
 
 pub struct Binding {
     /// For each slot, unless it was fused away.
@@ -19,13 +45,13 @@ pub struct Binding {
     pub claims: Claims,
     /// In the order of the claims.
     pub allocations: Vec<Arc<Allocation>>,
+    _scratch: Scratch,
 }
 
 impl Binding {
-    pub fn new(plan: &Plan, ports: Vec<Location>, tables: &[(usize, Location)], pool: &Pool) -> Result<Self> {
-        let scratch = plan.reserve_scratch(pool)?;
+    pub fn new(plan: &Plan, ports: Vec<Location>, tables: &[(usize, Location)], scratch: Scratch) -> Self {
         let mut used: Vec<(Arc<Allocation>, Access)> =
-            scratch.iter().flatten().map(|allocation| (allocation.clone(), Access::Write)).collect();
+            scratch.starts.iter().flatten().map(|start| (start.allocation.clone(), Access::Write)).collect();
         let mut locations: Vec<Option<Location>> = Vec::with_capacity(plan.slots.count());
         let mut ports = ports.into_iter();
         for (number, slot) in plan.slots.iter().enumerate() {
@@ -36,8 +62,10 @@ impl Binding {
                     used.push((port.allocation.clone(), if is_written { Access::Write } else { Access::Read }));
                     Some(port)
                 }
-                SlotKind::Scratch => plan.scratch.ranges[number]
-                    .map(|range| scratch[plan.slots.device_of(number)][range.allocation].at(range.offset)),
+                SlotKind::Scratch => plan.scratch.ranges[number].map(|range| {
+                    let start = &scratch.starts[plan.slots.device_of(number)][range.allocation];
+                    start.allocation.at(start.offset + range.offset)
+                }),
                 SlotKind::Table(_) => None,
             });
         }
@@ -55,7 +83,8 @@ impl Binding {
             access,
         };
         let claims = used.iter().map(claim).collect();
-        Ok(Self { locations, claims, allocations: used.into_iter().map(|(allocation, _)| allocation).collect() })
+        let allocations = used.into_iter().map(|(allocation, _)| allocation).collect();
+        Self { locations, claims, allocations, _scratch: scratch }
     }
 
     /// The allocation's id and the offset of each slot. Two bindings that agree in these need the same executables.
@@ -68,9 +97,21 @@ impl Binding {
     }
 
     /// The position of a slot's allocation among the claims, and the slot's offset there.
-    pub fn locate(&self, slot: usize) -> (usize, usize) {
+    fn locate(&self, slot: usize) -> (usize, usize) {
         let Location { allocation, offset } = self.location(slot);
         (self.claims.partition_point(|claim| claim.allocation < allocation.id), *offset)
+    }
+
+    /// Copies between two devices that are idle. `memories` are in the order of the claims.
+    pub fn transfer(
+        &self,
+        Transfer { from, bytes, to, offset }: &Transfer,
+        memories: &[Arc<dyn Memory>],
+    ) -> Result<()> {
+        let (source, source_start) = self.locate(*from);
+        let (target, target_start) = self.locate(*to);
+        let bytes = source_start + bytes.start..source_start + bytes.end;
+        memories[source].copy_to(bytes, &*memories[target], target_start + offset)
     }
 
     fn operand(&self, view: &View) -> Result<Operand<Arc<dyn Memory>>> {

@@ -4,6 +4,8 @@
 //! nothing again, and it may run on another thread.
 
 mod binding;
+mod profile;
+mod report;
 mod run;
 
 use std::sync::Arc;
@@ -11,11 +13,14 @@ use std::time::Duration;
 
 use ggmlrs_ir::Graph;
 
-use self::binding::Binding;
+use self::binding::{Binding, Scratch};
+pub use self::profile::{Step, Work};
+pub use self::report::{TaskReport, TransferReport};
 use self::run::{Run, Stage};
 use crate::allocation::{Location, allocate_together};
 use crate::claims::{self, Busy, Claims};
 use crate::device::{Backend, Executable, Memory};
+use crate::ledger::COMPILATIONS;
 use crate::plan::split::Split;
 use crate::plan::tasks::SlotKind;
 use crate::plan::{Plan, Port, Request};
@@ -27,6 +32,7 @@ const BYTES_PER_TASK: usize = 3 << 10;
 
 pub struct Executor {
     plan: Plan,
+    bytes_moved: usize,
     /// The slot and the location of each table.
     tables: Vec<(usize, Location)>,
     /// One for each split, from the first binding on.
@@ -47,6 +53,13 @@ impl Pinned {
     /// What the run reads and writes, for a [`crate::Job`] that is to do it.
     pub fn claims(&self) -> Claims {
         self.claims.clone()
+    }
+
+    /// The binding of the executor that pinned it.
+    fn binding_in<'a>(&self, binding: &'a Option<Binding>) -> &'a Binding {
+        let binding = binding.as_ref().expect("the executor is bound");
+        assert!(Arc::ptr_eq(&binding.claims, &self.claims), "the memory was pinned for this binding");
+        binding
     }
 }
 
@@ -76,18 +89,44 @@ impl Executor {
                 tables.push((slot, location));
             }
         }
-        Ok(Self { plan, tables, stages: Vec::new(), compiled_for: Vec::new(), binding: None })
+        Ok(Self {
+            bytes_moved: plan.bytes_moved(),
+            plan,
+            tables,
+            stages: Vec::new(),
+            compiled_for: Vec::new(),
+            binding: None,
+        })
     }
 
     pub fn plan(&self) -> &Plan {
         &self.plan
     }
 
-    /// Gives each port its memory, on the device that the plan has for it, and takes scratch memory from `pool`.
-    /// Ports must not overlap. From one binding to the next, each may move only by a multiple of its device's alignment.
+    /// The bytes that the tasks of one run read and write.
+    pub fn bytes_moved(&self) -> usize {
+        self.bytes_moved
+    }
+
+    /// Gives each port its memory, on the device that the plan has for it. Ports must not overlap. From one binding to
+    /// the next, each may move only by a multiple of its device's alignment.
+    ///
+    /// It shares its scratch memory with the other executors of `pool`, so many can stay bound at once.
     pub fn bind(&mut self, ports: Vec<Location>, pool: &Pool) -> Result<()> {
-        self.binding = None;
-        let binding = Binding::new(&self.plan, ports, &self.tables, pool)?;
+        self.unbind();
+        self.bind_with(ports, Scratch::shared(&self.plan, pool)?)
+    }
+
+    /// As [`Self::bind`], for an executor that is unbound after each run. Its scratch memory can then hold values
+    /// between runs. `ports` is called once that has been taken, so that new values leave the large blocks to it.
+    pub fn bind_briefly(&mut self, pool: &Pool, ports: impl FnOnce(&Plan) -> Result<Vec<Location>>) -> Result<()> {
+        self.unbind();
+        let scratch = Scratch::borrowed(&self.plan, pool)?;
+        self.bind_with(ports(&self.plan)?, scratch)
+    }
+
+    fn bind_with(&mut self, ports: Vec<Location>, scratch: Scratch) -> Result<()> {
+        let binding = Binding::new(&self.plan, ports, &self.tables, scratch);
         let addresses = binding.addresses();
         if self.stages.len() < self.plan.splits.len() || addresses != self.compiled_for {
             self.compiled_for.clear();
@@ -148,8 +187,7 @@ impl Executor {
     }
 
     fn begin<'a>(&'a mut self, pinned: &'a Pinned, check: &'a dyn Fn() -> Result<()>) -> Run<'a> {
-        let binding = self.binding.as_ref().expect("the executor is bound");
-        assert!(Arc::ptr_eq(&binding.claims, &pinned.claims), "the memory was pinned for this binding");
+        let binding = pinned.binding_in(&self.binding);
         Run::new(&self.plan, &mut self.stages, binding, &pinned.memories, check)
     }
 }
@@ -163,5 +201,6 @@ pub fn run_once(graph: &Graph, backend: &Arc<dyn Backend>, ports: Vec<Location>)
 }
 
 fn compile(plan: &Plan, split: &Split, binding: &Binding) -> Result<Box<dyn Executable>> {
+    COMPILATIONS.add_one();
     room::retrying(|| plan.backend(split).compile(binding.tasks_of(split)?))
 }

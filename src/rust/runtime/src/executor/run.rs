@@ -137,13 +137,7 @@ impl<'a> Run<'a> {
             self.finish(self.plan.slots.device_of(transfer.from))?;
             self.finish(self.plan.slots.device_of(transfer.to))?;
         }
-        for Transfer { from, bytes, to, offset } in transfers() {
-            let (source, source_start) = self.binding.locate(*from);
-            let (target, target_start) = self.binding.locate(*to);
-            let bytes = source_start + bytes.start..source_start + bytes.end;
-            self.memories[source].copy_to(bytes, &*self.memories[target], target_start + offset)?;
-        }
-        Ok(())
+        transfers().try_for_each(|transfer| self.binding.transfer(transfer, self.memories))
     }
 
     /// Drives the stage on `device` to its end, and keeps the other devices fed meanwhile.

@@ -1,6 +1,6 @@
 //! Hands out ranges of scratch memory while a plan is made. It allocates nothing itself.
 
-use std::collections::{BTreeMap, BTreeSet};
+use crate::gaps::{Gap, Gaps};
 
 /// Bytes within one of a device's numbered scratch allocations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,58 +15,37 @@ pub struct Arena {
     alignment: usize,
     limit: usize,
     pub sizes: Vec<usize>,
-    /// Each gap's length by allocation and offset, and the same gaps ordered by length.
-    gaps: BTreeMap<(usize, usize), usize>,
-    by_length: BTreeSet<(usize, usize, usize)>,
+    gaps: Gaps,
 }
 
 impl Arena {
     pub fn new(alignment: usize, limit: usize) -> Self {
-        Self { alignment, limit, sizes: Vec::new(), gaps: BTreeMap::new(), by_length: BTreeSet::new() }
-    }
-
-    fn add_gap(&mut self, allocation: usize, offset: usize, bytes: usize) {
-        if bytes > 0 {
-            self.gaps.insert((allocation, offset), bytes);
-            self.by_length.insert((bytes, allocation, offset));
-        }
-    }
-
-    fn remove_gap(&mut self, allocation: usize, offset: usize) -> usize {
-        let bytes = self.gaps.remove(&(allocation, offset)).unwrap_or(0);
-        self.by_length.remove(&(bytes, allocation, offset));
-        bytes
-    }
-
-    /// The start of the gap that ends at `end`, or `end` itself.
-    fn gap_before(&self, allocation: usize, end: usize) -> usize {
-        let last = self.gaps.range((allocation, 0)..(allocation, end)).next_back();
-        last.filter(|&(&(_, offset), &bytes)| offset + bytes == end).map_or(end, |(&(_, offset), _)| offset)
+        Self { alignment, limit, sizes: Vec::new(), gaps: Gaps::default() }
     }
 
     pub fn take(&mut self, bytes: usize) -> ScratchRange {
         let bytes = bytes.max(1).next_multiple_of(self.alignment);
-        if let Some(&(length, allocation, offset)) = self.by_length.range((bytes, 0, 0)..).next() {
-            self.remove_gap(allocation, offset);
-            self.add_gap(allocation, offset + bytes, length - bytes);
-            return ScratchRange { allocation, offset, bytes };
+        let best = self.gaps.holding(bytes).next();
+        if let Some(gap) = best {
+            self.gaps.carve(gap, bytes);
+            return ScratchRange { allocation: gap.block, offset: gap.offset, bytes };
         }
         // No gap is long enough, so an allocation grows from its last gap, or else a new one begins.
-        let mut ends =
-            self.sizes.iter().enumerate().map(|(allocation, &size)| (allocation, self.gap_before(allocation, size)));
+        let mut ends = self
+            .sizes
+            .iter()
+            .enumerate()
+            .map(|(allocation, &size)| (allocation, self.gaps.start_before(allocation, size)));
         let (allocation, offset) =
             ends.find(|&(_, offset)| offset + bytes <= self.limit).unwrap_or((self.sizes.len(), 0));
-        self.remove_gap(allocation, offset);
+        self.gaps.remove(allocation, offset);
         self.sizes.resize(self.sizes.len().max(allocation + 1), 0);
         self.sizes[allocation] = offset + bytes;
         ScratchRange { allocation, offset, bytes }
     }
 
     pub fn give_back(&mut self, range: ScratchRange) {
-        let start = self.gap_before(range.allocation, range.offset);
-        let end = range.offset + range.bytes + self.remove_gap(range.allocation, range.offset + range.bytes);
-        self.remove_gap(range.allocation, start);
-        self.add_gap(range.allocation, start, end - start);
+        self.gaps.add(Gap { bytes: range.bytes, block: range.allocation, offset: range.offset });
     }
 }
 
@@ -98,7 +77,8 @@ mod tests {
         }
         assert!(arena.sizes.iter().all(|&size| size <= 4096) && arena.sizes.len() <= 10, "{:?}", arena.sizes);
         live.into_iter().for_each(|range| arena.give_back(range));
-        assert_eq!(arena.gaps.values().copied().collect::<Vec<_>>(), arena.sizes, "gaps were not merged");
+        arena.sizes.sort_unstable();
+        assert_eq!(Vec::from_iter(arena.gaps.holding(0).map(|gap| gap.bytes)), arena.sizes, "gaps were not merged");
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Chooses a backend for each node, and a device for each slot.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use ggmlrs_ir::{Description, Graph, Node, Op};
@@ -10,6 +11,7 @@ use super::request::{Affinity, Request};
 use super::tasks::{PlannedTask, Role, Slots};
 use super::view::View;
 use crate::device::{Backend, DeviceKind};
+use crate::kernel::Task;
 use crate::{Error, Result, error};
 
 /// Why a node runs where it does, from the strongest reason to the weakest.
@@ -48,6 +50,10 @@ impl Reason {
 pub struct Placement {
     /// The backend of each node, and why. A node that computes nothing has the first.
     pub nodes: Vec<(usize, Reason)>,
+    /// The operator of each node, for reports.
+    pub ops: Vec<Op>,
+    /// For each node that fell back, why the backend that it should have had cannot run it.
+    pub fallbacks: HashMap<usize, String>,
     /// The requested backends, with the first member in place of a meta backend, and then the other members.
     pub backends: Vec<Arc<dyn Backend>>,
     /// How many were requested.
@@ -80,6 +86,7 @@ pub fn place(lowered: &mut Lowered, graph: &Graph, request: &Request) -> Result<
         let count = later_tasks.iter().take_while(|planned| planned.node == position).count();
         let own_tasks;
         (own_tasks, later_tasks) = later_tasks.split_at_mut(count);
+        placement.ops.push(node.op.clone());
         let pin = (request.pin)(position);
         let strongest = node.inputs.iter().filter_map(|input| attractions[input.node]).max();
 
@@ -101,6 +108,9 @@ pub fn place(lowered: &mut Lowered, graph: &Graph, request: &Request) -> Result<
             return Err(unsupported(&slots.devices[placement.devices[wanted]].info().name, node, description));
         };
         let reason = if backend == wanted { reason } else { Reason::Fallback };
+        if reason == Reason::Fallback {
+            placement.fallbacks.insert(position, placement.why_not(wanted, own_tasks, slots));
+        }
         placement.assign(backend, own_tasks, slots);
         let device = placement.devices[backend];
         slots[result.place].device.get_or_insert(device);
@@ -146,7 +156,14 @@ impl Placement {
         for (slot, port) in request.ports.iter().enumerate() {
             slots[slot].device = port.device.as_ref().map(|device| slots.number_device(device));
         }
-        Self { nodes: Vec::new(), backends, requested: request.backends.len(), devices }
+        Self {
+            nodes: Vec::new(),
+            ops: Vec::new(),
+            fallbacks: HashMap::new(),
+            backends,
+            requested: request.backends.len(),
+            devices,
+        }
     }
 
     /// The first requested backend on a device.
@@ -195,15 +212,43 @@ impl Placement {
     }
 
     fn can_run(&self, backend: usize, tasks: &[PlannedTask], slots: &Slots) -> bool {
+        tasks.iter().all(|planned| self.obstacle(backend, &planned.task, slots).is_none())
+    }
+
+    fn obstacle(&self, backend: usize, task: &Task<usize>, slots: &Slots) -> Option<Obstacle> {
         let limit = slots.devices[self.devices[backend]].info().max_allocation;
         // A slot without a device would come to this one whole. Of any other, only the part that is used is copied.
         let bytes_needed = |operand: &View| match &slots[operand.place] {
             slot if slot.device.is_none() => slot.bytes,
             _ => operand.layout.span(),
         };
-        tasks.iter().map(|planned| &planned.task).all(|task| {
-            task.operands().all(|operand| bytes_needed(operand) <= limit)
-                && self.backends[backend].supports(&task.kernel, &task.layouts())
-        })
+        if let Some(bytes) = task.operands().map(bytes_needed).find(|&bytes| bytes > limit) {
+            return Some(Obstacle::TooLarge { bytes, limit });
+        }
+        (!self.backends[backend].supports(&task.kernel, &task.layouts())).then_some(Obstacle::NoKernel)
     }
+
+    /// For a backend that cannot run all of `tasks`.
+    fn why_not(&self, backend: usize, tasks: &[PlannedTask], slots: &Slots) -> String {
+        let device = &slots.devices[self.devices[backend]].info().name;
+        let obstacle_to = |planned: &PlannedTask| {
+            let task = &planned.task;
+            Some(match self.obstacle(backend, task, slots)? {
+                Obstacle::TooLarge { bytes, limit } => {
+                    format!("an operand has {bytes} bytes, and the limit of {device} is {limit}")
+                }
+                Obstacle::NoKernel => {
+                    let (kernel, dtype) = (task.kernel.name(), task.compute_type());
+                    format!("{device} has no {kernel} kernel for this operation in {dtype}")
+                }
+            })
+        };
+        tasks.iter().find_map(obstacle_to).expect("the backend cannot run one of them")
+    }
+}
+
+/// What keeps a backend from running a task.
+enum Obstacle {
+    TooLarge { bytes: usize, limit: usize },
+    NoKernel,
 }

@@ -1,5 +1,7 @@
 //! What a plan decided, for its client to show.
 
+use ggmlrs_ir::Op;
+
 use super::Plan;
 use super::place::Reason;
 use crate::Layout;
@@ -55,5 +57,14 @@ impl Plan {
             device: self.slots.devices[split.device].info().name.clone(),
             has_transfers: !split.before.is_empty() || !split.after.is_empty(),
         })
+    }
+
+    pub(crate) fn op_of(&self, node: usize) -> &Op {
+        &self.placement.ops[node]
+    }
+
+    /// Why a node does not run on the backend that it should have had.
+    pub(crate) fn fallback_of(&self, node: usize) -> Option<&str> {
+        self.placement.fallbacks.get(&node).map(String::as_str)
     }
 }
