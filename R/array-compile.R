@@ -32,10 +32,6 @@ array_compile <- function(f) {
 
 max_traces <- 32
 
-is_count <- function(x) !is.object(x) && is.numeric(x) && length(x) == 1 && isTRUE(x == round(x))
-
-is_variable <- function(x) is_array(x) || (!is.object(x) && (is.numeric(x) || (is.logical(x) && length(x) != 1)))
-
 # Saved functions call this by its name, so that and its arguments must stay.
 run_compiled <- function(f, state, arguments) {
   # Within another trace, it is part of that.
@@ -46,21 +42,20 @@ run_compiled <- function(f, state, arguments) {
   cache <- checked(rs_weak_value(state$cache))
   if (is.null(cache)) state$cache <- checked(rs_weak_new(state, cache <- new.env(parent = emptyenv())))
 
-  varies <- if (isTRUE(cache$fixes_counts)) function(x) is_variable(x) && !is_count(x) else is_variable
-  key <- map_leaves(arguments, varies, function(leaf) list(traced = length(leaf), attributes(leaf)))
-  leaves <- leaves_of(arguments, varies)
+  fixes_counts <- isTRUE(cache$fixes_counts)
+  signature <- checked(rs_compiled_signature(arguments, fixes_counts))
   for (trace in cache$traces) {
-    results <- if (identical(trace$key, key)) checked(rs_trace_replay(trace$graph, leaves, trace$templates))
-    if (!is.null(results)) {
-      return(with_leaves(trace$result, is_array, results))
+    replayed <- if (identical(trace$key, signature$key)) replay(trace, signature)
+    if (!is.null(replayed)) {
+      return(replayed[[1]])
     }
   }
 
   # A whole number is first traced as data. If `f` needs its value, as for a count of steps, all are fixed from then on.
-  trace <- if (!any(vapply(leaves, is_count, NA))) {
-    new_trace(f, arguments, varies)
+  trace <- if (!signature$has_counts) {
+    new_trace(f, arguments, fixes_counts)
   } else {
-    tryCatch(new_trace(f, arguments, varies), ggml_error = function(error) NULL)
+    tryCatch(new_trace(f, arguments, fixes_counts), ggml_error = function(error) NULL)
   }
   if (is.null(trace)) {
     on.exit(cache$fixes_counts <- FALSE)
@@ -69,9 +64,12 @@ run_compiled <- function(f, state, arguments) {
     on.exit()
     return(result)
   }
-  remember(cache, c(trace, list(key = key)))
-  with_leaves(trace$result, is_array, checked(rs_trace_replay(trace$graph, leaves, trace$templates)))
+  remember(cache, c(trace, list(key = signature$key)))
+  replay(trace, signature)[[1]]
 }
+
+# A list of the result, or NULL if the trace is for other types or devices.
+replay <- function(trace, signature) checked(rs_compiled_replay(trace$graph, signature$variables, trace$result))
 
 remember <- function(cache, trace) {
   cache$traces <- utils::head(c(list(trace), cache$traces), max_traces)
@@ -84,11 +82,10 @@ remember <- function(cache, trace) {
   }
 }
 
-new_trace <- function(f, arguments, varies) {
+new_trace <- function(f, arguments, fixes_counts) {
   with_trace(function(trace) {
-    placeholders <- checked(rs_trace_placeholders(leaves_of(arguments, varies)))
-    result <- call_with(f, with_leaves(arguments, varies, placeholders))
-    templates <- leaves_of(result, is_array)
-    list(graph = checked(rs_trace_compile(placeholders, templates)), result = result, templates = templates)
+    traced <- checked(rs_compiled_placeholders(arguments, fixes_counts))
+    result <- call_with(f, traced$arguments)
+    list(graph = checked(rs_compiled_new(traced$placeholders, result)), result = result)
   })
 }

@@ -15,6 +15,17 @@
 }
 
 elements_at <- function(x, index, drop) {
+  # Positions that are in range and need no labels, as in most loops, go straight to the device.
+  if (is.null(attributes(index)) && is.null(attr(x, "names")) && length(attr(x, "dim")) != 1) {
+    result <- checked(rs_array_take(x, length(x), list(index)))
+    if (!is.null(result)) {
+      return(result)
+    }
+  }
+  labelled_elements_at(x, index, drop)
+}
+
+labelled_elements_at <- function(x, index, drop) {
   positions <- element_positions(x, index)
   result <- take_block(x, length(x), list(positions))
   if (is.null(names(x)) && length(dim(x)) != 1 || is_abstract(positions) || is_matrix_index(x, index)) {

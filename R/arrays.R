@@ -70,8 +70,9 @@ array_to <- function(x, device) checked(rs_array_to(x, device))
 #' @rdname ggml_array
 #' @export
 array_eval <- function(...) {
-  checked(rs_array_eval(leaves_of(list(...), is_array)))
-  invisible(list(...))
+  arguments <- list(...)
+  checked(rs_array_eval(arguments))
+  invisible(arguments)
 }
 
 #' @rdname ggml_array

@@ -4,11 +4,13 @@
 //! intermediate that turns out to be needed again is kept then. That is remembered for the graph which first computed
 //! it, and which keeps it from the next time on. So a loop soon computes each value once.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use ggmlrs_ir::{Result, Value, ensure};
 
-use crate::expression::{Contents, Expression, Occurrence, needed_for};
+use crate::chains::{Chain, chains_in};
+use crate::donation::{Donation, Handover};
+use crate::expression::{Expression, Occurrence, needed_for};
 use crate::pending::{PendingGraph, Sources};
 use crate::session::Session;
 
@@ -21,19 +23,65 @@ const BACKLOG_BYTES: usize = 512 << 20;
 impl Session {
     /// Gives each of `roots`, or what it is a view of, its contents.
     pub(crate) fn compute<'a>(&self, roots: impl IntoIterator<Item = &'a Expression>) -> Result<()> {
-        let mut roots: Vec<Expression> = roots.into_iter().map(Expression::origin).collect();
+        let wanted: Vec<Expression> = roots.into_iter().map(Expression::origin).collect();
         ensure!(
-            !roots.iter().any(Expression::is_abstract),
+            !wanted.iter().any(Expression::is_abstract),
             State,
             "an array that depends on the arguments of a compiled function has no values to read. \
              Use `array_where()` in place of `if`, and only the functions in `?ggml_array`, with ggmlrs attached."
         );
-        roots.retain(Expression::is_pending);
+        let roots: Vec<Expression> = wanted.iter().filter(|root| root.is_pending()).cloned().collect();
         if roots.is_empty() {
             return Ok(());
         }
         let (pending, sources) = PendingGraph::beneath(&roots)?;
-        let kept = self.worth_keeping(&roots, &pending, &sources);
+        let mut chains = chains_in(&sources.expressions);
+        let kept = self.worth_keeping(&roots, &chains, &pending, &sources);
+
+        // A value that is kept needs memory of its own, so a chain can run in place only as far as the first.
+        let is_kept = |update: &Expression| kept.contains(&sources.value_of(update).node);
+        chains.retain_mut(|chain| {
+            let Some(first_kept) = chain.updates.iter().position(is_kept) else { return false };
+            chain.updates.truncate(first_kept + 1);
+            !self.is_tracing() && chain.can_run_in_place() && wanted.iter().all(|root| root.key() != chain.start.key())
+        });
+        let graph = pending.hash;
+        if chains.is_empty() {
+            self.run_graph(pending, &sources, &kept, &[])?;
+        } else {
+            self.compute_in_place(chains, kept.iter().map(|&node| sources.expressions[node].clone()).collect())?;
+        }
+        for (position, expression) in sources.expressions.iter().enumerate() {
+            expression.source.state.borrow_mut().computed_as = Some(Occurrence { graph, position });
+        }
+        Ok(())
+    }
+
+    /// Gives each of `kept` its contents. The last value of each chain is one of those, and takes its start's memory.
+    fn compute_in_place(&self, chains: Vec<Chain>, mut kept: Vec<Expression>) -> Result<()> {
+        let mut donations = chains.into_iter().map(|chain| self.prepare_donation(chain)).collect::<Result<Vec<_>>>()?;
+        // Any code may have run while the old parts were saved.
+        donations.retain(|donation| donation.chain.can_run_in_place());
+        kept.extend(donations.iter().flat_map(|donation| donation.chain.pending_parts()));
+        kept.retain(Expression::is_pending);
+
+        let write_backs = donations.iter().map(|donation| &donation.write_back);
+        let (pending, sources) = PendingGraph::beneath(&Vec::from_iter(kept.iter().chain(write_backs).cloned()))?;
+        let mut outputs: BTreeSet<usize> = kept.iter().map(|expression| sources.value_of(expression).node).collect();
+        for donation in &donations {
+            outputs.remove(&sources.value_of(donation.chain.last()).node);
+        }
+        self.run_graph(pending, &sources, &outputs, &donations)
+    }
+
+    /// Runs a graph, and gives new memory to the nodes at the positions `kept`.
+    fn run_graph(
+        &self,
+        pending: PendingGraph,
+        sources: &Sources,
+        kept: &BTreeSet<usize>,
+        donations: &[Donation],
+    ) -> Result<()> {
         let results_of =
             |&node: &usize| (0..pending.graph().nodes()[node].types.len()).map(move |result| Value { node, result });
         let outputs: Vec<Value> = kept.iter().flat_map(results_of).collect();
@@ -43,42 +91,49 @@ impl Session {
         let mut executor = cached.map_or_else(|| self.plan(&pending), Ok)?;
         let inputs =
             self.input_cells(&Vec::from_iter(pending.graph().inputs().map(|input| &sources.expressions[input.node])))?;
+        let handovers = donations.iter().map(|donation| self.hand_over(donation)).collect::<Result<Vec<_>>>()?;
         let mut cells = self.run(&mut executor, &inputs.cells, pending.graph().outputs().len())?.into_iter();
+        handovers.into_iter().for_each(Handover::complete);
 
-        for (position, expression) in sources.expressions.iter().enumerate() {
-            expression.source.state.borrow_mut().computed_as = Some(Occurrence { graph: pending.hash, position });
-        }
         for expression in kept.iter().map(|&node| &sources.expressions[node]) {
-            let state = &mut *expression.source.state.borrow_mut();
-            state.contents = cells.by_ref().take(expression.source.layouts.len()).map(Contents::Stored).collect();
             // A gradient that is being taken still needs to know where it came from.
-            if self.watcher(expression).is_none() {
-                state.operands.clear();
-            }
+            let keeps_operands = self.watcher(expression).is_some();
+            expression.store(cells.by_ref().take(expression.source.layouts.len()).collect(), keeps_operands);
         }
         self.plans.borrow_mut().put(pending, executor);
         Ok(())
     }
 
     /// The positions of the roots, of what was computed before and now has a new reader, and of what was needed again
-    /// after earlier runs of the same graph.
-    fn worth_keeping(&self, roots: &[Expression], pending: &PendingGraph, sources: &Sources) -> BTreeSet<usize> {
+    /// after earlier runs of the same graph. Of a chain of updates only the last is kept, since each would be a copy.
+    fn worth_keeping(
+        &self,
+        roots: &[Expression],
+        chains: &[Chain],
+        pending: &PendingGraph,
+        sources: &Sources,
+    ) -> BTreeSet<usize> {
         let nodes = pending.graph().nodes();
-        let computed_as = |node: usize| sources.expressions[node].source.state.borrow().computed_as;
-        let can_keep =
-            |&node: &usize| node < nodes.len() && !nodes[node].is_input() && !sources.expressions[node].source.is_view;
+        let position = |expression: &Expression| sources.value_of(expression).node;
+        let within_chains: HashSet<usize> = chains.iter().flat_map(Chain::inner).map(position).collect();
+        let can_keep = |node: &usize| {
+            let is_computed = nodes.get(*node).is_some_and(|node| !node.is_input());
+            is_computed && !sources.expressions[*node].source.is_view && !within_chains.contains(node)
+        };
 
-        let mut kept: BTreeSet<usize> = roots.iter().map(|root| sources.value_of(root).node).collect();
-        for reader in (0..nodes.len()).filter(|&node| computed_as(node).is_none()) {
-            for input in &nodes[reader].inputs {
-                let origin = sources.value_of(&sources.expressions[input.node].origin()).node;
-                if can_keep(&origin) && computed_as(origin).is_some() {
-                    kept.insert(origin);
+        let mut kept: BTreeSet<usize> = roots.iter().map(position).collect();
+        kept.extend(chains.iter().filter(|chain| chain.carries_a_variable()).map(|chain| position(chain.last())));
+        for (reader, _) in nodes.iter().zip(&sources.expressions).filter(|(_, reader)| !reader.was_computed()) {
+            for input in &reader.inputs {
+                let origin = sources.expressions[input.node].origin();
+                if origin.was_computed() && can_keep(&position(&origin)) {
+                    kept.insert(position(&origin));
                 }
             }
         }
         let plans = &mut *self.plans.borrow_mut();
-        kept.iter().filter_map(|&node| computed_as(node)).for_each(|earlier| plans.note_reuse(earlier));
+        let computed_as = |&node: &usize| sources.expressions[node].source.state.borrow().computed_as;
+        kept.iter().filter_map(computed_as).for_each(|earlier| plans.note_reuse(earlier));
         kept.extend(plans.reused_in(pending).filter(can_keep));
         kept
     }

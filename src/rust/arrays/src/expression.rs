@@ -40,6 +40,14 @@ pub struct State {
     pub contents: Vec<Contents>,
     /// Where it was last computed, even if it was not kept.
     pub computed_as: Option<Occurrence>,
+    /// It has given its memory away, and its one operand now has its values. See [`crate::donation`].
+    is_replaced: bool,
+    /// It puts back what an update in place has overwritten.
+    is_restoration: bool,
+    /// The bytes of the restorations that may lead back from it to older arrays.
+    pub history_bytes: usize,
+    /// The small parts that have been taken from it.
+    pub parts: WeakList,
 }
 
 /// One use of an operator, which all its results share.
@@ -67,6 +75,12 @@ pub struct Application {
 pub struct Expression {
     pub source: Rc<Application>,
     pub result: usize,
+}
+
+impl State {
+    pub fn pending(operands: Vec<Expression>) -> Self {
+        Self { operands, ..Self::default() }
+    }
 }
 
 impl Expression {
@@ -117,22 +131,63 @@ impl Expression {
         self.source.state.borrow().contents.get(self.result).cloned()
     }
 
+    /// One that has been replaced is neither pending nor stored, so ask [`Self::current`] if it may have been.
     pub fn is_pending(&self) -> bool {
-        self.source.state.borrow().contents.is_empty() && !matches!(self.source.op, Op::Input(_))
+        let state = self.source.state.borrow();
+        state.contents.is_empty() && !state.is_replaced && !matches!(self.source.op, Op::Input(_))
+    }
+
+    /// Whether its values have been had before, even if they were not kept.
+    pub fn was_computed(&self) -> bool {
+        self.is_restoration() || self.source.state.borrow().computed_as.is_some()
+    }
+
+    pub fn is_restoration(&self) -> bool {
+        self.source.state.borrow().is_restoration
+    }
+
+    pub fn mark_as_restoration(&self) {
+        self.source.state.borrow_mut().is_restoration = true;
+    }
+
+    /// Gives each result its memory.
+    pub fn store(&self, cells: Vec<Rc<Cell>>, keeps_operands: bool) {
+        let state = &mut *self.source.state.borrow_mut();
+        state.contents = cells.into_iter().map(Contents::Stored).collect();
+        if !keeps_operands {
+            state.operands.clear();
+        }
+    }
+
+    /// Lets go of its memory. From now on `other`, which has the same type and elements, stands in for it.
+    pub fn replace_by(&self, other: Self) {
+        let state = &mut *self.source.state.borrow_mut();
+        state.contents.clear();
+        state.operands = vec![other];
+        state.is_replaced = true;
+    }
+
+    /// Itself, or what stands in for it.
+    pub fn current(&self) -> Self {
+        let replacement = |expression: &Self| {
+            let state = expression.source.state.borrow();
+            state.is_replaced.then(|| state.operands[0].clone())
+        };
+        std::iter::successors(Some(self.clone()), replacement).last().expect("it starts with itself")
     }
 
     pub fn operands(&self) -> Vec<Self> {
-        self.source.state.borrow().operands.clone()
+        self.source.state.borrow().operands.iter().map(Self::current).collect()
     }
 
     /// What it shows, if it is a view.
     pub fn viewed(&self) -> Option<Self> {
-        self.source.is_view.then(|| self.source.state.borrow().operands[0].clone())
+        self.source.is_view.then(|| self.source.state.borrow().operands[0].current())
     }
 
-    /// The expression in whose memory it lies: itself, unless it is a view.
+    /// The expression in whose memory it lies: itself, unless it is a view or has been replaced.
     pub fn origin(&self) -> Self {
-        std::iter::successors(Some(self.clone()), Self::viewed).last().expect("it starts with itself")
+        std::iter::successors(Some(self.current()), Self::viewed).last().expect("it starts with itself")
     }
 }
 

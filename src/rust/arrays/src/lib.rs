@@ -8,7 +8,9 @@
 
 mod array;
 mod cache;
+mod chains;
 mod compile;
+mod donation;
 mod elementwise;
 mod evaluate;
 mod expression;

@@ -28,12 +28,25 @@ impl Session {
         operands: [&Expression; N],
         formula: impl for<'a> FnOnce([Term<'a>; N]) -> Term<'a>,
     ) -> Result<Expression> {
-        let types = operands.map(|operand| operand.layout().tensor_type());
-        let graph = Graph::of_formula(types, |_, terms| vec![formula(std::array::from_fn(|index| terms[index]))])?;
-        let known = operands.into_iter().cloned().collect();
-        let result = self.record_nodes(graph, known, gradients, |_| backend.clone())?.swap_remove(0);
+        let all = operands.into_iter().cloned().collect();
+        let result =
+            self.record_lazily(backend, gradients, all, |terms| formula(std::array::from_fn(|index| terms[index])))?;
         self.limit_backlog(&result, pending_depth(operands))?;
         Ok(result)
+    }
+
+    /// As [`Self::record`], but it computes nothing, however much is pending.
+    pub(crate) fn record_lazily(
+        &self,
+        backend: &SharedBackend,
+        gradients: Gradients,
+        mut operands: Vec<Expression>,
+        formula: impl for<'a> FnOnce(&[Term<'a>]) -> Term<'a>,
+    ) -> Result<Expression> {
+        operands.iter_mut().for_each(|operand| *operand = operand.current());
+        let types = operands.iter().map(|operand| operand.layout().tensor_type());
+        let graph = Graph::of_formula(types, |_, terms| vec![formula(terms)])?;
+        Ok(self.record_nodes(graph, operands, gradients, |_| backend.clone())?.swap_remove(0))
     }
 
     /// The pending outputs of a graph, whose first nodes are the `known` expressions. `backend` chooses one for a new
@@ -86,7 +99,7 @@ impl Session {
                 Gradients::StartIn(trace) => inherited.or(Some(trace)),
             },
             is_abstract: operands.iter().any(Expression::is_abstract),
-            state: RefCell::new(State { operands, ..State::default() }),
+            state: RefCell::new(State::pending(operands)),
         }
     }
 }

@@ -85,7 +85,7 @@ impl Session {
     /// Computes an expression that is not a view. A number gets a cell of its own.
     pub(crate) fn cell_of(&self, expression: &Expression) -> Result<Rc<Cell>> {
         self.compute([expression])?;
-        match expression.contents().expect("it was computed") {
+        match expression.origin().contents().expect("it was computed") {
             Contents::Stored(cell) => Ok(cell),
             Contents::Number(number) => {
                 let layout = *expression.layout();
@@ -102,7 +102,7 @@ impl Session {
 /// another that is stored. Reading those needs no plan and no kernel.
 fn stored_run(array: &Array) -> Option<(Rc<Cell>, Range<usize>)> {
     let mut steps = Vec::new();
-    let mut source = array.expression.clone();
+    let mut source = array.expression.current();
     while source.is_pending() && steps.len() < MAX_PICKING_STEPS {
         let operand = source.operands().into_iter().next()?;
         steps.push(std::mem::replace(&mut source, operand));

@@ -1,5 +1,6 @@
 //! Lazy arrays as R objects.
 
+mod compiled;
 mod conform;
 mod object;
 mod operations;
@@ -8,6 +9,7 @@ mod profile;
 mod saved;
 mod session;
 mod traces;
+mod trees;
 mod values;
 mod vectors;
 
@@ -16,6 +18,7 @@ pub use session::{compute_hoarders, release_gpus, release_surplus, trim, trim_me
 
 extendr_module! {
     mod arrays;
+    use compiled;
     use object;
     use operations;
     use products;

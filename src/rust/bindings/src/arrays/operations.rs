@@ -1,5 +1,7 @@
 //! The operations on arrays. Element-wise results get their attributes here, and the others in R.
 
+use std::borrow::Cow;
+
 use extendr_api::{Robj, extendr, extendr_module};
 use extendr_ffi::SEXPTYPE;
 use ggmlrs_arrays::{Array, Kind, Selection, Type};
@@ -8,6 +10,7 @@ use ggmlrs_runtime::{RANK, Result, Shape};
 use super::conform::{Conformed, like, shape_of, with_dims};
 use super::object;
 use super::session::session;
+use super::trees;
 use super::values::{self, chosen_backend, operand};
 use super::vectors::{precision_named, upload};
 use crate::argument::{Argument, Arguments, is_numeric, must_be};
@@ -126,30 +129,46 @@ fn rs_array_apply(name: Robj, x: Robj, dim: Robj, arguments: Robj) -> Robj {
     })
 }
 
+fn holds_numbers(index: &Robj) -> bool {
+    matches!(type_of(index), SEXPTYPE::INTSXP | SEXPTYPE::REALSXP) && is_numeric(index) && !inherits(index, "factor")
+}
+
+/// The numbers of an index that has values, if they are all positions from 1 along an axis of this extent.
+fn positions_in(index: &Robj, extent: usize) -> Result<Option<Cow<'_, [f64]>>> {
+    let is_position = |position: &f64| (1.0..=extent as f64).contains(position) && position.fract() == 0.0;
+    Ok(holds_numbers(index).then(|| index.numbers("i")).transpose()?.filter(|numbers| numbers.iter().all(is_position)))
+}
+
 /// An index along an axis of this extent: the marker for all positions, plain positions from 1 that are in range, or an
 /// array without values. There is no selection for anything else, and R must first work out what it means.
 fn selection(index: &Robj, extent: usize) -> Result<Option<Selection>> {
     if inherits(index, "all_positions") {
         return Ok(Some(Selection::All));
     }
-    if !matches!(type_of(index), SEXPTYPE::INTSXP | SEXPTYPE::REALSXP)
-        || !is_numeric(index)
-        || inherits(index, "factor")
+    if holds_numbers(index)
+        && let Some(positions) = object::unwrap(index)?.filter(Array::is_abstract)
     {
-        return Ok(None);
-    }
-    if let Some(positions) = object::unwrap(index)?.filter(Array::is_abstract) {
         return Ok(Some(Selection::Positions(positions)));
     }
-    let positions = index.numbers("i")?;
-    if !positions.iter().all(|position| (1.0..=extent as f64).contains(position) && position.fract() == 0.0) {
-        return Ok(None);
-    }
+    let Some(positions) = positions_in(index, extent)? else { return Ok(None) };
     if let Some(run) = Selection::as_run(&positions) {
         return Ok(Some(run));
     }
     let shape = ggmlrs_runtime::shape_of([positions.len()]);
     Ok(Some(Selection::Positions(upload(index, shape, Type::plain(Kind::Integer), session().host().clone())?)))
+}
+
+/// For one plain index into a permuted array, a vector with the same elements and the selection there.
+fn in_storage_order(x: &Robj, indices: &Robj) -> Result<Option<(Array, Selection)>> {
+    let Some(array) = object::unwrap(x)?.filter(|array| !array.layout().is_contiguous()) else { return Ok(None) };
+    let indices = indices.items().expect("R passes a list");
+    let [index] = indices.as_slice() else { return Ok(None) };
+    if trees::has_array_class(index) {
+        return Ok(None);
+    }
+    let Some(positions) = positions_in(index, length(x))? else { return Ok(None) };
+    let Some((vector, positions)) = session().in_storage_order(&array, &positions)? else { return Ok(None) };
+    Ok(selection(&positions.into(), length(x))?.map(|selection| (vector, selection)))
 }
 
 /// `indices` is a list, which must have an index for each of `dim`.
@@ -165,6 +184,9 @@ fn selections(indices: &Robj, dim: &Robj) -> Result<Option<Vec<Selection>>> {
 #[extendr]
 fn rs_array_take(x: Robj, dim: Robj, indices: Robj) -> Robj {
     guard(|| {
+        if let Some((vector, selection)) = in_storage_order(&x, &indices)? {
+            return session().take(&vector, &[selection]).map(object::wrap);
+        }
         let array = values::shaped(&x, "x", extents(&dim)?, None)?;
         let Some(selections) = selections(&indices, &dim)? else { return Ok(Robj::from(())) };
         with_dims(session().take(&array, &selections)?, selections.len())
@@ -204,11 +226,12 @@ fn rs_array_concat(parts: Robj, shapes: Robj, along: Robj) -> Robj {
     })
 }
 
+/// Computes the arrays in a nested list.
 #[extendr]
-fn rs_array_eval(arrays: Robj) -> Robj {
+fn rs_array_eval(tree: Robj) -> Robj {
     guard(|| {
-        let found =
-            arrays.items().expect("R passes a list").into_iter().filter_map(|value| object::unwrap(&value).transpose());
+        let leaves = trees::leaves(&tree, trees::has_array_class)?;
+        let found = leaves.iter().filter_map(|value| object::unwrap(value).transpose());
         session().evaluate(&found.collect::<Result<Vec<_>>>()?)
     })
 }

@@ -8,33 +8,45 @@
 
 mod convolution;
 mod indexed;
+mod parts;
 mod products;
 mod rules;
 mod scans;
 mod share;
 mod slopes;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
+use self::parts::{Part, Pick, Rearrangement};
 use self::share::{NoGradient, Visit};
 use crate::builder::Builder;
 use crate::error::{Error, Result};
 use crate::graph::{Describe, Description, Node, Value};
-use crate::op::Op;
+use crate::op::{Composite, Op};
 use crate::passes::expand;
 use crate::settings::{Precision, Reduction};
 use crate::shape::{Shape, broadcasts};
 use crate::term::Term;
 use crate::{error, room};
 
+/// The share of a slice goes back through at most this many reshapes and permutations at once.
+const MAX_PATH: usize = 16;
+
 /// Adds the gradient of `loss`, which has one element, by each of `parameters`. Some of the new nodes are not needed
 /// for those, so take only what [`crate::Graph::needed_for`] lists.
 pub fn gradients(builder: &Builder, loss: Value, parameters: &[Value], describe: Describe) -> Result<Vec<Value>> {
     let count = builder.node_count();
     room::check(count, 4 * size_of::<(Value, Term)>())?;
-    let mut pass =
-        Pass { builder, describe, varying: vec![false; count], cotangents: HashMap::new(), originals: HashMap::new() };
+    let mut pass = Pass {
+        builder,
+        describe,
+        parameters: parameters.iter().copied().collect(),
+        varying: vec![false; count],
+        cotangents: HashMap::new(),
+        parts: HashMap::new(),
+        originals: HashMap::new(),
+    };
     for parameter in parameters {
         pass.varying[parameter.node] = true;
     }
@@ -53,9 +65,12 @@ pub fn gradients(builder: &Builder, loss: Value, parameters: &[Value], describe:
 struct Pass<'a> {
     builder: &'a Builder,
     describe: Describe<'a>,
+    parameters: HashSet<Value>,
     /// For each node that has been swept, whether it depends on a parameter.
     varying: Vec<bool>,
     cotangents: HashMap<Value, Term<'a>>,
+    /// The shares that have yet to be added to those.
+    parts: HashMap<Value, Vec<Part<'a>>>,
     /// For the result of an expansion, that of the node which it stands for. A rule that reads its own result is given
     /// the latter, so that it is not computed again.
     originals: HashMap<Value, Value>,
@@ -85,6 +100,7 @@ impl<'a> Pass<'a> {
     fn visit(&mut self, position: usize) -> Result<()> {
         let node = self.builder.node(position).clone();
         let results = (0..node.types.len()).map(|result| Value { node: position, result });
+        results.clone().for_each(|result| self.add_parts(result));
         let reached: Vec<Value> = results.filter(|result| self.cotangents.contains_key(result)).collect();
         let is_empty = node.types.iter().all(|of| of.is_empty());
         if reached.is_empty() || is_empty || !node.inputs.iter().any(|&input| self.needs_share(input)) {
@@ -97,6 +113,10 @@ impl<'a> Pass<'a> {
         let inputs: Vec<Term> = node.inputs.iter().map(|&input| self.builder.term(input)).collect();
         if !rules::has_rule(node.op.inner()) {
             return self.visit_expansion(&node, &inputs, &reached);
+        }
+        if let Some(pick) = small_pick(&node, &inputs) {
+            self.hold_part(node.inputs[0], pick, self.cotangents[&Value::of(position)]);
+            return Ok(());
         }
         for result in reached {
             let original = self.originals.get(&result).copied().unwrap_or(result);
@@ -160,10 +180,55 @@ impl<'a> Pass<'a> {
         self.cotangents.entry(value).and_modify(|sum| *sum = *sum + share).or_insert(share);
     }
 
+    /// Keeps the share `g` for some elements of `picked`. A loop often reshapes an array anew each time that it picks
+    /// from it, so the share goes to the value that was reshaped.
+    fn hold_part(&mut self, picked: Value, pick: Pick<'a>, g: Term<'a>) {
+        let mut whole = picked;
+        let mut path = Vec::new();
+        while path.len() < MAX_PATH && !self.parameters.contains(&whole) {
+            let node = self.builder.node(whole.node);
+            path.push(match node.op {
+                Op::Reshape(to) => Rearrangement::Reshape { from: self.builder.type_of(node.inputs[0]).shape, to },
+                Op::Permute(to) => Rearrangement::Permute(to),
+                _ => break,
+            });
+            whole = node.inputs[0];
+        }
+        path.reverse();
+        if self.needs_share(picked) {
+            self.parts.entry(whole).or_default().push(Part {
+                path,
+                shape: self.builder.type_of(picked).shape,
+                pick,
+                g,
+            });
+        }
+    }
+
+    /// Completes the cotangent of a value whose readers have all been visited.
+    fn add_parts(&mut self, value: Value) {
+        if let Some(held) = self.parts.remove(&value)
+            && let Some(sum) = parts::add_all(self.cotangents.get(&value).copied(), held)
+        {
+            self.cotangents.insert(value, sum);
+        }
+    }
+
     fn refusal(&self, position: usize, node: &Node, NoGradient(reason): NoGradient) -> Error {
         let Description { operator, label } = (self.describe)(position).unwrap_or_else(|| node.describe());
         error!(Unsupported, "{operator} has no gradient{reason}. It gives {label}.")
     }
+}
+
+/// How a node picks from its first input, if it takes less than half of that.
+fn small_pick<'a>(node: &Node, inputs: &[Term<'a>]) -> Option<Pick<'a>> {
+    let pick = match node.op {
+        Op::Slice { start, .. } => Pick::Slice { start },
+        Op::Strided(positions) => Pick::Strided(positions),
+        Op::Composite(Composite::Gather { axis }) => Pick::Gather { axis, indices: inputs[1] },
+        _ => return None,
+    };
+    (2 * node.types[0].elements() < inputs[0].tensor_type().elements()).then_some(pick)
 }
 
 /// Adds up the share of an input that was broadcast or tiled.

@@ -110,7 +110,7 @@ impl<'a> Visit<'a, '_> {
 }
 
 /// Undoes a permutation. If `g` was just permuted in the same way, its source needs none.
-fn unpermuted(g: Term, to: Shape) -> Term {
+pub fn unpermuted(g: Term, to: Shape) -> Term {
     let source = {
         let node = g.builder().node(g.value().node);
         (node.op == Op::Permute(to)).then(|| node.inputs[0])

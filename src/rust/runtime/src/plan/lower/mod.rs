@@ -1,12 +1,14 @@
 //! Lowers each node to tasks of the kernels that backends have.
 //!
 //! This is where values get their layouts. A node that only rearranges elements becomes a view of its input's slot, and
-//! any other gets a contiguous slot of its own, or its port. Most primitives are a few tasks on strided views, and so
-//! run on every backend with no code of their own there. A composite operator is lowered through its expansion.
+//! a small update takes that slot over if it can. Any other gets a contiguous slot of its own, or its port. Most
+//! primitives are a few tasks on strided views, and so run on every backend with no code of their own there. A composite
+//! operator is lowered through its expansion.
 
 mod attention;
 mod copies;
 mod emitter;
+mod in_place;
 mod indexed;
 mod nodes;
 mod primitives;
@@ -51,7 +53,7 @@ pub fn lower(graph: &Graph, request: &Request) -> Result<Lowered> {
     let destinations: HashMap<Value, View> = graph.outputs().iter().copied().zip(outputs.iter().copied()).collect();
     let is_computed = |output: &Value| !matches!(graph.nodes()[output.node].op, Op::Input(_) | Op::Overwrite { .. });
     assert!(destinations.len() == outputs.len() && graph.outputs().iter().all(is_computed), "outputs are new values");
-    let mut scope = Scope::new(graph, &inputs, destinations);
+    let mut scope = Scope::new(graph, &inputs, destinations).updating_in_place();
     let mut nodes = Vec::with_capacity(graph.nodes().len());
     for (position, node) in graph.nodes().iter().enumerate() {
         emitter.begin_node(position);
@@ -61,7 +63,10 @@ pub fn lower(graph: &Graph, request: &Request) -> Result<Lowered> {
             Source::Memory(view) => Some(view),
             Source::Constant(..) => None,
         };
-        if let (Op::Overwrite { .. }, Some(target)) = (&node.op, result) {
+        // An update overwrites an input that was donated.
+        let overwrites =
+            |target: &View| matches!(node.op, Op::Overwrite { .. }) || (computes && target.place < inputs.len());
+        if let Some(target) = result.filter(overwrites) {
             mark_in_place(&mut emitter, target.place, first_task);
         }
         nodes.push(LoweredNode { result, computes });

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use ggmlrs_ir::passes::expand::expand;
-use ggmlrs_ir::{Graph, Node, Op, Term, Value};
+use ggmlrs_ir::{Graph, Layout, Node, Op, Term, Value};
 
 use super::emitter::{Emitter, Source};
+use super::in_place::InPlace;
 use crate::plan::view::View;
 
 /// The values of one graph.
@@ -19,6 +20,7 @@ pub struct Scope<'g> {
     needs_memory: Vec<bool>,
     /// The results after the first that any node reads.
     read_later_results: Vec<Value>,
+    in_place: Option<InPlace<'g>>,
 }
 
 impl<'g> Scope<'g> {
@@ -35,7 +37,12 @@ impl<'g> Scope<'g> {
             read_later_results.extend(node.inputs.iter().filter(|input| input.result > 0));
         }
         read_later_results.sort();
-        Self { graph, sources, destinations, needs_memory, read_later_results }
+        Self { graph, sources, destinations, needs_memory, read_later_results, in_place: None }
+    }
+
+    /// For a graph whose nodes are all lowered, in their order.
+    pub fn updating_in_place(self) -> Self {
+        Self { in_place: InPlace::for_graph(self.graph, &self.sources, &self.destinations), ..self }
     }
 
     pub fn source(&self, value: Value) -> Source {
@@ -49,21 +56,36 @@ impl<'g> Scope<'g> {
         if node.is_input() {
             return false;
         }
+        let destination = self.destinations.get(&Value::of(position)).copied();
+        // A slice has been copied out already if an update has overwritten what it shows.
+        if let [Source::Memory(copy)] = self.sources[position][..] {
+            if let Some(destination) = destination {
+                emitter.copy(copy, destination);
+                self.sources[position] = vec![Source::Memory(destination)];
+            }
+            return destination.is_some();
+        }
         let inputs: Vec<Source> = node.inputs.iter().map(|&input| self.source(input)).collect();
-        if !self.destinations.contains_key(&Value::of(position))
+        if destination.is_none()
             && let Some(source) = without_work(emitter, node, &inputs, self.needs_memory[position])
         {
             self.sources[position] = vec![source];
+            if let Some(in_place) = self.in_place.as_mut().filter(|_| node.op.rearranges()) {
+                in_place.note_view(position);
+            }
             return false;
         }
 
         let mut outputs = Vec::new();
         for (result, of) in node.types.iter().enumerate() {
             let value = Value { node: position, result };
-            let view = match (&node.op, self.destinations.get(&value)) {
-                (Op::Overwrite { target, .. }, _) => emitter.in_memory(inputs[*target]),
-                (_, Some(&destination)) => destination,
-                (_, None) => emitter.temporary(of.dtype, of.shape),
+            let reused = (self.in_place.as_mut())
+                .and_then(|in_place| in_place.memory_for(value, emitter, &mut self.sources, &self.destinations));
+            let view = match (reused, &node.op, self.destinations.get(&value)) {
+                (Some(view), ..) => view,
+                (_, Op::Overwrite { target, .. }, _) => emitter.in_memory(inputs[*target]),
+                (.., Some(&destination)) => destination,
+                (.., None) => emitter.temporary(of.dtype, of.shape),
             };
             self.sources[position].push(Source::Memory(view));
             outputs.push(self.is_needed(value).then_some(view));
@@ -148,6 +170,18 @@ impl Emitter<'_> {
                 output = output.reshaped(graph.type_of(value).shape);
             }
             destinations.insert(value, output);
+            // Rows that are replaced in place must be written where their table lies, even if that is seen permuted.
+            if let Node { op: Op::Permute(to), inputs: permuted, .. } = &graph.nodes()[value.node]
+                && graph.nodes()[permuted[0].node].op == Op::SetRows
+                && inputs[0].place == output.place
+            {
+                let layout = Layout {
+                    shape: to.map(|axis| output.layout.shape[axis]),
+                    strides: to.map(|axis| output.layout.strides[axis]),
+                    ..output.layout
+                };
+                destinations.insert(permuted[0], View { layout, ..output });
+            }
         }
 
         let values: Vec<Value> = wanted.iter().map(|&(value, _)| value).collect();

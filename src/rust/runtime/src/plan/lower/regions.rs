@@ -5,7 +5,18 @@ use ggmlrs_ir::Positions;
 use super::emitter::Emitter;
 use crate::kernel::Kernel;
 use crate::plan::view::View;
+use crate::updates::is_small_part;
 use crate::{DType, Function, RANK, Reduction, Shape, shape_of};
+
+/// What lies before and after a part along each axis. Those sides cover all of `whole` but the part, once.
+fn surround(whole: View, start: Shape, part: Shape) -> impl Iterator<Item = View> {
+    let mut inner = whole;
+    (0..RANK).rev().flat_map(move |axis| {
+        let sides = [inner.slice(axis, 0, start[axis]), inner.rest(axis, start[axis] + part[axis])];
+        inner = inner.slice(axis, start[axis], part[axis]);
+        sides
+    })
+}
 
 impl Emitter<'_> {
     pub fn concat(&mut self, axis: usize, output: View, parts: &[View]) {
@@ -18,18 +29,23 @@ impl Emitter<'_> {
 
     /// Puts `input` at `start`, and `value` around it.
     pub fn pad(&mut self, start: Shape, value: f64, output: View, input: View) {
-        let mut inner = output;
-        for axis in (0..RANK).rev() {
-            let len = input.shape()[axis];
-            self.fill(value, inner.slice(axis, 0, start[axis]));
-            self.fill(value, inner.rest(axis, start[axis] + len));
-            inner = inner.slice(axis, start[axis], len);
+        for side in surround(output, start, input.shape()) {
+            self.fill(value, side);
         }
-        self.copy(input, inner);
+        self.copy(input, output.moved(output.layout.part(&start, input.shape())));
     }
 
+    /// In place, `whole` is `output`, and is not copied. The part is written last, so that whatever computes it can be
+    /// fused with that copy.
     pub fn update_slice(&mut self, start: Shape, output: View, whole: View, part: View) {
-        self.copy(whole, output);
+        let is_apart = whole.place != output.place;
+        if is_apart && !is_small_part(part.layout.elements(), output.layout.elements()) {
+            for (from, to) in surround(whole, start, part.shape()).zip(surround(output, start, part.shape())) {
+                self.copy(from, to);
+            }
+        } else {
+            self.copy(whole, output);
+        }
         self.copy(part, output.moved(output.layout.part(&start, part.shape())));
     }
 

@@ -1,0 +1,167 @@
+//! Compiling R functions of arrays, and replaying them.
+
+use extendr_api::{List, Robj, extendr, extendr_module};
+use extendr_ffi::{R_NilValue, Rboolean, Rf_isObject, SEXP, SEXPTYPE};
+use ggmlrs_arrays::{Array, Compiled};
+use ggmlrs_runtime::Result;
+
+use super::conform::like;
+use super::session::session;
+use super::trees::{self, has_array_class};
+use super::values::operand;
+use crate::argument::Argument;
+use crate::guard::guard;
+use crate::handle::{self, Handle};
+use crate::rapi::{length, record, sexp, type_of};
+
+#[allow(improper_ctypes, reason = "an R object is opaque, and is passed only by pointer")]
+unsafe extern "C" {
+    fn R_MakeWeakRef(key: SEXP, value: SEXP, finalizer: SEXP, on_exit: Rboolean) -> SEXP;
+    fn R_WeakRefValue(reference: SEXP) -> SEXP;
+}
+
+impl Handle for Compiled {
+    const KIND: &'static str = "trace";
+
+    fn describe(&self) -> String {
+        "of a compiled function".into()
+    }
+}
+
+/// What a value among the arguments is to a compiled function.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    List,
+    /// It may change from call to call.
+    Variable,
+    /// A single whole number, which is a variable unless the function has needed the value of one.
+    Count,
+    /// It is part of the graph.
+    Fixed,
+}
+
+impl Role {
+    fn of(value: &Robj, fixes_counts: bool) -> Self {
+        let is_count = || value.number("").is_ok_and(|number| number == number.round());
+        // SAFETY: any R object can be asked.
+        let has_class = unsafe { Rf_isObject(sexp(value)) } != Rboolean::FALSE;
+        match type_of(value) {
+            _ if trees::is_list(value) => Self::List,
+            _ if has_array_class(value) => Self::Variable,
+            _ if has_class => Self::Fixed,
+            SEXPTYPE::REALSXP | SEXPTYPE::INTSXP if !is_count() => Self::Variable,
+            SEXPTYPE::REALSXP | SEXPTYPE::INTSXP if !fixes_counts => Self::Count,
+            SEXPTYPE::LGLSXP if length(value) != 1 => Self::Variable,
+            _ => Self::Fixed,
+        }
+    }
+
+    fn varies(self) -> bool {
+        matches!(self, Self::Variable | Self::Count)
+    }
+}
+
+fn arrays(values: &[Robj], name: &str) -> Result<Vec<Array>> {
+    values.iter().map(|value| operand(value, name)).collect()
+}
+
+/// The `variables` among the arguments, whether any is a count, and a `key`, which is identical for two calls if they
+/// differ only in the values, types and devices of their variables.
+#[extendr]
+fn rs_compiled_signature(arguments: Robj, fixes_counts: Robj) -> Robj {
+    guard(|| {
+        let fixes_counts = fixes_counts.flag("fixes_counts")?;
+        let mut variables = Vec::new();
+        let mut has_counts = false;
+        // Two numbers for each value, and its attributes or else the value itself.
+        let mut outline = Vec::new();
+        let mut details = Vec::new();
+        trees::walk(&arguments, &mut |value| {
+            let role = Role::of(value, fixes_counts);
+            let kind = if role.varies() { Role::Variable } else { role };
+            outline.extend([f64::from(kind as u8), length(value) as f64]);
+            details.push(if role == Role::Fixed { value.clone() } else { trees::attributes(value) });
+            variables.extend(role.varies().then(|| value.clone()));
+            has_counts |= role == Role::Count;
+        })?;
+        details.push(outline.into());
+        Ok(record([
+            ("key", List::from_values(details).into()),
+            ("variables", List::from_values(variables).into()),
+            ("has_counts", has_counts.into()),
+        ]))
+    })
+}
+
+/// The `arguments` with an array without values in place of each variable, and a list of those `placeholders`.
+#[extendr]
+fn rs_compiled_placeholders(arguments: Robj, fixes_counts: Robj) -> Robj {
+    guard(|| {
+        let fixes_counts = fixes_counts.flag("fixes_counts")?;
+        let mut placeholders = Vec::new();
+        let arguments = trees::map_leaves(&arguments, &mut |leaf| {
+            if !Role::of(&leaf, fixes_counts).varies() {
+                return Ok(leaf);
+            }
+            like(operand(&leaf, "...")?.placeholder(), &leaf)
+                .inspect(|placeholder| placeholders.push(placeholder.clone()))
+        })?;
+        Ok(record([("arguments", arguments), ("placeholders", List::from_values(placeholders).into())]))
+    })
+}
+
+/// `result` is what the function gave for the placeholders.
+#[extendr]
+fn rs_compiled_new(placeholders: Robj, result: Robj) -> Robj {
+    guard(|| {
+        let placeholders = arrays(&placeholders.items().expect("R passes a list"), "...")?;
+        let results = arrays(&trees::leaves(&result, has_array_class)?, "f")?;
+        Ok(handle::wrap(session().compile(placeholders, &results)?))
+    })
+}
+
+/// A list of one tree, which is like the traced `result`. `NULL` if the trace is for other types or devices.
+#[extendr]
+fn rs_compiled_replay(compiled: Robj, variables: Robj, result: Robj) -> Robj {
+    guard(|| {
+        let compiled = compiled.handle::<Compiled>("compiled")?;
+        let arguments = arrays(&variables.items().expect("R passes a list"), "...")?;
+        if !compiled.accepts(&arguments) {
+            return Ok(Robj::from(()));
+        }
+        let mut results = session().replay(&compiled, &arguments)?.into_iter();
+        let tree = trees::map_leaves(&result, &mut |leaf| match has_array_class(&leaf) {
+            true => like(results.next().expect("each array of the result was compiled"), &leaf),
+            false => Ok(leaf),
+        })?;
+        Ok(List::from_values([tree]).into())
+    })
+}
+
+/// Holds `value` for as long as `key` lives, but is saved without it.
+#[extendr]
+fn rs_weak_new(key: Robj, value: Robj) -> Robj {
+    guard(|| {
+        assert!(type_of(&key) == SEXPTYPE::ENVSXP, "a key is an environment");
+        // SAFETY: both are protected, and R takes this key.
+        Ok(unsafe { Robj::from_sexp(R_MakeWeakRef(sexp(&key), sexp(&value), R_NilValue, Rboolean::FALSE)) })
+    })
+}
+
+/// `NULL` if it was saved, or is no weak reference.
+#[extendr]
+fn rs_weak_value(reference: Robj) -> Robj {
+    // SAFETY: it is a weak reference, which protects its value.
+    let value = || unsafe { Robj::from_sexp(R_WeakRefValue(sexp(&reference))) };
+    guard(|| Ok((type_of(&reference) == SEXPTYPE::WEAKREFSXP).then(value).unwrap_or_default()))
+}
+
+extendr_module! {
+    mod compiled;
+    fn rs_compiled_signature;
+    fn rs_compiled_placeholders;
+    fn rs_compiled_new;
+    fn rs_compiled_replay;
+    fn rs_weak_new;
+    fn rs_weak_value;
+}
