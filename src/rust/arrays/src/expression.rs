@@ -4,7 +4,7 @@
 //! history.
 
 use std::cell::RefCell;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use ggmlrs_ir::{Layout, Op, Result, postorder};
@@ -40,6 +40,14 @@ pub struct State {
     pub contents: Vec<Contents>,
     /// Where it was last computed, even if it was not kept.
     pub computed_as: Option<Occurrence>,
+    /// It has given its memory away, and its one operand now has its values. See [`crate::donation`].
+    is_replaced: bool,
+    /// It puts back what an update in place has overwritten.
+    is_restoration: bool,
+    /// The bytes of the restorations that may lead back from it to older arrays.
+    pub history_bytes: usize,
+    /// The small parts that have been taken from it.
+    pub parts: WeakList,
 }
 
 /// One use of an operator, which all its results share.
@@ -53,6 +61,8 @@ pub struct Application {
     pub backend: SharedBackend,
     /// The longest chain of pending operators that ended here when it was made.
     pub depth: usize,
+    /// The bytes of the stored values beneath it when it was made. One that is reached in two ways counts twice.
+    pub held_bytes: usize,
     /// The outermost trace by whose parameters it has a gradient. That trace may have been closed since.
     pub watcher: Option<u64>,
     /// It depends on an argument of a function that is being compiled, and so can never be computed.
@@ -67,6 +77,12 @@ pub struct Expression {
     pub result: usize,
 }
 
+impl State {
+    pub fn pending(operands: Vec<Expression>) -> Self {
+        Self { operands, ..Self::default() }
+    }
+}
+
 impl Expression {
     /// Without contents, it stands for an argument.
     pub fn input(layout: Layout, backend: SharedBackend, contents: Option<Contents>) -> Self {
@@ -77,6 +93,7 @@ impl Expression {
             is_view: false,
             backend,
             depth: 0,
+            held_bytes: 0,
             watcher: None,
             is_abstract: contents.is_none(),
             state: RefCell::new(State { contents: contents.into_iter().collect(), ..State::default() }),
@@ -114,22 +131,63 @@ impl Expression {
         self.source.state.borrow().contents.get(self.result).cloned()
     }
 
+    /// One that has been replaced is neither pending nor stored, so ask [`Self::current`] if it may have been.
     pub fn is_pending(&self) -> bool {
-        self.source.state.borrow().contents.is_empty() && !matches!(self.source.op, Op::Input(_))
+        let state = self.source.state.borrow();
+        state.contents.is_empty() && !state.is_replaced && !matches!(self.source.op, Op::Input(_))
+    }
+
+    /// Whether its values have been had before, even if they were not kept.
+    pub fn was_computed(&self) -> bool {
+        self.is_restoration() || self.source.state.borrow().computed_as.is_some()
+    }
+
+    pub fn is_restoration(&self) -> bool {
+        self.source.state.borrow().is_restoration
+    }
+
+    pub fn mark_as_restoration(&self) {
+        self.source.state.borrow_mut().is_restoration = true;
+    }
+
+    /// Gives each result its memory.
+    pub fn store(&self, cells: Vec<Rc<Cell>>, keeps_operands: bool) {
+        let state = &mut *self.source.state.borrow_mut();
+        state.contents = cells.into_iter().map(Contents::Stored).collect();
+        if !keeps_operands {
+            state.operands.clear();
+        }
+    }
+
+    /// Lets go of its memory. From now on `other`, which has the same type and elements, stands in for it.
+    pub fn replace_by(&self, other: Self) {
+        let state = &mut *self.source.state.borrow_mut();
+        state.contents.clear();
+        state.operands = vec![other];
+        state.is_replaced = true;
+    }
+
+    /// Itself, or what stands in for it.
+    pub fn current(&self) -> Self {
+        let replacement = |expression: &Self| {
+            let state = expression.source.state.borrow();
+            state.is_replaced.then(|| state.operands[0].clone())
+        };
+        std::iter::successors(Some(self.clone()), replacement).last().expect("it starts with itself")
     }
 
     pub fn operands(&self) -> Vec<Self> {
-        self.source.state.borrow().operands.clone()
+        self.source.state.borrow().operands.iter().map(Self::current).collect()
     }
 
     /// What it shows, if it is a view.
     pub fn viewed(&self) -> Option<Self> {
-        self.source.is_view.then(|| self.source.state.borrow().operands[0].clone())
+        self.source.is_view.then(|| self.source.state.borrow().operands[0].current())
     }
 
-    /// The expression in whose memory it lies: itself, unless it is a view.
+    /// The expression in whose memory it lies: itself, unless it is a view or has been replaced.
     pub fn origin(&self) -> Self {
-        std::iter::successors(Some(self.clone()), Self::viewed).last().expect("it starts with itself")
+        std::iter::successors(Some(self.current()), Self::viewed).last().expect("it starts with itself")
     }
 }
 
@@ -143,6 +201,34 @@ impl Drop for Application {
             }
         }
     }
+}
+
+/// Lists expressions for as long as they are pending, without keeping them alive.
+#[derive(Default)]
+pub struct WeakList(Vec<Weak<Application>>);
+
+impl WeakList {
+    pub fn push(&mut self, expression: &Expression) {
+        if self.0.len() == self.0.capacity() {
+            self.prune();
+            self.0.reserve(self.0.len());
+        }
+        self.0.push(Rc::downgrade(&expression.source));
+    }
+
+    /// In the order in which they were added.
+    pub fn pending(&mut self) -> Vec<Expression> {
+        self.prune();
+        self.0.iter().filter_map(first_result).collect()
+    }
+
+    fn prune(&mut self) {
+        self.0.retain(|listed| first_result(listed).is_some_and(|expression| expression.is_pending()));
+    }
+}
+
+fn first_result(application: &Weak<Application>) -> Option<Expression> {
+    application.upgrade().map(|source| Expression { source, result: 0 })
 }
 
 /// All that `roots` need, each after its operands. It goes no further than an expression that is not `open`.

@@ -8,16 +8,20 @@
 
 mod array;
 mod cache;
+mod chains;
 mod compile;
+mod donation;
 mod elementwise;
 mod evaluate;
 mod expression;
 mod gradient;
+mod hoarding;
 mod indexing;
 mod layout;
 mod operation;
 mod pending;
 mod products;
+mod profile;
 mod record;
 mod recycling;
 mod reductions;
@@ -30,6 +34,7 @@ pub use cache::Counts;
 pub use compile::Compiled;
 pub use indexing::Selection;
 pub use products::matrix_product;
+pub use profile::{Profile, operation_name};
 pub use recycling::{Dims, Recycling, padded};
 pub use session::Session;
 pub use types::{Kind, Type};

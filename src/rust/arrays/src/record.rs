@@ -28,12 +28,25 @@ impl Session {
         operands: [&Expression; N],
         formula: impl for<'a> FnOnce([Term<'a>; N]) -> Term<'a>,
     ) -> Result<Expression> {
-        let types = operands.map(|operand| operand.layout().tensor_type());
-        let graph = Graph::of_formula(types, |_, terms| vec![formula(std::array::from_fn(|index| terms[index]))])?;
-        let known = operands.into_iter().cloned().collect();
-        let result = self.record_nodes(graph, known, gradients, |_| backend.clone())?.swap_remove(0);
+        let all = operands.into_iter().cloned().collect();
+        let result =
+            self.record_lazily(backend, gradients, all, |terms| formula(std::array::from_fn(|index| terms[index])))?;
         self.limit_backlog(&result, pending_depth(operands))?;
         Ok(result)
+    }
+
+    /// As [`Self::record`], but it computes nothing, however much is pending.
+    pub(crate) fn record_lazily(
+        &self,
+        backend: &SharedBackend,
+        gradients: Gradients,
+        mut operands: Vec<Expression>,
+        formula: impl for<'a> FnOnce(&[Term<'a>]) -> Term<'a>,
+    ) -> Result<Expression> {
+        operands.iter_mut().for_each(|operand| *operand = operand.current());
+        let types = operands.iter().map(|operand| operand.layout().tensor_type());
+        let graph = Graph::of_formula(types, |_, terms| vec![formula(terms)])?;
+        Ok(self.record_nodes(graph, operands, gradients, |_| backend.clone())?.swap_remove(0))
     }
 
     /// The pending outputs of a graph, whose first nodes are the `known` expressions. `backend` chooses one for a new
@@ -56,7 +69,9 @@ impl Session {
             check_room(known.len())?;
             let operands: Vec<Expression> = node.inputs.iter().map(|input| expression_of(&known, input)).collect();
             let application = self.application(node, operands, gradients, &backend);
-            known.push(Expression { source: Rc::new(application), result: 0 });
+            let expression = Expression { source: Rc::new(application), result: 0 };
+            self.note_possible_hoarder(&expression);
+            known.push(expression);
         }
         Ok(outputs.iter().map(|output| expression_of(&known, output)).collect())
     }
@@ -77,19 +92,24 @@ impl Session {
             is_view: view.is_some(),
             backend: if view.is_some() { operands[0].backend().clone() } else { backend(&operands) },
             depth: 1 + pending_depth(&operands),
+            held_bytes: operands.iter().map(held_bytes).fold(0, usize::saturating_add),
             watcher: match gradients {
                 Gradients::Flow => inherited,
                 Gradients::Stop => None,
                 Gradients::StartIn(trace) => inherited.or(Some(trace)),
             },
             is_abstract: operands.iter().any(Expression::is_abstract),
-            state: RefCell::new(State { operands, ..State::default() }),
+            state: RefCell::new(State::pending(operands)),
         }
     }
 }
 
 fn pending_depth<'a>(operands: impl IntoIterator<Item = &'a Expression>) -> usize {
     operands.into_iter().filter(|operand| operand.is_pending()).map(|operand| operand.source.depth).max().unwrap_or(0)
+}
+
+fn held_bytes(operand: &Expression) -> usize {
+    if operand.is_pending() { operand.source.held_bytes } else { operand.layout().span() }
 }
 
 /// While a function is traced nothing limits its expressions, so every so many of them this looks for room.

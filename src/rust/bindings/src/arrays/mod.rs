@@ -1,23 +1,28 @@
 //! Lazy arrays as R objects.
 
+mod compiled;
 mod conform;
 mod object;
 mod operations;
 mod products;
+mod profile;
 mod saved;
 mod session;
 mod traces;
+mod trees;
 mod values;
 mod vectors;
 
 use extendr_api::extendr_module;
-pub use session::{release_gpus, trim, trim_memory};
+pub use session::{compute_hoarders, release_gpus, release_surplus, trim, trim_memory};
 
 extendr_module! {
     mod arrays;
+    use compiled;
     use object;
     use operations;
     use products;
+    use profile;
     use traces;
     use values;
 }
