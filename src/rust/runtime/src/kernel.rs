@@ -15,6 +15,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::fusion::Fusion;
+use crate::strips::Strips;
 pub use crate::walk::MAX_INPUTS;
 use crate::walk::{Broadcast, Walk};
 use crate::{Custom, DType, Error, Function, Layout, Precision, RANK, Reduction, Result, Window, error};
@@ -101,6 +102,8 @@ pub enum Kernel {
     Map(Program),
     /// Its operands are reals or I32, and there may be more of them than a [`Walk`] has room for.
     Fused(Arc<Fusion>),
+    /// Only the CPU is given it. Its operands say which bytes its tasks may touch, and its outputs may be read too.
+    Strips(Arc<Strips>),
     /// Writes 0, 1, 2 and so on to a contiguous vector of F32, F64 or I32. It has no inputs.
     Iota,
     /// Encodes floats as a quantised output of the same shape.
@@ -170,6 +173,7 @@ impl Kernel {
         match self {
             Self::Map(_) => "map",
             Self::Fused(_) => "fused",
+            Self::Strips(_) => "strips",
             Self::Iota => "iota",
             Self::Quantise => "quantise",
             Self::Dequantise => "dequantise",
@@ -221,7 +225,7 @@ impl Kernel {
 }
 
 /// Elements within `place`: a numbered slot while a graph is planned, and memory when a backend compiles it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Operand<P> {
     pub place: P,
     /// In bytes, and a multiple of the size of a block.
@@ -235,7 +239,7 @@ impl<P> Operand<P> {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Task<P> {
     pub kernel: Kernel,
     pub output: Operand<P>,
@@ -323,7 +327,7 @@ impl<P> Task<P> {
                 layouts[1] = layouts[1].with_extent(1, 1).with_extent(2, 1);
                 Walk::new(&layouts, 1..RANK, Broadcast::Tile)
             }
-            Kernel::Custom(_) | Kernel::Fused(_) | Kernel::WithEpilogue(..) => {
+            Kernel::Custom(_) | Kernel::Fused(_) | Kernel::Strips(_) | Kernel::WithEpilogue(..) => {
                 Walk::new([&self.output.layout], 0..0, Broadcast::Tile)
             }
         }

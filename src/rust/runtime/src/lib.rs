@@ -19,6 +19,7 @@ mod kernel;
 mod ledger;
 mod plan;
 mod pool;
+pub mod strips;
 mod sync;
 mod updates;
 mod walk;

@@ -30,6 +30,7 @@ mod scan;
 mod scatter_add;
 mod scratch;
 mod sort;
+mod strips;
 mod top;
 mod transpose;
 mod work;
@@ -44,8 +45,10 @@ use crate::memory::Address;
 use crate::simd::Level;
 
 pub fn prepare(task: &Task<Address>, level: Level, threads: usize) -> Box<dyn Prepared> {
-    if let Kernel::Fused(fusion) = &task.kernel {
-        return at_level(fused::Fused::new(task, fusion), level);
+    match &task.kernel {
+        Kernel::Fused(fusion) => return at_level(fused::Fused::new(task, fusion), level),
+        Kernel::Strips(strips) => return Box::new(strips::InStrips::new(task, strips, level)),
+        _ => {}
     }
     if let Some(product) = quantised::prepare(task, level, threads) {
         return product;
@@ -101,7 +104,7 @@ fn prepare_in<T: Element>(task: &Task<Address>, level: Level, threads: usize) ->
             let epilogue = epilogue.expect("it has a program");
             Box::new(epilogue::WithEpilogue::new(prepare(&main, level, threads), &epilogue, program, level))
         }
-        Kernel::Fused(_) => unreachable!("it has no single type"),
+        Kernel::Fused(_) | Kernel::Strips(_) => unreachable!("it has no single type"),
         Kernel::Custom(_) | Kernel::MatMulWithPrologue(_) => unreachable!("the CPU does not support it"),
     }
 }

@@ -17,6 +17,8 @@ pub struct Scratch {
     lines: Vec<CacheLine>,
     /// These are for programs alone, so that an epilogue leaves the arrays of its kernel as they are.
     registers: Vec<CacheLine>,
+    /// What the tasks of one strip pass to each other.
+    strip: Vec<CacheLine>,
     /// The address of the kernel that last filled `lines`, and the part of its task that they hold.
     contents: Option<(usize, usize)>,
 }
@@ -28,9 +30,23 @@ impl Scratch {
             static SCRATCH: RefCell<Scratch> = RefCell::default();
         }
         SCRATCH.with_borrow_mut(|scratch| {
-            scratch.contents = None;
+            scratch.forget_contents();
             action(scratch)
         });
+    }
+
+    /// For when a kernel is about to run on other inputs than before.
+    pub fn forget_contents(&mut self) {
+        self.contents = None;
+    }
+
+    /// It holds old values, and stays where it is until the next call.
+    pub fn strip_memory(&mut self, bytes: usize) -> *mut u8 {
+        let lines = bytes.div_ceil(size_of::<CacheLine>());
+        if self.strip.len() < lines {
+            grow(&mut self.strip, lines);
+        }
+        self.strip.as_mut_ptr().cast()
     }
 
     /// A register for each input of a program, and then one for each instruction. They hold old values.

@@ -87,7 +87,7 @@ impl Op {
             Self::SetRows => indexed::set_rows(inputs[2], inputs[0], inputs[1]),
             Self::ArgMax => indexed::arg_max(inputs[0]),
             Self::ArgSort { .. } => indexed::arg_sort(inputs[0]),
-            Self::ArgTop { count } => Ok(indexed::top_k(inputs[0], *count)?[0]),
+            Self::ArgTop { count } => Ok(indexed::top_k(inputs[0], count)?[0]),
             Self::CountEqual => indexed::count_equal(inputs[0], inputs[1]),
 
             Self::MatMul(_) => products::matmul(inputs[0], inputs[1]),

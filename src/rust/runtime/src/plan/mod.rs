@@ -40,11 +40,12 @@ const BYTES_PER_TASK: usize = 1 << 10;
 pub struct Passes {
     pub inline: bool,
     pub join: bool,
+    pub strips: bool,
 }
 
 impl Passes {
-    pub const ALL: Self = Self { inline: true, join: true };
-    pub const NONE: Self = Self { inline: false, join: false };
+    pub const ALL: Self = Self { inline: true, join: true, strips: true };
+    pub const NONE: Self = Self { inline: false, join: false, strips: false };
 }
 
 /// The ports of a plan are the graph's inputs, and then its outputs. They are numbered in that order. No two share
@@ -76,7 +77,7 @@ impl Plan {
         if passes.inline && !is_pinned {
             tasks = fuse::inline(tasks, &slots);
         }
-        let tasks = fuse::fuse(tasks, &mut slots, &placement, passes.join);
+        let tasks = fuse::fuse(tasks, &mut slots, &placement, passes);
         let mut splits = split::split(tasks, &mut slots, &placement, request.stepwise);
         order::order(&mut splits, &slots);
         let scratch = memory::plan(&splits, &slots);

@@ -7,6 +7,9 @@ use super::view::View;
 use crate::device::{Device, same_device};
 use crate::kernel::Task;
 
+/// A report names no more nodes for one task. Listing all of a long chain of copies would take quadratic time.
+const MAX_FUSED_NODES: usize = 1 << 10;
+
 pub enum SlotKind {
     /// The client's memory. A port's slot has the port's number.
     Port { is_written: bool },
@@ -102,11 +105,16 @@ impl PlannedTask {
 
     /// Records that it now does the work of `other` too.
     pub fn absorb(&mut self, other: &Self) {
+        self.absorb_all(std::slice::from_ref(other));
+    }
+
+    pub fn absorb_all(&mut self, others: &[Self]) {
         self.fused_nodes.push(self.node);
-        self.fused_nodes.extend(other.nodes());
+        self.fused_nodes.extend(others.iter().flat_map(Self::nodes));
         self.fused_nodes.sort_unstable();
         self.fused_nodes.dedup();
         self.node = self.fused_nodes.pop().expect("it has its own node");
+        self.fused_nodes.truncate(MAX_FUSED_NODES);
     }
 }
 

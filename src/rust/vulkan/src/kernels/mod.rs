@@ -140,6 +140,7 @@ impl<'a> Dispatches<'a> {
             &Kernel::Attention { scale, soft_cap } => self.attention(task, scale, soft_cap)?,
             Kernel::Convolve(window) => self.convolve(task, window)?,
             Kernel::MatMulWithPrologue(_) => self.dot_blocks(task, &task.walk(), None)?,
+            Kernel::Strips(_) => unreachable!("only the CPU is given strips"),
             Kernel::WithEpilogue(..) => unreachable!("a kernel has only one epilogue"),
             Kernel::Custom(_) => unreachable!("a user's shader is bound to buffers, not to addresses"),
         }

@@ -8,6 +8,8 @@ use crate::fusion::work_of;
 const WORK_PER_BYTE: f64 = 4.0;
 /// Starting a kernel takes as long as moving this many bytes.
 const LAUNCH_BYTES: f64 = 16_384.0;
+/// A step takes as long as moving this many, however few its positions are.
+const STEP_BYTES: f64 = 4096.0;
 /// A value this large is not stored if it can be worked out a few times from much less, whatever that costs.
 const HUGE_BYTES: f64 = (16 << 20) as f64;
 const MAX_REPEATS_OF_HUGE: f64 = 8.0;
@@ -21,8 +23,8 @@ impl Nest {
         access.view(&self.shape).layout.packed_bytes()
     }
 
-    /// Whether its readers should compute its one result themselves, if they read this many elements in all.
-    pub fn is_cheaper_to_repeat(&self, elements_read: usize) -> bool {
+    /// Whether its readers should compute its one result themselves, if `loads` of theirs read this many elements.
+    pub fn is_cheaper_to_repeat(&self, loads: usize, elements_read: usize) -> bool {
         let positions = self.positions() as f64;
         let repeats = elements_read as f64 / positions;
         let result = self.bytes_of(&self.writes[0].access) as f64;
@@ -33,7 +35,8 @@ impl Nest {
         let saves_memory = result >= HUGE_BYTES && repeats <= MAX_REPEATS_OF_HUGE && 8.0 * sources <= result;
         // Kernels work out a single number only once for many positions.
         let is_one_number = positions == 1.0 && work <= 8.0;
-        (repeats - 1.0) * once <= storing || saves_memory || is_one_number
+        let further_steps = ((loads - 1) * self.steps.len()) as f64;
+        (repeats - 1.0) * once + further_steps * STEP_BYTES <= storing || saves_memory || is_one_number
     }
 
     /// Whether neighbouring lanes along an axis would touch elements of a large operand that lie apart.

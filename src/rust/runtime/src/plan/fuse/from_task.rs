@@ -30,8 +30,19 @@ impl Nest {
             &Kernel::Reduce { reduction, scale } if scale == 1.0 => of_reduce(task, reduction),
             Kernel::GetRows => of_gather(task),
             Kernel::MatMul(_) | Kernel::Distance => of_product(task),
-            Kernel::Fused(fusion) => Some(of_fusion(task, fusion)),
+            Kernel::Fused(fusion) => Some(Self::of_fusion(task, fusion)),
             _ => None,
+        }
+    }
+
+    /// For a fusion that has not been cut into segments.
+    pub fn of_fusion(task: &Task<usize>, fusion: &Fusion) -> Self {
+        let access = |(view, &strides): (&View, &Shape)| Access { strides, ..Access::of(view) };
+        let accesses: Vec<Access> = task.operands().zip(&fusion.strides).map(access).collect();
+        Self {
+            shape: fusion.shape,
+            steps: fusion.steps.iter().map(|step| step.renamed(|input| accesses[input], |number| number)).collect(),
+            writes: fusion.outputs().map(|(operand, store)| Write { access: accesses[operand], store }).collect(),
         }
     }
 }
@@ -135,15 +146,4 @@ fn of_product(task: &Task<usize>) -> Option<Nest> {
     let value = term(&mut nest, [a, b]);
     nest.write(Access::of(&output), value, Some(Reduction::Sum));
     Some(nest)
-}
-
-/// For a fusion that has not been cut into segments.
-fn of_fusion(task: &Task<usize>, fusion: &Fusion) -> Nest {
-    let access = |(view, &strides): (&View, &Shape)| Access { strides, ..Access::of(view) };
-    let accesses: Vec<Access> = task.operands().zip(&fusion.strides).map(access).collect();
-    Nest {
-        shape: fusion.shape,
-        steps: fusion.steps.iter().map(|step| step.renamed(|input| accesses[input], |number| number)).collect(),
-        writes: fusion.outputs().map(|(operand, store)| Write { access: accesses[operand], store }).collect(),
-    }
 }

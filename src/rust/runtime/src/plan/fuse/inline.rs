@@ -16,7 +16,8 @@ struct Uses {
     /// The positions of the tasks that write it.
     writers: Vec<usize>,
     last_reader: usize,
-    /// How many elements the loads of nests take from it, counting repeats.
+    /// How many loads of nests read it, and how many elements they take, counting repeats.
+    loads: usize,
     elements_read: usize,
     /// Some task reads it that is no nest, or reads it as the table of a gather.
     needs_memory: bool,
@@ -46,6 +47,7 @@ fn count_uses(tasks: &[PlannedTask], nests: &[Option<Nest>], slots: &Slots) -> V
             match step.operation {
                 Operation::Load(Access { slot, .. }) => {
                     uses[slot].last_reader = position;
+                    uses[slot].loads += 1;
                     uses[slot].elements_read = uses[slot].elements_read.saturating_add(nest.positions());
                 }
                 Operation::Gather { table, .. } => uses[table.slot].needs_memory = true,
@@ -119,11 +121,11 @@ pub fn inline(mut tasks: Vec<PlannedTask>, slots: &Slots) -> Vec<PlannedTask> {
 fn is_worth_inlining(nest: &Nest, uses: &[Uses], slots: &Slots) -> bool {
     let [write] = nest.writes[..] else { return false };
     let Access { slot, dtype, .. } = write.access;
-    let Uses { ref writers, elements_read, needs_memory, .. } = uses[slot];
+    let Uses { ref writers, loads, elements_read, needs_memory, .. } = uses[slot];
     // A 16-bit result is rounded by its store.
     let keeps_its_value = write.store.reduction.is_none() && value_type(dtype) == dtype;
     let is_private = slots.is_scratch(slot) && writers.len() == 1 && !needs_memory;
-    keeps_its_value && is_private && elements_read > 0 && nest.is_cheaper_to_repeat(elements_read)
+    keeps_its_value && is_private && elements_read > 0 && nest.is_cheaper_to_repeat(loads, elements_read)
 }
 
 /// The reader, with the producer's steps in place of each load of its result.

@@ -3,7 +3,8 @@
 //! Element-wise programs, gathers, sums, maxima and the thinnest products are all loop nests ([`nest`]). [`inline`] moves
 //! producers into their readers, and [`merge`] joins nests that go over the same positions. Both go by dependence, and
 //! not by the order of the tasks. Between the two, [`neighbours`] and [`prologue`] fold short programs into products and
-//! norms. [`schedule`] then fixes how each fused task is run.
+//! norms. [`strips`] runs what is still apart on one strip of its data after another, and [`schedule`]
+//! fixes how each fused task is run.
 
 mod cost;
 mod from_task;
@@ -14,11 +15,13 @@ mod nest;
 mod projection;
 mod prologue;
 mod schedule;
+mod strips;
 mod to_task;
 
 pub use self::inline::inline;
 use self::neighbours::fuse_neighbours;
 use self::nest::Nest;
+use super::Passes;
 use super::place::Placement;
 use super::tasks::{PlannedTask, Slots};
 use crate::device::DeviceKind;
@@ -29,8 +32,8 @@ const MAX_ROW: usize = 1 << 16;
 /// Those kernels, and the one for gathers, waste their vectors on shorter rows.
 const MIN_ROW: usize = 32;
 
-/// The passes after [`inline`]. Without `joins`, each task stays apart.
-pub fn fuse(mut tasks: Vec<PlannedTask>, slots: &mut Slots, placement: &Placement, joins: bool) -> Vec<PlannedTask> {
+/// The passes after [`inline`].
+pub fn fuse(mut tasks: Vec<PlannedTask>, slots: &mut Slots, placement: &Placement, passes: Passes) -> Vec<PlannedTask> {
     for planned in &mut tasks {
         let backend = &placement.backends[planned.backend];
         let is_on_cpu = slots.devices[placement.devices[planned.backend]].info().kind == DeviceKind::Cpu;
@@ -41,13 +44,16 @@ pub fn fuse(mut tasks: Vec<PlannedTask>, slots: &mut Slots, placement: &Placemen
             planned.task = task;
         }
     }
-    if joins {
+    if passes.join {
         // A gate is better left to the product after it than to the one before, since the two products that feed it can
         // then run together. So products take no epilogue until the prologues are folded.
         tasks = fuse_neighbours(tasks, slots, |producer| !matches!(producer, Kernel::MatMul(_)));
         prologue::fold(&mut tasks, slots, placement);
         tasks = fuse_neighbours(tasks, slots, |_| true);
         tasks = merge::merge(tasks, slots);
+    }
+    if passes.strips {
+        tasks = strips::mine(tasks, slots, placement);
     }
     schedule::schedule(tasks, slots, placement)
 }
@@ -61,7 +67,13 @@ fn runs_better_as_nest(task: &Task<usize>, is_on_cpu: bool) -> bool {
     let has_good_rows = is_packed && (MIN_ROW..=MAX_ROW).contains(&largest.shape[0]);
     match task.kernel {
         Kernel::Reduce { .. } | Kernel::Distance => !has_good_rows,
-        Kernel::MatMul(_) if is_on_cpu => !(is_packed && largest.shape[0] >= MIN_ROW && largest.rows() >= MIN_ROW),
+        Kernel::MatMul(_) if is_on_cpu => {
+            // Its kernels need long runs along one axis, and share out only the rows.
+            let [depth, rows] = [largest.shape[0], largest.shape[1]];
+            let is_across = largest.strides[1] == largest.dtype.size() && rows >= MIN_ROW;
+            let has_runs = is_across || (is_packed && depth >= MIN_ROW);
+            !has_runs || (depth > MAX_ROW && largest.rows() < if is_across { MAX_ROW } else { MIN_ROW })
+        }
         Kernel::MatMul(_) => !has_good_rows,
         Kernel::GetRows => {
             task.output.shape()[0] < MIN_ROW || task.output.layout.strides[0] != task.inputs[0].layout.strides[0]

@@ -206,8 +206,9 @@ impl Nest {
         self.change_accesses(|access| access.strides = order.map(|axis| access.strides[axis]));
     }
 
-    /// Cuts an axis into runs of `len`, which a new axis after it counts. It fails if there is no axis to spare.
-    pub fn split(&mut self, axis: usize, len: usize) -> Option<()> {
+    /// Cuts an axis into runs of `len`, which a new axis after it counts. Gives the axis's new number, or fails
+    /// if there is no axis to spare.
+    pub fn split(&mut self, axis: usize, len: usize) -> Option<usize> {
         let spare = (0..RANK).rfind(|&other| self.shape[other] == 1)?;
         self.shape[spare] = self.shape[axis] / len;
         self.shape[axis] = len;
@@ -215,7 +216,7 @@ impl Nest {
         let mut order: Shape = std::array::from_fn(|other| other);
         order.sort_by_key(|&other| if other == spare { (axis, 1) } else { (other, 0) });
         self.reorder(order);
-        Some(())
+        order.iter().position(|&other| other == axis)
     }
 
     /// Joins each pair of axes of which one continues the other in all accesses. Unused axes come last.

@@ -66,7 +66,7 @@ impl Projection {
         loop {
             match Self::search(&nest.shape, &ours(nest), &other.shape, theirs) {
                 Search::Found(projection) => return Some(projection),
-                Search::NeedsSplit { axis, len } => nest.split(axis, len)?,
+                Search::NeedsSplit { axis, len } => _ = nest.split(axis, len)?,
                 Search::Impossible => return None,
             }
         }

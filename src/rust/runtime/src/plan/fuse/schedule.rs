@@ -3,14 +3,14 @@
 use super::nest::{Access, Nest, value_type};
 use crate::device::DeviceKind;
 use crate::fusion::Segments;
-use crate::kernel::Kernel;
+use crate::kernel::{Kernel, Task};
 use crate::plan::place::Placement;
 use crate::plan::tasks::{PlannedTask, SlotKind, Slots};
 use crate::plan::view::View;
 use crate::{Layout, RANK, Shape};
 
 /// How a kind of device shares out a reduction. A unit is a workgroup, or what one thread takes at a time.
-struct Sharing {
+pub struct Sharing {
     /// How many neighbouring results a unit has, if the lanes are not reduced.
     width: usize,
     /// With fewer units, part of the device may be idle.
@@ -22,33 +22,43 @@ struct Sharing {
 
 const ON_CPU: Sharing = Sharing { width: 1024, units: 128, least: 1 << 15, most: 1 << 20 };
 const ON_GPU: Sharing = Sharing { width: 128, units: 2048, least: 1 << 13, most: 1 << 19 };
+pub const ON_ONE_THREAD: Sharing = Sharing { units: 1, ..ON_CPU };
 
 /// Segments along the lanes start at multiples of this, which keeps their vectors aligned.
 const SEGMENT_ALIGNMENT: usize = 64;
 
 pub fn schedule(tasks: Vec<PlannedTask>, slots: &mut Slots, placement: &Placement) -> Vec<PlannedTask> {
-    let mut scheduled = Vec::with_capacity(tasks.len());
+    let mut all = Vec::with_capacity(tasks.len());
     for mut planned in tasks {
-        let mut next =
-            matches!(planned.task.kernel, Kernel::Fused(_)).then(|| Nest::of(&planned).expect("it was made from one"));
+        if !matches!(planned.task.kernel, Kernel::Fused(_)) {
+            all.push(planned);
+            continue;
+        }
         let device = placement.devices[planned.backend];
         let sharing = if slots.devices[device].info().kind == DeviceKind::Cpu { &ON_CPU } else { &ON_GPU };
-        while let Some(nest) = next.take() {
-            let mut nest = ordered(nest);
-            let reduced = nest.reduced_axes();
-            let segments = reduced.map(|reduced| segments_of(&nest.shape, reduced, sharing));
-            if let Some(segments) = segments.filter(|segments| segments.len < nest.shape[segments.axis]) {
-                next = Some(divert_to_totals(&mut nest, segments, slots, device));
-            }
-            planned.task = nest.to_fused(reduced.unwrap_or_default(), segments);
-            if next.is_some() {
-                let fused_nodes = std::mem::take(&mut planned.fused_nodes);
-                scheduled.push(PlannedTask { task: planned.task.clone(), fused_nodes, ..planned });
-            }
+        for task in scheduled(planned.task.clone(), sharing, |bytes| slots.add(SlotKind::Scratch, bytes, Some(device)))
+        {
+            all.push(PlannedTask { task, fused_nodes: std::mem::take(&mut planned.fused_nodes), ..planned });
         }
-        scheduled.push(planned);
     }
-    scheduled
+    all
+}
+
+/// The tasks that do the work of one. `add_slot` is given the bytes of each intermediate that they need.
+pub fn scheduled(task: Task<usize>, sharing: &Sharing, mut add_slot: impl FnMut(usize) -> usize) -> Vec<Task<usize>> {
+    let Kernel::Fused(fusion) = &task.kernel else { return vec![task] };
+    let mut tasks = Vec::new();
+    let mut next = Some(Nest::of_fusion(&task, fusion));
+    while let Some(nest) = next.take() {
+        let mut nest = ordered(nest);
+        let reduced = nest.reduced_axes();
+        let segments = reduced.map(|reduced| segments_of(&nest.shape, reduced, sharing));
+        if let Some(segments) = segments.filter(|segments| segments.len < nest.shape[segments.axis]) {
+            next = Some(divert_to_totals(&mut nest, segments, &mut add_slot));
+        }
+        tasks.push(nest.to_fused(reduced.unwrap_or_default(), segments));
+    }
+    tasks
 }
 
 /// With the lanes first, and then the other axes as its largest operand has them.
@@ -77,15 +87,18 @@ fn segments_of(shape: &Shape, reduced: [bool; RANK], sharing: &Sharing) -> Segme
 }
 
 /// Has each reduction write the totals of its segments to a new slot. Gives the nest that reduces those.
-fn divert_to_totals(nest: &mut Nest, Segments { axis, len }: Segments, slots: &mut Slots, device: usize) -> Nest {
+fn divert_to_totals(
+    nest: &mut Nest,
+    Segments { axis, len }: Segments,
+    mut add_slot: impl FnMut(usize) -> usize,
+) -> Nest {
     let reduced = nest.reduced_axes().expect("it has reductions");
     let mut shape: Shape = std::array::from_fn(|other| if reduced[other] { 1 } else { nest.shape[other] });
     shape[axis] = nest.shape[axis].div_ceil(len);
     let mut rest = Nest::new(shape);
     for write in nest.writes.iter_mut().filter(|write| write.store.reduction.is_some()) {
         let layout = Layout::packed(value_type(write.access.dtype), shape);
-        let place = slots.add(SlotKind::Scratch, layout.span(), Some(device));
-        let totals = Access::of(&View { place, offset: 0, layout });
+        let totals = Access::of(&View { place: add_slot(layout.span()), offset: 0, layout });
         let value = rest.load(totals);
         rest.write(std::mem::replace(&mut write.access, totals), value, write.store.reduction);
     }

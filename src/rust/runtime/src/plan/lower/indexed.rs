@@ -4,13 +4,10 @@ use super::emitter::Emitter;
 use super::scans::has_interleaved_rows;
 use crate::kernel::{Kernel, SORT_RUN};
 use crate::plan::view::View;
-use crate::{DType, DeviceKind, Reduction};
+use crate::{DType, DeviceKind};
 
 /// Rows replace others in order, so only this many at a time keeps each thread's share short.
 const SCATTER_ROWS: usize = 1 << 12;
-/// On the CPU, rows are added in up to this many parts, each of at least so many elements.
-const MAX_PARTS: usize = 32;
-const MIN_PART: usize = 1 << 16;
 /// The elements of which one invocation finds the largest.
 const TOURNAMENT_SEGMENT: usize = 64;
 /// The length of the blocks among which the top elements are sought. Longer ones are slow to read on a GPU.
@@ -28,28 +25,9 @@ impl Emitter<'_> {
         self.emit(Kernel::GetRows, output, &[table, indices.as_rows()]);
     }
 
-    /// The CPU gives each sum to one thread. So there, a long run of rows for a small table is cut into parts, each with
-    /// a table of its own. The parts depend only on the shapes.
     pub fn add_rows(&mut self, output: View, rows: View, indices: View) {
-        let [width, count, ..] = rows.shape();
-        let parts = (count / (4 * output.shape()[1])).min(count * width / MIN_PART).min(MAX_PARTS);
-        let is_one_table = rows.shape()[2..] == [1; 3];
-        if parts < 2 || !is_one_table || !self.is_for_cpu() || output.layout.dtype.accumulator() != output.layout.dtype
-        {
-            self.fill(0.0, output);
-            return self.scatter(true, output, rows, indices);
-        }
-        let inputs = [rows, indices.as_rows()].map(|input| self.apart_from(input, output));
-        let part_len = count / parts;
-        let tables = self.totals(output, 2, parts);
-        self.fill(0.0, tables);
-        let cut = inputs.map(|input| input.slice(1, 0, parts * part_len).split(1, part_len));
-        self.emit(Kernel::Scatter { add: true }, tables, &cut);
-        if parts * part_len < count {
-            let rest = inputs.map(|input| input.rest(1, parts * part_len));
-            self.emit(Kernel::Scatter { add: true }, tables.slice(2, 0, 1), &rest);
-        }
-        self.reduce_axes(Reduction::Sum, output, tables);
+        self.fill(0.0, output);
+        self.scatter(true, output, rows, indices);
     }
 
     /// In place, `table` is `output`, and is not copied.

@@ -63,8 +63,8 @@ fn random_programs_keep_their_values_under_each_pass_on_the_cpu() {
     let settings = [
         (false, Passes::NONE),
         (true, Passes::NONE),
-        (false, Passes { inline: true, join: false }),
-        (false, Passes { inline: false, join: true }),
+        (false, Passes { inline: true, ..Passes::NONE }),
+        (false, Passes { join: true, ..Passes::NONE }),
         (true, Passes::ALL),
     ];
     let mut tasks = [0; 5];
