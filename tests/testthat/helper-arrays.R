@@ -12,6 +12,13 @@ work_of <- function(code) {
   stats::setNames(rs_array_counts() - before, c("plans", "runs", "tasks"))
 }
 
+# The bytes that kernels move while `code` runs, and the costly calls that it causes.
+costs_of <- function(code) {
+  before <- rs_array_costs()
+  force(code)
+  stats::setNames(rs_array_costs() - before, c("bytes", "allocations", "compilations", "collections"))
+}
+
 array_tolerances <- c(f32 = 1e-5, f64 = 1e-13)
 
 # Runs `code` on `variables` as they are, and as arrays. Types, attributes and values must agree, or both must fail.

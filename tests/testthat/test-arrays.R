@@ -72,7 +72,7 @@ test_on_homes("work is lazy and fused, and plans are found by structure", functi
 })
 
 test_that("what a loop needs again is kept, and not computed twice", {
-  w <- ggml_array(diag(3), device = "cpu")
+  w <- ggml_array(diag(8), device = "cpu")
   advance <- function() {
     w <<- w %*% w
     as.numeric(sum(w))

@@ -72,7 +72,7 @@ test_on_implementations("RoPEs share their angles, and write straight into a cac
   })
   expect_values(unlist(got$values), rep(turned(c(4, 9)), 2), tolerances[["f16"]])
   expect_identical(sum(as.array(cache)[, -2, , ] != 0), 0L)
-  expect_length(got$kernels, 6)
+  expect_length(got$kernels, 5)
 
   moved <- function(ctx) ggml_cpy(ctx, new_on(backend, c(1, 2), GGML_TYPE_I32), positions)
   got <- fused(backend, function(ctx) list(turn(ctx), moved(ctx), turn(ctx)))

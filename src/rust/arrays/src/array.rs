@@ -54,7 +54,7 @@ impl Array {
 
     /// Its value, if that is one number which is known on the host.
     pub fn as_number(&self) -> Option<f64> {
-        if let Some(Contents::Number(number)) = self.expression.contents() { Some(number) } else { None }
+        self.expression.number()
     }
 
     /// The type and the backend of a result from several. A GPU goes before the host.

@@ -131,6 +131,11 @@ impl Expression {
         self.source.state.borrow().contents.get(self.result).cloned()
     }
 
+    /// Its value, if that is one number which is known on the host.
+    pub fn number(&self) -> Option<f64> {
+        if let Some(Contents::Number(number)) = self.contents() { Some(number) } else { None }
+    }
+
     /// One that has been replaced is neither pending nor stored, so ask [`Self::current`] if it may have been.
     pub fn is_pending(&self) -> bool {
         let state = self.source.state.borrow();

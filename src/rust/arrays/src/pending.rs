@@ -8,20 +8,13 @@ use ggmlrs_ir::passes::simplify::{self, Hints, Simplified, is_small_power};
 use ggmlrs_ir::{Builder, Function, Graph, Op, Result, Value, room};
 use ggmlrs_runtime::{Executor, Plan, Port, Request};
 
-use crate::expression::{Contents, Expression, SharedBackend, is_host, needed_for};
+use crate::expression::{Expression, SharedBackend, is_host, needed_for};
 
 /// Which expression each node of a graph stands for.
 pub struct Sources {
     /// By the node's position. That of a node with several results is any one of them.
     pub expressions: Vec<Expression>,
     values: HashMap<(u64, usize), Value>,
-}
-
-impl Expression {
-    /// Its value, if that is one number which is known on the host.
-    pub fn number(&self) -> Option<f64> {
-        if let Some(Contents::Number(number)) = self.contents() { Some(number) } else { None }
-    }
 }
 
 impl Sources {

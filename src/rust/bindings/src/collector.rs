@@ -4,10 +4,12 @@
 //! collection follows only when a minor one has freed too little.
 
 use std::cell::Cell;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use ggmlrs_runtime::{Account, GPU_BYTES, HOST_BYTES, Result, Tally};
+use ggmlrs_devices::registry;
+use ggmlrs_runtime::{Account, Device, DeviceKind, GPU_BYTES, HOST_BYTES, Result, Tally, live_bytes_on};
 
 use crate::{arrays, rapi};
 
@@ -18,6 +20,11 @@ const MIN_SURPLUS: u64 = 16 << 20;
 /// The collections that the engine has asked for, minor or full.
 pub static COLLECTIONS: Tally = Tally::new();
 
+/// A GPU may make a large result in a small part of the time of a full collection, and a loop's last result always
+/// needs one. So it may gather this many times the most that one call has added, within this share of its memory.
+const GPU_CALLS: u64 = 3;
+const GPU_SHARE: u64 = 8;
+
 /// Follows the bytes that are used on one side.
 struct Gauge {
     account: &'static Account,
@@ -25,10 +32,13 @@ struct Gauge {
     min_growth: u64,
     /// The least that has been used since the last full collection.
     floor: AtomicU64,
+    /// What was used at the last reading, and the most that this has grown from one to the next since that collection.
+    last: AtomicU64,
+    largest_step: AtomicU64,
 }
 
-/// A GPU makes a large result in less time than any collection takes, so it is allowed more garbage.
-static GAUGES: [Gauge; 2] = [Gauge::new(&HOST_BYTES, 64 << 20), Gauge::new(&GPU_BYTES, 256 << 20)];
+static HOST: Gauge = Gauge::new(&HOST_BYTES, 48 << 20);
+static GPUS: Gauge = Gauge::new(&GPU_BYTES, 128 << 20);
 
 thread_local! {
     /// Finalizers may call routines, which must not start another collection.
@@ -38,25 +48,45 @@ thread_local! {
 
 impl Gauge {
     const fn new(account: &'static Account, min_growth: u64) -> Self {
-        Self { account, min_growth, floor: AtomicU64::new(0) }
+        Self { account, min_growth, floor: AtomicU64::new(0), last: AtomicU64::new(0), largest_step: AtomicU64::new(0) }
     }
 
-    /// The growth, as a share of what is allowed. Allowing half of the floor keeps the cost of collecting in proportion
-    /// to the work.
-    fn reading(&self) -> f64 {
+    /// The bytes above the floor.
+    fn growth(&self) -> u64 {
         let used = self.account.used();
-        let floor = self.floor.load(Relaxed).min(used);
-        self.floor.store(floor, Relaxed);
-        (used - floor) as f64 / self.min_growth.max(floor / 2) as f64
+        self.largest_step.fetch_max(used.saturating_sub(self.last.swap(used, Relaxed)), Relaxed);
+        used.saturating_sub(self.floor.fetch_min(used, Relaxed))
+    }
+
+    /// Allowing half of the floor keeps the cost of collecting in proportion to the work.
+    fn allowance(&self) -> u64 {
+        self.min_growth.max(self.floor.load(Relaxed) / 2)
+    }
+
+    fn reset(&self) {
+        self.floor.store(self.account.used(), Relaxed);
+        self.largest_step.store(0, Relaxed);
     }
 }
 
-fn has_grown_beyond(share: f64) -> bool {
-    GAUGES[0].reading().max(GAUGES[1].reading()) > share
+/// The bytes of the smallest GPU in use. A software device has none of its own.
+fn smallest_gpu() -> u64 {
+    let devices = registry::probed_entries().into_iter().map(|entry| entry.device.clone());
+    let in_use = devices.filter(|device| device.info().kind != DeviceKind::Cpu && live_bytes_on(device) > 0);
+    let total = |device: Arc<dyn Device>| device.budget().ok().filter(|_| !device.info().is_software);
+    in_use.map(|device| total(device).map_or(0, |budget| budget.total)).min().unwrap_or(0)
+}
+
+/// Whether either side has grown by more than its allowance over `divisor`.
+fn has_grown_beyond(divisor: u64) -> bool {
+    let [host, gpus] = [&HOST, &GPUS].map(|gauge| gauge.growth() * divisor);
+    let is_beyond_calls = || gpus > GPU_CALLS * GPUS.largest_step.load(Relaxed) || gpus > smallest_gpu() / GPU_SHARE;
+    host > HOST.allowance() || (gpus > GPUS.allowance() && is_beyond_calls())
 }
 
 fn reset_gauges() {
-    GAUGES.iter().for_each(|gauge| gauge.floor.store(gauge.account.used(), Relaxed));
+    HOST.reset();
+    GPUS.reset();
 }
 
 /// Marks this thread as collecting, until it is dropped.
@@ -93,12 +123,12 @@ pub fn collect_thoroughly() -> Result<()> {
 
 /// It fails if it is interrupted.
 pub fn collect_if_due() -> Result<()> {
-    if has_grown_beyond(1.0) && !IS_COLLECTING.get() {
+    if has_grown_beyond(1) && !IS_COLLECTING.get() {
         let _collecting = Collecting::begin();
         COLLECTIONS.add_one();
         rapi::collect_young()?;
         arrays::compute_hoarders()?;
-        if has_grown_beyond(0.5) {
+        if has_grown_beyond(2) {
             collect_thoroughly()?;
         }
     }

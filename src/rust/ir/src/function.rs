@@ -28,6 +28,7 @@ macro_rules! functions {
             }
 
             /// The number of tensors that it takes. Any function may also read two scalars, `s` and `t`.
+            #[inline]
             pub fn arity(self) -> usize {
                 match self { $($(Self::$variant => $arity,)*)* }
             }

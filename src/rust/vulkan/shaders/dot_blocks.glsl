@@ -19,6 +19,7 @@ layout(constant_id = 13) const uint PROLOGUE = 256;
 const uint NO_PROLOGUE = 256, NORM_PROLOGUE = 257;
 #define FIRST_BLOCK_ID 14
 #include "blocks.glsl"
+layout(constant_id = 16) const uint TOUCH = 0;
 #include "epilogue.glsl"
 #include "indices.glsl"
 
@@ -85,11 +86,11 @@ Run take_run(uint column, uint lane) {
 }
 
 // The product of a block's run with another.
-float multiply(Block block, uint number, Run run) {
+float multiply(Block block, Wide wide, uint number, Run run) {
     float sum = 0, part = 0;
     int whole = 0;
     [[unroll]] for (uint index = 0; index < 8; ++index) {
-        Quad quad = unpack(block, number, index);
+        Quad quad = IS_WIDE && TOUCH == 4 ? unpack_wide(wide, number, index) : unpack(block, number, index);
         float total = run.totals[TWO_SCALES ? index / 4 : 0];
 #ifdef BYTES
         whole += dotPacked4x8EXT(int(quad.zero == 128 ? quad.codes ^ 0x80808080u : quad.codes), run.codes[index]);
@@ -132,12 +133,19 @@ void main() {
         // Lanes past the end repeat the last run, which keeps the loads of all rows together.
         uint run = min(first + lane, runs - 1), touched = 0;
         Block blocks[ROWS];
+        Wide wides[ROWS];
         [[unroll]] for (uint row = 0; row < ROWS; ++row) {
             uint start = wide / BLOCK_LEN + min(corner.x + row, record.rows - 1) * record.row_stride;
             blocks[row] = block_at(record.addresses[1], start + run / BLOCK_RUNS);
+            if (IS_WIDE && TOUCH == 4) wides[row] = load_wide(blocks[row], run % BLOCK_RUNS);
             // A small product waits for each load, so this brings the block into the cache while the other is staged.
-            if (ROWS <= 2) touched |= field(blocks[row],
+            if (ROWS <= 2 && TOUCH == 0 || TOUCH == 1 || TOUCH == 3 && first == 0) touched |= field(blocks[row],
                 run % BLOCK_RUNS * (BLOCK_BYTES / BLOCK_RUNS) + BLOCK_BYTES / BLOCK_RUNS / 2, 0, 8);
+            if (TOUCH == 2 || TOUCH == 3) {
+                uint later = min(run + LANES, runs - 1);
+                touched |= field(block_at(record.addresses[1], start + later / BLOCK_RUNS),
+                    later % BLOCK_RUNS * (BLOCK_BYTES / BLOCK_RUNS) + BLOCK_BYTES / BLOCK_RUNS / 2, 0, 8);
+            }
         }
         if (first > 0) barrier();
         [[unroll]] for (uint i = 0; i < (STAGED + GROUP_SIZE - 1) / GROUP_SIZE; ++i) {
@@ -156,11 +164,11 @@ void main() {
         Run others[COLUMNS];
         [[unroll]] for (uint column = 0; column < COLUMNS; ++column) others[column] = take_run(column, lane);
         [[unroll]] for (uint i = 0; i < SUMS; ++i) {
-            float product = multiply(blocks[i / COLUMNS], run % BLOCK_RUNS, others[i % COLUMNS]);
+            float product = multiply(blocks[i / COLUMNS], wides[i / COLUMNS], run % BLOCK_RUNS, others[i % COLUMNS]);
             sums[i] += first + lane < runs ? product : 0.0;
         }
         // Never, but the compiler cannot know that, and so keeps the loads.
-        if (ROWS <= 2 && touched + runs == 0) sums[0] = 0;
+        if ((ROWS <= 2 || TOUCH > 0) && touched + runs == 0) sums[0] = 0;
     }
 
     // First each invocation adds up one of the sums over SUMS neighbours. The exclusive or spreads them over the banks.

@@ -4,9 +4,11 @@
 //! any type and strides to F32, or doubles to F64, in the order in which the micro-kernel reads:
 //!
 //! - `a` becomes panels of two vectors' width in `m`, with `k` running down each. A block of them stays in L2.
-//! - `b` keeps its rows along `k`. The few that one micro-kernel call broadcasts from stay in L1.
+//! - `b` keeps its rows along `k`. The few that one micro-kernel call broadcasts from stay in L1. If a tile has too few
+//!   rows of `a` to repay that, and `b` needs no conversion, it is read as it lies.
 //!
-//! Each element is summed in the same order however the tiles are cut.
+//! Each element is summed in the same order however the tiles are cut. Of a matrix times itself, only the triangle
+//! where `m >= n` is summed, and is then mirrored.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -16,7 +18,7 @@ use ggmlrs_runtime::{Kernel, Result, Task, Walk};
 use super::cut::Cut;
 use super::element::Element;
 use super::matrix::{MAX_TILE, Matrix, PACKING, each_row};
-use super::micro_kernel::{MAX_COLUMNS, Tile, columns, multiply};
+use super::micro_kernel::{MAX_COLUMNS, Tile, columns, multiply, multiply_whole};
 use super::scratch::Scratch;
 use super::work::Work;
 use crate::memory::Address;
@@ -30,11 +32,17 @@ const DOUBLE_DEPTH: usize = 256;
 pub const PITCH: usize = DEPTH + 16;
 /// Rows of `a` that are packed at a time.
 const BLOCK_ROWS: usize = 128;
+/// Rows of `b` that are a multiple of this many bytes apart would compete for the same cache sets.
+const CONFLICTING_STRIDE: usize = 2048;
+/// Shorter sums cost less than their mirroring.
+const MIN_MIRRORED: usize = 64;
 /// Multiplications in a chunk: enough to be worth a thread, and few enough to stop soon after an interrupt.
 const CHUNK_WORK: Range<usize> = 1 << 18..1 << 31;
 
 pub struct Gemm<T> {
     distance: bool,
+    /// Both sides then have the same tiles.
+    is_symmetric: bool,
     batches: Walk,
     a: Matrix,
     b: Matrix,
@@ -51,9 +59,11 @@ impl<T: Element> Gemm<T> {
         let batches = task.walk();
         let a = Matrix::new(&task.inputs[0]);
         let b = Matrix::new(&task.inputs[1]);
+        let [left, right] = [&task.inputs[0], &task.inputs[1]];
+        let is_symmetric = left.place.0 == right.place.0 && left.layout == right.layout && a.depth >= MIN_MIRRORED;
         // Packing costs the edge of a tile and serves its area, so tiles are as large and as square as balance allows.
         let extents = [a.rows, b.rows];
-        let steps = [2 * MAX_LANES, MAX_COLUMNS];
+        let steps = [2 * MAX_LANES, if is_symmetric { 2 * MAX_LANES } else { MAX_COLUMNS }];
         let cut = |counts: [usize; 2]| {
             [0, 1].map(|side| Cut {
                 items: extents[side],
@@ -64,16 +74,47 @@ impl<T: Element> Gemm<T> {
         let mut counts = extents.map(|extent| extent.div_ceil(MAX_TILE));
         loop {
             let tiles = cut(counts);
-            let too_few = threads > 1 && batches.positions() * counts[0] * counts[1] < 2 * threads;
+            let computed = if is_symmetric { counts[0] * (counts[0] + 1) / 2 } else { counts[0] * counts[1] };
+            let too_few = threads > 1 && batches.positions() * computed < 2 * threads;
             let side = usize::from(tiles[1].per_chunk > tiles[0].per_chunk);
             let wanted = work(tiles) > CHUNK_WORK.end || (too_few && work(tiles) >= 2 * CHUNK_WORK.start);
             if !wanted || tiles[side].per_chunk <= steps[0] {
                 let items = batches.positions() * tiles[0].chunks() * tiles[1].chunks();
                 let cut = Cut { items, per_chunk: (CHUNK_WORK.start / work(tiles)).max(1) };
                 let distance = task.kernel == Kernel::Distance;
-                return Self { distance, batches, a, b, c: task.output.place, tiles, cut, element: PhantomData };
+                let c = task.output.place;
+                return Self { distance, is_symmetric, batches, a, b, c, tiles, cut, element: PhantomData };
             }
-            counts[side] *= 2;
+            match is_symmetric {
+                true => counts = [counts[0] + 1; 2],
+                false => counts[side] *= 2,
+            }
+        }
+    }
+
+    /// The batch, the rows and the columns of each tile of a chunk that is summed.
+    #[inline(always)]
+    fn tiles_of(&self, chunk: usize) -> impl Iterator<Item = (usize, [Range<usize>; 2])> {
+        let [across, down] = self.tiles.map(Cut::chunks);
+        let tile = move |tile: usize| {
+            (tile / (across * down), [self.tiles[0].range(tile % across), self.tiles[1].range(tile / across % down)])
+        };
+        self.cut.range(chunk).map(tile).filter(|(_, [rows, columns])| !self.is_symmetric || rows.start >= columns.start)
+    }
+}
+
+/// Copies the elements of a tile that lie below the diagonal to their places above it.
+///
+/// # Safety
+/// `c` is a square matrix of this extent, which has the tile.
+#[inline(never)]
+unsafe fn mirror<T: Copy>(c: *mut T, extent: usize, [rows, columns]: [Range<usize>; 2]) {
+    for first in columns.clone().step_by(MAX_LANES) {
+        for row in rows.clone() {
+            for column in first..columns.end.min(first + MAX_LANES).min(row) {
+                // SAFETY: the caller's promise.
+                unsafe { *c.add(row * extent + column) = *c.add(column * extent + row) };
+            }
         }
     }
 }
@@ -89,16 +130,20 @@ impl<T: Element> Work for Gemm<T> {
         let height = columns::<V>();
         let [packed_a, packed_b, buffers] =
             scratch.arrays_of::<T, 3>([BLOCK_ROWS * DEPTH, self.tiles[1].per_chunk * PITCH, PACKING]);
-        let [across, down] = self.tiles.map(Cut::chunks);
         // Equal steps along k, so that the last is not a sliver.
         let unit = self.a.first_row.dtype.block_len().max(MAX_LANES);
         let most = if T::IS_DOUBLE { DOUBLE_DEPTH } else { DEPTH };
         let steps = self.a.depth.div_ceil(most - most % unit).max(1);
         let depths = Cut { items: self.a.depth, per_chunk: self.a.depth.div_ceil(steps).next_multiple_of(unit) };
-        for tile in self.cut.range(chunk) {
-            let offsets = self.batches.offsets(tile / (across * down));
-            let rows = self.tiles[0].range(tile % across);
-            let columns = self.tiles[1].range(tile / across % down);
+        let pitch = self.b.row_stride / size_of::<T>();
+        let may_skip_packing = T::array(self.b.first_row).is_some()
+            && !self.b.row_stride.is_multiple_of(CONFLICTING_STRIDE)
+            && !self.distance;
+        for (batch, [rows, columns]) in self.tiles_of(chunk) {
+            let offsets = self.batches.offsets(batch);
+            // A last part of a panel is packed in any case, since the micro-kernel reads beyond it.
+            let unpacked =
+                if may_skip_packing && rows.len() <= 2 * BLOCK_ROWS { columns.len() / height * height } else { 0 };
             let a = self.a.shifted(offsets[1]);
             let b = self.b.shifted(offsets[2]);
             // SAFETY: see the module above. The micro-kernel reads whole panels, which scratch has room for. What lies
@@ -107,7 +152,8 @@ impl<T: Element> Work for Gemm<T> {
                 let c = self.c.0.add(offsets[0]).cast::<T>().add(columns.start * a.rows);
                 for step in 0..steps {
                     let depth = depths.range(step);
-                    b.part(columns.clone(), depth.clone()).pack::<V, T>(packed_b, PITCH, buffers);
+                    let b = b.part(columns.clone(), depth.clone());
+                    b.part(unpacked..b.rows, 0..b.depth).pack::<V, T>(packed_b.add(unpacked * PITCH), PITCH, buffers);
                     for first in rows.clone().step_by(BLOCK_ROWS) {
                         let end = rows.end.min(first + BLOCK_ROWS);
                         let copied = a.part(first..end, depth.clone()).copy_panels::<T::Lanes<V>>(packed_a);
@@ -119,19 +165,30 @@ impl<T: Element> Work for Gemm<T> {
                         }
                         for column in (0..columns.len()).step_by(height) {
                             for row in (first..end).step_by(width) {
+                                if self.is_symmetric && row + width <= columns.start + column {
+                                    continue;
+                                }
                                 let to = c.add(column * a.rows + row);
                                 let panel = packed_a.add((row - first) * depth.len());
                                 let size = [width.min(end - row), height.min(columns.len() - column)];
                                 let left = |k| panel.add(k * width);
-                                let right = packed_b.add(column * PITCH);
+                                let [packed, lying] = [packed_b.add(column * PITCH), b.row(column).element::<T>(0)];
+                                let right = |column: usize, k: usize| packed.add(column * PITCH + k);
                                 let tile = Tile { to, stride: a.rows, size, add: step > 0 };
-                                match self.distance {
-                                    true => multiply::<T::Lanes<V>, PITCH, 1, true>(left, right, depth.len(), tile),
-                                    false => multiply::<T::Lanes<V>, PITCH, 1, false>(left, right, depth.len(), tile),
+                                if column < unpacked {
+                                    let right = |column: usize, k: usize| lying.add(column * pitch + k);
+                                    multiply_whole::<T::Lanes<V>>(left, right, depth.len(), tile);
+                                } else if self.distance {
+                                    multiply::<T::Lanes<V>, true>(left, right, depth.len(), tile);
+                                } else {
+                                    multiply::<T::Lanes<V>, false>(left, right, depth.len(), tile);
                                 }
                             }
                         }
                     }
+                }
+                if self.is_symmetric {
+                    mirror(self.c.0.add(offsets[0]).cast::<T>(), a.rows, [rows, columns]);
                 }
             }
         }
@@ -139,10 +196,11 @@ impl<T: Element> Work for Gemm<T> {
     }
 
     fn written(&self, chunk: usize, each: &mut dyn FnMut(Range<usize>)) {
-        let [across, down] = self.tiles.map(Cut::chunks);
-        for tile in self.cut.range(chunk) {
-            let part = [self.tiles[0].range(tile % across), self.tiles[1].range(tile / across % down)];
-            each_row([self.a.rows, self.b.rows], tile / (across * down), part, each);
+        for (batch, [rows, columns]) in self.tiles_of(chunk) {
+            if self.is_symmetric && rows != columns {
+                each_row([self.a.rows; 2], batch, [columns.clone(), rows.clone()], each);
+            }
+            each_row([self.a.rows, self.b.rows], batch, [rows, columns], each);
         }
     }
 

@@ -330,6 +330,9 @@ pub unsafe fn convert<A: Copy, B>(from: *const A, to: *mut B, len: usize, functi
     }
 }
 
+/// An output of this size would not stay in any cache, and is stored past them.
+pub const UNCACHED_BYTES: usize = 24 << 20;
+
 /// A type that arithmetic takes, for loops that are compiled for each.
 pub trait Float {
     const BYTES: usize;

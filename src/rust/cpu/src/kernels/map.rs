@@ -7,14 +7,15 @@ use std::ops::Range;
 
 use ggmlrs_runtime::{Function, Instruction, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Register, Result, Task, Walk};
 
+use super::argument::{Argument, apply_rare};
 use super::cut::Cut;
 use super::element::Element;
-use super::line::{Line, lines_along, rebind_lines};
+use super::line::{Line, UNCACHED_BYTES, lines_along, rebind_lines};
 use super::scratch::{CacheLine, REGISTER_LEN, Scratch};
 use super::work::Work;
 use crate::memory::Address;
 use crate::simd::functions::{Loop, with_function};
-use crate::simd::{Lanes, Real, Vector, fence, prefetch};
+use crate::simd::{Lanes, Vector, fence, prefetch};
 
 const BLOCK: usize = REGISTER_LEN;
 /// How many elements ahead operands are fetched.
@@ -72,7 +73,7 @@ impl<T: Element> Map<T> {
         let cut = Cut::by_cost(walk.positions(), cost);
         let prefetched = task.operands().map(|operand| operand.layout.span() > 1 << 20).collect();
         let in_place = task.inputs.iter().any(|input| input.place.0 == task.output.place.0);
-        let bypasses_caches = task.output.layout.span() >= 24 << 20 && !in_place;
+        let bypasses_caches = task.output.layout.span() >= UNCACHED_BYTES && !in_place;
         Self {
             instructions: program.0.iter().map(Decoded::new).collect(),
             walk,
@@ -94,28 +95,11 @@ struct Apply<T> {
     len: usize,
 }
 
-/// Where an argument that is NaN makes the result NaN, the result is that argument. So R's missing value stays one.
-///
-/// # Safety
-/// The arrays have `len` elements.
-#[inline(never)]
-unsafe fn apply_rare<T: Real>(function: fn(f64, f64) -> f64, x: *const T, y: *const T, result: *mut T, len: usize) {
-    for index in 0..len {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let arguments = [*x.add(index), *y.add(index)];
-            let value = function(arguments[0].into(), arguments[1].into());
-            let cause = arguments.into_iter().find(|&argument| value.is_nan() && argument.into().is_nan());
-            *result.add(index) = cause.unwrap_or(T::of(value));
-        }
-    }
-}
-
 impl<V: Lanes> Loop<V> for Apply<V::Element> {
     #[inline(always)]
     fn run_rare(self, function: fn(f64, f64) -> f64) {
         // SAFETY: `Map::interpret` passes such arrays. Passing `self` would keep it out of registers in every loop.
-        unsafe { apply_rare(function, self.x, self.y, self.result, self.len) }
+        unsafe { apply_rare(function, Argument::wide(self.x), Argument::wide(self.y), self.result, self.len) }
     }
 
     #[inline(always)]

@@ -68,7 +68,7 @@ fn a_matrix_times_itself_fills_both_triangles() {
     let product = Kernel::MatMul(Precision::Exact);
     let negated = Kernel::WithEpilogue(Box::new(product.clone()), Program(vec![negate]));
     for (kernel, dtype, sign) in [(&product, F64, 1.0), (&product, F32, 1.0), (&negated, F32, -1.0)] {
-        for (rows, depth) in [(9, 2049), (22, 3003)] {
+        for (rows, depth) in [(9, 2049), (22, 3003), (70, 65), (141, 390)] {
             // Small whole numbers have exact sums.
             let x = Array::new(dtype, [depth, rows, 2], Order::Packed, |index| (index * index % 17) as f64 - 8.0);
             check(kernel, &Array::blank(dtype, [rows, rows, 2]), &[&x, &x], |[i, j, batch]| {

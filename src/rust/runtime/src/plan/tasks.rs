@@ -98,6 +98,11 @@ impl PlannedTask {
         Self { task, node, fused_nodes: Vec::new(), role, writes_in_place: false, backend: 0, level: 0 }
     }
 
+    /// Another task for its last node, on its backend.
+    pub fn helper(&self, task: Task<usize>) -> Self {
+        Self { backend: self.backend, ..Self::new(task, self.node, Role::Plain) }
+    }
+
     /// All the nodes that it works for.
     pub fn nodes(&self) -> impl Iterator<Item = usize> {
         self.fused_nodes.iter().copied().chain([self.node])

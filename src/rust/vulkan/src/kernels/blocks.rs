@@ -30,7 +30,7 @@ pub fn can_encode(dtype: DType) -> bool {
 /// Whether a product with this first input can have this prologue. Every workgroup computes the whole of it, so the
 /// row must be short, and more so for a gate, which costs more than a norm.
 pub fn takes_prologue(prologue: Prologue, a: &Layout) -> bool {
-    let most = if matches!(prologue, Prologue::Norm { .. }) { 1 << 13 } else { 1 << 12 };
+    let most = if matches!(prologue, Prologue::Norm { .. }) { 1 << 13 } else { 1 << ggmlrs_runtime::knob("GATE", 12) };
     a.dtype.is_quantised() && a.has_whole_blocks() && (1..=most).contains(&a.shape[0])
 }
 
@@ -138,7 +138,12 @@ impl Dispatches<'_> {
         // Half of the shared memory is for the staged runs, and half for the sums.
         let room = (adapter.driver_limits.max_compute_shared_memory_size as usize / 2 - 1024).min(16 << 10);
         let [most_lanes, most_sums] = [4 * RUN * width, 4 * GROUP_SIZE].map(|bytes| 1 << (room / bytes).ilog2());
-        let most_lanes = MAX_LANES.min(most_lanes);
+        let most_lanes = (if runs > 128 {
+            ggmlrs_runtime::knob("LANESL", MAX_LANES)
+        } else {
+            ggmlrs_runtime::knob("LANES", MAX_LANES)
+        })
+        .min(most_lanes);
         // The team's lanes go round equally often.
         let lanes =
             |height: usize| runs.max(1).div_ceil(runs.max(1).div_ceil(most_lanes)).next_multiple_of(height * width);
@@ -146,8 +151,18 @@ impl Dispatches<'_> {
             rows.div_ceil(GROUP_SIZE / lanes(height) * height) * columns.div_ceil(width) * batches.positions()
         };
         // More rows share the work on the second input, but leave fewer groups to fill the device.
-        let fills =
-            |&height: &usize| height * width <= most_sums.min(most_lanes) && groups(height) >= adapter.limits.units;
+        let fills = |&height: &usize| {
+            height * width <= most_sums.min(most_lanes)
+                && 4 * groups(height)
+                    >= adapter.limits.units
+                        * (if runs > 128 {
+                            ggmlrs_runtime::knob("FILLL", 4)
+                        } else if rows > 8192 {
+                            ggmlrs_runtime::knob("FILLW", 4)
+                        } else {
+                            ggmlrs_runtime::knob("FILL", 4)
+                        })
+        };
         let height = [8, 4, 2].into_iter().find(fills).unwrap_or(1);
         let (prologue, scalars) = match *task.kernel.without_epilogue() {
             Kernel::MatMulWithPrologue(Prologue::Gate { function, scalars }) => {
@@ -170,7 +185,18 @@ impl Dispatches<'_> {
             shader: if bytes && has_codes(a.layout.dtype) { Shader::DotBytes } else { Shader::DotBlocks },
             task,
             walk: batches,
-            constants: &[&constants[..], &block_constants(task)].concat(),
+            constants: &[
+                &constants[..],
+                &block_constants(task),
+                &[(if runs > 128 {
+                    ggmlrs_runtime::knob("TOUCHL", 0)
+                } else if rows > 8192 {
+                    ggmlrs_runtime::knob("TOUCHW", 0)
+                } else {
+                    ggmlrs_runtime::knob("TOUCH", 0)
+                }) as u32],
+            ]
+            .concat(),
             parameters: &[&codebook[..], &picks.unwrap_or_default(), &counts, &strides, &scalars.map(f32::to_bits)]
                 .concat(),
             groups: groups(height),

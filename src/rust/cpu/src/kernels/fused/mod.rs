@@ -14,14 +14,14 @@ use ggmlrs_runtime::fusion::{Fusion, MAX_STEPS, Operation, Segments};
 use ggmlrs_runtime::{DType, RANK, Result, Shape, Task};
 
 use self::program::{Action, Program, Value};
-use self::steps::Argument;
 use self::totals::{ARRAYS, RUN, Total};
+use super::argument::Argument;
 use super::cut::Cut;
 use super::line::{Line, rebind_lines};
 use super::scratch::{CacheLine, Scratch};
 use super::work::Work;
 use crate::memory::Address;
-use crate::simd::{MAX_LANES, Vector, prefetch};
+use crate::simd::{MAX_LANES, Vector, fence, prefetch};
 
 /// About how many bytes ahead operands are fetched.
 const AHEAD: usize = 4096;
@@ -279,8 +279,12 @@ impl Fused {
                 return with_element!(dtype, T => total.add::<V, T>(values.cast(), lanes));
             }
             let output = self.line_at(operand, position);
-            if output.start.0.cast_const() != values {
-                steps::write::<V>(output, lanes.len(), self.program.values[store.value].step.dtype, values);
+            let dtype = self.program.values[store.value].step.dtype;
+            let is_streamed = self.program.bypasses_caches
+                && dtype != DType::I32
+                && with_element!(dtype, T => steps::stream::<V, T>(output, lanes.len(), values));
+            if !is_streamed && output.start.0.cast_const() != values {
+                steps::write::<V>(output, lanes.len(), dtype, values);
             }
         }
     }
@@ -302,6 +306,9 @@ impl Work for Fused {
             for number in self.cut.range(chunk) {
                 self.run_unit::<V>(self.unit(number), frame)?;
             }
+        }
+        if self.program.bypasses_caches {
+            fence();
         }
         Ok(())
     }

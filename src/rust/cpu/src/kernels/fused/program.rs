@@ -3,6 +3,7 @@
 use ggmlrs_runtime::fusion::{Fusion, Operation, Step, Store};
 use ggmlrs_runtime::{DType, Task};
 
+use crate::kernels::line::UNCACHED_BYTES;
 use crate::memory::Address;
 use crate::simd::MAX_LANES;
 
@@ -10,7 +11,7 @@ use crate::simd::MAX_LANES;
 const CACHE_BYTES: usize = 20 << 10;
 const MIN_BLOCK: usize = 128;
 const MAX_BLOCK: usize = 512;
-/// A larger operand is not likely to be in a cache, and is fetched ahead.
+/// Operands that are larger together are not likely to be in a cache, and the larger of them are fetched ahead.
 const CACHED_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
@@ -45,6 +46,8 @@ pub struct Program {
     pub block: usize,
     /// Of all the buffers.
     pub bytes: usize,
+    /// Whether its outputs are stored past the caches.
+    pub bypasses_caches: bool,
 }
 
 impl Program {
@@ -56,6 +59,7 @@ impl Program {
         stores.iter().for_each(|(_, store)| values[store.value].is_wide = true);
         while spread_widths(&mut values) {}
 
+        let bypasses_caches = task.outputs().map(|output| output.layout.span()).sum::<usize>() >= UNCACHED_BYTES;
         let mut once = Vec::new();
         let mut each = Vec::new();
         for (number, value) in values.iter_mut().enumerate() {
@@ -63,17 +67,19 @@ impl Program {
             for (index, &(operand, store)) in stores.iter().enumerate().filter(|(_, (_, store))| store.value == number)
             {
                 each.push(Action::Store(index));
-                if store.reduction.is_none() && varying[number] != 0 {
+                if store.reduction.is_none() && varying[number] != 0 && !bypasses_caches {
                     value.output = Some(operand);
                 }
             }
         }
-        let is_streamed = |&(operand, span): &(usize, usize)| span > CACHED_BYTES && fusion.strides[operand][0] > 0;
-        let spans = task.operands().map(|operand| operand.layout.span()).enumerate();
-        let totals: Vec<usize> =
-            stores.iter().filter(|(_, store)| store.reduction.is_some()).map(|store| store.0).collect();
-        let streams: Vec<usize> =
-            spans.filter(is_streamed).map(|(operand, _)| operand).filter(|operand| !totals.contains(operand)).collect();
+        let spans: Vec<usize> = task.operands().map(|operand| operand.layout.span()).collect();
+        let is_large = spans.iter().sum::<usize>() > CACHED_BYTES;
+        let is_fetched = |&operand: &usize| {
+            let store = stores.iter().find(|store| store.0 == operand);
+            let is_cached = store.is_none_or(|(_, store)| store.reduction.is_none() && !bypasses_caches);
+            is_large && is_cached && spans[operand] > CACHED_BYTES / 8 && fusion.strides[operand][0] > 0
+        };
+        let streams: Vec<usize> = (0..spans.len()).filter(is_fetched).collect();
         // They are spread over the work, since memory would otherwise be idle during it.
         let actions = each.len();
         for (index, &operand) in streams.iter().enumerate().rev() {
@@ -93,7 +99,7 @@ impl Program {
                 bytes += MAX_LANES * size;
             }
         }
-        Self { values, stores, once, each, block, bytes }
+        Self { values, stores, once, each, block, bytes, bypasses_caches }
     }
 }
 

@@ -5,25 +5,11 @@
 use ggmlrs_runtime::fusion::Literal;
 use ggmlrs_runtime::{DType, Function, Lookup, Result};
 
+use crate::kernels::argument::{Argument, apply_rare};
 use crate::kernels::element::Element;
 use crate::kernels::line::{Line, convert};
 use crate::simd::functions::{Loop, with_function};
-use crate::simd::{Lanes, Real, Vector};
-
-/// The elements of a value. Those of one that is not wide repeat its first vector.
-#[derive(Clone, Copy)]
-pub struct Argument {
-    pub start: *const u8,
-    /// It is applied to each index, and is 0 unless the value is wide.
-    pub mask: usize,
-}
-
-impl Argument {
-    #[inline(always)]
-    fn at<T>(self, index: usize) -> *const T {
-        self.start.cast::<T>().wrapping_add(index & self.mask)
-    }
-}
+use crate::simd::{Lanes, Vector};
 
 struct Apply<T> {
     arguments: [Argument; 3],
@@ -47,20 +33,6 @@ impl<V: Lanes> Loop<V> for Apply<V::Element> {
             unsafe {
                 function(V::load(x.at(index)), V::load(y.at(index)), V::load(z.at(index))).store(self.result.add(index))
             }
-        }
-    }
-}
-
-/// Where an argument that is NaN makes the result NaN, the result is that argument. So R's missing value stays one.
-#[inline(never)]
-unsafe fn apply_rare<T: Real>(function: fn(f64, f64) -> f64, x: Argument, y: Argument, result: *mut T, len: usize) {
-    for index in 0..len {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let arguments: [T; 2] = [*x.at(index), *y.at(index)];
-            let value = function(arguments[0].into(), arguments[1].into());
-            let cause = arguments.into_iter().find(|&argument| value.is_nan() && argument.into().is_nan());
-            *result.add(index) = cause.unwrap_or(T::of(value));
         }
     }
 }
@@ -137,16 +109,47 @@ pub unsafe fn gather(table: Line, stride: usize, count: usize, indices: &[i32], 
     if largest as usize >= count {
         return Err(Lookup::GetRows.error(largest.cast_signed().into(), count));
     }
-    for (lane, &index) in indices.iter().enumerate() {
-        let row = table.shifted(index as usize * stride);
-        // SAFETY: the caller's promise.
-        unsafe {
-            match table.dtype.size() {
-                8 => *to.cast::<u64>().add(lane) = *row.element(lane),
-                4 => *to.cast::<u32>().add(lane) = *row.element(lane),
-                _ => *to.cast::<f32>().add(lane) = row.get(lane),
+    // SAFETY: the caller's promise.
+    unsafe {
+        match table.dtype.size() {
+            8 => gather_bits::<u64>(table, stride, indices, to.cast()),
+            4 => gather_bits::<u32>(table, stride, indices, to.cast()),
+            _ => {
+                for (lane, &index) in indices.iter().enumerate() {
+                    *to.cast::<f32>().add(lane) = table.shifted(index as usize * stride).get(lane);
+                }
             }
         }
     }
     Ok(())
+}
+
+/// The processor's own gathers are no faster than this, and some are much slower.
+#[inline(never)]
+unsafe fn gather_bits<B: Copy>(table: Line, stride: usize, indices: &[i32], to: *mut B) {
+    let is_vector = table.stride == 0 && stride == size_of::<B>();
+    for (lane, &index) in indices.iter().enumerate() {
+        let index = index.cast_unsigned() as usize;
+        let from = if is_vector {
+            table.element::<B>(0).wrapping_add(index)
+        } else {
+            table.shifted(index * stride).element(lane)
+        };
+        // SAFETY: the promise of `gather`.
+        unsafe { *to.add(lane) = *from };
+    }
+}
+
+/// As [`write`], past the caches, if the line is an array that allows it. Says whether it did.
+#[inline(always)]
+pub unsafe fn stream<V: Vector, T: Element>(line: Line, len: usize, from: *const u8) -> bool {
+    let lanes = T::Lanes::<V>::LANES;
+    let Some(to) = T::array(line).filter(|to| to.addr().is_multiple_of(64) && len.is_multiple_of(lanes)) else {
+        return false;
+    };
+    for index in (0..len).step_by(lanes) {
+        // SAFETY: the caller's promise.
+        unsafe { T::Lanes::<V>::load(from.cast::<T>().add(index)).stream(to.add(index)) };
+    }
+    true
 }

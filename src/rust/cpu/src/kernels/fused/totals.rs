@@ -87,7 +87,7 @@ impl Total {
         // SAFETY: the caller's promise.
         unsafe {
             if self.joins_lanes {
-                return T::set(output, 0, T::of_scalar(*self.array(0)));
+                return T::set(output, 0, T::of(*self.array(0)));
             }
             self.end_run::<V, T>();
             T::write::<V>(output, len, self.array(usize::from(self.reduction == Reduction::Sum)));

@@ -5,6 +5,8 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::function::Function::*;
 use crate::graph::Value;
+use crate::op::Op;
+use crate::shape::TensorType;
 
 /// Each factor of a power may add half an ulp to its error, so higher ones keep their own kernel.
 const MAX_POWER: f64 = 8.0;
@@ -29,6 +31,7 @@ impl Simplifier<'_> {
             (Chain, Some(factor), _) if factor != 0.0 => self.apply(Mul, &[x, y])?,
             (Scale, ..) if scalars.map(f64::to_bits) == [1.0, -0.0].map(f64::to_bits) => x,
             (Pow, _, Some(exponent)) if is_small_power(exponent) => self.power(x, exponent)?,
+            (Sqr, ..) => return Ok(self.source(x, Sqrt).map(|root| root.x).filter(|&under| self.has_no_sign(under))),
             (Neg, ..) => return Ok(self.negated(x)),
             (Add | Sub, ..) => {
                 let Some(other) = self.negated(y) else { return Ok(None) };
@@ -36,6 +39,22 @@ impl Simplifier<'_> {
             }
             _ => return Ok(None),
         }))
+    }
+
+    /// Whether no element is below zero, or is a negative zero.
+    fn has_no_sign(&self, value: Value) -> bool {
+        let op = &self.builder.node(value.node).op;
+        self.is_near(value) && matches!(op, Op::Distance | Op::Map { function: Sqr | Abs | Exp, .. })
+    }
+
+    /// `where(x == 0, 0, x)` changes only a gradient and the sign of a zero.
+    pub(super) fn without_guard(&self, op: &Op, inputs: &[Value], of: TensorType) -> Option<Value> {
+        let (Op::Map { function: Select, .. }, &[test, yes, no]) = (op, inputs) else { return None };
+        let test = self.builder.node(test.node);
+        let is_zero = |value: Value| self.number(value).is_some_and(|number| number.to_bits() == 0);
+        let is_guard =
+            matches!(test.op, Op::Map { function: Equal, .. }) && test.inputs[0] == no && is_zero(test.inputs[1]);
+        (is_guard && is_zero(yes) && self.has_no_sign(no) && self.builder.type_of(no) == of).then_some(no)
     }
 
     /// For a [small](is_small_power) exponent. As in R, a power of either zero is never negative.

@@ -164,7 +164,11 @@ impl<'a> Simplifier<'a> {
     /// A rule's result has the right type, but may lack axes that constants gave the node.
     fn rewritten(&mut self, op: &Op, inputs: &[Value], of: TensorType) -> Rewrite {
         let Some(map) = self.as_map(op, inputs) else {
-            return if self.is_planning { self.fewer_views(op, inputs, of) } else { Ok(None) };
+            return match self.without_guard(op, inputs, of) {
+                _ if !self.is_planning => Ok(None),
+                None => self.fewer_views(op, inputs, of),
+                unguarded => Ok(unguarded),
+            };
         };
         match self.stable_form(map)? {
             None if self.is_planning => self.cheaper_form(map),

@@ -3,6 +3,7 @@
 mod fusion;
 mod random;
 mod simplification;
+mod strips;
 
 use std::sync::Arc;
 

@@ -75,7 +75,8 @@ impl<'a> Generator<'a> {
         let broadcasts = |twin: &&Twin| {
             let own = twin.term.shape();
             let elements: usize = (0..5).map(|axis| own[axis].max(shape[axis])).product();
-            elements < 50_000 && (0..5).all(|axis| own[axis] == shape[axis] || own[axis].min(shape[axis]) == 1)
+            elements <= shape.iter().product::<usize>().max(50_000)
+                && (0..5).all(|axis| own[axis] == shape[axis] || own[axis].min(shape[axis]) == 1)
         };
         let earlier = self.random.choice(Vec::from_iter(self.pool.iter().filter(broadcasts))).cloned();
         let part = shape.map(|extent| if self.random.u8(..3) == 0 { 1 } else { extent });
@@ -196,11 +197,22 @@ impl<'a> Generator<'a> {
 const SHAPES: [[usize; 3]; 8] =
     [[8, 12, 2], [7, 5, 3], [36, 20, 1], [3, 700, 1], [1031, 3, 1], [600, 1, 1], [64, 72, 1], [33, 1, 19]];
 
+/// These are large enough to be cut into strips.
+const LARGE_SHAPES: [[usize; 3]; 5] = [[20_011, 6, 1], [9, 12_000, 1], [330, 330, 1], [40, 700, 4], [100_000, 1, 1]];
+
 pub fn program(seed: u64, steps: usize) -> Program {
+    program_from(SHAPES[seed as usize % SHAPES.len()], seed, steps)
+}
+
+pub fn large_program(seed: u64, steps: usize) -> Program {
+    program_from(LARGE_SHAPES[seed as usize % LARGE_SHAPES.len()], seed, steps)
+}
+
+fn program_from(extents: [usize; 3], seed: u64, steps: usize) -> Program {
     let builder = Builder::new();
     let mut generator =
         Generator { builder: &builder, random: Rng::with_seed(seed), inputs: Vec::new(), pool: Vec::new() };
-    let first = generator.input(shape_of(SHAPES[seed as usize % SHAPES.len()]));
+    let first = generator.input(shape_of(extents));
     generator.pool.push(first);
     (0..steps).for_each(|_| generator.grow());
 

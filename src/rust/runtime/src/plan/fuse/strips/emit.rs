@@ -10,7 +10,7 @@ use super::group::Group;
 use super::sizing::Sizing;
 use crate::kernel::{Kernel, Operand, Program, Task};
 use crate::plan::arena::Arena;
-use crate::plan::tasks::{PlannedTask, Role, SlotKind, Slots};
+use crate::plan::tasks::{PlannedTask, SlotKind, Slots};
 use crate::plan::view::View;
 use crate::strips::{Body, Place, Strips};
 use crate::{DType, Function, Layout, Reduction, shape_of};
@@ -198,17 +198,16 @@ impl<'a> Emission<'a> {
             if used.is_written { &mut outputs } else { &mut inputs }.extend(view);
         }
         let further_outputs = outputs.split_off(1);
-        let mut task = Task { kernel: Kernel::Iota, output: outputs[0], inputs, further_outputs };
-        let operands: Vec<View> = task.operands().copied().collect();
+        let operands = [&outputs[..], &inputs, &further_outputs].concat();
         let bodies = strips.map(|strip| strip.into_body(&operands));
-        task.kernel = Kernel::Strips(Arc::new(Strips { count: self.sizing.count, bodies }));
+        let kernel = Kernel::Strips(Arc::new(Strips { count: self.sizing.count, bodies }));
 
-        let mut planned = self.for_member(0, task);
+        let mut planned = self.for_member(0, Task { kernel, output: outputs[0], inputs, further_outputs });
         planned.absorb_all(&self.members[1..]);
         planned
     }
 
-    /// The tasks that reduce the totals of the strips, and then any epilogues.
+    /// The tasks that reduce the totals of the strips.
     pub fn ending(&self, slots: &mut Slots) -> Vec<PlannedTask> {
         let mut tasks = Vec::new();
         for (member, cut) in self.group.members.iter().enumerate() {
@@ -219,10 +218,7 @@ impl<'a> Emission<'a> {
                     own.extend(self.reduction_of_totals(touch.view, reduction, adds, slots));
                 }
             }
-            let planned = &self.members[member];
-            let of_member =
-                |task| PlannedTask { backend: planned.backend, ..PlannedTask::new(task, planned.node, Role::Plain) };
-            tasks.extend(own.into_iter().chain(cut.rest.clone()).map(of_member));
+            tasks.extend(own.into_iter().map(|task| self.members[member].helper(task)));
         }
         tasks
     }

@@ -28,6 +28,10 @@ impl Footprint {
         self.written.extend(task.outputs().map(|output| output.place));
     }
 
+    fn conflicts_with_touch(&self, touch: &Touch) -> bool {
+        if touch.is_write { &self.touched } else { &self.written }.contains(&touch.view.place)
+    }
+
     fn conflicts_with(&self, task: &Task<usize>) -> bool {
         task.inputs.iter().any(|input| self.written.contains(&input.place))
             || task.outputs().any(|output| self.touched.contains(&output.place))
@@ -65,8 +69,8 @@ impl Group {
 
     /// Takes in the next task if one of its `cuts` suits. Otherwise that runs before the members, if it can.
     pub fn offer(&mut self, task: &Task<usize>, mut cuts: Vec<Cut>) -> Turn {
-        let must_wait = self.after.conflicts_with(task);
-        cuts.retain(|cut| !must_wait && cut.extent == self.extent && self.uses_with(cut).is_some());
+        let must_wait = |cut: &Cut| cut.touches.iter().any(|touch| self.after.conflicts_with_touch(touch));
+        cuts.retain(|cut| cut.extent == self.extent && !must_wait(cut) && self.uses_with(cut).is_some());
         // A task that shares nothing joins too, for the sake of its readers, unless its axis would be a guess.
         let shared = cuts.iter().position(|cut| cut.touches.iter().any(|touch| self.shares(touch)));
         let turn = match shared.or((cuts.len() == 1).then_some(0)) {
@@ -74,7 +78,7 @@ impl Group {
                 self.join(task, cuts.swap_remove(choice));
                 Turn::Within
             }
-            None if must_wait || self.within.conflicts_with(task) => {
+            None if self.after.conflicts_with(task) || self.within.conflicts_with(task) => {
                 self.after.add(task);
                 Turn::After
             }

@@ -19,6 +19,7 @@ use self::emit::Emission;
 use self::group::{Group, Turn};
 use self::sizing::Sizing;
 use crate::RANK;
+use crate::kernel::Task;
 use crate::plan::place::Placement;
 use crate::plan::tasks::{PlannedTask, Slots};
 
@@ -66,7 +67,7 @@ pub fn mine(tasks: Vec<PlannedTask>, slots: &mut Slots, placement: &Placement) -
     let mut done = Vec::with_capacity(tasks.len());
     let mut miner = Miner { slots, placement, waiting: VecDeque::new(), counts: HashMap::new(), axes: HashMap::new() };
     for planned in tasks {
-        miner.count(&planned);
+        miner.count(&planned.task);
         miner.waiting.push_back((planned, Progress::New));
     }
     while !miner.waiting.is_empty() {
@@ -79,8 +80,8 @@ pub fn mine(tasks: Vec<PlannedTask>, slots: &mut Slots, placement: &Placement) -
 }
 
 impl Miner<'_> {
-    fn count(&mut self, planned: &PlannedTask) {
-        for operand in planned.task.operands() {
+    fn count(&mut self, task: &Task<usize>) {
+        for operand in task.operands() {
             *self.counts.entry(operand.place).or_default() += 1;
             let along = |axis: usize| SlotAxis { stride: operand.layout.strides[axis], extent: operand.shape()[axis] };
             for axis in (0..RANK).map(along).filter(|axis| axis.extent >= MIN_EXTENT && axis.stride > 0) {
@@ -111,7 +112,8 @@ impl Miner<'_> {
         if self.waiting[0].1 != Progress::New {
             return None;
         }
-        let groups: Vec<Group> = self.cuts(0, MIN_SEED_BYTES).into_iter().map(|seed| self.grown_from(seed)).collect();
+        let seeds = self.cuts(0, MIN_SEED_BYTES);
+        let groups: Vec<Group> = seeds.into_iter().filter_map(|seed| self.grown_from(seed)).collect();
         // Marking only the members of all of them leaves each other task its chance, and keeps the time linear.
         for position in 0..groups.iter().map(|group| group.turns.len()).min()? {
             if groups.iter().all(|group| group.turns[position] == Turn::Within) {
@@ -121,9 +123,11 @@ impl Miner<'_> {
         groups.into_iter().filter_map(|group| self.choice_of(group)).max_by_key(|choice| choice.sizing.gain)
     }
 
-    fn grown_from(&self, seed: Cut) -> Group {
+    fn grown_from(&self, seed: Cut) -> Option<Group> {
         let mut group = Group::new(seed.extent);
-        group.offer(&self.waiting[0].0.task, vec![seed]);
+        if group.offer(&self.waiting[0].0.task, vec![seed]) != Turn::Within {
+            return None;
+        }
         let mut misses = 0;
         for (position, (planned, _)) in self.waiting.iter().enumerate().skip(1) {
             if misses == MAX_MISSES || group.members.len() == MAX_MEMBERS {
@@ -133,7 +137,7 @@ impl Miner<'_> {
             misses = if turn == Turn::Within { 0 } else { misses + 1 };
         }
         group.turns.truncate(group.turns.len() - misses);
-        group
+        Some(group)
     }
 
     fn choice_of(&self, group: Group) -> Option<Choice> {
@@ -147,9 +151,11 @@ impl Miner<'_> {
             is_private && self.slots.is_scratch(*slot) && group.uses[slot].stride.is_some()
         };
         let locals: BTreeSet<usize> = group.uses.keys().copied().filter(is_local).collect();
-        let has_result = group.uses.iter().any(|(slot, used)| used.is_written && !locals.contains(slot));
+        if group.uses.iter().all(|(slot, used)| !used.is_written || locals.contains(slot)) {
+            return None;
+        }
         let device = self.slots.devices[self.placement.devices[self.waiting[0].0.backend]].info();
-        let sizing = Sizing::of(&group, &locals, self.slots, device).filter(|_| has_result)?;
+        let sizing = Sizing::of(&group, &locals, self.slots, device)?;
         Some(Choice { group, locals, sizing })
     }
 
@@ -160,7 +166,11 @@ impl Miner<'_> {
         for (entry, turn) in self.waiting.drain(..group.turns.len()).zip(&group.turns) {
             match turn {
                 Turn::Before => before.push(entry),
-                Turn::Within => members.push(entry.0),
+                Turn::Within => {
+                    let rest = group.members[members.len()].rest.clone();
+                    after.extend(rest.map(|task| (entry.0.helper(task), Progress::New)));
+                    members.push(entry.0);
+                }
                 Turn::After => after.push(entry),
             }
         }
@@ -170,7 +180,8 @@ impl Miner<'_> {
         for operand in members.iter().flat_map(|planned| planned.task.operands()) {
             self.counts.entry(operand.place).and_modify(|count| *count -= 1);
         }
-        strips.iter().chain(&ending).for_each(|planned| self.count(planned));
+        let rests = group.members.iter().filter_map(|cut| cut.rest.as_ref());
+        strips.iter().chain(&ending).map(|planned| &planned.task).chain(rests).for_each(|task| self.count(task));
 
         before.extend(strips.into_iter().chain(ending).map(|planned| (planned, Progress::Cut)));
         before.into_iter().chain(after).rev().for_each(|entry| self.waiting.push_front(entry));

@@ -121,7 +121,7 @@ impl Sizing {
     pub fn of(group: &Group, locals: &BTreeSet<usize>, slots: &Slots, device: &DeviceInfo) -> Option<Self> {
         let traffic = Traffic::of(group, locals, slots);
         let is_cpu = device.kind == DeviceKind::Cpu;
-        let launch = if is_cpu || device.is_software { 64 << 10 } else { 4 << 20 };
+        let launch = if is_cpu || device.is_software { 64 << 10 } else { crate::knob("LAUNCH", 4096) << 10 };
         is_cpu.then(|| for_cache(group, locals, &traffic)).flatten().or_else(|| for_memory(group, &traffic, launch))
     }
 
@@ -145,7 +145,9 @@ fn for_cache(group: &Group, locals: &BTreeSet<usize>, traffic: &Traffic) -> Opti
     let saved = traffic.saved + group.members.iter().filter(is_serial).map(|cut| 4 * cut.cut_bytes()).sum::<usize>();
     let overhead = traffic.overhead + LAUNCH_BYTES * group.members.len();
     let wanted = (traffic.local + traffic.reused).div_ceil(CACHE_BYTES).max(1);
-    let count = wanted.next_multiple_of(2 * MIN_COUNT).min(saved / (4 * overhead) / MIN_COUNT * MIN_COUNT);
+    // Strips may cost a quarter of what they save, or half if there would otherwise be too few.
+    let affordable = (saved / (4 * overhead)).max(MIN_COUNT.min(saved / (2 * overhead)));
+    let count = wanted.next_multiple_of(2 * MIN_COUNT).min(affordable / MIN_COUNT * MIN_COUNT);
 
     let least_len = |touch: &Touch| match touch.share {
         Share::Part { stride, .. } if !locals.contains(&touch.view.place) && 8 * bytes_of(touch) >= saved => {
@@ -156,13 +158,13 @@ fn for_cache(group: &Group, locals: &BTreeSet<usize>, traffic: &Traffic) -> Opti
     let least = group.members.iter().flat_map(|cut| &cut.touches).map(least_len).max()?;
     let sizing = Sizing::new(group.extent, group.extent.div_ceil(count.max(1)).max(least), true, saved);
     let is_worth_it = sizing.count >= MIN_COUNT - 1 && saved >= traffic.terms / TERMS_PER_BYTE;
-    (is_worth_it && traffic.local / sizing.count <= MAX_LOCAL_BYTES).then_some(sizing)
+    (is_worth_it && traffic.local <= sizing.count * MAX_LOCAL_BYTES).then_some(sizing)
 }
 
 /// Large intermediates are cut for the memory that this saves, as far as that costs little time.
 fn for_memory(group: &Group, traffic: &Traffic, launch_bytes: usize) -> Option<Sizing> {
     let overhead = traffic.overhead + launch_bytes * group.members.len();
-    let wanted = traffic.local / BULK_BYTES.max(traffic.shared / 4);
+    let wanted = traffic.local / BULK_BYTES.max(traffic.shared / crate::knob("SHARE", 4));
     let count = wanted.min(traffic.saved / (8 * overhead));
     let sizing = Sizing::new(group.extent, group.extent.div_ceil(count.max(1)), false, traffic.local);
     (sizing.count >= 2).then_some(sizing)

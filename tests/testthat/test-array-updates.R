@@ -1,0 +1,98 @@
+bytes_of <- function(code) costs_of(array_eval(code))[["bytes"]]
+
+fill_rows <- function(x, v) {
+  for (i in seq_len(nrow(x))) x[i, ] <- v * i
+  x
+}
+
+recurrence <- function(x) {
+  state <- 0
+  for (i in seq_len(nrow(x))) state <- tanh(state / 2 + x[i, ])
+  sum(state)
+}
+
+test_on_homes("a loop over rows costs the size of the rows, and not of the whole", function(device) {
+  rows <- 150
+  values <- matrix(ripple(c(rows, 512)), rows)
+  x <- array_eval(ggml_array(values, device = device))[[1]]
+  v <- ggml_array(values[1, ], device = device)
+  filled <- outer(seq_len(rows), values[1, ])
+  read_each <- function(x) {
+    for (i in seq_len(rows)) {
+      x[i, ] <- v * i
+      as.numeric(x[i, 1])
+    }
+    x
+  }
+  states <- Reduce(function(state, i) tanh(state / 2 + values[i, ]), seq_len(rows), 0, accumulate = TRUE)[-1]
+  slopes <- Reduce(function(state, later) later * (1 - state^2) / 2, states, 2, right = TRUE, accumulate = TRUE)
+  cases <- list(
+    eager = list(function() fill_rows(x, v), filled),
+    read = list(function() read_each(x), filled),
+    compiled = list(function() array_compile(fill_rows)(x, v), filled),
+    assigned = list(function() array_grad(function(v) sum(fill_rows(x, v) * x))(v), colSums(values * seq_len(rows))),
+    taken = list(function() array_grad(recurrence)(x), do.call(rbind, slopes[seq_len(rows)]))
+  )
+  for (name in names(cases)) {
+    expect_lt(bytes_of(got <- cases[[name]][[1]]()), 40 * 4 * length(values), label = name)
+    expect_values(as.numeric(got), c(cases[[name]][[2]]), 1e-5, name)
+  }
+  expect_values(as.numeric(x), c(values), 1e-7)
+})
+
+test_on_homes("single elements of a transposed array are read without a copy of it", function(device) {
+  values <- matrix(as.numeric(1:60000), 300)
+  x <- t(array_eval(ggml_array(values, device = device))[[1]])
+  at <- c(1, 777, 59999)
+  expect_lt(bytes_of(got <- vapply(at, function(i) as.numeric(x[i] + x[3, 7]), 0)), 1000)
+  expect_identical(got, t(values)[at] + values[7, 3])
+})
+
+test_on_homes("every old array keeps its values, whatever is updated after it", function(device) {
+  random_index <- function(extent) {
+    first <- sample(extent - 9, 1)
+    switch(sample(5, 1), first, first + 0:2, first + c(0, 4, 8), sample(extent, 3), seq_len(extent))
+  }
+  for_trials(device, 10, function(type) {
+    wants <- list(matrix(as.numeric(sample(99, 150 * 120, TRUE)), 150))
+    gots <- array_eval(ggml_array(wants[[1]], type, device))
+    for (step in 1:25) {
+      from <- if (stats::runif(1) < 0.8) length(wants) else sample(length(wants), 1)
+      source <- sample(length(wants), 1)
+      i <- random_index(150)
+      j <- random_index(120)
+      updated <- function(all) `[<-`(all[[from]], i, j, value = all[[source]][rev(i), j] + step)
+      wants <- c(wants, list(updated(wants)))
+      gots <- c(gots, list(updated(gots)))
+      seen <- if (stats::runif(1) < 0.7) length(wants) else sample(length(wants), 1)
+      if (stats::runif(1) < 0.7) expect_identical(as.numeric(sum(gots[[seen]][i, ])), sum(wants[[seen]][i, ]))
+    }
+    order <- sample(length(wants))
+    expect_true(identical(lapply(gots[order], as.matrix), wants[order]))
+  })
+})
+
+test_on_homes("compiled updates and their gradients agree with base R", function(device) {
+  for_trials(device, 10, function(type) {
+    picks <- replicate(8, simplify = FALSE, list(to = sample(12, 2), from = sample(12, 2), columns = sample(9, 1) + 0:1))
+    shuffle <- function(x) {
+      old <- list(x)
+      for (pick in picks) {
+        source <- old[[1 + pick$to[1] %% length(old)]]
+        x[pick$to[1], ] <- x[pick$from[1], ] + source[pick$from[2], ]
+        x[pick$to, pick$columns] <- 2 * source[pick$from, pick$columns]
+        old <- c(old, list(x))
+      }
+      list(x, old[[4]])
+    }
+    loss <- function(x) sum(shuffle(x)[[1]] * weights) + sum(shuffle(x)[[2]][3, ])
+    values <- matrix(as.numeric(sample(9, 120, TRUE)), 12)
+    weights <- matrix(as.numeric(sample(9, 120, TRUE)), 12)
+    x <- ggml_array(values, type, device)
+    expect_identical(lapply(array_compile(shuffle)(x), as.matrix), shuffle(values))
+    # The loss is linear, so a step of 1 gives its slope exactly.
+    slopes <- vapply(seq_along(values), function(i) loss(replace(values, i, values[i] + 1)) - loss(values), 0)
+    expect_identical(as.numeric(array_compile(array_grad(loss))(x)), slopes)
+    expect_identical(as.matrix(x), values)
+  })
+})
