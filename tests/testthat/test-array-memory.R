@@ -13,7 +13,7 @@ test_on_homes("kept memory is given back on request", function(device) {
   held <- function() sum(ggml_memory_usage()$bytes)
   kept <- ggml_array(1:5, device = device)
   before <- held()
-  as.numeric(sum(array_eval(ggml_array(1:2000 / 2, device = device) - t(1:2000))[[1]]))
+  as.numeric(sum(array_eval(ggml_array(cbind(1:2000 / 2), device = device) - t(1:2000))[[1]]))
   expect_gte(ggml_release_memory(), 4 * 2000^2)
   expect_lte(held(), before)
   expect_identical(as.numeric(kept), c(1, 2, 3, 4, 5))

@@ -191,13 +191,7 @@ impl Attention {
                             size: [width, height.min(keys.len() - first)],
                             add: false,
                         };
-                        let rows = k.add(first * PITCH);
-                        multiply::<V, false>(
-                            |at| q.add(at * width),
-                            |key, at| rows.add(key * PITCH + at),
-                            key_len,
-                            tile,
-                        );
+                        multiply::<V, PITCH, 1, false>(|at| q.add(at * width), k.add(first * PITCH), key_len, tile);
                     }
                     for half in [0, V::LANES] {
                         let largest = largest.add(panel * width + half);
@@ -231,8 +225,7 @@ impl Attention {
                             size: [width, height.min(value_len - first)],
                             add: true,
                         };
-                        let value = |feature: usize, key: usize| v.add(first).add(feature + key * PITCH);
-                        multiply::<V, false>(|key| scores.add(key * width), value, keys.len(), tile);
+                        multiply::<V, 1, PITCH, false>(|key| scores.add(key * width), v.add(first), keys.len(), tile);
                     }
                 }
             }

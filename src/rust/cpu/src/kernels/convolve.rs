@@ -154,10 +154,10 @@ impl Work for Convolve {
                 for filter in (0..filters.len()).step_by(height) {
                     for first in (0..positions).step_by(width) {
                         let a = |k: usize| planes.add(first + taps[k]);
-                        let b = |row: usize, k: usize| weights.add(filter * PITCH).add(row * PITCH + k);
+                        let b = weights.add(filter * PITCH);
                         let to = sums.add(filter * positions + first);
                         let size = [width, height.min(filters.len() - filter)];
-                        multiply::<V, false>(
+                        multiply::<V, PITCH, 1, false>(
                             a,
                             b,
                             taps.len(),

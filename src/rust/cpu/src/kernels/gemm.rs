@@ -4,8 +4,7 @@
 //! any type and strides to F32, or doubles to F64, in the order in which the micro-kernel reads:
 //!
 //! - `a` becomes panels of two vectors' width in `m`, with `k` running down each. A block of them stays in L2.
-//! - `b` keeps its rows along `k`. The few that one micro-kernel call broadcasts from stay in L1. If a tile has too few
-//!   rows of `a` to repay that, and `b` needs no conversion, it is read as it lies.
+//! - `b` keeps its rows along `k`. The few that one micro-kernel call broadcasts from stay in L1.
 //!
 //! Each element is summed in the same order however the tiles are cut. Of a matrix times itself, only the triangle
 //! where `m >= n` is summed, and is then mirrored.
@@ -18,7 +17,7 @@ use ggmlrs_runtime::{Kernel, Result, Task, Walk};
 use super::cut::Cut;
 use super::element::Element;
 use super::matrix::{MAX_TILE, Matrix, PACKING, each_row};
-use super::micro_kernel::{MAX_COLUMNS, Tile, columns, multiply, multiply_whole};
+use super::micro_kernel::{MAX_COLUMNS, Tile, columns, multiply};
 use super::scratch::Scratch;
 use super::work::Work;
 use crate::memory::Address;
@@ -32,8 +31,6 @@ const DOUBLE_DEPTH: usize = 256;
 pub const PITCH: usize = DEPTH + 16;
 /// Rows of `a` that are packed at a time.
 const BLOCK_ROWS: usize = 128;
-/// Rows of `b` that are a multiple of this many bytes apart would compete for the same cache sets.
-const CONFLICTING_STRIDE: usize = 2048;
 /// Shorter sums cost less than their mirroring.
 const MIN_MIRRORED: usize = 64;
 /// Multiplications in a chunk: enough to be worth a thread, and few enough to stop soon after an interrupt.
@@ -135,15 +132,8 @@ impl<T: Element> Work for Gemm<T> {
         let most = if T::IS_DOUBLE { DOUBLE_DEPTH } else { DEPTH };
         let steps = self.a.depth.div_ceil(most - most % unit).max(1);
         let depths = Cut { items: self.a.depth, per_chunk: self.a.depth.div_ceil(steps).next_multiple_of(unit) };
-        let pitch = self.b.row_stride / size_of::<T>();
-        let may_skip_packing = T::array(self.b.first_row).is_some()
-            && !self.b.row_stride.is_multiple_of(CONFLICTING_STRIDE)
-            && !self.distance;
         for (batch, [rows, columns]) in self.tiles_of(chunk) {
             let offsets = self.batches.offsets(batch);
-            // A last part of a panel is packed in any case, since the micro-kernel reads beyond it.
-            let unpacked =
-                if may_skip_packing && rows.len() <= 2 * BLOCK_ROWS { columns.len() / height * height } else { 0 };
             let a = self.a.shifted(offsets[1]);
             let b = self.b.shifted(offsets[2]);
             // SAFETY: see the module above. The micro-kernel reads whole panels, which scratch has room for. What lies
@@ -152,8 +142,7 @@ impl<T: Element> Work for Gemm<T> {
                 let c = self.c.0.add(offsets[0]).cast::<T>().add(columns.start * a.rows);
                 for step in 0..steps {
                     let depth = depths.range(step);
-                    let b = b.part(columns.clone(), depth.clone());
-                    b.part(unpacked..b.rows, 0..b.depth).pack::<V, T>(packed_b.add(unpacked * PITCH), PITCH, buffers);
+                    b.part(columns.clone(), depth.clone()).pack::<V, T>(packed_b, PITCH, buffers);
                     for first in rows.clone().step_by(BLOCK_ROWS) {
                         let end = rows.end.min(first + BLOCK_ROWS);
                         let copied = a.part(first..end, depth.clone()).copy_panels::<T::Lanes<V>>(packed_a);
@@ -172,16 +161,11 @@ impl<T: Element> Work for Gemm<T> {
                                 let panel = packed_a.add((row - first) * depth.len());
                                 let size = [width.min(end - row), height.min(columns.len() - column)];
                                 let left = |k| panel.add(k * width);
-                                let [packed, lying] = [packed_b.add(column * PITCH), b.row(column).element::<T>(0)];
-                                let right = |column: usize, k: usize| packed.add(column * PITCH + k);
+                                let right = packed_b.add(column * PITCH);
                                 let tile = Tile { to, stride: a.rows, size, add: step > 0 };
-                                if column < unpacked {
-                                    let right = |column: usize, k: usize| lying.add(column * pitch + k);
-                                    multiply_whole::<T::Lanes<V>>(left, right, depth.len(), tile);
-                                } else if self.distance {
-                                    multiply::<T::Lanes<V>, true>(left, right, depth.len(), tile);
-                                } else {
-                                    multiply::<T::Lanes<V>, false>(left, right, depth.len(), tile);
+                                match self.distance {
+                                    true => multiply::<T::Lanes<V>, PITCH, 1, true>(left, right, depth.len(), tile),
+                                    false => multiply::<T::Lanes<V>, PITCH, 1, false>(left, right, depth.len(), tile),
                                 }
                             }
                         }

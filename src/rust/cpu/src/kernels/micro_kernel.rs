@@ -24,12 +24,12 @@ pub struct Tile<T> {
 /// squared differences in place of products.
 ///
 /// # Safety
-/// `a` gives two vectors for each `k` below `depth`. `b` gives an element for each of [`columns`] rows and each such `k`.
-/// The tile exists.
+/// `a` gives two vectors for each `k` below `depth`. `b` has [`columns`] rows that deep, with these strides between
+/// them and along them. The tile exists.
 #[inline(always)]
-pub unsafe fn multiply<V: Lanes, const DISTANCE: bool>(
+pub unsafe fn multiply<V: Lanes, const ACROSS: usize, const ALONG: usize, const DISTANCE: bool>(
     a: impl Fn(usize) -> *mut V::Element,
-    b: impl Fn(usize, usize) -> *mut V::Element,
+    b: *const V::Element,
     depth: usize,
     tile: Tile<V::Element>,
 ) {
@@ -37,23 +37,11 @@ pub unsafe fn multiply<V: Lanes, const DISTANCE: bool>(
     // SAFETY: the caller's promise.
     unsafe {
         match tile.size[1].div_ceil(third) {
-            1 => store(sums::<V, DISTANCE>(a, b, depth, third), tile, third),
-            2 => store(sums::<V, DISTANCE>(a, b, depth, 2 * third), tile, 2 * third),
-            _ => store(sums::<V, DISTANCE>(a, b, depth, 3 * third), tile, 3 * third),
+            1 => store(sums::<V, ACROSS, ALONG, DISTANCE>(a, b, depth, third), tile, third),
+            2 => store(sums::<V, ACROSS, ALONG, DISTANCE>(a, b, depth, 2 * third), tile, 2 * third),
+            _ => store(sums::<V, ACROSS, ALONG, DISTANCE>(a, b, depth, 3 * third), tile, 3 * third),
         }
     }
-}
-
-/// As [`multiply`], for a product whose tile has all its columns.
-#[inline(always)]
-pub unsafe fn multiply_whole<V: Lanes>(
-    a: impl Fn(usize) -> *mut V::Element,
-    b: impl Fn(usize, usize) -> *mut V::Element,
-    depth: usize,
-    tile: Tile<V::Element>,
-) {
-    // SAFETY: the caller's promise.
-    unsafe { store(sums::<V, false>(a, b, depth, columns::<V>()), tile, columns::<V>()) }
 }
 
 #[inline(always)]
@@ -63,9 +51,9 @@ fn term<V: Lanes, const DISTANCE: bool>(a: V, b: V, sum: V) -> V {
 
 /// `count` is a constant.
 #[inline(always)]
-unsafe fn sums<V: Lanes, const DISTANCE: bool>(
+unsafe fn sums<V: Lanes, const ACROSS: usize, const ALONG: usize, const DISTANCE: bool>(
     a: impl Fn(usize) -> *mut V::Element,
-    b: impl Fn(usize, usize) -> *mut V::Element,
+    b: *const V::Element,
     depth: usize,
     count: usize,
 ) -> [[V; 2]; MAX_COLUMNS] {
@@ -75,7 +63,7 @@ unsafe fn sums<V: Lanes, const DISTANCE: bool>(
         unsafe {
             let left = [V::load(a(k)), V::load(a(k).add(V::LANES))];
             for (column, sums) in sums.iter_mut().enumerate().take(count) {
-                let right = V::splat(*b(column, k));
+                let right = V::splat(*b.add(column * ACROSS + k * ALONG));
                 *sums = [term::<V, DISTANCE>(left[0], right, sums[0]), term::<V, DISTANCE>(left[1], right, sums[1])];
             }
         }
