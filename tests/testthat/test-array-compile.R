@@ -38,6 +38,20 @@ test_on_homes("results are values of their own, and arguments may coincide", fun
   expect_identical(plain_tree(list(first, second, f$traces())), list(c(12, 24), c(122, 244), 1))
 })
 
+test_on_homes("constants are sent to the device once, and a repeated number is not stored", function(device) {
+  weights <- matrix(1:6 / 2, 2)
+  shifted <- c(2:1000, 1)
+  f <- function(x, y) list(weights %*% x, array_grad(function(y) sum(y - exp(y[shifted])))(y))
+  arguments <- list(ggml_array(1:3 / 4, device = device), ggml_array(1:1000 / 1000, device = device))
+  compiled <- array_compile(f)
+  expect_equal(plain_tree(do.call(compiled, arguments)), plain_tree(do.call(f, arguments)), tolerance = 1e-6)
+  expect_identical(sum(array_profile(do.call(compiled, arguments))$from_host), 0)
+
+  slope <- array_compile(array_grad(function(y) sum(y - exp(y))))
+  slope(arguments[[2]])
+  expect_identical(array_profile(slope(arguments[[2]]))$inputs, "f32 [1000]")
+})
+
 test_on_homes("a compiled step of training is one run, and agrees with the plain one", function(device) {
   x <- ggml_array(scale(iris[1:4]), device = device)
   loss <- function(p, rows, labels) {

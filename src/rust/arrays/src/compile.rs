@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ggmlrs_ir::{Layout, Result, Value, error};
+use ggmlrs_ir::{Layout, Op, Result, Value, error};
 use ggmlrs_runtime::{Cell, Executor};
 
 use crate::array::Array;
@@ -66,21 +66,45 @@ impl Compiled {
     }
 }
 
+/// The constants beneath `roots` that are computed once. Those that only repeat fewer values are better fused.
+fn worth_storing(roots: &[Expression]) -> Result<Vec<Expression>> {
+    let mut fused = HashSet::new();
+    // Those of them that have one number in every element.
+    let mut uniform = HashSet::new();
+    for expression in needed_for(roots, Expression::is_pending)?.into_iter().filter(Expression::is_pending) {
+        let op = &expression.source.op;
+        let operands = expression.operands();
+        let is_uniform = |operand: &Expression| operand.layout().elements() == 1 || uniform.contains(&operand.key());
+        let is_elementwise = expression.source.is_view || matches!(op, Op::Map { .. } | Op::Convert(_) | Op::Tile(_));
+        let repeats_a_number = is_elementwise && expression.layout().elements() > 1 && operands.iter().all(is_uniform);
+        if repeats_a_number || matches!(op, Op::Constant(..)) {
+            uniform.insert(expression.key());
+        }
+        if expression.is_abstract() || repeats_a_number || operands.is_empty() || matches!(op, Op::Tile(_)) {
+            fused.insert(expression.key());
+        }
+    }
+    let is_fused = |expression: &Expression| fused.contains(&expression.key());
+    let mut constants = needed_for(roots, is_fused)?;
+    constants.retain(|expression| !is_fused(expression) && !expression.is_abstract());
+    Ok(constants)
+}
+
 impl Session {
-    /// Plans the results of a function of `placeholders`. All that does not depend on those is computed now.
+    /// Plans the results of a function of `placeholders`. What does not depend on those is computed now.
     pub fn compile(&self, placeholders: Vec<Array>, results: &[Array]) -> Result<Compiled> {
         let mut roots = Vec::new();
         let results = results.iter().map(|result| self.returned(result, &mut roots)).collect::<Result<Vec<_>>>()?;
-        // What has no operands, such as one value repeated, is better fused than stored.
-        let is_constant = |expression: &&Expression| !expression.is_abstract() && !expression.operands().is_empty();
-        self.compute(needed_for(&roots, Expression::is_abstract)?.iter().filter(is_constant))?;
+        self.compute(&worth_storing(&roots)?)?;
 
         let (pending, sources) = PendingGraph::beneath(&roots)?;
-        let pending = pending.with_outputs(roots.iter().map(|root| sources.value_of(root)).collect::<Vec<Value>>());
+        let outputs: Vec<Value> = roots.iter().map(|root| sources.value_of(root)).collect();
+        let pending = pending.with_outputs(outputs).with_constants_at_readers(&sources);
         let arguments: HashMap<_, usize> = placeholders.iter().map(|array| array.expression.key()).zip(0..).collect();
         let mut inputs = Vec::new();
         let mut constants = Vec::new();
-        for input in pending.graph().inputs().map(|input| &sources.expressions[input.node]) {
+        for value in pending.graph().inputs() {
+            let input = &sources.expressions[value.node];
             if input.is_abstract() {
                 let left_over = || {
                     error!(
@@ -91,14 +115,15 @@ impl Session {
                 inputs.push(Input::Argument(*arguments.get(&input.key()).ok_or_else(left_over)?));
             } else {
                 inputs.push(Input::Constant(constants.len()));
-                constants.push(input);
+                constants.push(self.moved_to(input, pending.backend_of(value))?);
             }
         }
+        self.compute(&constants)?;
         Ok(Compiled {
             executor: RefCell::new(self.plan(&pending)?),
             placeholders,
             inputs,
-            constants: self.input_cells(&constants)?,
+            constants: self.input_cells(&Vec::from_iter(&constants))?,
             outputs: roots.iter().map(|root| (*root.layout(), root.backend().clone())).collect(),
             results,
         })
@@ -118,6 +143,13 @@ impl Session {
             roots.len() - 1
         });
         Ok(Returned::Output(output, result.of))
+    }
+
+    fn moved_to(&self, expression: &Expression, backend: &SharedBackend) -> Result<Expression> {
+        if Arc::ptr_eq(expression.backend(), backend) {
+            return Ok(expression.clone());
+        }
+        self.record(backend, Gradients::Stop, [expression], |[x]| x.copied())
     }
 
     /// No two ports of a plan may share memory, so a value that would be two of them is copied.

@@ -1,6 +1,6 @@
 //! The graph of what is pending: what a plan is made from, and found by.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -142,13 +142,34 @@ impl PendingGraph {
         Self { graph: self.graph.with_outputs(outputs), ..self }
     }
 
+    /// Assigns each stored constant of a compiled function to the backend of its readers, if they all have one.
+    /// Otherwise every run would have to send it there.
+    pub fn with_constants_at_readers(mut self, sources: &Sources) -> Self {
+        let mut readers: Vec<BTreeSet<usize>> = vec![BTreeSet::new(); self.assignments.len()];
+        for (position, node) in self.graph.nodes().iter().enumerate().rev() {
+            let expression = &sources.expressions[position];
+            let assignment = &mut self.assignments[position];
+            let own = std::mem::take(&mut readers[position]);
+            let shows_constant = !expression.is_abstract() && (node.is_input() || expression.source.is_view);
+            if shows_constant && !assignment.is_number && own.len() == 1 {
+                assignment.backend = *own.first().expect("there is one");
+            }
+            node.inputs.iter().for_each(|input| _ = readers[input.node].insert(assignment.backend));
+        }
+        self
+    }
+
+    pub fn backend_of(&self, value: Value) -> &SharedBackend {
+        &self.backends[self.assignments[value.node].backend]
+    }
+
     /// Each node runs on its own backend if that can run it, and otherwise on `host`.
     pub fn plan(&self, host: &SharedBackend) -> Result<Executor> {
         let mut backends = self.backends.clone();
         if !backends.iter().any(is_host) {
             backends.push(host.clone());
         }
-        let port = |value: Value| Port::on(backends[self.assignments[value.node].backend].device());
+        let port = |value: Value| Port::on(self.backend_of(value).device());
         let ports: Vec<Port> = self.graph.inputs().chain(self.graph.outputs().iter().copied()).map(port).collect();
         let hints = Hints {
             number: &|node| self.assignments[node].fixed.map(f64::from_bits),

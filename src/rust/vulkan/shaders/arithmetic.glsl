@@ -43,14 +43,19 @@ dvec4 copy_sign(dvec4 x, dvec4 sign) {
 }
 
 // Vulkan promises quotients and roots of doubles only to the accuracy of F32. Newton's method mends those whose
-// product misses `x` by more than rounding explains, and leaves correct ones alone.
+// product misses `x` by more than rounding explains, and leaves correct ones alone. A kernel may be told that its
+// driver needs no mending.
+#ifndef TRUSTS_DIVISION
+#define TRUSTS_DIVISION false
+#endif
+
 bvec4 is_rough(dvec4 miss, dvec4 x) {
     return mix(greaterThan(abs(miss), abs(x) * 4.5e-16lf), bvec4(false), isinf(miss));
 }
 
 dvec4 quotient(dvec4 x, dvec4 y) {
     dvec4 value = x / y;
-    for (uint step = 0; step < 2; ++step) {
+    for (uint step = 0; step < (TRUSTS_DIVISION ? 0 : 2); ++step) {
         precise dvec4 miss = x - value * y;
         if (!any(is_rough(miss, x))) break;
         value = mix(value, value + miss / y, is_rough(miss, x));
@@ -60,7 +65,7 @@ dvec4 quotient(dvec4 x, dvec4 y) {
 
 dvec4 root(dvec4 x) {
     dvec4 value = sqrt(x);
-    for (uint step = 0; step < 2; ++step) {
+    for (uint step = 0; step < (TRUSTS_DIVISION ? 0 : 2); ++step) {
         precise dvec4 miss = x - value * value;
         if (!any(is_rough(miss, x))) break;
         value = mix(value, value + miss / (2 * value), is_rough(miss, x));

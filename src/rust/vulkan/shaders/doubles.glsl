@@ -38,9 +38,14 @@ double from_bits(uint type, uint bits) {
     return type == TYPE_I32 ? double(int(bits)) : widen(decode(type, uvec4(bits)).x);
 }
 
+// Truncates and saturates, with 0 for NaN.
+int to_integer(double x) {
+    return is_nan(x) ? 0 : int(clamp(x, -2147483648.0lf, 2147483647.0lf));
+}
+
 uint to_bits(uint type, double x) {
     if (type == TYPE_BOOL) return uint(is_true(x));
-    if (type == TYPE_I32) return is_nan(x) ? 0 : uint(int(clamp(x, -2147483648.0lf, 2147483647.0lf)));
+    if (type == TYPE_I32) return uint(to_integer(x));
     return encode(type, vec4(narrow(x))).x;
 }
 

@@ -2,13 +2,15 @@
 // The parts of a fusion's shader. src/kernels/fused/link.rs replaces `body` with calls to them, which it finds by name.
 // Their parameters are `const`, so that they are passed as values.
 //
-// An invocation works on four lanes along axis 0. A team of them shares each four results of a reduction, or each one if
-// the lanes are reduced too, and its members take turns at the terms.
+// An invocation works on some lanes along axis 0. A team of them shares the results of a reduction for those lanes, or
+// the one result if the lanes are reduced too, and its members take turns at the terms.
 
 #define PARAMETERS uvec2 status; uint items, segment_len, extents[RANK];
 #include "record.glsl"
 #include "indices.glsl"
 
+layout(constant_id = 13) const bool DIVIDES_EXACTLY = false;
+#define TRUSTS_DIVISION DIVIDES_EXACTLY
 #define WHOLE_TABLE
 #define RARE
 #include "functions.glsl"
@@ -20,17 +22,16 @@ layout(constant_id = 9) const uint CUT = 0;
 layout(constant_id = 10) const uint TEAM = 1;
 // Whether the lanes are neighbours, in whole fours. Otherwise each takes a quarter of the axis.
 layout(constant_id = 11) const bool QUADS = false;
+// Four, or one. Values always have four, and a driver drops those that are never stored.
+layout(constant_id = 12) const uint LANES = 4;
 
 const bool JOINS_LANES = (REDUCED & 1) != 0;
 const uint TEAMS = GROUP_SIZE / TEAM;
 
-// What is known of an operand: a bit for each axis along which it moves, and these.
-const uint HAS_QUADS = 1 << RANK, IS_PACKED = 2 << RANK;
-
 // The record, of which the operands and the scalars come after the parameters.
 layout(buffer_reference, std430, buffer_reference_align = 16) restrict readonly buffer Words { uint words[]; };
 
-uint word(uint at) {
+uint word(const uint at) {
     return Words(record).words[at];
 }
 
@@ -49,7 +50,7 @@ bool is_reduced(uint axis) {
 }
 
 uint count_along(uint axis) {
-    return axis == 0 ? (lens[0] + 3) / 4 : lens[axis];
+    return axis == 0 ? (lens[0] + LANES - 1) / LANES : lens[axis];
 }
 
 // Takes the index along an axis from a number that counts positions, and leaves that of the later axes.
@@ -61,7 +62,7 @@ void move_along(uint axis, inout uint number, bool is_last) {
     // A variable, because the validation layer's optimiser folds a product of constant vectors wrongly.
     uint spacing = QUADS ? 1 : count, first = QUADS ? 4 * index : index;
     uvec4 wanted = first + spacing * uvec4(0, 1, 2, 3);
-    exists = QUADS ? bvec4(true) : lessThan(wanted, uvec4(lens[0]));
+    exists = LANES == 1 ? bvec4(true, false, false, false) : QUADS ? bvec4(true) : lessThan(wanted, uvec4(lens[0]));
     lanes = starts[0] + mix(uvec4(first), wanted, exists);
 }
 
@@ -95,78 +96,67 @@ bool advance() {
     return term - TEAM < terms;
 }
 
-struct Cursor {
-    uvec2 address;
-    // In elements.
-    uint strides[RANK];
-};
-
-Cursor open_cursor(const uint at) {
-    Cursor cursor;
-    cursor.address = uvec2(word(at), word(at + 1));
-    [[unroll]] for (uint axis = 0; axis < RANK; ++axis) cursor.strides[axis] = word(at + 2 + axis);
-    return cursor;
+// Moves to where the results of the reductions go. The first member of a team stores them.
+void end_terms() {
+    position[CUT] = segment;
+    is_spare = is_spare || member != 0;
 }
 
-// The element of each lane.
-uvec4 places(Cursor cursor, uint known) {
-    uint first = 0;
-    [[unroll]] for (uint axis = 1; axis < AXES; ++axis) {
-        if ((known >> axis & 1) != 0) first += position[axis] * cursor.strides[axis];
-    }
-    if ((known & 1) == 0) return uvec4(first);
-    return first + ((known & IS_PACKED) != 0 ? lanes : lanes * cursor.strides[0]);
+uint along(const uint first, const uint axis, const uint stride) {
+    return first + position[axis] * stride;
 }
 
-// A table's count and stride.
+// An address, or a table's count and stride.
 uvec2 pair(const uint at) {
     return uvec2(word(at), word(at + 1));
 }
 
-// The elements of a table that indices name. A bad index is reported, and reads the first row.
-uvec4 gathered_places(Cursor table, uint known, ivec4 indices, uvec2 rows) {
+// Where the rows of a table start that indices name. A bad index is reported, and reads the first row.
+uvec4 row_starts(const ivec4 indices, const uvec2 rows) {
     bvec4 is_bad = greaterThanEqual(uvec4(indices), uvec4(rows.x));
     if (any(is_bad)) {
         int index = is_bad.x ? indices.x : is_bad.y ? indices.y : is_bad.z ? indices.z : indices.w;
         check_index(uvec2(index, index >> 31), rows.x, LOOKUP_GET_ROWS);
     }
-    return places(table, known) + mix(uvec4(indices), uvec4(0), is_bad) * rows.y;
+    return mix(uvec4(indices), uvec4(0), is_bad) * rows.y;
 }
 
-uvec4 read_bits(Operand from, uvec4 at, uint known) {
-    if ((known & 1) == 0) return uvec4(load_bits(from, at.x));
-    if ((known & HAS_QUADS) != 0) return load_quad_bits(from, at.x);
-    return uvec4(load_bits(from, at.x), load_bits(from, at.y), load_bits(from, at.z), load_bits(from, at.w));
+// The address of an element of 2^shift bytes.
+uvec2 element(const uvec2 address, const uint index, const uint shift) {
+    uint carry, low = uaddCarry(address.x, index << shift, carry);
+    return uvec2(low, address.y + (index >> (32 - shift)) + carry);
 }
 
-void write_bits(Operand to, uvec4 at, uint known, bvec4 wanted, uvec4 bits) {
-    if ((known & HAS_QUADS) != 0) {
-        if (wanted.x) store_quad_bits(to, at.x, bits);
-        return;
-    }
-    [[unroll]] for (uint lane = 0; lane < 4; ++lane) {
-        if (wanted[lane]) store_bits(to, at[lane], bits[lane]);
-    }
-}
-
+#define get_i32(address, index) int(Bits32(element(address, index, 2)).bits)
+#define get_quad_i32(address, index) ivec4(Bits128(element(address, index, 2)).bits)
+#define put_i32(address, index, value) Bits32(element(address, index, 2)).bits = uint(value)
+#define put_quad_i32(address, index, values) Bits128(element(address, index, 2)).bits = uvec4(values)
 #define NAMED(name) name##_i32
 #define lanes4 ivec4
-ivec4 read_i32(Operand from, uvec4 at, uint known) {
-    return ivec4(read_bits(from, at, known));
-}
-void write_i32(Operand to, uvec4 at, uint known, bvec4 wanted, ivec4 values) {
-    write_bits(to, at, known, wanted, uvec4(values));
-}
 #include "fused_moves.glsl"
 
+#define get_f16(address, index) load(Operand(TYPE_F16, address), index)
+#define get_quad_f16(address, index) load_quad(Operand(TYPE_F16, address), index)
+#define put_f16(address, index, value) store(Operand(TYPE_F16, address), index, value)
+#define put_quad_f16(address, index, values) store_quad(Operand(TYPE_F16, address), index, values)
+#define NAMED(name) name##_f16
+#define lanes4 vec4
+#include "fused_moves.glsl"
+
+#define get_bf16(address, index) load(Operand(TYPE_BF16, address), index)
+#define get_quad_bf16(address, index) load_quad(Operand(TYPE_BF16, address), index)
+#define put_bf16(address, index, value) store(Operand(TYPE_BF16, address), index, value)
+#define put_quad_bf16(address, index, values) store_quad(Operand(TYPE_BF16, address), index, values)
+#define NAMED(name) name##_bf16
+#define lanes4 vec4
+#include "fused_moves.glsl"
+
+#define get_f32(address, index) intBitsToFloat(get_i32(address, index))
+#define get_quad_f32(address, index) intBitsToFloat(get_quad_i32(address, index))
+#define put_f32(address, index, value) put_i32(address, index, floatBitsToInt(value))
+#define put_quad_f32(address, index, values) put_quad_i32(address, index, floatBitsToInt(values))
 #define NAMED(name) name##_f32
 #define lanes4 vec4
-vec4 read_f32(Operand from, uvec4 at, uint known) {
-    return decode(from.type, read_bits(from, at, known));
-}
-void write_f32(Operand to, uvec4 at, uint known, bvec4 wanted, vec4 values) {
-    write_bits(to, at, known, wanted, encode(to.type, values));
-}
 vec4 scalars_f32(const uint at) {
     return vec4(uintBitsToFloat(pair(at)), 0, 0);
 }
@@ -187,13 +177,16 @@ ivec4 from_f32_i32(const vec4 x) {
 void body() {
     begin();
     advance();
-    Cursor cursor = open_cursor(0);
-    mention_moves_i32(cursor);
-    mention_moves_f32(cursor);
-    mention_reals_f32(cursor);
+    end_terms();
+    uvec2 address = pair(along(0, 0, 0));
+    mention_moves_i32(address);
+    mention_moves_f16(address);
+    mention_moves_bf16(address);
+    mention_moves_f32(address);
+    mention_reals_f32();
     from_f32_i32(from_i32_f32(ivec4(pair(0), 0, 0)));
 #ifdef MIXED
-    mention_doubles(cursor);
+    mention_doubles(address);
 #endif
 }
 

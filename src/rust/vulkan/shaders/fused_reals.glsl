@@ -7,8 +7,8 @@
 #undef ROW
 
 real4 NAMED(rare)(const uint function, const real4 x, const real4 y, const real4 st) {
-    real4 value;
-    [[unroll]] for (uint lane = 0; lane < 4; ++lane) value[lane] = apply_rare(function, x[lane], y[lane], st.x);
+    real4 value = x;
+    [[unroll]] for (uint lane = 0; lane < LANES; ++lane) value[lane] = apply_rare(function, x[lane], y[lane], st.x);
     return value;
 }
 
@@ -50,8 +50,8 @@ NAMED(Total) NAMED(add_term)(const uint function, const NAMED(Total) old, const 
 
 shared real4 NAMED(shares)[GROUP_SIZE];
 
-// Joins the totals of the team in pairs, and stores the result.
-void NAMED(finish)(const uint function, const NAMED(Total) total, const Cursor to, const uint type, const uint known) {
+// Joins the totals of the team in pairs. Its first member gets the result.
+real4 NAMED(finish)(const uint function, const NAMED(Total) total) {
     real4 value = NAMED(join)(function, total.run, total.earlier);
     uint self = gl_LocalInvocationID.x, spacing = JOINS_LANES ? 1 : TEAMS;
     [[unroll]] for (uint half_team = TEAM / 2; half_team > 0; half_team /= 2) {
@@ -65,17 +65,14 @@ void NAMED(finish)(const uint function, const NAMED(Total) total, const Cursor t
         value = NAMED(join)(function, value, value.zwxy);
         value = NAMED(join)(function, value, value.yxwz);
     }
-    position[CUT] = segment;
-    if (CUT == 0) lanes = uvec4(segment);
-    bvec4 wanted = JOINS_LANES ? bvec4(true, false, false, false) : exists;
-    if (member == 0 && !is_spare) NAMED(write)(Operand(type, to.address), places(to, known), known, wanted, value);
+    return value;
 }
 
-void NAMED(mention_reals)(Cursor cursor) {
+void NAMED(mention_reals)() {
     real4 x = NAMED(scalars)(0);
 #define ROW(name, value) x = NAMED(apply_##name)(x, x, x);
 #include "table.glsl"
 #undef ROW
     x = NAMED(keep_nan)(NAMED(rare)(0, x, x, x), NAMED(select)(x, x, x));
-    NAMED(finish)(0, NAMED(add_term)(0, NAMED(empty)(0), x), cursor, 0, 0);
+    NAMED(finish)(0, NAMED(add_term)(0, NAMED(empty)(0), x));
 }

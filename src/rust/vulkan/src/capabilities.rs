@@ -62,6 +62,8 @@ pub struct Adapter {
     pub splits_floats: bool,
     /// Whether an invocation can hold 128 sums, which is known only of NVIDIA's.
     pub has_many_registers: bool,
+    /// Whether its quotients and square roots of doubles are correctly rounded, which is known only of NVIDIA's.
+    pub divides_doubles_exactly: bool,
     /// Whether a compute shader can be given a subgroup size.
     pub sizes_subgroups: bool,
     pub version: u32,
@@ -251,6 +253,7 @@ impl Adapter {
             // Of NVIDIA's, only those for data centres hold 64 warps.
             splits_floats: answers.nvidia.shader_warps_per_sm >= 64,
             has_many_registers: answers.nvidia.shader_warps_per_sm > 0,
+            divides_doubles_exactly: answers.nvidia.shader_warps_per_sm > 0,
             sizes_subgroups: answers.subgroups.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE),
             version: answers.properties.api_version,
             candidate,

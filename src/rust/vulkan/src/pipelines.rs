@@ -15,7 +15,7 @@ use crate::prune::{FunctionSet, prune_tables};
 /// The address of the dispatch's record, and the number of its first workgroup.
 pub const PUSH_BYTES: usize = 12;
 
-const MAX_THREADS: usize = 8;
+const MAX_THREADS: usize = 16;
 /// As much as a main thread has, which is what drivers' compilers expect.
 const STACK_BYTES: usize = 8 << 20;
 

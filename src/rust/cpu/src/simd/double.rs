@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, SQRT_2};
 use super::functions::{Loop, Series, log_1p, polynomial};
 use super::lanes::{DOUBLE_ROUNDER, Lanes};
 use super::sines::sinusoid;
-use super::{pairs, rare};
+use super::{gamma, pairs, rare};
 
 /// So few bits of ln 2 that its product with an exponent is exact.
 pub const LN_2_HIGH: f64 = f64::from_bits(LN_2.to_bits() & !0xFFF_FFFF);
@@ -128,6 +128,16 @@ impl<V: Lanes<Element = f64>> Series<V> for Doubles {
     #[inline(always)]
     fn cos(x: V) -> V {
         sinusoid::<V, true>(x)
+    }
+
+    #[inline(always)]
+    fn run_log_gamma(each: impl Loop<V>) {
+        each.run_rare(|x, _| rare::log_gamma(x));
+    }
+
+    #[inline(always)]
+    fn digamma(x: V) -> V {
+        gamma::digamma(x)
     }
 
     #[inline(always)]

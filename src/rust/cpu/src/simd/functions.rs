@@ -21,6 +21,8 @@ pub trait Series<V> {
     fn cos(x: V) -> V;
     /// Runs the loop with R's `^`.
     fn run_pow(each: impl Loop<V>);
+    fn run_log_gamma(each: impl Loop<V>);
+    fn digamma(x: V) -> V;
 
     /// From here on, 1 is lost beside `exp`.
     const LARGE: f64;
@@ -52,6 +54,8 @@ pub fn with_function<V: Lanes, S: Series<V>>(function: Function, scalars: [V::El
             match function {
                 $(Function::$name => each.run(#[inline(always)] |#[allow(unused_variables)] $x, #[allow(unused_variables)] $y, #[allow(unused_variables)] $z| $value),)*
                 Function::Pow => S::run_pow(each),
+                Function::LogGamma => S::run_log_gamma(each),
+                Function::Polygamma if scalars[0].into() == 0.0 => each.run(#[inline(always)] |x, _, _| S::digamma(x)),
                 $(Function::$rare => each.run_rare($code),)*
             }
         };
@@ -121,8 +125,7 @@ pub fn with_function<V: Lanes, S: Series<V>>(function: Function, scalars: [V::El
         Acosh => |x, _| rare::acosh(x),
         Atanh => |x, _| rare::atanh(x),
         Gamma => |x, _| rare::gamma(x),
-        LogGamma => |x, _| rare::log_gamma(x),
-        Polygamma => rare::POLYGAMMA[scalars[0].into() as usize],
+        Polygamma => if scalars[0].into() == 1.0 { |x, _| rare::trigamma(x) } else { |x, _| rare::tetragamma(x) },
     }
 }
 

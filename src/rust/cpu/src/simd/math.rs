@@ -4,6 +4,7 @@ use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, SQRT_2};
 
 use super::double::Doubles;
 use super::functions::{Loop, Series, polynomial, unless_nan};
+use super::gamma;
 use super::lanes::{Lanes, MAX_LANES, ROUNDER};
 use super::vector::Vector;
 
@@ -44,12 +45,43 @@ impl<V: Vector> Series<V> for Singles {
 
     #[inline(always)]
     fn sin(x: V) -> V {
-        x.map_lanes(f32::sin)
+        of_one_in_doubles(
+            x,
+            #[inline(always)]
+            |x| Doubles::sin(x),
+        )
     }
 
     #[inline(always)]
     fn cos(x: V) -> V {
-        x.map_lanes(f32::cos)
+        of_one_in_doubles(
+            x,
+            #[inline(always)]
+            |x| Doubles::cos(x),
+        )
+    }
+
+    #[inline(always)]
+    fn run_log_gamma(each: impl Loop<V>) {
+        each.run(
+            #[inline(always)]
+            |x, _, _| {
+                of_one_in_doubles(
+                    x,
+                    #[inline(always)]
+                    |x| gamma::log_gamma(x),
+                )
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn digamma(x: V) -> V {
+        of_one_in_doubles(
+            x,
+            #[inline(always)]
+            |x| gamma::digamma(x),
+        )
     }
 
     #[inline(always)]
@@ -119,24 +151,48 @@ fn log<V: Vector>(x: V) -> V {
     V::select(x.equal(zero), -infinity, value)
 }
 
+/// A function of doubles, rounded to floats.
+#[inline(always)]
+fn in_doubles<V: Vector>(x: V, y: V, function: impl Fn(V::Doubles, V::Doubles) -> V::Doubles) -> V {
+    let mut xs: [f64; MAX_LANES] = x.to_array().map(f64::from);
+    let ys: [f64; MAX_LANES] = y.to_array().map(f64::from);
+    for first in [0, V::LANES / 2] {
+        // SAFETY: two vectors of doubles have as many lanes as one of floats.
+        unsafe {
+            let value = function(Lanes::load(xs.as_ptr().add(first)), Lanes::load(ys.as_ptr().add(first)));
+            value.store(xs.as_mut_ptr().add(first));
+        }
+    }
+    V::from_array(xs.map(|value| value as f32))
+}
+
+/// As [`in_doubles`], and a NaN stays as it is.
+#[inline(always)]
+fn of_one_in_doubles<V: Vector>(x: V, function: impl Fn(V::Doubles) -> V::Doubles) -> V {
+    V::select(
+        x.equal(x),
+        in_doubles(
+            x,
+            x,
+            #[inline(always)]
+            |x, _| function(x),
+        ),
+        x,
+    )
+}
+
 /// As [`super::rare::pow`]. In doubles, `exp(y log |x|)` has digits to spare.
 #[inline(always)]
 fn pow<V: Vector>(x: V, y: V) -> V {
     let zero = V::splat(0.0);
     let one = V::splat(1.0);
     let half = y * V::splat(0.5);
-    let bases = x.abs().to_array();
-    let exponents = y.to_array();
-    let (mut bases, exponents): ([f64; MAX_LANES], [f64; MAX_LANES]) = (bases.map(f64::from), exponents.map(f64::from));
-    for first in [0, V::LANES / 2] {
-        // SAFETY: two vectors of doubles have as many lanes as one of floats.
-        unsafe {
-            let base = V::Doubles::load(bases.as_ptr().add(first));
-            let exponent = V::Doubles::load(exponents.as_ptr().add(first));
-            Doubles::exp(exponent * Doubles::log(base)).store(bases.as_mut_ptr().add(first));
-        }
-    }
-    let size = V::from_array(bases.map(|size| size as f32));
+    let size = in_doubles(
+        x.abs(),
+        y,
+        #[inline(always)]
+        |base, exponent| Doubles::exp(exponent * Doubles::log(base)),
+    );
     let signed = V::select(half.equal(half.floor()), size, zero - size);
     let of_negative = V::select((y - y.floor()).equal(zero), signed, V::splat(f32::NAN));
     let value = unless_nan(x, y, V::select(x.less(zero), of_negative, size));

@@ -15,6 +15,7 @@ mod avx512;
 mod bytes;
 pub mod double;
 pub mod functions;
+mod gamma;
 mod lanes;
 mod level;
 pub mod math;

@@ -86,15 +86,12 @@ pub fn log_gamma(x: f64) -> f64 {
     if is_pole(x) { f64::INFINITY } else { lgamma(x) }
 }
 
-/// The first three derivatives of [`log_gamma`].
-pub const POLYGAMMA: [fn(f64, f64) -> f64; 3] = [|x, _| digamma(x), |x, _| trigamma(x), |x, _| tetragamma(x)];
-
 /// The Bernoulli numbers from the 2nd to the 16th.
-const BERNOULLI: [f64; 8] =
+pub const BERNOULLI: [f64; 8] =
     [1.0 / 6.0, -1.0 / 30.0, 1.0 / 42.0, -1.0 / 30.0, 5.0 / 66.0, -691.0 / 2730.0, 7.0 / 6.0, -3617.0 / 510.0];
 
 /// From here on, the asymptotic series are exact in a double.
-const ASYMPTOTIC: f64 = 12.0;
+pub const ASYMPTOTIC: f64 = 12.0;
 
 /// Steps `x` up to [`ASYMPTOTIC`]. Gives where it ends, and the sum of `1 / x^power` on the way, smallest first.
 fn step_up(x: f64, power: i32) -> (f64, f64) {
@@ -108,7 +105,7 @@ fn bernoulli_series(x: f64, weight: impl Fn(f64) -> f64) -> f64 {
     BERNOULLI.iter().enumerate().rfold(0.0, |sum, (index, b)| (sum + b * weight(2.0 * (index + 1) as f64)) * square)
 }
 
-fn digamma(x: f64) -> f64 {
+pub fn digamma(x: f64) -> f64 {
     if x <= 0.0 {
         return if is_pole(x) { f64::NAN } else { digamma(1.0 - x) - PI * cos_pi(x) / sin_pi(x) };
     }
@@ -116,7 +113,7 @@ fn digamma(x: f64) -> f64 {
     x.ln() - passed - (0.5 / x + bernoulli_series(x, f64::recip))
 }
 
-fn trigamma(x: f64) -> f64 {
+pub fn trigamma(x: f64) -> f64 {
     if x <= 0.0 {
         return if is_pole(x) { f64::INFINITY } else { (PI / sin_pi(x)).powi(2) - trigamma(1.0 - x) };
     }
@@ -124,7 +121,7 @@ fn trigamma(x: f64) -> f64 {
     (1.0 + 0.5 / x + bernoulli_series(x, |_| 1.0)) / x + passed
 }
 
-fn tetragamma(x: f64) -> f64 {
+pub fn tetragamma(x: f64) -> f64 {
     if x <= 0.0 {
         return if is_pole(x) { f64::NAN } else { tetragamma(1.0 - x) - 2.0 * cos_pi(x) * (PI / sin_pi(x)).powi(3) };
     }

@@ -3,6 +3,7 @@
 //! A unit of work is one block of results of one segment. It goes over all the blocks that are reduced into those, which
 //! without any reduction is just one.
 
+mod arithmetic;
 mod program;
 mod steps;
 mod totals;
@@ -17,6 +18,7 @@ use self::program::{Action, Program, Value};
 use self::totals::{ARRAYS, RUN, Total};
 use super::argument::Argument;
 use super::cut::Cut;
+use super::element::Element;
 use super::line::{Line, rebind_lines};
 use super::scratch::{CacheLine, Scratch};
 use super::work::Work;
@@ -229,39 +231,57 @@ impl Fused {
         frame: &Frame,
     ) -> Result<*const u8> {
         let values = &self.program.values;
-        let Value { step, is_wide, buffer, output } = &values[number];
+        let Value { step, is_wide, buffer, output, arithmetic, .. } = &values[number];
         let len = if *is_wide { len } else { MAX_LANES };
-        let as_array = |operand: usize| {
-            let line = self.line_at(operand, position);
+        let as_array = |line: Line| {
             let is_array = line.dtype == step.dtype && line.is_packed() && len.is_multiple_of(MAX_LANES);
             is_array.then_some(line.start.0)
         };
-        let result = output.and_then(as_array).unwrap_or(frame.buffers.wrapping_add(*buffer));
+        let in_output = output.and_then(|operand| as_array(self.line_at(operand, position)));
+        let result = in_output.unwrap_or(frame.buffers.wrapping_add(*buffer));
+        let argument =
+            |number: usize| Argument { start: frame.values[number], mask: if values[number].is_wide { !0 } else { 0 } };
         // SAFETY: the caller's promise.
         unsafe {
-            match step.operation {
-                Operation::Load(operand) => match as_array(operand) {
-                    Some(array) => return Ok(array),
-                    None => steps::read::<V>(self.line_at(operand, position), len, step.dtype, result),
-                },
+            if let Some(arithmetic) = arithmetic {
+                let [x, y, z] = arithmetic.arguments;
+                let arguments = [argument(x), argument(y), argument(z)];
+                with_element!(step.dtype, T => arithmetic.run::<<T as Element>::Lanes<V>>(arguments, result.cast(), len));
+                return Ok(result);
+            }
+            let line = match step.operation {
+                Operation::Load(operand) => self.line_at(operand, position),
+                // With one index for all its lanes, a gather reads one line.
+                Operation::Gather { table, index, stride, count } if !values[index].is_wide => {
+                    let row = steps::checked_index(*frame.values[index].cast(), count)?;
+                    self.line_at(table, position).shifted(row * stride)
+                }
                 Operation::Gather { table, index, stride, count } => {
                     let indices = std::slice::from_raw_parts(frame.values[index].cast(), len);
                     steps::gather(self.line_at(table, position), stride, count, indices, result)?;
+                    return Ok(result);
                 }
                 Operation::Convert(source) => {
                     steps::change_type([values[source].step.dtype, step.dtype], frame.values[source], result, len);
+                    return Ok(result);
                 }
                 Operation::Apply { function, arguments: [x, y, z], scalars } => {
                     // A function without arguments names the first value, which may not have been computed.
-                    let argument = |number: usize| match function.arity() {
-                        0 => Argument { start: result, mask: 0 },
-                        _ => {
-                            Argument { start: frame.values[number], mask: if values[number].is_wide { !0 } else { 0 } }
-                        }
+                    let arguments = match function.arity() {
+                        0 => [Argument { start: result, mask: 0 }; 3],
+                        _ => [argument(x), argument(y), argument(z)],
                     };
-                    let arguments = [argument(x), argument(y), argument(z)];
                     with_element!(step.dtype, T => steps::apply::<V, T>(function, scalars, arguments, result, len));
+                    return Ok(result);
                 }
+            };
+            if let Some(array) = as_array(line) {
+                return Ok(array);
+            }
+            if !is_wide && line.dtype == step.dtype {
+                steps::repeat_first(line, result);
+            } else {
+                steps::read::<V>(line, len, step.dtype, result);
             }
         }
         Ok(result)

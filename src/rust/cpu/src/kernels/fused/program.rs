@@ -3,6 +3,7 @@
 use ggmlrs_runtime::fusion::{Fusion, Operation, Step, Store};
 use ggmlrs_runtime::{DType, Task};
 
+use super::arithmetic::Arithmetic;
 use crate::kernels::line::UNCACHED_BYTES;
 use crate::memory::Address;
 use crate::simd::MAX_LANES;
@@ -33,6 +34,20 @@ pub struct Value {
     pub buffer: usize,
     /// An output in which it may be computed, so that storing it takes no copy.
     pub output: Option<usize>,
+    /// The loop that computes it in place of its step, and perhaps one of its arguments too.
+    pub arithmetic: Option<Arithmetic>,
+    /// It is such an argument, and so has no action and no buffer.
+    is_passed_on: bool,
+}
+
+impl Value {
+    fn arguments(&self) -> &[usize] {
+        match &self.arithmetic {
+            _ if self.is_passed_on => &[],
+            Some(arithmetic) => &arithmetic.arguments,
+            None => self.step.arguments(),
+        }
+    }
 }
 
 pub struct Program {
@@ -54,15 +69,23 @@ impl Program {
     pub fn new(task: &Task<Address>, fusion: &Fusion) -> Self {
         let varying = fusion.varying_axes();
         let stores: Vec<(usize, Store)> = fusion.outputs().collect();
-        let value = |(&step, axes): (&Step, &u32)| Value { step, is_wide: axes & 1 == 1, buffer: 0, output: None };
+        let value = |(&step, axes): (&Step, &u32)| Value {
+            step,
+            is_wide: axes & 1 == 1,
+            buffer: 0,
+            output: None,
+            arithmetic: Arithmetic::of(&step),
+            is_passed_on: false,
+        };
         let mut values: Vec<Value> = fusion.steps.iter().zip(&varying).map(value).collect();
         stores.iter().for_each(|(_, store)| values[store.value].is_wide = true);
         while spread_widths(&mut values) {}
+        pair_arithmetic(&mut values, &fusion.stores, &varying);
 
         let bypasses_caches = task.outputs().map(|output| output.layout.span()).sum::<usize>() >= UNCACHED_BYTES;
         let mut once = Vec::new();
         let mut each = Vec::new();
-        for (number, value) in values.iter_mut().enumerate() {
+        for (number, value) in values.iter_mut().enumerate().filter(|(_, value)| !value.is_passed_on) {
             if varying[number] == 0 { &mut once } else { &mut each }.push(Action::Compute(number));
             for (index, &(operand, store)) in stores.iter().enumerate().filter(|(_, (_, store))| store.value == number)
             {
@@ -103,13 +126,13 @@ impl Program {
     }
 }
 
-/// Makes wide what reads a wide value, and what a wide conversion or gather reads. Only a function can take an argument
-/// of one vector beside wide ones. Says whether anything changed.
+/// Makes wide what reads a wide value, and what a wide conversion reads. The other steps can be wide with an argument
+/// that is not. Says whether anything changed.
 fn spread_widths(values: &mut [Value]) -> bool {
     let mut has_changed = false;
     for number in 0..values.len() {
         let Value { step, is_wide, .. } = values[number];
-        let takes_narrow = matches!(step.operation, Operation::Apply { .. });
+        let takes_narrow = !matches!(step.operation, Operation::Convert(_));
         for &argument in step.arguments() {
             if values[argument].is_wide != is_wide && !(is_wide && takes_narrow) {
                 values[number].is_wide = true;
@@ -122,23 +145,46 @@ fn spread_widths(values: &mut [Value]) -> bool {
     has_changed
 }
 
+/// Has each sum, difference or product take in an argument that is one too, if nothing else reads that.
+fn pair_arithmetic(values: &mut [Value], stores: &[Store], varying: &[u32]) {
+    let mut readers = vec![0; values.len()];
+    stores.iter().for_each(|store| readers[store.value] += 1);
+    values.iter().flat_map(|value| value.step.arguments()).for_each(|&argument| readers[argument] += 1);
+    for number in 0..values.len() {
+        let Value { step, is_wide, arithmetic: Some(reader), .. } = values[number] else { continue };
+        let paired = |&argument: &usize| {
+            // What is computed less often than its reader stays so.
+            let is_as_frequent = values[argument].is_wide == is_wide && varying[argument] != 0;
+            let first = values[argument].arithmetic.filter(|_| readers[argument] == 1 && is_as_frequent)?;
+            Some((argument, first.then(argument, reader)?))
+        };
+        if let Some((argument, both)) = step.arguments().iter().find_map(paired) {
+            values[argument].is_passed_on = true;
+            values[number].arithmetic = Some(both);
+        }
+    }
+}
+
 /// Numbers the buffers of the wide values, and gives their count. One that is no longer read serves again.
 fn assign_buffers(values: &mut [Value], varying: &[u32]) -> usize {
     let mut last_reader: Vec<usize> = (0..values.len()).collect();
     for (number, value) in values.iter().enumerate() {
-        value.step.arguments().iter().for_each(|&argument| last_reader[argument] = number);
+        value.arguments().iter().for_each(|&argument| last_reader[argument] = number);
     }
     let mut count = 0;
     let mut free = Vec::new();
     for number in 0..values.len() {
-        let Value { step, is_wide, .. } = values[number];
-        if is_wide {
+        let value = values[number];
+        if value.is_passed_on {
+            continue;
+        }
+        if value.is_wide {
             // What is computed once must last, and is computed before all the rest.
             let reused = if varying[number] == 0 { None } else { free.pop() };
             values[number].buffer = reused.unwrap_or(count);
             count += usize::from(reused.is_none());
         }
-        for &other in step.arguments().iter().chain([&number]) {
+        for &other in value.arguments().iter().chain([&number]) {
             if last_reader[other] == number && values[other].is_wide && varying[other] != 0 {
                 free.push(values[other].buffer);
                 last_reader[other] = usize::MAX;

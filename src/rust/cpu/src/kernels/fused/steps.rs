@@ -9,7 +9,7 @@ use crate::kernels::argument::{Argument, apply_rare};
 use crate::kernels::element::Element;
 use crate::kernels::line::{Line, convert};
 use crate::simd::functions::{Loop, with_function};
-use crate::simd::{Lanes, Vector};
+use crate::simd::{Lanes, MAX_LANES, Vector};
 
 struct Apply<T> {
     arguments: [Argument; 3],
@@ -62,6 +62,18 @@ pub unsafe fn read<V: Vector>(line: Line, len: usize, dtype: DType, to: *mut u8)
     }
 }
 
+/// Fills a value that is not wide with the first element of a line of its type.
+#[inline(always)]
+pub unsafe fn repeat_first(line: Line, to: *mut u8) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match line.dtype {
+            DType::F64 => *to.cast() = [*line.element::<u64>(0); MAX_LANES],
+            _ => *to.cast() = [*line.element::<u32>(0); MAX_LANES],
+        }
+    }
+}
+
 /// The reverse of [`read`].
 #[inline(always)]
 pub unsafe fn write<V: Vector>(line: Line, len: usize, dtype: DType, from: *const u8) {
@@ -98,6 +110,11 @@ pub unsafe fn change_type(types: [DType; 2], from: *const u8, to: *mut u8, len: 
     }
 }
 
+#[inline(always)]
+pub fn checked_index(index: i32, count: usize) -> Result<usize> {
+    usize::try_from(index).ok().filter(|&index| index < count).ok_or_else(|| Lookup::GetRows.error(index.into(), count))
+}
+
 /// Reads the element of `table` that lies `stride` bytes further for each unit of its index.
 ///
 /// # Safety
@@ -106,9 +123,7 @@ pub unsafe fn change_type(types: [DType; 2], from: *const u8, to: *mut u8, len: 
 pub unsafe fn gather(table: Line, stride: usize, count: usize, indices: &[i32], to: *mut u8) -> Result<()> {
     // All are checked first, so that the loops below have no branch.
     let largest = indices.iter().fold(0, |largest, &index| index.cast_unsigned().max(largest));
-    if largest as usize >= count {
-        return Err(Lookup::GetRows.error(largest.cast_signed().into(), count));
-    }
+    checked_index(largest.cast_signed(), count)?;
     // SAFETY: the caller's promise.
     unsafe {
         match table.dtype.size() {
@@ -127,16 +142,30 @@ pub unsafe fn gather(table: Line, stride: usize, count: usize, indices: &[i32], 
 /// The processor's own gathers are no faster than this, and some are much slower.
 #[inline(never)]
 unsafe fn gather_bits<B: Copy>(table: Line, stride: usize, indices: &[i32], to: *mut B) {
-    let is_vector = table.stride == 0 && stride == size_of::<B>();
-    for (lane, &index) in indices.iter().enumerate() {
-        let index = index.cast_unsigned() as usize;
-        let from = if is_vector {
-            table.element::<B>(0).wrapping_add(index)
-        } else {
-            table.shifted(index * stride).element(lane)
+    // SAFETY: the promise of `gather`.
+    unsafe {
+        if table.stride != 0 || stride != size_of::<B>() {
+            for (lane, &index) in indices.iter().enumerate() {
+                *to.add(lane) = *table.shifted(index as usize * stride).element(lane);
+            }
+            return;
+        }
+        let from = table.element::<B>(0);
+        let one_by_one = |indices: &[i32], to: *mut B| {
+            indices.iter().enumerate().for_each(|(lane, &index)| *to.add(lane) = *from.add(index as usize));
         };
-        // SAFETY: the promise of `gather`.
-        unsafe { *to.add(lane) = *from };
+        // Indices that shift a vector, or wrap it around, are mostly consecutive.
+        let (runs, rest) = indices.as_chunks::<MAX_LANES>();
+        for (number, run) in runs.iter().enumerate() {
+            let to = to.add(number * MAX_LANES);
+            let misses = || run.iter().zip(0..).fold(0, |misses, (index, lane)| misses | ((index - lane) ^ run[0]));
+            if run[MAX_LANES - 1] - run[0] == MAX_LANES as i32 - 1 && misses() == 0 {
+                std::ptr::copy_nonoverlapping(from.add(run[0] as usize), to, MAX_LANES);
+            } else {
+                one_by_one(run, to);
+            }
+        }
+        one_by_one(rest, to.add(runs.len() * MAX_LANES));
     }
 }
 

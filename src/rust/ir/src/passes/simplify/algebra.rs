@@ -16,6 +16,12 @@ pub fn is_small_power(exponent: f64) -> bool {
     exponent != 0.0 && exponent.abs() <= MAX_POWER && (2.0 * exponent).fract() == 0.0
 }
 
+/// Whether it is a power of two, and both it and its reciprocal are normal floats.
+fn has_exact_reciprocal(number: f64) -> bool {
+    let has_no_fraction = number.to_bits().trailing_zeros() >= f64::MANTISSA_DIGITS - 1;
+    has_no_fraction && [number, number.recip()].iter().all(|&value| (value as f32).is_normal())
+}
+
 impl Simplifier<'_> {
     pub(super) fn cheaper_form(&mut self, map: Map) -> Rewrite {
         let Map { function, scalars, x, y, .. } = map;
@@ -28,6 +34,10 @@ impl Simplifier<'_> {
             (Mul | Chain, Some(1.0), _) => y,
             (Mul, _, Some(-1.0)) => self.apply(Neg, &[x])?,
             (Mul, Some(-1.0), _) => self.apply(Neg, &[y])?,
+            (Div, _, Some(divisor)) if has_exact_reciprocal(divisor) => {
+                let factor = self.scalar(divisor.recip(), x)?;
+                self.apply(Mul, &[x, factor])?
+            }
             (Chain, Some(factor), _) if factor != 0.0 => self.apply(Mul, &[x, y])?,
             (Scale, ..) if scalars.map(f64::to_bits) == [1.0, -0.0].map(f64::to_bits) => x,
             (Pow, _, Some(exponent)) if is_small_power(exponent) => self.power(x, exponent)?,

@@ -1,11 +1,12 @@
-//! Estimates that decide what is fused. They are the same for all devices, so that all run the same kernels.
+//! Estimates that decide what is fused.
 
 use super::nest::{Access, Nest};
-use crate::RANK;
 use crate::fusion::work_of;
+use crate::{DeviceKind, RANK};
 
-/// How many additions take as long as moving one byte. It is about 2 on a few cores, and 10 on a large GPU.
-const WORK_PER_BYTE: f64 = 4.0;
+/// How many additions take as long as moving one byte. The CPU interprets its steps, and a GPU compiles them.
+const WORK_PER_BYTE_ON_CPU: f64 = 1.5;
+const WORK_PER_BYTE_ON_GPU: f64 = 4.0;
 /// Starting a kernel takes as long as moving this many bytes.
 const LAUNCH_BYTES: f64 = 16_384.0;
 /// A step takes as long as moving this many, however few its positions are.
@@ -24,13 +25,14 @@ impl Nest {
     }
 
     /// Whether its readers should compute its one result themselves, if `loads` of theirs read this many elements.
-    pub fn is_cheaper_to_repeat(&self, loads: usize, elements_read: usize) -> bool {
+    pub fn is_cheaper_to_repeat(&self, loads: usize, elements_read: usize, device: DeviceKind) -> bool {
         let positions = self.positions() as f64;
         let repeats = elements_read as f64 / positions;
         let result = self.bytes_of(&self.writes[0].access) as f64;
         let sources: f64 = self.reads().map(|access| self.bytes_of(&access) as f64).sum();
         let work = self.steps.iter().map(work_of).sum::<usize>() as f64;
-        let once = sources + positions * work / WORK_PER_BYTE;
+        let work_per_byte = if device == DeviceKind::Cpu { WORK_PER_BYTE_ON_CPU } else { WORK_PER_BYTE_ON_GPU };
+        let once = sources + positions * work / work_per_byte;
         let storing = LAUNCH_BYTES + (1.0 + repeats) * result;
         let saves_memory = result >= HUGE_BYTES && repeats <= MAX_REPEATS_OF_HUGE && 8.0 * sources <= result;
         // Kernels work out a single number only once for many positions.

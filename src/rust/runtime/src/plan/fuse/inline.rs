@@ -4,9 +4,11 @@
 //! several readers is computed by each, if that is cheaper than storing it.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::nest::{Access, Nest, value_type};
 use super::projection::{Projection, Search};
+use crate::device::{Backend, DeviceKind};
 use crate::fusion::Operation;
 use crate::plan::tasks::{PlannedTask, Slots};
 
@@ -58,9 +60,10 @@ fn count_uses(tasks: &[PlannedTask], nests: &[Option<Nest>], slots: &Slots) -> V
     uses
 }
 
-/// The tasks stay in their order. Each has its backend.
-pub fn inline(mut tasks: Vec<PlannedTask>, slots: &Slots) -> Vec<PlannedTask> {
+/// The tasks stay in their order. Each has its position among the `backends`.
+pub fn inline(mut tasks: Vec<PlannedTask>, slots: &Slots, backends: &[Arc<dyn Backend>]) -> Vec<PlannedTask> {
     let nests: Vec<Option<Nest>> = tasks.iter().map(Nest::of).collect();
+    let kinds: Vec<DeviceKind> = backends.iter().map(|backend| backend.device().info().kind).collect();
     let uses = count_uses(&tasks, &nests, slots);
     // By the slot that each writes, until its last reader.
     let mut producers: HashMap<usize, Producer> = HashMap::new();
@@ -96,7 +99,7 @@ pub fn inline(mut tasks: Vec<PlannedTask>, slots: &Slots) -> Vec<PlannedTask> {
             }
         }
 
-        if is_worth_inlining(&nest, &uses, slots) {
+        if is_worth_inlining(&nest, &uses, slots, kinds[reader.backend]) {
             let next_writer = |access: Access| {
                 let writers = &uses[access.slot].writers;
                 writers.get(writers.partition_point(|&writer| writer <= position)).copied()
@@ -118,14 +121,14 @@ pub fn inline(mut tasks: Vec<PlannedTask>, slots: &Slots) -> Vec<PlannedTask> {
     tasks
 }
 
-fn is_worth_inlining(nest: &Nest, uses: &[Uses], slots: &Slots) -> bool {
+fn is_worth_inlining(nest: &Nest, uses: &[Uses], slots: &Slots, device: DeviceKind) -> bool {
     let [write] = nest.writes[..] else { return false };
     let Access { slot, dtype, .. } = write.access;
     let Uses { ref writers, loads, elements_read, needs_memory, .. } = uses[slot];
     // A 16-bit result is rounded by its store.
     let keeps_its_value = write.store.reduction.is_none() && value_type(dtype) == dtype;
     let is_private = slots.is_scratch(slot) && writers.len() == 1 && !needs_memory;
-    keeps_its_value && is_private && elements_read > 0 && nest.is_cheaper_to_repeat(loads, elements_read)
+    keeps_its_value && is_private && elements_read > 0 && nest.is_cheaper_to_repeat(loads, elements_read, device)
 }
 
 /// The reader, with the producer's steps in place of each load of its result.

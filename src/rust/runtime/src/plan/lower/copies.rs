@@ -13,7 +13,9 @@ impl Emitter<'_> {
 
     /// Copies elements in order between any two shapes of the same size.
     pub fn copy(&mut self, from: View, to: View) {
-        if from.same_elements(&to) || to.layout.is_empty() {
+        let is_reshaped = (from.place, from.offset, from.layout.dtype) == (to.place, to.offset, to.layout.dtype)
+            && [from, to].iter().all(|view| view.layout.is_contiguous());
+        if from.same_elements(&to) || is_reshaped || to.layout.is_empty() {
             return;
         }
         if from.layout.dtype.is_quantised() || to.layout.dtype.is_quantised() {

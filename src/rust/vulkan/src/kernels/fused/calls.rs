@@ -3,18 +3,34 @@
 use std::collections::HashSet;
 
 use ggmlrs_runtime::fusion::{Fusion, Literal, Operation, Step, axis_bits};
-use ggmlrs_runtime::{DType, Function, Reduction};
+use ggmlrs_runtime::{DType, Function, RANK, Reduction, Shape};
 
 use super::link::Argument::{self, Constant};
 use super::link::{Body, Loop};
 use crate::kernels::operands::words;
+
+/// Which elements of an operand the lanes of one invocation touch.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Spread {
+    One,
+    /// Four neighbours, which are aligned.
+    Quad,
+    Each,
+}
 
 /// An operand, as the shader's functions take it.
 pub struct Described {
     /// Where its address and strides stand in the record.
     pub at: usize,
     pub dtype: DType,
-    pub known: u32,
+    pub spread: Spread,
+}
+
+/// An operand's address, and its stride in elements along each axis where it has one.
+#[derive(Clone, Copy)]
+struct Cursor {
+    address: Argument,
+    strides: [Option<Argument>; RANK],
 }
 
 /// The result of a step.
@@ -31,8 +47,7 @@ struct Writer<'a> {
     operands: &'a [Described],
     record: &'a mut Vec<u32>,
     body: Body,
-    /// For each operand, the first arguments of a load or a store.
-    cursors: Vec<[Argument; 3]>,
+    cursors: Vec<Cursor>,
     /// For each step, what it needs from the record.
     settings: Vec<Argument>,
     values: Vec<Option<Value>>,
@@ -54,14 +69,15 @@ fn is_strict(function: Function) -> bool {
 pub fn body_of(fusion: &Fusion, operands: &[Described], record: &mut Vec<u32>) -> Body {
     let mut body = Body::default();
     body.call("begin", &[]);
-    let cursor = |operand: &Described| {
-        [
-            body.call("open_cursor", &[Constant(operand.at as u32)]),
-            Constant(operand.dtype.code()),
-            Constant(operand.known),
-        ]
+    let cursor = |(operand, strides): (&Described, &Shape)| Cursor {
+        address: body.call("pair", &[Constant(operand.at as u32)]),
+        strides: std::array::from_fn(|axis| match strides[axis] {
+            0 => None,
+            stride if axis == 0 && stride == operand.dtype.size() => Some(Constant(1)),
+            _ => Some(body.call("word", &[Constant((operand.at + 2 + axis) as u32)])),
+        }),
     };
-    let cursors = operands.iter().map(cursor).collect();
+    let cursors = operands.iter().zip(&fusion.strides).map(cursor).collect();
     let values = vec![None; fusion.steps.len()];
     let keeps_payloads = steps_keeping_payloads(fusion);
     let mut writer = Writer { fusion, operands, record, body, cursors, settings: Vec::new(), values, keeps_payloads };
@@ -106,6 +122,26 @@ impl Writer<'_> {
         }
     }
 
+    /// Calls the `load`, `gather` or `store` that suits an operand, at the current position. `rest` are the arguments
+    /// after those that say where.
+    fn access(&mut self, action: &str, operand: usize, rest: &[Argument]) -> Argument {
+        let Described { dtype, spread, .. } = self.operands[operand];
+        let Cursor { address, strides } = self.cursors[operand];
+        let mut first = Constant(0);
+        for (axis, stride) in strides.into_iter().enumerate().skip(usize::from(spread != Spread::One)) {
+            if let Some(stride) = stride {
+                first = self.body.call("along", &[first, Constant(axis as u32), stride]);
+            }
+        }
+        let (name, stride) = match spread {
+            Spread::One => ("one", None),
+            Spread::Quad => ("quad", None),
+            Spread::Each => ("each", strides[0].or(Some(Constant(0)))),
+        };
+        let arguments = [&[address, first], stride.as_slice(), rest].concat();
+        self.body.call(named(&format!("{action}_{name}"), dtype), &arguments)
+    }
+
     fn all_steps(&mut self) {
         let fusion = self.fusion;
         let reduced = axis_bits(fusion.reduced);
@@ -131,7 +167,7 @@ impl Writer<'_> {
         steps(true).into_iter().for_each(|number| self.step(number));
         for (operand, store) in fusion.outputs().filter(|(_, store)| store.reduction.is_none()) {
             let value = self.exact(store.value);
-            self.body.call(named("store", dtype(store.value)), &[&self.cursors[operand][..], &[value]].concat());
+            self.access("store", operand, &[value]);
         }
         for (variable, &(_, value, function)) in reductions.iter().enumerate() {
             let term = self.exact(value);
@@ -139,9 +175,12 @@ impl Writer<'_> {
             self.body.call(named("add_term", dtype(value)), &[function, Argument::Variable(variable), term]);
         }
         self.body.repeated = (reduced != 0).then_some(Loop { calls: first..self.body.calls.len(), variables });
+        if reduced != 0 {
+            self.body.call("end_terms", &[]);
+        }
         for (variable, &(operand, value, function)) in reductions.iter().enumerate() {
-            let arguments = [&[function, Argument::Variable(variable)], &self.cursors[operand][..]].concat();
-            self.body.call(named("finish", dtype(value)), &arguments);
+            let result = self.body.call(named("finish", dtype(value)), &[function, Argument::Variable(variable)]);
+            self.access("store", operand, &[result]);
         }
     }
 
@@ -165,11 +204,8 @@ impl Writer<'_> {
         let setting = self.settings[number];
         let mut sources = Vec::new();
         let raw = match operation {
-            Operation::Load(input) => self.body.call(named("load", dtype), &self.cursors[input]),
-            Operation::Gather { table, index, .. } => {
-                let arguments = [&self.cursors[table][..], &[self.value(index).raw, setting]].concat();
-                self.body.call(named("gather", dtype), &arguments)
-            }
+            Operation::Load(input) => self.access("load", input, &[]),
+            Operation::Gather { table, index, .. } => self.access("gather", table, &[self.value(index).raw, setting]),
             Operation::Convert(source) => {
                 let value = self.exact(source);
                 self.body.call(named(&named("from", self.fusion.steps[source].dtype), dtype), &[value])

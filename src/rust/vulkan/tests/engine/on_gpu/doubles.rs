@@ -1,12 +1,12 @@
 //! The kernels that the GPU has for F64, and the same in F32.
 
 use ggmlrs_runtime::DType::{self, BF16, F16, F32, F64, I32, I64};
-use ggmlrs_runtime::{Function, Instruction, Kernel, Layout, Precision, Program, Reduction, Register, Shape, shape_of};
+use ggmlrs_runtime::{Function, Instruction, Kernel, Precision, Program, Reduction, Register, Shape, shape_of};
 
 use super::functions::ARITHMETIC;
 use crate::tasks::Storage::{Inset, Packed, Transposed};
-use crate::tasks::{NA, STORAGES, array, bits, places, random, read, run, run_on, single, try_run, vector, vector_on};
-use crate::{backends, error, gpu};
+use crate::tasks::{NA, STORAGES, array, bits, places, random, read, run, run_on, single, try_run, vector_on};
+use crate::{backends, error};
 
 /// With the error allowed in a sum.
 const TYPES: [(DType, f64); 2] = [(F32, 3e-6), (F64, 1e-14)];
@@ -212,7 +212,7 @@ fn products_and_distances_match_doubles() {
 }
 
 #[test]
-fn rows_are_picked_and_scattered_in_order() {
+fn rows_are_picked_added_and_replaced() {
     let rng = &mut fastrand::Rng::with_seed(4);
     // The length of a row, the rows of the table, and the indices
     let shapes = [(5, 7, 20), (1, 3, 1), (1, 900, 5001), (3, 40, 4100), (1, 50_000, 70_000)];
@@ -229,16 +229,16 @@ fn rows_are_picked_and_scattered_in_order() {
             let mut want = read(&table);
             let got = run(Kernel::GetRows, &array(dtype, shape(len, count), Packed, &[]), &[&table, &indices]);
             assert!(got.into_iter().eq(targets.iter().map(|&target| want[target])), "{count} rows of {dtype}");
-            for add in [true, false] {
-                for (&target, value) in targets.iter().zip(read(&values)) {
-                    let value = if add { want[target] + value } else { value };
-                    want[target] = if dtype == F32 { f64::from(value as f32) } else { value };
-                }
-                assert!(
-                    run(Kernel::Scatter { add }, &table, &[&values, &indices]) == want,
-                    "{count} of {dtype}, {add}"
-                );
+            for (&target, value) in targets.iter().zip(read(&values)) {
+                want[target] += value;
             }
+            let got = run(Kernel::Scatter { add: true }, &table, &[&values, &indices]);
+            let tolerance = if dtype == F32 { 2e-7 } else { 2e-15 };
+            assert!(error(&got, &want) < tolerance, "{count} of {dtype} are off by {:e}", error(&got, &want));
+            for (&target, value) in targets.iter().zip(read(&values)) {
+                want[target] = value;
+            }
+            assert!(run(Kernel::Scatter { add: false }, &table, &[&values, &indices]) == want, "{count} of {dtype}");
             for bad in [-1.0, rows as f64] {
                 picks[count / 2] = bad;
                 let indices = array(index_type, shape(1, count), storage, &picks);
@@ -247,14 +247,5 @@ fn rows_are_picked_and_scattered_in_order() {
                 assert!(message.contains(&format!("index {bad},")), "{message}");
             }
         }
-    }
-}
-
-#[test]
-fn doubles_are_not_sorted() {
-    assert!(ggmlrs_vulkan::devices().unwrap()[0].capabilities().doubles);
-    let layouts = [Layout::packed(I32, shape_of([1])), vector(F64, &[1.0]).layout];
-    for kernel in [Kernel::ArgMax, Kernel::Sort { descending: false }, Kernel::Merge { run: 256, descending: true }] {
-        assert!(!gpu(0).supports(&kernel, &layouts), "{kernel:?}");
     }
 }

@@ -4,8 +4,8 @@ use ggmlrs_runtime::DType::{F32, F64};
 use ggmlrs_runtime::Function::{self, *};
 use ggmlrs_runtime::{DType, Instruction, Kernel, Layout, Program, Register, shape_of};
 
-use crate::gpu;
-use crate::tasks::{NA, run, single, vector};
+use crate::tasks::{NA, run, run_on, single, vector, vector_on};
+use crate::{backends, gpu};
 
 const INF: f64 = f64::INFINITY;
 const NAN: f64 = f64::NAN;
@@ -111,11 +111,10 @@ fn arithmetic_matches_doubles_in_both_types() {
 }
 
 #[test]
-fn other_functions_of_doubles_are_declined() {
+fn no_function_of_doubles_is_declined() {
     let layouts = [F32, F64, F32].map(|dtype| Layout::packed(dtype, shape_of([3])));
     for &function in Function::ALL {
-        let has = function == Select || ARITHMETIC.iter().any(|row| row.0 == function);
-        assert_eq!(gpu(0).supports(&single(function, [0.0; 2]), &layouts), has, "{function:?}");
+        assert!(gpu(0).supports(&single(function, [0.0; 2]), &layouts), "{function:?}");
     }
 }
 
@@ -149,6 +148,50 @@ fn elementary_functions_match_doubles() {
     ];
     let inputs = Vec::from_iter(floats().into_iter().map(|x| (x, x)));
     functions.into_iter().for_each(|(function, want)| check(function, F32, 6e-7, &inputs, want));
+}
+
+/// The references are the C library's, which are within an ulp or two themselves.
+#[test]
+fn functions_of_doubles_are_within_a_few_units_in_the_last_place() {
+    unsafe extern "C" {
+        safe fn tgamma(x: f64) -> f64;
+        safe fn lgamma(x: f64) -> f64;
+    }
+    // With the units allowed, and the exponents of two between which the arguments' sizes lie.
+    let functions: [(Function, f64, [i32; 2], Binary); 15] = [
+        (Exp, 2.0, [-40, 10], |x, _| x.exp()),
+        (Expm1, 2.0, [-40, 10], |x, _| x.exp_m1()),
+        (Log, 2.0, [-1060, 1020], |x, _| x.ln()),
+        (Log1p, 2.0, [-60, 60], |x, _| x.ln_1p()),
+        (Tanh, 3.0, [-40, 6], |x, _| x.tanh()),
+        (Pow, 2.0, [-6, 6], |x, y| x.powf(y)),
+        (Sin, 2.0, [-30, 80], |x, _| x.sin()),
+        (Cos, 2.0, [-30, 80], |x, _| x.cos()),
+        (Tan, 4.0, [-30, 80], |x, _| x.tan()),
+        (Asin, 4.0, [-30, 1], |x, _| x.asin()),
+        (Acos, 4.0, [-30, 1], |x, _| x.acos()),
+        (Atan, 4.0, [-30, 60], |x, _| x.atan()),
+        (Sinh, 4.0, [-30, 10], |x, _| x.sinh()),
+        (Gamma, 6.0, [-20, 8], |x, _| tgamma(x)),
+        (LogGamma, 6.0, [-20, 60], |x, _| lgamma(x)),
+    ];
+    let mut random = fastrand::Rng::with_seed(3);
+    for (function, units, [least, most], want) in functions {
+        let mut draw = || {
+            let size = (1.0 + random.f64()) * f64::from(random.i32(least..most)).exp2();
+            if function == LogGamma || random.bool() { size } else { -size }
+        };
+        let pairs = Vec::from_iter((0..2001).map(|_| (draw(), draw())));
+        check(function, F64, units * f64::EPSILON, &pairs, want);
+        let (x, y): (Vec<_>, Vec<_>) = pairs.into_iter().unzip();
+        for (name, backend) in backends().into_iter().filter(|&(name, _)| name != "vulkan") {
+            let [x_there, y_there, output] = [&x, &y, &x].map(|values| vector_on(&*backend, F64, values));
+            let got = run_on(&*backend, single(function, [0.0; 2]), &output, &[&x_there, &y_there][..function.arity()]);
+            for ((&x, &y), got) in x.iter().zip(&y).zip(got) {
+                assert!(is_close(got, want(x, y), F64, units * f64::EPSILON), "{function:?}({x:e}, {y:e}) on {name}");
+            }
+        }
+    }
 }
 
 #[test]
@@ -237,6 +280,20 @@ fn the_gamma_family_matches_r() {
     for (column, (function, s)) in columns.into_iter().enumerate() {
         for (row, got) in GAMMAS.iter().zip(apply(function, F32, s, &x, &x)) {
             assert!(is_close(got, row[1 + column], F32, 1e-5), "{function:?} {s} gives {got:e} for {row:?}");
+        }
+    }
+}
+
+/// The CPU works these out on vectors of doubles, and keeps a float's digits even beside their zeros.
+#[test]
+fn the_gamma_family_of_floats_matches_r_on_the_cpu() {
+    let x = Vec::from_iter(GAMMAS.iter().map(|row| row[0]));
+    for (name, backend) in backends().into_iter().filter(|&(name, _)| name != "vulkan") {
+        let [input, output] = [(); 2].map(|()| vector_on(&*backend, F32, &x));
+        for (column, function) in [(2, LogGamma), (3, Polygamma)] {
+            for (row, got) in GAMMAS.iter().zip(run_on(&*backend, single(function, [0.0; 2]), &output, &[&input])) {
+                assert!(is_close(got, row[column], F32, 5e-7), "{function:?} gives {got:e} for {row:?} on {name}");
+            }
         }
     }
 }

@@ -132,3 +132,46 @@ fn a_bad_index_in_a_fused_gather_is_an_error() {
         }
     }
 }
+
+#[test]
+fn a_gather_takes_runs_of_indices_and_whole_columns() {
+    let [rows, columns] = [100, 37];
+    // Wrapped around, and with two swapped in the middle of a run.
+    let mut before = Vec::from_iter((0..rows).map(|row| ((row + rows - 1) % rows) as f64));
+    before.swap(40, 41);
+    let after = Vec::from_iter((0..columns).map(|column| ((column + 1) % columns) as f64));
+    let values = Vec::from_iter((0..rows * columns).map(|index| index as f64));
+    let at = |row: f64, column: f64| row + rows as f64 * column;
+    let want = (0..rows * columns).map(|index| (index % rows, index / rows));
+    let want =
+        Vec::from_iter(want.map(|(row, column)| at(before[row], column as f64) - 2.0 * at(row as f64, after[column])));
+    for (name, backend) in backends() {
+        for dtype in [F32, F64] {
+            let graph = Graph::of_formula([of(dtype, [rows, columns]), of(I32, [rows]), of(I32, [columns])], |_, x| {
+                vec![x[0].gather(0, x[1]) - x[0].gather(1, x[2]) * 2.0]
+            });
+            let got = run_fused(&graph.unwrap(), &backend, &[values.clone(), before.clone(), after.clone()]);
+            assert!(got[0] == want, "{dtype} on {name}");
+        }
+    }
+}
+
+/// A GPU gives each invocation of a long fusion only one lane.
+#[test]
+fn a_long_formula_keeps_its_value_in_stores_and_reductions() {
+    let [rows, columns] = [67, 9];
+    let values = Vec::from_iter((0..rows * columns).map(|index| (index % 101) as f64 / 64.0));
+    let want = Vec::from_iter(values.iter().map(|&x| (0..14).fold(x, |y, _| y.tanh() * 0.5 + x)));
+    let by_column = Vec::from_iter(want.chunks(rows).map(|column| column.iter().sum()));
+    let by_row = Vec::from_iter((0..rows).map(|row| want[row..].iter().step_by(rows).sum()));
+    for (name, backend) in backends() {
+        for (axis, sums) in [(0, &by_column), (1, &by_row)] {
+            let graph = Graph::of_formula([of(F32, [rows, columns])], |_, x| {
+                let y = (0..14).fold(x[0], |y, _| y.apply(Tanh) * 0.5 + x[0]);
+                vec![y, y.sum_along(axis)]
+            });
+            let got = run_fused(&graph.unwrap(), &backend, std::slice::from_ref(&values));
+            assert!(error(&got[0], &want) < 3e-7 && error(&got[1], sums) < 3e-7, "along {axis} on {name}");
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! Simplification and fusion change no values, and spare the tasks and the memory that they should.
 
 mod fusion;
+mod long_rows;
 mod random;
 mod simplification;
 mod strips;

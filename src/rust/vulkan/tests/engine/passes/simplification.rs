@@ -1,7 +1,7 @@
 //! Each rule of simplification, at the values where it could go wrong.
 
 use ggmlrs_ir::DType::{F32, F64};
-use ggmlrs_ir::Function::{Chain, Exp, Log, Log1p, Pow, Sigmoid};
+use ggmlrs_ir::Function::{Abs, Chain, Exp, Log, Log1p, Pow, Sigmoid, Sqrt};
 use ggmlrs_ir::{Graph, Op, Term};
 
 use super::{run_fused, simplified};
@@ -14,7 +14,7 @@ type Formula = for<'a> fn(Term<'a>) -> Term<'a>;
 const SPECIAL: [f64; 10] = [0.0, -0.0, 1.0, -1.0, 0.3, -2.5, f64::INFINITY, f64::NEG_INFINITY, f64::NAN, NA];
 
 /// Each formula, and the most functions that it has once it is simplified.
-const FORMULAS: [(Formula, usize); 12] = [
+const FORMULAS: [(Formula, usize); 15] = [
     (|x| x.apply(Exp).apply(Log1p), 1),
     (|x| (x.constant(1.0) + x.apply(Exp)).apply(Log), 1),
     (|x| (x.constant(1.0) + (-x).apply(Exp)).reciprocal(), 1),
@@ -27,6 +27,9 @@ const FORMULAS: [(Formula, usize); 12] = [
     (|x| -(-x) * x.constant(1.0) + -x, 1),
     (|x| (x.constant(2.0) - x.constant(3.0)).zip(Chain, x), 1),
     (|x| x.constant(0.0).zip(Chain, x), 1),
+    (|x| x / x.constant(-0.25), 1),
+    (|x| x.apply(Abs).apply(Sqrt).squared(), 1),
+    (|x| x.apply(Sqrt).squared(), 2),
 ];
 
 /// Results may differ by rounding, but NA, NaN and infinities must stay what they are.

@@ -48,31 +48,48 @@ fn values_for(graph: &Graph) -> Vec<Vec<f64>> {
     graph.inputs().map(values).collect()
 }
 
-/// Strips must give the values of the whole, in at most half of its memory.
-fn compare(backend: &Arc<dyn Backend>, [rows, others]: [usize; 2], formulas: &[(&str, Formula)]) {
-    for &(what, formula) in formulas {
-        let graph = Graph::of_formula([rows, others].map(|rows| TensorType::new(F32, shape_of([rows, 6]))), formula);
-        let graph = graph.unwrap();
-        let inputs = values_for(&graph);
-        let bytes = plan(&graph, backend, Passes::ALL, false).scratch_bytes();
-        assert!(bytes <= 4 * rows * others / 2, "{what} takes {bytes} bytes");
-        let want = run(&graph, &cpu(2), plan(&graph, &cpu(2), WHOLE, false), &inputs).unwrap();
-        for (got, want) in run_fused(&graph, backend, &inputs).iter().zip(&want) {
-            assert!(error(got, want) < 5e-6, "{what} is off by {:e}", error(got, want));
-        }
+fn graph_of(formula: Formula, rows: [usize; 2]) -> Graph {
+    Graph::of_formula(rows.map(|rows| TensorType::new(F32, shape_of([rows, 6]))), formula).unwrap()
+}
+
+/// Strips must give the values of the whole, in at most `most_bytes` of scratch memory.
+fn compare(backend: &Arc<dyn Backend>, what: &str, graph: &Graph, most_bytes: usize) {
+    let inputs = values_for(graph);
+    let bytes = plan(graph, backend, Passes::ALL, false).scratch_bytes();
+    assert!(bytes <= most_bytes, "{what} takes {bytes} bytes");
+    let want = run(graph, &cpu(2), plan(graph, &cpu(2), WHOLE, false), &inputs).unwrap();
+    for (got, want) in run_fused(graph, backend, &inputs).iter().zip(&want) {
+        assert!(error(got, want) < 5e-6, "{what} is off by {:e}", error(got, want));
     }
 }
 
 #[test]
 fn products_that_feed_other_work_are_not_stored_on_the_cpu() {
     for (_, backend) in backends().into_iter().filter(|&(name, _)| name != "vulkan") {
-        compare(&backend, [5003, 90], &FORMULAS);
+        for (what, formula) in FORMULAS {
+            compare(&backend, what, &graph_of(formula, [5003, 90]), 4 * 5003 * 90 / 2);
+        }
+    }
+}
+
+/// These are only planned, since they would take a software device minutes.
+#[test]
+fn large_products_that_feed_other_work_are_not_stored_on_a_gpu() {
+    let [rows, others] = [1_000_003, 500];
+    for (what, formula) in FORMULAS {
+        let bytes = plan(&graph_of(formula, [rows, others]), &gpu(0), Passes::ALL, false).scratch_bytes();
+        assert!(bytes <= 4 * rows * others / 8, "{what} takes {bytes} bytes");
     }
 }
 
 #[test]
-fn large_products_that_feed_other_work_are_not_stored_on_a_gpu() {
-    compare(&gpu(0), [70_001, 200], &FORMULAS[1..4]);
+fn a_gpu_gives_the_values_of_the_whole_in_strips() {
+    let [rows, others] = [1001, 14_001];
+    let graph = Graph::of_formula([rows, others].map(|len| TensorType::new(F32, shape_of([len]))), |_, x| {
+        let leaders = (x[0] * x[1].transposed()).transposed().then(Op::ArgMax).cast(F32);
+        vec![leaders.reduce(Reduction::Sum, [1; 5]), leaders]
+    });
+    compare(&gpu(0), "the leaders", &graph.unwrap(), 4 * rows * others / 2);
 }
 
 #[test]

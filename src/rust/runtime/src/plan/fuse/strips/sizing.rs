@@ -17,8 +17,12 @@ const MIN_COUNT: usize = 8;
 const MIN_RUN_BYTES: usize = 2 << 10;
 /// Strips must spare a byte for so many multiplications, or products are better off with their own tiles.
 const TERMS_PER_BYTE: usize = 64;
-/// Strips that only save memory need not be smaller than this.
+/// Strips that only save memory need not be smaller than this, nor than this fraction of the group's other operands.
 const BULK_BYTES: usize = 16 << 20;
+const BULK_SHARE: usize = 4;
+/// Starting a task on a whole device takes as long as moving this much.
+const HOST_LAUNCH_BYTES: usize = 64 << 10;
+const GPU_LAUNCH_BYTES: usize = 4 << 20;
 /// Lengths are multiples of this, which keeps vectors whole and aligned.
 const ALIGNMENT: usize = 32;
 
@@ -121,7 +125,7 @@ impl Sizing {
     pub fn of(group: &Group, locals: &BTreeSet<usize>, slots: &Slots, device: &DeviceInfo) -> Option<Self> {
         let traffic = Traffic::of(group, locals, slots);
         let is_cpu = device.kind == DeviceKind::Cpu;
-        let launch = if is_cpu || device.is_software { 64 << 10 } else { crate::knob("LAUNCH", 4096) << 10 };
+        let launch = if is_cpu || device.is_software { HOST_LAUNCH_BYTES } else { GPU_LAUNCH_BYTES };
         is_cpu.then(|| for_cache(group, locals, &traffic)).flatten().or_else(|| for_memory(group, &traffic, launch))
     }
 
@@ -164,8 +168,9 @@ fn for_cache(group: &Group, locals: &BTreeSet<usize>, traffic: &Traffic) -> Opti
 /// Large intermediates are cut for the memory that this saves, as far as that costs little time.
 fn for_memory(group: &Group, traffic: &Traffic, launch_bytes: usize) -> Option<Sizing> {
     let overhead = traffic.overhead + launch_bytes * group.members.len();
-    let wanted = traffic.local / BULK_BYTES.max(traffic.shared / crate::knob("SHARE", 4));
+    let wanted = traffic.local / BULK_BYTES.max(traffic.shared / BULK_SHARE);
     let count = wanted.min(traffic.saved / (8 * overhead));
-    let sizing = Sizing::new(group.extent, group.extent.div_ceil(count.max(1)), false, traffic.local);
-    (sizing.count >= 2).then_some(sizing)
+    let sizing = Sizing::new(group.extent, group.extent.div_ceil(count.max(1)), false, 0);
+    let longest = sizing.len.max(group.extent - sizing.count.saturating_sub(1) * sizing.len);
+    (sizing.count >= 2).then(|| Sizing { gain: traffic.local - traffic.local / group.extent * longest, ..sizing })
 }
