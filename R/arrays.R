@@ -26,9 +26,9 @@
 #' every NaN as `NA`. A quantised tensor stays quantised as an operand of a product, also under `t()`, and is `"f32"`
 #' otherwise.
 #'
-#' A GPU computes `"f64"` itself if it has doubles, except for transcendental functions and `array_top_k()`. The CPU
-#' does the rest. Unlike base R, nothing warns of a NaN or of an integer's overflow. As in base R, arithmetic may turn
-#' `NA` into NaN.
+#' A GPU computes `"f64"` itself if it has doubles, and otherwise leaves it to the CPU. Unlike base R, nothing warns of
+#' a NaN or of an integer's overflow. As in base R, arithmetic may turn `NA` into NaN. Formulas such as
+#' `log(1 + exp(x))` are computed in a stable form, so they may be finite where base R overflows.
 #'
 #' @section Saving:
 #' An array survives [saveRDS()] and [serialize()], so it can go to the workers of parallel, mirai or future. It comes

@@ -71,9 +71,9 @@ meet, the result has the wider. Sums and products of \code{"f16"} and \code{"bf1
 every NaN as \code{NA}. A quantised tensor stays quantised as an operand of a product, also under \code{t()}, and is \code{"f32"}
 otherwise.
 
-A GPU computes \code{"f64"} itself if it has doubles, except for transcendental functions and \code{array_top_k()}. The CPU
-does the rest. Unlike base R, nothing warns of a NaN or of an integer's overflow. As in base R, arithmetic may turn
-\code{NA} into NaN.
+A GPU computes \code{"f64"} itself if it has doubles, and otherwise leaves it to the CPU. Unlike base R, nothing warns of
+a NaN or of an integer's overflow. As in base R, arithmetic may turn \code{NA} into NaN. Formulas such as
+\code{log(1 + exp(x))} are computed in a stable form, so they may be finite where base R overflows.
 }
 
 \section{Saving}{

@@ -1,7 +1,6 @@
 // A product of quantised rows with a few others. A workgroup stages those others in shared memory, LANES runs of 32
 // values at a time. An invocation takes one run of each to ROWS quantised rows, and a team of LANES covers their length.
-// With BYTES, each run is rounded to bytes with one scale. A single other row can then be kept whole, as those bytes,
-// so that it is rounded once for all teams, and they need no barrier as they go.
+// With BYTES, each run is rounded to bytes with one scale.
 
 // A third input may pick one of `matrices` quantised ones for each batch. Or it is the factor of a prologue.
 #define PARAMETERS uvec2 codebook, status; uint lookup, matrices, matrix_stride, \
@@ -20,15 +19,10 @@ layout(constant_id = 13) const uint PROLOGUE = 256;
 const uint NO_PROLOGUE = 256, NORM_PROLOGUE = 257;
 #define FIRST_BLOCK_ID 14
 #include "blocks.glsl"
-// The runs that there is room to keep, or 0 if they are staged. Of those, an invocation takes STEP from each block.
-layout(constant_id = 16) const uint KEPT = 0;
-layout(constant_id = 17) const uint STEP = 1;
-layout(constant_id = 18) const bool TOUCHES = false;
 #include "epilogue.glsl"
 #include "indices.glsl"
 
-const uint TEAMS = GROUP_SIZE / LANES, SUMS = ROWS * COLUMNS, BLOCK_RUNS = BLOCK_LEN / 32;
-const uint STAGED = KEPT > 0 ? 1 : 8 * LANES * COLUMNS;
+const uint TEAMS = GROUP_SIZE / LANES, SUMS = ROWS * COLUMNS, BLOCK_RUNS = BLOCK_LEN / 32, STAGED = 8 * LANES * COLUMNS;
 
 shared vec4 staged[STAGED];
 shared float shares[SUMS * GROUP_SIZE], squares[PROLOGUE == NORM_PROLOGUE ? GROUP_SIZE : 1];
@@ -37,15 +31,6 @@ vec4 narrow_quad(Operand from, uint start, uint stride, uint at) {
     if (QUADS) return load_quad(from, start + at);
     vec4 values;
     [[unroll]] for (uint i = 0; i < 4; ++i) values[i] = load(from, start + (at + i) * stride);
-    return values;
-}
-
-// A quad of the other row, after any prologue. A norm leaves its division to the end, and gets the `square` for it.
-vec4 prepared_quad(uint start, uint at, out float square) {
-    vec4 values = narrow_quad(OPERAND(2), start, record.narrow_strides[0], at);
-    square = dot(values, values);
-    if (PROLOGUE < NO_PROLOGUE) values = apply(PROLOGUE, values, values, record.prologue[0], record.prologue[1]);
-    if (PROLOGUE != NO_PROLOGUE) values *= narrow_quad(OPERAND(3), 0, record.narrow_strides[2], at);
     return values;
 }
 
@@ -69,11 +54,15 @@ struct Run {
     vec2 totals;
 };
 
-Run make_run(vec4 values[8]) {
+Run take_run(uint column, uint lane) {
     Run run;
+    vec4 values[8];
     uvec4 largest = uvec4(0);
-    // By their bits, NaN is the largest of all, and so reaches the result.
-    [[unroll]] for (uint quad = 0; quad < 8; ++quad) largest = max(largest, floatBitsToUint(values[quad]) & 0x7FFFFFFFu);
+    [[unroll]] for (uint quad = 0; quad < 8; ++quad) {
+        values[quad] = staged[slot(column, lane, quad)];
+        // By their bits, NaN is the largest of all, and so reaches the result.
+        largest = max(largest, floatBitsToUint(values[quad]) & 0x7FFFFFFFu);
+    }
 #ifdef BYTES
     uint most = max(max(largest.x, largest.y), max(largest.z, largest.w));
     float factor = 127 / max(uintBitsToFloat(most), 1e-35);
@@ -123,105 +112,12 @@ float multiply(Block block, uint number, Run run) {
 #endif
 }
 
-// This invocation's first row of each input, its matrices, and the runs of a row.
-uvec2 corner;
-uint batch, wide, runs;
-float sums[SUMS], square = 0;
-
-Block block_of(uint row, uint run) {
-    uint start = wide / BLOCK_LEN + min(corner.x + row, record.rows - 1) * record.row_stride;
-    return block_at(record.addresses[1], start + run / BLOCK_RUNS);
-}
-
-// A small product waits for each load, so this brings a run into the cache while the other row is made ready.
-uint touch(Block block, uint run) {
-    return field(block, run % BLOCK_RUNS * (BLOCK_BYTES / BLOCK_RUNS) + BLOCK_BYTES / BLOCK_RUNS / 2, 0, 8);
-}
-
-void add_staged_runs(uint self, uint lane) {
-    for (uint first = 0; first < runs; first += LANES) {
-        // Lanes past the end repeat the last run, which keeps the loads of all rows together.
-        uint run = min(first + lane, runs - 1), touched = 0;
-        Block blocks[ROWS];
-        [[unroll]] for (uint row = 0; row < ROWS; ++row) {
-            blocks[row] = block_of(row, run);
-            if (TOUCHES) touched |= touch(blocks[row], run);
-        }
-        if (first > 0) barrier();
-        [[unroll]] for (uint i = 0; i < (STAGED + GROUP_SIZE - 1) / GROUP_SIZE; ++i) {
-            uint item = self + i * GROUP_SIZE, column = item / (8 * LANES), place = item / 8 % LANES;
-            uint start = locate(2, batch) + min(corner.y + column, record.columns - 1) * record.narrow_strides[1];
-            float own_square;
-            vec4 values = prepared_quad(start, 32 * min(first + place, runs - 1) + item % 8 * 4, own_square);
-            if (item < STAGED && first + place < runs) square += own_square;
-            if (item < STAGED) staged[slot(column, place, item % 8)] = values;
-        }
-        barrier();
-        Run others[COLUMNS];
-        [[unroll]] for (uint column = 0; column < COLUMNS; ++column) {
-            vec4 values[8];
-            [[unroll]] for (uint quad = 0; quad < 8; ++quad) values[quad] = staged[slot(column, lane, quad)];
-            others[column] = make_run(values);
-        }
-        [[unroll]] for (uint i = 0; i < SUMS; ++i) {
-            float product = multiply(blocks[i / COLUMNS], run % BLOCK_RUNS, others[i % COLUMNS]);
-            sums[i] += first + lane < runs ? product : 0.0;
-        }
-        // Never, but the compiler cannot know that, and so keeps the loads.
-        if (TOUCHES && touched + runs == 0) sums[0] = 0;
-    }
-}
-
-#ifdef BYTES
-// For each run, its first four codes, its last four, and its totals and scale.
-shared ivec4 kept[KEPT > 0 ? 3 * KEPT : 1];
-
-// The runs of one step lie apart, so that neighbouring lanes read neighbouring banks.
-uint kept_at(uint part, uint run) {
-    return part * KEPT + run % STEP * (KEPT / STEP) + run / STEP;
-}
-
-void add_kept_runs(uint self, uint lane) {
-    uint touched = 0, first_run = min(STEP * lane, runs - 1);
-    [[unroll]] for (uint row = 0; row < (TOUCHES ? ROWS : 0); ++row) touched |= touch(block_of(row, first_run), first_run);
-    for (uint number = self; number < runs; number += GROUP_SIZE) {
-        vec4 values[8];
-        [[unroll]] for (uint quad = 0; quad < 8; ++quad) {
-            float own_square;
-            values[quad] = prepared_quad(locate(2, batch), 32 * number + 4 * quad, own_square);
-            square += own_square;
-        }
-        Run run = make_run(values);
-        kept[kept_at(0, number)] = ivec4(run.codes[0], run.codes[1], run.codes[2], run.codes[3]);
-        kept[kept_at(1, number)] = ivec4(run.codes[4], run.codes[5], run.codes[6], run.codes[7]);
-        kept[kept_at(2, number)] = floatBitsToInt(vec4(run.totals, run.scale, 0));
-    }
-    barrier();
-    for (uint number = lane; number < runs / STEP; number += LANES) {
-        Run others[STEP];
-        [[unroll]] for (uint i = 0; i < STEP; ++i) {
-            uint run = STEP * number + i;
-            ivec4 low = kept[kept_at(0, run)], high = kept[kept_at(1, run)];
-            vec4 rest = intBitsToFloat(kept[kept_at(2, run)]);
-            others[i] = Run(int[](low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w), rest.z, rest.xy);
-        }
-        [[unroll]] for (uint i = 0; i < ROWS * STEP; ++i) {
-            uint run = STEP * number % BLOCK_RUNS | i % STEP;
-            sums[i / STEP] += multiply(block_of(i / STEP, STEP * number), run, others[i % STEP]);
-        }
-    }
-    if (TOUCHES && touched + runs == 0) sums[0] = 0;
-}
-#endif
-
 void main() {
     // Columns vary fastest, so that workgroups share rows in the cache.
     uint self = gl_LocalInvocationID.x, lane = self % LANES, across = (record.columns + COLUMNS - 1) / COLUMNS;
-    uint down = (record.rows + TEAMS * ROWS - 1) / (TEAMS * ROWS), rest = group() / across;
-    batch = rest / down;
-    corner = uvec2((rest % down * TEAMS + self / LANES) * ROWS, group() % across * COLUMNS);
-    wide = locate(1, batch);
-    runs = record.runs;
+    uint down = (record.rows + TEAMS * ROWS - 1) / (TEAMS * ROWS), rest = group() / across, batch = rest / down;
+    uvec2 corner = uvec2((rest % down * TEAMS + self / LANES) * ROWS, group() % across * COLUMNS);
+    uint wide = locate(1, batch), runs = record.runs;
     if (PICKED) {
         uvec2 pick = load_index(OPERAND(3), locate(3, batch));
         if (pick != uvec2(~0u) && check_index(pick, record.matrices, record.lookup)) {
@@ -230,11 +126,42 @@ void main() {
         else runs = 0;
     }
 
+    float sums[SUMS], square = 0;
     [[unroll]] for (uint i = 0; i < SUMS; ++i) sums[i] = 0;
-#ifdef BYTES
-    if (KEPT > 0) add_kept_runs(self, lane);
-#endif
-    if (KEPT == 0) add_staged_runs(self, lane);
+    for (uint first = 0; first < runs; first += LANES) {
+        // Lanes past the end repeat the last run, which keeps the loads of all rows together.
+        uint run = min(first + lane, runs - 1), touched = 0;
+        Block blocks[ROWS];
+        [[unroll]] for (uint row = 0; row < ROWS; ++row) {
+            uint start = wide / BLOCK_LEN + min(corner.x + row, record.rows - 1) * record.row_stride;
+            blocks[row] = block_at(record.addresses[1], start + run / BLOCK_RUNS);
+            // A small product waits for each load, so this brings the block into the cache while the other is staged.
+            if (ROWS <= 2) touched |= field(blocks[row],
+                run % BLOCK_RUNS * (BLOCK_BYTES / BLOCK_RUNS) + BLOCK_BYTES / BLOCK_RUNS / 2, 0, 8);
+        }
+        if (first > 0) barrier();
+        [[unroll]] for (uint i = 0; i < (STAGED + GROUP_SIZE - 1) / GROUP_SIZE; ++i) {
+            uint item = self + i * GROUP_SIZE, column = item / (8 * LANES), place = item / 8 % LANES;
+            uint at = 32 * min(first + place, runs - 1) + item % 8 * 4;
+            uint start = locate(2, batch) + min(corner.y + column, record.columns - 1) * record.narrow_strides[1];
+            vec4 values = narrow_quad(OPERAND(2), start, record.narrow_strides[0], at);
+            if (PROLOGUE == NORM_PROLOGUE && item < STAGED && first + place < runs) square += dot(values, values);
+            if (PROLOGUE < NO_PROLOGUE) {
+                values = apply(PROLOGUE, values, values, record.prologue[0], record.prologue[1]);
+            }
+            if (PROLOGUE != NO_PROLOGUE) values *= narrow_quad(OPERAND(3), 0, record.narrow_strides[2], at);
+            if (item < STAGED) staged[slot(column, place, item % 8)] = values;
+        }
+        barrier();
+        Run others[COLUMNS];
+        [[unroll]] for (uint column = 0; column < COLUMNS; ++column) others[column] = take_run(column, lane);
+        [[unroll]] for (uint i = 0; i < SUMS; ++i) {
+            float product = multiply(blocks[i / COLUMNS], run % BLOCK_RUNS, others[i % COLUMNS]);
+            sums[i] += first + lane < runs ? product : 0.0;
+        }
+        // Never, but the compiler cannot know that, and so keeps the loads.
+        if (ROWS <= 2 && touched + runs == 0) sums[0] = 0;
+    }
 
     // First each invocation adds up one of the sums over SUMS neighbours. The exclusive or spreads them over the banks.
     [[unroll]] for (uint i = 0; i < SUMS; ++i) shares[i * GROUP_SIZE + (self ^ i)] = sums[i];

@@ -39,7 +39,9 @@ real4 rounded_product(real4 x, real4 y) {
 #endif
 
 real4 hard_sigmoid(real4 x) {
-    return at_most(at_least((x + 3) / 6, 0), 1);
+    // A driver would make this `x / 6 + 0.5`, which loses digits near -3.
+    precise real4 shifted = x + 3;
+    return at_most(at_least(shifted / 6, 0), 1);
 }
 
 #if defined(RARE) || defined(DOUBLE)

@@ -10,8 +10,8 @@ use ggmlrs_runtime::Result;
 use crate::logical::{Core, Owned};
 use crate::memory::Allocation;
 
-/// Sleeping on a fence adds about 25 µs, which matters only to short work.
-const POLLING: Duration = Duration::from_millis(2);
+/// Sleeping on a fence delays the caller by tens of microseconds or more, which matters only to short work.
+const POLLING: Duration = Duration::from_millis(8);
 
 /// One command buffer, with a fence. Dropping it waits for it, so declare it before what its commands use.
 pub struct Commands {

@@ -62,12 +62,10 @@ impl Dispatches<'_> {
         let [key_len, value_len] = [1, 2].map(|index| task.inputs[index].layout.shape[0]);
         let few = queries <= MAX_FEW;
         // As many keys as an invocation can hold its share of the values for.
-        let block = (16 * (4 * GROUP_SIZE / value_len)).clamp(64, ggmlrs_runtime::knob("BLOCK", GROUP_SIZE)) / 64 * 64;
-        let wanted = if keys <= ggmlrs_runtime::knob("ONE", 2) * block {
-            1
-        } else {
-            2 * self.gpu.adapter.limits.units / (queries * heads)
-        };
+        let block = (16 * (4 * GROUP_SIZE / value_len)).clamp(64, GROUP_SIZE) / 64 * 64;
+        let wanted = if keys <= 2 * block { 1 } else { 2 * self.gpu.adapter.limits.units / (queries * heads) };
+        // A smaller block lets more workgroups share a few keys.
+        let block = if wanted > 1 { block.min(keys.div_ceil(wanted).next_multiple_of(64)) } else { block };
         let segment_len = keys.div_ceil(wanted.max(1)).min(MAX_SEGMENT).next_multiple_of(block);
         let segments = if few { keys.div_ceil(segment_len) } else { 1 };
 

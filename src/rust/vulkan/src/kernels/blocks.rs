@@ -20,9 +20,6 @@ const RUN: usize = 32;
 const MAX_LANES: usize = 64;
 /// As in `shaders/dot_blocks.glsl`.
 const NO_PROLOGUE: usize = 256;
-const KEPT_RUN_BYTES: usize = 48;
-/// Room is made for a multiple of this many kept runs, so that rows of many lengths share a pipeline.
-const KEPT_GRAIN: usize = 64;
 
 /// The other formats' encoders search, which is left to the CPU.
 pub fn can_encode(dtype: DType) -> bool {
@@ -33,7 +30,11 @@ pub fn can_encode(dtype: DType) -> bool {
 /// Whether a product with this first input can have this prologue. Every workgroup computes the whole of it, so the
 /// row must be short, and more so for a gate, which costs more than a norm.
 pub fn takes_prologue(prologue: Prologue, a: &Layout) -> bool {
-    let most = if matches!(prologue, Prologue::Norm { .. }) { 1 << 13 } else { 1 << ggmlrs_runtime::knob("GATE", 12) };
+    let most = if matches!(prologue, Prologue::Norm { .. }) {
+        if a.shape[1] * a.shape[0] > ggmlrs_runtime::knob("NORM", 1 << 20) << 20 { 0 } else { 1 << 13 }
+    } else {
+        1 << ggmlrs_runtime::knob("GATE", 12)
+    };
     a.dtype.is_quantised() && a.has_whole_blocks() && (1..=most).contains(&a.shape[0])
 }
 
@@ -141,39 +142,25 @@ impl Dispatches<'_> {
         // Half of the shared memory is for the staged runs, and half for the sums.
         let room = (adapter.driver_limits.max_compute_shared_memory_size as usize / 2 - 1024).min(16 << 10);
         let [most_lanes, most_sums] = [4 * RUN * width, 4 * GROUP_SIZE].map(|bytes| 1 << (room / bytes).ilog2());
-        let bytes = adapter.capabilities.integer_dot_product
-            && self.gpu.features.multiplies_bytes()
-            && *task.kernel.without_epilogue() != Kernel::MatMul(Precision::Exact)
-            && has_codes(a.layout.dtype);
-        let class = if runs <= 64 {
-            "T"
-        } else if runs > 128 {
-            "L"
-        } else if rows > 8192 {
-            "W"
-        } else {
-            "S"
-        };
-        let knob = |name: &str, default: usize| ggmlrs_runtime::knob(&format!("{name}{class}"), default);
-        let kept = runs.next_multiple_of(KEPT_GRAIN);
-        let has_room =
-            kept * KEPT_RUN_BYTES + room <= adapter.driver_limits.max_compute_shared_memory_size as usize - 2048;
-        let keeps = bytes && columns == 1 && picks.is_none() && runs > 0 && has_room && knob("KEEP", 2) > 0;
-        let step = if keeps && a.layout.dtype.block_len() >= 2 * RUN { knob("KEEP", 2) } else { 1 };
-        let steps = (runs / step).max(1);
-        let most_lanes = knob("LANES", MAX_LANES).min(most_lanes);
+        let most_lanes = MAX_LANES.min(most_lanes);
         // The team's lanes go round equally often.
-        let lanes = |height: usize| steps.div_ceil(steps.div_ceil(most_lanes)).next_multiple_of(height * width);
+        let lanes =
+            |height: usize| runs.max(1).div_ceil(runs.max(1).div_ceil(most_lanes)).next_multiple_of(height * width);
         let groups = |height: usize| {
             rows.div_ceil(GROUP_SIZE / lanes(height) * height) * columns.div_ceil(width) * batches.positions()
         };
         // More rows share the work on the second input, but leave fewer groups to fill the device.
         let fills = |&height: &usize| {
-            height * width <= most_sums.min(most_lanes).min(knob("HEIGHT", 8) * width)
-                && 4 * groups(height) >= adapter.limits.units * knob("FILL", 2)
+            height * width <= most_sums.min(most_lanes)
+                && 4 * groups(height)
+                    >= adapter.limits.units
+                        * if runs > 2 * MAX_LANES {
+                            ggmlrs_runtime::knob("FILLL", 4)
+                        } else {
+                            ggmlrs_runtime::knob("FILL", 2)
+                        }
         };
-        let height = [16, 8, 4, 2].into_iter().find(fills).unwrap_or(1);
-        let touches = height <= knob("TOUCH", 2);
+        let height = [8, 4, 2].into_iter().find(fills).unwrap_or(1);
         let (prologue, scalars) = match *task.kernel.without_epilogue() {
             Kernel::MatMulWithPrologue(Prologue::Gate { function, scalars }) => {
                 (function as usize, scalars.map(DType::narrow))
@@ -187,17 +174,15 @@ impl Dispatches<'_> {
             [lanes(height), height, width, quads.into(), picks.is_some().into(), prologue].map(|n| n as u32);
         let counts = [rows, columns, runs, a.layout.strides[1] / a.layout.dtype.block_len()].map(|n| n as u32);
         let strides = [stride(b, 0), stride(b, 1), stride(&task.inputs[factor], 0)];
+        let bytes = adapter.capabilities.integer_dot_product
+            && self.gpu.features.multiplies_bytes()
+            && *task.kernel.without_epilogue() != Kernel::MatMul(Precision::Exact);
         let codebook = self.codebook(task)?;
         self.launch(Launch {
-            shader: if bytes { Shader::DotBytes } else { Shader::DotBlocks },
+            shader: if bytes && has_codes(a.layout.dtype) { Shader::DotBytes } else { Shader::DotBlocks },
             task,
             walk: batches,
-            constants: &[
-                &constants[..],
-                &block_constants(task),
-                &[if keeps { kept as u32 } else { 0 }, step as u32, touches.into()],
-            ]
-            .concat(),
+            constants: &[&constants[..], &block_constants(task)].concat(),
             parameters: &[&codebook[..], &picks.unwrap_or_default(), &counts, &strides, &scalars.map(f32::to_bits)]
                 .concat(),
             groups: groups(height),

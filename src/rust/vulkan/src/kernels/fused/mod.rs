@@ -95,10 +95,7 @@ impl Dispatches<'_> {
         let cut = fusion.segments.map_or(0, |segments| segments.axis);
         let mut constants = vec![0; MAX_OPERANDS];
         constants.extend([fusion.rank() as u32, axis_bits(fusion.reduced), cut as u32, team as u32, quads.into()]);
-        constants.extend([
-            lanes as u32,
-            (self.gpu.adapter.divides_doubles_exactly && ggmlrs_runtime::knob("TRUST", 1) == 1).into(),
-        ]);
+        constants.extend([lanes as u32, self.gpu.adapter.divides_doubles_exactly.into()]);
         let mut functions = FunctionSet::default();
         for step in &fusion.steps {
             if let Operation::Apply { function, .. } = step.operation {
