@@ -11,7 +11,8 @@
 #'
 #' Variables that `f` finds outside itself, or in an environment that it is given, keep the values that they had when it
 #' was traced. Random numbers and side effects happen only then. It cannot branch on an array's values, or subset by a
-#' logical array: use [array_where()]. Indices that come from an argument must be positive.
+#' logical array: use [array_where()]. Positions that come from an argument must be within the array, unless
+#' they are single whole numbers. To fill a result in a loop, make it with [ggml_array()] first.
 #'
 #' A compiled function can be saved or sent to a worker. It leaves its graphs behind, and traces again there.
 #' @param f A function that returns an array, or a nested list that holds some.
@@ -44,28 +45,36 @@ run_compiled <- function(f, state, arguments) {
 
   fixes_counts <- isTRUE(cache$fixes_counts)
   signature <- checked(rs_compiled_signature(arguments, fixes_counts))
+  if (!signature$has_counts) {
+    return(traced_result(f, cache, arguments, signature, fixes_counts)[[1]])
+  }
+
+  # A whole number is first traced as data. If `f` needs its value, as for a count of steps or in `x[-k]`, all are fixed
+  # from then on.
+  result <- tryCatch(traced_result(f, cache, arguments, signature, fixes_counts), ggml_error = function(error) {
+    if (inherits(error, c("ggml_error_memory", "ggml_error_device"))) stop(error)
+  })
+  if (!is.null(result)) {
+    return(result[[1]])
+  }
+  on.exit(cache$fixes_counts <- FALSE)
+  cache$fixes_counts <- TRUE
+  result <- run_compiled(f, state, arguments)
+  on.exit()
+  result
+}
+
+# A list of the result, from a trace that suits the arguments or else from a new one.
+traced_result <- function(f, cache, arguments, signature, fixes_counts) {
   for (trace in cache$traces) {
     replayed <- if (identical(trace$key, signature$key)) replay(trace, signature)
     if (!is.null(replayed)) {
-      return(replayed[[1]])
+      return(replayed)
     }
   }
-
-  # A whole number is first traced as data. If `f` needs its value, as for a count of steps, all are fixed from then on.
-  trace <- if (!signature$has_counts) {
-    new_trace(f, arguments, fixes_counts)
-  } else {
-    tryCatch(new_trace(f, arguments, fixes_counts), ggml_error = function(error) NULL)
-  }
-  if (is.null(trace)) {
-    on.exit(cache$fixes_counts <- FALSE)
-    cache$fixes_counts <- TRUE
-    result <- run_compiled(f, state, arguments)
-    on.exit()
-    return(result)
-  }
+  trace <- new_trace(f, arguments, fixes_counts)
   remember(cache, c(trace, list(key = signature$key)))
-  replay(trace, signature)[[1]]
+  replay(trace, signature)
 }
 
 # A list of the result, or NULL if the trace is for other types or devices.

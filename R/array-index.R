@@ -225,9 +225,9 @@ assign_block <- function(x, dims, positions, value) {
   checked(rs_array_assign(x, dims, lapply(positions, assigned_positions, length(value)), value))
 }
 
-# One value passes over missing positions, and several cannot.
+# One value passes over missing positions, and several cannot. Positions without values are checked as they are used.
 assigned_positions <- function(positions, count) {
-  if (is_all(positions) || (is_abstract(positions) && count == 1)) {
+  if (is_all(positions) || is_abstract(positions)) {
     return(positions)
   }
   positions <- plain(positions)

@@ -11,7 +11,7 @@
 #' bars. Both add up the rows that have the same operations, kernel, device and shapes.
 #' @param expr An expression.
 #' @param x A profile.
-#' @param n The most kernels to show.
+#' @param n The most kernels to show, or `Inf` for all.
 #' @param ... For `plot()`, passed to [barplot()].
 #' @returns `array_profile()` returns a data frame of the class `array_profile`, with a row for each kernel or transfer:
 #'
@@ -62,7 +62,7 @@ print.array_profile <- function(x, n = 10, ...) {
     return(NextMethod())
   }
   groups <- grouped_steps(x)
-  shown <- utils::head(groups, as_whole(n, "n", 1))
+  shown <- slowest(groups, n)
   writeLines(profile_totals(x))
   if (nrow(shown) > 0) {
     print(row.names = FALSE, right = FALSE, data.frame(
@@ -85,7 +85,7 @@ plot.array_profile <- function(x, n = 15, ...) {
   if (!is_whole_profile(x)) {
     return(NextMethod())
   }
-  shown <- utils::head(grouped_steps(x), as_whole(n, "n", 1))
+  shown <- slowest(grouped_steps(x), n)
   if (nrow(shown) == 0) refuse("argument", "the profile is empty, since nothing was computed.")
   labels <- sprintf("%s: %s", shown$kernel, shortened(shown$operations, 24))
   labels <- ifelse(shown$calls > 1, sprintf("%s (%d times)", labels, shown$calls), labels)
@@ -143,3 +143,5 @@ format_bytes <- function(bytes) {
 }
 
 shortened <- function(text, width) ifelse(nchar(text) > width, paste0(substr(text, 1, width - 3), "..."), text)
+
+slowest <- function(groups, n) if (identical(n, Inf)) groups else utils::head(groups, as_whole(n, "n", 1))

@@ -25,7 +25,8 @@ it warns once if it needs more.
 
 Variables that \code{f} finds outside itself, or in an environment that it is given, keep the values that they had when it
 was traced. Random numbers and side effects happen only then. It cannot branch on an array's values, or subset by a
-logical array: use \code{\link[=array_where]{array_where()}}. Indices that come from an argument must be positive.
+logical array: use \code{\link[=array_where]{array_where()}}. Positions that come from an argument must be within the array, unless
+they are single whole numbers. To fill a result in a loop, make it with \code{\link[=ggml_array]{ggml_array()}} first.
 
 A compiled function can be saved or sent to a worker. It leaves its graphs behind, and traces again there.
 }

@@ -17,7 +17,7 @@ array_profile(expr)
 
 \item{x}{A profile.}
 
-\item{n}{The most kernels to show.}
+\item{n}{The most kernels to show, or \code{Inf} for all.}
 
 \item{...}{For \code{plot()}, passed to \code{\link[=barplot]{barplot()}}.}
 }

@@ -85,6 +85,14 @@ test_that("whole numbers are fixed only if their values are needed", {
   )
 })
 
+test_that("a whole number that is no position is fixed, and indexes as in base R", {
+  values <- matrix(1:12 / 2, 4)
+  for (f in list(\(x, k) x[-k, ], \(x, k) x[k + 11], \(x, k) `[<-`(x, -k, 1:3, value = x[1:3, ]))) {
+    compiled <- array_compile(f)
+    for (k in 1:3) expect_identical(c(plain(compiled(values, k))), c(f(values, k)))
+  }
+})
+
 test_that("compiled functions nest, and have gradients", {
   inner <- array_compile(function(x) sum(x^2))
   expect_identical(as.numeric(array_compile(function(x) inner(x) + inner(2 * x))(c(1, 2))), 25)

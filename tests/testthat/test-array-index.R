@@ -75,6 +75,16 @@ test_that("an assignment changes no other variable", {
   expect_identical(as.numeric(bare + x), c(6, 4, 6))
 })
 
+test_that("long runs and dropped ends are taken as base R takes them", {
+  values <- seq_len(3000) / 2
+  x <- ggml_array(values, device = "cpu")
+  indices <- list(
+    -1, -3000, -c(1, 2, 2, 3000), -c(1, 3), -(1:3000), -3001, 2:3000, 1000:3001, c(1:2000, 2002L), c(1:2500, NA), 3000:1
+  )
+  for (index in indices) expect_identical(as.numeric(x[index]), values[index])
+  expect_identical(as.matrix(`dim<-`(x, c(30, 100))[-30, -(1:2)]), matrix(values, 30)[-30, -(1:2)])
+})
+
 test_that("wrong subscripts are refused", {
   x <- ggml_array(matrix(1:6, 2), device = "cpu")
   expect_error(x[3, 1], "out of bounds: axis 1 has the extent 2", class = "ggml_error_argument")

@@ -29,3 +29,13 @@ test_that("pending results do not hold on to their inputs", {
   expect_lt(growth(for (k in 1:200) total <- total + crossprod(ggml_array(chunk, device = "cpu"))), 100e6)
   expect_identical(as.matrix(total), matrix(200 * 2^15, 32, 32))
 })
+
+test_that("the means of a loop's states do not keep the states", {
+  state <- ggml_array(rep(0.5, 2^19), "f64", "cpu")
+  means <- list()
+  for (round in 1:100) means[[round]] <- mean(state <- exp(-state))
+  memory <- attr(array_profile(means), "memory")
+  # The states take 420 MB.
+  expect_lt(with(memory, (peak - before)[device == "CPU"]), 100e6)
+  expect_values(vapply(means, as.numeric, 0), Reduce(\(x, round) exp(-x), 1:100, 0.5, accumulate = TRUE)[-1], 1e-12)
+})

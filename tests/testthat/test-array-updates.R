@@ -96,3 +96,24 @@ test_on_homes("compiled updates and their gradients agree with base R", function
     expect_identical(as.matrix(x), values)
   })
 })
+
+test_on_homes("a compiled step that changes a row costs that row, and is traced once", function(device) {
+  values <- matrix(as.numeric(seq_len(600 * 512) %% 97), 600)
+  traces <- 0
+  step <- function(x, i, v) {
+    x[i, ] <- x[i + 1, ] + v
+    list(x = x, sum = sum(x[i, ]))
+  }
+  compiled <- array_compile(function(...) {
+    traces <<- traces + 1
+    step(...)
+  })
+  first <- got <- list(x = array_eval(ggml_array(values, "f64", device))[[1]])
+  want <- list(x = values)
+  bytes <- bytes_of(for (i in 1:20) got <- compiled(got$x, i, values[i, ]))
+  for (i in 1:20) want <- step(want$x, i, values[i, ])
+  expect_lt(bytes, 8 * length(values))
+  expect_identical(list(as.matrix(got$x), as.numeric(got$sum), traces), list(want$x, want$sum, 1))
+  expect_error(compiled(got$x, ggml_array(600L, device = device), values[1, ]), "out of range")
+  expect_identical(list(as.matrix(first$x), as.matrix(got$x)), list(values, want$x))
+})

@@ -5,27 +5,38 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ggmlrs_ir::{Layout, Op, Result, Value, error};
+use ggmlrs_ir::{Layout, Op, Result, Value, ensure, error};
 use ggmlrs_runtime::{Cell, Executor};
 
 use crate::array::Array;
 use crate::expression::{Expression, SharedBackend, needed_for};
-use crate::pending::PendingGraph;
+use crate::pending::{PendingGraph, Sources};
 use crate::record::Gradients;
 use crate::session::{InputCells, Session};
+use crate::template::{Template, updates_an_argument};
 use crate::types::Type;
 
 pub struct Compiled {
-    executor: RefCell<Executor>,
     /// What the arguments must be like.
     placeholders: Vec<Array>,
+    body: Body,
+    /// One for each result of the function.
+    results: Vec<Returned>,
+}
+
+/// What gives the outputs, for which the results stand.
+enum Body {
+    Planned(Box<Planned>),
+    Template(Template),
+}
+
+struct Planned {
+    executor: RefCell<Executor>,
     /// One for each input of the plan.
     inputs: Vec<Input>,
     constants: InputCells,
     /// One for each output of the plan.
     outputs: Vec<(Layout, SharedBackend)>,
-    /// One for each result of the function.
-    results: Vec<Returned>,
 }
 
 /// Where an input of the plan comes from, by its position there.
@@ -97,35 +108,50 @@ impl Session {
         let results = results.iter().map(|result| self.returned(result, &mut roots)).collect::<Result<Vec<_>>>()?;
         self.compute(&worth_storing(&roots)?)?;
 
-        let (pending, sources) = PendingGraph::beneath(&roots)?;
-        let outputs: Vec<Value> = roots.iter().map(|root| sources.value_of(root)).collect();
-        let pending = pending.with_outputs(outputs).with_constants_at_readers(&sources);
         let arguments: HashMap<_, usize> = placeholders.iter().map(|array| array.expression.key()).zip(0..).collect();
+        let (pending, sources) = PendingGraph::beneath(&roots)?;
+        let is_left_over =
+            |input: &Expression| input.is_abstract() && !input.is_pending() && !arguments.contains_key(&input.key());
+        ensure!(
+            !sources.expressions.iter().any(is_left_over),
+            State,
+            "the function uses an array that was left over from compiling another, and has no values."
+        );
+        let body = if updates_an_argument(&sources.expressions, &roots) {
+            Body::Template(Template { expressions: sources.expressions, roots })
+        } else {
+            Body::Planned(Box::new(self.planned(pending, &sources, &roots, &arguments)?))
+        };
+        Ok(Compiled { placeholders, body, results })
+    }
+
+    /// `arguments` has the position of each placeholder, by its key.
+    fn planned(
+        &self,
+        pending: PendingGraph,
+        sources: &Sources,
+        roots: &[Expression],
+        arguments: &HashMap<(u64, usize), usize>,
+    ) -> Result<Planned> {
+        let outputs: Vec<Value> = roots.iter().map(|root| sources.value_of(root)).collect();
+        let pending = pending.with_outputs(outputs).with_constants_at_readers(sources);
         let mut inputs = Vec::new();
         let mut constants = Vec::new();
         for value in pending.graph().inputs() {
             let input = &sources.expressions[value.node];
             if input.is_abstract() {
-                let left_over = || {
-                    error!(
-                        State,
-                        "the function uses an array that was left over from compiling another, and has no values."
-                    )
-                };
-                inputs.push(Input::Argument(*arguments.get(&input.key()).ok_or_else(left_over)?));
+                inputs.push(Input::Argument(arguments[&input.key()]));
             } else {
                 inputs.push(Input::Constant(constants.len()));
                 constants.push(self.moved_to(input, pending.backend_of(value))?);
             }
         }
         self.compute(&constants)?;
-        Ok(Compiled {
+        Ok(Planned {
             executor: RefCell::new(self.plan(&pending)?),
-            placeholders,
             inputs,
             constants: self.input_cells(&Vec::from_iter(&constants))?,
             outputs: roots.iter().map(|root| (*root.layout(), root.backend().clone())).collect(),
-            results,
         })
     }
 
@@ -162,9 +188,21 @@ impl Session {
         assert!(compiled.accepts(arguments), "the function was traced for other arguments");
         let arguments = arguments.iter().map(|argument| self.whole(argument)).collect::<Result<Vec<_>>>()?;
         self.compute(&arguments)?;
-        let mut in_use: HashSet<*const Cell> = compiled.constants.cells.iter().map(Rc::as_ptr).collect();
+        let outputs = match &compiled.body {
+            Body::Planned(planned) => self.run_planned(planned, &arguments)?,
+            Body::Template(template) => self.run_template(template, &compiled.placeholders, &arguments)?,
+        };
+        let result = |returned: &Returned| match *returned {
+            Returned::Constant(ref array) => array.clone(),
+            Returned::Output(output, of) => Array::new(outputs[output].clone(), of),
+        };
+        Ok(compiled.results.iter().map(result).collect())
+    }
+
+    fn run_planned(&self, planned: &Planned, arguments: &[Expression]) -> Result<Vec<Expression>> {
+        let mut in_use: HashSet<*const Cell> = planned.constants.cells.iter().map(Rc::as_ptr).collect();
         let cell_for = |input: &Input| match *input {
-            Input::Constant(position) => Ok(compiled.constants.cells[position].clone()),
+            Input::Constant(position) => Ok(planned.constants.cells[position].clone()),
             Input::Argument(position) => {
                 let cell = self.cell_of(&arguments[position])?;
                 if in_use.insert(Rc::as_ptr(&cell)) {
@@ -174,19 +212,13 @@ impl Session {
                 }
             }
         };
-        let inputs = compiled.inputs.iter().map(cell_for).collect::<Result<Vec<_>>>()?;
+        let inputs = planned.inputs.iter().map(cell_for).collect::<Result<Vec<_>>>()?;
 
         let busy = |_| error!(State, "a compiled function cannot be called in the middle of its own computation.");
-        let cells =
-            self.run(&mut *compiled.executor.try_borrow_mut().map_err(busy)?, &inputs, compiled.outputs.len())?;
+        let cells = self.run(&mut *planned.executor.try_borrow_mut().map_err(busy)?, &inputs, planned.outputs.len())?;
         let stored = |((layout, backend), cell): (&(Layout, SharedBackend), _)| {
             Expression::stored(*layout, backend.clone(), cell)
         };
-        let outputs: Vec<Expression> = compiled.outputs.iter().zip(cells).map(stored).collect();
-        let result = |returned: &Returned| match *returned {
-            Returned::Constant(ref array) => array.clone(),
-            Returned::Output(output, of) => Array::new(outputs[output].clone(), of),
-        };
-        Ok(compiled.results.iter().map(result).collect())
+        Ok(planned.outputs.iter().zip(cells).map(stored).collect())
     }
 }

@@ -19,6 +19,10 @@ const BACKLOG_STEP: usize = 8;
 /// It is then computed if it has this many nodes, or holds this many bytes beside its largest input.
 const BACKLOG_NODES: usize = 192;
 const BACKLOG_BYTES: usize = 512 << 20;
+/// Of the intermediates that one graph needs again, the latest are kept: up to this many bytes, or this many like the
+/// largest. The means of all the states of a loop would otherwise keep every state.
+const REUSED_BYTES: usize = 64 << 20;
+const REUSED_COUNT: usize = 4;
 
 impl Session {
     /// Gives each of `roots`, or what it is a view of, its contents.
@@ -123,14 +127,19 @@ impl Session {
 
         let mut kept: BTreeSet<usize> = roots.iter().map(position).collect();
         kept.extend(chains.iter().filter(|chain| chain.carries_a_variable()).map(|chain| position(chain.last())));
+        let mut needed_again = BTreeSet::new();
         for (reader, _) in nodes.iter().zip(&sources.expressions).filter(|(_, reader)| !reader.was_computed()) {
             for input in &reader.inputs {
                 let origin = sources.expressions[input.node].origin();
                 if origin.was_computed() && can_keep(&position(&origin)) {
-                    kept.insert(position(&origin));
+                    needed_again.insert(position(&origin));
                 }
             }
         }
+        let bytes = |&node: &usize| sources.expressions[node].layout().span();
+        let mut room = needed_again.iter().map(bytes).max().unwrap_or(0).saturating_mul(REUSED_COUNT).max(REUSED_BYTES);
+        let fits = |node: &usize| room.checked_sub(bytes(node)).inspect(|&left| room = left).is_some();
+        kept.extend(needed_again.iter().copied().rev().filter(fits));
         let plans = &mut *self.plans.borrow_mut();
         let computed_as = |&node: &usize| sources.expressions[node].source.state.borrow().computed_as;
         kept.iter().filter_map(computed_as).for_each(|earlier| plans.note_reuse(earlier));

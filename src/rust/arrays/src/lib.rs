@@ -26,6 +26,7 @@ mod record;
 mod recycling;
 mod reductions;
 mod session;
+mod template;
 mod types;
 mod values;
 

@@ -185,8 +185,8 @@ fn in_words_of_arrays(failure: Error) -> Error {
     match failure.kind {
         ErrorKind::Argument => error!(
             Argument,
-            "a subscript is out of range. In a compiled function, one that comes from an argument must be positive, \
-             and not missing."
+            "a subscript is out of range. In a compiled function, one that comes from an argument must lie between 1 \
+             and the extent of its axis, and may not be missing."
         ),
         _ => failure,
     }

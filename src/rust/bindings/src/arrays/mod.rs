@@ -2,6 +2,7 @@
 
 mod compiled;
 mod conform;
+mod indexing;
 mod object;
 mod operations;
 mod products;
@@ -19,6 +20,7 @@ pub use session::{compute_hoarders, release_gpus, release_surplus, trim, trim_me
 extendr_module! {
     mod arrays;
     use compiled;
+    use indexing;
     use object;
     use operations;
     use products;

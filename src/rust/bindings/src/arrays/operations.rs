@@ -1,21 +1,18 @@
 //! The operations on arrays. Element-wise results get their attributes here, and the others in R.
 
-use std::borrow::Cow;
-
 use extendr_api::{Robj, extendr, extendr_module};
-use extendr_ffi::SEXPTYPE;
-use ggmlrs_arrays::{Array, Kind, Selection, Type};
+use ggmlrs_arrays::{Array, Kind, Type};
 use ggmlrs_runtime::{RANK, Result, Shape};
 
-use super::conform::{Conformed, like, shape_of, with_dims};
+use super::conform::{Conformed, like, shape_of};
 use super::object;
 use super::session::session;
 use super::trees;
 use super::values::{self, chosen_backend, operand};
-use super::vectors::{precision_named, upload};
-use crate::argument::{Argument, Arguments, is_numeric, must_be};
+use super::vectors::precision_named;
+use crate::argument::{Argument, Arguments, must_be};
 use crate::guard::guard;
-use crate::rapi::{inherits, length, type_of};
+use crate::rapi::length;
 
 #[extendr]
 fn rs_array_unary(name: Robj, x: Robj) -> Robj {
@@ -84,7 +81,7 @@ fn rs_array_to(x: Robj, device: Robj) -> Robj {
     })
 }
 
-fn extents(value: &Robj) -> Result<Shape> {
+pub fn extents(value: &Robj) -> Result<Shape> {
     let count = length(value);
     ggmlrs_runtime::ensure!(
         count <= RANK,
@@ -129,81 +126,6 @@ fn rs_array_apply(name: Robj, x: Robj, dim: Robj, arguments: Robj) -> Robj {
     })
 }
 
-fn holds_numbers(index: &Robj) -> bool {
-    matches!(type_of(index), SEXPTYPE::INTSXP | SEXPTYPE::REALSXP) && is_numeric(index) && !inherits(index, "factor")
-}
-
-/// The numbers of an index that has values, if they are all positions from 1 along an axis of this extent.
-fn positions_in(index: &Robj, extent: usize) -> Result<Option<Cow<'_, [f64]>>> {
-    let is_position = |position: &f64| (1.0..=extent as f64).contains(position) && position.fract() == 0.0;
-    Ok(holds_numbers(index).then(|| index.numbers("i")).transpose()?.filter(|numbers| numbers.iter().all(is_position)))
-}
-
-/// An index along an axis of this extent: the marker for all positions, plain positions from 1 that are in range, or an
-/// array without values. There is no selection for anything else, and R must first work out what it means.
-fn selection(index: &Robj, extent: usize) -> Result<Option<Selection>> {
-    if inherits(index, "all_positions") {
-        return Ok(Some(Selection::All));
-    }
-    if holds_numbers(index)
-        && let Some(positions) = object::unwrap(index)?.filter(Array::is_abstract)
-    {
-        return Ok(Some(Selection::Positions(positions)));
-    }
-    let Some(positions) = positions_in(index, extent)? else { return Ok(None) };
-    if let Some(run) = Selection::as_run(&positions) {
-        return Ok(Some(run));
-    }
-    let shape = ggmlrs_runtime::shape_of([positions.len()]);
-    Ok(Some(Selection::Positions(upload(index, shape, Type::plain(Kind::Integer), session().host().clone())?)))
-}
-
-/// For one plain index into a permuted array, a vector with the same elements and the selection there.
-fn in_storage_order(x: &Robj, indices: &Robj) -> Result<Option<(Array, Selection)>> {
-    let Some(array) = object::unwrap(x)?.filter(|array| !array.layout().is_contiguous()) else { return Ok(None) };
-    let indices = indices.items().expect("R passes a list");
-    let [index] = indices.as_slice() else { return Ok(None) };
-    if trees::has_array_class(index) {
-        return Ok(None);
-    }
-    let Some(positions) = positions_in(index, length(x))? else { return Ok(None) };
-    let Some((vector, positions)) = session().in_storage_order(&array, &positions)? else { return Ok(None) };
-    Ok(selection(&positions.into(), length(x))?.map(|selection| (vector, selection)))
-}
-
-/// `indices` is a list, which must have an index for each of `dim`.
-fn selections(indices: &Robj, dim: &Robj) -> Result<Option<Vec<Selection>>> {
-    if length(indices) != length(dim) {
-        return Ok(None);
-    }
-    let indices = indices.items().expect("R passes a list");
-    indices.iter().zip(extents(dim)?).map(|(index, extent)| selection(index, extent)).collect()
-}
-
-/// `x` is taken in the shape `dim`. This gives `NULL` unless each index is a [`selection`].
-#[extendr]
-fn rs_array_take(x: Robj, dim: Robj, indices: Robj) -> Robj {
-    guard(|| {
-        if let Some((vector, selection)) = in_storage_order(&x, &indices)? {
-            return session().take(&vector, &[selection]).map(object::wrap);
-        }
-        let array = values::shaped(&x, "x", extents(&dim)?, None)?;
-        let Some(selections) = selections(&indices, &dim)? else { return Ok(Robj::from(())) };
-        with_dims(session().take(&array, &selections)?, selections.len())
-    })
-}
-
-/// `x` is taken in the shape `dim`, and each index is a [`selection`]. The result has no dims.
-#[extendr]
-fn rs_array_assign(x: Robj, dim: Robj, indices: Robj, value: Robj) -> Robj {
-    guard(|| {
-        let vector = ggmlrs_runtime::shape_of([length(&value)]);
-        let arrays = values::operands(&[(&x, "x", extents(&dim)?), (&value, "value", vector)])?;
-        let selections = selections(&indices, &dim)?.expect("R has worked out the positions");
-        session().assign(&arrays[0], &selections, &arrays[1]).map(object::wrap)
-    })
-}
-
 #[extendr]
 fn rs_array_top_k(x: Robj, along: Robj, k: Robj) -> Robj {
     guard(|| {
@@ -245,8 +167,6 @@ extendr_module! {
     fn rs_array_constant;
     fn rs_array_to;
     fn rs_array_apply;
-    fn rs_array_take;
-    fn rs_array_assign;
     fn rs_array_top_k;
     fn rs_array_concat;
     fn rs_array_eval;

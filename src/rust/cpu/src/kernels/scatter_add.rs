@@ -27,6 +27,7 @@ const MAX_BANDS: usize = 8;
 /// The most columns of an item, with a sum for each row of its band and with sorted indices.
 const STRIP: usize = 256;
 const SORTED_STRIP: usize = 4096;
+const MAX_PLACES_PER_ROW: usize = 64;
 
 /// An item is a strip of columns and a band of rows, in one matrix of the output.
 pub struct ScatterAdd<T> {
@@ -188,7 +189,7 @@ impl<T: Element> ScatterAdd<T> {
         Ok(())
     }
 
-    /// Sorts the band's rows by index, and adds up each run of them.
+    /// Brings together the band's rows that have the same index, and adds up each run of them.
     #[inline(always)]
     unsafe fn add_sorted<V: Vector>(&self, strip: Strip, band: Range<usize>, scratch: &mut Scratch) -> Result<()> {
         let pitch = Self::PARTS * strip.width;
@@ -198,7 +199,8 @@ impl<T: Element> ScatterAdd<T> {
         // SAFETY: see the module above; the indices are checked.
         unsafe {
             self.for_rows_in(strip, &band, |row, place| order.push((place, row)))?;
-            order.sort_unstable();
+            let repeated = move_repeated_first(&mut order, band.len());
+            order[..repeated].sort_unstable();
             for run in order.chunk_by(|one, other| one.0 == other.0) {
                 sums.write_bytes(0, pitch);
                 for &(_, row) in run {
@@ -209,6 +211,31 @@ impl<T: Element> ScatterAdd<T> {
         }
         Ok(())
     }
+}
+
+/// Moves the pairs whose place, below `places`, may come more than once to the front, and gives their number. Only those
+/// need sorting, and in a sparse scatter they are few.
+fn move_repeated_first(pairs: &mut [(usize, usize)], places: usize) -> usize {
+    // Two bits for each place cost more than sorting would, if there are very many places.
+    if places > MAX_PLACES_PER_ROW * pairs.len() {
+        return pairs.len();
+    }
+    // For each 64 places, those that have come once, and twice.
+    let mut marks = vec![[0u64; 2]; places.div_ceil(64)];
+    for &(place, _) in pairs.iter() {
+        let [once, twice] = &mut marks[place / 64];
+        *twice |= *once & 1 << (place % 64);
+        *once |= 1 << (place % 64);
+    }
+    let mut count = 0;
+    for position in 0..pairs.len() {
+        let (place, _) = pairs[position];
+        if marks[place / 64][1] >> (place % 64) & 1 == 1 {
+            pairs.swap(count, position);
+            count += 1;
+        }
+    }
+    count
 }
 
 impl<T: Element> Work for ScatterAdd<T> {

@@ -29,9 +29,15 @@ pub trait Series<V> {
 }
 
 /// A loop that is compiled once for each function.
-pub trait Loop<V> {
+pub trait Loop<V>: Sized {
     /// Must be `#[inline(always)]`.
     fn run(self, function: impl Fn(V, V, V) -> V);
+
+    /// For a function of a few instructions, whose loop may be worth unrolling.
+    #[inline(always)]
+    fn run_short(self, function: impl Fn(V, V, V) -> V) {
+        self.run(function);
+    }
 
     /// For a function of [`super::rare`], which is compiled once for all levels.
     fn run_rare(self, function: fn(f64, f64) -> f64);
@@ -50,29 +56,41 @@ pub fn with_function<V: Lanes, S: Series<V>>(function: Function, scalars: [V::El
         false => (0.5f32.next_down().into(), V::of((1.0 / f32::EPSILON).into())),
     };
     macro_rules! table {
-        (|$x:ident, $y:ident, $z:ident| $($name:ident => $value:expr,)* ; $($rare:ident => $code:expr,)*) => {
+        (|$x:ident, $y:ident, $z:ident| $($short:ident => $few:expr,)* ; $($name:ident => $value:expr,)* ; $($rare:ident => $code:expr,)*) => {
             match function {
+                $(Function::$short => each.run_short(#[inline(always)] |#[allow(unused_variables)] $x, #[allow(unused_variables)] $y, #[allow(unused_variables)] $z| $few),)*
                 $(Function::$name => each.run(#[inline(always)] |#[allow(unused_variables)] $x, #[allow(unused_variables)] $y, #[allow(unused_variables)] $z| $value),)*
                 Function::Pow => S::run_pow(each),
                 Function::LogGamma => S::run_log_gamma(each),
-                Function::Polygamma if scalars[0].into() == 0.0 => each.run(#[inline(always)] |x, _, _| S::digamma(x)),
+                Function::Polygamma if scalars[0].into() < 1.0 => each.run(#[inline(always)] |x, _, _| S::digamma(x)),
                 $(Function::$rare => each.run_rare($code),)*
             }
         };
     }
+    // The short functions, the other ones on vectors, and the rare ones.
     table! { |x, y, z|
+        Max => max(x, y),
+        Scale => x.mul_add(s, t),
+        Abs => x.abs(),
+        Neg => -x,
+        Min => V::select(y.equal(y), x.at_most(y), y),
+        Less => unless_nan(x, y, V::select(x.less(y), one, zero)),
+        LessEqual => unless_nan(x, y, V::select(y.less(x), zero, one)),
+        Equal => unless_nan(x, y, V::select(x.equal(y), one, zero)),
+        And => V::select(x.equal(zero), zero, V::select(y.equal(zero), zero, unless_nan(x, y, one))),
+        Or => V::select(zero.less(x.abs()), one, V::select(zero.less(y.abs()), one, unless_nan(x, y, zero))),
+        IsNan => V::select(x.equal(x), zero, one),
+        Chain => V::select(x.equal(zero), zero, x * y),
+        Select => V::select(zero.less(x.abs()), y, z),
+        ;
         Fill => s,
         Add => x + y,
         Sub => x - y,
         Mul => x * y,
         Div => x / y,
-        Max => max(x, y),
-        Scale => x.mul_add(s, t),
         Clamp => x.at_most(t).at_least(s),
         LeakyRelu => V::select(x.less(zero), x * s, x),
-        Abs => x.abs(),
         Sgn => V::select(zero.less(x.abs()), one.copy_sign(x), x),
-        Neg => -x,
         Step => V::select(zero.less(x), one, x.at_least(zero)),
         Sqr => x * x,
         Sqrt => x.sqrt(),
@@ -96,17 +114,8 @@ pub fn with_function<V: Lanes, S: Series<V>>(function: Function, scalars: [V::El
         GeluQuick => times_sigmoid::<V, S>(x, x * V::of(1.702)),
         HardSigmoid => hard_sigmoid(x),
         HardSwish => x * hard_sigmoid(x),
-        Min => V::select(y.equal(y), x.at_most(y), y),
-        Less => unless_nan(x, y, V::select(x.less(y), one, zero)),
-        LessEqual => unless_nan(x, y, V::select(y.less(x), zero, one)),
-        Equal => unless_nan(x, y, V::select(x.equal(y), one, zero)),
-        And => V::select(x.equal(zero), zero, V::select(y.equal(zero), zero, unless_nan(x, y, one))),
-        Or => V::select(zero.less(x.abs()), one, V::select(zero.less(y.abs()), one, unless_nan(x, y, zero))),
-        IsNan => V::select(x.equal(x), zero, one),
         RoundEven => V::select(x.abs().less(whole), (x.abs() + whole - whole).copy_sign(x), x),
         Log1p => log_1p::<V, S>(x),
-        Chain => V::select(x.equal(zero), zero, x * y),
-        Select => V::select(zero.less(x.abs()), y, z),
         ;
         Mod => |x, y| rare::divide(x, y).1,
         FloorDiv => |x, y| rare::divide(x, y).0,
@@ -125,7 +134,7 @@ pub fn with_function<V: Lanes, S: Series<V>>(function: Function, scalars: [V::El
         Acosh => |x, _| rare::acosh(x),
         Atanh => |x, _| rare::atanh(x),
         Gamma => |x, _| rare::gamma(x),
-        Polygamma => if scalars[0].into() == 1.0 { |x, _| rare::trigamma(x) } else { |x, _| rare::tetragamma(x) },
+        Polygamma => if scalars[0].into() < 2.0 { |x, _| rare::trigamma(x) } else { |x, _| rare::tetragamma(x) },
     }
 }
 

@@ -19,10 +19,9 @@ fn rows_are_gathered_and_scattered() {
                 check(&Kernel::Scatter { add }, &table, &[&rows, &indices], |[i, j, k]| {
                     let values =
                         (0..50).filter(|&row| indices.at([0, row, k]) == j as f64).map(|row| rows.at([i, row, k]));
-                    (
-                        values.fold(table.at([i, j, k]), |old, new| if add { rounded(dtype, old + new) } else { new }),
-                        0.0,
-                    )
+                    let last = values.fold(table.at([i, j, k]), |old, new| if add { old + new } else { new });
+                    // A sum of floats is rounded once. With doubles, it is the reference that rounds at each term.
+                    (rounded(dtype, last), if add && dtype == F64 { 8.0 * f64::EPSILON } else { 0.0 })
                 });
             }
         }

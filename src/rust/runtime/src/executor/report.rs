@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ggmlrs_ir::Op;
 
+use crate::fusion::Operation;
 use crate::plan::Plan;
 use crate::plan::split::{Split, Transfer};
 use crate::plan::tasks::PlannedTask;
@@ -37,6 +38,14 @@ fn bytes_moved(task: &Task<usize>) -> usize {
     match task.kernel {
         Kernel::GetRows => sizes[1] = sizes[1].min(sizes[0]),
         Kernel::Scatter { .. } => sizes[0] = sizes[0].min(sizes[1]),
+        Kernel::Fused(ref fusion) => {
+            let positions = fusion.shape.into_iter().fold(1, usize::saturating_mul);
+            for step in &fusion.steps {
+                if let Operation::Gather { table, .. } = step.operation {
+                    sizes[table] = sizes[table].min(positions.saturating_mul(step.dtype.size()));
+                }
+            }
+        }
         _ => {}
     }
     sizes.into_iter().fold(0, usize::saturating_add)

@@ -70,12 +70,12 @@ impl Plan {
         let is_pinned = lowered.tasks.iter().all(|planned| (request.pin)(planned.node).is_some());
         if passes.inline && is_pinned {
             lowered.tasks.iter_mut().for_each(|planned| planned.backend = (request.pin)(planned.node).unwrap_or(0));
-            lowered.tasks = fuse::inline(lowered.tasks, &lowered.slots, request.backends);
+            lowered.tasks = fuse::inline(lowered.tasks, &mut lowered.slots, request.backends);
         }
         let placement = place::place(&mut lowered, graph, request)?;
         let (mut tasks, mut slots) = (lowered.tasks, lowered.slots);
         if passes.inline && !is_pinned {
-            tasks = fuse::inline(tasks, &slots, &placement.backends);
+            tasks = fuse::inline(tasks, &mut slots, &placement.backends);
         }
         let tasks = fuse::fuse(tasks, &mut slots, &placement, passes);
         let mut splits = split::split(tasks, &mut slots, &placement, request.stepwise);

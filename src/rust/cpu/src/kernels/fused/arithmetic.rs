@@ -104,8 +104,11 @@ impl Arithmetic {
 }
 
 /// Takes [`MAX_LANES`] elements in each round, which unrolls the loop where vectors are shorter.
+///
+/// # Safety
+/// As for [`Arithmetic::run`].
 #[inline(always)]
-unsafe fn for_each<V: Lanes>(
+pub unsafe fn for_each<V: Lanes>(
     [x, y, z]: [Argument; 3],
     result: *mut V::Element,
     len: usize,
@@ -114,7 +117,7 @@ unsafe fn for_each<V: Lanes>(
     for start in (0..len.div_ceil(MAX_LANES)).map(|round| round * MAX_LANES) {
         let [x, y, z]: [*const V::Element; 3] = [x.at(start), y.at(start), z.at(start)];
         for lane in (0..MAX_LANES / V::LANES).map(|vector| vector * V::LANES) {
-            // SAFETY: the promise of `run`.
+            // SAFETY: the caller's promise.
             unsafe {
                 function(V::load(x.add(lane)), V::load(y.add(lane)), V::load(z.add(lane)))
                     .store(result.add(start + lane))

@@ -1,10 +1,12 @@
 //! The loops of single steps, over one block.
 //!
-//! The unsafe functions need their arrays to have `len` elements. Those of [`apply`] need whole vectors.
+//! The unsafe functions need their arrays to have `len` elements. Those of [`apply`] need room up to a multiple of
+//! [`MAX_LANES`].
 
 use ggmlrs_runtime::fusion::Literal;
 use ggmlrs_runtime::{DType, Function, Lookup, Result};
 
+use super::arithmetic::for_each;
 use crate::kernels::argument::{Argument, apply_rare};
 use crate::kernels::element::Element;
 use crate::kernels::line::{Line, convert};
@@ -23,6 +25,12 @@ impl<V: Lanes> Loop<V> for Apply<V::Element> {
         let [x, y, _] = self.arguments;
         // SAFETY: the promise of `apply`.
         unsafe { apply_rare(function, x, y, self.result, self.len) }
+    }
+
+    #[inline(always)]
+    fn run_short(self, function: impl Fn(V, V, V) -> V) {
+        // SAFETY: the promise of `apply`.
+        unsafe { for_each(self.arguments, self.result, self.len, function) }
     }
 
     #[inline(always)]

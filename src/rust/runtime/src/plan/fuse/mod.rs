@@ -1,7 +1,7 @@
 //! Fuses tasks, so that their intermediates never reach memory.
 //!
 //! Element-wise programs, gathers, sums, maxima and the thinnest products are all loop nests ([`nest`]). [`inline`] moves
-//! producers into their readers, and [`merge`] joins nests that go over the same positions. Both go by dependence, and
+//! producers into their readers, also through the joins that [`pieces`] dissolves, and [`merge`] joins nests that go over the same positions. Both go by dependence, and
 //! not by the order of the tasks. Between the two, [`neighbours`] and [`prologue`] fold short programs into products and
 //! norms. [`strips`] runs what is still apart on one strip of its data after another, and [`schedule`]
 //! fixes how each fused task is run.
@@ -12,19 +12,21 @@ mod inline;
 mod merge;
 mod neighbours;
 mod nest;
+mod pieces;
 mod projection;
 mod prologue;
 mod schedule;
 mod strips;
 mod to_task;
 
-pub use self::inline::inline;
+use std::sync::Arc;
+
 use self::neighbours::fuse_neighbours;
 use self::nest::Nest;
 use super::Passes;
 use super::place::Placement;
 use super::tasks::{PlannedTask, Slots};
-use crate::device::DeviceKind;
+use crate::device::{Backend, DeviceKind};
 use crate::kernel::{Kernel, Task};
 
 /// The kernel for reductions takes rows up to this length, and that for products with one row takes sums up to it.
@@ -32,7 +34,13 @@ const MAX_ROW: usize = 1 << 16;
 /// Those kernels, and the one for gathers, waste their vectors on shorter rows.
 const MIN_ROW: usize = 32;
 
-/// The passes after [`inline`].
+/// The first passes, which need the backend of each task but no devices for the slots.
+pub fn inline(tasks: Vec<PlannedTask>, slots: &mut Slots, backends: &[Arc<dyn Backend>]) -> Vec<PlannedTask> {
+    let tasks = pieces::dissolve(tasks, slots);
+    inline::inline(tasks, slots, backends)
+}
+
+/// The passes after [`inline()`].
 pub fn fuse(mut tasks: Vec<PlannedTask>, slots: &mut Slots, placement: &Placement, passes: Passes) -> Vec<PlannedTask> {
     for planned in &mut tasks {
         let backend = &placement.backends[planned.backend];

@@ -2,6 +2,7 @@
 
 mod fusion;
 mod long_rows;
+mod pieces;
 mod random;
 mod simplification;
 mod strips;
