@@ -74,7 +74,7 @@ test_on_homes("every old array keeps its values, whatever is updated after it", 
 
 test_on_homes("compiled updates and their gradients agree with base R", function(device) {
   for_trials(device, 10, function(type) {
-    picks <- replicate(8, simplify = FALSE, list(to = sample(12, 2), from = sample(12, 2), columns = sample(9, 1) + 0:1))
+    picks <- lapply(1:8, \(step) list(to = sample(12, 2), from = sample(12, 2), columns = sample(9, 1) + 0:1))
     shuffle <- function(x) {
       old <- list(x)
       for (pick in picks) {

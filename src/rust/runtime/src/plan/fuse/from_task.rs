@@ -27,7 +27,7 @@ impl Nest {
         }
         match &task.kernel {
             Kernel::Map(program) => of_map(task, program),
-            &Kernel::Reduce { reduction, scale } if scale == 1.0 => of_reduce(task, reduction),
+            &Kernel::Reduce { reduction, scale: 1.0 } => of_reduce(task, reduction),
             Kernel::GetRows => of_gather(task),
             Kernel::MatMul(_) | Kernel::Distance => of_product(task),
             Kernel::Fused(fusion) => Some(Self::of_fusion(task, fusion)),

@@ -17,6 +17,7 @@ pub struct Projection {
     moves: [Shape; RANK],
 }
 
+#[allow(clippy::large_enum_variant, reason = "one is matched at once, and never stored")]
 pub enum Search {
     Found(Projection),
     /// There may be one once this axis is split into runs of this length.

@@ -3,7 +3,7 @@
 use super::nest::{Access, Nest, value_type};
 use crate::device::DeviceKind;
 use crate::fusion::Segments;
-use crate::kernel::{Kernel, Task};
+use crate::kernel::{Kernel, Program, Task};
 use crate::plan::place::Placement;
 use crate::plan::tasks::{PlannedTask, SlotKind, Slots};
 use crate::plan::view::View;
@@ -26,22 +26,45 @@ pub const ON_ONE_THREAD: Sharing = Sharing { units: 1, ..ON_CPU };
 
 /// Segments along the lanes start at multiples of this, which keeps their vectors aligned.
 const SEGMENT_ALIGNMENT: usize = 64;
+/// The least elements of a program that the CPU runs as a fusion, and of one of its rows. A row of a multiple of
+/// that length is whole blocks.
+const MIN_FUSED_PROGRAM: usize = 1 << 13;
+const MIN_FUSED_ROW: usize = 256;
 
 pub fn schedule(tasks: Vec<PlannedTask>, slots: &mut Slots, placement: &Placement) -> Vec<PlannedTask> {
     let mut all = Vec::with_capacity(tasks.len());
     for mut planned in tasks {
+        let device = placement.devices[planned.backend];
+        let is_on_cpu = slots.devices[device].info().kind == DeviceKind::Cpu;
+        if is_on_cpu && let Some(task) = program_as_fusion(&planned) {
+            planned.task = task;
+        }
         if !matches!(planned.task.kernel, Kernel::Fused(_)) {
             all.push(planned);
             continue;
         }
-        let device = placement.devices[planned.backend];
-        let sharing = if slots.devices[device].info().kind == DeviceKind::Cpu { &ON_CPU } else { &ON_GPU };
+        let sharing = if is_on_cpu { &ON_CPU } else { &ON_GPU };
         for task in scheduled(planned.task.clone(), sharing, |bytes| slots.add(SlotKind::Scratch, bytes, Some(device)))
         {
             all.push(PlannedTask { task, fused_nodes: std::mem::take(&mut planned.fused_nodes), ..planned });
         }
     }
     all
+}
+
+/// The CPU's kernel for programs has to copy an input that is broadcast along its rows, and all operands where a block
+/// spans two rows. That for fusions does neither, so it takes such a program if that is large and has long rows.
+pub fn program_as_fusion(planned: &PlannedTask) -> Option<Task<usize>> {
+    let Kernel::Map(Program(instructions)) = &planned.task.kernel else { return None };
+    if instructions.len() < 2 || planned.task.output.layout.elements() < MIN_FUSED_PROGRAM {
+        return None;
+    }
+    let nest = Nest::of(planned)?.collapsed();
+    let lanes = nest.lane_axis();
+    let row = nest.shape[lanes];
+    let spans_rows = row < nest.positions() && !row.is_multiple_of(MIN_FUSED_ROW);
+    let would_copy = spans_rows || nest.loads().any(|access| access.strides[lanes] == 0);
+    (row >= MIN_FUSED_ROW && would_copy).then(|| nest.to_fused([false; RANK], None))
 }
 
 /// The tasks that do the work of one. `add_slot` is given the bytes of each intermediate that they need.

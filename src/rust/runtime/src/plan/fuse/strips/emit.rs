@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::super::nest::{Access, Nest};
-use super::super::schedule::{ON_ONE_THREAD, scheduled};
+use super::super::schedule::{ON_ONE_THREAD, program_as_fusion, scheduled};
 use super::cut::{Share, SlotAxis, Target, Touch};
 use super::group::Group;
 use super::sizing::Sizing;
 use crate::kernel::{Kernel, Operand, Program, Task};
 use crate::plan::arena::Arena;
-use crate::plan::tasks::{PlannedTask, SlotKind, Slots};
+use crate::plan::tasks::{PlannedTask, Role, SlotKind, Slots};
 use crate::plan::view::View;
 use crate::strips::{Body, Place, Strips};
 use crate::{DType, Function, Layout, Reduction, shape_of};
@@ -81,6 +81,7 @@ impl Strip {
     fn into_body(mut self, operands: &[View]) -> Body {
         let mut tasks = Vec::new();
         for (_, task) in std::mem::take(&mut self.tasks) {
+            let task = program_as_fusion(&PlannedTask::new(task.clone(), 0, Role::Plain)).unwrap_or(task);
             tasks.extend(scheduled(task, &ON_ONE_THREAD, |bytes| self.add_slot(StripSlot::Local { bytes })));
         }
         let mut last_use = vec![0; self.slots.len()];
