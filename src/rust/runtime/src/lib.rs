@@ -44,8 +44,3 @@ pub use pool::{Cell, Pool, PoolUsage};
 pub use sync::{fresh_id, lock};
 pub use updates::{is_small_part, is_update};
 pub use walk::{Axis, Broadcast, MAX_OPERANDS, Walk};
-
-/// TEMPORARY
-pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(format!("K_{name}")).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
-}

@@ -10,6 +10,7 @@ use super::vector::Vector;
 
 pub struct Singles;
 
+#[allow(clippy::redundant_closure, reason = "only a closure can be told to be inlined where it is called")]
 impl<V: Vector> Series<V> for Singles {
     const LARGE: f64 = 20.0;
 

@@ -30,11 +30,7 @@ pub fn can_encode(dtype: DType) -> bool {
 /// Whether a product with this first input can have this prologue. Every workgroup computes the whole of it, so the
 /// row must be short, and more so for a gate, which costs more than a norm.
 pub fn takes_prologue(prologue: Prologue, a: &Layout) -> bool {
-    let most = if matches!(prologue, Prologue::Norm { .. }) {
-        if a.shape[1] * a.shape[0] > ggmlrs_runtime::knob("NORM", 1 << 20) << 20 { 0 } else { 1 << 13 }
-    } else {
-        1 << ggmlrs_runtime::knob("GATE", 12)
-    };
+    let most = if matches!(prologue, Prologue::Norm { .. }) { 1 << 13 } else { 1 << 12 };
     a.dtype.is_quantised() && a.has_whole_blocks() && (1..=most).contains(&a.shape[0])
 }
 
@@ -149,17 +145,10 @@ impl Dispatches<'_> {
         let groups = |height: usize| {
             rows.div_ceil(GROUP_SIZE / lanes(height) * height) * columns.div_ceil(width) * batches.positions()
         };
-        // More rows share the work on the second input, but leave fewer groups to fill the device.
-        let fills = |&height: &usize| {
-            height * width <= most_sums.min(most_lanes)
-                && 4 * groups(height)
-                    >= adapter.limits.units
-                        * if runs > 2 * MAX_LANES {
-                            ggmlrs_runtime::knob("FILLL", 4)
-                        } else {
-                            ggmlrs_runtime::knob("FILL", 2)
-                        }
-        };
+        // More rows share the work on the second input, but leave fewer groups to fill the device. Products of
+        // short rows tend to run side by side, and spend much of their time on that input.
+        let least_groups = adapter.limits.units / if runs <= 2 * MAX_LANES { 2 } else { 1 };
+        let fills = |&height: &usize| height * width <= most_sums.min(most_lanes) && groups(height) >= least_groups;
         let height = [8, 4, 2].into_iter().find(fills).unwrap_or(1);
         let (prologue, scalars) = match *task.kernel.without_epilogue() {
             Kernel::MatMulWithPrologue(Prologue::Gate { function, scalars }) => {

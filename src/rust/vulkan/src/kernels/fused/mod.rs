@@ -42,7 +42,7 @@ fn items_and_terms(fusion: &Fusion, lanes: usize) -> [usize; 2] {
 fn team_size(fusion: &Fusion, [items, terms]: [usize; 2], lanes: usize, units: usize) -> usize {
     let wanted = (units * INVOCATIONS_PER_UNIT).div_ceil(items).max(terms / 256);
     let team = if fusion.reduced[0] {
-        wanted.max(NEIGHBOURS).min(GROUP_SIZE)
+        wanted.clamp(NEIGHBOURS, GROUP_SIZE)
     } else {
         // The other teams of a workgroup have the neighbouring lanes. Few results need all the help that they can get.
         let neighbours = if items >= NEIGHBOURS * units { NEIGHBOURS } else { NEIGHBOURS / 4 };
@@ -58,8 +58,7 @@ impl Dispatches<'_> {
             .collect();
         let totals: Vec<usize> =
             fusion.outputs().filter(|(_, store)| store.reduction.is_some()).map(|(at, _)| at).collect();
-        let lanes =
-            if fusion.work() + 4 * fusion.strides.len() >= ggmlrs_runtime::knob("LONG", MIN_LONG) { 1 } else { 4 };
+        let lanes = if fusion.work() + 4 * fusion.strides.len() >= MIN_LONG { 1 } else { 4 };
         let operands = || task.operands().zip(&fusion.strides).enumerate();
         let fixed_spread = |index: usize, strides: &Shape| match index {
             _ if lanes == 1 || (fusion.reduced[0] && totals.contains(&index)) => Some(Spread::One),

@@ -7,6 +7,8 @@ use ggmlrs_ir::{
     Builder, Graph, Op, Precision, Reduction, Shape, TensorType, Term, element_strides, shape_of, with_extent,
 };
 
+type Binary = fn(f64, f64) -> f64;
+
 pub struct Program {
     pub graph: Graph,
     pub inputs: Vec<Vec<f64>>,
@@ -108,8 +110,7 @@ impl<'a> Generator<'a> {
 
     fn binary(&mut self, a: &Twin<'a>) -> Twin<'a> {
         let b = self.partner(a.term.shape());
-        let rows: [(_, fn(f64, f64) -> f64); 4] =
-            [(Add, |x, y| x + y), (Sub, |x, y| x - y), (Mul, |x, y| x * y), (Max, larger)];
+        let rows: [(_, Binary); 4] = [(Add, |x, y| x + y), (Sub, |x, y| x - y), (Mul, |x, y| x * y), (Max, larger)];
         let (function, reference) = rows[self.random.usize(..rows.len())];
         let result = Twin::new(a.term.zip(function, b.term), |at| reference(a.at(at), b.at(at)));
         if matches!(function, Add | Sub) { result.squashed() } else { result }
