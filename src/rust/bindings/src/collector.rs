@@ -32,13 +32,15 @@ struct Gauge {
     min_growth: u64,
     /// The least that has been used since the last full collection.
     floor: AtomicU64,
-    /// What was used at the last reading, and the most that this has grown from one to the next since that collection.
+    /// What was used at the last reading.
     last: AtomicU64,
-    largest_step: AtomicU64,
 }
 
 static HOST: Gauge = Gauge::new(&HOST_BYTES, 48 << 20);
 static GPUS: Gauge = Gauge::new(&GPU_BYTES, 128 << 20);
+/// What the largest call since the last full collection lets the GPUs gather.
+static GPU_ALLOWANCE: AtomicU64 = AtomicU64::new(0);
+static LARGEST_GPU_STEP: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     /// Finalizers may call routines, which must not start another collection.
@@ -48,14 +50,19 @@ thread_local! {
 
 impl Gauge {
     const fn new(account: &'static Account, min_growth: u64) -> Self {
-        Self { account, min_growth, floor: AtomicU64::new(0), last: AtomicU64::new(0), largest_step: AtomicU64::new(0) }
+        Self { account, min_growth, floor: AtomicU64::new(0), last: AtomicU64::new(0) }
     }
 
     /// The bytes above the floor.
     fn growth(&self) -> u64 {
         let used = self.account.used();
-        self.largest_step.fetch_max(used.saturating_sub(self.last.swap(used, Relaxed)), Relaxed);
         used.saturating_sub(self.floor.fetch_min(used, Relaxed))
+    }
+
+    /// The bytes that have been added since the last reading.
+    fn step(&self) -> u64 {
+        let used = self.account.used();
+        used.saturating_sub(self.last.swap(used, Relaxed))
     }
 
     /// Allowing half of the floor keeps the cost of collecting in proportion to the work.
@@ -65,7 +72,6 @@ impl Gauge {
 
     fn reset(&self) {
         self.floor.store(self.account.used(), Relaxed);
-        self.largest_step.store(0, Relaxed);
     }
 }
 
@@ -79,14 +85,20 @@ fn smallest_gpu() -> u64 {
 
 /// Whether either side has grown by more than its allowance over `divisor`.
 fn has_grown_beyond(divisor: u64) -> bool {
+    // Asking a driver for its memory takes as long as a small kernel, so that is done only after a larger call.
+    let step = GPUS.step();
+    if step > LARGEST_GPU_STEP.fetch_max(step, Relaxed) && GPU_CALLS * step > GPUS.min_growth {
+        GPU_ALLOWANCE.store((GPU_CALLS * step).min(smallest_gpu() / GPU_SHARE), Relaxed);
+    }
     let [host, gpus] = [&HOST, &GPUS].map(|gauge| gauge.growth() * divisor);
-    let is_beyond_calls = || gpus > GPU_CALLS * GPUS.largest_step.load(Relaxed) || gpus > smallest_gpu() / GPU_SHARE;
-    host > HOST.allowance() || (gpus > GPUS.allowance() && is_beyond_calls())
+    host > HOST.allowance() || gpus > GPUS.allowance().max(GPU_ALLOWANCE.load(Relaxed))
 }
 
 fn reset_gauges() {
     HOST.reset();
     GPUS.reset();
+    GPU_ALLOWANCE.store(0, Relaxed);
+    LARGEST_GPU_STEP.store(0, Relaxed);
 }
 
 /// Marks this thread as collecting, until it is dropped.

@@ -40,8 +40,8 @@ real4 rounded_product(real4 x, real4 y) {
 
 real4 hard_sigmoid(real4 x) {
     // A driver would make this `x / 6 + 0.5`, which loses digits near -3.
-    precise real4 shifted = x + 3;
-    return at_most(at_least(shifted / 6, 0), 1);
+    precise real4 sixths = (x + 3) / 6;
+    return at_most(at_least(sixths, 0), 1);
 }
 
 #if defined(RARE) || defined(DOUBLE)

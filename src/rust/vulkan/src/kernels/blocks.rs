@@ -28,9 +28,13 @@ pub fn can_encode(dtype: DType) -> bool {
 }
 
 /// Whether a product with this first input can have this prologue. Every workgroup computes the whole of it, so the
-/// row must be short, and more so for a gate, which costs more than a norm.
+/// row must be short. A gate costs more than a norm, so a long one must also have few workgroups.
 pub fn takes_prologue(prologue: Prologue, a: &Layout) -> bool {
-    let most = if matches!(prologue, Prologue::Norm { .. }) { 1 << 13 } else { 1 << 12 };
+    let most = match prologue {
+        Prologue::Norm { .. } => 1 << 13,
+        Prologue::Gate { .. } if a.shape[1] <= 1 << 12 => 1 << 14,
+        Prologue::Gate { .. } => 1 << 12,
+    };
     a.dtype.is_quantised() && a.has_whole_blocks() && (1..=most).contains(&a.shape[0])
 }
 

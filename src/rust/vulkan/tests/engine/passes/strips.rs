@@ -84,7 +84,8 @@ fn large_products_that_feed_other_work_are_not_stored_on_a_gpu() {
 
 #[test]
 fn a_gpu_gives_the_values_of_the_whole_in_strips() {
-    let [rows, others] = [1001, 14_001];
+    // On a real GPU, each strip must be worth more.
+    let [rows, others] = [1001, if gpu(0).device().info().is_software { 14_001 } else { 200_001 }];
     let graph = Graph::of_formula([rows, others].map(|len| TensorType::new(F32, shape_of([len]))), |_, x| {
         let leaders = (x[0] * x[1].transposed()).transposed().then(Op::ArgMax).cast(F32);
         vec![leaders.reduce(Reduction::Sum, [1; 5]), leaders]
