@@ -42,4 +42,10 @@ run_unclaimed <- function(root, claims, pattern) {
   }
 }
 
+# testthat adds these to the environment for each test, which may move all of it. Mesa 22 reads it on a thread of
+# its own after it has compiled a shader, and crashes if it moves meanwhile. A change of value moves nothing.
+Sys.setenv(
+  R_TESTS = "", TESTTHAT = "true", TESTTHAT_PKG = "ggmlrs", RSTUDIO_CONSOLE_WIDTH = "80", LANGUAGE = "en",
+  LC_COLLATE = "C"
+)
 do.call(run_unclaimed, as.list(commandArgs(trailingOnly = TRUE)))

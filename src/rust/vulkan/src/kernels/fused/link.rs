@@ -21,8 +21,8 @@ const OP_LABEL: u32 = 248;
 const OP_BRANCH: u32 = 249;
 const OP_BRANCH_CONDITIONAL: u32 = 250;
 const OP_RETURN: u32 = 253;
-/// NoContraction, RestrictPointer and AliasedPointer, which are the decorations of values within functions.
-const LOCAL_DECORATIONS: [u32; 3] = [42, 5355, 5356];
+/// NonWritable, NoContraction, RestrictPointer and AliasedPointer, which are the decorations of values within functions.
+const LOCAL_DECORATIONS: [u32; 4] = [24, 42, 5355, 5356];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Argument {
