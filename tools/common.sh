@@ -136,7 +136,9 @@ use_target() {
   done
   builds=$cache/builds/$(cksum <<<"$root" | cut -d ' ' -f 1)
   mkdir -p "$builds"
-  [ -L "$builds/checkout" ] || ln -s "$root" "$builds/checkout"
+  # Another script may be making the same link. Without -n, the second would put one into the checkout, which then
+  # contains itself.
+  ln -sn "$root" "$builds/checkout" 2>/dev/null || [ -L "$builds/checkout" ]
   export CARGO_TARGET_DIR=$builds/$1
 }
 
