@@ -33,6 +33,16 @@ fn backends() -> Vec<(&'static str, Arc<dyn Backend>)> {
     Level::available().into_iter().map(on_level).chain(with_gpu.then(|| ("vulkan", gpu(0)))).collect()
 }
 
+/// Whether a test should run a case on the GPU for a shape, both given by their positions. A software GPU takes seconds
+/// to compile each, so there a shape gets only one in `every` cases, unless `tools/search` asks for all.
+fn has_turn(shape: usize, case: usize, every: usize) -> bool {
+    runs_all_cases() || !gpu(0).device().info().is_software || shape % every == case % every
+}
+
+fn runs_all_cases() -> bool {
+    std::env::var("GGMLRS_TEST_CASES").is_ok_and(|cases| cases == "all")
+}
+
 fn context(deferred: bool) -> Context {
     Context::new(ggmlrs_cpu::device().clone(), usize::MAX, deferred)
 }

@@ -6,7 +6,7 @@ use ggmlrs_runtime::{Function, Instruction, Kernel, Precision, Program, Reductio
 use super::functions::ARITHMETIC;
 use crate::tasks::Storage::{Inset, Packed, Transposed};
 use crate::tasks::{NA, STORAGES, array, bits, places, random, read, run, run_on, single, try_run, vector_on};
-use crate::{backends, error};
+use crate::{backends, error, has_turn};
 
 /// With the error allowed in a sum.
 const TYPES: [(DType, f64); 2] = [(F32, 3e-6), (F64, 1e-14)];
@@ -190,8 +190,10 @@ fn products_and_distances_match_doubles() {
         (&Kernel::Distance, [F32, F32], [Packed, Transposed]),
         (&Kernel::Distance, [F16, BF16], [Inset, Packed]),
     ];
-    for (k, m, n, left, right) in shapes {
-        for (kernel, types, storages) in cases {
+    for (position, (k, m, n, left, right)) in shapes.into_iter().enumerate() {
+        for (_, (kernel, types, storages)) in
+            cases.into_iter().enumerate().filter(|&(case, _)| has_turn(position, case, 3))
+        {
             let a = random(types[0], [k, m, 1, 1, left], storages[0], rng);
             let b = random(types[1], [k, n, 1, 1, right], storages[1], rng);
             let x = read(&a);

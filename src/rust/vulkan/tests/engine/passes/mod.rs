@@ -16,7 +16,7 @@ use ggmlrs_runtime::{Backend, Executor, Location, Plan, Pool, Port, Request, Res
 
 use self::random::Program;
 use crate::formulas::{download, upload};
-use crate::{backends, cpu, gpu};
+use crate::{backends, cpu, gpu, runs_all_cases};
 
 fn simplified(graph: &Graph) -> Graph {
     before_planning(graph, &Hints { number: &|_| None, group: &|_| 0 }).unwrap().graph
@@ -58,7 +58,7 @@ fn check(seed: u64, program: &Program, backend: &Arc<dyn Backend>, simplifies: b
 
 /// `tools/search` tries more.
 fn seeds(count: u64) -> std::ops::Range<u64> {
-    0..if std::env::var("GGMLRS_TEST_CASES").is_ok_and(|cases| cases == "all") { 20 * count } else { count }
+    0..if runs_all_cases() { 20 * count } else { count }
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use fastrand::Rng;
 use ggmlrs_ir::DType::{F32, F64, I32};
 use ggmlrs_ir::Function::*;
-use ggmlrs_ir::{
-    Builder, Graph, Op, Precision, Reduction, Shape, TensorType, Term, element_strides, shape_of, with_extent,
-};
+use ggmlrs_ir::{Builder, Graph, Op, Precision, Reduction, Shape, TensorType, Term, shape_of, with_extent};
+
+use crate::tasks::places;
 
 type Binary = fn(f64, f64) -> f64;
 
@@ -18,25 +18,22 @@ pub struct Program {
 #[derive(Clone)]
 struct Twin<'a> {
     term: Term<'a>,
+    shape: Shape,
     values: Vec<f64>,
-}
-
-fn positions(shape: Shape) -> impl Iterator<Item = Shape> {
-    let strides = element_strides(&shape);
-    (0..shape.iter().product())
-        .map(move |number: usize| std::array::from_fn(|axis| number / strides[axis] % shape[axis]))
 }
 
 impl<'a> Twin<'a> {
     fn new(term: Term<'a>, element: impl Fn(Shape) -> f64) -> Self {
-        Self { term, values: positions(term.shape()).map(element).collect() }
+        Self { term, shape: term.shape(), values: places(term.shape()).map(element).collect() }
     }
 
     /// It broadcasts.
     fn at(&self, position: Shape) -> f64 {
-        let shape = self.term.shape();
-        let strides = element_strides(&shape);
-        self.values[(0..5).map(|axis| position[axis] % shape[axis] * strides[axis]).sum::<usize>()]
+        let mut index = 0;
+        for axis in [4, 3, 2, 1, 0] {
+            index = index * self.shape[axis] + position[axis] % self.shape[axis];
+        }
+        self.values[index]
     }
 
     fn mapped(&self, term: Term<'a>, function: impl Fn(f64) -> f64) -> Self {
@@ -63,13 +60,13 @@ struct Generator<'a> {
 impl<'a> Generator<'a> {
     fn input(&mut self, shape: Shape) -> Twin<'a> {
         let dtype = if self.random.u8(..6) == 0 { F64 } else { F32 };
-        let mut values = Vec::from_iter(positions(shape).map(|_| f64::from(2.0 * self.random.f32() - 1.0)));
+        let mut values = Vec::from_iter(places(shape).map(|_| f64::from(2.0 * self.random.f32() - 1.0)));
         if values.len() > 100 && self.random.u8(..8) == 0 {
             let position = self.random.usize(..values.len());
             values[position] = f64::NAN;
         }
         self.inputs.push(values.clone());
-        Twin { term: self.builder.input(TensorType::new(dtype, shape)), values }
+        Twin { term: self.builder.input(TensorType::new(dtype, shape)), shape, values }
     }
 
     /// An earlier value that broadcasts against this shape if there is one, and otherwise a new input.
@@ -137,7 +134,8 @@ impl<'a> Generator<'a> {
                 let count = a.values.len();
                 let divisors = Vec::from_iter((1..=count).filter(|&divisor| count.is_multiple_of(divisor)));
                 let rows = divisors[self.random.usize(..divisors.len())];
-                Twin { term: x.reshaped([rows, count / rows]), values: a.values.clone() }
+                let term = x.reshaped([rows, count / rows]);
+                Twin { term, shape: term.shape(), values: a.values.clone() }
             }
             4 if a.values.len() < 5000 => Twin::new(x.tiled(x.shape_with(axis, 3 * extent)), |at| a.at(at)),
             5 if extent > 1 => {
@@ -158,7 +156,7 @@ impl<'a> Generator<'a> {
         let shape = whole.map(|extent| if self.random.bool() { 1 } else { extent });
         let terms: Shape = std::array::from_fn(|axis| whole[axis] / shape[axis]);
         let elements =
-            |at: Shape| positions(terms).map(move |term| a.at(std::array::from_fn(|axis| at[axis] + term[axis])));
+            |at: Shape| places(terms).map(move |term| a.at(std::array::from_fn(|axis| at[axis] + term[axis])));
         if self.random.u8(..3) == 0 {
             return Twin::new(a.term.reduce(Reduction::Max, shape), |at| elements(at).fold(f64::NEG_INFINITY, larger));
         }
