@@ -20,9 +20,11 @@ const MIN_SURPLUS: u64 = 16 << 20;
 /// The collections that the engine has asked for, minor or full.
 pub static COLLECTIONS: Tally = Tally::new();
 
-/// A GPU may make a large result in a small part of the time of a full collection, and a loop's last result always
-/// needs one. So it may gather this many times the most that one call has added, within this share of its memory.
-const GPU_CALLS: u64 = 3;
+/// A call may make a large result in less time than a full collection takes, and a loop's last result always needs one.
+/// So a side may gather this many times the most that one call has added: the host up to these bytes, and a GPU up to
+/// this share of its memory.
+const CALLS: u64 = 3;
+const HOST_CALL_BYTES: u64 = 128 << 20;
 const GPU_SHARE: u64 = 8;
 
 /// Follows the bytes that are used on one side.
@@ -30,17 +32,19 @@ struct Gauge {
     account: &'static Account,
     /// They may always grow by this much between collections.
     min_growth: u64,
+    /// The most that they may grow for the sake of large calls.
+    max_for_calls: fn() -> u64,
     /// The least that has been used since the last full collection.
     floor: AtomicU64,
-    /// What was used at the last reading.
+    /// What was used at the last reading, and the most that this has grown from one to the next since that collection.
     last: AtomicU64,
+    largest_step: AtomicU64,
+    /// What that step lets them grow by.
+    for_calls: AtomicU64,
 }
 
-static HOST: Gauge = Gauge::new(&HOST_BYTES, 48 << 20);
-static GPUS: Gauge = Gauge::new(&GPU_BYTES, 128 << 20);
-/// What the largest call since the last full collection lets the GPUs gather.
-static GPU_ALLOWANCE: AtomicU64 = AtomicU64::new(0);
-static LARGEST_GPU_STEP: AtomicU64 = AtomicU64::new(0);
+static HOST: Gauge = Gauge::new(&HOST_BYTES, 48 << 20, || HOST_CALL_BYTES);
+static GPUS: Gauge = Gauge::new(&GPU_BYTES, 128 << 20, || smallest_gpu() / GPU_SHARE);
 
 thread_local! {
     /// Finalizers may call routines, which must not start another collection.
@@ -49,29 +53,31 @@ thread_local! {
 }
 
 impl Gauge {
-    const fn new(account: &'static Account, min_growth: u64) -> Self {
-        Self { account, min_growth, floor: AtomicU64::new(0), last: AtomicU64::new(0) }
+    const fn new(account: &'static Account, min_growth: u64, max_for_calls: fn() -> u64) -> Self {
+        let [floor, last, largest_step, for_calls] = [const { AtomicU64::new(0) }; 4];
+        Self { account, min_growth, max_for_calls, floor, last, largest_step, for_calls }
     }
 
     /// The bytes above the floor.
     fn growth(&self) -> u64 {
         let used = self.account.used();
+        let step = used.saturating_sub(self.last.swap(used, Relaxed));
+        // Asking a driver for its memory takes as long as a small kernel, so that is done only after a larger call.
+        if step > self.largest_step.fetch_max(step, Relaxed) && CALLS * step > self.min_growth {
+            self.for_calls.store((CALLS * step).min((self.max_for_calls)()), Relaxed);
+        }
         used.saturating_sub(self.floor.fetch_min(used, Relaxed))
-    }
-
-    /// The bytes that have been added since the last reading.
-    fn step(&self) -> u64 {
-        let used = self.account.used();
-        used.saturating_sub(self.last.swap(used, Relaxed))
     }
 
     /// Allowing half of the floor keeps the cost of collecting in proportion to the work.
     fn allowance(&self) -> u64 {
-        self.min_growth.max(self.floor.load(Relaxed) / 2)
+        self.min_growth.max(self.floor.load(Relaxed) / 2).max(self.for_calls.load(Relaxed))
     }
 
     fn reset(&self) {
         self.floor.store(self.account.used(), Relaxed);
+        self.largest_step.store(0, Relaxed);
+        self.for_calls.store(0, Relaxed);
     }
 }
 
@@ -85,20 +91,12 @@ fn smallest_gpu() -> u64 {
 
 /// Whether either side has grown by more than its allowance over `divisor`.
 fn has_grown_beyond(divisor: u64) -> bool {
-    // Asking a driver for its memory takes as long as a small kernel, so that is done only after a larger call.
-    let step = GPUS.step();
-    if step > LARGEST_GPU_STEP.fetch_max(step, Relaxed) && GPU_CALLS * step > GPUS.min_growth {
-        GPU_ALLOWANCE.store((GPU_CALLS * step).min(smallest_gpu() / GPU_SHARE), Relaxed);
-    }
-    let [host, gpus] = [&HOST, &GPUS].map(|gauge| gauge.growth() * divisor);
-    host > HOST.allowance() || gpus > GPUS.allowance().max(GPU_ALLOWANCE.load(Relaxed))
+    [&HOST, &GPUS].map(|gauge| gauge.growth() * divisor > gauge.allowance()).contains(&true)
 }
 
 fn reset_gauges() {
     HOST.reset();
     GPUS.reset();
-    GPU_ALLOWANCE.store(0, Relaxed);
-    LARGEST_GPU_STEP.store(0, Relaxed);
 }
 
 /// Marks this thread as collecting, until it is dropped.
