@@ -1,4 +1,4 @@
-#' Gradients of functions of arrays
+#' Gradients of R functions
 #'
 #' These turn a function that gives one number into one that gives its gradient by its first argument. They may be
 #' nested for higher derivatives, and used within [array_compile()].
@@ -6,23 +6,31 @@
 #' The first argument is an [array][ggml_array], plain numbers, or a nested list of such. Plain numbers take the type
 #' and device of the arrays that they meet, and are otherwise doubles on the CPU.
 #'
-#' `f` must compute with the functions that `?ggml_array` lists. It may branch on comparisons, and print arrays. Reading
-#' them with any other function would lose their gradient, and so is an error, or a warning for `as.numeric()` of one
-#' number. `array_constant()` gives the same values without a gradient, which may then be read, as for a log.
+#' `f` is ordinary R. It may loop, branch on values, print, and call other functions, whichever package those are from.
+#' `?array_functions` lists the functions that all this can come down to. Any other would read the values and lose their
+#' gradient, so it gives an error of the class `ggml_error_trace`, even if `f` catches that. [array_custom()] gives such
+#' a function a derivative. `array_constant()` gives the same values without a gradient, and `as.numeric()` of that is
+#' plain.
 #'
 #' Rounding and comparisons have the gradient 0. At a tie, `max()`, `pmax()` and their like share it equally. An element
-#' that `array_where()` or `na.rm` passes over adds nothing, even if its slope is NaN. But a missing value in an operand
-#' of a matrix product spoils the gradient by the other, so leave such rows out first.
+#' that `ifelse()`, `array_where()` or `na.rm` passes over adds nothing, even if its slope is NaN. Where the chain rule
+#' multiplies an exact zero by an infinite slope, as for `sqrt(pmax(x, 0))` below zero, the zero wins. But a missing
+#' value in an operand of a matrix product spoils the gradient by the other, so leave such rows out first.
+#' @section Finding a NaN:
+#' After `options(ggmlrs.find_nan = TRUE)`, a NaN in a value or a gradient is an error of the class `ggml_error_nan`. It
+#' names the call that made the NaN, with its line if R keeps the source, and says whether that was on the way back.
+#' This holds for [with_arrays()] and all the functions that trace. It is slow, keeps every intermediate value, and has
+#' compiled functions run uncompiled.
 #' @param x An array.
-#' @param f A function that returns an array of one element.
+#' @param f A function that returns one number, or a list whose first element is that number, such as
+#'   `list(loss, accuracy)`.
 #' @returns A function with the arguments of `f`. That of `array_grad()` returns arrays in the structure, dims and types
-#'   of the first. That of `array_value_grad()` returns a list of the `value` and the `gradient`. `array_constant()`
-#'   returns an array.
-#' @seealso [ggml_gradients()] for tensors.
+#'   of the first. That of `array_value_grad()` returns a list of the `value`, which is all that `f` returned, and the
+#'   `gradient`. `array_constant()` returns an array.
+#' @seealso [array_objective()] for `optim()`, [array_hessian()], and [ggml_gradients()] for tensors.
 #' @examples
-#' x <- ggml_array(cbind(1, cars$speed), "f64", "cpu")
-#' loss <- function(beta) mean((x %*% beta - cars$dist)^2)
-#' optim(c(0, 0), \(b) as.numeric(loss(b)), \(b) as.numeric(array_grad(loss)(b)), method = "BFGS")$par
+#' minus_log_lik <- function(p) -sum(dnorm(cars$dist, p$a + p$b * cars$speed, exp(p$log_sd), log = TRUE))
+#' str(array_grad(minus_log_lik)(list(a = 0, b = 3, log_sd = 3)))
 #' @export
 array_grad <- function(f) {
   check_function(f)
@@ -44,28 +52,27 @@ array_constant <- function(x) checked(rs_array_constant(x))
 value_and_gradient <- function(f, arguments) {
   position <- first_argument(f, arguments)
   parameters <- arguments[[position]]
-  is_given <- Negate(is.null)
   leaves <- leaves_of(parameters, is_given)
   # Computing on the way in and on the way out gives each round of a loop the same graphs.
-  is_outermost <- !checked(rs_is_tracing())
-  if (is_outermost) checked(rs_array_eval(leaves))
+  if (!is_tracing()) checked(rs_array_eval(leaves))
 
-  result <- with_trace(function(trace) {
+  in_scope(finished(with_gradient_trace(function(trace) {
     watched <- checked(rs_trace_watch(trace, leaves))
     arguments[position] <- list(with_leaves(parameters, is_given, watched))
-    value <- check_loss(call_with(f, arguments))
-    list(value = value, gradients = checked(rs_trace_gradients(trace, value, watched)))
-  })
-  if (is_outermost) checked(rs_array_eval(c(list(result$value), result$gradients)))
-  list(value = result$value, gradient = with_leaves(parameters, is_given, result$gradients))
+    value <- call_traced(f, arguments)
+    loss <- as_loss(if (is.list(value) && length(value) > 0) value[[1]] else value)
+    gradients <- checked(rs_trace_gradients(trace, loss, watched))
+    list(value = if (is.list(value)) value else loss, gradient = with_leaves(parameters, is_given, gradients))
+  })))
 }
 
-check_loss <- function(value) {
-  if (length(value) != 1 || !is_array(value) || is.null(checked(rs_array_info(value)))) {
+# A plain number, such as a penalty outside the allowed region, has the gradient 0.
+as_loss <- function(value) {
+  if (length(value) != 1 || !(is.numeric(value) || is_array(value))) {
     refuse(
-      "argument", "the function must return an array of one element, not %s of length %.0f.",
+      "argument", "the function must return one number, not %s of length %.0f.",
       if (is_array(value)) "an array" else sprintf("a plain <%s>", class(value)[1]), length(value)
     )
   }
-  value
+  as_array(value)
 }

@@ -58,6 +58,9 @@ labelled_elements_at <- function(x, index, drop) {
 
 #' @export
 `[[.ggml_array` <- function(x, ..., exact = TRUE) {
+  if (...length() == 1 && is.integer(..1) && !is.object(..1) && isTRUE(..1 >= 1 & ..1 <= length(x)) && !is_foreign(x)) {
+    return(checked(rs_array_take(x, length(x), list(..1))))
+  }
   check_single(...)
   if (...length() == 1) {
     position <- element_positions(x, ..1)
@@ -96,7 +99,10 @@ indices_in <- function(i, j, ...) {
   if (count == 2) first else c(first, indices_in(...))
 }
 
-with_attributes <- function(result, x) `attributes<-`(result, attributes(x))
+with_attributes <- function(result, x) {
+  result <- `attributes<-`(result, attributes(x))
+  if (length(oldClass(x)) > 1) with_class(result, oldClass(x)) else result
+}
 
 # A plain index. An array of positions stays one in a compiled function, where it has no values.
 read_index <- function(index) {

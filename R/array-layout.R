@@ -78,13 +78,13 @@ bind_along <- function(axis, parts, expressions, level) {
   parts <- Filter(function(part) is.matrix(part) || length(part) > 0 || (extent == 0 && !is.null(part)), parts)
   extents <- vapply(parts, function(part) if (is.matrix(part)) dim(part)[across] else length(part), 1)
   is_matrix <- vapply(parts, is.matrix, NA)
-  if (any(extents != extent & (is_matrix | extents != 1))) {
+  if (any(extents != extent & (is_matrix | (extents != 1 & !scope$is_open)))) {
     lines <- c("rows", "columns")[across]
     refuse("shape", "the numbers of %s must match, but are %s. Only single values recycle.", lines, toString(extents))
   }
   counts <- vapply(parts, function(part) if (is.matrix(part)) dim(part)[axis] else 1L, 1L, USE.NAMES = FALSE)
   dims_for <- function(count) replace(c(extent, extent), axis, count)
-  filled <- Map(function(part, own) if (own == extent) part else array_op("tile", part, extent), parts, extents)
+  filled <- Map(function(part, own) if (own == extent) part else recycled_to(part, extent), parts, extents)
   result <- checked(rs_array_concat(filled, lapply(counts, dims_for), axis))
   shaped(result, dims_for(sum(counts)), bind_dimnames(axis, parts, counts, extent))
 }
@@ -134,11 +134,9 @@ scale.ggml_array <- function(x, center = TRUE, scale = TRUE) {
   degrees <- function() checked(rs_array_binary("pmax", array_sum(!is.na(x), 1) - 1L, 1L))
   scale <- statistic(scale, "scale", sqrt(array_sum(array_cast(x, wide_type(x))^2, 1, na.rm = TRUE) / degrees()))
   if (!is.null(scale)) x <- sweep_margin(x, 2, scale, `/`)
-  if (!checked(rs_is_tracing())) {
-    array_eval(center, scale)
-    if (!is.null(center)) attr(x, "scaled:center") <- plain(center)
-    if (!is.null(scale)) attr(x, "scaled:scale") <- plain(scale)
-  }
+  if (!is_tracing()) array_eval(center, scale)
+  if (!is.null(center)) attr(x, "scaled:center") <- if (is_tracing()) center else plain(center)
+  if (!is.null(scale)) attr(x, "scaled:scale") <- if (is_tracing()) scale else plain(scale)
   x
 }
 

@@ -106,6 +106,7 @@ parallel_extreme <- function(name, values, skips_missing) {
     if (skips_missing) array_where(is.na(x), y, array_where(is.na(y), x, both)) else both
   }
   result <- Reduce(pair, values)
+  if (length(values) > 2 && is_traced(result) && is.double(result)) result <- shared_among_ties(result, values)
   if (length(values[[1]]) == length(result)) {
     kept <- attributes(values[[1]])
     kept$class <- class(result)
@@ -113,6 +114,39 @@ parallel_extreme <- function(name, values, skips_missing) {
   }
   if (length(values[[1]]) == 1) flattened(result) else result
 }
+
+# Taken in pairs, the last of three equal values would get half of the gradient.
+shared_among_ties <- function(result, values) {
+  wins <- lapply(values, function(value) !is.na(value) & value == result)
+  total <- Reduce(`+`, Map(function(won, value) array_where(won, value, 0), wins, values))
+  with_derivative(array_constant(result), list(total / Reduce(`+`, wins)), function(value, cotangent) list(cotangent), FALSE)
+}
+
+#' Functions that are accurate over their whole range
+#'
+#' `array_softplus()` is `log(1 + exp(x))`, and `array_erf()` is the error function, `2 * pnorm(x * sqrt(2)) - 1`. Unlike
+#' those formulas, they and their gradients keep their digits near zero and far from it.
+#' @param x An [array][ggml_array], or plain values.
+#' @returns An array.
+#' @examples
+#' array_softplus(c(-50, 0, 1000))
+#' array_erf(c(1e-20, 1, 6))
+#' @export
+array_softplus <- function(x) checked(rs_array_unary("array_softplus", x))
+
+#' @rdname array_softplus
+#' @export
+array_erf <- function(x) {
+  x <- as_array(x)
+  # Taylor's series, whose last term is below 1e-17 here.
+  n <- 12:0
+  near_zero <- x * polynomial(x^2, 2 / sqrt(pi) * (-1)^n / (factorial(n) * (2 * n + 1)))
+  far <- sign(x) * (1 - 2 * normal_cdf(-sqrt(2) * abs(x)))
+  with_attributes(array_where(abs(x) < 0.5, near_zero, far), x)
+}
+
+# The coefficients go from the highest power down.
+polynomial <- function(x, coefficients) Reduce(function(sum, coefficient) sum * x + coefficient, coefficients)
 
 #' Choose elements by a condition
 #'

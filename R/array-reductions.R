@@ -4,10 +4,13 @@
 #' `array_softmax(x, along = 2)` has rows that add up to 1.
 #' @param x An [array][ggml_array], or plain values.
 #' @param along Axes, by number or by the names of `dimnames(x)`. `NULL` takes all elements together.
-#'   `array_which_max()`, `array_softmax()` and `array_top_k()` take one axis at most.
+#'   Only `array_sum()`, `array_mean()`, `array_max()`, `array_min()` and `array_logsumexp()` take several.
 #' @param drop Whether to leave those axes out of the result. If they stay, with extent 1, it broadcasts against `x`.
 #' @param na.rm Whether to pass over missing values.
 #' @param k How many elements to take.
+#' @param decreasing Whether the largest come first. Missing values come last either way.
+#' @param probs Plain probabilities. The quantiles are those of R's default type, and take the place of the axis. They are
+#'   `NA` where a value is missing. `drop` matters only if there is one.
 #' @returns An array. `array_which_max()` gives the position of the first largest element, passing over missing ones, or
 #'   `NA` if there is no other. `array_top_k()` returns a list of two arrays, `values` and `indices`, with the largest
 #'   first and missing ones last.
@@ -33,6 +36,10 @@ array_mean <- function(x, along = NULL, drop = TRUE, na.rm = FALSE) reduced("mea
 #' @export
 array_max <- function(x, along = NULL, drop = TRUE, na.rm = FALSE) reduced("max", x, along, drop, na.rm)
 
+#' @rdname array_reductions
+#' @export
+array_min <- function(x, along = NULL, drop = TRUE, na.rm = FALSE) reduced("min", x, along, drop, na.rm)
+
 #' @export
 Summary.ggml_array <- function(..., na.rm = FALSE) {
   name <- .Generic # nolint: object_usage.
@@ -44,7 +51,7 @@ Summary.ggml_array <- function(..., na.rm = FALSE) {
   if (name == "range") values$finite <- NULL
   x <- if (length(values) == 1) values[[1]] else joined(values)
   # Base R has a warning to give. But a loss must stay an array, even when it sums over an empty selection.
-  if (length(x) == 0 && !(name %in% c("sum", "prod") && checked(rs_is_tracing()))) {
+  if (length(x) == 0 && !(name %in% c("sum", "prod") && is_tracing())) {
     return(match.fun(name)(vector(typeof(x))))
   }
   if (finite) x <- array_where(is.finite(x), x, NA)
@@ -84,6 +91,58 @@ array_top_k <- function(x, k, along = NULL) {
   labels <- if (!is.null(dimnames(x))) replace(dimnames(x), axis, list(NULL))
   if (length(dim(x)) > 1) results <- lapply(results, shaped, replace(dim(x), axis, as_whole(k, "k")), labels)
   list(values = results[[1]], indices = results[[2]])
+}
+
+#' @rdname array_reductions
+#' @export
+array_cumsum <- function(x, along = NULL) {
+  named_like(on_columns(x, along, function(columns) array_op("scan", columns, "sum")), x)
+}
+
+#' @rdname array_reductions
+#' @export
+array_sort <- function(x, along = NULL, decreasing = FALSE) {
+  if (!isTRUE(decreasing) && !isFALSE(decreasing)) must_be("decreasing", "TRUE or FALSE", decreasing)
+  count <- if (is.null(along)) length(x) else dims_of(x)[one_axis(x, along)]
+  sorted <- if (decreasing) array_top_k(x, count, along)$values else -array_top_k(-as_array(x), count, along)$values
+  if (is.logical(x)) array_cast(sorted, "logical") else sorted
+}
+
+#' @rdname array_reductions
+#' @export
+array_quantile <- function(x, probs = seq(0, 1, 0.25), along = NULL, drop = TRUE) {
+  if (!is.numeric(probs) || !isTRUE(all(probs >= 0 & probs <= 1))) must_be("probs", "numbers from 0 to 1", probs)
+  if (is.null(along)) x <- flattened(x)
+  axis <- one_axis(x, along)
+  result <- between_sorted(x, axis, 1 + (dims_of(x)[axis] - 1) * as.double(probs))
+  if (length(probs) == 1) {
+    return(collapsed(x, axis, drop, function(dims) flattened(result)))
+  }
+  if (is.null(dimnames(x))) result else `dimnames<-`(result, replace(dimnames(x), axis, list(NULL)))
+}
+
+# The values at fractional `positions` among the sorted ones along an axis. They are missing if any value is.
+between_sorted <- function(x, axis, positions) {
+  dims <- replace(dims_of(x), axis, length(positions))
+  as_result <- function(values, own = dims) shaped(values, if (!is.null(dim(x))) own)
+  if (dims_of(x)[axis] == 0) {
+    return(as_result(array_op("tile", NA_real_, prod(dims))))
+  }
+  sorted <- array_sort(unname(x), axis)
+  at <- function(positions) as_result(array_op("gather", sorted, axis, positions))
+  fraction <- as_result(positions %% 1, replace(rep(1, length(dims)), axis, length(positions)))
+  result <- times(1 - fraction, at(floor(positions))) + times(fraction, at(ceiling(positions)))
+  array_where(array_max(unname(is.na(as_array(x))), axis, drop = FALSE) > 0, NA, result)
+}
+
+# `action` works along the first axis, and gives as many elements.
+on_columns <- function(x, along, action) {
+  axis <- one_axis(x, along)
+  if (is.null(along) || axis == 1) {
+    return(action(if (is.null(along)) flattened(x) else x))
+  }
+  order <- replace(seq_along(dim(x)), c(1, axis), c(axis, 1))
+  aperm(shaped(action(aperm(as_array(x), order)), dim(x)[order]), order)
 }
 
 axes_of <- function(x, along, name = "along") {

@@ -1,32 +1,69 @@
 # Calling a user's function on arrays that are being traced.
 
-check_function <- function(f) if (!is.function(f)) must_be("f", "a function", f)
+check_function <- function(f, name = "f") if (!is.function(f)) must_be(name, "a function", f)
+
+is_tracing <- function() checked(rs_is_tracing())
 
 # Calls `body` with the id of a new trace, and closes that however the call ends. An interrupt just after the opening or
 # just before the closing would leave it open for good, so interrupts are taken only within `body`.
 with_trace <- function(body) {
   traced <- function() {
+    if (!is_tracing()) scope$failure <- NULL
     trace <- checked(rs_trace_open())
     on.exit(checked(rs_trace_close(trace)))
     allowInterrupts(body(trace))
   }
-  suspendInterrupts(traced())
+  in_scope(suspendInterrupts(traced()))
 }
 
-# Calls `f` without writing the values into the call, which an error would then print.
-call_with <- function(f, arguments) {
-  f <- with_generics(f)
-  do.call(function(...) f(...), arguments, quote = TRUE)
+# Evaluates `code` with some of the scope's settings changed.
+with_settings <- function(settings, code) {
+  before <- mget(names(settings), scope, ifnotfound = list(NULL))
+  on.exit(list2env(before, scope))
+  list2env(settings, scope)
+  code
 }
 
-# Where the package is not attached, as on a worker, `f` would find base R's functions, which cannot be traced.
-with_generics <- function(f) {
-  if (is.primitive(f) || !identical(get0("pmax", environment(f)), base::pmax)) {
-    return(f)
+# As with_trace(), for a gradient. Derivatives that users give are traced to as many `orders` as are being taken.
+with_gradient_trace <- function(body) {
+  with_trace(function(trace) with_settings(list(orders = scope$orders + 1), body(trace)))
+}
+
+# Calls `f` without writing the values into the call, which a traceback would have to print.
+call_with <- function(f, arguments, envir = baseenv()) {
+  references <- lapply(seq_along(arguments), function(position) call("[[", quote(.arguments), position))
+  call <- as.call(c(quote(f), `names<-`(references, names(arguments))))
+  eval(call, list(f = f, .arguments = arguments), envir)
+}
+
+# Calls a user's function as traced code. If a handler of its own has caught a failure of the trace, it has gone another
+# way than it would with plain values, so the failure is signalled again.
+call_traced <- function(f, arguments) {
+  if (!is.primitive(f)) scope$home <- unique(c(scope$home, topenv(environment(f))))
+  result <- call_with(lifted(f), arguments)
+  if (!is.null(scope$failure) && is_tracing()) stop(scope$failure)
+  result
+}
+
+# The value of `code`, or of `otherwise` if that fails with one of these classes. That is no failure of the trace.
+or_else <- function(code, classes, otherwise) {
+  failure <- scope$failure
+  result <- tryCatch(list(code), error = function(error) if (!inherits(error, classes)) stop(error))
+  if (!is.null(result)) {
+    return(result[[1]])
   }
-  finds_base <- function(name) identical(get0(name, environment(f)), get(name, baseenv()))
-  generics <- mget(Filter(finds_base, base_generics), topenv(), inherits = TRUE)
-  `environment<-`(f, list2env(generics, parent = environment(f)))
+  if (scope$is_open) scope$failure <- failure
+  otherwise
+}
+
+# Computes the results of an outermost transformation, while the R functions that their graph calls still exist.
+finished <- function(result) {
+  force(result)
+  if (!is_tracing()) {
+    checked(rs_array_eval(result))
+    check_for_nan(result)
+  }
+  result
 }
 
 # The position of the argument that goes to the first parameter of `f`.
@@ -35,12 +72,43 @@ first_argument <- function(f, arguments) {
   if (is.null(names(arguments))) {
     return(1)
   }
-  # Our own wrappers pass everything on.
-  while (identical(names(formals(f)), "...") && identical(parent.env(environment(f)), topenv())) f <- environment(f)$f
-  call <- as.call(c(quote(f), stats::setNames(as.list(seq_along(arguments)), names(arguments))))
-  matched <- tryCatch(match.call(args(f), call), error = function(error) refuse("argument", "%s.", error$message))
-  parameter <- names(formals(args(f)))[1]
-  position <- if (parameter == "...") matched[[2]] else matched[[parameter]]
-  if (is.null(position)) refuse("argument", "there is no argument `%s` to take the gradient by.", parameter)
+  parameter <- names(formals(args(innermost(f))))[1]
+  positions <- matched_positions(f, arguments)
+  position <- if (parameter == "...") positions[1] else positions[parameter]
+  if (is.na(position)) refuse("argument", "there is no argument `%s` to take the gradient by.", parameter)
   position
+}
+
+# The user's function within those that we have made from it, which pass all their arguments on.
+innermost <- function(f) {
+  while (identical(names(formals(f)), "...") && identical(parent.env(environment(f)), topenv())) f <- environment(f)$f
+  f
+}
+
+# The positions of the arguments in the order of the parameters of `f`, and named by those.
+matched_positions <- function(f, arguments) {
+  call <- as.call(c(quote(f), stats::setNames(as.list(seq_along(arguments)), names(arguments))))
+  definition <- args(innermost(f))
+  if (is.null(definition)) {
+    return(seq_along(arguments))
+  }
+  matched <- tryCatch(match.call(definition, call), error = function(error) refuse("argument", "%s.", error$message))
+  unlist(as.list(matched)[-1])
+}
+
+random_seed <- function() get0(".Random.seed", globalenv(), inherits = FALSE)
+
+restore_seed <- function(seed) assign(".Random.seed", seed, globalenv()) # nolint: object_name.
+
+# Evaluates `code`, which traces a function that will not be called again, and warns if it draws R's random numbers.
+warn_if_random <- function(code) {
+  seed <- random_seed()
+  force(code)
+  if (!identical(seed %or% scope$first_seed, random_seed())) {
+    warning(warningCondition(class = "ggml_warning_random", paste(
+      "a function drew R's random numbers while it was traced, so they will be the same at each call or step.",
+      "Use `array_rnorm()` and its like, or pass the numbers in."
+    )))
+  }
+  code
 }

@@ -21,3 +21,22 @@ with_leaves <- function(tree, wanted, leaves) {
   taken <- 0
   map_leaves(tree, wanted, function(leaf) leaves[[taken <<- taken + 1]]) # nolint: assignment.
 }
+
+is_given <- function(leaf) !is.null(leaf)
+
+is_numbers <- function(leaf) is.numeric(leaf) || is.logical(leaf)
+
+holds_array <- function(tree) if (is.list(tree)) checked(rs_array_is_within(tree)) else is_array(tree)
+
+# Identical for two trees with the same lists, the same names in those, and leaves of the same extents.
+outline <- function(tree) {
+  if (is.list(tree)) lapply(unclass(tree), outline) else if (!is.null(tree)) as.numeric(dims_of(tree)[dims_of(tree) != 1])
+}
+
+# All the elements of some leaves as one vector, and such a vector cut into their shapes again.
+leaves_joined <- function(leaves) if (length(leaves) == 1) flattened(leaves[[1]]) else joined(leaves)
+
+cut_like <- function(elements, leaves) {
+  ends <- cumsum(lengths(leaves))
+  Map(function(leaf, end) named_like(elements[end - length(leaf) + seq_along(leaf)], leaf), leaves, ends)
+}

@@ -16,7 +16,7 @@ plain <- function(x, is_printed = FALSE) {
     return(x)
   }
   kept <- attributes(x)
-  kept$class <- NULL
+  kept$class <- if (length(kept$class) > 1) setdiff(kept$class, "ggml_array")
   `attributes<-`(bare_values(x, is_printed), kept)
 }
 
@@ -26,23 +26,17 @@ as.double.ggml_array <- function(x, ...) {
   if (is.double(values)) {
     return(values)
   }
-  if (is.list(values) && (is_foreign(x) || (inherits(values, "ggml_error_state") && length(x) == 1))) {
-    values <- bare_values(x, TRUE)
-    if (!is_foreign(x)) warning(lost_gradient)
-  }
-  as.double(checked(values))
+  as.double(if (is_foreign(x)) bare_values(x, TRUE) else checked(values))
 }
-
-lost_gradient <- warningCondition(class = "ggml_warning_gradient", paste(
-  "`as.numeric()` has read a number whose gradient is being taken, so that number counts as a constant.",
-  "Use `drop()` to keep the gradient, or `array_constant()` if this is meant."
-))
 
 #' @export
 as.integer.ggml_array <- function(x, ...) as.integer(bare_values(x, TRUE))
 
 #' @export
 as.logical.ggml_array <- function(x, ...) as.logical(bare_values(x, TRUE))
+
+#' @export
+as.character.ggml_array <- function(x, ...) as.character(bare_values(x, TRUE))
 
 #' @export
 as.vector.ggml_array <- function(x, mode = "any") as.vector(plain(x), mode)
@@ -60,6 +54,9 @@ as.data.frame.ggml_array <- function(x, ..., nm = deparse1(substitute(x))) {
 
 #' @export
 format.ggml_array <- function(x, ...) format(plain(x, TRUE), ...)
+
+#' @export
+all.equal.ggml_array <- function(target, current, ...) all.equal(plain(target, TRUE), plain(current, TRUE), ...)
 
 # These have methods for matrices, which a class would hide.
 

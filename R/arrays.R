@@ -15,14 +15,17 @@
 #' | Others | `sweep()`, `scale()`, and setting names or other attributes |
 #'
 #' Any other function, such as `plot()` or `sd()`, computes the array and reads its values. `as.matrix()`, `as.array()`
-#' and `as.numeric()` give plain ones.
+#' and `as.numeric()` give plain ones. But within [with_arrays()], a gradient or a compiled function, most of everyday R
+#' keeps arrays as arrays: see `?array_functions`.
 #'
 #' Plain values mix in on either side, and take the array's type and device. Single values and vectors as long as a
 #' column are recycled, and axes of extent 1 broadcast. Any other recycling is an error.
 #'
 #' @section Types:
-#' Integer and logical values stay so, and are exact. `type` is then that of the real results from them. Where two types
-#' meet, the result has the wider. Sums and products of `"f16"` and `"bf16"` arrays are `"f32"`, and those two read
+#' Integer and logical values stay so, and are exact. `type` is then that of the real results from them. Integers also
+#' keep their values when they are joined with reals, or are added to or multiplied by plain numbers, as in `v[i + 1]`.
+#' Where two types meet, the result has the wider.
+#' Sums and products of `"f16"` and `"bf16"` arrays are `"f32"`, and those two read
 #' every NaN as `NA`. A quantised tensor stays quantised as an operand of a product, also under `t()`, and is `"f32"`
 #' otherwise.
 #'
@@ -37,9 +40,9 @@
 #'   columns, or a [tensor][tensors], which is copied. Otherwise an array.
 #' @param type `"f32"`, `"f16"`, `"bf16"` or `"f64"`. A tensor or an array keeps its own unless this is given.
 #'   `array_cast()` also takes `"integer"`, `"logical"`, and `"double"` for the type of the array's real results.
-#' @param device `"auto"` for the best device, `"cpu"`, `"gpu"`, or a [backend][backends]. An array, or a tensor on a
-#'   GPU, stays where it is unless this is given. An operation on arrays of two devices runs on the first GPU among
-#'   them.
+#' @param device `"auto"` for the best device, `"cpu"`, `"gpu"`, a name that [ggml_backend_devices()] lists, such as
+#'   `"Vulkan0"`, or a [backend][backends]. An array, or a tensor on a GPU, stays where it is unless this is given. An
+#'   operation on arrays of two devices runs on the first GPU among them.
 #' @param ... Arrays, or lists that hold some.
 #' @returns `ggml_array()`, `array_cast()` and `array_to()` return an array. `array_eval()` computes all its arguments
 #'   as one graph, and returns them invisibly in a list. `as_ggml_tensor()` returns a copy on the same device, which is
@@ -54,7 +57,7 @@
 #' as.numeric(mean(z > 0))
 #' @export
 ggml_array <- function(x, type = "f32", device = "auto") {
-  if (is.list(x) && is.data.frame(x)) x <- numeric_matrix(x, "x")
+  if (is.list(x) && is.data.frame(x)) x <- numeric_matrix(check_exact_columns(x, type), "x")
   result <- checked(rs_array_new(x, type, device, c(!missing(type), !missing(device))))
   if (!is.atomic(x) && length(dim(x)) > 1) shaped(result, dim(x)) else result
 }
@@ -96,6 +99,34 @@ info_of <- function(x) {
 }
 
 is_abstract <- function(x) is_array(x) && isTRUE(checked(rs_array_info(x))$abstract)
+
+# Whether its values cannot be read, or have a gradient that reading them would lose.
+is_traced <- function(x) {
+  info <- if (is_array(x)) checked(rs_array_info(x))
+  !is.null(info) && (info$abstract || info$watched)
+}
+
+# Plain values as an array that takes the type and the device of any that it meets.
+as_array <- function(x) if (is_array(x) && !is.null(checked(rs_array_info(x)))) x else array_cast(x, typeof(x))
+
+# Integers that share a matrix with reals take their type.
+check_exact_columns <- function(frame, type) {
+  digits <- c(f32 = 24, f16 = 11, bf16 = 8)[if (is_string(type)) type else "f64"]
+  if (is.na(digits) || !any(vapply(frame, is.double, NA))) {
+    return(frame)
+  }
+  for (column in which(vapply(frame, function(values) is.integer(values) && !is.factor(values), NA))) {
+    values <- as.double(plain(frame[[column]]))
+    rounded <- values[which(values %% 2^base::pmax(floor(log2(abs(values))) + 1 - digits, 0) != 0)]
+    if (length(rounded) > 0) {
+      refuse(
+        "argument", "`x$%s` has the integer %.0f, which would be rounded beside reals of \"%s\". %s",
+        names(frame)[column], rounded[1], type, "Use `type = \"f64\"`, or convert the column with `as.double()`."
+      )
+    }
+  }
+  frame
+}
 
 numeric_matrix <- function(frame, name) {
   suits <- vapply(frame, function(column) is.numeric(column) || is.logical(column), NA)

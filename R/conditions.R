@@ -9,6 +9,8 @@
 #' | `ggml_error_shape` | Extents that do not fit together |
 #' | `ggml_error_handle` | A wrong, freed or restored [handle][handles] |
 #' | `ggml_error_state` | A call that comes too early, such as reading before computing |
+#' | `ggml_error_trace` | Reading values that a [gradient][array_grad] or a trace cannot follow. It is a `ggml_error_state` too |
+#' | `ggml_error_nan` | A NaN, while `options(ggmlrs.find_nan = TRUE)` looks for one |
 #' | `ggml_error_unsupported` | A valid request that this build or device cannot serve |
 #' | `ggml_error_memory` | Too little memory, even after collecting garbage |
 #' | `ggml_error_device` | A device that is absent or has failed |
@@ -30,6 +32,7 @@ NULL
 
 # Every rs_*() call goes through this. Rust returns its conditions, because signalling one would jump over its frames.
 checked <- function(result) {
+  if (scope$finds_nan) note_site()
   if (is.list(result) && inherits(result, "condition")) signal(result) else result
 }
 
@@ -38,8 +41,14 @@ signal <- function(condition) {
     signalCondition(condition)
     invokeRestart("abort")
   }
-  if (inherits(condition, "ggml_error")) {
+  if (scope$is_open && inherits(condition, "ggml_error_trace")) {
+    condition <- blamed(condition)
+  } else if (inherits(condition, "ggml_error")) {
     condition$message <- paste0(sprintf("`%s()`: ", called_export()), condition$message)
+  }
+  # Plain values would not have caused these, so no handler in traced code may hide them.
+  if (scope$is_open && inherits(condition, c("ggml_error_trace", "ggml_error_unsupported", "ggml_error_memory"))) {
+    scope$failure <- condition
   }
   stop(condition)
 }
@@ -52,6 +61,8 @@ refuse <- function(kind, ...) {
 must_be <- function(name, wanted, value) checked(rs_must_be(name, wanted, value))
 
 as_whole <- function(value, name, low = 0, high = 2^53) checked(rs_whole(value, name, low, high))
+
+`%or%` <- function(value, otherwise) if (is.null(value)) otherwise else value
 
 is_string <- function(x) is.character(x) && length(x) == 1 && !is.na(x)
 

@@ -1,11 +1,14 @@
 #' Functions of base R that take arrays
 #'
 #' `crossprod()`, `tcrossprod()`, `rowSums()`, `colSums()`, `rowMeans()`, `colMeans()`, `sweep()`, `pmin()` and `pmax()`
-#' do not dispatch on S3 classes, so the package exports them as S4 generics. It also gives `%*%` S4 methods. For
+#' do not dispatch on S3 classes, so the package exports them as S4 generics. It also gives `%*%` methods. For
 #' anything but an [array][ggml_array] or a [ggml_matrix][as_gpu_matrix], the generics call the functions of base R.
 #'
-#' The originals, such as `base::rowSums()`, accept arrays too. But they read the values and return plain ones, so they
-#' refuse an array whose gradient is being taken.
+#' The originals, such as `base::rowSums()`, accept arrays too. They read the values and return plain ones, except within
+#' [with_arrays()], a gradient or a compiled function.
+#'
+#' Before R 4.3, attaching the package also masks `%*%`. While it is attached, that operator then reads the values in
+#' other packages' code, unless that is traced.
 #' @name array_generics
 #' @aliases crossprod tcrossprod rowSums colSums rowMeans colMeans sweep pmin pmax show ggml_array-class
 #' @aliases %*%,ggml_array,ANY-method %*%,ANY,ggml_array-method %*%,ggml_array,ggml_array-method
@@ -47,7 +50,26 @@ set_product_methods <- function(signatures, product, where = topenv()) {
 
 set_product_methods(either_side("ggml_array"), array_product)
 
+# Before R 4.3, `%*%` dispatches only on an object with the S4 bit, and Matrix takes such an object for no matrix. So
+# there arrays have the bit only while the package is not attached. Attaching it puts this in the place of `%*%`.
+product_of_any <- function(x, y) {
+  is_ours <- (is.object(x) || is.object(y)) && ((is_array(x) && !isS4(y)) || (is_array(y) && !isS4(x)))
+  if (is_ours) array_product(x, y, c(FALSE, FALSE)) else x %*% y
+}
+
+has_s3_products <- function() getRversion() >= "4.3"
+
 # nolint start: object_name.
+
+#' @rawNamespace if (getRversion() >= "4.3") S3method(`%*%`, ggml_array)
+#' @exportS3Method NULL
+`%*%.ggml_array` <- function(x, y) array_product(x, y, c(FALSE, FALSE))
+
+#' @rawNamespace if (getRversion() >= "4.4") S3method(crossprod, ggml_array)
+crossprod.ggml_array <- function(x, y = NULL, ...) array_product(x, y, c(TRUE, FALSE))
+
+#' @rawNamespace if (getRversion() >= "4.4") S3method(tcrossprod, ggml_array)
+tcrossprod.ggml_array <- function(x, y = NULL, ...) array_product(x, y, c(FALSE, TRUE))
 
 setMethod("show", "ggml_array", function(object) print.ggml_array(object))
 
@@ -62,14 +84,21 @@ setMethod("colMeans", "ggml_array", totals_method("mean", FALSE))
 
 for (sides in lapply(either_side("ggml_array"), append, "ANY", 1)) {
   setMethod("sweep", sides, function(x, MARGIN, STATS, FUN = "-", check.margin = TRUE, ...) {
-    FUN <- match.fun(FUN)
+    FUN <- lifted(match.fun(FUN))
     sweep_margin(x, MARGIN, STATS, FUN, ...)
   })
 }
 
 # S4 dispatches on `...` only if all its arguments have one class, so these methods look for themselves.
 has_array <- function(...) {
-  for (value in list(...)) if (is.object(value) && is_array(value)) return(TRUE)
+  count <- ...length()
+  for (position in seq_len(count)) {
+    is_missing <- switch(position, missing(..1), missing(..2), missing(..3))
+    if (is.null(is_missing)) is_missing <- eval(call("missing", as.name(paste0("..", position))))
+    if (!is_missing && is.object(...elt(position)) && is_array(...elt(position))) {
+      return(TRUE)
+    }
+  }
   FALSE
 }
 

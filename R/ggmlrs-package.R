@@ -28,4 +28,12 @@
 .onLoad <- function(libname, pkgname) {
   checked(rs_start())
   checked(rs_array_classes())
+  checked(rs_array_mark_as_s4(!has_s3_products()))
 }
+
+.onAttach <- function(libname, pkgname) {
+  if (!has_s3_products()) assign("%*%", product_of_any, paste0("package:", pkgname))
+  checked(rs_array_mark_as_s4(FALSE))
+}
+
+.onDetach <- function(libpath) checked(rs_array_mark_as_s4(!has_s3_products()))

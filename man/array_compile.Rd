@@ -2,7 +2,7 @@
 % Please edit documentation in R/array-compile.R
 \name{array_compile}
 \alias{array_compile}
-\title{Compile a function of arrays}
+\title{Compile an R function}
 \usage{
 array_compile(f)
 }
@@ -13,20 +13,24 @@ array_compile(f)
 A function with the arguments and the result of \code{f}.
 }
 \description{
-The result calls \code{f} once for each combination of shapes, types and devices, on \link[=ggml_array]{arrays} without values.
-From then on it replays the graph that this gave, and runs none of the R code.
+The result calls \code{f} once for each combination of shapes, types and devices, on \link[=ggml_array]{arrays} that stand for
+the arguments. From then on it replays the graph that this gave, and runs none of the R code. \code{f} is ordinary R, as
+for \code{\link[=array_grad]{array_grad()}}. Printing the result shows the source of \code{f} and its traces.
 }
 \details{
-Arrays and plain numbers among the arguments, also in nested lists, may change freely from call to call. \code{f} sees
-both as arrays. Anything else, such as a string or a single \code{TRUE}, is fixed in the graph, and a new value makes a
-new one. So are names and other attributes: pass batches of rows through \code{unname()}. If \code{f} needs the value of a
-single whole number, say as the count of a loop, all such arguments are fixed too. The last 32 graphs are kept, and
-it warns once if it needs more.
+Arrays and plain numbers among the arguments, also in nested lists and data frames, may change freely from call to
+call. \code{f} sees both as arrays. Anything else, such as a string, a single \code{TRUE}, or a list with a class and no arrays,
+is fixed in the graph, and a new value makes a new one. So are names and other attributes: pass batches of rows
+through \code{unname()}. The last 32 graphs are kept, and it warns once if it needs more.
+
+\code{f} may branch on values with \code{if} and \code{while}, take logical subscripts, and use a number among its arguments as a
+count. The trace records each condition that was read, and each call checks those first. If one has changed, \code{f} is
+traced again. That is slow when it happens often, so for a condition on data prefer \code{ifelse()}, \code{\link[=array_if]{array_if()}} or
+\code{\link[=array_while]{array_while()}}. Positions that come from an argument must be within the array, unless they are single whole numbers.
 
 Variables that \code{f} finds outside itself, or in an environment that it is given, keep the values that they had when it
-was traced. Random numbers and side effects happen only then. It cannot branch on an array's values, or subset by a
-logical array: use \code{\link[=array_where]{array_where()}}. Positions that come from an argument must be within the array, unless
-they are single whole numbers. To fill a result in a loop, make it with \code{\link[=ggml_array]{ggml_array()}} first.
+was traced. Side effects happen only then. So do R's own random numbers, which gives a warning: those of
+\code{\link[=array_rnorm]{array_rnorm()}} and its like are fresh at each call.
 
 A compiled function can be saved or sent to a worker. It leaves its graphs behind, and traces again there.
 }
@@ -37,4 +41,5 @@ step <- array_compile(function(p, rate) Map(\(w, g) w - rate * g, p, array_grad(
 p <- list(a = 0, b = 0)
 for (round in 1:100) p <- step(p, 0.1)
 sapply(p, as.numeric)
+step
 }

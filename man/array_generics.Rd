@@ -35,12 +35,15 @@
 \title{Functions of base R that take arrays}
 \description{
 \code{crossprod()}, \code{tcrossprod()}, \code{rowSums()}, \code{colSums()}, \code{rowMeans()}, \code{colMeans()}, \code{sweep()}, \code{pmin()} and \code{pmax()}
-do not dispatch on S3 classes, so the package exports them as S4 generics. It also gives \code{\%*\%} S4 methods. For
+do not dispatch on S3 classes, so the package exports them as S4 generics. It also gives \code{\%*\%} methods. For
 anything but an \link[=ggml_array]{array} or a \link[=as_gpu_matrix]{ggml_matrix}, the generics call the functions of base R.
 }
 \details{
-The originals, such as \code{base::rowSums()}, accept arrays too. But they read the values and return plain ones, so they
-refuse an array whose gradient is being taken.
+The originals, such as \code{base::rowSums()}, accept arrays too. They read the values and return plain ones, except within
+\code{\link[=with_arrays]{with_arrays()}}, a gradient or a compiled function.
+
+Before R 4.3, attaching the package also masks \code{\%*\%}. While it is attached, that operator then reads the values in
+other packages' code, unless that is traced.
 }
 \examples{
 x <- ggml_array(matrix(1:6, 2), device = "cpu")

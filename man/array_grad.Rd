@@ -4,7 +4,7 @@
 \alias{array_grad}
 \alias{array_value_grad}
 \alias{array_constant}
-\title{Gradients of functions of arrays}
+\title{Gradients of R functions}
 \usage{
 array_grad(f)
 
@@ -13,14 +13,15 @@ array_value_grad(f)
 array_constant(x)
 }
 \arguments{
-\item{f}{A function that returns an array of one element.}
+\item{f}{A function that returns one number, or a list whose first element is that number, such as
+\code{list(loss, accuracy)}.}
 
 \item{x}{An array.}
 }
 \value{
 A function with the arguments of \code{f}. That of \code{array_grad()} returns arrays in the structure, dims and types
-of the first. That of \code{array_value_grad()} returns a list of the \code{value} and the \code{gradient}. \code{array_constant()}
-returns an array.
+of the first. That of \code{array_value_grad()} returns a list of the \code{value}, which is all that \code{f} returned, and the
+\code{gradient}. \code{array_constant()} returns an array.
 }
 \description{
 These turn a function that gives one number into one that gives its gradient by its first argument. They may be
@@ -30,19 +31,29 @@ nested for higher derivatives, and used within \code{\link[=array_compile]{array
 The first argument is an \link[=ggml_array]{array}, plain numbers, or a nested list of such. Plain numbers take the type
 and device of the arrays that they meet, and are otherwise doubles on the CPU.
 
-\code{f} must compute with the functions that \code{?ggml_array} lists. It may branch on comparisons, and print arrays. Reading
-them with any other function would lose their gradient, and so is an error, or a warning for \code{as.numeric()} of one
-number. \code{array_constant()} gives the same values without a gradient, which may then be read, as for a log.
+\code{f} is ordinary R. It may loop, branch on values, print, and call other functions, whichever package those are from.
+\code{?array_functions} lists the functions that all this can come down to. Any other would read the values and lose their
+gradient, so it gives an error of the class \code{ggml_error_trace}, even if \code{f} catches that. \code{\link[=array_custom]{array_custom()}} gives such
+a function a derivative. \code{array_constant()} gives the same values without a gradient, and \code{as.numeric()} of that is
+plain.
 
 Rounding and comparisons have the gradient 0. At a tie, \code{max()}, \code{pmax()} and their like share it equally. An element
-that \code{array_where()} or \code{na.rm} passes over adds nothing, even if its slope is NaN. But a missing value in an operand
-of a matrix product spoils the gradient by the other, so leave such rows out first.
+that \code{ifelse()}, \code{array_where()} or \code{na.rm} passes over adds nothing, even if its slope is NaN. Where the chain rule
+multiplies an exact zero by an infinite slope, as for \code{sqrt(pmax(x, 0))} below zero, the zero wins. But a missing
+value in an operand of a matrix product spoils the gradient by the other, so leave such rows out first.
 }
+\section{Finding a NaN}{
+
+After \code{options(ggmlrs.find_nan = TRUE)}, a NaN in a value or a gradient is an error of the class \code{ggml_error_nan}. It
+names the call that made the NaN, with its line if R keeps the source, and says whether that was on the way back.
+This holds for \code{\link[=with_arrays]{with_arrays()}} and all the functions that trace. It is slow, keeps every intermediate value, and has
+compiled functions run uncompiled.
+}
+
 \examples{
-x <- ggml_array(cbind(1, cars$speed), "f64", "cpu")
-loss <- function(beta) mean((x \%*\% beta - cars$dist)^2)
-optim(c(0, 0), \(b) as.numeric(loss(b)), \(b) as.numeric(array_grad(loss)(b)), method = "BFGS")$par
+minus_log_lik <- function(p) -sum(dnorm(cars$dist, p$a + p$b * cars$speed, exp(p$log_sd), log = TRUE))
+str(array_grad(minus_log_lik)(list(a = 0, b = 3, log_sd = 3)))
 }
 \seealso{
-\code{\link[=ggml_gradients]{ggml_gradients()}} for tensors.
+\code{\link[=array_objective]{array_objective()}} for \code{optim()}, \code{\link[=array_hessian]{array_hessian()}}, and \code{\link[=ggml_gradients]{ggml_gradients()}} for tensors.
 }

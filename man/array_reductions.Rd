@@ -5,10 +5,14 @@
 \alias{array_sum}
 \alias{array_mean}
 \alias{array_max}
+\alias{array_min}
 \alias{array_logsumexp}
 \alias{array_which_max}
 \alias{array_softmax}
 \alias{array_top_k}
+\alias{array_cumsum}
+\alias{array_sort}
+\alias{array_quantile}
 \title{Work along the axes of an array}
 \usage{
 array_sum(x, along = NULL, drop = TRUE, na.rm = FALSE)
@@ -17,6 +21,8 @@ array_mean(x, along = NULL, drop = TRUE, na.rm = FALSE)
 
 array_max(x, along = NULL, drop = TRUE, na.rm = FALSE)
 
+array_min(x, along = NULL, drop = TRUE, na.rm = FALSE)
+
 array_logsumexp(x, along = NULL, drop = TRUE)
 
 array_which_max(x, along = NULL, drop = TRUE)
@@ -24,18 +30,29 @@ array_which_max(x, along = NULL, drop = TRUE)
 array_softmax(x, along = NULL)
 
 array_top_k(x, k, along = NULL)
+
+array_cumsum(x, along = NULL)
+
+array_sort(x, along = NULL, decreasing = FALSE)
+
+array_quantile(x, probs = seq(0, 1, 0.25), along = NULL, drop = TRUE)
 }
 \arguments{
 \item{x}{An \link[=ggml_array]{array}, or plain values.}
 
 \item{along}{Axes, by number or by the names of \code{dimnames(x)}. \code{NULL} takes all elements together.
-\code{array_which_max()}, \code{array_softmax()} and \code{array_top_k()} take one axis at most.}
+Only \code{array_sum()}, \code{array_mean()}, \code{array_max()}, \code{array_min()} and \code{array_logsumexp()} take several.}
 
 \item{drop}{Whether to leave those axes out of the result. If they stay, with extent 1, it broadcasts against \code{x}.}
 
 \item{na.rm}{Whether to pass over missing values.}
 
 \item{k}{How many elements to take.}
+
+\item{decreasing}{Whether the largest come first. Missing values come last either way.}
+
+\item{probs}{Plain probabilities. The quantiles are those of R's default type, and take the place of the axis. They are
+\code{NA} where a value is missing. \code{drop} matters only if there is one.}
 }
 \value{
 An array. \code{array_which_max()} gives the position of the first largest element, passing over missing ones, or

@@ -31,9 +31,9 @@ columns, or a \link[=tensors]{tensor}, which is copied. Otherwise an array.}
 \item{type}{\code{"f32"}, \code{"f16"}, \code{"bf16"} or \code{"f64"}. A tensor or an array keeps its own unless this is given.
 \code{array_cast()} also takes \code{"integer"}, \code{"logical"}, and \code{"double"} for the type of the array's real results.}
 
-\item{device}{\code{"auto"} for the best device, \code{"cpu"}, \code{"gpu"}, or a \link[=backends]{backend}. An array, or a tensor on a
-GPU, stays where it is unless this is given. An operation on arrays of two devices runs on the first GPU among
-them.}
+\item{device}{\code{"auto"} for the best device, \code{"cpu"}, \code{"gpu"}, a name that \code{\link[=ggml_backend_devices]{ggml_backend_devices()}} lists, such as
+\code{"Vulkan0"}, or a \link[=backends]{backend}. An array, or a tensor on a GPU, stays where it is unless this is given. An
+operation on arrays of two devices runs on the first GPU among them.}
 
 \item{...}{Arrays, or lists that hold some.}
 }
@@ -59,15 +59,18 @@ These keep to base R in their dims, names, types and missing values, and stay la
 
 
 Any other function, such as \code{plot()} or \code{sd()}, computes the array and reads its values. \code{as.matrix()}, \code{as.array()}
-and \code{as.numeric()} give plain ones.
+and \code{as.numeric()} give plain ones. But within \code{\link[=with_arrays]{with_arrays()}}, a gradient or a compiled function, most of everyday R
+keeps arrays as arrays: see \code{?array_functions}.
 
 Plain values mix in on either side, and take the array's type and device. Single values and vectors as long as a
 column are recycled, and axes of extent 1 broadcast. Any other recycling is an error.
 }
 \section{Types}{
 
-Integer and logical values stay so, and are exact. \code{type} is then that of the real results from them. Where two types
-meet, the result has the wider. Sums and products of \code{"f16"} and \code{"bf16"} arrays are \code{"f32"}, and those two read
+Integer and logical values stay so, and are exact. \code{type} is then that of the real results from them. Integers also
+keep their values when they are joined with reals, or are added to or multiplied by plain numbers, as in \code{v[i + 1]}.
+Where two types meet, the result has the wider.
+Sums and products of \code{"f16"} and \code{"bf16"} arrays are \code{"f32"}, and those two read
 every NaN as \code{NA}. A quantised tensor stays quantised as an operand of a product, also under \code{t()}, and is \code{"f32"}
 otherwise.
 

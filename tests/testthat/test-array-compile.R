@@ -108,7 +108,7 @@ test_that("values that a trace does not have are refused", {
   array_compile(function(x) escaped <<- x + 1)(c(1, 2))
   expect_output(print(escaped), "no values")
   for (code in expression(
-    array_compile(function(x) if (sum(x) > 0) x else -x)(c(1, 2)), array_compile(function(x) x[x > 0])(c(1, 2)),
+    array_compile(function(x) runmed(x, 1))(c(1, 2)), array_vectorise(function(x) if (x > 0) x else -x)(c(1, 2)),
     as.numeric(escaped), serialize(escaped, NULL), array_compile(function(x) x + escaped)(c(1, 2)),
     ggml_set_f32(new_like(ggml_init(), 1:2), escaped)
   )) {

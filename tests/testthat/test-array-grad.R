@@ -86,10 +86,10 @@ test_that("a function may branch on values and show them, but not read them", {
   expect_identical(as.numeric(array_grad(f)(c(1, 2))), c(3, 12))
   expect_identical(as.numeric(array_grad(f)(c(0, 0.5))), c(1, 1))
   expect_identical(as.numeric(array_grad(function(x) sum(x * array_constant(x)))(c(1, 2))), c(1, 2))
-  expect_warning(array_grad(function(x) sum(x) + as.numeric(x %*% x))(c(1, 2)), class = "ggml_warning_gradient")
+  expect_identical(as.numeric(array_grad(function(x) sum(x) + as.numeric(x %*% x))(c(1, 2))), c(3, 5))
   readers <- expression(
-    as.numeric(x), pnorm(x), base::colSums(t(x)), dnorm(x[1]), as_ggml_tensor(x), matrix(x[1]), outer(x[1], 1:2),
-    summary(x), unserialize(serialize(x, NULL)), ggml_matmul(x[1], 1)
+    runmed(x, 1), Re(fft(x)), approx(1:2, x, 1.5)$y, as_ggml_tensor(x), summary(x),
+    unserialize(serialize(x, NULL)), ggml_matmul(x[1], 1)
   )
   for (code in readers) {
     read <- function(x) eval(code)
@@ -105,7 +105,7 @@ test_that("what has no gradient is refused", {
   )
   expect_error(array_grad(function(x) sum(x > 0))(1:3), "only through `>`", class = "ggml_error_unsupported")
   expect_error(array_grad(identity)(1:3), "not an array of length 3", class = "ggml_error_argument")
-  expect_error(array_grad(function(x) 2)(1), "not a plain <numeric>", class = "ggml_error_argument")
+  expect_error(array_grad(function(x) "a")(1), "not a plain <character>", class = "ggml_error_argument")
   expect_error(array_grad(sum)(list(1, "a")), "`x` must be", class = "ggml_error_argument")
   expect_error(array_grad(sum)(), "no argument", class = "ggml_error_argument")
   expect_refusals(list(list(array_grad(1), "argument", "`f` must be a function")))

@@ -21,7 +21,7 @@ impl Array {
 
     pub fn number(value: f64, of: Type, backend: SharedBackend) -> Self {
         let contents = Contents::Number(of.storage().round(value));
-        Self::new(Expression::input(Layout::packed(of.storage(), [1; RANK]), backend, Some(contents)), of)
+        Self::new(Expression::input(Layout::packed(of.storage(), [1; RANK]), backend, contents), of)
     }
 
     /// The same type and history, with other elements.
@@ -42,7 +42,7 @@ impl Array {
         self.expression.backend()
     }
 
-    /// Whether it depends on an argument of a function that is being compiled, and so has no values.
+    /// Whether it depends on the argument of a compiled function or of a loop's body, and so has no values.
     pub fn is_abstract(&self) -> bool {
         self.expression.is_abstract()
     }

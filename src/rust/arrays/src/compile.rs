@@ -19,13 +19,13 @@ use crate::types::Type;
 pub struct Compiled {
     /// What the arguments must be like.
     placeholders: Vec<Array>,
-    body: Body,
+    replay: Replay,
     /// One for each result of the function.
     results: Vec<Returned>,
 }
 
 /// What gives the outputs, for which the results stand.
-enum Body {
+enum Replay {
     Planned(Box<Planned>),
     Template(Template),
 }
@@ -52,17 +52,6 @@ enum Returned {
 }
 
 impl Array {
-    /// Stands for any array like it in a trace.
-    pub fn placeholder(&self) -> Self {
-        Self::new(Expression::input(self.layout_as_argument(), self.backend().clone(), None), self.of)
-    }
-
-    /// A compiled function is given its arguments contiguous.
-    fn layout_as_argument(&self) -> Layout {
-        let layout = self.layout();
-        Layout::packed(if layout.is_contiguous() { layout.dtype } else { self.of.storage() }, layout.shape)
-    }
-
     fn suits(&self, placeholder: &Self) -> bool {
         self.layout_as_argument() == *placeholder.layout()
             && self.of == placeholder.of
@@ -117,12 +106,12 @@ impl Session {
             State,
             "the function uses an array that was left over from compiling another, and has no values."
         );
-        let body = if updates_an_argument(&sources.expressions, &roots) {
-            Body::Template(Template { expressions: sources.expressions, roots })
+        let replay = if updates_an_argument(&sources.expressions, &roots) {
+            Replay::Template(Template { expressions: sources.expressions, roots })
         } else {
-            Body::Planned(Box::new(self.planned(pending, &sources, &roots, &arguments)?))
+            Replay::Planned(Box::new(self.planned(pending, &sources, &roots, &arguments)?))
         };
-        Ok(Compiled { placeholders, body, results })
+        Ok(Compiled { placeholders, replay, results })
     }
 
     /// `arguments` has the position of each placeholder, by its key.
@@ -188,15 +177,31 @@ impl Session {
         assert!(compiled.accepts(arguments), "the function was traced for other arguments");
         let arguments = arguments.iter().map(|argument| self.whole(argument)).collect::<Result<Vec<_>>>()?;
         self.compute(&arguments)?;
-        let outputs = match &compiled.body {
-            Body::Planned(planned) => self.run_planned(planned, &arguments)?,
-            Body::Template(template) => self.run_template(template, &compiled.placeholders, &arguments)?,
+        let outputs = match &compiled.replay {
+            Replay::Planned(planned) => self.run_planned(planned, &arguments)?,
+            Replay::Template(template) => {
+                let outputs = self.instantiate(template, &compiled.placeholders, &arguments)?;
+                self.compute(&outputs).map(|()| outputs)?
+            }
         };
         let result = |returned: &Returned| match *returned {
             Returned::Constant(ref array) => array.clone(),
             Returned::Output(output, of) => Array::new(outputs[output].clone(), of),
         };
         Ok(compiled.results.iter().map(result).collect())
+    }
+
+    /// The `results` that a function gave when it was traced, as pending arrays of other arguments that it accepts. So
+    /// they can be part of another trace, and have gradients.
+    pub fn substituted(&self, compiled: &Compiled, results: &[Array], arguments: &[Array]) -> Result<Vec<Array>> {
+        let roots = Vec::from_iter(results.iter().map(|result| result.expression.clone()));
+        let template = Template { expressions: needed_for(&roots, Expression::is_abstract)?, roots };
+        let argument = |(argument, placeholder): (&Array, &Array)| {
+            self.operand(argument, placeholder.layout().dtype, argument.backend())
+        };
+        let arguments = arguments.iter().zip(&compiled.placeholders).map(argument).collect::<Result<Vec<_>>>()?;
+        let outputs = self.instantiate(&template, &compiled.placeholders, &arguments)?;
+        Ok(results.iter().zip(outputs).map(|(result, output)| result.with_expression(output)).collect())
     }
 
     fn run_planned(&self, planned: &Planned, arguments: &[Expression]) -> Result<Vec<Expression>> {

@@ -44,6 +44,9 @@ const UNARY: &[(&str, Function, f64, Kind)] = &[
     ("lgamma", LogGamma, 0.0, Kind::Real),
     ("digamma", Polygamma, 0.0, Kind::Real),
     ("trigamma", Polygamma, 1.0, Kind::Real),
+    ("plogis", Sigmoid, 0.0, Kind::Real),
+    ("pnorm", NormalCdf, 0.0, Kind::Real),
+    ("array_softplus", Softplus, 0.0, Kind::Real),
 ];
 
 /// By R's name: the function, and the least kind of its result.
@@ -57,6 +60,7 @@ const ARITHMETIC: &[(&str, Function, Kind)] = &[
     ("%/%", FloorDiv, Kind::Integer),
     ("pmax", Max, Kind::Integer),
     ("pmin", Min, Kind::Integer),
+    ("chain", Chain, Kind::Real),
 ];
 
 type Test = for<'a> fn(Term<'a>, Term<'a>) -> Term<'a>;
@@ -81,7 +85,8 @@ fn applied<'a>(function: Function, scalar: f64, of: Type, inputs: &[Term<'a>]) -
 impl Session {
     pub fn unary(&self, name: &str, x: &Array) -> Result<Array> {
         if let Some(&(name, function, scalar, kind)) = UNARY.iter().find(|row| row.0 == name) {
-            let of = x.of.at_least(kind);
+            let stays_whole = kind == Kind::Integer || matches!(function, Sgn | Floor | Ceil | Trunc);
+            let of = if stays_whole { x.of.at_least(kind) } else { x.of.fractional() };
             return self.transform(name, x, of, |x| applied(function, scalar, of, &[x]));
         }
         let result = (x.of.with_kind(Kind::Logical), x.backend().clone());
@@ -97,7 +102,8 @@ impl Session {
     pub fn binary(&self, name: &str, x: &Array, y: &Array) -> Result<Array> {
         let (common, backend) = Array::common(&[x, y]);
         // Whether the user has chosen a precision for either, to which the other is then rounded.
-        let rounds = [x, y].iter().any(|side| side.of.kind == Kind::Real && !side.of.is_plain);
+        let rounds = x.of.is_rounded() || y.of.is_rounded();
+        let has_integers = x.of.holds_integers() || y.of.holds_integers();
         if let Some(&(name, test)) = TESTS.iter().find(|row| row.0 == name) {
             // Plain values are rounded as an array of reals was, so that `ggml_array(0.1) == 0.1`. Integers stay exact.
             let dtype = if common.kind == Kind::Real && !rounds { DType::F64 } else { common.storage() };
@@ -106,12 +112,14 @@ impl Session {
         }
         let row = ARITHMETIC.iter().find(|row| row.0 == name);
         let &(name, function, kind) = row.ok_or_else(|| error!(Unsupported, "`{name}` is not defined for arrays."))?;
-        let of = common.at_least(kind);
+        let picks = matches!(function, Max | Min);
+        let of = if kind == Kind::Real || (rounds && !picks) { common.fractional() } else { common.at_least(kind) };
         if function == Pow && y.as_number() == Some(2.0) {
             return self.operation(name, (of, backend), [(x, of.storage())], |[x]| applied(Sqr, 0.0, of, &[x]));
         }
-        // Integers are rounded only once they have met plain numbers. Kernels widen a 16-bit operand themselves.
-        let is_exact = !rounds && function != Pow && [x, y].iter().any(|side| side.of.kind == Kind::Integer);
+        // Only the result is rounded, wherever rounding an integer first could lose more. Kernels widen a 16-bit operand
+        // themselves.
+        let is_exact = has_integers && function != Pow && !(rounds && matches!(function, Mul | Div));
         let dtype = |side: &Array| match of.storage() {
             _ if is_exact => DType::F64,
             own if own == side.layout().dtype => own,

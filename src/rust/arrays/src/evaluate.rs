@@ -6,10 +6,11 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use ggmlrs_ir::{Result, Value, ensure};
+use ggmlrs_ir::{Result, Value};
 
 use crate::chains::{Chain, chains_in};
 use crate::donation::{Donation, Handover};
+use crate::examples::no_values;
 use crate::expression::{Expression, Occurrence, needed_for};
 use crate::pending::{PendingGraph, Sources};
 use crate::session::Session;
@@ -28,12 +29,9 @@ impl Session {
     /// Gives each of `roots`, or what it is a view of, its contents.
     pub(crate) fn compute<'a>(&self, roots: impl IntoIterator<Item = &'a Expression>) -> Result<()> {
         let wanted: Vec<Expression> = roots.into_iter().map(Expression::origin).collect();
-        ensure!(
-            !wanted.iter().any(Expression::is_abstract),
-            State,
-            "an array that depends on the arguments of a compiled function has no values to read. \
-             Use `array_where()` in place of `if`, and only the functions in `?ggml_array`, with ggmlrs attached."
-        );
+        if wanted.iter().any(Expression::is_abstract) {
+            return Err(no_values());
+        }
         let roots: Vec<Expression> = wanted.iter().filter(|root| root.is_pending()).cloned().collect();
         if roots.is_empty() {
             return Ok(());
@@ -100,8 +98,8 @@ impl Session {
         handovers.into_iter().for_each(Handover::complete);
 
         for expression in kept.iter().map(|&node| &sources.expressions[node]) {
-            // A gradient that is being taken still needs to know where it came from.
-            let keeps_operands = self.watcher(expression).is_some();
+            // A gradient that is being taken still needs to know where it came from, and so does a search for a NaN.
+            let keeps_operands = self.watcher(expression).is_some() || self.site.get().is_some();
             expression.store(cells.by_ref().take(expression.source.layouts.len()).collect(), keeps_operands);
         }
         self.plans.borrow_mut().put(pending, executor);

@@ -10,6 +10,8 @@ use std::sync::Arc;
 use ggmlrs_ir::{Layout, Op, Result, postorder};
 use ggmlrs_runtime::{Backend, Cell, DeviceKind, fresh_id};
 
+use crate::not_a_number::Site;
+
 /// The backend on whose device an array lies, and which computes it.
 pub type SharedBackend = Arc<dyn Backend>;
 
@@ -65,8 +67,11 @@ pub struct Application {
     pub held_bytes: usize,
     /// The outermost trace by whose parameters it has a gradient. That trace may have been closed since.
     pub watcher: Option<u64>,
-    /// It depends on an argument of a function that is being compiled, and so can never be computed.
-    pub is_abstract: bool,
+    /// No gradient flows through it.
+    pub stops_gradients: bool,
+    /// The innermost trace on whose placeholders it depends. With one, it is abstract, and can never be computed.
+    pub scope: Option<u64>,
+    pub site: Option<Site>,
     pub state: RefCell<State>,
 }
 
@@ -84,8 +89,16 @@ impl State {
 }
 
 impl Expression {
-    /// Without contents, it stands for an argument.
-    pub fn input(layout: Layout, backend: SharedBackend, contents: Option<Contents>) -> Self {
+    pub fn input(layout: Layout, backend: SharedBackend, contents: Contents) -> Self {
+        Self::leaf(layout, backend, vec![contents], None)
+    }
+
+    /// Stands for an argument of the function that `trace` follows.
+    pub fn placeholder(layout: Layout, backend: SharedBackend, trace: u64) -> Self {
+        Self::leaf(layout, backend, Vec::new(), Some(trace))
+    }
+
+    fn leaf(layout: Layout, backend: SharedBackend, contents: Vec<Contents>, scope: Option<u64>) -> Self {
         let application = Application {
             id: fresh_id(),
             op: Op::Input(layout.tensor_type()),
@@ -95,14 +108,16 @@ impl Expression {
             depth: 0,
             held_bytes: 0,
             watcher: None,
-            is_abstract: contents.is_none(),
-            state: RefCell::new(State { contents: contents.into_iter().collect(), ..State::default() }),
+            stops_gradients: false,
+            scope,
+            site: None,
+            state: RefCell::new(State { contents, ..State::default() }),
         };
         Self { source: Rc::new(application), result: 0 }
     }
 
     pub fn stored(layout: Layout, backend: SharedBackend, cell: Rc<Cell>) -> Self {
-        Self::input(layout, backend, Some(Contents::Stored(cell)))
+        Self::input(layout, backend, Contents::Stored(cell))
     }
 
     /// Another result of the same application.
@@ -124,7 +139,7 @@ impl Expression {
     }
 
     pub fn is_abstract(&self) -> bool {
-        self.source.is_abstract
+        self.source.scope.is_some()
     }
 
     pub fn contents(&self) -> Option<Contents> {

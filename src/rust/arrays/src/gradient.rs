@@ -3,22 +3,22 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use ggmlrs_ir::passes::gradient::gradients;
+use ggmlrs_ir::passes::gradient::{Backward, backward};
 use ggmlrs_ir::passes::simplify::{self, Hints};
 use ggmlrs_ir::{Builder, Op, Result, Value, ensure, error};
 
 use crate::array::Array;
 use crate::expression::{Expression, is_host};
+use crate::not_a_number::Site;
 use crate::pending::Sources;
 use crate::record::Gradients;
 use crate::session::Session;
-use crate::types::Kind;
 
 impl Session {
     /// The same values as reals, by which `trace` can take gradients.
     pub fn watch(&self, trace: u64, x: &Array) -> Result<Array> {
         ensure!(!x.layout().dtype.is_quantised(), Argument, "a quantised array has no gradient. Use `array_cast()`.");
-        let x = self.cast(x, x.of.with_kind(Kind::Real))?;
+        let x = self.cast(x, x.of.fractional())?;
         // The parameter is a view of its own, so that other uses of the same array do not count as uses of it.
         let view =
             self.record(x.backend(), Gradients::StartIn(trace), [&x.expression], |[x]| x.then(Op::Reshape(x.shape())))?;
@@ -27,7 +27,8 @@ impl Session {
 
     /// The same values, through which no gradient flows.
     pub fn constant(&self, x: &Array) -> Result<Array> {
-        if !self.is_watched(x) {
+        // An abstract array may yet be part of something whose gradient is taken.
+        if !self.is_watched(x) && !x.is_abstract() {
             return Ok(x.clone());
         }
         Ok(Array::new(self.record(x.backend(), Gradients::Stop, [&x.expression], |[x]| x.stop_gradient())?, x.of))
@@ -55,9 +56,18 @@ impl Session {
             false => Arc::as_ptr(sources.expressions[node].backend()).addr(),
         };
         let hints = Hints { number: &|node| sources.expressions[node].number(), group: &group };
-        let simplified = simplify::before_gradient(&builder, sources.value_of(&loss.expression), &hints)?;
-        let outputs = gradients(&builder, simplified, &by, &|_| None)?;
-        let graph = builder.finish(outputs)?;
+        let (simplified, made_for) =
+            simplify::before_gradient(&builder, &[sources.value_of(&loss.expression)], &hints)?;
+        let simplified = builder.term(simplified[0]);
+        let seed = simplified.full(simplified.shape(), 1.0);
+        let forward_count = builder.node_count();
+        let Backward { gradients, origins } = backward(&builder, &[(simplified, seed)], &by, &|_| None)?;
+        let graph = builder.finish(gradients)?;
+        let sites = Vec::from_iter(sources.expressions.iter().map(|expression| expression.source.site));
+        let site = |node: usize| {
+            let forward = made_for.get(origins[node]).and_then(|&original| sites[original]);
+            forward.map(|site| Site { is_backward: site.is_backward || node >= forward_count, ..site })
+        };
 
         // The gradients are watched only by the traces around this one.
         self.close_trace(trace);
@@ -65,7 +75,7 @@ impl Session {
             let gpu_first = operands.iter().map(Expression::backend).min_by_key(|backend| is_host(backend));
             gpu_first.unwrap_or(loss.backend()).clone()
         };
-        let gradients = self.record_nodes(graph, sources.expressions, Gradients::Flow, backend)?;
+        let gradients = self.record_nodes(graph, sources.expressions, Gradients::Flow, backend, site)?;
         gradients.into_iter().zip(parameters).map(|(gradient, parameter)| self.like(gradient, parameter)).collect()
     }
 

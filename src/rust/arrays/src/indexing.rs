@@ -8,6 +8,7 @@ use crate::donation::note_part;
 use crate::expression::{Expression, SharedBackend};
 use crate::record::Gradients;
 use crate::session::Session;
+use crate::types::Kind;
 
 /// The positions that an index names along one axis.
 #[derive(Clone)]
@@ -158,6 +159,16 @@ impl Session {
             }
         }
         Ok(x)
+    }
+
+    /// Zeros with the extent `len` along the first axis, and each part of `x` along that added at its position.
+    pub fn added_by_group(&self, x: &Array, positions: &Array, len: usize) -> Result<Array> {
+        let of = x.of.accumulated().at_least(Kind::Integer);
+        let source = self.operand(x, of.storage(), x.backend())?;
+        let indices = self.indices(x, 0, positions)?;
+        let sums = self
+            .record(x.backend(), Gradients::Flow, [&source, &indices], |[x, indices]| x.scatter_add(0, indices, len))?;
+        Ok(Array { of, ..x.with_expression(sums) })
     }
 
     fn gather(&self, x: &Array, axis: usize, positions: &Array) -> Result<Array> {

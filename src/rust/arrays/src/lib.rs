@@ -7,17 +7,20 @@
 #![forbid(unsafe_code)]
 
 mod array;
+mod bodies;
 mod cache;
 mod chains;
 mod compile;
 mod donation;
 mod elementwise;
 mod evaluate;
+mod examples;
 mod expression;
 mod gradient;
 mod hoarding;
 mod indexing;
 mod layout;
+mod not_a_number;
 mod operation;
 mod pending;
 mod products;
@@ -31,9 +34,12 @@ mod types;
 mod values;
 
 pub use array::Array;
+pub use bodies::Body;
 pub use cache::Counts;
 pub use compile::Compiled;
+pub use ggmlrs_ir::HostFunction;
 pub use indexing::Selection;
+pub use not_a_number::Site;
 pub use products::matrix_product;
 pub use profile::{Profile, operation_name};
 pub use recycling::{Dims, Recycling, padded};

@@ -1,6 +1,6 @@
 //! What every operation on arrays does: convert its operands, record a formula, and type the result.
 
-use ggmlrs_ir::{DType, Function, Result, Term};
+use ggmlrs_ir::{DType, Function, Op, Result, Term};
 
 use crate::array::Array;
 use crate::expression::{Expression, SharedBackend};
@@ -31,7 +31,7 @@ impl Session {
     /// Its elements as `dtype`, for an operation on `backend`.
     pub(crate) fn operand(&self, array: &Array, dtype: DType, backend: &SharedBackend) -> Result<Expression> {
         if let Some(number) = array.as_number() {
-            let of = Type { kind: Kind::Real, precision: dtype, is_plain: true };
+            let of = Type { precision: dtype, ..Type::plain(Kind::Real) };
             return Ok(Array::number(number, of, backend.clone()).expression);
         }
         if array.layout().dtype == dtype {
@@ -76,5 +76,13 @@ impl Session {
         }
         let narrows = of.kind < x.of.kind;
         self.transform("as.integer", x, of, |x| if narrows { as_integer(x.apply(Function::Trunc)) } else { x })
+    }
+
+    /// See [`Op::Random`]. `key` has two whole numbers.
+    pub fn random(&self, key: &Array, len: usize, backend: &SharedBackend) -> Result<Array> {
+        let key = self.operand(key, DType::F32, backend)?;
+        let numbers =
+            self.record(backend, Gradients::Stop, [&key], |[key]| key.reshaped([2]).then(Op::Random { len }))?;
+        Ok(Array::new(numbers, Type::chosen(Kind::Real, DType::F32)))
     }
 }

@@ -4,7 +4,6 @@ use ggmlrs_ir::{DType, Function, Op, Precision, Result, Term};
 
 use crate::array::Array;
 use crate::session::Session;
-use crate::types::Kind;
 
 /// R's `x %*% y`, of each matrix or of its transpose.
 pub fn matrix_product<'a>(x: Term<'a>, y: Term<'a>, transposed: [bool; 2], precision: Precision) -> Term<'a> {
@@ -19,7 +18,7 @@ impl Session {
     /// See [`matrix_product`].
     pub fn product(&self, x: &Array, y: &Array, transposed: [bool; 2], precision: Precision) -> Result<Array> {
         let (common, backend) = Array::common(&[x, y]);
-        let of = common.accumulated().with_kind(Kind::Real);
+        let of = common.accumulated().fractional();
         // The kernels read 16-bit and quantised operands as they are.
         let is_native = |side: &Array| of.precision == DType::F32 && side.layout().dtype != DType::F64;
         let inputs = [x, y].map(|side| (side, if is_native(side) { side.layout().dtype } else { of.precision }));
@@ -29,7 +28,7 @@ impl Session {
     /// The Euclidean distance from each row of the matrix `x` to each of `y`.
     pub fn distances(&self, x: &Array, y: &Array) -> Result<Array> {
         let (common, backend) = Array::common(&[x, y]);
-        let of = common.accumulated().with_kind(Kind::Real);
+        let of = common.accumulated().fractional();
         self.operation("array_dist", (of, backend), [(x, of.precision), (y, of.precision)], |[x, y]| {
             let squares = x.transposed().then_with(Op::Distance, y.transposed());
             // This changes no value. It gives a distance of 0 the gradient 0, where the root's slope is infinite.

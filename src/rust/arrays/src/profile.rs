@@ -94,6 +94,7 @@ pub fn operation_name(op: &Op) -> String {
         Op::ArgSort { .. } => "order",
         Op::MatMul(_) => "%*%",
         Op::Distance => "dist",
+        Op::WithGradient(_) => "copy",
         ref other => return other.name().to_lowercase(),
     };
     name.into()

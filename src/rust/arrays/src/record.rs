@@ -8,6 +8,7 @@ use ggmlrs_ir::{Graph, Node, Result, Term, Value, room};
 use ggmlrs_runtime::fresh_id;
 
 use crate::expression::{Application, Expression, SharedBackend, State};
+use crate::not_a_number::Site;
 use crate::session::Session;
 
 /// What happens to gradients at new expressions.
@@ -46,17 +47,31 @@ impl Session {
         operands.iter_mut().for_each(|operand| *operand = operand.current());
         let types = operands.iter().map(|operand| operand.layout().tensor_type());
         let graph = Graph::of_formula(types, |_, terms| vec![formula(terms)])?;
-        Ok(self.record_nodes(graph, operands, gradients, |_| backend.clone())?.swap_remove(0))
+        Ok(self.record_nodes(graph, operands, gradients, |_| backend.clone(), |_| self.site.get())?.swap_remove(0))
+    }
+
+    /// The operator of `original` on other operands. There is a result for each of its own.
+    pub(crate) fn record_again(
+        &self,
+        original: &Expression,
+        operands: Vec<Expression>,
+        gradients: Gradients,
+    ) -> Result<Vec<Expression>> {
+        let op = original.source.op.clone();
+        let copy =
+            self.record_lazily(original.backend(), gradients, operands, |terms| terms[0].builder().apply(op, terms))?;
+        Ok((0..original.source.layouts.len()).map(|result| copy.sibling(result)).collect())
     }
 
     /// The pending outputs of a graph, whose first nodes are the `known` expressions. `backend` chooses one for a new
-    /// node from its operands.
+    /// node from its operands, and `site` is given its position.
     pub(crate) fn record_nodes(
         &self,
         graph: Graph,
         mut known: Vec<Expression>,
         gradients: Gradients,
         backend: impl Fn(&[Expression]) -> SharedBackend,
+        site: impl Fn(usize) -> Option<Site>,
     ) -> Result<Vec<Expression>> {
         let outputs = graph.outputs().to_vec();
         // An input has one result, which may be any of its expression's.
@@ -68,7 +83,7 @@ impl Session {
         for node in graph.into_nodes().into_iter().skip(is_input.len()) {
             check_room(known.len())?;
             let operands: Vec<Expression> = node.inputs.iter().map(|input| expression_of(&known, input)).collect();
-            let application = self.application(node, operands, gradients, &backend);
+            let application = self.application(node, operands, gradients, &backend, site(known.len()));
             let expression = Expression { source: Rc::new(application), result: 0 };
             self.note_possible_hoarder(&expression);
             known.push(expression);
@@ -82,6 +97,7 @@ impl Session {
         operands: Vec<Expression>,
         gradients: Gradients,
         backend: impl Fn(&[Expression]) -> SharedBackend,
+        site: Option<Site>,
     ) -> Application {
         let view = operands.first().and_then(|operand| node.op.as_view(operand.layout()));
         let inherited = operands.iter().filter_map(|operand| self.watcher(operand)).min();
@@ -98,7 +114,9 @@ impl Session {
                 Gradients::Stop => None,
                 Gradients::StartIn(trace) => inherited.or(Some(trace)),
             },
-            is_abstract: operands.iter().any(Expression::is_abstract),
+            stops_gradients: gradients == Gradients::Stop,
+            scope: operands.iter().filter_map(|operand| operand.source.scope).max(),
+            site,
             state: RefCell::new(State::pending(operands)),
         }
     }

@@ -47,6 +47,19 @@ fn any(x: Term, shape: Shape, skips_missing: bool) -> Term {
     otherwise.replace_where(count_true, 1.0)
 }
 
+fn is_finite(x: Term) -> Term {
+    x.apply(Abs).is_below(f64::INFINITY)
+}
+
+/// A product or a running product, as `reduce` takes it. Kernels multiply some factors before others, which may
+/// overflow where R's own order does not. So it is done in double, and a zero among finite factors always gives 0.
+fn product<'a>(x: Term<'a>, reduce: impl Fn(Term<'a>, Reduction) -> Term<'a>) -> Term<'a> {
+    let product = reduce(x.cast(DType::F64), Product);
+    // It is 1 for a zero, and above that for what is not finite.
+    let worst = reduce(is_finite(x).select(x.equals(0.0), x.constant(2.0)), Max);
+    product.replace_where(worst.equals(1.0) * product.apply(IsNan), 0.0).with_gradient_of(product)
+}
+
 impl Session {
     /// R's `sum`, `prod`, `max`, `min`, `mean`, `any` or `all`, along each axis where `shape` has 1.
     pub fn reduce(&self, name: &str, x: &Array, shape: Shape, skips_missing: bool) -> Result<Array> {
@@ -65,19 +78,31 @@ impl Session {
         let of = if reduction == Max { x.of } else { x.of.accumulated() }.at_least(least_kind);
         self.operation(name, (of, x.backend().clone()), [(x, operand_type(x, of))], |[x]| {
             let x = if skips_missing { (x * sign).replace_nan(reduction.identity()) } else { x * sign };
+            if reduction == Product {
+                return product(x, |x, reduction| x.reduce(reduction, shape));
+            }
             let result = x.reduce(reduction, shape) * sign;
             if of.kind == Kind::Integer { as_integer(result) } else { result }
         })
     }
 
     fn mean(&self, x: &Array, shape: Shape, skips_missing: bool) -> Result<Array> {
-        let of = x.of.accumulated().with_kind(Kind::Real);
+        let of = x.of.accumulated().fractional();
+        let may_overflow = x.of.kind == Kind::Real && x.of.storage() != DType::F16;
         self.operation("mean", (of, x.backend().clone()), [(x, operand_type(x, of))], |[x]| {
-            if skips_missing {
-                return x.replace_nan(0.0).reduce(Sum, shape) / x.apply(IsNan).complement().reduce(Sum, shape);
-            }
             let reduced = x.shape().into_iter().zip(shape).filter(|&(_, kept)| kept == 1);
-            x.reduce(Sum, shape) / x.constant(reduced.map(|(extent, _)| extent as f64).product())
+            let len: usize = reduced.map(|(extent, _)| extent).product();
+            let count =
+                if skips_missing { x.apply(IsNan).complement().reduce(Sum, shape) } else { x.constant(len as f64) };
+            let x = if skips_missing { x.replace_nan(0.0) } else { x };
+            let mean = x.reduce(Sum, shape) / count;
+            if !may_overflow {
+                return mean;
+            }
+            // The same pass adds the values up scaled down, for when their own sum overflows.
+            let scale = (len.next_power_of_two() as f64).recip();
+            let of_large = (x * scale).reduce(Sum, shape) / (count * scale);
+            is_finite(mean).select(mean, of_large).with_gradient_of(mean)
         })
     }
 
@@ -86,6 +111,9 @@ impl Session {
         let Summary { name, reduction, sign, least_kind } = summary_named(name)?;
         let of = x.of.accumulated().at_least(least_kind);
         self.transform(name, x, of, |x| {
+            if reduction == Product {
+                return product(x, Term::scan);
+            }
             let result = (x * sign).scan(reduction) * sign;
             if of.kind != Kind::Integer {
                 return result;
@@ -126,7 +154,7 @@ impl Session {
     }
 
     pub fn soft_max(&self, x: &Array, axis: usize) -> Result<Array> {
-        let of = x.of.with_kind(Kind::Real);
+        let of = x.of.fractional();
         if of.precision != DType::F64 && axis == 0 {
             return self.transform("array_softmax", x, of, |x| x.then(Op::SoftMax { masked: false, dtype: x.dtype() }));
         }
@@ -145,14 +173,14 @@ impl Session {
         let inputs = [&x, &shift].map(|array| (array, x.of.storage()));
         self.operation("array_logsumexp", (x.of, x.backend().clone()), inputs, |[x, shift]| {
             // An infinite shift would give NaN.
-            let shift = shift.replace_unless(shift.apply(Abs).is_below(f64::INFINITY), 0.0);
+            let shift = shift.replace_unless(is_finite(shift), 0.0);
             (x - shift).apply(Exp).reduce(Sum, shape).apply(Log) + shift
         })
     }
 
     /// `x` as reals, and their largest. Taking that off changes no result, so no gradient need flow through it.
     fn with_shift(&self, x: &Array, shape: Shape) -> Result<(Array, Array)> {
-        let x = self.cast(x, x.of.accumulated().with_kind(Kind::Real))?;
+        let x = self.cast(x, x.of.accumulated().fractional())?;
         let largest = Op::Reduce { reduction: Max, shape, dtype: x.of.storage() };
         let shift =
             Array::new(self.record(x.backend(), Gradients::Stop, [&x.expression], |[x]| x.then(largest))?, x.of);

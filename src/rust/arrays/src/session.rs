@@ -8,7 +8,9 @@ use ggmlrs_ir::{Error, ErrorKind, Result, ensure, error};
 use ggmlrs_runtime::{Cell, Executor, Pool, fresh_id, interrupt};
 
 use crate::cache::{Counts, PlanCache};
+use crate::examples::Examples;
 use crate::expression::{Contents, Expression, SharedBackend, WeakList};
+use crate::not_a_number::Site;
 use crate::pending::PendingGraph;
 use crate::profile::{Direction, Profile};
 
@@ -25,6 +27,9 @@ pub struct Session {
     counts: RefCell<Counts>,
     /// The ids of the traces that are open, outermost first.
     traces: RefCell<Vec<u64>>,
+    pub(crate) examples: RefCell<Examples>,
+    /// That of the expressions that are being recorded, while NaNs are looked for.
+    pub(crate) site: cell::Cell<Option<Site>>,
     is_running: cell::Cell<bool>,
 }
 
@@ -45,6 +50,8 @@ impl Session {
             profile: RefCell::default(),
             counts: RefCell::default(),
             traces: RefCell::default(),
+            examples: RefCell::default(),
+            site: cell::Cell::new(None),
             is_running: cell::Cell::new(false),
         }
     }
@@ -76,7 +83,7 @@ impl Session {
         self.is_running.get()
     }
 
-    /// Begins to follow a function, for its gradient or to compile it. Traces nest.
+    /// Begins to follow a function: for its gradient, to compile it, or as the body of a loop. Traces nest.
     pub fn open_trace(&self) -> u64 {
         let trace = fresh_id();
         self.traces.borrow_mut().push(trace);
@@ -86,6 +93,9 @@ impl Session {
     /// Ends it, and any within it.
     pub fn close_trace(&self, trace: u64) {
         self.traces.borrow_mut().retain(|&open| open < trace);
+        if !self.is_tracing() {
+            drop(self.examples.take());
+        }
     }
 
     pub fn is_tracing(&self) -> bool {
@@ -185,7 +195,7 @@ fn in_words_of_arrays(failure: Error) -> Error {
     match failure.kind {
         ErrorKind::Argument => error!(
             Argument,
-            "a subscript is out of range. In a compiled function, one that comes from an argument must lie between 1 \
+            "a subscript is out of range. In a compiled function or a loop, one that is an array must lie between 1 \
              and the extent of its axis, and may not be missing."
         ),
         _ => failure,

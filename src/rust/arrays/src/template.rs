@@ -32,8 +32,8 @@ pub fn updates_an_argument(expressions: &[Expression], roots: &[Expression]) -> 
 }
 
 impl Session {
-    /// Computes the roots, with `arguments` in place of `placeholders`. Those have the same elements, in any shape.
-    pub(crate) fn run_template(
+    /// The roots, pending, with `arguments` in place of `placeholders`. Those have the same elements, in any shape.
+    pub(crate) fn instantiate(
         &self,
         template: &Template,
         placeholders: &[Array],
@@ -41,22 +41,22 @@ impl Session {
     ) -> Result<Vec<Expression>> {
         let mut copies: HashMap<(u64, usize), Expression> = HashMap::new();
         for (placeholder, argument) in placeholders.iter().zip(arguments) {
-            let shaped = self.record_lazily(argument.backend(), Gradients::Stop, vec![argument.clone()], |terms| {
+            let shaped = self.record_lazily(argument.backend(), Gradients::Flow, vec![argument.clone()], |terms| {
                 terms[0].reshaped(placeholder.shape())
             })?;
             copies.insert(placeholder.expression.key(), shaped);
         }
+        let copy_of = |copies: &HashMap<_, Expression>, original: &Expression| {
+            copies.get(&original.key()).unwrap_or(original).clone()
+        };
         for original in template.expressions.iter().filter(|original| original.is_abstract() && original.is_pending()) {
-            let copy_of = |operand: Expression| copies.get(&operand.key()).cloned().unwrap_or(operand);
-            let operands = original.operands().into_iter().map(copy_of).collect();
-            let copy = self.record_lazily(original.backend(), Gradients::Stop, operands, |terms| {
-                terms[0].builder().apply(original.source.op.clone(), terms)
-            })?;
-            let results = 0..original.source.layouts.len();
-            copies.extend(results.map(|result| (original.sibling(result).key(), copy.sibling(result))));
+            if !copies.contains_key(&original.key()) {
+                let operands = original.operands().iter().map(|operand| copy_of(&copies, operand)).collect();
+                let gradients = if original.source.stops_gradients { Gradients::Stop } else { Gradients::Flow };
+                let results = self.record_again(original, operands, gradients)?;
+                copies.extend((0..results.len()).map(|result| original.sibling(result).key()).zip(results));
+            }
         }
-        let outputs: Vec<Expression> = template.roots.iter().map(|root| copies[&root.key()].clone()).collect();
-        self.compute(&outputs)?;
-        Ok(outputs)
+        Ok(template.roots.iter().map(|root| copy_of(&copies, root)).collect())
     }
 }

@@ -10,6 +10,7 @@ use ggmlrs_ggml::{Context, Tensor, TensorNode};
 use ggmlrs_runtime::{DType, Device, Elements, Error, RANK, Result, Shape, ensure, error};
 
 use crate::argument::{Argument, is_numeric, must_be, widen};
+use crate::arrays::tensor_of_reals;
 use crate::guard::{classed, guard};
 use crate::metadata::{self, named_items, named_list, vector_of, with_attribute};
 use crate::progress::Bar;
@@ -81,7 +82,7 @@ impl Given {
         let fits = extents.iter().skip(RANK).all(|&extent| extent == 1);
         ensure!(fits, Shape, "`{argument}` has {axes} axes, but a tensor has {RANK} at most.");
         let shape = std::array::from_fn(|axis| extents.get(axis).copied().unwrap_or(1));
-        Ok(Self { name, object, tensor: None, shape, axes })
+        Ok(Self { tensor: tensor_of_reals(&object, &argument)?, name, object, shape, axes })
     }
 
     fn own_type(&self) -> DType {
@@ -109,7 +110,7 @@ impl Given {
     /// The reader of an R array's values.
     fn reader(&self) -> Result<Reader<'_>> {
         Ok(match type_of(&self.object) {
-            SEXPTYPE::EXTPTRSXP => Box::new(|_, _| unreachable!("a tensor reads its own values")),
+            _ if self.tensor.is_some() => Box::new(|_, _| unreachable!("a tensor reads its own values")),
             SEXPTYPE::REALSXP => {
                 let doubles = elements::<f64>(&self.object)?;
                 Box::new(|first, values| values.copy_from_slice(&doubles[first..][..values.len()]))

@@ -24,6 +24,7 @@ fn condition(error: Error) -> Robj {
         ErrorKind::Shape => "ggml_error_shape",
         ErrorKind::Handle => "ggml_error_handle",
         ErrorKind::State => "ggml_error_state",
+        ErrorKind::Trace => return with_classes(&["ggml_error_trace", "ggml_error_state"], &error.message),
         ErrorKind::Unsupported => "ggml_error_unsupported",
         ErrorKind::Memory => "ggml_error_memory",
         ErrorKind::Device => "ggml_error_device",
@@ -37,8 +38,12 @@ fn condition(error: Error) -> Robj {
 }
 
 pub fn classed(class: &str, message: &str) -> Robj {
+    with_classes(&[class], message)
+}
+
+fn with_classes(classes: &[&str], message: &str) -> Robj {
     // An R string cannot hold a zero byte.
     let mut condition = Robj::from(list!(message = message.replace('\0', " "), call = ()));
-    condition.set_class([class, "ggml_error", "error", "condition"]).expect("a list takes a class");
+    condition.set_class([classes, &["ggml_error", "error", "condition"]].concat()).expect("a list takes a class");
     condition
 }

@@ -96,7 +96,7 @@ fn failed(condition: Robj, failure: impl FnOnce() -> Error) -> Error {
 }
 
 /// An error that ends the call with this condition.
-fn pass_on(condition: Robj) -> Error {
+pub fn pass_on(condition: Robj) -> Error {
     CAUGHT.set(Some(condition));
     error!(Interrupted, "interrupted.")
 }

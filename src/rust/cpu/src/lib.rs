@@ -111,7 +111,7 @@ impl Backend for CpuBackend {
     }
 
     fn supports(&self, kernel: &Kernel, _: &[Layout]) -> bool {
-        !matches!(kernel, Kernel::Custom(_) | Kernel::MatMulWithPrologue(_))
+        !matches!(kernel, Kernel::Custom(_) | Kernel::Nested(_) | Kernel::MatMulWithPrologue(_))
     }
 
     fn compile(&self, tasks: Vec<Task<Arc<dyn Memory>>>) -> Result<Box<dyn Executable>> {

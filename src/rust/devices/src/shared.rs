@@ -70,10 +70,10 @@ pub fn of_gpu(device: &Arc<dyn Device>) -> Result<Option<Arc<dyn Backend>>> {
     usable_gpus().find(|entry| same_device(&entry.device, device)).map(backend_of).transpose()
 }
 
-/// That of the device with this name, or else the best.
-pub fn named_or_best(name: &str, precision: DType) -> Result<Arc<dyn Backend>> {
+/// That of the device with this name, if it is usable.
+pub fn named(name: &str) -> Option<Result<Arc<dyn Backend>>> {
     if name == registry::cpu().name() {
-        return Ok(host().clone());
+        return Some(Ok(host().clone()));
     }
-    usable_gpus().find(|entry| entry.name() == name).map_or_else(|| best(precision), backend_of)
+    usable_gpus().find(|entry| entry.name() == name).map(backend_of)
 }

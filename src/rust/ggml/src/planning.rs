@@ -192,6 +192,7 @@ impl Planned {
             pin: &|node| options.pins.get(snapshot.tensor_at(node)?),
             describe: &|node| snapshot.describe(node),
             stepwise: options.stepwise,
+            is_loop_body: false,
         };
         let plan = Plan::new(&builder.finish(outputs)?, &request)?;
         plan.reserve_scratch(&options.memory.pool)?;

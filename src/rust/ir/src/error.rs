@@ -10,6 +10,8 @@ pub enum ErrorKind {
     Handle,
     /// A call that comes too early, such as reading before computing.
     State,
+    /// Reading values that a trace cannot follow.
+    Trace,
     /// A valid request that this build or device cannot serve.
     Unsupported,
     Memory,

@@ -103,7 +103,9 @@ functions! {
         /// Halves go to the even neighbour.
         RoundEven "ROUND_EVEN" 1,
         Log1p "LOG1P" 1,
-        /// `x * y`, but 0 where `x` is, whatever `y` is.
+        /// The distribution function of the standard normal.
+        NormalCdf "PNORM" 1,
+        /// `x * y`, but 0 where `x` is, whatever `y` is, and also where `y` is 0 and `x` is infinite.
         Chain "CHAIN" 2,
         /// The second argument where the first is neither 0 nor NaN, and the third elsewhere, bit for bit.
         Select "SELECT" 3,

@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use crate::error::Result;
 use crate::op::Op;
 use crate::postorder::postorder;
+use crate::room;
 use crate::shape::TensorType;
 
 /// One result of a node.
@@ -78,6 +79,14 @@ impl Graph {
         &self.outputs
     }
 
+    pub fn input_types(&self) -> Vec<TensorType> {
+        self.inputs().map(|input| self.type_of(input)).collect()
+    }
+
+    pub fn output_types(&self) -> Vec<TensorType> {
+        self.outputs.iter().map(|&output| self.type_of(output)).collect()
+    }
+
     /// The same nodes, with other values as outputs.
     pub fn with_outputs(self, outputs: Vec<Value>) -> Self {
         Self { outputs, ..self }
@@ -89,6 +98,23 @@ impl Graph {
 
     pub fn type_of(&self, value: Value) -> TensorType {
         self.nodes[value.node].types[value.result]
+    }
+
+    /// The graph with only its inputs and what its outputs and `effects` need, and the old position of each node.
+    pub fn pruned(&self, effects: &[Value]) -> Result<(Self, Vec<usize>)> {
+        let roots: Vec<Value> = self.inputs().chain(self.outputs.iter().chain(effects).copied()).collect();
+        let needed = self.needed_for(&roots, 0)?;
+        room::check(needed.len(), 2 * size_of::<Node>())?;
+        let mut positions = vec![0; self.nodes.len()];
+        needed.iter().enumerate().for_each(|(new, &old)| positions[old] = new);
+        let moved = |values: &[Value]| {
+            Vec::from_iter(values.iter().map(|&value| Value { node: positions[value.node], ..value }))
+        };
+        let copy = |&old: &usize| {
+            let Node { op, inputs, types } = &self.nodes[old];
+            Node { op: op.clone(), inputs: moved(inputs), types: types.clone() }
+        };
+        Ok((Self { nodes: needed.iter().map(copy).collect(), outputs: moved(&self.outputs) }, needed))
     }
 
     /// The positions of the nodes that `values` need, depth first, leaving out all before the position `first`.

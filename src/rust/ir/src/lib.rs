@@ -2,12 +2,13 @@
 //!
 //! A [`Builder`] adds [`Node`]s, each of which applies an [`Op`] to earlier [`Value`]s, and checks them by the
 //! operator's shape rule. It gives an immutable [`Graph`]. Formulas are written with [`Term`]s, which are values that
-//! know their builder. The [`passes`] add to a graph: they expand composite operators and take gradients.
+//! know their builder. The [`passes`] add to a graph: they expand composite operators, take gradients and batch.
 
 #![forbid(unsafe_code)]
 
 mod builder;
 pub mod check;
+mod control;
 mod dtype;
 mod error;
 mod function;
@@ -24,6 +25,7 @@ mod term;
 mod views;
 
 pub use builder::Builder;
+pub use control::{Control, Fold, GradientRule, HostFunction};
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result};
 pub use function::Function;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::control::{Control, GradientRule};
 use crate::dtype::DType;
 use crate::function::Function;
 use crate::graph::Graph;
@@ -27,6 +28,11 @@ pub enum Op {
         len: usize,
     },
     Table(Table),
+    /// For each row of the input, a row of `len` random whole numbers below 2^24. A row of the input is the key of a
+    /// Philox generator, as two such numbers. Both are F32.
+    Random {
+        len: usize,
+    },
 
     /// The same elements in order.
     Reshape(Shape),
@@ -41,6 +47,8 @@ pub enum Op {
     Strided(Positions),
     /// The same values, through which no gradient flows.
     StopGradient,
+    /// The values of the first input. Its cotangent also gives shares to other inputs, by a rule of the user's.
+    WithGradient(Arc<GradientRule>),
 
     /// A function of the inputs, element by element. An input with a shorter axis is tiled to fill the longer one.
     Map {
@@ -151,6 +159,7 @@ pub enum Op {
     Composite(Composite),
     /// Applies a nested graph to the inputs, and has that graph's outputs as its results.
     Call(Arc<Graph>),
+    Control(Arc<Control>),
 
     // The last three are for ggml's mutable tensors. No pass may remove them, or move another node across them.
     /// The memory in which the input lies, from `offset` bytes after its first element. It may reach beyond the input.
@@ -232,6 +241,12 @@ impl From<Composite> for Op {
     }
 }
 
+impl From<Control> for Op {
+    fn from(control: Control) -> Self {
+        Self::Control(Arc::new(control))
+    }
+}
+
 impl Op {
     pub fn map(function: Function, scalars: [f64; 2], dtype: DType) -> Self {
         Self::Map { function, scalars: scalars.map(Literal), dtype }
@@ -249,6 +264,8 @@ impl Op {
             Self::Constant(..) => "FILL",
             Self::Iota { .. } => "IOTA",
             Self::Table(_) => "TABLE",
+            Self::Random { .. } => "RANDOM",
+            Self::WithGradient(_) => "WITH_GRADIENT",
             Self::Reshape(_) => "RESHAPE",
             Self::Permute(_) => "PERMUTE",
             Self::Slice { .. } | Self::Strided(_) | Self::StopGradient | Self::View { .. } => "VIEW",
@@ -293,6 +310,7 @@ impl Op {
             Self::Rope(_) => "ROPE",
             Self::Composite(composite) => composite.name(),
             Self::Call(_) => "CALL",
+            Self::Control(control) => control.name(),
             Self::Overwrite { op, .. } => op.name(),
             Self::Custom(..) => "CUSTOM",
         }

@@ -8,6 +8,7 @@ use std::ops::{Add, Div, Mul, Neg, Sub};
 use std::sync::Arc;
 
 use crate::builder::Builder;
+use crate::control::GradientRule;
 use crate::dtype::DType;
 use crate::function::Function;
 use crate::graph::{Graph, Value};
@@ -42,6 +43,22 @@ impl Graph {
         let outputs = formula(&builder, &inputs).into_iter().map(Term::value).collect();
         builder.finish(outputs)
     }
+
+    /// As [`Self::of_formula`], for a formula that may fail. Nodes that no output needs are left out.
+    pub fn try_formula(
+        inputs: impl IntoIterator<Item = TensorType>,
+        formula: impl for<'a> FnOnce(&'a Builder, &[Term<'a>]) -> Result<Vec<Term<'a>>>,
+    ) -> Result<Self> {
+        let builder = Builder::new();
+        let inputs: Vec<Term> = inputs.into_iter().map(|of| builder.input(of)).collect();
+        builder.check()?;
+        let outputs = values_of(&formula(&builder, &inputs)?);
+        Ok(builder.finish(outputs)?.pruned(&[])?.0)
+    }
+}
+
+pub(crate) fn values_of(terms: &[Term]) -> Vec<Value> {
+    terms.iter().map(|term| term.value).collect()
 }
 
 impl Builder {
@@ -51,11 +68,24 @@ impl Builder {
 
     /// The first result of an operator.
     pub fn apply<'a>(&'a self, op: impl Into<Op>, inputs: &[Term<'a>]) -> Term<'a> {
-        let values: Vec<Value> = inputs.iter().map(|input| input.value).collect();
-        match self.attempt(|| self.add(op.into(), &values)) {
+        match self.attempt(|| self.add(op.into(), &values_of(inputs))) {
             Some(value) => self.term(value),
             None => inputs.first().copied().unwrap_or_else(|| self.failed_term()),
         }
+    }
+
+    /// All the results of an operator.
+    pub fn apply_all<'a>(&'a self, op: impl Into<Op>, inputs: &[Term<'a>]) -> Result<Vec<Term<'a>>> {
+        self.check()?;
+        let Value { node, .. } = self.add(op.into(), &values_of(inputs))?;
+        let count = self.node(node).types.len();
+        Ok((0..count).map(|result| self.term(Value { node, result })).collect())
+    }
+
+    /// As [`Self::inline`], on terms.
+    pub fn call<'a>(&'a self, graph: &Graph, arguments: &[Term<'a>]) -> Result<Vec<Term<'a>>> {
+        self.check()?;
+        Ok(self.inline(graph, &values_of(arguments))?.into_iter().map(|value| self.term(value)).collect())
     }
 
     /// Stands for a result that could not be built. It is never part of a finished graph.
@@ -174,6 +204,12 @@ impl<'a> Term<'a> {
     pub fn stop_gradient(self) -> Self {
         self.then(Op::StopGradient)
     }
+
+    /// Its own values, with the gradient of `other`, which is a simpler formula for the same.
+    pub fn with_gradient_of(self, other: Self) -> Self {
+        let formula = Graph::of_formula([self.of, self.of.cotangent()], |_, inputs| vec![inputs[1]]).ok();
+        self.stop_gradient().then_with(Op::WithGradient(Arc::new(GradientRule { targets: 1, formula })), other)
+    }
 }
 
 /// Element-wise functions.
@@ -188,6 +224,11 @@ impl Term<'_> {
 
     pub fn apply_with(self, function: Function, scalars: [f64; 2]) -> Self {
         self.then(Op::map(function, scalars, self.dtype().accumulator()))
+    }
+
+    /// A product in which an exact zero wins, as the chain rule needs. See [`Function::Chain`].
+    pub fn chain(self, slope: Self) -> Self {
+        self.zip(Function::Chain, slope)
     }
 
     pub fn zip(self, function: Function, other: Self) -> Self {

@@ -15,6 +15,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::fusion::Fusion;
+use crate::nested::Nested;
+use crate::scalar::ScalarProgram;
 use crate::strips::Strips;
 pub use crate::walk::MAX_INPUTS;
 use crate::walk::{Broadcast, Walk};
@@ -104,6 +106,12 @@ pub enum Kernel {
     Fused(Arc<Fusion>),
     /// Only the CPU is given it. Its operands say which bytes its tasks may touch, and its outputs may be read too.
     Strips(Arc<Strips>),
+    /// Only the CPU is given it. Its inputs are the bytes that it may touch, and those that it writes are outputs too.
+    Scalar(Arc<ScalarProgram>),
+    /// No backend is given it, since the executor runs it.
+    Nested(Arc<Nested>),
+    /// See [`ggmlrs_ir::Op::Random`]. Both operands are contiguous.
+    Random,
     /// Writes 0, 1, 2 and so on to a contiguous vector of F32, F64 or I32. It has no inputs.
     Iota,
     /// Encodes floats as a quantised output of the same shape.
@@ -174,6 +182,9 @@ impl Kernel {
             Self::Map(_) => "map",
             Self::Fused(_) => "fused",
             Self::Strips(_) => "strips",
+            Self::Scalar(_) => "scalar",
+            Self::Nested(nested) => nested.name(),
+            Self::Random => "random",
             Self::Iota => "iota",
             Self::Quantise => "quantise",
             Self::Dequantise => "dequantise",
@@ -327,9 +338,13 @@ impl<P> Task<P> {
                 layouts[1] = layouts[1].with_extent(1, 1).with_extent(2, 1);
                 Walk::new(&layouts, 1..RANK, Broadcast::Tile)
             }
-            Kernel::Custom(_) | Kernel::Fused(_) | Kernel::Strips(_) | Kernel::WithEpilogue(..) => {
-                Walk::new([&self.output.layout], 0..0, Broadcast::Tile)
-            }
+            Kernel::Custom(_)
+            | Kernel::Fused(_)
+            | Kernel::Strips(_)
+            | Kernel::Scalar(_)
+            | Kernel::Nested(_)
+            | Kernel::Random
+            | Kernel::WithEpilogue(..) => Walk::new([&self.output.layout], 0..0, Broadcast::Tile),
         }
     }
 
@@ -378,7 +393,7 @@ impl<P> Task<P> {
 }
 
 /// The operators whose indices are data, and so are checked only when they run.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lookup {
     GetRows,
     SetRows,

@@ -39,6 +39,7 @@ shaders! {
     Fused "fused",
     FusedF64 "fused_f64",
     Iota "iota",
+    Random "random",
     Reduce "reduce",
     SoftMax "soft_max",
     Norm "norm",

@@ -7,12 +7,13 @@ use ggmlrs_runtime::Result;
 
 use super::conform::like;
 use super::session::session;
+use super::traces::trace_id;
 use super::trees::{self, has_array_class};
 use super::values::operand;
 use crate::argument::Argument;
 use crate::guard::guard;
 use crate::handle::{self, Handle};
-use crate::rapi::{length, record, sexp, type_of};
+use crate::rapi::{inherits, length, record, sexp, type_of};
 
 #[allow(improper_ctypes, reason = "an R object is opaque, and is passed only by pointer")]
 unsafe extern "C" {
@@ -46,7 +47,7 @@ impl Role {
         // SAFETY: any R object can be asked.
         let has_class = unsafe { Rf_isObject(sexp(value)) } != Rboolean::FALSE;
         match type_of(value) {
-            _ if trees::is_list(value) => Self::List,
+            _ if trees::is_list(value) && (!has_class || holds_variables(value)) => Self::List,
             _ if has_array_class(value) => Self::Variable,
             _ if has_class => Self::Fixed,
             SEXPTYPE::REALSXP | SEXPTYPE::INTSXP if !is_count() => Self::Variable,
@@ -59,6 +60,11 @@ impl Role {
     fn varies(self) -> bool {
         matches!(self, Self::Variable | Self::Count)
     }
+}
+
+/// For a list with a class. One such as a date or a fitted model has numbers that are no data to compute with.
+fn holds_variables(list: &Robj) -> bool {
+    inherits(list, "data.frame") || trees::leaves(list, has_array_class).is_ok_and(|arrays| !arrays.is_empty())
 }
 
 fn arrays(values: &[Robj], name: &str) -> Result<Vec<Array>> {
@@ -83,6 +89,7 @@ fn rs_compiled_signature(arguments: Robj, fixes_counts: Robj) -> Robj {
             details.push(if role == Role::Fixed { value.clone() } else { trees::attributes(value) });
             variables.extend(role.varies().then(|| value.clone()));
             has_counts |= role == Role::Count;
+            role == Role::List
         })?;
         details.push(outline.into());
         Ok(record([
@@ -95,17 +102,20 @@ fn rs_compiled_signature(arguments: Robj, fixes_counts: Robj) -> Robj {
 
 /// The `arguments` with an array without values in place of each variable, and a list of those `placeholders`.
 #[extendr]
-fn rs_compiled_placeholders(arguments: Robj, fixes_counts: Robj) -> Robj {
+fn rs_compiled_placeholders(trace: Robj, arguments: Robj, fixes_counts: Robj) -> Robj {
     guard(|| {
+        let trace = trace_id(&trace)?;
+        session().begin_compilation(trace);
         let fixes_counts = fixes_counts.flag("fixes_counts")?;
         let mut placeholders = Vec::new();
-        let arguments = trees::map_leaves(&arguments, &mut |leaf| {
-            if !Role::of(&leaf, fixes_counts).varies() {
-                return Ok(leaf);
-            }
-            like(operand(&leaf, "...")?.placeholder(), &leaf)
-                .inspect(|placeholder| placeholders.push(placeholder.clone()))
-        })?;
+        let arguments =
+            trees::map_leaves(&arguments, &|list| Role::of(list, fixes_counts) == Role::List, &mut |leaf| {
+                if !Role::of(&leaf, fixes_counts).varies() {
+                    return Ok(leaf);
+                }
+                like(session().placeholder(trace, &operand(&leaf, "...")?), &leaf)
+                    .inspect(|placeholder| placeholders.push(placeholder.clone()))
+            })?;
         Ok(record([("arguments", arguments), ("placeholders", List::from_values(placeholders).into())]))
     })
 }
@@ -120,7 +130,8 @@ fn rs_compiled_new(placeholders: Robj, result: Robj) -> Robj {
     })
 }
 
-/// A list of one tree, which is like the traced `result`. `NULL` if the trace is for other types or devices.
+/// A list of one tree, which is like the traced `result`. `NULL` if the trace is for other types or devices. Within
+/// another trace, its arrays are left pending.
 #[extendr]
 fn rs_compiled_replay(compiled: Robj, variables: Robj, result: Robj) -> Robj {
     guard(|| {
@@ -129,8 +140,16 @@ fn rs_compiled_replay(compiled: Robj, variables: Robj, result: Robj) -> Robj {
         if !compiled.accepts(&arguments) {
             return Ok(Robj::from(()));
         }
-        let mut results = session().replay(&compiled, &arguments)?.into_iter();
-        let tree = trees::map_leaves(&result, &mut |leaf| match has_array_class(&leaf) {
+        let results = match session().is_tracing() {
+            true => session().substituted(
+                &compiled,
+                &arrays(&trees::leaves(&result, has_array_class)?, "f")?,
+                &arguments,
+            )?,
+            false => session().replay(&compiled, &arguments)?,
+        };
+        let mut results = results.into_iter();
+        let tree = trees::map_leaves(&result, &|_| true, &mut |leaf| match has_array_class(&leaf) {
             true => like(results.next().expect("each array of the result was compiled"), &leaf),
             false => Ok(leaf),
         })?;
@@ -149,11 +168,15 @@ fn rs_weak_new(key: Robj, value: Robj) -> Robj {
 }
 
 /// `NULL` if it was saved, or is no weak reference.
+pub fn weak_value(reference: &Robj) -> Robj {
+    // SAFETY: it is a weak reference, which protects its value.
+    let value = || unsafe { Robj::from_sexp(R_WeakRefValue(sexp(reference))) };
+    (type_of(reference) == SEXPTYPE::WEAKREFSXP).then(value).unwrap_or_default()
+}
+
 #[extendr]
 fn rs_weak_value(reference: Robj) -> Robj {
-    // SAFETY: it is a weak reference, which protects its value.
-    let value = || unsafe { Robj::from_sexp(R_WeakRefValue(sexp(&reference))) };
-    guard(|| Ok((type_of(&reference) == SEXPTYPE::WEAKREFSXP).then(value).unwrap_or_default()))
+    guard(|| Ok(weak_value(&reference)))
 }
 
 extendr_module! {

@@ -116,7 +116,8 @@ impl<'a> Conformed<'a> {
             let sources: Vec<&Robj> = whole().filter(|_| keeps_all).filter(is_ours).collect();
             sources.iter().rev().for_each(|source| Rf_copyMostAttrib(sexp(source), sexp(&result)));
         }
-        let result = object::classed(result);
+        // An operand may have given it further classes.
+        let result = if inherits(&result, object::CLASS) { result } else { object::classed(result) };
         let Some(dims) = &self.recycling.result.dims else {
             whole().find_map(|value| Attribute::Names.of(value)).inspect(|names| Attribute::Names.set(&result, names));
             return result;

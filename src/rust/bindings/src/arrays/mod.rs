@@ -1,5 +1,7 @@
 //! Lazy arrays as R objects.
 
+mod bodies;
+mod callback;
 mod compiled;
 mod conform;
 mod indexing;
@@ -16,9 +18,12 @@ mod vectors;
 
 use extendr_api::extendr_module;
 pub use session::{compute_hoarders, release_gpus, release_surplus, trim, trim_memory};
+pub use values::tensor_of_reals;
 
 extendr_module! {
     mod arrays;
+    use bodies;
+    use callback;
     use compiled;
     use indexing;
     use object;

@@ -8,6 +8,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use extendr_api::{Robj, extendr, extendr_module};
 use extendr_ffi::*;
@@ -16,6 +17,7 @@ use ggmlrs_runtime::Result;
 
 use super::{saved, vectors};
 use crate::altrep::{CLASSES, Classes, classes, find};
+use crate::argument::Argument;
 use crate::guard::{guard, guard_without_collecting};
 use crate::rapi::{Rf_eval, Rf_lang2, inherits, sexp};
 
@@ -52,12 +54,27 @@ pub fn bare(array: Array) -> Robj {
     unsafe { Robj::from_sexp(new_vector(array)) }
 }
 
-/// Gives a new vector the class, and the S4 bit, without which `%*%` does not dispatch before R 4.3.
+/// Whether new arrays get the S4 bit. `R/generics.R` says when they need it.
+static ARE_S4: AtomicBool = AtomicBool::new(false);
+
+#[extendr]
+fn rs_array_mark_as_s4(are_s4: Robj) -> Robj {
+    guard(|| are_s4.flag("are_s4").map(|are_s4| ARE_S4.store(are_s4, Ordering::Relaxed)))
+}
+
+/// # Safety
+/// The vector is protected, and is known to nobody else.
+unsafe fn marked(vector: SEXP) -> SEXP {
+    // SAFETY: the caller's promise.
+    if ARE_S4.load(Ordering::Relaxed) { unsafe { Rf_asS4(vector, Rboolean::TRUE, 0) } } else { vector }
+}
+
+/// Gives a new vector the class.
 pub fn classed(vector: Robj) -> Robj {
     // SAFETY: the vector is protected, and is known to nobody else.
     unsafe {
         Rf_setAttrib(sexp(&vector), R_ClassSymbol, classes().attribute);
-        Robj::from_sexp(Rf_asS4(sexp(&vector), Rboolean::TRUE, 0))
+        Robj::from_sexp(marked(sexp(&vector)))
     }
 }
 
@@ -82,10 +99,11 @@ fn current(vector: SEXP) -> Result<Array> {
             return Ok(array);
         }
         let (copy, changed) = (CAR(copy), vectors::changed(&array, &Robj::from_sexp(CAR(copy)))?);
-        if let Some(array) = &changed {
-            R_set_altrep_data1(vector, R_altrep_data1(new_vector(array.clone())));
+        match &changed {
+            // C code that has written once may keep its pointer and write again, so the copy stays under watch.
+            Some(array) => R_set_altrep_data1(vector, R_altrep_data1(new_vector(array.clone()))),
+            None => R_set_altrep_data2(vector, copy),
         }
-        R_set_altrep_data2(vector, copy);
         Ok(changed.unwrap_or(array))
     }
 }
@@ -170,9 +188,20 @@ unsafe extern "C" fn save(vector: SEXP) -> SEXP {
     unsafe { or_signal(|| saved::state(&current(vector)?)) }
 }
 
-unsafe extern "C" fn restore(_class: SEXP, state: SEXP) -> SEXP {
-    // SAFETY: R protects the state.
-    unsafe { or_signal(|| saved::restore(&Robj::from_sexp(state)).map(bare)) }
+/// R's own way would take the S4 bit from the process that saved the array.
+unsafe extern "C" fn restore(_class: SEXP, state: SEXP, mut attributes: SEXP, _object: c_int, _flags: c_int) -> SEXP {
+    // SAFETY: R protects the state and the attributes, which are a pairlist.
+    unsafe {
+        let vector = Rf_protect(or_signal(|| saved::restore(&Robj::from_sexp(state)).map(bare)));
+        while TYPEOF(attributes) == SEXPTYPE::LISTSXP {
+            Rf_setAttrib(vector, TAG(attributes), CAR(attributes));
+            attributes = CDR(attributes);
+        }
+        let is_only_array = Rf_xlength(Rf_getAttrib(vector, R_ClassSymbol)) == 1;
+        let vector = if is_only_array { marked(vector) } else { vector };
+        Rf_unprotect(1);
+        vector
+    }
 }
 
 /// Saved arrays name these classes, so the names must stay.
@@ -196,7 +225,7 @@ fn rs_array_classes() -> Robj {
                 R_set_altrep_Length_method(class, Some(length));
                 R_set_altrep_Duplicate_method(class, Some(duplicate));
                 R_set_altrep_Serialized_state_method(class, Some(save));
-                R_set_altrep_Unserialize_method(class, Some(restore));
+                R_set_altrep_UnserializeEX_method(class, Some(restore));
                 R_set_altvec_Dataptr_method(class, Some(data));
                 R_set_altvec_Dataptr_or_null_method(class, Some(data_if_there));
             }
@@ -209,4 +238,5 @@ fn rs_array_classes() -> Robj {
 extendr_module! {
     mod object;
     fn rs_array_classes;
+    fn rs_array_mark_as_s4;
 }

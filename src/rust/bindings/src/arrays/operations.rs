@@ -1,7 +1,7 @@
 //! The operations on arrays. Element-wise results get their attributes here, and the others in R.
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_arrays::{Array, Kind, Type};
+use ggmlrs_arrays::{Array, Kind, Selection, Type};
 use ggmlrs_runtime::{RANK, Result, Shape};
 
 use super::conform::{Conformed, like, shape_of};
@@ -55,11 +55,7 @@ fn rs_array_cast(x: Robj, target: Robj) -> Robj {
             Ok("logical") => Some(array.of.with_kind(Kind::Logical)),
             Ok("integer") => Some(array.of.with_kind(Kind::Integer)),
             Ok("double") => Some(array.of.with_kind(Kind::Real)),
-            name => name.ok().and_then(precision_named).map(|precision| Type {
-                kind: Kind::Real,
-                precision,
-                is_plain: false,
-            }),
+            name => name.ok().and_then(precision_named).map(|precision| Type::chosen(Kind::Real, precision)),
         };
         let wanted = "\"f32\", \"f16\", \"bf16\", \"f64\", \"double\", \"integer\" or \"logical\"";
         like(session().cast(&array, of.ok_or_else(|| must_be("type", wanted, &target))?)?, &x)
@@ -109,6 +105,11 @@ fn apply(name: &str, x: &Array, args: &mut Arguments) -> Result<Array> {
             session.permuted(x, std::array::from_fn(|axis| positions.get(axis).map_or(axis, |position| position - 1)))
         }
         "tile" => session.tiled(x, extents(&args.take())?),
+        "gather" => {
+            let earlier = vec![Selection::All; axis(args)?];
+            session.take(x, &[earlier, vec![Selection::Positions(operand(&args.take(), "i")?)]].concat())
+        }
+        "rowsum" => session.added_by_group(x, &operand(&args.take(), "group")?, args.size("count")?),
         "distances" => {
             let y = args.take();
             session.distances(x, &values::shaped(&y, "y", shape_of(&y, "y")?, Some(x))?)
@@ -148,6 +149,41 @@ fn rs_array_concat(parts: Robj, shapes: Robj, along: Robj) -> Robj {
     })
 }
 
+/// `count` whole numbers below 2^24, from two such, on the device of the array `beside`.
+#[extendr]
+fn rs_array_random(key: Robj, count: Robj, beside: Robj) -> Robj {
+    guard(|| {
+        session()
+            .random(&operand(&key, "key")?, count.size("n")?, operand(&beside, "device")?.backend())
+            .map(object::wrap)
+    })
+}
+
+/// A zero of this precision, on the device of the array `beside`.
+#[extendr]
+fn rs_array_zero_beside(beside: Robj, precision: Robj) -> Robj {
+    guard(|| {
+        let of = Type::chosen(Kind::Real, values::read_precision(&precision)?);
+        Ok(object::wrap(Array::number(0.0, of, operand(&beside, "x")?.backend().clone())))
+    })
+}
+
+/// `x` with the precision of the array `model`, and on its device. It keeps its kind.
+#[extendr]
+fn rs_array_like(x: Robj, model: Robj) -> Robj {
+    guard(|| {
+        let [array, model] = [operand(&x, "x")?, operand(&model, "x")?];
+        let moved = session().moved(&array, model.backend())?;
+        like(session().cast(&moved, Type::chosen(array.of.kind, model.of.precision))?, &x)
+    })
+}
+
+/// Whether a value is an array, or a nested list that holds one.
+#[extendr]
+fn rs_array_is_within(tree: Robj) -> Robj {
+    guard(|| Ok(!trees::leaves(&tree, trees::has_array_class)?.is_empty()))
+}
+
 /// Computes the arrays in a nested list.
 #[extendr]
 fn rs_array_eval(tree: Robj) -> Robj {
@@ -169,5 +205,9 @@ extendr_module! {
     fn rs_array_apply;
     fn rs_array_top_k;
     fn rs_array_concat;
+    fn rs_array_random;
+    fn rs_array_zero_beside;
+    fn rs_array_like;
+    fn rs_array_is_within;
     fn rs_array_eval;
 }

@@ -43,7 +43,7 @@ fn rs_array_product(x: Robj, y: Robj, shapes: Robj, transposed: Robj) -> Robj {
 fn rs_gpu_product(x: Robj, y: Robj, shapes: Robj, transposed: Robj, precision: Robj) -> Robj {
     guard(|| {
         let [first, second] = matrices(&shapes)?;
-        let of = Type { kind: Kind::Real, precision: storage(&precision), is_plain: false };
+        let of = Type::chosen(Kind::Real, storage(&precision));
         let rounding = if precision.key() == "f16" { Precision::Rounded } else { Precision::Mixed };
         let backend = shared::gpu()?;
         let left = vectors::upload(&x, first, of, backend.clone())?;

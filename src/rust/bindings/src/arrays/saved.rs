@@ -22,7 +22,7 @@ pub fn state(array: &Array) -> Result<Robj> {
         Ok(record([
             ("version", VERSION.into()),
             ("kind", kind_name(array.of.kind).into()),
-            ("precision", array.of.precision.name().into()),
+            ("precision", if array.of.is_wide { DType::F64 } else { array.of.precision }.name().into()),
             ("plain", array.of.is_plain.into()),
             ("device", array.backend().device().info().name.as_str().into()),
             ("type", tensor.layout().dtype.name().into()),
@@ -55,6 +55,7 @@ pub fn restore(state: &Robj) -> Result<Array> {
         kind: kind.ok_or_else(|| damaged("kind"))?,
         precision: precision_named(&text("precision")?).ok_or_else(|| damaged("precision"))?,
         is_plain: flag("plain")?,
+        is_wide: false,
     };
     let suits = |known: &DType| *known == of.storage() || (known.is_quantised() && of.kind == Kind::Real);
     let dtype = DType::all().find(|known| known.name() == dtype).filter(suits).ok_or_else(|| damaged("type"))?;
@@ -67,7 +68,8 @@ pub fn restore(state: &Robj) -> Result<Array> {
 
     let create = |backend| session().create(layout, of, backend, |tensor| tensor.write_bytes(0, bytes));
     // The values matter more than their device, which may be full or broken here.
-    let array = shared::named_or_best(&text("device")?, of.precision)
+    let array = shared::named(&text("device")?)
+        .unwrap_or_else(|| shared::best(of.precision))
         .and_then(create)
         .or_else(|_| create(session().host().clone()))?;
     if flag("transposed")? { session().transposed(&array) } else { Ok(array) }

@@ -5,26 +5,30 @@ use ggmlrs_arrays::Array;
 use ggmlrs_runtime::Result;
 
 use super::conform::like;
+use super::object;
 use super::session::session;
+use super::trees;
 use super::values::operand;
+use super::vectors::peek;
 use crate::argument::Argument;
 use crate::guard::guard;
+use crate::rapi::record;
 
 fn items(list: &Robj) -> Vec<Robj> {
     list.items().expect("R passes a list")
 }
 
-fn arrays(list: &Robj, name: &str) -> Result<Vec<Array>> {
+pub fn arrays(list: &Robj, name: &str) -> Result<Vec<Array>> {
     items(list).iter().map(|value| operand(value, name)).collect()
 }
 
 /// Each of `arrays`, with the attributes of its like in `templates`.
-fn all_like(arrays: Vec<Array>, templates: &Robj) -> Result<List> {
+pub fn all_like(arrays: Vec<Array>, templates: &Robj) -> Result<List> {
     let objects = arrays.into_iter().zip(items(templates)).map(|(array, template)| like(array, &template));
     Ok(List::from_values(objects.collect::<Result<Vec<_>>>()?))
 }
 
-fn trace_id(trace: &Robj) -> Result<u64> {
+pub fn trace_id(trace: &Robj) -> Result<u64> {
     Ok(trace.size("trace")? as u64)
 }
 
@@ -61,6 +65,49 @@ fn rs_trace_gradients(trace: Robj, loss: Robj, watched: Robj) -> Robj {
     })
 }
 
+/// A placeholder for each of a list of values.
+#[extendr]
+fn rs_trace_placeholders(trace: Robj, originals: Robj) -> Robj {
+    guard(|| {
+        let trace = trace_id(&trace)?;
+        all_like(arrays(&originals, "x")?.iter().map(|x| session().placeholder(trace, x)).collect(), &originals)
+    })
+}
+
+/// The values that an array has in the call that is being traced, without attributes. No guard covers them.
+#[extendr]
+fn rs_trace_example(x: Robj) -> Robj {
+    guard(|| peek(&session().example(&operand(&x, "x")?)?))
+}
+
+/// `NULL` if the function that is being compiled has read nothing.
+#[extendr]
+fn rs_trace_guard() -> Robj {
+    guard(|| Ok(session().guard().map(object::wrap).unwrap_or_default()))
+}
+
+/// `NULL` ends the search for NaN.
+#[extendr]
+fn rs_trace_site(number: Robj) -> Robj {
+    guard(|| {
+        session().set_site((!number.is_absent()).then(|| number.size("site")).transpose()?.map(|number| number as u32));
+        Ok(())
+    })
+}
+
+/// `NULL` if no operation made a NaN that is in the arrays of a nested list.
+#[extendr]
+fn rs_trace_origin_of_nan(tree: Robj) -> Robj {
+    guard(|| {
+        let leaves = List::from_values(trees::leaves(&tree, trees::has_array_class)?).into();
+        let Some((site, operation)) = session().origin_of_nan(&arrays(&leaves, "x")?)? else {
+            return Ok(Robj::from(()));
+        };
+        let number = f64::from(site.number).into();
+        Ok(record([("site", number), ("is_backward", site.is_backward.into()), ("operation", operation.into())]))
+    })
+}
+
 extendr_module! {
     mod traces;
     fn rs_trace_open;
@@ -68,4 +115,9 @@ extendr_module! {
     fn rs_is_tracing;
     fn rs_trace_watch;
     fn rs_trace_gradients;
+    fn rs_trace_placeholders;
+    fn rs_trace_example;
+    fn rs_trace_guard;
+    fn rs_trace_site;
+    fn rs_trace_origin_of_nan;
 }

@@ -47,12 +47,12 @@ fn without_pairs(value: &Robj, depth: usize) -> Result<Robj> {
     }
 }
 
-/// Shows `visit` each list and each leaf, with a list before its items.
-pub fn walk(tree: &Robj, visit: &mut dyn FnMut(&Robj)) -> Result<()> {
-    fn descend(tree: &Robj, depth: usize, visit: &mut dyn FnMut(&Robj)) -> Result<()> {
+/// Shows `visit` each list and each leaf. It goes on to the items of a list if `visit` says so.
+pub fn walk(tree: &Robj, visit: &mut dyn FnMut(&Robj) -> bool) -> Result<()> {
+    fn descend(tree: &Robj, depth: usize, visit: &mut dyn FnMut(&Robj) -> bool) -> Result<()> {
         let tree = without_pairs(tree, depth)?;
-        visit(&tree);
-        tree.items().unwrap_or_default().iter().try_for_each(|item| descend(item, depth + 1, visit))
+        let items = visit(&tree).then(|| tree.items()).flatten();
+        items.unwrap_or_default().iter().try_for_each(|item| descend(item, depth + 1, visit))
     }
     descend(tree, 0, visit)
 }
@@ -60,23 +60,28 @@ pub fn walk(tree: &Robj, visit: &mut dyn FnMut(&Robj)) -> Result<()> {
 /// The leaves that are `wanted`, in order.
 pub fn leaves(tree: &Robj, wanted: impl Fn(&Robj) -> bool) -> Result<Vec<Robj>> {
     let mut leaves = Vec::new();
-    walk(tree, &mut |value| leaves.extend((!is_list(value) && wanted(value)).then(|| value.clone())))?;
+    walk(tree, &mut |value| {
+        leaves.extend((!is_list(value) && wanted(value)).then(|| value.clone()));
+        true
+    })?;
     Ok(leaves)
 }
 
-/// The same tree, with `change` of each leaf.
-pub fn map_leaves(tree: &Robj, change: &mut dyn FnMut(Robj) -> Result<Robj>) -> Result<Robj> {
-    fn descend(tree: &Robj, depth: usize, change: &mut dyn FnMut(Robj) -> Result<Robj>) -> Result<Robj> {
+type Change<'a> = &'a mut dyn FnMut(Robj) -> Result<Robj>;
+
+/// The same tree, with `change` of each leaf. A list that is not `open` counts as one.
+pub fn map_leaves(tree: &Robj, open: &dyn Fn(&Robj) -> bool, change: Change) -> Result<Robj> {
+    fn descend(tree: &Robj, depth: usize, open: &dyn Fn(&Robj) -> bool, change: Change) -> Result<Robj> {
         let tree = without_pairs(tree, depth)?;
-        let Some(items) = tree.items() else { return change(tree) };
+        let Some(items) = tree.items().filter(|_| open(&tree)) else { return change(tree) };
         // SAFETY: the copy is protected before anything else allocates.
         let copy = unsafe { Robj::from_sexp(Rf_shallow_duplicate(sexp(&tree))) };
         for (index, item) in (0..).zip(&items) {
-            let changed = descend(item, depth + 1, change)?;
+            let changed = descend(item, depth + 1, open, change)?;
             // SAFETY: the copy is a list of this length, which nobody else knows.
             unsafe { SET_VECTOR_ELT(sexp(&copy), index, sexp(&changed)) };
         }
         Ok(copy)
     }
-    descend(tree, 0, change)
+    descend(tree, 0, open, change)
 }

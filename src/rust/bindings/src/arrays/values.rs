@@ -13,7 +13,7 @@ use super::conform::{like, shape_of};
 use super::object;
 use super::session::session;
 use super::vectors::{check_unwatched, kind_name, peek, precision_named, read, upload};
-use crate::argument::{Argument, is_numeric, must_be};
+use crate::argument::{Argument, NA_INTEGER, is_numeric, must_be};
 use crate::data;
 use crate::guard::guard;
 use crate::handle::{self, BackendHandle};
@@ -31,7 +31,10 @@ pub fn chosen_backend(device: &Robj, precision: DType) -> Result<Arc<dyn Backend
         Ok("auto") => shared::best(precision),
         Ok("cpu") => Ok(shared::host().clone()),
         Ok("gpu") => shared::gpu(),
-        _ => Err(must_be("device", "\"auto\", \"cpu\", \"gpu\" or a backend", device)),
+        name => {
+            let wanted = "\"auto\", \"cpu\", \"gpu\", a backend, or a name that `ggml_backend_devices()` lists";
+            name.ok().and_then(shared::named).unwrap_or_else(|| Err(must_be("device", wanted, device)))
+        }
     }
 }
 
@@ -51,14 +54,30 @@ pub fn shaped(value: &Robj, name: &str, shape: Shape, beside: Option<&Array>) ->
     prepared(object::unwrap(value)?, (value, name, shape), beside)
 }
 
+/// Whether a precision would change any of these integers.
+fn rounds_any(precision: DType, integers: &Robj) -> bool {
+    // No precision rounds a smaller one.
+    const EXACT: u32 = 256;
+    let is_rounded = |&value: &i32| {
+        value.unsigned_abs() > EXACT && value != NA_INTEGER && precision.round(value.into()) != f64::from(value)
+    };
+    elements::<i32>(integers).is_ok_and(|values| values.iter().any(is_rounded))
+}
+
 /// `own` is the array that the value holds.
 fn prepared(own: Option<Array>, (value, name, shape): (&Robj, &str, Shape), beside: Option<&Array>) -> Result<Array> {
     let count = shape.iter().try_fold(1usize, |all, &extent| all.checked_mul(extent));
     ensure!(count == Some(length(value)) || !is_numeric(value), Shape, "the dims of `{name}` do not match its length.");
     let Some(array) = own else {
         let mut of = Type::plain(kind_of(value, name)?);
-        let beside = beside.filter(|other| other.of.kind == Kind::Real && !other.of.is_plain && length(value) != 1);
-        beside.inspect(|other| (of.kind, of.precision) = (Kind::Real, other.of.precision.accumulator()));
+        let beside = beside.filter(|other| other.of.is_rounded());
+        if let Some(other) = beside.filter(|other| of.kind == Kind::Integer && rounds_any(other.of.precision, value)) {
+            of = Type::chosen(Kind::Integer, other.of.precision);
+        }
+        let beside = beside.filter(|_| length(value) != 1);
+        if let Some(other) = beside.filter(|_| of.is_plain) {
+            of = Type { precision: other.of.precision.accumulator(), ..Type::plain(Kind::Real) };
+        }
         return upload(value, shape, of, beside.map_or(session().host(), Array::backend).clone());
     };
     session().reshaped(&array, shape)
@@ -85,7 +104,7 @@ fn from_tensor(tensor: &Tensor, precision: Option<DType>, device: Option<&Robj>)
         _ if dtype.is_real() => dtype,
         _ => DType::F32,
     };
-    let of = Type { kind, precision: precision.unwrap_or(own), is_plain: false };
+    let of = Type::chosen(kind, precision.unwrap_or(own));
     let backend = match (device, tensor.device()) {
         (Some(device), _) => chosen_backend(device, of.precision)?,
         (None, Some(own)) => shared::of_gpu(&own)?.map_or_else(|| shared::best(of.precision), Ok)?,
@@ -97,7 +116,7 @@ fn from_tensor(tensor: &Tensor, precision: Option<DType>, device: Option<&Robj>)
     upload(&data::read(&**tensor, 0, tensor.layout().elements(), "double")?, shape, of, backend)
 }
 
-fn read_precision(value: &Robj) -> Result<DType> {
+pub fn read_precision(value: &Robj) -> Result<DType> {
     let known = value.string("type").ok().and_then(|name| precision_named(&name));
     known.ok_or_else(|| must_be("type", "\"f32\", \"f16\", \"bf16\" or \"f64\"", value))
 }
@@ -114,11 +133,8 @@ fn rs_array_new(x: Robj, precision: Robj, device: Robj, given: Robj) -> Robj {
         let array = match object::unwrap(&x)? {
             Some(array) => {
                 let (array, keeps) = (operand(&x, "x")?, !array.of.is_plain);
-                let of = Type {
-                    precision: wanted.unwrap_or(if keeps { array.of.precision } else { precision }),
-                    is_plain: false,
-                    ..array.of
-                };
+                let of =
+                    Type::chosen(array.of.kind, wanted.unwrap_or(if keeps { array.of.precision } else { precision }));
                 let array = if keeps && wanted.is_none() { array } else { session().cast(&array, of)? };
                 if keeps && place.is_none() {
                     array
@@ -127,7 +143,7 @@ fn rs_array_new(x: Robj, precision: Robj, device: Robj, given: Robj) -> Robj {
                 }
             }
             None => {
-                let of = Type { kind: kind_of(&x, "x")?, precision, is_plain: false };
+                let of = Type::chosen(kind_of(&x, "x")?, precision);
                 upload(&x, shape_of(&x, "x")?, of, chosen_backend(&device, precision)?)?
             }
         };
@@ -149,33 +165,50 @@ fn rs_array_read(x: Robj, is_printed: Robj) -> Robj {
 fn rs_array_info(x: Robj) -> Robj {
     guard(|| {
         let Some(array) = object::unwrap(&x)? else { return Ok(Robj::from(())) };
-        let name = if array.of.kind == Kind::Real { array.layout().dtype.name() } else { kind_name(array.of.kind) };
+        let name = match array.of.kind {
+            Kind::Real if array.of.is_wide => array.of.precision.name(),
+            Kind::Real => array.layout().dtype.name(),
+            kind => kind_name(kind),
+        };
         Ok(record([
             ("type", name.into()),
             ("precision", array.of.precision.name().into()),
             ("device", array.backend().device().info().name.as_str().into()),
             ("abstract", array.is_abstract().into()),
+            ("watched", session().is_watched(&array).into()),
+            ("plain", array.of.is_plain.into()),
         ]))
     })
 }
 
 /// A leaf of its own, on the array's device.
+fn tensor_of(array: &Array) -> Result<Tensor> {
+    let integers = (array.of.kind != Kind::Real).then(|| read(array)).transpose()?;
+    check_unwatched(array)?;
+    session().inspect(array, |values| {
+        let context = Context::new(ggmlrs_cpu::device().clone(), 0, true);
+        let dtype = if integers.is_some() { DType::I32 } else { values.layout().dtype };
+        let tensor = context.tensor(dtype, array.shape())?;
+        context.allocate(&array.backend().device())?;
+        integers
+            .as_ref()
+            .map_or_else(|| tensor.copy_bytes_from(values), |integers| data::write(&*tensor, 0, integers))?;
+        Ok(tensor)
+    })
+}
+
+/// A copy in the array's own type, if the value is an array of reals.
+pub fn tensor_of_reals(value: &Robj, name: &str) -> Result<Option<Tensor>> {
+    let is_real = object::unwrap(value)?.is_some_and(|array| array.of.kind == Kind::Real);
+    is_real.then(|| tensor_of(&operand(value, name)?)).transpose()
+}
+
 #[extendr]
 fn rs_array_tensor(x: Robj) -> Robj {
     guard(|| {
         let array = operand(&x, "x")?;
-        let integers = (array.of.kind != Kind::Real).then(|| read(&array)).transpose()?;
-        check_unwatched(&array)?;
-        session().inspect(&array, |values| {
-            let context = Context::new(ggmlrs_cpu::device().clone(), 0, true);
-            let dtype = if integers.is_some() { DType::I32 } else { values.layout().dtype };
-            let tensor = context.tensor(dtype, array.shape())?;
-            context.allocate(&array.backend().device())?;
-            integers
-                .as_ref()
-                .map_or_else(|| tensor.copy_bytes_from(values), |integers| data::write(&*tensor, 0, integers))?;
-            Ok(handle::wrap::<TensorNode>(tensor))
-        })
+        let array = if array.of.is_wide { session().cast(&array, array.of.fractional())? } else { array };
+        tensor_of(&array).map(handle::wrap::<TensorNode>)
     })
 }
 

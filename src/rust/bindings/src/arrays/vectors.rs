@@ -33,20 +33,24 @@ pub fn upload(vector: &Robj, shape: Shape, of: Type, backend: Arc<dyn Backend>) 
 pub fn check_unwatched(array: &Array) -> Result<()> {
     ensure!(
         array.is_abstract() || !session().is_watched(array),
-        State,
-        "this reads the values of an array whose gradient is being taken, and would lose that gradient. Use only the \
-         functions in `?ggml_array`, with ggmlrs attached, or `array_constant()` if the gradient is not wanted."
+        Trace,
+        "reading the values of an array whose gradient is being taken would lose that gradient."
     );
     Ok(())
 }
 
 /// A plain vector without attributes.
 pub fn read(array: &Array) -> Result<Robj> {
-    check_unwatched(array).and_then(|()| peek(array))
+    check_unwatched(array)?;
+    values_of(&session().readable(array, false)?)
 }
 
 /// As [`read`], for values that are only shown or compared.
 pub fn peek(array: &Array) -> Result<Robj> {
+    values_of(&session().readable(array, true)?)
+}
+
+fn values_of(array: &Array) -> Result<Robj> {
     let count = array.layout().elements();
     session().inspect(array, |tensor| match array.of.kind {
         Kind::Logical => new_logicals(count, |values| data::read_integers(tensor, 0, values)),
@@ -82,5 +86,12 @@ pub fn changed(array: &Array, copy: &Robj) -> Result<Option<Array>> {
         }
         _ => elements::<i32>(&own)? == elements::<i32>(copy)?,
     };
-    (!is_same).then(|| upload(copy, array.shape(), array.of, array.backend().clone())).transpose()
+    if is_same {
+        return Ok(None);
+    }
+    // What was written must stay as it is, as it would in a plain vector.
+    let is_rounded = |value: &f64| !value.is_nan() && array.of.storage().round(*value) != *value;
+    let needs_doubles = array.of.kind == Kind::Real && elements::<f64>(copy)?.iter().any(is_rounded);
+    let of = if needs_doubles { Type { precision: DType::F64, ..array.of } } else { array.of };
+    upload(copy, array.shape(), of, array.backend().clone()).map(Some)
 }

@@ -24,9 +24,11 @@ mod map;
 mod matrix;
 mod micro_kernel;
 mod quantised;
+mod random;
 mod reduce;
 mod rows;
 mod running;
+mod scalar;
 mod scan;
 mod scatter_add;
 mod scratch;
@@ -49,6 +51,8 @@ pub fn prepare(task: &Task<Address>, level: Level, threads: usize) -> Box<dyn Pr
     match &task.kernel {
         Kernel::Fused(fusion) => return at_level(fused::Fused::new(task, fusion), level),
         Kernel::Strips(strips) => return Box::new(strips::InStrips::new(task, strips, level)),
+        Kernel::Scalar(program) => return Box::new(scalar::Scalars::new(task, program)),
+        Kernel::Random => return at_level(random::Random::new(task), level),
         _ => {}
     }
     if let Some(product) = quantised::prepare(task, level, threads) {
@@ -105,8 +109,12 @@ fn prepare_in<T: Element>(task: &Task<Address>, level: Level, threads: usize) ->
             let epilogue = epilogue.expect("it has a program");
             Box::new(epilogue::WithEpilogue::new(prepare(&main, level, threads), &epilogue, program, level))
         }
-        Kernel::Fused(_) | Kernel::Strips(_) => unreachable!("it has no single type"),
-        Kernel::Custom(_) | Kernel::MatMulWithPrologue(_) => unreachable!("the CPU does not support it"),
+        Kernel::Fused(_) | Kernel::Strips(_) | Kernel::Scalar(_) | Kernel::Random => {
+            unreachable!("it is prepared above")
+        }
+        Kernel::Custom(_) | Kernel::Nested(_) | Kernel::MatMulWithPrologue(_) => {
+            unreachable!("the CPU does not support it")
+        }
     }
 }
 

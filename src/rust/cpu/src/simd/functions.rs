@@ -80,7 +80,7 @@ pub fn with_function<V: Lanes, S: Series<V>>(function: Function, scalars: [V::El
         And => V::select(x.equal(zero), zero, V::select(y.equal(zero), zero, unless_nan(x, y, one))),
         Or => V::select(zero.less(x.abs()), one, V::select(zero.less(y.abs()), one, unless_nan(x, y, zero))),
         IsNan => V::select(x.equal(x), zero, one),
-        Chain => V::select(x.equal(zero), zero, x * y),
+        Chain => V::select(x.equal(zero), zero, V::select(y.equal(zero), V::select(x.equal(x), zero, x), x * y)),
         Select => V::select(zero.less(x.abs()), y, z),
         ;
         Fill => s,
@@ -116,6 +116,7 @@ pub fn with_function<V: Lanes, S: Series<V>>(function: Function, scalars: [V::El
         HardSwish => x * hard_sigmoid(x),
         RoundEven => V::select(x.abs().less(whole), (x.abs() + whole - whole).copy_sign(x), x),
         Log1p => log_1p::<V, S>(x),
+        NormalCdf => S::normal_cdf(x),
         ;
         Mod => |x, y| rare::divide(x, y).1,
         FloorDiv => |x, y| rare::divide(x, y).0,

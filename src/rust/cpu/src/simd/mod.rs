@@ -25,6 +25,7 @@ mod pairs;
 pub mod rare;
 mod scalar;
 mod sines;
+pub mod single;
 mod vector;
 
 pub use bytes::Bytes;

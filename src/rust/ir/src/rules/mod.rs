@@ -24,6 +24,7 @@ impl Op {
     pub fn result_types(&self, inputs: &[TensorType]) -> Result<Vec<TensorType>> {
         let types = match self {
             Self::Call(graph) => call(graph, inputs)?,
+            Self::Control(control) => control.result_types(inputs)?,
             Self::Composite(Composite::TopK { count }) => indexed::top_k(inputs[0], *count)?.to_vec(),
             _ => vec![self.result_type(inputs)?],
         };
@@ -47,7 +48,8 @@ impl Op {
             self,
             Self::MatMul(_) | Self::IndexedMatMul | Self::Attention(_) | Self::Composite(Composite::OutProd(_))
         );
-        self.rearranges() || moves || multiplies || matches!(self, Self::Call(_) | Self::Custom(..))
+        let passes_on = matches!(self, Self::Call(_) | Self::Control(_) | Self::WithGradient(_) | Self::Custom(..));
+        self.rearranges() || moves || multiplies || passes_on
     }
 
     /// For an operator with one result.
@@ -57,12 +59,13 @@ impl Op {
             Self::Input(of) | Self::Constant(_, of) => Ok(of),
             Self::Iota { dtype, len } => positions::iota(dtype, len),
             Self::Table(ref table) => Ok(table.of),
+            Self::Random { len } => positions::random(inputs[0], len),
 
             Self::Reshape(shape) => regions::reshape(inputs[0], shape),
             Self::Permute(to) => regions::permute(inputs[0], to),
             Self::Slice { start, shape } => regions::slice(inputs[0], start, shape),
             Self::Strided(positions) => regions::strided(inputs[0], positions),
-            Self::StopGradient => Ok(inputs[0]),
+            Self::StopGradient | Self::WithGradient(_) => Ok(inputs[0]),
 
             Self::Map { function, dtype, .. } => elementwise::map(function, dtype, inputs),
             Self::Convert(dtype) => Ok(inputs[0].with_dtype(dtype)),
@@ -99,7 +102,7 @@ impl Op {
             Self::Rope(ref rope) => positions::rope(inputs[0], inputs[1], optional(2), rope),
 
             Self::Composite(ref composite) => composite.result_type(inputs),
-            Self::Call(_) => unreachable!("a call may have several results"),
+            Self::Call(_) | Self::Control(_) => unreachable!("it may have several results"),
 
             Self::View { layout, .. } => Ok(layout.tensor_type()),
             Self::Overwrite { ref op, target } => overwrite(op, inputs, inputs[target]),
@@ -151,10 +154,10 @@ fn like_float(a: TensorType) -> Result<TensorType> {
 }
 
 fn call(graph: &Graph, inputs: &[TensorType]) -> Result<Vec<TensorType>> {
-    let wanted: Vec<TensorType> = graph.inputs().map(|input| graph.type_of(input)).collect();
+    let wanted = graph.input_types();
     ensure!(inputs == wanted, Shape, "a nested graph takes {wanted:?}, but is given {inputs:?}.");
     ensure!(!graph.outputs().is_empty(), Argument, "a nested graph must have an output.");
-    Ok(graph.outputs().iter().map(|&output| graph.type_of(output)).collect())
+    Ok(graph.output_types())
 }
 
 /// The elements are written in order, so the target may have another shape.

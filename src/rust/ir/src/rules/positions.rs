@@ -64,3 +64,10 @@ pub fn add_rel_pos(scores: TensorType, across: TensorType, down: TensorType) -> 
     check::shapes(scores.shape == wanted, &operands[..2], format_args!("`a` must then be {}", Extents(&wanted)))?;
     Ok(scores)
 }
+
+pub fn random(keys: TensorType, len: usize) -> Result<TensorType> {
+    let are_keys = keys.dtype == DType::F32 && keys.shape[0] == 2;
+    check::shapes(are_keys, &[("keys", keys)], "each row must be two F32 numbers")?;
+    ensure!(i32::try_from(len).is_ok(), Unsupported, "one call gives at most 2^31 - 1 random numbers.");
+    Ok(keys.with_extent(0, len))
+}

@@ -96,6 +96,12 @@ impl Binding {
         self.locations[slot].as_ref().expect("every slot in use has a location")
     }
 
+    /// Where the first element of a view lies.
+    pub fn location_of(&self, view: &View) -> Location {
+        let Location { allocation, offset } = self.location(view.place);
+        allocation.at(offset + view.offset)
+    }
+
     /// The position of a slot's allocation among the claims, and the slot's offset there.
     fn locate(&self, slot: usize) -> (usize, usize) {
         let Location { allocation, offset } = self.location(slot);

@@ -4,6 +4,7 @@
 //! nothing again, and it may run on another thread.
 
 mod binding;
+mod nested;
 mod profile;
 mod report;
 mod run;
@@ -14,12 +15,14 @@ use std::time::Duration;
 use ggmlrs_ir::Graph;
 
 use self::binding::{Binding, Scratch};
+use self::nested::NestedRun;
 pub use self::profile::{Step, Work};
 pub use self::report::{TaskReport, TransferReport};
-use self::run::{Run, Stage};
+use self::run::{Code, Run, Stage};
 use crate::allocation::{Location, allocate_together};
 use crate::claims::{self, Busy, Claims};
 use crate::device::{Backend, Executable, Memory};
+use crate::kernel::Kernel;
 use crate::ledger::COMPILATIONS;
 use crate::plan::split::Split;
 use crate::plan::tasks::SlotKind;
@@ -31,7 +34,7 @@ use crate::{Result, interrupt, job, room};
 const BYTES_PER_TASK: usize = 3 << 10;
 
 pub struct Executor {
-    plan: Plan,
+    plan: Arc<Plan>,
     bytes_moved: usize,
     /// The slot and the location of each table.
     tables: Vec<(usize, Location)>,
@@ -73,6 +76,10 @@ pub struct StageTimes {
 impl Executor {
     /// Stores the plan's tables on their devices.
     pub fn new(plan: Plan) -> Result<Self> {
+        Self::of_shared(Arc::new(plan))
+    }
+
+    fn of_shared(plan: Arc<Plan>) -> Result<Self> {
         let mut tables = Vec::new();
         for (number, device) in plan.slots.devices.iter().enumerate() {
             let own = plan.slots.iter().enumerate().filter_map(|(position, slot)| match &slot.kind {
@@ -114,7 +121,7 @@ impl Executor {
     /// It shares its scratch memory with the other executors of `pool`, so many can stay bound at once.
     pub fn bind(&mut self, ports: Vec<Location>, pool: &Pool) -> Result<()> {
         self.unbind();
-        self.bind_with(ports, Scratch::shared(&self.plan, pool)?)
+        self.bind_with(ports, Scratch::shared(&self.plan, pool)?, pool)
     }
 
     /// As [`Self::bind`], for an executor that is unbound after each run. Its scratch memory can then hold values
@@ -122,10 +129,10 @@ impl Executor {
     pub fn bind_briefly(&mut self, pool: &Pool, ports: impl FnOnce(&Plan) -> Result<Vec<Location>>) -> Result<()> {
         self.unbind();
         let scratch = Scratch::borrowed(&self.plan, pool)?;
-        self.bind_with(ports(&self.plan)?, scratch)
+        self.bind_with(ports(&self.plan)?, scratch, pool)
     }
 
-    fn bind_with(&mut self, ports: Vec<Location>, scratch: Scratch) -> Result<()> {
+    fn bind_with(&mut self, ports: Vec<Location>, scratch: Scratch, pool: &Pool) -> Result<()> {
         let binding = Binding::new(&self.plan, ports, &self.tables, scratch);
         let addresses = binding.addresses();
         if self.stages.len() < self.plan.splits.len() || addresses != self.compiled_for {
@@ -133,6 +140,11 @@ impl Executor {
             self.point_stages_at(&binding)?;
             self.compiled_for = addresses;
         }
+        let bind_nested = |(stage, split): (&mut Stage, &Split)| match &mut stage.code {
+            Code::Nested(nested) => nested.bind(&split.tasks[0].task, &binding, pool),
+            Code::Compiled(_) => Ok(()),
+        };
+        self.stages.iter_mut().zip(&self.plan.splits).try_for_each(bind_nested).inspect_err(|_| self.unbind())?;
         self.binding = Some(binding);
         Ok(())
     }
@@ -140,13 +152,20 @@ impl Executor {
     fn point_stages_at(&mut self, binding: &Binding) -> Result<()> {
         room::check(self.plan.task_count(), BYTES_PER_TASK)?;
         for (number, split) in self.plan.splits.iter().enumerate() {
-            match self.stages.get_mut(number) {
-                Some(stage) => {
-                    if !stage.executable.rebind(&binding.tasks_of(split)?)? {
-                        stage.executable = compile(&self.plan, split, binding)?;
+            match self.stages.get_mut(number).map(|stage| &mut stage.code) {
+                Some(Code::Compiled(executable)) => {
+                    if !executable.rebind(&binding.tasks_of(split)?)? {
+                        *executable = compile(&self.plan, split, binding)?;
                     }
                 }
-                None => self.stages.push(Stage::new(&self.plan.splits, number, compile(&self.plan, split, binding)?)),
+                Some(Code::Nested(_)) => {}
+                None => {
+                    let code = match &split.tasks[0].task.kernel {
+                        Kernel::Nested(nested) => Code::Nested(NestedRun::new(nested)?),
+                        _ => Code::Compiled(compile(&self.plan, split, binding)?),
+                    };
+                    self.stages.push(Stage::new(&self.plan.splits, number, code));
+                }
             }
         }
         Ok(())
@@ -155,6 +174,11 @@ impl Executor {
     /// Lets go of the ports' memory and the scratch memory. What was compiled stays.
     pub fn unbind(&mut self) {
         self.binding = None;
+        for stage in &mut self.stages {
+            if let Code::Nested(nested) = &mut stage.code {
+                nested.unbind();
+            }
+        }
     }
 
     /// Whether it is bound, and none of that memory has been freed.
@@ -177,6 +201,13 @@ impl Executor {
     /// a port is finished first.
     pub fn run(&mut self, pinned: Pinned, check: &dyn Fn() -> Result<()>) -> Result<()> {
         self.begin(&pinned, check).all_stages()
+    }
+
+    /// Runs the step of a loop. Its ports are claimed by the run around it, and the rest of its memory is its own.
+    fn run_within_another(&mut self, check: &dyn Fn() -> Result<()>) -> Result<()> {
+        let Binding { claims, allocations, .. } = self.binding.as_ref().expect("the executor is bound");
+        let memories = allocations.iter().map(|allocation| allocation.memory()).collect::<Result<_>>()?;
+        self.run(Pinned { claims: claims.clone(), memories }, check)
     }
 
     /// As [`Self::run`], but it waits for each split, and gives their times.

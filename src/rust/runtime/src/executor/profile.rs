@@ -4,10 +4,14 @@
 
 use std::time::{Duration, Instant};
 
+use super::binding::Binding;
+use super::nested::NestedRun;
 use super::report::{TaskReport, TransferReport};
+use super::run::Code;
 use super::{Executor, Pinned};
 use crate::claims::Busy;
 use crate::device::Executable;
+use crate::plan::Plan;
 use crate::plan::split::{Split, Transfer};
 use crate::{Result, interrupt, room};
 
@@ -26,7 +30,8 @@ pub struct Step {
 }
 
 struct Profiler<'a> {
-    executor: &'a Executor,
+    plan: &'a Plan,
+    binding: &'a Binding,
     pinned: &'a Pinned,
     check: &'a dyn Fn() -> Result<()>,
     last_check: Instant,
@@ -37,11 +42,21 @@ impl Executor {
     /// As [`Self::run`], but it gives each step with its time. A node that overwrites a port may be left half done.
     pub fn run_profiled(&mut self, pinned: Pinned, check: &dyn Fn() -> Result<()>) -> Result<Vec<Step>> {
         let _busy = Busy::mark(&pinned.claims);
-        let mut profiler =
-            Profiler { executor: self, pinned: &pinned, check, last_check: Instant::now(), steps: Vec::new() };
-        for split in &self.plan.splits {
+        let binding = pinned.binding_in(&self.binding);
+        let mut profiler = Profiler {
+            plan: &self.plan,
+            binding,
+            pinned: &pinned,
+            check,
+            last_check: Instant::now(),
+            steps: Vec::new(),
+        };
+        for (split, stage) in self.plan.splits.iter().zip(&mut self.stages) {
             profiler.transfers(&split.before)?;
-            profiler.tasks(split)?;
+            match &mut stage.code {
+                Code::Compiled(_) => profiler.tasks(split)?,
+                Code::Nested(nested) => profiler.nested(split, nested)?,
+            }
             profiler.transfers(&split.after)?;
         }
         Ok(profiler.steps)
@@ -52,16 +67,25 @@ impl Profiler<'_> {
     fn transfers(&mut self, transfers: &[Transfer]) -> Result<()> {
         for transfer in transfers.iter().filter(|transfer| !transfer.bytes.is_empty()) {
             let began = Instant::now();
-            self.pinned.binding_in(&self.executor.binding).transfer(transfer, &self.pinned.memories)?;
+            self.binding.transfer(transfer, &self.pinned.memories)?;
             let time = began.elapsed();
-            self.steps.push(Step { work: Work::Transfer(self.executor.plan.transfer_report(transfer)), time });
+            self.steps.push(Step { work: Work::Transfer(self.plan.transfer_report(transfer)), time });
         }
         Ok(())
     }
 
+    /// A loop is one step of the profile.
+    fn nested(&mut self, split: &Split, nested: &mut NestedRun) -> Result<()> {
+        let began = Instant::now();
+        nested.run(&self.binding.tasks_of(split)?[0], self.check)?;
+        self.steps
+            .push(Step { work: Work::Task(self.plan.task_report(split, &split.tasks[0])), time: began.elapsed() });
+        Ok(())
+    }
+
     fn tasks(&mut self, split: &Split) -> Result<()> {
-        let plan = &self.executor.plan;
-        let bound = self.pinned.binding_in(&self.executor.binding).tasks_of(split)?;
+        let plan = self.plan;
+        let bound = self.binding.tasks_of(split)?;
         for (batch, bound) in split.tasks.chunks(BATCH).zip(bound.chunks(BATCH)) {
             let compiled = bound.iter().map(|task| room::retrying(|| plan.backend(split).compile(vec![task.clone()])));
             for (planned, mut executable) in batch.iter().zip(compiled.collect::<Result<Vec<_>>>()?) {

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::StageTimes;
 use super::binding::Binding;
+use super::nested::NestedRun;
 use crate::claims::Busy;
 use crate::device::{Executable, Memory};
 use crate::plan::Plan;
@@ -19,9 +20,15 @@ use crate::{Result, interrupt};
 /// While several devices work, none is left waiting for more work longer than this.
 const FEEDING_INTERVAL: Duration = Duration::from_millis(2);
 
-/// A compiled split.
+pub enum Code {
+    Compiled(Box<dyn Executable>),
+    /// It runs to its end as soon as it is started.
+    Nested(NestedRun),
+}
+
+/// A split that is ready to run.
 pub struct Stage {
-    pub executable: Box<dyn Executable>,
+    pub code: Code,
     /// The ranges of its tasks that must be finished once they have begun, as each overwrites a port.
     protected: Vec<Range<usize>>,
     /// One node's writes to a port are partly here and partly in a neighbouring split, so this is never interrupted.
@@ -29,7 +36,7 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn new(splits: &[Split], number: usize, executable: Box<dyn Executable>) -> Self {
+    pub fn new(splits: &[Split], number: usize, code: Code) -> Self {
         let writers = |split: &Split| -> Vec<usize> {
             split.tasks.iter().filter(|planned| planned.writes_in_place).map(|planned| planned.node).collect()
         };
@@ -40,7 +47,7 @@ impl Stage {
         };
         let previous = number.checked_sub(1).map(|previous| &splits[previous]);
         let shares_a_write = has_node(previous, own.iter().min()) || has_node(splits.get(number + 1), own.iter().max());
-        Self { executable, protected: protected_ranges(&splits[number]), shares_a_write }
+        Self { code, protected: protected_ranges(&splits[number]), shares_a_write }
     }
 }
 
@@ -122,12 +129,21 @@ impl<'a> Run<'a> {
     }
 
     fn start(&mut self, number: usize) -> Result<()> {
-        let device = self.plan.splits[number].device;
-        self.finish(device)?;
-        self.running[device] = Some(number);
-        // SAFETY: the memory stays pinned until `drop` has cancelled whatever is still running. Transfers wait for the
-        // devices at both ends, and other users of the memory wait for the whole run or are refused.
-        unsafe { self.stages[number].executable.start() }
+        let split = &self.plan.splits[number];
+        if matches!(self.stages[number].code, Code::Nested(_)) {
+            // Its steps may need any device.
+            (0..self.running.len()).try_for_each(|device| self.finish(device))?;
+        }
+        self.finish(split.device)?;
+        match &mut self.stages[number].code {
+            Code::Nested(nested) => nested.run(&self.binding.tasks_of(split)?[0], self.check),
+            Code::Compiled(executable) => {
+                self.running[split.device] = Some(number);
+                // SAFETY: the memory stays pinned until `drop` has cancelled whatever is still running. Transfers wait
+                // for the devices at both ends, and other users of the memory wait for the whole run or are refused.
+                unsafe { executable.start() }
+            }
+        }
     }
 
     /// All the waiting comes before the first copy, so that an interrupt cannot leave only some of them done.
@@ -147,11 +163,8 @@ impl<'a> Run<'a> {
             let patience = if is_alone { interrupt::INTERVAL } else { FEEDING_INTERVAL };
             for (other, running) in self.running.iter_mut().enumerate() {
                 if let Some(number) = *running
-                    && self.stages[number].executable.advance(if other == device {
-                        patience
-                    } else {
-                        Duration::ZERO
-                    })?
+                    && let Code::Compiled(executable) = &mut self.stages[number].code
+                    && executable.advance(if other == device { patience } else { Duration::ZERO })?
                 {
                     *running = None;
                 }
@@ -168,8 +181,9 @@ impl<'a> Run<'a> {
 impl Drop for Run<'_> {
     fn drop(&mut self) {
         for number in self.running.iter().flatten() {
-            let stage = &mut self.stages[*number];
-            stage.executable.cancel(&stage.protected);
+            if let Stage { code: Code::Compiled(executable), protected, .. } = &mut self.stages[*number] {
+                executable.cancel(protected);
+            }
         }
     }
 }

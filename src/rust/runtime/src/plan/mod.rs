@@ -1,6 +1,6 @@
 //! Turns a graph into a plan: all that a run needs but addresses.
 //!
-//! The passes are [`lower`], [`place`], [`fuse`], [`split`], [`order`] and [`memory`], in that order. They work on
+//! The passes are [`lower`], [`scalars`], [`place`], [`fuse`], [`split`], [`order`] and [`memory`], in that order. They work on
 //! tasks whose operands lie in numbered slots. A slot is a port, a table, an intermediate, or the copy of part of
 //! another slot on another device.
 
@@ -12,6 +12,7 @@ mod order;
 mod place;
 mod report;
 mod request;
+mod scalars;
 pub(crate) mod split;
 pub(crate) mod tasks;
 pub(crate) mod view;
@@ -26,9 +27,10 @@ pub use request::{Affinity, Port, Request, Shard, Shards};
 use self::memory::ScratchPlan;
 use self::place::Placement;
 use self::split::Split;
-use self::tasks::Slots;
+use self::tasks::{PlannedTask, SlotKind, Slots};
 use crate::allocation::Allocation;
 use crate::device::{Backend, Device};
+use crate::kernel::{Kernel, Task};
 use crate::pool::Pool;
 use crate::{Result, room};
 
@@ -38,14 +40,15 @@ const BYTES_PER_TASK: usize = 1 << 10;
 /// The passes that change only the speed. Tests compare the results with each and without it.
 #[derive(Clone, Copy, Debug)]
 pub struct Passes {
+    pub scalars: bool,
     pub inline: bool,
     pub join: bool,
     pub strips: bool,
 }
 
 impl Passes {
-    pub const ALL: Self = Self { inline: true, join: true, strips: true };
-    pub const NONE: Self = Self { inline: false, join: false, strips: false };
+    pub const ALL: Self = Self { scalars: true, inline: true, join: true, strips: true };
+    pub const NONE: Self = Self { scalars: false, inline: false, join: false, strips: false };
 }
 
 /// The ports of a plan are the graph's inputs, and then its outputs. They are numbered in that order. No two share
@@ -68,8 +71,11 @@ impl Plan {
         // Where pins say what runs together, producers are inlined first. An intermediate that is never stored then
         // does not have to fit its device.
         let is_pinned = lowered.tasks.iter().all(|planned| (request.pin)(planned.node).is_some());
+        lowered.tasks.iter_mut().for_each(|planned| planned.backend = (request.pin)(planned.node).unwrap_or(0));
+        if passes.scalars && is_pinned {
+            lowered.tasks = scalars::gather(lowered.tasks, &mut lowered.slots, request.backends, request.is_loop_body);
+        }
         if passes.inline && is_pinned {
-            lowered.tasks.iter_mut().for_each(|planned| planned.backend = (request.pin)(planned.node).unwrap_or(0));
             lowered.tasks = fuse::inline(lowered.tasks, &mut lowered.slots, request.backends);
         }
         let placement = place::place(&mut lowered, graph, request)?;
@@ -86,6 +92,32 @@ impl Plan {
 
     pub(crate) fn backend(&self, split: &Split) -> &Arc<dyn Backend> {
         &self.placement.backends[split.backend]
+    }
+
+    /// If it is one scalar program that writes the first port, the position of that among the program's operands.
+    fn condition_of_loop(&self) -> Option<usize> {
+        let [split] = self.splits.as_slice() else { return None };
+        let [PlannedTask { task, .. }] = split.tasks.as_slice() else { return None };
+        task.inputs.iter().position(|input| input.place == 0).filter(|_| matches!(task.kernel, Kernel::Scalar(_)))
+    }
+
+    /// For the step of a loop, whether [`Self::repeating`] changes it.
+    fn can_repeat(&self) -> bool {
+        self.condition_of_loop().is_some()
+    }
+
+    /// The step of a loop whose condition is the first port. If it can, it takes many steps in one run.
+    fn repeating(mut self) -> Self {
+        if let Some(operand) = self.condition_of_loop()
+            && let Task { kernel: Kernel::Scalar(program), inputs, .. } = &mut self.splits[0].tasks[0].task
+        {
+            Arc::make_mut(program).condition = Some((operand, inputs[operand].layout.dtype));
+        }
+        self
+    }
+
+    pub(crate) fn port_count(&self) -> usize {
+        self.slots.iter().take_while(|slot| matches!(slot.kind, SlotKind::Port { .. })).count()
     }
 
     /// The device on which a port's memory must lie.

@@ -11,7 +11,7 @@ use super::request::{Affinity, Request};
 use super::tasks::{PlannedTask, Role, Slots};
 use super::view::View;
 use crate::device::{Backend, DeviceKind};
-use crate::kernel::Task;
+use crate::kernel::{Kernel, Task};
 use crate::{Error, Result, error};
 
 /// Why a node runs where it does, from the strongest reason to the weakest.
@@ -225,7 +225,8 @@ impl Placement {
         if let Some(bytes) = task.operands().map(bytes_needed).find(|&bytes| bytes > limit) {
             return Some(Obstacle::TooLarge { bytes, limit });
         }
-        (!self.backends[backend].supports(&task.kernel, &task.layouts())).then_some(Obstacle::NoKernel)
+        let needs_kernel = !matches!(task.kernel, Kernel::Nested(_));
+        (needs_kernel && !self.backends[backend].supports(&task.kernel, &task.layouts())).then_some(Obstacle::NoKernel)
     }
 
     /// For a backend that cannot run all of `tasks`.

@@ -16,11 +16,13 @@ pub struct Request<'a> {
     pub describe: Describe<'a>,
     /// Makes each task a split of its own, so that it can be timed.
     pub stepwise: bool,
+    /// The plan will run many times in a row, so it is worth sparing even a few tasks.
+    pub is_loop_body: bool,
 }
 
 impl<'a> Request<'a> {
     pub fn new(backends: &'a [Arc<dyn Backend>], ports: &'a [Port]) -> Self {
-        Self { backends, ports, pin: &|_| None, describe: &|_| None, stepwise: false }
+        Self { backends, ports, pin: &|_| None, describe: &|_| None, stepwise: false, is_loop_body: false }
     }
 }
 

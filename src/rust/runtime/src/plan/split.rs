@@ -9,6 +9,7 @@ use std::ops::Range;
 use super::place::Placement;
 use super::tasks::{PlannedTask, Role, SlotKind, Slots};
 use super::view::{View, intersect};
+use crate::kernel::Kernel;
 
 /// A copy of `bytes` of the slot `from`, to `offset` in the slot `to` on another device.
 pub struct Transfer {
@@ -18,6 +19,7 @@ pub struct Transfer {
     pub offset: usize,
 }
 
+/// A [`Kernel::Nested`] has one to itself.
 #[derive(Default)]
 pub struct Split {
     pub backend: usize,
@@ -49,12 +51,16 @@ pub fn split(tasks: Vec<PlannedTask>, slots: &mut Slots, placement: &Placement, 
     let mut splitter =
         Splitter { slots, done: Vec::new(), open: Split::default(), mirrors: HashMap::new(), unsent: HashMap::new() };
     for planned in tasks {
-        if stepwise || planned.backend != splitter.open.backend || planned.role == Role::JoinsShards {
+        let is_nested = matches!(planned.task.kernel, Kernel::Nested(_));
+        if stepwise || is_nested || planned.backend != splitter.open.backend || planned.role == Role::JoinsShards {
             splitter.end_split();
         }
         splitter.open.backend = planned.backend;
         splitter.open.device = placement.devices[planned.backend];
         splitter.add(planned);
+        if is_nested {
+            splitter.end_split();
+        }
     }
     splitter.end_split();
     splitter.done

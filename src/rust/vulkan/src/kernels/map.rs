@@ -54,6 +54,20 @@ impl Dispatches<'_> {
         Ok(())
     }
 
+    pub(super) fn random(&mut self, task: &Bound) {
+        let len = task.output.layout.shape[0];
+        let rows = task.output.layout.rows();
+        self.launch(Launch {
+            shader: Shader::Random,
+            task,
+            walk: &task.walk(),
+            constants: &[],
+            parameters: &[len as u32, rows as u32],
+            groups: (len.div_ceil(4) * rows).div_ceil(GROUP_SIZE),
+            work: 4 * GROUP_SIZE * ELEMENT_WORK,
+        });
+    }
+
     pub(super) fn iota(&mut self, task: &Bound) {
         let len = task.output.layout.elements();
         self.launch(Launch {

@@ -118,6 +118,7 @@ impl<'a> Dispatches<'a> {
             Kernel::Map(program) => self.map(task, program),
             Kernel::Fused(fusion) => self.fused(task, fusion)?,
             Kernel::Iota => self.iota(task),
+            Kernel::Random => self.random(task),
             Kernel::Quantise => self.quantise(task),
             Kernel::Dequantise => self.dequantise(task)?,
             Kernel::GetRows if task.inputs[0].layout.dtype.is_quantised() => self.dequantise(task)?,
@@ -140,7 +141,7 @@ impl<'a> Dispatches<'a> {
             &Kernel::Attention { scale, soft_cap } => self.attention(task, scale, soft_cap)?,
             Kernel::Convolve(window) => self.convolve(task, window)?,
             Kernel::MatMulWithPrologue(_) => self.dot_blocks(task, &task.walk(), None)?,
-            Kernel::Strips(_) => unreachable!("only the CPU is given strips"),
+            Kernel::Strips(_) | Kernel::Scalar(_) | Kernel::Nested(_) => unreachable!("no GPU is given it"),
             Kernel::WithEpilogue(..) => unreachable!("a kernel has only one epilogue"),
             Kernel::Custom(_) => unreachable!("a user's shader is bound to buffers, not to addresses"),
         }

@@ -6,6 +6,7 @@
 //!
 //! Cotangents are F64 for F64 values, and otherwise F32.
 
+mod control;
 mod convolution;
 mod indexed;
 mod parts;
@@ -18,6 +19,7 @@ mod slopes;
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
+pub use self::control::pullback;
 use self::parts::{Part, Pick, Rearrangement};
 use self::share::{NoGradient, Visit};
 use crate::builder::Builder;
@@ -36,6 +38,24 @@ const MAX_PATH: usize = 16;
 /// Adds the gradient of `loss`, which has one element, by each of `parameters`. Some of the new nodes are not needed
 /// for those, so take only what [`crate::Graph::needed_for`] lists.
 pub fn gradients(builder: &Builder, loss: Value, parameters: &[Value], describe: Describe) -> Result<Vec<Value>> {
+    let loss = builder.term(loss);
+    Ok(backward(builder, &[(loss, loss.full(loss.shape(), 1.0))], parameters, describe)?.gradients)
+}
+
+pub struct Backward {
+    pub gradients: Vec<Value>,
+    /// For each node of the builder, the position of the one for whose gradient it was added, or else its own.
+    pub origins: Vec<usize>,
+}
+
+/// As [`gradients`], from several values, each with its cotangent.
+pub fn backward<'a>(
+    builder: &'a Builder,
+    seeds: &[(Term<'a>, Term<'a>)],
+    parameters: &[Value],
+    describe: Describe<'a>,
+) -> Result<Backward> {
+    builder.check()?;
     let count = builder.node_count();
     room::check(count, 4 * size_of::<(Value, Term)>())?;
     let mut pass = Pass {
@@ -50,16 +70,15 @@ pub fn gradients(builder: &Builder, loss: Value, parameters: &[Value], describe:
     for parameter in parameters {
         pass.varying[parameter.node] = true;
     }
-    let loss = builder.term(loss);
-    pass.add_share(loss.value(), loss.full(loss.shape(), 1.0));
-    pass.sweep(0..count)?;
+    for &(value, cotangent) in seeds {
+        pass.add_share(value.value(), cotangent);
+    }
+    let mut origins = Vec::from_iter(0..builder.node_count());
+    pass.sweep(0..count, &mut |position| origins.resize(builder.node_count(), position))?;
 
-    let gradient = |parameter: &Value| {
-        let zeros = || builder.term(*parameter).full(builder.type_of(*parameter).shape, 0.0);
-        pass.cotangents.get(parameter).copied().unwrap_or_else(zeros).value()
-    };
-    let gradients = parameters.iter().map(gradient).collect();
-    builder.check().map(|()| gradients)
+    let gradients = parameters.iter().map(|&parameter| pass.cotangent(parameter).value()).collect();
+    origins.extend(origins.len()..builder.node_count());
+    builder.check().map(|()| Backward { gradients, origins })
 }
 
 struct Pass<'a> {
@@ -77,8 +96,8 @@ struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    /// Takes the cotangents of these nodes back to what they read.
-    fn sweep(&mut self, nodes: Range<usize>) -> Result<()> {
+    /// Takes the cotangents of these nodes back to what they read. `visited` is told of each.
+    fn sweep(&mut self, nodes: Range<usize>, visited: &mut dyn FnMut(usize)) -> Result<()> {
         self.varying.resize(self.varying.len().max(nodes.end), false);
         for position in nodes.clone() {
             let node = self.builder.node(position);
@@ -88,9 +107,16 @@ impl<'a> Pass<'a> {
         for position in nodes.rev() {
             self.visit(position)?;
             self.builder.check()?;
+            visited(position);
             room::check_growth(position, 4 * size_of::<(Value, Term)>())?;
         }
         Ok(())
+    }
+
+    /// Zeros, if no share has reached it.
+    fn cotangent(&self, value: Value) -> Term<'a> {
+        let zeros = || self.builder.constant(self.builder.type_of(value).cotangent(), 0.0);
+        self.cotangents.get(&value).copied().unwrap_or_else(zeros)
     }
 
     fn needs_share(&self, value: Value) -> bool {
@@ -111,6 +137,9 @@ impl<'a> Pass<'a> {
         }
 
         let inputs: Vec<Term> = node.inputs.iter().map(|&input| self.builder.term(input)).collect();
+        if matches!(node.op, Op::Control(_) | Op::WithGradient(_)) {
+            return self.visit_nested(position, &node, &inputs);
+        }
         if !rules::has_rule(node.op.inner()) {
             return self.visit_expansion(&node, &inputs, &reached);
         }
@@ -133,6 +162,25 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
+    /// For a node with a nested graph, whose rule gives all the shares at once.
+    fn visit_nested(&mut self, position: usize, node: &Node, inputs: &[Term<'a>]) -> Result<()> {
+        let is_wanted = |input: &Term| self.needs_share(input.value()) && input.dtype().is_real();
+        let wanted: Vec<bool> = inputs.iter().map(is_wanted).collect();
+        let cotangents =
+            Vec::from_iter((0..node.types.len()).map(|result| self.cotangent(Value { node: position, result })));
+        let shares = match &node.op {
+            Op::WithGradient(rule) => {
+                control::custom_shares(rule, inputs, self.builder.term(Value::of(position)), cotangents[0])?
+            }
+            Op::Control(control) => control::shares(control, inputs, &cotangents, &wanted)?,
+            op => unreachable!("{} has no nested graph", op.name()),
+        };
+        for (input, share) in shares.into_iter().filter(|&(input, _)| wanted[input]) {
+            self.add_share(node.inputs[input], share);
+        }
+        Ok(())
+    }
+
     /// Differentiates a formula that gives the same results from the same inputs. Of its nodes, only those that the
     /// gradient reads are ever computed.
     fn visit_expansion(&mut self, node: &Node, inputs: &[Term<'a>], reached: &[Value]) -> Result<()> {
@@ -151,16 +199,16 @@ impl<'a> Pass<'a> {
                 self.originals.insert(expanded, self.originals.get(&original).copied().unwrap_or(original));
             }
         }
-        self.sweep(nodes)
+        self.sweep(nodes, &mut |_| {})
     }
 
     fn expansion(&self, node: &Node, inputs: &[Term<'a>]) -> Result<Vec<Term<'a>>> {
         let shape = node.types[0].shape;
         Ok(match *node.op.inner() {
             Op::Composite(ref composite) => expand::expand(self.builder, composite, inputs, &node.types),
-            Op::Call(ref graph) => {
-                self.builder.inline(graph, &node.inputs)?.into_iter().map(|value| self.builder.term(value)).collect()
-            }
+            Op::Call(ref graph) => self.builder.call(graph, inputs)?,
+            Op::Reduce { reduction: Reduction::Product, .. } => vec![scans::product_by_pairs(inputs[0], shape)],
+            Op::Scan(Reduction::Product) => vec![scans::running_product_by_pairs(inputs[0])],
             Op::Attention(settings) => {
                 let slopes = expand::alibi_slopes(self.builder, settings.max_bias, inputs[0].shape()[2]);
                 let operands = [inputs[0], inputs[1], inputs[2]];

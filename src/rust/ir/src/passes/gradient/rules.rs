@@ -17,6 +17,7 @@ pub fn has_rule(op: &Op) -> bool {
         // A tie is shared over the whole window, which pooling one axis at a time would not do.
         Op::Composite(Composite::Pool(Reduction::Max, _)) => true,
         Op::Composite(_) | Op::Call(_) | Op::Attention(_) | Op::Convolve(..) => false,
+        Op::Reduce { reduction: Reduction::Product, .. } | Op::Scan(Reduction::Product) => false,
         _ => true,
     }
 }
@@ -55,7 +56,7 @@ impl<'a> Visit<'a, '_> {
             Op::Permute(to) => unpermuted(g, to),
             Op::Slice { start, .. } => g.padded(start, x.shape(), 0.0),
             Op::Strided(positions) => g.spread(positions, x.shape()),
-            Op::StopGradient => return Ok(None),
+            Op::StopGradient | Op::Random { .. } => return Ok(None),
             Op::View { .. } => {
                 return Err(NoGradient(" by a tensor that is not contiguous, or that it reaches beyond"));
             }
@@ -63,8 +64,8 @@ impl<'a> Visit<'a, '_> {
             Op::Tile(_) => g,
             Op::SumTiles(_) | Op::Reduce { reduction: Reduction::Sum, .. } => g.tiled(x.shape()),
             Op::Reduce { reduction: Reduction::Max, .. } => shared_among_largest(g, x, z),
-            Op::Reduce { reduction: Reduction::Product, .. } => g.chain(product_of_others(x, z.shape())),
-            Op::Scan(reduction) => scans::share(reduction, g, x, z),
+            Op::Scan(Reduction::Sum) => scans::suffix_sums(g),
+            Op::Scan(Reduction::Max) => scans::share_of_running_maximum(g, x, z),
             Op::SoftMax { .. } => g.then_with(Composite::SoftMaxBack { scale: 1.0 }, z),
             Op::Norm { centre: false, epsilon } => g.then_with(Composite::RmsNormBack { epsilon }, x),
             Op::Norm { centre: true, epsilon } => centred(g.then_with(Composite::RmsNormBack { epsilon }, centred(x))),
@@ -95,9 +96,14 @@ impl<'a> Visit<'a, '_> {
             Op::ArgMax | Op::ArgSort { .. } | Op::ArgTop { .. } | Op::CountEqual => {
                 unreachable!("the pass refuses integer results")
             }
-            Op::Composite(_) | Op::Call(_) | Op::Attention(_) | Op::Convolve(..) | Op::Overwrite { .. } => {
-                unreachable!("{} is differentiated through a formula", op.name())
-            }
+            Op::Composite(_)
+            | Op::Call(_)
+            | Op::Attention(_)
+            | Op::Convolve(..)
+            | Op::Overwrite { .. }
+            | Op::Reduce { reduction: Reduction::Product, .. }
+            | Op::Scan(Reduction::Product) => unreachable!("{} is differentiated through a formula", op.name()),
+            Op::Control(_) | Op::WithGradient(_) => unreachable!("{} has a rule for all its inputs at once", op.name()),
             Op::Map { .. }
             | Op::Concat { .. }
             | Op::UpdateSlice { .. }
@@ -129,15 +135,6 @@ fn centred(rows: Term) -> Term {
 fn shared_among_largest<'a>(g: Term<'a>, x: Term<'a>, largest: Term<'a>) -> Term<'a> {
     let wins = x.zip(Equal, largest);
     (g / wins.reduce(Reduction::Sum, largest.shape())).chain(wins)
-}
-
-/// For each element, the product of the others that are reduced with it. That is 0 if any of those is, and otherwise
-/// needs no division by 0.
-fn product_of_others(x: Term, reduced: Shape) -> Term {
-    let is_zero = x.equals(0.0);
-    let other_zeros = is_zero.reduce(Reduction::Sum, reduced) - is_zero;
-    let factors = x + is_zero;
-    other_zeros.equals(0.0) * (factors.reduce(Reduction::Product, reduced) / factors)
 }
 
 fn max_pool<'a>(g: Term<'a>, x: Term<'a>, z: Term<'a>, window: &Window) -> Term<'a> {

@@ -1,6 +1,5 @@
 //! What a gradient rule is given, and what it gives.
 
-use crate::function::Function;
 use crate::settings::Precision;
 use crate::term::Term;
 
@@ -20,11 +19,6 @@ pub struct NoGradient(pub &'static str);
 pub type Share<'a> = Result<Option<Term<'a>>, NoGradient>;
 
 impl Term<'_> {
-    /// The chain rule. Where the cotangent is 0 it stays so, even if the slope is not finite.
-    pub(super) fn chain(self, slope: Self) -> Self {
-        self.zip(Function::Chain, slope)
-    }
-
     /// A product that rounds nothing, since small cotangents would vanish in F16.
     pub(super) fn exact_matmul(self, other: Self) -> Self {
         self.matmul(other, Precision::Exact)

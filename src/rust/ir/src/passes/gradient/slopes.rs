@@ -3,7 +3,7 @@
 
 use std::f64::consts::{LN_2, LN_10, PI, TAU};
 
-use super::share::{NoGradient, Share, Visit};
+use super::share::{Share, Visit};
 use crate::function::Function::{self, *};
 use crate::passes::expand::gated_slope;
 use crate::shape::broadcasts;
@@ -23,12 +23,18 @@ pub fn share<'a>(visit: &Visit<'a, '_>, function: Function, s: f64, input: usize
     Ok(Some(match (function, input) {
         (Fill | Sgn | Step | Floor | Ceil | Round | RoundEven | Trunc | FloorDiv | IsNan, _) => return Ok(None),
         (Less | LessEqual | Equal | And | Or, _) | (Select, 0) => return Ok(None),
-        (Polygamma, _) if s >= MAX_ORDER => return Err(NoGradient(" of this order")),
         (Select, 1) => g.replace_unless(operand(0), 0.0),
         (Select, _) => g.replace_where(operand(0), 0.0),
         (Add, _) | (Sub | Mod, 0) => g,
         (Sub | Neg, _) => -g,
         (Scale, _) => g * s,
+        // In this order no intermediate leaves the type's range unless the share of the numerator does.
+        (Div, 1) => -g.chain(operand(1).reciprocal()).chain(z),
+        // Beside a zero the other factor has no effect, even if what follows it is NaN.
+        (Chain, _) => {
+            let other = operand(1 - input);
+            g.replace_where(other.equals(0.0) * g.apply(IsNan), 0.0).chain(other)
+        }
         _ if function.arity() == 2 => g.chain(binary_slope(function, input, [operand(0), operand(1)], z)),
         _ => g.chain(unary_slope(function, s, operand(0), z)),
     }))
@@ -38,9 +44,8 @@ pub fn share<'a>(visit: &Visit<'a, '_>, function: Function, s: f64, input: usize
 fn binary_slope<'a>(function: Function, input: usize, [x, y]: [Term<'a>; 2], z: Term<'a>) -> Term<'a> {
     let (own, other) = if input == 0 { (x, y) } else { (y, x) };
     match (function, input) {
-        (Mul | Chain, _) => other,
-        (Div, 0) => y.reciprocal(),
-        (Div, _) => -z / y,
+        (Mul, _) => other,
+        (Div, _) => y.reciprocal(),
         (Mod, _) => -x.zip(FloorDiv, y),
         // A tie is shared.
         (Max, _) => other.zip(Less, own) + own.zip(Equal, other) * 0.5,
@@ -55,6 +60,11 @@ fn binary_slope<'a>(function: Function, input: usize, [x, y]: [Term<'a>; 2], z: 
 fn unary_slope<'a>(function: Function, s: f64, x: Term<'a>, z: Term<'a>) -> Term<'a> {
     // This keeps its digits near 1, where `1 - x^2` would lose them.
     let one_minus_square = || x.complement() * (x + 1.0);
+    // `1 + x^2` might overflow, so this gives a factor `s` and `s^2 (1 + x^2)`.
+    let shrunk_square = || {
+        let shrink = x.apply(Abs).clamp(1.0, f64::INFINITY).reciprocal().stop_gradient();
+        (shrink, (shrink.chain(x).squared() + shrink.squared()).replace_where(shrink.equals(0.0), 1.0))
+    };
     let hard_sigmoid_slope = || x.apply(Abs).is_below(3.0) * (1.0 / 6.0);
     match function {
         Clamp => x.zip(Equal, z),
@@ -79,16 +89,24 @@ fn unary_slope<'a>(function: Function, s: f64, x: Term<'a>, z: Term<'a>) -> Term
         TanPi => (z.squared() + 1.0) * PI,
         Asin => one_minus_square().apply(Sqrt).reciprocal(),
         Acos => -one_minus_square().apply(Sqrt).reciprocal(),
-        Atan => (x.squared() + 1.0).reciprocal(),
+        Atan => {
+            let (shrink, square) = shrunk_square();
+            shrink.squared() / square
+        }
         Sinh => x.apply(Cosh),
         Cosh => x.apply(Sinh),
         Tanh => z.squared().complement(),
-        Asinh => (x.squared() + 1.0).apply(Sqrt).reciprocal(),
-        Acosh => ((x - 1.0) * (x + 1.0)).apply(Sqrt).reciprocal(),
+        Asinh => {
+            let (shrink, square) = shrunk_square();
+            shrink / square.apply(Sqrt)
+        }
+        Acosh => (x - 1.0).apply(Sqrt).reciprocal() / (x + 1.0).apply(Sqrt),
         Atanh => one_minus_square().reciprocal(),
         Gamma => z * x.apply(Polygamma),
         LogGamma => x.apply(Polygamma),
-        Polygamma => x.apply_with(Polygamma, [s + 1.0, 0.0]),
+        Polygamma if s < MAX_ORDER => x.apply_with(Polygamma, [s + 1.0, 0.0]),
+        Polygamma => pentagamma(x),
+        NormalCdf => normal_density(x),
         Sigmoid => z * z.complement(),
         Softplus => -(-z).apply(Expm1),
         Relu => z.apply(Step),
@@ -104,12 +122,7 @@ fn unary_slope<'a>(function: Function, s: f64, x: Term<'a>, z: Term<'a>) -> Term
             const CUBIC: f64 = 0.044_715 * LINEAR;
             gated_slope(x * x.squared().affine(CUBIC, LINEAR), x * x.squared().affine(3.0 * CUBIC, LINEAR))
         }
-        GeluErf => {
-            // The normal distribution function is `gelu(x) / x`, so `x` is kept away from zero.
-            const NEAR_ZERO: f64 = 1e-10;
-            let apart = x.replace_where(x.apply(Abs).is_below(NEAR_ZERO), NEAR_ZERO);
-            apart.apply(GeluErf) / apart + x * (x.squared() * -0.5).apply(Exp) * TAU.sqrt().recip()
-        }
+        GeluErf => x.apply(NormalCdf) + x * normal_density(x),
         HardSigmoid => hard_sigmoid_slope(),
         HardSwish => x.apply(HardSigmoid) + x * hard_sigmoid_slope(),
         // They are listed so that a new function does not compile until it has a slope.
@@ -118,4 +131,24 @@ fn unary_slope<'a>(function: Function, s: f64, x: Term<'a>, z: Term<'a>) -> Term
             unreachable!("the slope of {function:?} is given above")
         }
     }
+}
+
+fn normal_density(x: Term) -> Term {
+    (x.squared() * -0.5).apply(Exp) * TAU.sqrt().recip()
+}
+
+/// The third derivative of digamma. It steps up to where the asymptotic series holds, and reflects what is below zero.
+fn pentagamma(x: Term) -> Term {
+    const STEPS: u32 = 12;
+    /// The series in `1 / x^2`, from the highest power down. The terms are `B(n) (n + 1) (n + 2)` for even n.
+    const SERIES: [f64; 7] = [280.0, -691.0 / 15.0, 10.0, -3.0, 4.0 / 3.0, -1.0, 2.0];
+    let is_negative = x.is_below(0.0);
+    let above = is_negative.select(x.complement(), x);
+    let r = (above + f64::from(STEPS)).reciprocal();
+    let series = SERIES.into_iter().fold(x.constant(0.0), |sum, term| sum * r.squared() + term);
+    let far = r * r.squared() * (r * (r * series + 3.0) + 2.0);
+    let passed = |step: u32| (above + f64::from(step)).reciprocal().squared().squared() * 6.0;
+    let value = (0..STEPS).rev().map(passed).fold(far, |sum, term| sum + term);
+    let both_sides = x.apply(CosPi).squared().affine(4.0, 2.0) * (x.constant(PI) / x.apply(SinPi)).squared().squared();
+    is_negative.select(both_sides - value, value)
 }

@@ -38,7 +38,7 @@ impl Simplifier<'_> {
                 let factor = self.scalar(divisor.recip(), x)?;
                 self.apply(Mul, &[x, factor])?
             }
-            (Chain, Some(factor), _) if factor != 0.0 => self.apply(Mul, &[x, y])?,
+            (Chain, Some(factor), _) if factor != 0.0 && factor.is_finite() => self.apply(Mul, &[x, y])?,
             (Scale, ..) if scalars.map(f64::to_bits) == [1.0, -0.0].map(f64::to_bits) => x,
             (Pow, _, Some(exponent)) if is_small_power(exponent) => self.power(x, exponent)?,
             (Sqr, ..) => return Ok(self.source(x, Sqrt).map(|root| root.x).filter(|&under| self.has_no_sign(under))),

@@ -38,10 +38,16 @@ pub struct Simplified {
     pub origins: Vec<usize>,
 }
 
-/// Adds the simplified form of `value`, from which to take a gradient. Nodes that do not change are not added again.
-pub fn before_gradient(builder: &Builder, value: Value, hints: &Hints) -> Result<Value> {
+impl Hints<'static> {
+    /// For a graph whose numbers are constants, and whose nodes all run in one place.
+    pub const NONE: Self = Self { number: &|_| None, group: &|_| 0 };
+}
+
+/// Adds the simplified form of each value, from which to take a gradient. Nodes that do not change are not added again.
+/// It also gives, for each node of the builder, the position of the one that it was made for.
+pub fn before_gradient(builder: &Builder, values: &[Value], hints: &Hints) -> Result<(Vec<Value>, Vec<usize>)> {
     let simplifier = Simplifier::run(builder, hints, false)?;
-    Ok(simplifier.replacement(value))
+    Ok((values.iter().map(|&value| simplifier.replacement(value)).collect(), simplifier.origins))
 }
 
 pub fn before_planning(graph: &Graph, hints: &Hints) -> Result<Simplified> {
@@ -63,23 +69,10 @@ pub fn before_planning(graph: &Graph, hints: &Hints) -> Result<Simplified> {
         outputs.push(output);
     }
     let overwrites = (0..graph.nodes().len()).filter(|&node| matches!(graph.nodes()[node].op, Op::Overwrite { .. }));
-    let effects = overwrites.map(|node| simplifier.replacement(Value::of(node)));
-    let roots: Vec<Value> = graph.inputs().chain(outputs.iter().copied()).chain(effects).collect();
+    let effects: Vec<Value> = overwrites.map(|node| simplifier.replacement(Value::of(node))).collect();
     let origins = simplifier.origins;
-
-    let whole = builder.finish(outputs)?;
-    let needed = whole.needed_for(&roots, 0)?;
-    let builder = Builder::new();
-    let mut positions = vec![0; whole.nodes().len()];
-    let moved = |positions: &[usize], values: &[Value]| {
-        Vec::from_iter(values.iter().map(|&value| Value { node: positions[value.node], ..value }))
-    };
-    for &old in &needed {
-        let node = &whole.nodes()[old];
-        positions[old] = builder.add(node.op.clone(), &moved(&positions, &node.inputs))?.node;
-    }
-    let graph = builder.finish(moved(&positions, whole.outputs()))?;
-    Ok(Simplified { graph, origins: needed.into_iter().map(|old| origins[old]).collect() })
+    let (graph, positions) = builder.finish(outputs)?.pruned(&effects)?;
+    Ok(Simplified { graph, origins: positions.into_iter().map(|old| origins[old]).collect() })
 }
 
 struct Simplifier<'a> {
@@ -163,6 +156,9 @@ impl<'a> Simplifier<'a> {
 
     /// A rule's result has the right type, but may lack axes that constants gave the node.
     fn rewritten(&mut self, op: &Op, inputs: &[Value], of: TensorType) -> Rewrite {
+        if self.is_planning && matches!(op, Op::WithGradient(_)) {
+            return Ok(Some(inputs[0]));
+        }
         let Some(map) = self.as_map(op, inputs) else {
             return match self.without_guard(op, inputs, of) {
                 _ if !self.is_planning => Ok(None),

@@ -1,4 +1,4 @@
-//! Forms of the logistic function and its logarithm that do not overflow, and neither do their gradients.
+//! Forms of the logistic function and its relatives that keep their range and their digits, as do their gradients.
 
 use super::{Map, Rewrite, Simplifier};
 use crate::error::Result;
@@ -31,10 +31,31 @@ impl Simplifier<'_> {
         Some(self.source(y, Sigmoid).filter(|_| is_complement)?.x)
     }
 
+    /// The `x` of a function that gives `1 - tanh(x)^2`, as the gradient pass writes it.
+    fn slope_of_tanh(&self, Map { function, scalars, x, .. }: Map) -> Option<Value> {
+        let square = self.source(x, Sqr).filter(|_| function == Scale && scalars == [-1.0, 1.0])?;
+        Some(self.source(square.x, Tanh)?.x)
+    }
+
+    /// `1 - tanh(t)^2`, which as written is 0 far from the origin, as `4 sigmoid(2 t) sigmoid(-2 t)`.
+    fn squared_secant(&mut self, t: Value) -> Result<Value> {
+        let twice = self.apply(Add, &[t, t])?;
+        let factors = [self.apply(Sigmoid, &[twice])?, self.of_negated(Sigmoid, twice)?];
+        let product = self.apply(Mul, &factors)?;
+        let four = self.scalar(4.0, t)?;
+        self.apply(Mul, &[product, four])
+    }
+
     pub(super) fn stable_form(&mut self, map: Map) -> Rewrite {
         let Map { function, x, y, .. } = map;
         if let Some(t) = self.complement_of_sigmoid(map) {
             return self.of_negated(Sigmoid, t).map(Some);
+        }
+        if let Some(t) = self.slope_of_tanh(map) {
+            return self.squared_secant(t).map(Some);
+        }
+        if let Some(t) = self.exponent(x).filter(|_| function == Log) {
+            return Ok(Some(t));
         }
         Ok(Some(match function {
             Log1p => match (self.exponent(x), self.negated(x).and_then(|p| self.source(p, Sigmoid))) {

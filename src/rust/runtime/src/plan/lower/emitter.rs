@@ -66,6 +66,11 @@ impl<'a> Emitter<'a> {
         self.rounds = 0;
     }
 
+    /// The backend that the current node is pinned to.
+    pub fn pin(&self) -> Option<usize> {
+        (self.request.pin)(self.node)
+    }
+
     /// The value, or else nothing, with the error recorded.
     pub fn record<T>(&mut self, outcome: Result<T>) -> Option<T> {
         outcome.map_err(|error| self.failure.get_or_insert(error)).ok()
@@ -110,6 +115,11 @@ impl<'a> Emitter<'a> {
             self.emit(task.kernel, between, &task.inputs);
             return self.copy(between, output);
         }
+        self.push(task);
+    }
+
+    /// Adds a task as it is.
+    pub fn push(&mut self, task: Task<usize>) {
         let role = std::mem::replace(&mut self.role, Role::Plain);
         self.tasks.push(PlannedTask::new(task, self.node, role));
         self.record(room::check_growth(self.tasks.len(), 3 * size_of::<PlannedTask>()));

@@ -6,6 +6,7 @@
 //! operator is lowered through its expansion.
 
 mod attention;
+mod control;
 mod copies;
 mod emitter;
 mod in_place;

@@ -142,6 +142,10 @@ impl Emitter<'_> {
                 }
             }
             Op::Call(graph) => self.inline(graph, &inputs, outputs),
+            Op::Control(control) => {
+                let outcome = self.control(control, &inputs, outputs);
+                self.record(outcome);
+            }
             _ => self.primitive(op, output, &inputs),
         }
     }

@@ -17,7 +17,12 @@ impl Emitter<'_> {
                 self.copy(table, output);
             }
 
-            Op::Reshape(_) | Op::Convert(_) => self.copy(inputs[0], output),
+            Op::Random { .. } => {
+                let keys = self.packed(inputs[0]);
+                self.through_packed(output.layout.dtype, output, |this, to| this.emit(Kernel::Random, to, &[keys]));
+            }
+
+            Op::Reshape(_) | Op::Convert(_) | Op::WithGradient(_) => self.copy(inputs[0], output),
             Op::Permute(_) | Op::Slice { .. } | Op::StopGradient | Op::View { .. } => {
                 let view = op.as_view(&inputs[0].layout).expect("it is a view of any layout");
                 self.copy(inputs[0].moved(view), output);
@@ -68,7 +73,7 @@ impl Emitter<'_> {
             Op::Rope(ref rope) => self.rope(rope, output, inputs[0], &inputs[1..]),
             Op::Custom(ref kernel, _) => self.custom(kernel, output, inputs),
 
-            Op::Input(_) | Op::Map { .. } | Op::Composite(_) | Op::Call(_) | Op::Overwrite { .. } => {
+            Op::Input(_) | Op::Map { .. } | Op::Composite(_) | Op::Call(_) | Op::Control(_) | Op::Overwrite { .. } => {
                 unreachable!("{} is lowered with its node", op.name())
             }
         }

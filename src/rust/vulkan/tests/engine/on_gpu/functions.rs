@@ -70,7 +70,7 @@ pub const ARITHMETIC: [(Function, f64, Binary); 33] = [
     (Add, 0.0, |x, y| x + y),
     (Sub, 0.0, |x, y| x - y),
     (Mul, 0.0, |x, y| x * y),
-    (Chain, 0.0, |x, y| if x == 0.0 { 0.0 } else { x * y }),
+    (Chain, 0.0, |x, y| if x == 0.0 || (y == 0.0 && !x.is_nan()) { 0.0 } else { x * y }),
     (Div, 3.0, |x, y| x / y),
     (Max, 0.0, |x, y| strict(x, y, x.max(y))),
     (Min, 0.0, |x, y| strict(x, y, x.min(y))),

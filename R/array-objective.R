@@ -1,0 +1,68 @@
+#' An objective for optim() and nlminb()
+#'
+#' Turns a function of parameters into the three that optimisers take: its value, its gradient and its Hessian. They take
+#' plain doubles and give plain doubles.
+#'
+#' `f` is ordinary R, as for [array_grad()]. It is [compiled][array_compile], so variables outside it keep the values that
+#' they had at the first call. If it cannot be compiled, as when it prints a value, or keeps going other ways, it is
+#' traced at each call instead. The value and the gradient are computed together, and are kept for the last point.
+#' @param f A function that returns one number, or a list that begins with it.
+#' @param ... Further arguments for `f`, such as the data. They are passed as they are.
+#' @param type,device Those of the parameters, as for [ggml_array()]. Plain data goes with them.
+#' @returns A list of the functions `fn`, `gr` and `he`. Each takes the parameters, as a vector or a nested list. `gr` gives
+#'   the same structure, and `he` a matrix.
+#' @examples
+#' minus_log_lik <- function(p, y) -sum(dweibull(y, exp(p[1]), exp(p[2]), log = TRUE))
+#' objective <- array_objective(minus_log_lik, y = airquality$Wind)
+#' fit <- nlminb(c(0, 2), objective$fn, objective$gr, objective$he)
+#' rbind(estimate = fit$par, se = sqrt(diag(solve(objective$he(fit$par)))))
+#' @export
+array_objective <- function(f, ..., type = "f64", device = "cpu") {
+  check_function(f)
+  ggml_array(0, type, device)
+  others <- list(...)
+  loss <- function(parameters) call_traced(f, c(list(parameters), others))
+  value_and_slopes <- compiled_if_possible(function(parameters) {
+    both <- value_and_gradient(loss, list(parameters))
+    joined(c(list(as_loss(if (is.list(both$value)) both$value[[1]] else both$value)), leaves_of(both$gradient, is_given)))
+  })
+  hessian <- compiled_if_possible(array_hessian(loss))
+  on_device <- function(parameters) {
+    if (is.double(parameters)) {
+      return(ggml_array(parameters, type, device))
+    }
+    leaves <- numbers_in(parameters, "par")
+    with_leaves(parameters, is_given, lapply(leaves, function(leaf) ggml_array(leaf + 0, type, device)))
+  }
+  last <- NULL
+  at <- function(parameters) {
+    if (is.null(last) || !identical(parameters, last$parameters)) {
+      # An optimiser may write the next point over the vector that it passed, so this keeps a copy.
+      copy <- map_leaves(parameters, is_numbers, function(leaf) plain(leaf) + 0)
+      last <<- list(parameters = copy, numbers = as.double(value_and_slopes(on_device(copy))))
+    }
+    last$numbers
+  }
+  list(
+    fn = function(par, ...) at(par)[1],
+    gr = function(par, ...) with_leaves(par, is_given, cut_like(at(par)[-1], leaves_of(par, is_given))),
+    he = function(par, ...) plain(hessian(on_device(par)))
+  )
+}
+
+# Tracing again and again costs more than not compiling.
+max_objective_traces <- 8
+
+compiled_if_possible <- function(f) {
+  state <- new.env(parent = emptyenv())
+  function(parameters) {
+    if (isTRUE(state$is_eager) || sum(cache_of(state)$count) >= max_objective_traces) {
+      return(f(parameters))
+    }
+    or_else(run_compiled(f, state, list(parameters)), "ggml_error_trace", {
+      result <- f(parameters)
+      state$is_eager <- TRUE
+      result
+    })
+  }
+}

@@ -1,0 +1,73 @@
+# Traced code sees the class, the attributes and the text of an array as those of its plain value.
+#
+# An array may have further classes before its own. It has none for being a time series, which its `tsp` says.
+
+class_versions <- function() {
+  predicates <- c("class", "oldClass", "inherits", "is.vector", "is.object", "isS4", "data.class")
+  readers <- c(
+    "cat", "sprintf", "formatC", "match", "findInterval", ".bincode", "is.unsorted", "max.col", "all.equal.numeric",
+    "all.equal.default", "cut.default", "factor"
+  )
+  c(sapply(predicates, function(name) on_stand_in), sapply(readers, function(name) on_values), list(
+    identical = for_trees(identical_values),
+    attributes = on_first(plain_attributes),
+    `attributes<-` = on_first(function(x, value) with_plain_attributes(x, value)),
+    `class<-` = on_first(with_class), `oldClass<-` = on_first(with_class),
+    unclass = on_first(function(x) with_class(x, NULL)),
+    `attr<-` = on_first(function(x, which, value) {
+      if (identical(which, "class")) with_class(x, value) else `attr<-`(x, which, value)
+    })
+  ))
+}
+
+# A maker for which `f` is used if the first argument is an array.
+on_first <- function(f) {
+  force(f)
+  function(original) function(x, ...) if (is_array(x)) f(x, ...) else original(x, ...)
+}
+
+on_stand_in <- function(original) on_first(function(x, ...) original(stand_in(x), ...))(original)
+
+# One plain element with the type, the rank and the class of an array.
+stand_in <- function(x) {
+  kept <- plain_attributes(x)
+  kept[c("names", "dimnames")] <- NULL
+  if (!is.null(kept[["dim"]])) kept$dim <- rep(1L, length(kept$dim))
+  if (!is.null(kept[["tsp"]])) kept$tsp <- c(1, 1, 1)
+  `attributes<-`(vector(typeof(x), 1), kept)
+}
+
+plain_attributes <- function(x) {
+  kept <- attributes(x)
+  if (!is_array(x)) {
+    return(kept)
+  }
+  classes <- c(setdiff(kept$class, "ggml_array"), if (!is.null(kept[["tsp"]])) "ts")
+  kept$class <- if (length(classes) > 0) classes
+  if (length(kept) > 0) kept
+}
+
+with_plain_attributes <- function(x, kept) {
+  classes <- kept[["class"]]
+  kept <- as.list(kept)
+  kept$class <- "ggml_array"
+  with_class(`attributes<-`(x, kept), classes)
+}
+
+implied_classes <- c("ggml_array", "numeric", "double", "integer", "logical", "matrix", "array", "ts", "mts")
+
+# R would dispatch on the first class alone while an object has the S4 bit.
+with_class <- function(x, value) {
+  own <- value[!value %in% implied_classes]
+  `attr<-`(if (length(own) > 0) asS4(x, FALSE, complete = FALSE) else x, "class", c(own, "ggml_array"))
+}
+
+# Plain numbers with a class, such as a table or distances, as an array that keeps it.
+as_classed_array <- function(x) {
+  if (is_array(x) || !is.object(x) || !is_numbers(x)) x else with_plain_attributes(as_array(unclass(x)), attributes(x))
+}
+
+# Values are read only if all else agrees, since a compiled function may have none.
+identical_values <- function(x, y, ...) {
+  typeof(x) == typeof(y) && length(x) == length(y) && identical(shown_values(x), shown_values(y), ...)
+}

@@ -1,0 +1,124 @@
+# Our versions of R's functions, and those that R code calls other functions through.
+#
+# The tables in the files `everyday-*.R` are named by R's functions. Each entry is a maker: it is given the original,
+# and gives the version. A generic has no version. Its method has one, so that users' own methods are still found.
+
+#' Functions that take arrays
+#'
+#' Under [array_grad()], [array_compile()] and the other functions that trace, and within [with_arrays()], these take
+#' [arrays][ggml_array] and give arrays, with their gradients. So does any R function that is written with them,
+#' whichever package it is from. Nothing is masked, and for plain values each is R's own function.
+#'
+#' R's own recycling applies, and axes of extent 1 also broadcast. A plain vector or matrix becomes an array when an
+#' array is assigned into it. Predicates such as `is.vector()` and `inherits()` answer as for the plain value.
+#' `as.numeric()` and its like keep an array that has a gradient, and give plain values for [array_constant()].
+#' @eval source("helper-functions.R", local = new.env())$value()
+#' @section Limits:
+#' Any other function reads the values. That is an error of the class `ggml_error_trace` if it would lose a gradient.
+#' Such are functions written in C, S4 methods, and S3 methods of operators. [array_custom()] gives one a derivative.
+#'
+#' The functions that R computes on the host are exact in their values and in their slopes by the first argument. Their
+#' other slopes come from extrapolated differences. Those have at least six digits, and are NaN otherwise.
+#'
+#' An invalid parameter gives NaN without a warning. `dist()` gives `NA` for a row with a missing value, and so does
+#' `quantile()` where base R would stop. `is.nan()` is also true for `NA` in compiled code.
+#' @name array_functions
+#' @examples
+#' mixture <- function(p) {
+#'   densities <- sapply(1:2, function(k) dnorm(faithful$waiting, p$mean[k], exp(p$log_sd)))
+#'   -sum(log(densities %*% c(plogis(p$logit), 1 - plogis(p$logit))))
+#' }
+#' unlist(array_grad(mixture)(list(mean = c(55, 80), log_sd = 2, logit = 0)))
+NULL
+
+version_makers <- function() {
+  c(
+    calling_versions(), operator_versions(), class_versions(), vector_versions(), loop_versions(),
+    statistics_versions(), density_versions(), probability_versions(), special_versions()
+  )
+}
+
+# A list of each `original` with its `version`.
+array_versions <- function() {
+  makers <- version_makers()
+  Map(names(makers), makers, f = function(name, make) {
+    original <- get(name, if (endsWith(name, ".ggml_array")) topenv() else asNamespace("stats"))
+    list(original = original, version = make(original))
+  })
+}
+
+# Makers ---------------------------------------------------------------------------------------------------------------
+
+always <- function(f) function(original) f
+
+# `f` is used if any argument is an array.
+for_arrays <- function(f) {
+  force(f)
+  function(original) function(...) if (has_array(...)) f(...) else original(...)
+}
+
+# `f` is used if any argument is an array, or a list or a data frame that holds one.
+for_trees <- function(f) {
+  force(f)
+  function(original) function(...) if (holds_array(list(...))) f(...) else original(...)
+}
+
+# For a function whose result has no gradient, such as a text or a position.
+on_values <- function(original) for_trees(function(...) call_with(original, shown_values(list(...))))(original)
+
+shown_values <- function(tree) map_leaves(tree, is_array, function(x) plain(x, TRUE))
+
+# Calling --------------------------------------------------------------------------------------------------------------
+
+calling_versions <- function() {
+  list(match.fun = always(match_lifted), do.call = always(call_lifted), eval = always(evaluate_lifted))
+}
+
+# nolint start: object_name.
+
+match_lifted <- function(FUN, descend = TRUE) {
+  if (is.function(FUN)) {
+    return(lifted(FUN))
+  }
+  name <- if (is_string(FUN) || is.name(FUN)) FUN else eval.parent(substitute(substitute(FUN)))
+  if (!is_string(name) && !is.name(name)) must_be("FUN", "a function, or the name of one", FUN)
+  lifted(get(as.character(name), parent.frame(2), mode = "function"))
+}
+
+# nolint end
+
+# Arrays stay out of the call, which a traceback would have to print.
+call_lifted <- function(what, args, quote = FALSE, envir = parent.frame()) {
+  f <- lifted(if (is_string(what)) get(what, envir, mode = "function") else what)
+  if (!is.list(args) || !holds_array(args)) {
+    return(do.call(f, args, quote, envir))
+  }
+  written <- lapply(if (quote) lapply(args, enquote) else args, identity)
+  for (position in which(vapply(args, holds_array, NA))) written[[position]] <- call("[[", quote(.arguments), position)
+  name <- if (is_string(what)) what else ".f"
+  eval(as.call(c(as.name(name), written)), stats::setNames(list(f, args), c(name, ".arguments")), envir)
+}
+
+# Code that has any of these must run in the very environment that it was meant for.
+frame_functions <- c(
+  "missing", "nargs", "on.exit", "parent.frame", "sys.call", "sys.function", "match.call", "substitute", "environment",
+  "rm", "<<-"
+)
+
+evaluate_lifted <- function(expr, envir = parent.frame(),
+                            enclos = if (is.list(envir) || is.pairlist(envir)) parent.frame() else baseenv()) {
+  if (is.expression(expr)) expr <- as.call(c(quote(`{`), as.list(expr)))
+  if (!scope$is_open || !is.call(expr) || any(all.names(expr) %in% frame_functions)) {
+    return(eval(expr, envir, enclos))
+  }
+  eval_lifted(expr, if (is.environment(envir)) envir else eval(quote(base::environment()), envir, enclos))
+}
+
+# An S4 generic that was made from a function, as Matrix makes one from `diag()`, takes arrays as that function does.
+generic_version <- function(generic) {
+  plain_function <- if (isNamespaceLoaded(generic@package)) get0(generic@generic, asNamespace(generic@package))
+  if (!is.function(plain_function) || isS4(plain_function)) {
+    return(generic)
+  }
+  function(...) if (has_array(...)) lifted(plain_function)(...) else generic(...)
+}

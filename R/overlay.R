@@ -1,0 +1,189 @@
+# The overlay, through which traced code finds our versions of R's functions without any being masked.
+#
+# A closure is lifted by copying it, with an environment between it and its own. That overlay has a promise for each
+# function that the closure calls by name, which gives our version of the function, or else the function lifted in
+# turn. Functions are known by their values, so one that the user has defined under the same name stays theirs.
+
+# What lasts from one trace to the next. Both tables are keyed by address, and are emptied when they grow large.
+lifting <- new.env(parent = emptyenv())
+max_remembered <- 4000
+
+# These only pass lazy arguments on, or look at the calls that are under way.
+never_lifted <- c(
+  "stop", "warning", "message", "stopifnot", "try", "tryCatch", "withCallingHandlers", "suppressWarnings",
+  "suppressMessages", "match.arg", "match.call", "NextMethod", "Recall", "library", "require", "requireNamespace",
+  "loadNamespace", "print", "options", "getOption", "system.time"
+)
+unlifted_packages <- c("compiler", "graphics", "grDevices", "methods", "tools")
+
+start_lifting <- function() {
+  lifting$code <- utils::hashtab("address")
+  lifting$functions <- utils::hashtab("address")
+  for (f in mget(never_lifted, baseenv())) utils::sethash(lifting$functions, f, f)
+  lifting$as_written <- utils::hashtab("address")
+  for (entry in array_versions()) utils::sethash(lifting$functions, entry$original, entry$version)
+  # The generics that this package exports dispatch on arrays themselves, but only these two do not recycle.
+  for (name in setdiff(base_generics, c("pmin", "pmax"))) {
+    if (!is.primitive(get(name))) utils::sethash(lifting$functions, get(name), get(name))
+  }
+}
+
+# Runs `code` as a scope, which is the outermost trace or `with_arrays()`. Users' closures are lifted anew for each,
+# since what they call may have been redefined.
+in_scope <- function(code) {
+  if (scope$is_open) {
+    return(code)
+  }
+  scoped <- function() {
+    # Compiling a lifted closure would take longer than running it once.
+    jit <- compiler::enableJIT(0)
+    on.exit({
+      close_scope()
+      compiler::enableJIT(jit)
+    })
+    open_scope()
+    allowInterrupts(code)
+  }
+  suspendInterrupts(scoped())
+}
+
+scope <- list2env(list(is_open = FALSE, finds_nan = FALSE), parent = emptyenv())
+
+open_scope <- function() {
+  if (is.null(lifting$code) || length(lifting$code) + length(lifting$functions) > max_remembered) start_lifting()
+  list2env(envir = scope, list(
+    is_open = TRUE, first_frame = sys.nframe(), functions = utils::hashtab("address"), overlays = list(), orders = 0,
+    finds_nan = isTRUE(getOption("ggmlrs.find_nan"))
+  ))
+}
+
+# A closure that was made within the scope may outlive it. With its overlay empty, it is an ordinary one.
+close_scope <- function() {
+  for (overlay in scope$overlays) clear_environment(overlay)
+  if (scope$finds_nan) rs_trace_site(NULL)
+  clear_environment(scope)
+  list2env(list(is_open = FALSE, finds_nan = FALSE), scope)
+}
+
+clear_environment <- function(environment) rm(list = names(environment), envir = environment)
+
+# What traced code calls in place of `f`.
+lifted <- function(f) {
+  if (!scope$is_open || !is.function(f)) {
+    return(f)
+  }
+  known <- utils::gethash(lifting$functions, f)
+  if (is.null(known)) known <- utils::gethash(scope$functions, f)
+  if (is.null(known)) {
+    known <- if (needs_lifting(f)) lifted_closure(f) else if (is_s4_generic(f)) generic_version(f) else f
+    utils::sethash(if (is_lasting(f)) lifting$functions else scope$functions, f, known)
+  }
+  known
+}
+
+# A function of R's that has a version, lifted as if it had none.
+as_written <- function(f) {
+  if (is.null(utils::gethash(lifting$as_written, f))) utils::sethash(lifting$as_written, f, lifted_closure(f))
+  utils::gethash(lifting$as_written, f)
+}
+
+is_s4_generic <- function(f) isS4(f) && methods::is(f, "standardGeneric")
+
+is_lasting <- function(f) is.primitive(f) || isNamespace(environment(f))
+
+needs_lifting <- function(f) {
+  if (is.primitive(f) || isS4(f) || !is.null(overlay_around(environment(f)))) {
+    return(FALSE)
+  }
+  home <- topenv(environment(f))
+  !identical(home, environment(lifted)) && !environmentName(home) %in% unlifted_packages
+}
+
+overlay_around <- function(environment) get0(".overlay", environment, mode = "environment")
+
+# The closure itself, if it calls nothing that has to be lifted.
+lifted_closure <- function(f) {
+  code <- if (is.call(body(f))) utils::gethash(lifting$code, body(f))
+  if (is.null(code) || !identical(code$formals, formals(f))) {
+    code <- c(list(formals = formals(f)), rewritten_function(formals(f), body(f)))
+    if (is.call(body(f))) utils::sethash(lifting$code, body(f), code)
+  }
+  if (code$is_plain) {
+    return(f)
+  }
+  copy <- eval(code$definition, new_overlay(code$called, environment(f), is_lasting(f)))
+  `attributes<-`(copy, attributes(f))
+}
+
+new_overlay <- function(called, parent, is_lasting = FALSE) {
+  overlay <- new.env(parent = parent)
+  promise <- function(name) delayedAssign(name, lifted(get0(name, parent, mode = "function")), assign.env = overlay)
+  # The promises of a lasting overlay may be reached after the scope has closed, when they would lift nothing.
+  lasting_promise <- function(name) {
+    delayedAssign(name, in_scope(lifted(get0(name, parent, mode = "function"))), assign.env = overlay)
+  }
+  for (name in called) if (exists(name, parent)) (if (is_lasting) lasting_promise else promise)(name)
+  overlay$.overlay <- overlay
+  # R gives up on an operator whose two operands have different methods.
+  for (method in c("Ops.ggml_array", "Ops.ts")) overlay[[method]] <- operator_version
+  if (!is_lasting) scope$overlays[[length(scope$overlays) + 1]] <- overlay
+  overlay
+}
+
+# Evaluates code as traced code. What it assigns is moved to `envir` afterwards.
+eval_lifted <- function(code, envir) {
+  rewritten <- rewritten_function(NULL, code)
+  inner <- new.env(parent = new_overlay(rewritten$called, envir))
+  on.exit({
+    assigned <- setdiff(names(inner), ".assigned")
+    list2env(mget(assigned, inner), envir)
+    clear_environment(inner)
+  })
+  eval(rewritten$definition[[3]], inner)
+}
+
+# Rewritten code calls this for a function whose name is also that of a variable, and so may change.
+callee <- function(name) lifted(get(as.character(substitute(name)), parent.frame(), mode = "function"))
+
+# A lifted generic calls this before it dispatches. R looks for methods from the generic's caller on, so the lifted
+# methods for the object are put into the overlay there.
+lift_methods <- function(generic, object, caller) {
+  overlay <- overlay_around(caller)
+  if (is.null(overlay) || !scope$is_open) {
+    return()
+  }
+  registered <- topenv(parent.frame())[[".__S3MethodsTable__."]]
+  method <- function(name) {
+    visible <- get0(name, parent.env(overlay), mode = "function")
+    lifted(if (is.null(visible)) registered[[name]] else visible)
+  }
+  classes <- if (is_array(object)) c("ggml_array", .class2(stand_in(object))) else .class2(object)
+  names <- paste(generic, c(classes, "default"), sep = ".")
+  methods <- lapply(names, method)
+  # An array takes the method of its plain value, unless it has one of its own.
+  if (is_array(object)) methods[1] <- list(Find(is.function, methods))
+  list2env(`names<-`(methods, names), overlay)
+}
+
+#' Evaluate ordinary R code on arrays
+#'
+#' Within `expr`, and within all that it calls, the functions of `?array_functions` take [arrays][ggml_array] and give
+#' arrays, as they do under [array_grad()]. So the results stay on their device, where `dnorm()` or `matrix()` would
+#' otherwise read the values.
+#' @param expr An expression. What it assigns is assigned in the calling environment.
+#' @returns The value of `expr`.
+#' @examples
+#' x <- ggml_array(faithful$eruptions, device = "cpu")
+#' with_arrays(sum(log(0.35 * dnorm(x, 2, 0.3) + 0.65 * dnorm(x, 4.3, 0.4))))
+#' @export
+with_arrays <- function(expr) {
+  code <- substitute(expr)
+  caller <- parent.frame()
+  outcome <- in_scope({
+    scope$home <- c(scope$home, topenv(caller))
+    outcome <- withVisible(eval_lifted(code, caller))
+    check_for_nan(outcome$value)
+    outcome
+  })
+  if (outcome$visible) outcome$value else invisible(outcome$value)
+}

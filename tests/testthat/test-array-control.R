@@ -1,0 +1,108 @@
+smoothing <- function(p, y = cos(1:7)) {
+  step <- function(state, value) {
+    level <- p[1] * state$level + p[2] * sin(value * p[3] + state$trend)
+    list(state = list(level = level, trend = level - state$level), output = c(level, value)^2)
+  }
+  list(step = step, init = list(level = p[3], trend = 0), y = y)
+}
+
+by_scan <- function(p) {
+  run <- with(smoothing(p), array_scan(step, init, y))
+  sum(run$output * 1:14) + run$state$trend
+}
+
+by_loop <- function(p) {
+  with(smoothing(p), {
+    outputs <- NULL
+    for (value in y) {
+      following <- step(init, value)
+      init <- following$state
+      outputs <- cbind(outputs, following$output)
+    }
+    sum(outputs * 1:14) + init$trend
+  })
+}
+
+test_on_homes("a scan has the value and the derivatives of the same loop in R", function(device) {
+  p <- c(0.5, 0.8, 1.3)
+  at <- ggml_array(p, "f64", device)
+  for (transform in list(identity, array_compile)) {
+    got <- transform(array_value_grad(by_scan))(at)
+    expect_near(got$value, by_loop(p), 1e-12)
+    expect_near(got$gradient, differences(by_loop, p), 1e-7)
+    expect_near(transform(array_hessian(by_scan))(at), array_hessian(by_loop)(p), 1e-11)
+  }
+  points <- cbind(p, 2 * p)
+  expect_near(array_vectorise(array_grad(by_scan))(ggml_array(points, "f64", device)), apply(points, 2, differences, f = by_loop), 1e-7)
+})
+
+test_on_homes("a scan takes slices of matrices and lists, widens its state, and may be empty or nested", function(device) {
+  x <- matrix(1:6 / 2, 2, dimnames = list(c("a", "b"), NULL))
+  on_device <- ggml_array(x, device = device)
+  total <- function(state, slice) list(state = state + slice$x * slice$w, output = list(a = slice$x[["a"]], all = state))
+  run <- array_scan(total, c(0L, 0L), list(x = on_device, w = 1:3))
+  expect_identical(as.numeric(run$state), c(x %*% 1:3))
+  expect_identical(plain_tree(run$output), list(a = x[1, ], all = cbind(0, x[, 1], x[, 1:2] %*% 1:2, deparse.level = 0) |> unname()))
+  empty <- array_scan(function(state, value) list(state = state + value, output = value), 5, on_device[0])
+  expect_identical(plain_tree(empty), list(state = 5, output = numeric()))
+  inner <- function(state, column) list(state = array_scan(function(s, v) list(state = s * v), state, column)$state)
+  expect_near(array_grad(function(x) array_scan(inner, 1, x)$state)(on_device), prod(x) / x, 1e-6)
+})
+
+test_that("a scan is traced as often, whatever its length", {
+  calls_for <- function(steps) {
+    calls <- 0
+    step <- function(state, value) list(state = 0.5 * state + value + 0 * (calls <<- calls + 1))
+    expect_equal(as.numeric(array_grad(function(x) array_scan(step, 0, x)$state)(numeric(steps))), 0.5^(steps:1 - 1))
+    calls
+  }
+  expect_identical(calls_for(1e5), calls_for(2))
+})
+
+test_on_homes("a while loop runs as long as its values say, with gradients", function(device) {
+  root <- function(a) array_while(function(x) abs(x^2 - a) > 1e-13 * a, function(x) (x + a / x) / 2, a)
+  a <- c(2, 1, 1e4)
+  for (each in a) {
+    got <- array_compile(array_value_grad(root))(ggml_array(each, "f64", device))
+    expect_near(got$value, sqrt(each), 1e-12)
+    # From 1 it takes no step.
+    expect_near(got$gradient, if (each == 1) 1 else 0.5 / sqrt(each), 1e-9)
+  }
+  expect_near(array_hessian(root)(ggml_array(2, "f64", device)), -2^-1.5 / 4, 1e-8)
+  expect_near(array_vectorise(root)(ggml_array(a, "f64", device)), sqrt(a), 1e-12)
+  collatz <- function(state) list(n = ifelse(state$n %% 2 == 0, state$n / 2, 3 * state$n + 1), steps = state$steps + 1L)
+  steps <- array_while(function(state) state$n > 1, collatz, list(n = ggml_array(27, device = device), steps = 0L))$steps
+  expect_identical(plain(steps), 111L)
+})
+
+test_on_homes("only the branch that is taken counts, and one trace serves both", function(device) {
+  calls <- 0
+  f <- function(x) {
+    calls <<- calls + 1
+    array_if(sum(x) > 0, function() list(y = sum(log(x))), function() list(y = sum(x^2)))$y
+  }
+  both <- array_compile(array_value_grad(f))
+  expect_near(unlist(plain_tree(both(ggml_array(c(1, 2), device = device)))), c(log(2), 1, 0.5), 1e-6)
+  expect_near(unlist(plain_tree(both(ggml_array(c(1, -2), device = device)))), c(5, 2, -4), 1e-6)
+  expect_identical(calls, 1)
+  expect_near(array_vectorise(array_grad(f))(ggml_array(cbind(1:2, c(1, -2)), device = device)), c(1, 0.5, 2, -4), 1e-6)
+  expect_near(array_compile(array_hessian(f))(ggml_array(c(1, 2), device = device)), c(-1, 0, 0, -0.25), 1e-6)
+  expect_identical(plain(array_if(FALSE, function() stop("not taken"), function() 2)), 2)
+})
+
+test_that("wrong loops and branches are refused", {
+  missing_test <- array_compile(function(x) array_if(x > 0, function() x, function() -x))
+  expect_refusals(list(
+    list(array_scan(function(s, v) s + v, 0, 1:3), "argument", "must return `list(state"),
+    list(array_scan(function(s, v) list(state = c(s, v)), 0, 1:3), "shape", "must keep its structure"),
+    list(array_scan(function(s, v) list(state = s), 0, list(1:3, 1:2)), "shape", "3, 2"),
+    list(array_while(function(s) s > 0, identity, c(1, 2)), "argument", "one logical value"),
+    list(array_while(function(s) s > 0, function(s) s * NA, 1), "state", "missing"),
+    list(array_if(NA, function() 1, function() 2), "argument", "missing")
+  ))
+  expect_error(array_scan(function(s, v) list(state = if (v > 0) s else v), 0, 1:3), "array_if", class = "ggml_error_trace")
+  expect_error(missing_test(NaN), "missing", class = "ggml_error_state")
+  uneven <- array_compile(function(x) array_if(x > 0, function() x, function() c(x, x)))
+  expect_error(uneven(0.5), "same structure", class = "ggml_error_shape")
+  expect_false(rs_is_tracing())
+})

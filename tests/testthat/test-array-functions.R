@@ -1,0 +1,39 @@
+entries <- unlist(unname(array_function_table))
+compiles <- rep(!startsWith(names(array_function_table), "Those that read reals"), lengths(array_function_table))
+
+test_that("every function that has a version is in the table", {
+  names <- sub("[.](default|numeric|ggml_array)$", "", names(version_makers()))
+  expect_identical(setdiff(names, names(entries)), "qtukey")
+})
+
+test_on_homes("within with_arrays(), each gives an array with the values and attributes of base R", function(device) {
+  sorted <- function(x) c(list(), attributes(x))[sort(names(attributes(x)))]
+  for (code in affordable(entries, device, 12)) {
+    f <- entry_function(code)
+    want <- f(table_points[[1]])
+    for (type in c("f64", "f32")) {
+      x <- ggml_array(table_points[[1]], type, device)
+      got <- with_arrays(f(x))
+      label <- paste(type, deparse1(code))
+      expect_holds(is_array(got), paste(label, "is no array"))
+      expect_near(got, want, c(f64 = 1e-11, f32 = 1e-4)[[type]], label)
+      expect_holds(isTRUE(all.equal(plain_attributes(got)[sort(names(attributes(want)))], sorted(want))) || is.null(attributes(want)) && is.null(plain_attributes(got)), paste(label, "has other attributes"))
+    }
+  }
+})
+
+test_on_homes("each has the gradient that differences give, also when compiled", function(device) {
+  for (position in affordable(seq_along(entries), device, 12)) {
+    f <- weighted_total(entry_function(entries[[position]]))
+    expect_differentiates(f, table_points[[1]], if (compiles[position]) table_points[[2]], device, deparse1(entries[[position]]))
+  }
+})
+
+test_that("each has the second derivatives that differences give", {
+  for (code in entries) {
+    f <- weighted_total(entry_function(code))
+    along <- function(step) as.double(array_grad(f)(table_points[[1]] + step * table_points[[2]]))
+    got <- as.matrix(array_hessian(f)(table_points[[1]])) %*% c(table_points[[2]])
+    expect_near(got, differences(along, 0, 1e-2), 1e-5, deparse1(code))
+  }
+})

@@ -1,0 +1,96 @@
+slope_of <- function(f, x = c(0.5, 2)) as.numeric(array_grad(f)(x))
+
+test_that("traced code reaches functions however they are found", {
+  padded <- function(x) sum(c(1, x) * 1:3)
+  compiled <- compiler::cmpfun(padded)
+  holder <- list(f = padded)
+  made <- (function(f) function(x) f(x))(padded)
+  describe <- function(object, ...) UseMethod("describe")
+  describe.model <- function(object, x) padded(x) # nolint: object_name.
+  describe.default <- function(object, ...) padded(object) # nolint: object_name.
+  recursive <- function(x, n = 3) if (n == 0) padded(x) else Recall(x, n - 1)
+  for (f in list(
+    compiled, made, recursive, function(x) holder$f(x), function(x) get("padded")(x), function(x) do.call("padded", list(x)),
+    function(x) describe(structure(list(), class = "model"), x), function(x) describe(x), function(x) sapply(list(x), "padded"),
+    function(x) sum(base::c(1, x) * 1:3), function(x, y = c(1, x)) sum(y * 1:3), function(x) eval(parse(text = "padded(x)")),
+    function(x) tryCatch(padded(x), finally = NULL), function(x) sum(utils::head(c(1, x, 5), 3) * 1:3)
+  )) {
+    expect_identical(slope_of(f), c(2, 3), label = deparse1(f))
+  }
+})
+
+test_that("users' own definitions stay theirs, and plain code means what it did", {
+  dnorm <- function(x) 5 * x
+  c <- 3
+  expect_identical(slope_of(function(x) sum(dnorm(c(x, c)))), c(5, 5))
+  count <- 0
+  plain_work <- function() {
+    count <<- count + 1
+    fit <- stats::lm(mpg ~ factor(cyl), mtcars, subset = wt > 2)
+    list(stats::coef(fit), stats::aggregate(mpg ~ am, mtcars, stats::median), with(mtcars, table(am, cyl)), format(Sys.Date() - 0:1))
+  }
+  expect_identical(with_arrays(plain_work()), plain_work())
+  expect_identical(count, 2)
+})
+
+test_that("with_arrays() assigns where it is called, and leaves nothing behind", {
+  x <- ggml_array(1:2, device = "cpu")
+  with_arrays({
+    y <- c(0, x)
+    later <- function() c(0, x)
+  })
+  expect_true(is_array(y))
+  expect_identical(later(), c(0, 1, 2))
+  expect_identical(with_arrays(as.numeric(array_constant(x))), c(1, 2))
+  expect_warning(with_arrays(c(x, 3) + 1:2), "not a multiple")
+  expect_error(c(x, x) + 1:2, class = "ggml_error_shape")
+})
+
+test_that("what cannot be traced is an error that says where, which no handler hides", {
+  smooth <- function(x) runmed(x, 1)
+  for (transform in list(array_grad, array_compile)) {
+    for (f in list(
+      function(x) sum(smooth(x)), function(x) tryCatch(sum(smooth(x)), error = function(e) sum(x)),
+      function(x) sum(x) + is.null(try(smooth(x), silent = TRUE))
+    )) {
+      calls <- NULL
+      keep_calls <- function(error) calls <<- sys.calls()
+      expect_error(
+        withCallingHandlers(transform(f)(c(0.5, 2)), error = keep_calls), "`runmed\\(x, 1\\)` in `smooth\\(\\)`.*array_custom",
+        class = "ggml_error_trace"
+      )
+      expect_match(unlist(lapply(calls, deparse)), "call_traced", all = FALSE)
+    }
+  }
+})
+
+test_on_homes("a compiled function is traced again only when it goes a new way", function(device) {
+  calls <- 0
+  f <- array_compile(function(x, power) {
+    calls <<- calls + 1
+    if (sum(x) < 0) -x else if (identical(power, 2)) x^2 else x * power
+  })
+  at <- function(x, power) as.numeric(f(ggml_array(x, device = device), power))
+  expect_identical(c(at(3, 2), at(-3, 2), at(4, 2), at(-1, 2.5), at(4, 0.5), at(5, 2)), c(9, 3, 16, 1, 2, 25))
+  expect_identical(calls, 3)
+  expect_output(print(f), "identical\\(power, 2\\).*3 traces\n  \\(f32 \\[1\\], double \\[1\\]\\), if it goes")
+})
+
+test_that("dates, factors and data frames are arguments of a compiled function", {
+  f <- array_compile(function(x, day, data) x * as.POSIXlt(day)$mday + sum(tapply(data$y, data$group, mean)))
+  data <- data.frame(y = c(1, 2, 4), group = c(0.5, 0.5, 1))
+  expect_identical(as.numeric(f(0.5, as.POSIXlt("2020-01-04"), data)), 7.5)
+  expect_identical(as.numeric(f(0.5, as.POSIXlt("2020-01-06"), data)), 8.5)
+  expect_identical(as.numeric(f(0.5, as.POSIXlt("2020-01-06"), transform(data, group = c(0.5, 1, 1)))), 7)
+})
+
+test_that("the first NaN is found, on the way there or back", {
+  withr::local_options(ggmlrs.find_nan = TRUE)
+  source_of <- function(text) eval(parse(text = text, keep.source = TRUE), globalenv())
+  forwards <- source_of("function(x) {\n  y <- x - 1\n  z <- log(y)\n  sum(z * 2)\n}")
+  expect_error(array_grad(forwards)(c(0.5, 2)), "`log\\(y\\)`.*line 3", class = "ggml_error_nan")
+  expect_error(array_compile(forwards)(c(0.5, 2)), "`log\\(y\\)`.*line 3", class = "ggml_error_nan")
+  backwards <- source_of("function(x) {\n  y <- (-2)^x\n  sum(y)\n}")
+  expect_error(array_grad(backwards)(2), "the gradient of .*line 2", class = "ggml_error_nan")
+  expect_identical(slope_of(function(x) sum(ifelse(x > 1, log(x - 1), 0))), c(0, 1))
+})
