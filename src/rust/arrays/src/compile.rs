@@ -35,6 +35,7 @@ struct Planned {
     /// One for each input of the plan.
     inputs: Vec<Input>,
     constants: InputCells,
+    constant_addresses: HashSet<*const Cell>,
     /// One for each output of the plan.
     outputs: Vec<(Layout, SharedBackend)>,
 }
@@ -123,7 +124,7 @@ impl Session {
         arguments: &HashMap<(u64, usize), usize>,
     ) -> Result<Planned> {
         let outputs: Vec<Value> = roots.iter().map(|root| sources.value_of(root)).collect();
-        let pending = pending.with_outputs(outputs).with_constants_at_readers(sources);
+        let pending = pending.with_outputs(outputs).with_constants_at_readers(sources).with_numbers_built_in()?;
         let mut inputs = Vec::new();
         let mut constants = Vec::new();
         for value in pending.graph().inputs() {
@@ -136,10 +137,12 @@ impl Session {
             }
         }
         self.compute(&constants)?;
+        let constants = self.input_cells(&Vec::from_iter(&constants))?;
         Ok(Planned {
             executor: RefCell::new(self.plan(&pending)?),
             inputs,
-            constants: self.input_cells(&Vec::from_iter(&constants))?,
+            constant_addresses: constants.cells.iter().map(Rc::as_ptr).collect(),
+            constants,
             outputs: roots.iter().map(|root| (*root.layout(), root.backend().clone())).collect(),
         })
     }
@@ -205,12 +208,12 @@ impl Session {
     }
 
     fn run_planned(&self, planned: &Planned, arguments: &[Expression]) -> Result<Vec<Expression>> {
-        let mut in_use: HashSet<*const Cell> = planned.constants.cells.iter().map(Rc::as_ptr).collect();
+        let mut in_use: HashSet<*const Cell> = HashSet::new();
         let cell_for = |input: &Input| match *input {
             Input::Constant(position) => Ok(planned.constants.cells[position].clone()),
             Input::Argument(position) => {
                 let cell = self.cell_of(&arguments[position])?;
-                if in_use.insert(Rc::as_ptr(&cell)) {
+                if !planned.constant_addresses.contains(&Rc::as_ptr(&cell)) && in_use.insert(Rc::as_ptr(&cell)) {
                     Ok(cell)
                 } else {
                     self.cell_of(&self.own_copy(&arguments[position])?)

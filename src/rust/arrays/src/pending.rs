@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use ggmlrs_ir::passes::simplify::{self, Hints, Simplified, is_small_power};
-use ggmlrs_ir::{Builder, Function, Graph, Op, Result, Value, room};
+use ggmlrs_ir::{Builder, Function, Graph, Literal, Op, Result, Value, room};
 use ggmlrs_runtime::{Executor, Plan, Port, Request};
 
 use crate::expression::{Expression, SharedBackend, is_host, needed_for};
@@ -157,6 +157,25 @@ impl PendingGraph {
             node.inputs.iter().for_each(|input| _ = readers[input.node].insert(assignment.backend));
         }
         self
+    }
+
+    /// Makes the host's numbers part of a compiled function's graph, if there are many. A loop over data in R brings in
+    /// a number at each step, and binding each as an input would take longer than the arithmetic.
+    pub fn with_numbers_built_in(self) -> Result<Self> {
+        const MAX_INPUTS: usize = 64;
+        let number_of = |node: usize| {
+            let Assignment { backend, fixed, .. } = self.assignments[node];
+            fixed.filter(|_| is_host(&self.backends[backend])).map(f64::from_bits)
+        };
+        if (0..self.assignments.len()).filter_map(number_of).count() <= MAX_INPUTS {
+            return Ok(self);
+        }
+        let builder = Builder::new();
+        for (position, node) in self.graph.nodes().iter().enumerate() {
+            let constant = number_of(position).map(|number| Op::Constant(Literal(number), node.types[0]));
+            builder.add(constant.unwrap_or_else(|| node.op.clone()), &node.inputs)?;
+        }
+        Ok(Self { graph: builder.finish(self.graph.outputs().to_vec())?, ..self })
     }
 
     pub fn backend_of(&self, value: Value) -> &SharedBackend {

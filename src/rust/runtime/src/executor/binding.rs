@@ -40,7 +40,8 @@ impl Scratch {
 }
 
 pub struct Binding {
-    /// For each slot, unless it was fused away.
+    /// The plan's slots that are in use, and where each lies.
+    slots: Arc<[usize]>,
     locations: Vec<Option<Location>>,
     pub claims: Claims,
     /// In the order of the claims.
@@ -48,14 +49,18 @@ pub struct Binding {
     _scratch: Scratch,
 }
 
+fn position_of(slots_in_use: &[usize], slot: usize) -> usize {
+    slots_in_use.binary_search(&slot).expect("the slot is in use")
+}
+
 impl Binding {
     pub fn new(plan: &Plan, ports: Vec<Location>, tables: &[(usize, Location)], scratch: Scratch) -> Self {
         let mut used: Vec<(Arc<Allocation>, Access)> =
             scratch.starts.iter().flatten().map(|start| (start.allocation.clone(), Access::Write)).collect();
-        let mut locations: Vec<Option<Location>> = Vec::with_capacity(plan.slots.count());
+        let mut locations: Vec<Option<Location>> = Vec::with_capacity(plan.slots_in_use.len());
         let mut ports = ports.into_iter();
-        for (number, slot) in plan.slots.iter().enumerate() {
-            locations.push(match slot.kind {
+        for &number in plan.slots_in_use.iter() {
+            locations.push(match plan.slots[number].kind {
                 SlotKind::Port { is_written } => {
                     let port = ports.next().expect("each port is given memory");
                     assert!(same_device(&port.allocation.device, plan.port_device(number)), "a port is on its device");
@@ -71,7 +76,7 @@ impl Binding {
         }
         for (slot, table) in tables {
             used.push((table.allocation.clone(), Access::Read));
-            locations[*slot] = Some(table.clone());
+            locations[position_of(&plan.slots_in_use, *slot)] = Some(table.clone());
         }
 
         // Of several uses of one allocation, a write comes first and is the one that stays.
@@ -84,7 +89,7 @@ impl Binding {
         };
         let claims = used.iter().map(claim).collect();
         let allocations = used.into_iter().map(|(allocation, _)| allocation).collect();
-        Self { locations, claims, allocations, _scratch: scratch }
+        Self { slots: plan.slots_in_use.clone(), locations, claims, allocations, _scratch: scratch }
     }
 
     /// The allocation's id and the offset of each slot. Two bindings that agree in these need the same executables.
@@ -93,7 +98,7 @@ impl Binding {
     }
 
     fn location(&self, slot: usize) -> &Location {
-        self.locations[slot].as_ref().expect("every slot in use has a location")
+        self.locations[position_of(&self.slots, slot)].as_ref().expect("every slot in use has a location")
     }
 
     /// Where the first element of a view lies.

@@ -55,6 +55,8 @@ impl Passes {
 /// memory, so no value may be an output twice, or be both an input and an output.
 pub struct Plan {
     pub(crate) slots: Slots,
+    /// In order, the slots that were not fused away. Those of a long scalar program are a tiny part of all.
+    pub(crate) slots_in_use: Arc<[usize]>,
     pub(crate) splits: Vec<Split>,
     pub(crate) scratch: ScratchPlan,
     placement: Placement,
@@ -87,7 +89,9 @@ impl Plan {
         let mut splits = split::split(tasks, &mut slots, &placement, request.stepwise);
         order::order(&mut splits, &slots);
         let scratch = memory::plan(&splits, &slots);
-        Ok(Self { slots, splits, scratch, placement })
+        let is_in_use = |&slot: &usize| !slots.is_scratch(slot) || scratch.ranges[slot].is_some();
+        let slots_in_use = (0..slots.count()).filter(is_in_use).collect();
+        Ok(Self { slots, slots_in_use, splits, scratch, placement })
     }
 
     pub(crate) fn backend(&self, split: &Split) -> &Arc<dyn Backend> {
