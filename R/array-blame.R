@@ -30,27 +30,29 @@ as_called <- function(call, frame) {
 
 # The text of rewritten code, as the user wrote it. Values are left out, since an array may have none.
 code_text <- function(code) {
-  restored <- function(code) {
-    if (!is.call(code)) {
-      return(if (is_array(code) || is.function(code) || (is.vector(code) && length(code) > 1)) quote(.) else code)
+  without_values <- function(code) {
+    if (is.call(code)) {
+      return(as.call(lapply(code, without_values)))
     }
-    is_added <- any(vapply(lapply(c("lifted", "callee"), ours), identical, NA, code[[1]]))
-    if (is_added) restored(code[[2]]) else as.call(lapply(code, restored))
+    if (is_array(code) || is.function(code) || (is.vector(code) && length(code) > 1)) quote(.) else code
   }
-  text <- deparse1(restored(code))
+  text <- deparse1(without_values(as_original(code)))
   if (nchar(text) > 100) paste0(substr(text, 1, 97), "...") else text
 }
 
 # The name that the user's workspace has for a function that has been lifted, if any.
 global_name <- function(f) {
-  is_it <- function(name) !bindingIsActive(name, globalenv()) && identical(utils::gethash(scope$functions, globalenv()[[name]]), f)
+  is_it <- function(name) {
+    !bindingIsActive(name, globalenv()) && identical(utils::gethash(scope$functions, globalenv()[[name]]), f)
+  }
   if (!is.null(f)) Find(is_it, names(globalenv()))
 }
 
 # Such as "`runmed(x, 3)` in `smooth()` (model.R:12)".
 place_text <- function(place) {
-  is_root <- is.null(place$caller) || any(c(".arguments", "eval") %in% c(all.names(place$caller[1]), all.vars(place$caller)))
-  name <- if (is_root) global_name(place$definition) else code_text(place$caller[[1]])
+  caller <- place$caller
+  is_root <- is.null(caller) || identical(caller[[1]], quote(eval)) || ".arguments" %in% all.vars(caller)
+  name <- if (is_root) global_name(place$definition) else code_text(caller[[1]])
   within <- if (is.null(name)) "the traced code" else sprintf("`%s()`", name)
   text <- if (is.null(place$call)) within else sprintf("`%s` in %s", code_text(place$call), within)
   if (is.null(place$source)) {
@@ -66,7 +68,10 @@ blamed <- function(condition) {
   remedy <- if (grepl("gradient", condition$message, fixed = TRUE)) {
     "give the function a derivative with `array_custom()`, or pass it `array_constant()` if no gradient is wanted"
   } else {
-    "branch with `array_if()` or `array_where()`, or run the function on the host with `array_custom()`"
+    paste(
+      "branch with `array_if()` or `array_where()`, keep data that never changes out of the arguments,",
+      "or run the function on the host with `array_custom()`"
+    )
   }
   condition$message <- sprintf(
     "%s cannot be traced, since %s Use the functions of `?array_functions`, %s.",

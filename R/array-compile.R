@@ -5,9 +5,9 @@
 #' for [array_grad()]. Printing the result shows the source of `f` and its traces.
 #'
 #' Arrays and plain numbers among the arguments, also in nested lists and data frames, may change freely from call to
-#' call. `f` sees both as arrays. Anything else, such as a string, a single `TRUE`, or a list with a class and no arrays,
-#' is fixed in the graph, and a new value makes a new one. So are names and other attributes: pass batches of rows
-#' through `unname()`. The last 32 graphs are kept, and it warns once if it needs more.
+#' call. `f` sees both as arrays. Anything else, such as a string, a single `TRUE`, or a list with a class and no
+#' arrays, is fixed in the graph, and a new value makes a new one. So are names and other attributes: pass batches of
+#' rows through `unname()`. The last 32 graphs are kept, and it warns once if it needs more.
 #'
 #' `f` may branch on values with `if` and `while`, take logical subscripts, and use a number among its arguments as a
 #' count. The trace records each condition that was read, and each call checks those first. If one has changed, `f` is
@@ -141,8 +141,8 @@ new_trace <- function(f, arguments, fixes_counts) {
     traced <- checked(rs_compiled_placeholders(trace, arguments, fixes_counts))
     # The examples of the keys are those that the first replay will draw.
     keys <- key_placeholders(trace, key_preview())
-    settings <- list(next_key = keys$next_key, like = first_array(traced$arguments), has_custom = FALSE, callbacks = NULL)
-    with_settings(settings, {
+    like <- first_array(traced$arguments)
+    with_settings(list(next_key = keys$next_key, like = like, has_custom = FALSE, callbacks = NULL), {
       result <- warn_if_random(call_traced(f, traced$arguments))
       compiled <- function(result) {
         tree <- attributes_taken_out(result)
@@ -185,7 +185,8 @@ attributes_put_back <- function(tree) {
 arguments_text <- function(arguments) {
   text <- function(value) {
     if (is.numeric(value) || is_array(value)) {
-      sprintf("%s [%s]", if (is_array(value)) array_type(value) else typeof(value), paste(dims_of(value), collapse = " x "))
+      type <- if (is_array(value)) array_type(value) else typeof(value)
+      sprintf("%s [%s]", type, paste(dims_of(value), collapse = " x "))
     } else if (is.list(value) && !is.object(value)) {
       sprintf("list(%s)", arguments_text(value))
     } else if (is.atomic(value) && !is.object(value) && length(value) <= 1) {
@@ -211,6 +212,8 @@ print.ggml_compiled <- function(x, ...) {
   writeLines(if (is.null(attr(f, "srcref"))) deparse(f) else as.character(attr(f, "srcref")))
   traces <- rev(cache_of(environment(x)$state)$traces)
   writeLines(sprintf("%d %s", length(traces), if (length(traces) == 1) "trace" else "traces"))
-  for (trace in traces) writeLines(paste0("  (", trace$label, ")", if (!is.null(trace$guard)) ", if it goes the same way"))
+  for (trace in traces) {
+    writeLines(paste0("  (", trace$label, ")", if (!is.null(trace$guard)) ", if it goes the same way"))
+  }
   invisible(x)
 }

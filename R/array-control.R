@@ -8,24 +8,24 @@
 #' - `array_while()` replaces the state by `body(state)` for as long as `test(state)` is true.
 #' - `array_if()` gives `yes()` if `test` is true, and otherwise `no()`. Only the branch that is taken is computed.
 #'
-#' A state keeps its structure and its extents from step to step, and both branches must give the same. A type is widened
-#' if a step needs that, for which the function is traced again.
+#' A state keeps its structure and its extents from step to step, and both branches must give the same. A type is
+#' widened if a step needs that, for which the function is traced again.
 #'
 #' The state and the slices have no values while they are traced. So the functions cannot branch on them with R's `if`,
 #' and side effects happen only once. They may use any variable outside themselves, with its gradient.
 #'
-#' A gradient keeps the state of each step. On a GPU each step is started by the host, so a loop over a few numbers is far
-#' quicker on the CPU.
+#' A gradient keeps the state of each step. On a GPU each step is started by the host, so a loop over a few numbers is
+#' far quicker on the CPU.
 #' @param f A function that returns `list(state = , output = )`. Either may be left out.
 #' @param init The first state: an [array][ggml_array], plain numbers, or a nested list of such.
-#' @param x An array, plain numbers, or a nested list of such, whose last axes have one extent. The slices of a vector are
-#'   its elements, and those of a matrix its columns.
-#' @param test For `array_while()`, a function of the state that returns one logical value. For `array_if()`, such a value.
-#'   A missing one is an error.
+#' @param x An array, plain numbers, or a nested list of such, whose last axes have one extent. The slices of a vector
+#'   are its elements, and those of a matrix its columns.
+#' @param test For `array_while()`, a function of the state that returns one logical value. For `array_if()`, such a
+#'   value. A missing one is an error.
 #' @param body A function from a state to the next.
 #' @param yes,no Functions without arguments.
-#' @returns `array_scan()` returns a list of the last `state`, and the `output` of all the steps, stacked along a new last
-#'   axis. `array_while()` returns the last state, and `array_if()` the result of a branch.
+#' @returns `array_scan()` returns a list of the last `state`, and the `output` of all the steps, stacked along a new
+#'   last axis. `array_while()` returns the last state, and `array_if()` the result of a branch.
 #' @examples
 #' # Exponential smoothing, and the gradient of its error by the weight.
 #' error <- function(weight) {
@@ -42,7 +42,7 @@ array_scan <- function(f, init, x) {
   check_function(f)
   x <- as_lists(x)
   sequences <- numbers_in(x, "x")
-  steps <- common_count(vapply(sequences, function(leaf) utils::tail(dims_of(leaf), 1), 1), "x")
+  steps <- common_count(vapply(sequences, function(leaf) utils::tail(dims_of(leaf), 1), 1), "`x` is")
   in_scope({
     output <- NULL
     loop <- traced_loop(init, lapply(sequences, first_item), function(state, slices) {
@@ -76,7 +76,8 @@ array_while <- function(test, body, init) {
     # Each step's keys give those of the next.
     keys <- loop$body$keys
     loop$body$results <- c(loop$body$results, lapply(keys, random_bits, 2))
-    results <- checked(rs_body_repeat(loop$body, c(loop$states, lapply(keys, function(key) as_array(fresh_key()))), FALSE))
+    first_keys <- lapply(keys, function(key) as_array(fresh_key()))
+    results <- checked(rs_body_repeat(loop$body, c(loop$states, first_keys), FALSE))
     finished(state_like(init, results[seq_along(loop$states)][-1]))
   })
 }
@@ -94,8 +95,8 @@ array_if <- function(test, yes, no) {
   branches <- lapply(list(yes, no), function(f) {
     with_trace(function(trace) list(trace = trace, value = call_traced(f, list())))
   })
-  if (!identical(outline(branches[[1]]$value), outline(branches[[2]]$value))) {
-    refuse("shape", "`yes()` and `no()` must give the same structure, with the same names and extents.")
+  if (!are_alike(branches[[1]]$value, branches[[2]]$value)) {
+    refuse("shape", "`yes()` and `no()` must give the same structure and extents, with names in the same order.")
   }
   leaves <- lapply(branches, function(branch) numbers_in(branch$value, "yes()"))
   values <- lapply(leaves[[1]], function(leaf) array_op("tile", FALSE, length(leaf)))
@@ -124,10 +125,10 @@ numbers_in <- function(tree, name) {
   leaves
 }
 
-common_count <- function(counts, name) {
+common_count <- function(counts, what) {
   if (length(unique(counts)) != 1) {
     found <- if (length(counts) == 0) "it has no numbers" else paste("they are", toString(counts))
-    refuse("shape", "the axes that `%s` is taken along must have one extent, but %s.", name, found)
+    refuse("shape", "the axes along which %s sliced must have one extent, but %s.", what, found)
   }
   counts[[1]]
 }
@@ -136,7 +137,8 @@ common_count <- function(counts, name) {
 first_item <- function(x) {
   rank <- length(dims_of(x))
   dims <- dims_of(x)[-rank]
-  elements <- if (length(x) == 0) array_op("tile", c(flattened(x), FALSE), prod(dims)) else flattened(x)[seq_len(prod(dims))]
+  count <- prod(dims)
+  elements <- if (length(x) == 0) array_op("tile", c(flattened(x), FALSE), count) else flattened(x)[seq_len(count)]
   if (rank > 2) shaped(elements, dims, dimnames(x)[-rank]) else `names<-`(elements, if (rank == 2) rownames(x))
 }
 
@@ -152,17 +154,17 @@ stacked_like <- function(elements, item, count) {
 state_like <- function(tree, leaves) with_leaves(tree, is_given, Map(named_like, leaves, leaves_of(tree, is_given)))
 
 check_state <- function(state, before) {
-  if (!identical(outline(state), outline(before))) {
+  if (!are_alike(state, before)) {
     refuse(
-      "shape", "the state must keep its structure, names and extents, but goes from (%s) to (%s).",
+      "shape", "the state must keep its structure, its extents and the order of its names, but goes from (%s) to (%s).",
       arguments_text(list(before)), arguments_text(list(state))
     )
   }
   state_like(before, lapply(numbers_in(state, "state"), flattened))
 }
 
-# The first `states` of a loop, in types that hold all later ones, and its traced `body`. `step` is given the state and a
-# list of placeholders for `others`, and gives a list of the next `state` and of `others`.
+# The first `states` of a loop, in types that hold all later ones, and its traced `body`. `step` is given the state and
+# a list of placeholders for `others`, and gives a list of the next `state` and of `others`.
 traced_loop <- function(init, others, step) {
   states <- lapply(numbers_in(init, "init"), as_array)
   own <- seq_along(states)

@@ -5,17 +5,17 @@
 #'
 #' `gradient` is written in one of two ways:
 #'
-#' - With the arguments of `f`, it gives the derivative. That is the slope of each element if `f` works element by element,
-#'   or the gradient if `f` gives one number.
-#' - With one more argument at its end, it is given there the gradient of the loss by the result of `f`, and gives the
-#'   gradient of the loss by the argument. This suits any function.
+#' - With the arguments of `f`, it gives the derivative. That is the slope of each element if `f` works element by
+#'   element, or the gradient if `f` gives one number.
+#' - With one more argument at its end, which has no default, it is given there the gradient of the loss by the result
+#'   of `f`, and gives the gradient of the loss by the argument. This suits any function.
 #'
-#' Either way it answers for the first argument, or gives a list with an element for each argument, in which `NULL` stands
-#' for zero. If `f` takes or gives nested lists, write it in the second way, and give a list.
+#' Either way it answers for the first argument, or gives a list with an element for each argument, in which `NULL`
+#' stands for zero. If `f` takes or gives nested lists, write it in the second way, and give a list.
 #'
 #' Both functions are first tried on arrays. One that fails there, as one that calls C code does, is given plain values
-#' and runs on the host, also within compiled code and loops. It must then give results of one length for arguments of one
-#' length, and cannot compute with arrays itself. Second derivatives need a `gradient` that can be traced.
+#' and runs on the host, also within compiled code and loops. It must then give results of one length for arguments of
+#' one length, and cannot compute with arrays itself. Second derivatives need a `gradient` that can be traced.
 #' @param f A function of numbers that gives numbers.
 #' @param gradient A function, as above.
 #' @returns A function with the arguments of `f`. For plain arguments it gives what `f` does.
@@ -60,10 +60,10 @@ has_gradient <- function(x) is.double(x) && is_traced(x)
 
 # The share of each array that has a gradient, among the arguments at the positions `targets`.
 custom_shares <- function(f, gradient, arguments, cotangent, targets) {
-  own <- names(formals(args(gradient)))
-  takes_cotangent <- length(own) > length(setdiff(names(formals(args(f))), "..."))
-  given <- if (takes_cotangent) c(arguments, stats::setNames(list(cotangent), sub("^[.]{3}$", "", own[length(own)]))) else arguments
-  answers <- on_arrays_or_host(gradient, given)
+  name <- cotangent_parameter(f, gradient, length(arguments))
+  takes_cotangent <- !is.null(name)
+  further <- if (takes_cotangent) stats::setNames(list(cotangent), name)
+  answers <- on_arrays_or_host(gradient, c(arguments, further))
   if (!is.list(answers)) answers <- list(answers)
   # The answers are in the order of the parameters of `f`, which need not be that of the call.
   order <- order(matched_positions(f, arguments))
@@ -71,7 +71,7 @@ custom_shares <- function(f, gradient, arguments, cotangent, targets) {
     place <- order[position]
     if (place > length(answers)) return(lapply(leaves_of(arguments[[position]], has_gradient), unknown_share))
     leaves <- leaves_of(arguments[[position]], is_numbers)
-    parts <- if (is.null(answers[[place]])) lapply(leaves, function(leaf) numeric(length(leaf))) else numbers_in(answers[[place]], "gradient()")
+    parts <- numbers_in(answers[[place]] %or% lapply(lengths(leaves), numeric), "gradient()")
     if (length(parts) != length(leaves)) refuse("shape", "`gradient` must give the structure of argument %d.", place)
     if (!takes_cotangent) parts <- lapply(parts, by_chain_rule, cotangent)
     Map(summed_like, parts, leaves)[vapply(leaves, has_gradient, NA)]
@@ -79,17 +79,27 @@ custom_shares <- function(f, gradient, arguments, cotangent, targets) {
   unlist(lapply(targets, share), recursive = FALSE)
 }
 
+# The name of the last parameter of `gradient`, if that has no default and is beyond those of `f`, or else beyond the
+# `count` arguments that `f` was given and none of its own.
+cotangent_parameter <- function(f, gradient, count) {
+  parameters <- function(f) as.list(formals(args(f)))[names(formals(args(f))) != "..."]
+  own <- parameters(gradient)
+  last <- utils::tail(own, 1)
+  is_further <- length(own) > length(parameters(f)) || (length(own) > count && !names(last) %in% names(parameters(f)))
+  if (length(own) > 1 && is_further && identical(as.character(last), "")) names(last)
+}
+
 # If no derivative was given by an argument, a gradient by it must not come out as a number.
 unknown_share <- function(target) {
   if (!is_abstract(target)) {
-    refuse("argument", "`gradient` must give a list with a derivative for each argument that depends on the parameters.")
+    refuse("argument", "`gradient` must give a list with a derivative for each argument that has a gradient.")
   }
   array_op("tile", NaN, length(target))
 }
 
 by_chain_rule <- function(slopes, cotangent) {
   if (is.list(cotangent) || !(length(cotangent) == 1 || length(slopes) %in% c(1, length(cotangent)))) {
-    refuse("shape", "`f` does not work element by element, so `gradient` must take the cotangent as a further argument.")
+    refuse("shape", "`f` does not work element by element, so `gradient` must take the cotangent too.")
   }
   times(flattened(cotangent), flattened(slopes))
 }
@@ -134,8 +144,8 @@ like_plain <- function(values, x) {
   `attributes<-`(values, attributes(x)[names(attributes(x)) != "class"])
 }
 
-# The `count` doubles that `f` gives for the plain values of `arguments`, as an array. Where those can be read, it is what
-# `now` gives. Otherwise the graph calls `f` when it runs.
+# The `count` doubles that `f` gives for the plain values of `arguments`, as an array. Where those can be read, it is
+# what `now` gives. Otherwise the graph calls `f` when it runs.
 on_host <- function(f, arguments, count, now = function() call_with(f, map_leaves(arguments, is_array, plain))) {
   arrays <- leaves_of(arguments, is_array)
   if (!any(vapply(arrays, is_traced, NA))) {

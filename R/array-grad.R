@@ -14,8 +14,9 @@
 #'
 #' Rounding and comparisons have the gradient 0. At a tie, `max()`, `pmax()` and their like share it equally. An element
 #' that `ifelse()`, `array_where()` or `na.rm` passes over adds nothing, even if its slope is NaN. Where the chain rule
-#' multiplies an exact zero by an infinite slope, as for `sqrt(pmax(x, 0))` below zero, the zero wins. But a missing
-#' value in an operand of a matrix product spoils the gradient by the other, so leave such rows out first.
+#' multiplies an exact zero by an infinite slope, as for `sqrt(pmax(x, 0))` below zero, the zero wins. So it does for
+#' `cos(sqrt(x))` at 0, whose slope is really -0.5. But a missing value in an operand of a matrix product spoils the
+#' gradient by the other, so leave such rows out first.
 #' @section Finding a NaN:
 #' After `options(ggmlrs.find_nan = TRUE)`, a NaN in a value or a gradient is an error of the class `ggml_error_nan`. It
 #' names the call that made the NaN, with its line if R keeps the source, and says whether that was on the way back.
@@ -68,11 +69,11 @@ value_and_gradient <- function(f, arguments) {
 
 # A plain number, such as a penalty outside the allowed region, has the gradient 0.
 as_loss <- function(value) {
-  if (length(value) != 1 || !(is.numeric(value) || is_array(value))) {
+  if (length(value) != 1 || !(is.numeric(value) || is_array(value) || identical(value, NA))) {
     refuse(
       "argument", "the function must return one number, not %s of length %.0f.",
       if (is_array(value)) "an array" else sprintf("a plain <%s>", class(value)[1]), length(value)
     )
   }
-  as_array(value)
+  as_array(if (is_array(value)) value else value + 0)
 }

@@ -47,7 +47,7 @@ logarithm <- function(x, base) {
 
 # Has `action` work on `x` in doubles.
 in_doubles <- function(x, digits, action) {
-  digits <- round(as.double(checked(rs_whole(digits, "digits", -1000, 1000))))
+  digits <- round(as.double(checked(rs_whole(plain(digits, TRUE), "digits", -1000, 1000))))
   type <- array_type(x)
   if (type == "f64") {
     return(action(x, digits))
@@ -119,13 +119,14 @@ parallel_extreme <- function(name, values, skips_missing) {
 shared_among_ties <- function(result, values) {
   wins <- lapply(values, function(value) !is.na(value) & value == result)
   total <- Reduce(`+`, Map(function(won, value) array_where(won, value, 0), wins, values))
-  with_derivative(array_constant(result), list(total / Reduce(`+`, wins)), function(value, cotangent) list(cotangent), FALSE)
+  mean_of_winners <- total / Reduce(`+`, wins)
+  with_derivative(array_constant(result), list(mean_of_winners), function(value, cotangent) list(cotangent), FALSE)
 }
 
 #' Functions that are accurate over their whole range
 #'
-#' `array_softplus()` is `log(1 + exp(x))`, and `array_erf()` is the error function, `2 * pnorm(x * sqrt(2)) - 1`. Unlike
-#' those formulas, they and their gradients keep their digits near zero and far from it.
+#' `array_softplus()` is `log(1 + exp(x))`, and `array_erf()` is the error function, `2 * pnorm(x * sqrt(2)) - 1`.
+#' Unlike those formulas, they and their gradients keep their digits near zero and far from it.
 #' @param x An [array][ggml_array], or plain values.
 #' @returns An array.
 #' @examples

@@ -1,16 +1,16 @@
 #' An objective for optim() and nlminb()
 #'
-#' Turns a function of parameters into the three that optimisers take: its value, its gradient and its Hessian. They take
-#' plain doubles and give plain doubles.
+#' Turns a function of parameters into the three that optimisers take: its value, its gradient and its Hessian. They
+#' take plain doubles and give plain doubles.
 #'
-#' `f` is ordinary R, as for [array_grad()]. It is [compiled][array_compile], so variables outside it keep the values that
-#' they had at the first call. If it cannot be compiled, as when it prints a value, or keeps going other ways, it is
-#' traced at each call instead. The value and the gradient are computed together, and are kept for the last point.
+#' `f` is ordinary R, as for [array_grad()]. It is [compiled][array_compile], so variables outside it keep the values
+#' that they had at the first call. If it cannot be compiled, as when it prints a value, or keeps going other ways, it
+#' is traced at each call instead. The value and the gradient are computed together, and are kept for the last point.
 #' @param f A function that returns one number, or a list that begins with it.
 #' @param ... Further arguments for `f`, such as the data. They are passed as they are.
 #' @param type,device Those of the parameters, as for [ggml_array()]. Plain data goes with them.
-#' @returns A list of the functions `fn`, `gr` and `he`. Each takes the parameters, as a vector or a nested list. `gr` gives
-#'   the same structure, and `he` a matrix.
+#' @returns A list of the functions `fn`, `gr` and `he`. Each takes the parameters, as a vector or a nested list. `gr`
+#'   gives the same structure, and `he` a matrix.
 #' @examples
 #' minus_log_lik <- function(p, y) -sum(dweibull(y, exp(p[1]), exp(p[2]), log = TRUE))
 #' objective <- array_objective(minus_log_lik, y = airquality$Wind)
@@ -24,7 +24,8 @@ array_objective <- function(f, ..., type = "f64", device = "cpu") {
   loss <- function(parameters) call_traced(f, c(list(parameters), others))
   value_and_slopes <- compiled_if_possible(function(parameters) {
     both <- value_and_gradient(loss, list(parameters))
-    joined(c(list(as_loss(if (is.list(both$value)) both$value[[1]] else both$value)), leaves_of(both$gradient, is_given)))
+    value <- as_loss(if (is.list(both$value)) both$value[[1]] else both$value)
+    joined(c(list(value), leaves_of(both$gradient, is_given)))
   })
   hessian <- compiled_if_possible(array_hessian(loss))
   on_device <- function(parameters) {
@@ -44,9 +45,9 @@ array_objective <- function(f, ..., type = "f64", device = "cpu") {
     last$numbers
   }
   list(
-    fn = function(par, ...) at(par)[1],
-    gr = function(par, ...) with_leaves(par, is_given, cut_like(at(par)[-1], leaves_of(par, is_given))),
-    he = function(par, ...) plain(hessian(on_device(par)))
+    fn = function(par) at(par)[1],
+    gr = function(par) with_leaves(par, is_given, cut_like(at(par)[-1], leaves_of(par, is_given))),
+    he = function(par) plain(hessian(on_device(par)))
   )
 }
 
@@ -55,8 +56,9 @@ max_objective_traces <- 8
 
 compiled_if_possible <- function(f) {
   state <- new.env(parent = emptyenv())
+  state$is_eager <- FALSE
   function(parameters) {
-    if (isTRUE(state$is_eager) || sum(cache_of(state)$count) >= max_objective_traces) {
+    if (state$is_eager || sum(cache_of(state)$count) >= max_objective_traces) {
       return(f(parameters))
     }
     or_else(run_compiled(f, state, list(parameters)), "ggml_error_trace", {

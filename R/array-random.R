@@ -1,12 +1,12 @@
 #' Random arrays
 #'
-#' These take the arguments of [runif()], [rnorm()], [rbinom()] and [sample()], and make the numbers on a device. They are
-#' fresh at each call of a [compiled function][array_compile], at each step of a loop, and for each slice of
+#' These take the arguments of [runif()], [rnorm()], [rbinom()] and [sample()], and make the numbers on a device. They
+#' are fresh at each call of a [compiled function][array_compile], at each step of a loop, and for each slice of
 #' [array_vectorise()]. Those of `array_runif()` and `array_rnorm()` have gradients by their parameters.
 #'
-#' Each call draws a key from R's own generator, so [set.seed()] repeats it, compiled or not. The numbers come from that key
-#' by the Philox generator, so they are not those of base R. They are the same on every device, up to the rounding of what
-#' is computed from the uniform ones. Those have 23 bits in `"f32"`, and 48 in `"f64"`.
+#' Each call draws a key from R's own generator, so [set.seed()] repeats it, compiled or not. The numbers come from that
+#' key by the Philox generator, so they are not those of base R. They are the same on every device, up to the rounding
+#' of what is computed from the uniform ones. Those have 23 bits in `"f32"`, and 48 in `"f64"`.
 #' @param n How many numbers to make, or a vector of that length.
 #' @param min,max,mean,sd,prob Parameters, as [arrays][ggml_array] or plain values. They are recycled.
 #' @param size For `array_rbinom()`, the number of trials. For `array_sample()`, how many elements to take.
@@ -70,14 +70,18 @@ array_sample <- function(x, size, replace = FALSE, prob = NULL, device = NULL) {
   like <- random_like(list(x = x, prob = prob %or% 1), NULL, device)
   is_range <- length(x) == 1 && is.numeric(x) && (!is_array(x) || info_of(x)$plain) && x >= 1
   count <- if (is_range) as_whole(x, "x", 1, .Machine$integer.max) else length(x)
-  size <- if (missing(size)) count else as_whole(size, "size", 0, if (replace && count > 0) .Machine$integer.max else count)
+  most <- if (replace && count > 0) .Machine$integer.max else count
+  size <- if (missing(size)) count else as_whole(size, "size", 0, most)
   if (!is.null(prob)) check_weights(prob, count, if (replace) 1 else size)
   # Floats would give ties, and could not reach every position.
   doubles <- array_cast(like, "f64")
   weights <- if (!is.null(prob)) array_cast(flattened(without_gradient(prob)), "f64")
-  positions <- (if (replace) positions_with_replacement else positions_without_replacement)(count, size, weights, doubles)
-  positions <- in_type_of(like, array_cast(positions, "integer"))
-  if (is_range) positions else array_op("gather", if (is_array(x)) x else in_type_of(like, x), 1, positions, dims = count)
+  draw <- if (replace) positions_with_replacement else positions_without_replacement
+  positions <- in_type_of(like, array_cast(draw(count, size, weights, doubles), "integer"))
+  if (is_range) {
+    return(positions)
+  }
+  array_op("gather", if (is_array(x)) x else in_type_of(like, x), 1, positions, dims = count)
 }
 
 # Keys -----------------------------------------------------------------------------------------------------------------

@@ -9,8 +9,8 @@
 #' @param na.rm Whether to pass over missing values.
 #' @param k How many elements to take.
 #' @param decreasing Whether the largest come first. Missing values come last either way.
-#' @param probs Plain probabilities. The quantiles are those of R's default type, and take the place of the axis. They are
-#'   `NA` where a value is missing. `drop` matters only if there is one.
+#' @param probs Plain probabilities. The quantiles are those of R's default type, and take the place of the axis. They
+#'   are `NA` where a value is missing. `drop` matters only if there is one.
 #' @returns An array. `array_which_max()` gives the position of the first largest element, passing over missing ones, or
 #'   `NA` if there is no other. `array_top_k()` returns a list of two arrays, `values` and `indices`, with the largest
 #'   first and missing ones last.

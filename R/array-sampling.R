@@ -46,7 +46,7 @@ binomial_by_rejection <- function(n, size, p, like) {
 }
 
 check_weights <- function(prob, count, needed) {
-  if (length(prob) != count) refuse("shape", "`prob` has %.0f values, but there are %.0f elements.", length(prob), count)
+  if (length(prob) != count) refuse("shape", "`prob` has %.0f values for %.0f elements.", length(prob), count)
   if (!is_abstract(prob) && !isTRUE(all(is.finite(prob) & prob >= 0) && sum(prob > 0) >= needed)) {
     refuse("argument", "`prob` must be finite and not negative, and at least %.0f of it must be above zero.", needed)
   }

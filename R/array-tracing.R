@@ -8,7 +8,7 @@ is_tracing <- function() checked(rs_is_tracing())
 # just before the closing would leave it open for good, so interrupts are taken only within `body`.
 with_trace <- function(body) {
   traced <- function() {
-    if (!is_tracing()) scope$failure <- NULL
+    if (!is_tracing()) scope$failure <- scope$texts <- NULL
     trace <- checked(rs_trace_open())
     on.exit(checked(rs_trace_close(trace)))
     allowInterrupts(body(trace))
@@ -40,9 +40,15 @@ call_with <- function(f, arguments, envir = baseenv()) {
 # way than it would with plain values, so the failure is signalled again.
 call_traced <- function(f, arguments) {
   if (!is.primitive(f)) scope$home <- unique(c(scope$home, topenv(environment(f))))
-  result <- call_with(lifted(f), arguments)
-  if (!is.null(scope$failure) && is_tracing()) stop(scope$failure)
-  result
+  signal_failure <- function(error = NULL) {
+    if (!is.null(scope$failure) && !identical(error, scope$failure) && is_tracing()) stop(scope$failure)
+  }
+  with_settings(list(caught = NULL), {
+    result <- withCallingHandlers(call_with(lifted(f), arguments), error = signal_failure)
+    signal_failure()
+    if (length(scope$caught) > 0 && is_tracing()) check_caught_errors(scope$caught, f, arguments)
+    result
+  })
 }
 
 # The value of `code`, or of `otherwise` if that fails with one of these classes. That is no failure of the trace.
@@ -106,7 +112,7 @@ warn_if_random <- function(code) {
   force(code)
   if (!identical(seed %or% scope$first_seed, random_seed())) {
     warning(warningCondition(class = "ggml_warning_random", paste(
-      "a function drew R's random numbers while it was traced, so they will be the same at each call or step.",
+      "a function used R's random generator while it was traced, which will not happen again at later calls or steps.",
       "Use `array_rnorm()` and its like, or pass the numbers in."
     )))
   }

@@ -30,7 +30,18 @@ holds_array <- function(tree) if (is.list(tree)) checked(rs_array_is_within(tree
 
 # Identical for two trees with the same lists, the same names in those, and leaves of the same extents.
 outline <- function(tree) {
-  if (is.list(tree)) lapply(unclass(tree), outline) else if (!is.null(tree)) as.numeric(dims_of(tree)[dims_of(tree) != 1])
+  if (is.list(tree)) {
+    return(lapply(unclass(tree), outline))
+  }
+  if (!is.null(tree)) as.numeric(dims_of(tree)[dims_of(tree) != 1])
+}
+
+# Whether one can stand in the place of the other. An array may lose or gain names, but none may move.
+are_alike <- function(a, b) {
+  labels <- function(x) dimnames(x) %or% list(names(x))
+  has_moved <- function(old, new) length(old) == length(new) && any(old != new & old %in% new & nzchar(old), na.rm = TRUE)
+  any_moved <- function(x, y) any(unlist(Map(has_moved, labels(x), rep_len(labels(y), length(labels(x))))))
+  identical(outline(a), outline(b)) && !any(unlist(Map(any_moved, leaves_of(a, is_given), leaves_of(b, is_given))))
 }
 
 # All the elements of some leaves as one vector, and such a vector cut into their shapes again.

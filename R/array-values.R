@@ -36,7 +36,7 @@ as.integer.ggml_array <- function(x, ...) as.integer(bare_values(x, TRUE))
 as.logical.ggml_array <- function(x, ...) as.logical(bare_values(x, TRUE))
 
 #' @export
-as.character.ggml_array <- function(x, ...) as.character(bare_values(x, TRUE))
+as.character.ggml_array <- function(x, ...) noted_text(as.character(bare_values(x, TRUE)), x)
 
 #' @export
 as.vector.ggml_array <- function(x, mode = "any") as.vector(plain(x), mode)
@@ -53,7 +53,7 @@ as.data.frame.ggml_array <- function(x, ..., nm = deparse1(substitute(x))) {
 }
 
 #' @export
-format.ggml_array <- function(x, ...) format(plain(x, TRUE), ...)
+format.ggml_array <- function(x, ...) noted_text(format(plain(x, TRUE), ...), x)
 
 #' @export
 all.equal.ggml_array <- function(target, current, ...) all.equal(plain(target, TRUE), plain(current, TRUE), ...)

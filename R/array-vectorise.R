@@ -1,18 +1,19 @@
 #' Map a function over an axis
 #'
-#' The result calls `f` just once, on [arrays][ggml_array] that stand for one slice of each argument. It then computes all
-#' the slices as one batched graph, so a product for each becomes one larger product. With [array_grad()] within, it gives
-#' a gradient for each observation, or for each chain of a sampler.
+#' The result calls `f` just once, on [arrays][ggml_array] that stand for one slice of each argument. It then computes
+#' all the slices as one batched graph, so a product for each becomes one larger product. With [array_grad()] within, it
+#' gives a gradient for each observation, or for each chain of a sampler.
 #'
-#' The slices have no values while `f` is traced, so it cannot branch on them with R's `if`. Use `ifelse()`, [array_if()]
-#' or [array_while()]. Each slice gets random numbers of its own from [array_rnorm()] and its like. What has no batched
-#' form, such as plain R from [array_custom()], runs slice by slice.
+#' The slices have no values while `f` is traced, so it cannot branch on them with R's `if`. Use `ifelse()`,
+#' [array_if()] or [array_while()]. Each slice gets random numbers of its own from [array_rnorm()] and its like. What
+#' has no batched form, such as plain R from [array_custom()], runs slice by slice.
 #' @param f A function that returns an array, or a nested list that holds some.
-#' @param along The axis to take the slices along. `NULL` is the last of each argument. Otherwise it is one axis for all the
-#'   arguments, or one for each, in their order or by their names. An argument whose axis is `NA`, or is not among the
-#'   names, is passed whole. So is anything but numbers. The arrays of a nested list share their argument's axis.
-#' @returns A function with the arguments of `f`. Each array of its result has a new last axis, so single numbers become a
-#'   vector.
+#' @param along The axis to take the slices along. `NULL` is the last of each argument. Otherwise it is one axis for all
+#'   the arguments, or one for each, in the order of the parameters of `f` or by their names. An argument whose axis is
+#'   `NA`, or is not among the names, is passed whole. So is a function or a single string. The arrays of a nested list
+#'   share their argument's axis.
+#' @returns A function with the arguments of `f`. Each array of its result has a new last axis, so single numbers become
+#'   a vector.
 #' @examples
 #' spread <- array_vectorise(function(x) diff(range(x)))
 #' spread(as.matrix(trees))
@@ -36,8 +37,11 @@ run_vectorised <- function(f, along, arguments) {
   mapped <- Map(arguments[is_mapped], axes[is_mapped], f = function(tree, axis) {
     map_leaves(as_lists(tree), is_numbers, function(leaf) with_axis_last(leaf, axis))
   })
+  for (leaf in leaves_of(mapped, function(leaf) is.atomic(leaf) && !is_numbers(leaf) && length(leaf) > 1)) {
+    must_be("...", "numbers where it is sliced, so convert it or give it the axis NA", leaf)
+  }
   batches <- leaves_of(mapped, is_numbers)
-  count <- common_count(vapply(batches, function(leaf) utils::tail(dims_of(leaf), 1), 1), "...")
+  count <- common_count(vapply(batches, function(leaf) utils::tail(dims_of(leaf), 1), 1), "the arguments are")
   in_scope({
     result <- NULL
     body <- traced_body(lapply(batches, first_item), function(items) {
@@ -56,7 +60,7 @@ axes_of_arguments <- function(f, along, arguments) {
     if (length(along) > 1 && length(along) != length(arguments)) {
       refuse("argument", "`along` has %d axes, but there are %d arguments.", length(along), length(arguments))
     }
-    return(rep_len(if (is.null(along)) 0 else along, length(arguments)))
+    return(if (length(along) > 1) along[order(matched_positions(f, arguments))] else rep(along %or% 0, length(arguments)))
   }
   positions <- matched_positions(f, arguments)
   if (!all(names(along) %in% names(positions))) must_be("along", "named by the arguments that are given", names(along))
@@ -65,6 +69,8 @@ axes_of_arguments <- function(f, along, arguments) {
 
 with_axis_last <- function(x, axis) {
   rank <- length(dims_of(x))
-  if (axis > rank) refuse("shape", "`along` is %d, but an argument has only %d %s.", axis, rank, ngettext(rank, "axis", "axes"))
+  if (axis > rank) {
+    refuse("shape", "`along` is %d, but an argument has only %d %s.", axis, rank, ngettext(rank, "axis", "axes"))
+  }
   if (axis %in% c(0, rank)) x else aperm(x, c(seq_len(rank)[-axis], axis))
 }

@@ -100,6 +100,8 @@ info_of <- function(x) {
 
 is_abstract <- function(x) is_array(x) && isTRUE(checked(rs_array_info(x))$abstract)
 
+is_watched <- function(x) is_array(x) && isTRUE(checked(rs_array_info(x))$watched)
+
 # Whether its values cannot be read, or have a gradient that reading them would lose.
 is_traced <- function(x) {
   info <- if (is_array(x)) checked(rs_array_info(x))

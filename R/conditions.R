@@ -9,7 +9,7 @@
 #' | `ggml_error_shape` | Extents that do not fit together |
 #' | `ggml_error_handle` | A wrong, freed or restored [handle][handles] |
 #' | `ggml_error_state` | A call that comes too early, such as reading before computing |
-#' | `ggml_error_trace` | Reading values that a [gradient][array_grad] or a trace cannot follow. It is a `ggml_error_state` too |
+#' | `ggml_error_trace` | Reading what a [trace][array_grad] must follow. It is a `ggml_error_state` too |
 #' | `ggml_error_nan` | A NaN, while `options(ggmlrs.find_nan = TRUE)` looks for one |
 #' | `ggml_error_unsupported` | A valid request that this build or device cannot serve |
 #' | `ggml_error_memory` | Too little memory, even after collecting garbage |
@@ -56,6 +56,11 @@ signal <- function(condition) {
 # An error that R code found, of the class `ggml_error_<kind>`. `...` are as for sprintf().
 refuse <- function(kind, ...) {
   signal(errorCondition(sprintf(...), class = c(paste0("ggml_error_", kind), "ggml_error")))
+}
+
+# One that says why traced code cannot go on. `...` give the end of a sentence that begins with "since".
+refuse_trace <- function(...) {
+  signal(errorCondition(sprintf(...), class = c("ggml_error_trace", "ggml_error_state", "ggml_error")))
 }
 
 must_be <- function(name, wanted, value) checked(rs_must_be(name, wanted, value))

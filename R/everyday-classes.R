@@ -1,15 +1,17 @@
-# Traced code sees the class, the attributes and the text of an array as those of its plain value.
+# Traced code sees the class and the attributes of an array as those of its plain value.
 #
 # An array may have further classes before its own. It has none for being a time series, which its `tsp` says.
 
 class_versions <- function() {
   predicates <- c("class", "oldClass", "inherits", "is.vector", "is.object", "isS4", "data.class")
   readers <- c(
-    "cat", "sprintf", "formatC", "match", "findInterval", ".bincode", "is.unsorted", "max.col", "all.equal.numeric",
-    "all.equal.default", "cut.default", "factor"
+    "match", "findInterval", ".bincode", "is.unsorted", "max.col", "all.equal.numeric", "all.equal.default",
+    "cut.default", "factor", "complete.cases"
   )
   c(sapply(predicates, function(name) on_stand_in), sapply(readers, function(name) on_values), list(
-    identical = for_trees(identical_values),
+    identical = always(identical_values),
+    is = function(original) function(object, ...) original(if (is_array(object)) stand_in(object) else object, ...),
+    attr = on_first(function(x, which, ...) if (identical(which, "class")) oldClass(stand_in(x)) else attr(x, which, ...)),
     attributes = on_first(plain_attributes),
     `attributes<-` = on_first(function(x, value) with_plain_attributes(x, value)),
     `class<-` = on_first(with_class), `oldClass<-` = on_first(with_class),
@@ -24,6 +26,21 @@ class_versions <- function() {
 on_first <- function(f) {
   force(f)
   function(original) function(x, ...) if (is_array(x)) f(x, ...) else original(x, ...)
+}
+
+# The same for a generic of R's own code, which an array with a further class may have a method of.
+on_first_of_class <- function(name, f) {
+  force(f)
+  on_first(function(x, ...) (class_method(name, x) %or% f)(x, ...))
+}
+
+class_method <- function(name, x) {
+  for (class in setdiff(oldClass(x), "ggml_array")) {
+    method <- utils::getS3method(name, class, optional = TRUE)
+    if (!is.null(method)) {
+      return(lifted(method))
+    }
+  }
 }
 
 on_stand_in <- function(original) on_first(function(x, ...) original(stand_in(x), ...))(original)
@@ -69,5 +86,14 @@ as_classed_array <- function(x) {
 
 # Values are read only if all else agrees, since a compiled function may have none.
 identical_values <- function(x, y, ...) {
-  typeof(x) == typeof(y) && length(x) == length(y) && identical(shown_values(x), shown_values(y), ...)
+  if (!holds_array(list(x, y))) {
+    return(identical(x, y, ...) || (is.function(x) && identical(lifted(x), lifted(y), ...)))
+  }
+  is_same <- typeof(x) == typeof(y) && length(x) == length(y) && identical(shown_values(x), shown_values(y), ...)
+  is_stored <- function(value, code) !any(vapply(leaves_of(value, is_array), is_watched, NA)) && length(all.vars(code)) > 0
+  has_gradients <- any(vapply(leaves_of(list(x, y), is_array), is_watched, NA))
+  if (is_same && has_gradients && (is_stored(x, substitute(x)) || is_stored(y, substitute(y)))) {
+    refuse_trace("the parameters are those of an earlier call, and results that were kept from that have no gradient.")
+  }
+  is_same
 }

@@ -9,8 +9,7 @@ densities <- function() {
     dgamma = gamma_density, dchisq = chi_squared_density, dbeta = beta_density, df = f_density,
     dpois = poisson_density, dbinom = binomial_density, dgeom = geometric_density,
     dnbinom = negative_binomial_density, dhyper = hypergeometric_density,
-    dsignrank = function(x, n, log = FALSE) host_density(stats::dsignrank, lapply(list(x = x, n = n), without_gradient), log),
-    dwilcox = function(x, m, n, log = FALSE) host_density(stats::dwilcox, lapply(list(x = x, m = m, n = n), without_gradient), log)
+    dsignrank = host_steps("dsignrank"), dwilcox = host_steps("dwilcox")
   )
 }
 
@@ -20,13 +19,18 @@ densities <- function() {
 # density is the `product` itself.
 density_from <- function(logarithm, is_log, valid, inside = TRUE, edge = FALSE, product = NULL) {
   value <- if (is_log) logarithm else where(edge, product, exp(logarithm))
-  where(valid, where(inside, value, if (is_log) -Inf else 0), NaN)
+  value <- where(inside, value, if (is_log) -Inf else 0)
+  # As a factor, the NaN reaches the gradient too.
+  if (!is_array(valid) && isTRUE(all(valid))) value else value * where(valid, 1, NaN)
 }
 
 # One that has no formula.
 host_density <- function(f, numbers, is_log) on_host_smoothly(function(...) f(..., log = is_log), numbers)
 
 is_count <- function(x) all_hold(x >= 0, x < Inf, abs(x - round(x)) <= 1e-7 * (abs(x) + 1))
+
+# The gradient by a count is that of the formula, taken as a function of real numbers.
+nearest_whole <- function(x) if (is_watched(x)) x + array_constant(round(x) - x) else round(x)
 
 is_probability <- function(p) all_hold(p >= 0, p <= 1)
 
@@ -149,7 +153,7 @@ f_density <- function(x, df1, df2, ncp = NULL, log = FALSE) {
 # Counts ---------------------------------------------------------------------------------------------------------------
 
 poisson_density <- function(x, lambda, log = FALSE) {
-  count <- round(x)
+  count <- nearest_whole(x)
   density_from(
     where(lambda == Inf, -Inf, log_poisson(count, lambda)), log, lambda >= 0, is_count(x), lambda == 0,
     lambda^count * exp(-lambda - lgamma(count + 1))
@@ -157,8 +161,8 @@ poisson_density <- function(x, lambda, log = FALSE) {
 }
 
 binomial_density <- function(x, size, prob, log = FALSE) {
-  hits <- round(x)
-  misses <- round(size) - hits
+  hits <- nearest_whole(x)
+  misses <- nearest_whole(size) - hits
   density_from(
     log_binomial(hits, misses, prob), log, all_hold(is_count(size), is_probability(prob)),
     all_hold(is_count(x), misses >= 0), prob == 0 | prob == 1,
@@ -167,7 +171,7 @@ binomial_density <- function(x, size, prob, log = FALSE) {
 }
 
 geometric_density <- function(x, prob, log = FALSE) {
-  count <- round(x)
+  count <- nearest_whole(x)
   density_from(
     log(prob) + times(count, log1p(-prob)), log, all_hold(prob > 0, prob <= 1), is_count(x), prob == 1,
     prob * (1 - prob)^count
@@ -176,7 +180,7 @@ geometric_density <- function(x, prob, log = FALSE) {
 
 negative_binomial_density <- function(x, size, prob = NULL, mu = NULL, log = FALSE) {
   if (is.null(prob) == is.null(mu)) refuse("argument", "`dnbinom()` takes one of `prob` and `mu`.")
-  count <- round(x)
+  count <- nearest_whole(x)
   ways <- where(count == 0, 0, -log(count) - log_beta(size, count))
   if (is.null(mu)) {
     smooth <- ways + size * log(prob)
@@ -202,7 +206,7 @@ hypergeometric_density <- function(x, m, n, k, log = FALSE) {
 
 multinomial_density <- function(x, size = NULL, prob, log = FALSE) {
   if (length(x) != length(prob)) refuse("shape", "`x` and `prob` must have the same length.")
-  counts <- round(without_attributes(x))
+  counts <- nearest_whole(without_attributes(x))
   shares <- without_attributes(prob) / sum(prob)
   ways <- lgamma(sum(counts) + 1) - sum(lgamma(counts + 1))
   valid <- all_hold(all(counts >= 0), all(shares >= 0), sum(counts) == (size %or% sum(counts)))

@@ -1,7 +1,10 @@
 # The loops of base R that would read an array, or that one operation can do. The others work as they are written.
 
 loop_versions <- function() {
-  list(vapply = always(typed_apply), apply = always(margin_apply), tapply = always(group_apply))
+  list(
+    vapply = always(typed_apply), apply = always(margin_apply), tapply = always(group_apply),
+    rapply = for_trees(recursive_apply)
+  )
 }
 
 # Rewritten code has this round the sequence of each `for`.
@@ -51,7 +54,19 @@ group_apply <- function(X, INDEX, FUN = NULL, ..., default = NA, simplify = TRUE
   cells <- tapply(seq_along(X), INDEX)
   kept <- if (anyNA(cells)) which(!is.na(cells)) else TRUE
   totals <- array_op("rowsum", flattened(X)[kept], cells[kept], length(counts))
-  named_like(where(c(counts) == 0, recycled_to(default, length(counts)), if (name == "sum") totals else totals / c(counts)), counts)
+  if (name == "mean") totals <- totals / c(counts)
+  named_like(where(c(counts) == 0, recycled_to(default, length(counts)), totals), counts)
 }
 
 # nolint end
+
+recursive_apply <- function(object, f, classes = "ANY", deflt = NULL, how = c("unlist", "replace", "list"), ...) {
+  f <- match_lifted(f)
+  how <- match.arg(how)
+  on_leaf <- function(x) {
+    is_chosen <- any(c("ANY", .class2(if (is_array(x)) stand_in(x) else x)) %in% classes)
+    if (is_chosen) f(x, ...) else if (how == "replace") x else deflt
+  }
+  result <- rapply(object, on_leaf, how = if (how == "replace") "replace" else "list")
+  if (how == "unlist") lifted(unlist)(result) else result
+}

@@ -2,16 +2,27 @@
 
 operator_versions <- function() {
   summaries <- c("sum", "prod", "max", "min", "range", "all", "any")
-  c(sapply(summaries, summary_version), list(
+  c(sapply(summaries, summary_version), sapply(margin_functions, margin_version), list(
     ifelse = always(chosen_by_test),
     pmin = for_arrays(function(...) recycled_extreme("pmin", ...)),
     pmax = for_arrays(function(...) recycled_extreme("pmax", ...)),
     log = function(original) function(x, ...) if (...length() > 0 && has_array(...)) log(x) / log(..1) else log(x, ...),
-    is.nan = for_arrays(function(x) if (is_abstract(x)) is.na(x) & is.double(x) else is.nan(plain(x, TRUE))),
-    rowSums = for_arrays(rowSums), colSums = for_arrays(colSums),
-    rowMeans = for_arrays(rowMeans), colMeans = for_arrays(colMeans),
-    `%*%` = always(product_of_any), crossprod = for_arrays(crossprod), tcrossprod = for_arrays(tcrossprod), sweep = for_arrays(sweep)
+    is.nan = for_arrays(is_nan), `%*%` = always(product_of_any),
+    crossprod = for_arrays(crossprod), tcrossprod = for_arrays(tcrossprod)
   ))
+}
+
+is_nan <- function(x) if (is_abstract(x)) is.na(x) & is.double(x) else is.nan(plain(x, TRUE))
+
+margin_functions <- c("rowSums", "colSums", "rowMeans", "colMeans", "sweep")
+
+# These take a data frame as a matrix.
+margin_version <- function(name) {
+  generic <- get(name)
+  for_trees(function(x, ...) {
+    result <- generic(as_numbers(x), ...)
+    if (is.data.frame(x) && name == "sweep") as_columns(result) else result
+  })
 }
 
 # Recycling ------------------------------------------------------------------------------------------------------------
@@ -48,6 +59,8 @@ elementwise <- function(formula) {
     values <- lapply(recycled(arguments, count), as_real)
     result <- if (count == 0) numeric() else suppressWarnings(call_with(formula, values))
     if (!is_array(result)) result <- beside(result, Filter(is_array, values))
+    # Outside the support of a density, say, the gradient is zero and not absent.
+    if (!is_watched(result)) for (x in Filter(is_watched, values)) result <- array_where(TRUE, result, x)
     if (length(result) != count) result <- recycled_to(result, count)
     with_plain_attributes(result, plain_attributes(arguments[[match(count, lengths(arguments))]]))
   })
@@ -86,7 +99,7 @@ times <- function(a, b) {
 
 # Operators ------------------------------------------------------------------------------------------------------------
 
-# The method of the group Ops in traced code, for arrays and for time series.
+# The method of the group Ops in traced code, for arrays, time series and data frames.
 operator_version <- function(e1, e2) {
   name <- .Generic # nolint: object_usage.
   if (missing(e2)) {
@@ -94,6 +107,10 @@ operator_version <- function(e1, e2) {
   }
   if (is.null(attr(e1, "tsp")) && is.null(attr(e2, "tsp")) && is_bare(e1) && is_bare(e2)) {
     return(recycled_operation(name, e1, e2))
+  }
+  if ((is.data.frame(e1) || is.data.frame(e2)) && holds_array(list(e1, e2))) {
+    result <- recycled_operation(name, as_numbers(e1), as_numbers(e2))
+    return(if (is.logical(result)) result else as_columns(result))
   }
   if (!has_array(e1, e2) || is_foreign(e1) || is_foreign(e2)) {
     return(get(name, baseenv())(plain(e1), plain(e2)))
@@ -143,8 +160,8 @@ on_common_times <- function(operands) {
 # nolint start: object_name.
 
 summary_version <- function(name) {
-  for_arrays(function(..., na.rm = FALSE) {
-    values <- list(...)
+  for_trees(function(..., na.rm = FALSE) {
+    values <- lapply(list(...), as_numbers)
     if (name %in% c("max", "min") && length(values) > 1 && all(lengths(values) == 1) && !na.rm) {
       return(parallel_extreme(paste0("p", name), lapply(values, without_attributes), FALSE))
     }

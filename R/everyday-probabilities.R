@@ -13,11 +13,11 @@ probability_versions <- function() {
   )
   continuous <- c("gamma", "chisq", "beta", "t", "f", "tukey")
   discrete <- c("binom", "pois", "nbinom", "hyper", "signrank", "wilcox")
+  named <- function(prefix, families, make) stats::setNames(lapply(families, make), paste0(prefix, families))
   by_host <- c(
-    lapply(continuous, host_probability), lapply(continuous, host_quantile),
-    lapply(discrete, host_step_probability), lapply(discrete, host_step_quantile)
+    named("p", continuous, host_probability), named("q", continuous, host_quantile),
+    named("p", discrete, host_step_probability), sapply(paste0("q", discrete), host_steps)
   )
-  names(by_host) <- c(outer(continuous, c("p", "q"), \(x, y) paste0(y, x)), outer(discrete, c("p", "q"), \(x, y) paste0(y, x)))
   lapply(c(closed, by_host), elementwise)
 }
 
@@ -33,7 +33,9 @@ log_lower_probability <- function(p, lower.tail, log.p) {
 }
 
 # A quantile, or NaN for what is no probability.
-quantile_from <- function(value, p, log.p, valid) where(all_hold(if (log.p) p <= 0 else is_probability(p), valid), value, NaN)
+quantile_from <- function(value, p, log.p, valid) {
+  where(all_hold(if (log.p) p <= 0 else is_probability(p), valid), value, NaN)
+}
 
 # The probability that the user asks for, from minus the logarithm of the upper tail.
 from_hazard <- function(hazard, lower.tail, log.p) {
@@ -140,7 +142,7 @@ exponential_quantile <- function(p, rate = 1, lower.tail = TRUE, log.p = FALSE) 
 }
 
 weibull_probability <- function(q, shape, scale = 1, lower.tail = TRUE, log.p = FALSE) {
-  where(all_hold(shape > 0, scale > 0), from_hazard(where(q < 0, 0, (q / scale)^shape), lower.tail, log.p), NaN)
+  where(all_hold(shape > 0, scale > 0), from_hazard(where(q <= 0, 0, (q / scale)^shape), lower.tail, log.p), NaN)
 }
 
 weibull_quantile <- function(p, shape, scale = 1, lower.tail = TRUE, log.p = FALSE) {
@@ -168,9 +170,11 @@ host_formula <- function(name, slopes) {
   function(...) {
     positions <- matched_positions(f, list(...))
     arguments <- stats::setNames(list(...)[positions], names(positions))
-    flags <- list(lower.tail = arguments[["lower.tail"]] %or% TRUE, log.p = arguments[["log.p"]] %or% FALSE)
-    numbers <- arguments[!names(arguments) %in% names(flags)]
-    on_host_smoothly(function(...) call_with(f, c(list(...), flags)), numbers, slopes(numbers, flags$lower.tail, flags$log.p))
+    is_flag <- names(arguments) %in% c("lower.tail", "log.p", "log")
+    flags <- arguments[is_flag]
+    numbers <- arguments[!is_flag]
+    known <- slopes(numbers, flags[["lower.tail"]] %or% TRUE, flags[["log.p"]] %or% FALSE)
+    on_host_smoothly(function(...) call_with(f, c(list(...), flags)), numbers, known)
   }
 }
 
@@ -213,16 +217,18 @@ host_step_probability <- function(family) {
   host_formula(paste0("p", family), function(numbers, lower.tail, log.p) {
     count <- floor(numbers$q + 1e-7)
     falling <- function(log_slope) function(value) tail_slope(suppressWarnings(log_slope), value, !lower.tail, log.p)
+    size <- numbers$size
     by_parameter <- switch(family,
       pois = list(lambda = falling(poisson_density(count, numbers$lambda, TRUE))),
-      binom = list(prob = falling(log(numbers$size) + binomial_density(count, abs(numbers$size - 1), numbers$prob, TRUE)))
+      binom = list(prob = falling(log(size) + binomial_density(count, abs(size - 1), numbers$prob, TRUE)))
     )
     c(list(q = function(value) 0), by_parameter)
   })
 }
 
-host_step_quantile <- function(family) {
-  host_formula(paste0("q", family), function(numbers, ...) lapply(numbers, function(number) function(value) 0))
+# For a function that is flat between its steps, in all its arguments.
+host_steps <- function(name) {
+  host_formula(name, function(numbers, ...) lapply(numbers, function(number) function(value) 0))
 }
 
 # nolint end

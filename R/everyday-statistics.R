@@ -103,10 +103,20 @@ sorted <- function(x, decreasing = FALSE, na.last = NA, index.return = FALSE, ..
 }
 
 ordering <- function(..., na.last = TRUE, decreasing = FALSE, method = "auto") {
-  if (...length() > 1 || !isTRUE(na.last)) {
-    return(call_with(order, c(shown_values(list(...)), na.last = na.last, list(decreasing = decreasing))))
+  keys <- list(...)
+  if (!isTRUE(na.last)) {
+    return(call_with(order, c(shown_values(keys), na.last = na.last, list(decreasing = decreasing))))
   }
-  array_top_k(if (decreasing) ..1 else -..1, length(..1))$indices
+  # Each sort keeps the order of ties, so the last key goes first.
+  decreasing <- rep_len(decreasing, length(keys))
+  positions <- NULL
+  for (number in rev(seq_along(keys))) {
+    key <- if (is_array(keys[[number]])) flattened(keys[[number]]) else as_array(rank(keys[[number]], "keep", "min"))
+    if (!is.null(positions)) key <- key[positions]
+    within <- array_top_k(if (decreasing[number]) key else -key, length(key))$indices
+    positions <- if (is.null(positions)) within else positions[within]
+  }
+  positions
 }
 
 ranks <- function(x, na.last = TRUE, ties.method = "average") {
@@ -164,7 +174,7 @@ distances <- function(x, method = "euclidean", diag = FALSE, upper = FALSE, p = 
   labels <- if (is.matrix(x)) rownames(x) else names(x)
   x <- unname(as_column_matrix(x))
   pairs <- which(lower.tri(matrix(NA, nrow(x), nrow(x))), arr.ind = TRUE)
-  values <- if (method == "euclidean") {
+  values <- if (method == "euclidean" && ncol(x) > 8) {
     array_dist(x)[pairs]
   } else {
     row_distances(x[pairs[, 1], , drop = FALSE], x[pairs[, 2], , drop = FALSE], method, p)
@@ -176,6 +186,7 @@ distances <- function(x, method = "euclidean", diag = FALSE, upper = FALSE, p = 
 row_distances <- function(a, b, method, p) {
   counts <- a != 0 | b != 0
   switch(method,
+    euclidean = sqrt(rowSums((a - b)^2)),
     maximum = array_max(abs(a - b), 2),
     manhattan = rowSums(abs(a - b)),
     minkowski = rowSums(abs(a - b)^p)^(1 / p),
@@ -203,7 +214,10 @@ filtered <- function(x, filter, method = c("convolution", "recursive"), sides = 
   init <- matrix_of(init %or% 0, length(filter), ncol(columns))
   series <- lapply(seq_len(ncol(columns)), function(column) {
     values <- without_attributes(columns[, column])
-    if (method == "recursive") recursion(values, filter, init[, column]) else moving_sums(values, filter, sides, circular)
+    switch(method,
+      recursive = recursion(values, filter, init[, column]),
+      convolution = moving_sums(values, filter, sides, circular)
+    )
   })
   result <- shaped(joined(series), if (length(dim(x)) == 2) dim(columns))
   `attr<-`(result, "tsp", attr(x, "tsp") %or% c(1, nrow(columns), 1))

@@ -3,14 +3,16 @@
 vector_versions <- function() {
   list(
     c = for_arrays(combined), unlist = for_trees(unlisted), matrix = for_arrays(filled_matrix),
-    array = for_arrays(filled_array), diag = for_arrays(diagonal), `[` = always(indexed),
+    array = for_arrays(filled_array), diag = for_arrays(diagonal),
+    `[` = always(indexing("[")), `[[` = always(indexing("[[")), cbind = bound_by_time,
+    split.default = for_arrays(split_elements), `split<-.default` = for_trees(unsplit_elements),
     rep_len = on_first(function(x, length.out) recycled_to(x, plain(length.out, TRUE))), # nolint: object_name.
     rep.int = on_first(function(x, times) rep(flattened(x), times)),
     `length<-` = on_first(function(x, value) c(x)[seq_len(value)]),
     seq.default = for_arrays(sequence_from), seq.int = for_arrays(sequence_from),
-    as.double = function(original) as_reals, as.vector = on_first(as_vector),
-    as.integer = on_first(function(x, ...) as_steps(x, "integer")),
-    as.logical = on_first(function(x, ...) as_steps(x, "logical")),
+    as.double = function(original) as_reals, as.vector = on_first_of_class("as.vector", as_vector),
+    as.integer = on_first_of_class("as.integer", function(x, ...) as_steps(x, "integer")),
+    as.logical = on_first_of_class("as.logical", function(x, ...) as_steps(x, "logical")),
     `storage.mode<-` = on_first(function(x, value) array_cast(x, sub("numeric", "double", value))),
     as.list.default = on_first(function(x, ...) elements_of(x)),
     as.matrix.ggml_array = always(function(x, ...) converted(x, as.matrix, if (is.matrix(x)) x else t(t(c(x))))),
@@ -33,6 +35,10 @@ as_elements <- function(x) if (is_array(x)) elements_of(x) else x
 
 combined <- function(..., recursive = FALSE, use.names = TRUE) {
   parts <- list(...)
+  method <- if (is_array(..1)) class_method("c", ..1)
+  if (!is.null(method)) {
+    return(method(...))
+  }
   if (holds_numbers(parts)) c.ggml_array(..., use.names = use.names) else unlisted(parts, recursive, use.names)
 }
 
@@ -71,6 +77,30 @@ filled_matrix <- function(data = NA, nrow = NULL, ncol = NULL, byrow = FALSE, di
 filled_array <- function(data = NA, dim = length(data), dimnames = NULL) {
   dim <- plain(dim, TRUE)
   if (is_array(data)) shaped(recycled_to(data, prod(trunc(dim))), dim, dimnames) else array(data, dim, dimnames)
+}
+
+# Time series are bound by their times.
+bound_by_time <- function(original) {
+  function(...) {
+    has_times <- has_array(...) && !is.null(unlist(lapply(list(...), attr, "tsp")))
+    if (has_times) lifted(stats::ts.union)(...) else original(...)
+  }
+}
+
+# One gather sorts the elements by group, and each group is then a slice.
+split_elements <- function(x, f, ...) {
+  groups <- split(seq_along(x), shown_values(f), ...)
+  sorted <- c(x)[unlist(groups, use.names = FALSE)]
+  Map(function(group, end) sorted[end - length(group) + seq_along(group)], groups, cumsum(lengths(groups)))
+}
+
+unsplit_elements <- function(x, f, ..., value) {
+  if (!holds_numbers(c(list(x), as_elements(value)))) {
+    return(as_written(`split<-.default`)(x, f, ..., value = value))
+  }
+  groups <- split(seq_along(x), shown_values(f), ...)
+  elements <- joined(Map(recycled_to, rep_len(as_elements(value), length(groups)), lengths(groups)))
+  `part<-`(x, unlist(groups, use.names = FALSE), value = elements)
 }
 
 # Base R places the positions of the elements, and 0 where the result has a zero.
@@ -126,6 +156,7 @@ as_reals <- function(x, ...) {
   if (missing(x)) {
     return(double())
   }
+  if (is.character(x)) check_text(x)
   if (!is_array(x)) {
     return(if (is.list(x) && holds_array(x) && all(lengths(x) == 1)) as_reals(joined(x)) else as.double(x, ...))
   }
@@ -133,7 +164,8 @@ as_reals <- function(x, ...) {
   if (is.call(code) && identical(code[[1]], quote(array_constant)) && !is_abstract(x)) {
     return(as.double(x))
   }
-  converted(x, as.double, array_cast(flattened(x), "double"))
+  method <- class_method("as.double", x)
+  if (is.null(method)) converted(x, as.double, array_cast(flattened(x), "double")) else method(x, ...)
 }
 
 as_steps <- function(x, type) {
@@ -143,7 +175,7 @@ as_steps <- function(x, type) {
 as_vector <- function(x, mode = "any") {
   switch(mode,
     any = converted(x, as.vector, flattened(x)),
-    numeric = , double = as_reals(x),
+    numeric = , double = as_reals(flattened(x)),
     integer = , logical = as_steps(x, mode),
     list = elements_of(x),
     as.vector(plain(x, TRUE), mode)
@@ -156,20 +188,42 @@ as_columns <- function(x, ..., nm = deparse1(substitute(x))) {
 
 # Indexing and assigning -----------------------------------------------------------------------------------------------
 
-# Plain numbers become an array for positions that have no values yet.
-indexed <- function(x, ...) {
-  if (is.object(x) && !is_array(x) && !is.numeric(x)) {
+# The version of `[` or `[[`.
+indexing <- function(name) {
+  original <- get(name)
+  function(x, ...) {
+    if (is_array(x)) {
+      return(if (is.null(attr(x, "tsp"))) original(x, ...) else with_times(original(x, ...), x, indices_of(...)))
+    }
+    if (is.numeric(x) && has_array(...)) {
+      return(at_traced_positions(original, x, ...))
+    }
+    if (!is.object(x) || is.numeric(x)) {
+      return(original(x, ...))
+    }
     # A method may evaluate its indices in its own way, as that of a data.table does.
     call <- sys.call()
-    call[1:2] <- list(quote(base::`[`), quote(.x))
-    return(eval(call, list(.x = x), parent.frame()))
+    call[1:2] <- list(call("::", quote(base), as.name(name)), quote(.x))
+    eval(call, list(.x = x), parent.frame())
   }
-  if (is.numeric(x) && !is_array(x) && has_array(...) && has_abstract_positions(...)) as_array(x)[...] else x[...]
 }
 
-has_abstract_positions <- function(..., drop) {
-  is_data <- function(index) is_abstract(index) && is.numeric(index) && !(length(index) == 1 && info_of(index)$plain)
-  any(vapply(indices_in(...), is_data, NA))
+indices_of <- function(..., drop, exact) indices_in(...)
+
+# Whole columns of a time series are one too.
+with_times <- function(result, x, indices) {
+  if (length(indices) > 0 && is_all(indices[[1]])) `attr<-`(result, "tsp", attr(x, "tsp")) else result
+}
+
+# Plain numbers become an array for positions that have no values yet. A count among the arguments of a compiled
+# function is read instead, since it may be negative.
+at_traced_positions <- function(original, x, ...) {
+  abstract <- Filter(function(index) is_abstract(index) && is.numeric(index), indices_of(...))
+  if (all(vapply(abstract, function(index) length(index) == 1 && info_of(index)$plain, NA))) {
+    or_else(original(x, ...), "ggml_error_trace", original(as_array(x), ...))
+  } else {
+    original(as_array(x), ...)
+  }
 }
 
 # Rewritten code has these in place of `[` and `[[`, where an array is assigned.

@@ -4,8 +4,8 @@
 #' do not dispatch on S3 classes, so the package exports them as S4 generics. It also gives `%*%` methods. For
 #' anything but an [array][ggml_array] or a [ggml_matrix][as_gpu_matrix], the generics call the functions of base R.
 #'
-#' The originals, such as `base::rowSums()`, accept arrays too. They read the values and return plain ones, except within
-#' [with_arrays()], a gradient or a compiled function.
+#' The originals, such as `base::rowSums()`, accept arrays too. They read the values and return plain ones, except
+#' within [with_arrays()], a gradient or a compiled function.
 #'
 #' Before R 4.3, attaching the package also masks `%*%`. While it is attached, that operator then reads the values in
 #' other packages' code, unless that is traced.

@@ -1,12 +1,12 @@
 # The few changes to a lifted closure's code that an overlay cannot make by itself.
 #
-# | Written              | Becomes                                            | Since                                    |
-# |----------------------|----------------------------------------------------|------------------------------------------|
-# | `family$linkinv(x)`  | `lifted(family$linkinv)(x)`                        | The function has no name to bind         |
-# | `FUN(x)`             | `callee(FUN)(x)`                                   | The name is that of a variable           |
-# | `for (v in x)`       | `for (v in iterated(x))`                           | `for` does not dispatch                  |
-# | `x[i] <- v`          | `part(x, i) <- v` if `v` is an array               | A closure as `[<-` would copy a plain `x`|
-# | `UseMethod("f")`     | The same, after `lift_methods()`                   | Methods are found by no name in the code |
+# | Written             | Becomes                              | Since                                     |
+# |---------------------|--------------------------------------|-------------------------------------------|
+# | `family$linkinv(x)` | `lifted(family$linkinv)(x)`          | The function has no name to bind          |
+# | `FUN(x)`            | `callee(FUN)(x)`                     | The name is that of a variable            |
+# | `for (v in x)`      | `for (v in iterated(x))`             | `for` does not dispatch                   |
+# | `x[i] <- v`         | `part(x, i) <- v` if `v` is an array | A closure as `[<-` would copy a plain `x` |
+# | `UseMethod("f")`    | The same, after `lift_methods()`     | Methods are found by no name in the code  |
 
 # These are never lifted, and their names are never taken for those of variables.
 syntax <- c(
@@ -94,7 +94,8 @@ rewritten_assignment <- function(code, context) {
     return(code)
   }
   assignment <- function(target) as.call(list(code[[1]], target, quote(.assigned)))
-  call("if", call_ours("is_array", call("<-", quote(.assigned), code[[3]])), assignment(by_parts), assignment(code[[2]]))
+  gets_array <- call_ours("is_array", call("<-", quote(.assigned), code[[3]]))
+  call("if", gets_array, assignment(by_parts), assignment(code[[2]]))
 }
 
 # The functions of a target must keep their names, from which R makes those of the replacement functions.
@@ -123,8 +124,8 @@ rewritten_dispatch <- function(code, context) {
     return(code)
   }
   lift <- call_ours("lift_methods", code[[2]], object, quote(base::parent.frame()))
-  is_formal <- length(code) == 2
-  call("{", if (is_formal) call("if", call("!", call("missing", object)), lift) else lift, code)
+  if (length(code) == 2) lift <- call("if", call("!", call("missing", object)), lift)
+  bquote(if (base::is.null(.dispatched <- .(lift))) .(code) else UseMethod(.(code[[2]]), .dispatched))
 }
 
 # The links and deviances that stats has in C.
@@ -136,4 +137,20 @@ rewritten_routine <- function(code) {
   arguments <- as.list(code)[-(1:2)]
   on_arrays <- as.call(c(call("[[", ours("family_routines"), name), arguments))
   call("if", as.call(c(ours("has_array"), arguments)), on_arrays, code)
+}
+
+# Rewritten code as the user wrote it.
+as_original <- function(code) {
+  if (!is.call(code)) {
+    return(code)
+  }
+  calls_ours <- function(code, name) is.call(code) && identical(code[[1]], ours(name))
+  if (any(vapply(c("lifted", "callee", "iterated"), calls_ours, NA, code = code))) {
+    return(as_original(code[[2]]))
+  }
+  if (identical(code[[1]], quote(`if`)) && calls_ours(code[[2]], "is_array")) {
+    return(as_original(`[[<-`(code[[4]], 3, code[[2]][[2]][[3]])))
+  }
+  for (position in seq_along(code)) if (is.call(code[[position]])) code[[position]] <- as_original(code[[position]])
+  code
 }

@@ -15,7 +15,9 @@
 #' @eval source("helper-functions.R", local = new.env())$value()
 #' @section Limits:
 #' Any other function reads the values. That is an error of the class `ggml_error_trace` if it would lose a gradient.
-#' Such are functions written in C, S4 methods, and S3 methods of operators. [array_custom()] gives one a derivative.
+#' Such are functions written in C, and those that methods of operators call. [array_custom()] gives one a derivative.
+#' An error that only arrays cause is not hidden by `tryCatch()`: if the traced code catches one, it is run once more on
+#' plain values to see whether those fail too.
 #'
 #' The functions that R computes on the host are exact in their values and in their slopes by the first argument. Their
 #' other slopes come from extrapolated differences. Those have at least six digits, and are NaN otherwise.
@@ -33,18 +35,22 @@ NULL
 
 version_makers <- function() {
   c(
-    calling_versions(), operator_versions(), class_versions(), vector_versions(), loop_versions(),
-    statistics_versions(), density_versions(), probability_versions(), special_versions()
+    calling_versions(), handler_versions(), text_versions(), operator_versions(), class_versions(),
+    vector_versions(), loop_versions(), statistics_versions(), density_versions(), probability_versions(),
+    special_versions()
   )
 }
 
 # A list of each `original` with its `version`.
 array_versions <- function() {
   makers <- version_makers()
-  Map(names(makers), makers, f = function(name, make) {
-    original <- get(name, if (endsWith(name, ".ggml_array")) topenv() else asNamespace("stats"))
-    list(original = original, version = make(original))
-  })
+  homes <- ifelse(endsWith(names(makers), ".ggml_array"), "ggmlrs", ifelse(names(makers) == "is", "methods", "stats"))
+  entry <- function(name, home) {
+    original <- get(name, asNamespace(home))
+    list(original = original, version = makers[[name]](original))
+  }
+  # Each generic that this package exports has a version like that of the function which it was made from.
+  c(Map(entry, names(makers), homes), Map(entry, base_generics, "ggmlrs"))
 }
 
 # Makers ---------------------------------------------------------------------------------------------------------------
@@ -71,7 +77,16 @@ shown_values <- function(tree) map_leaves(tree, is_array, function(x) plain(x, T
 # Calling --------------------------------------------------------------------------------------------------------------
 
 calling_versions <- function() {
-  list(match.fun = always(match_lifted), do.call = always(call_lifted), eval = always(evaluate_lifted))
+  list(
+    match.fun = always(match_lifted), do.call = always(call_lifted), eval = always(evaluate_lifted),
+    parent.env = always(parent_beyond_overlay),
+    deparse = function(original) function(expr, ...) original(as_original(expr), ...)
+  )
+}
+
+parent_beyond_overlay <- function(env) {
+  parent <- parent.env(env)
+  if (is.null(parent[[".overlay"]])) parent else parent.env(parent)
 }
 
 # nolint start: object_name.
@@ -93,8 +108,10 @@ call_lifted <- function(what, args, quote = FALSE, envir = parent.frame()) {
   if (!is.list(args) || !holds_array(args)) {
     return(do.call(f, args, quote, envir))
   }
-  written <- lapply(if (quote) lapply(args, enquote) else args, identity)
-  for (position in which(vapply(args, holds_array, NA))) written[[position]] <- call("[[", quote(.arguments), position)
+  written <- lapply(args, if (quote) enquote else identity)
+  for (position in which(vapply(args, holds_array, NA))) {
+    written[[position]] <- call("[[", as.name(".arguments"), position)
+  }
   name <- if (is_string(what)) what else ".f"
   eval(as.call(c(as.name(name), written)), stats::setNames(list(f, args), c(name, ".arguments")), envir)
 }
@@ -107,18 +124,37 @@ frame_functions <- c(
 
 evaluate_lifted <- function(expr, envir = parent.frame(),
                             enclos = if (is.list(envir) || is.pairlist(envir)) parent.frame() else baseenv()) {
-  if (is.expression(expr)) expr <- as.call(c(quote(`{`), as.list(expr)))
-  if (!scope$is_open || !is.call(expr) || any(all.names(expr) %in% frame_functions)) {
-    return(eval(expr, envir, enclos))
+  if (!is.environment(envir) && (is.call(expr) || is.expression(expr))) {
+    envir <- eval(as.call(list(environment)), envir, enclos)
   }
-  eval_lifted(expr, if (is.environment(envir)) envir else eval(quote(base::environment()), envir, enclos))
+  if (is.expression(expr)) {
+    return(Reduce(function(last, code) evaluate_lifted(code, envir), as.list(expr), NULL))
+  }
+  # An environment that does not reach base R could not run rewritten code.
+  is_liftable <- scope$is_open && is.call(expr) && exists(":::", envir) && !any(all.names(expr) %in% frame_functions)
+  if (is_liftable) eval_lifted(expr, envir) else eval(expr, envir, enclos)
 }
 
-# An S4 generic that was made from a function, as Matrix makes one from `diag()`, takes arrays as that function does.
+# An S4 generic takes the method that the plain values would, lifted, unless it has one for arrays.
 generic_version <- function(generic) {
-  plain_function <- if (isNamespaceLoaded(generic@package)) get0(generic@generic, asNamespace(generic@package))
-  if (!is.function(plain_function) || isS4(plain_function)) {
-    return(generic)
+  function(...) {
+    if (!has_array(...)) {
+      return(generic(...))
+    }
+    given <- lapply(matched_positions(generic, list(...)), function(position) ...elt(position))
+    method_for <- function(class_of) {
+      classes <- vapply(generic@signature, function(name) if (name %in% names(given)) class_of(given[[name]]) else "missing", "")
+      methods::selectMethod(generic, classes, optional = TRUE)
+    }
+    own <- method_for(function(x) class(x)[1])
+    method <- method_for(function(x) class(if (is_array(x)) stand_in(x) else x)[1])
+    if (is.null(method) || (!is.null(own) && "ggml_array" %in% own@defined)) generic(...) else lifted_method(method, generic)(...)
   }
-  function(...) if (has_array(...)) lifted(plain_function)(...) else generic(...)
+}
+
+# A generic that was made from a function, as Matrix makes one from `diag()`, has a copy of that as its default.
+lifted_method <- function(method, generic) {
+  is_default <- all(method@defined == "ANY") && isNamespaceLoaded(generic@package)
+  original <- if (is_default) get0(generic@generic, asNamespace(generic@package))
+  lifted(if (is.function(original) && !isS4(original)) original else method@.Data)
 }

@@ -10,11 +10,11 @@ max_remembered <- 4000
 
 # These only pass lazy arguments on, or look at the calls that are under way.
 never_lifted <- c(
-  "stop", "warning", "message", "stopifnot", "try", "tryCatch", "withCallingHandlers", "suppressWarnings",
+  "stop", "warning", "message", "stopifnot", "withCallingHandlers", "suppressWarnings",
   "suppressMessages", "match.arg", "match.call", "NextMethod", "Recall", "library", "require", "requireNamespace",
   "loadNamespace", "print", "options", "getOption", "system.time"
 )
-unlifted_packages <- c("compiler", "graphics", "grDevices", "methods", "tools")
+unlifted_packages <- c("cli", "compiler", "graphics", "grDevices", "methods", "tools")
 
 start_lifting <- function() {
   lifting$code <- utils::hashtab("address")
@@ -22,10 +22,6 @@ start_lifting <- function() {
   for (f in mget(never_lifted, baseenv())) utils::sethash(lifting$functions, f, f)
   lifting$as_written <- utils::hashtab("address")
   for (entry in array_versions()) utils::sethash(lifting$functions, entry$original, entry$version)
-  # The generics that this package exports dispatch on arrays themselves, but only these two do not recycle.
-  for (name in setdiff(base_generics, c("pmin", "pmax"))) {
-    if (!is.primitive(get(name))) utils::sethash(lifting$functions, get(name), get(name))
-  }
 }
 
 # Runs `code` as a scope, which is the outermost trace or `with_arrays()`. Users' closures are lifted anew for each,
@@ -87,7 +83,7 @@ as_written <- function(f) {
   utils::gethash(lifting$as_written, f)
 }
 
-is_s4_generic <- function(f) isS4(f) && methods::is(f, "standardGeneric")
+is_s4_generic <- function(f) isS4(f) && methods::is(f, "genericFunction")
 
 is_lasting <- function(f) is.primitive(f) || isNamespace(environment(f))
 
@@ -125,7 +121,7 @@ new_overlay <- function(called, parent, is_lasting = FALSE) {
   for (name in called) if (exists(name, parent)) (if (is_lasting) lasting_promise else promise)(name)
   overlay$.overlay <- overlay
   # R gives up on an operator whose two operands have different methods.
-  for (method in c("Ops.ggml_array", "Ops.ts")) overlay[[method]] <- operator_version
+  for (method in c("Ops.ggml_array", "Ops.ts", "Ops.data.frame")) overlay[[method]] <- operator_version
   if (!is_lasting) scope$overlays[[length(scope$overlays) + 1]] <- overlay
   overlay
 }
@@ -147,22 +143,18 @@ callee <- function(name) lifted(get(as.character(substitute(name)), parent.frame
 
 # A lifted generic calls this before it dispatches. R looks for methods from the generic's caller on, so the lifted
 # methods for the object are put into the overlay there.
+#
+# An array takes the methods of its plain value, unless it has one of its own. This then gives what to dispatch on.
 lift_methods <- function(generic, object, caller) {
-  overlay <- overlay_around(caller)
-  if (is.null(overlay) || !scope$is_open) {
+  if (!scope$is_open) {
     return()
   }
+  overlay <- overlay_around(caller)
   registered <- topenv(parent.frame())[[".__S3MethodsTable__."]]
-  method <- function(name) {
-    visible <- get0(name, parent.env(overlay), mode = "function")
-    lifted(if (is.null(visible)) registered[[name]] else visible)
-  }
-  classes <- if (is_array(object)) c("ggml_array", .class2(stand_in(object))) else .class2(object)
-  names <- paste(generic, c(classes, "default"), sep = ".")
-  methods <- lapply(names, method)
-  # An array takes the method of its plain value, unless it has one of its own.
-  if (is_array(object)) methods[1] <- list(Find(is.function, methods))
-  list2env(`names<-`(methods, names), overlay)
+  method <- function(name) get0(name, parent.env(overlay %or% caller), mode = "function") %or% registered[[name]]
+  names <- paste(generic, c(.class2(object), if (is_array(object)) .class2(stand_in(object)), "default"), sep = ".")
+  if (!is.null(overlay)) for (name in names) overlay[[name]] <- lifted(method(name))
+  if (is_array(object) && is.null(method(paste0(generic, ".ggml_array")))) stand_in(object)
 }
 
 #' Evaluate ordinary R code on arrays

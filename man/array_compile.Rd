@@ -19,9 +19,9 @@ for \code{\link[=array_grad]{array_grad()}}. Printing the result shows the sourc
 }
 \details{
 Arrays and plain numbers among the arguments, also in nested lists and data frames, may change freely from call to
-call. \code{f} sees both as arrays. Anything else, such as a string, a single \code{TRUE}, or a list with a class and no arrays,
-is fixed in the graph, and a new value makes a new one. So are names and other attributes: pass batches of rows
-through \code{unname()}. The last 32 graphs are kept, and it warns once if it needs more.
+call. \code{f} sees both as arrays. Anything else, such as a string, a single \code{TRUE}, or a list with a class and no
+arrays, is fixed in the graph, and a new value makes a new one. So are names and other attributes: pass batches of
+rows through \code{unname()}. The last 32 graphs are kept, and it warns once if it needs more.
 
 \code{f} may branch on values with \code{if} and \code{while}, take logical subscripts, and use a number among its arguments as a
 count. The trace records each condition that was read, and each call checks those first. If one has changed, \code{f} is

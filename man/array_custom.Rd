@@ -21,18 +21,18 @@ that cannot be traced, or whose own derivative would be slow or inaccurate.
 \details{
 \code{gradient} is written in one of two ways:
 \itemize{
-\item With the arguments of \code{f}, it gives the derivative. That is the slope of each element if \code{f} works element by element,
-or the gradient if \code{f} gives one number.
-\item With one more argument at its end, it is given there the gradient of the loss by the result of \code{f}, and gives the
-gradient of the loss by the argument. This suits any function.
+\item With the arguments of \code{f}, it gives the derivative. That is the slope of each element if \code{f} works element by
+element, or the gradient if \code{f} gives one number.
+\item With one more argument at its end, which has no default, it is given there the gradient of the loss by the result
+of \code{f}, and gives the gradient of the loss by the argument. This suits any function.
 }
 
-Either way it answers for the first argument, or gives a list with an element for each argument, in which \code{NULL} stands
-for zero. If \code{f} takes or gives nested lists, write it in the second way, and give a list.
+Either way it answers for the first argument, or gives a list with an element for each argument, in which \code{NULL}
+stands for zero. If \code{f} takes or gives nested lists, write it in the second way, and give a list.
 
 Both functions are first tried on arrays. One that fails there, as one that calls C code does, is given plain values
-and runs on the host, also within compiled code and loops. It must then give results of one length for arguments of one
-length, and cannot compute with arrays itself. Second derivatives need a \code{gradient} that can be traced.
+and runs on the host, also within compiled code and loops. It must then give results of one length for arguments of
+one length, and cannot compute with arrays itself. Second derivatives need a \code{gradient} that can be traced.
 }
 \examples{
 # An integral, whose derivative is its integrand.

@@ -39,8 +39,8 @@ do not dispatch on S3 classes, so the package exports them as S4 generics. It al
 anything but an \link[=ggml_array]{array} or a \link[=as_gpu_matrix]{ggml_matrix}, the generics call the functions of base R.
 }
 \details{
-The originals, such as \code{base::rowSums()}, accept arrays too. They read the values and return plain ones, except within
-\code{\link[=with_arrays]{with_arrays()}}, a gradient or a compiled function.
+The originals, such as \code{base::rowSums()}, accept arrays too. They read the values and return plain ones, except
+within \code{\link[=with_arrays]{with_arrays()}}, a gradient or a compiled function.
 
 Before R 4.3, attaching the package also masks \code{\%*\%}. While it is attached, that operator then reads the values in
 other packages' code, unless that is traced.

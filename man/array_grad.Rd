@@ -39,8 +39,9 @@ plain.
 
 Rounding and comparisons have the gradient 0. At a tie, \code{max()}, \code{pmax()} and their like share it equally. An element
 that \code{ifelse()}, \code{array_where()} or \code{na.rm} passes over adds nothing, even if its slope is NaN. Where the chain rule
-multiplies an exact zero by an infinite slope, as for \code{sqrt(pmax(x, 0))} below zero, the zero wins. But a missing
-value in an operand of a matrix product spoils the gradient by the other, so leave such rows out first.
+multiplies an exact zero by an infinite slope, as for \code{sqrt(pmax(x, 0))} below zero, the zero wins. So it does for
+\code{cos(sqrt(x))} at 0, whose slope is really -0.5. But a missing value in an operand of a matrix product spoils the
+gradient by the other, so leave such rows out first.
 }
 \section{Finding a NaN}{
 

@@ -10,8 +10,8 @@ array_jacobian(f)
 array_hessian(f)
 }
 \arguments{
-\item{f}{For \code{array_jacobian()}, a function that returns numbers, or a nested list of those. For \code{array_hessian()}, one
-that returns one number, or a list that begins with it.}
+\item{f}{For \code{array_jacobian()}, a function that returns numbers, or a nested list of those. For \code{array_hessian()},
+one that returns one number, or a list that begins with it.}
 }
 \value{
 A function with the arguments of \code{f}. It returns an array of results by parameters, or of parameters by

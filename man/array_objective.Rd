@@ -14,17 +14,17 @@ array_objective(f, ..., type = "f64", device = "cpu")
 \item{type, device}{Those of the parameters, as for \code{\link[=ggml_array]{ggml_array()}}. Plain data goes with them.}
 }
 \value{
-A list of the functions \code{fn}, \code{gr} and \code{he}. Each takes the parameters, as a vector or a nested list. \code{gr} gives
-the same structure, and \code{he} a matrix.
+A list of the functions \code{fn}, \code{gr} and \code{he}. Each takes the parameters, as a vector or a nested list. \code{gr}
+gives the same structure, and \code{he} a matrix.
 }
 \description{
-Turns a function of parameters into the three that optimisers take: its value, its gradient and its Hessian. They take
-plain doubles and give plain doubles.
+Turns a function of parameters into the three that optimisers take: its value, its gradient and its Hessian. They
+take plain doubles and give plain doubles.
 }
 \details{
-\code{f} is ordinary R, as for \code{\link[=array_grad]{array_grad()}}. It is \link[=array_compile]{compiled}, so variables outside it keep the values that
-they had at the first call. If it cannot be compiled, as when it prints a value, or keeps going other ways, it is
-traced at each call instead. The value and the gradient are computed together, and are kept for the last point.
+\code{f} is ordinary R, as for \code{\link[=array_grad]{array_grad()}}. It is \link[=array_compile]{compiled}, so variables outside it keep the values
+that they had at the first call. If it cannot be compiled, as when it prints a value, or keeps going other ways, it
+is traced at each call instead. The value and the gradient are computed together, and are kept for the last point.
 }
 \examples{
 minus_log_lik <- function(p, y) -sum(dweibull(y, exp(p[1]), exp(p[2]), log = TRUE))

@@ -34,14 +34,14 @@ arguments of the function that is being traced, or else \code{"f32"} and the bes
 An array. That of \code{array_rbinom()} holds integers, and is \code{NA} where the parameters are not valid.
 }
 \description{
-These take the arguments of \code{\link[=runif]{runif()}}, \code{\link[=rnorm]{rnorm()}}, \code{\link[=rbinom]{rbinom()}} and \code{\link[=sample]{sample()}}, and make the numbers on a device. They are
-fresh at each call of a \link[=array_compile]{compiled function}, at each step of a loop, and for each slice of
+These take the arguments of \code{\link[=runif]{runif()}}, \code{\link[=rnorm]{rnorm()}}, \code{\link[=rbinom]{rbinom()}} and \code{\link[=sample]{sample()}}, and make the numbers on a device. They
+are fresh at each call of a \link[=array_compile]{compiled function}, at each step of a loop, and for each slice of
 \code{\link[=array_vectorise]{array_vectorise()}}. Those of \code{array_runif()} and \code{array_rnorm()} have gradients by their parameters.
 }
 \details{
-Each call draws a key from R's own generator, so \code{\link[=set.seed]{set.seed()}} repeats it, compiled or not. The numbers come from that key
-by the Philox generator, so they are not those of base R. They are the same on every device, up to the rounding of what
-is computed from the uniform ones. Those have 23 bits in \code{"f32"}, and 48 in \code{"f64"}.
+Each call draws a key from R's own generator, so \code{\link[=set.seed]{set.seed()}} repeats it, compiled or not. The numbers come from that
+key by the Philox generator, so they are not those of base R. They are the same on every device, up to the rounding
+of what is computed from the uniform ones. Those have 23 bits in \code{"f32"}, and 48 in \code{"f64"}.
 }
 \examples{
 set.seed(1)

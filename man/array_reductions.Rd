@@ -51,8 +51,8 @@ Only \code{array_sum()}, \code{array_mean()}, \code{array_max()}, \code{array_mi
 
 \item{decreasing}{Whether the largest come first. Missing values come last either way.}
 
-\item{probs}{Plain probabilities. The quantiles are those of R's default type, and take the place of the axis. They are
-\code{NA} where a value is missing. \code{drop} matters only if there is one.}
+\item{probs}{Plain probabilities. The quantiles are those of R's default type, and take the place of the axis. They
+are \code{NA} where a value is missing. \code{drop} matters only if there is one.}
 }
 \value{
 An array. \code{array_which_max()} gives the position of the first largest element, passing over missing ones, or

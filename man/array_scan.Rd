@@ -17,19 +17,19 @@ array_if(test, yes, no)
 
 \item{init}{The first state: an \link[=ggml_array]{array}, plain numbers, or a nested list of such.}
 
-\item{x}{An array, plain numbers, or a nested list of such, whose last axes have one extent. The slices of a vector are
-its elements, and those of a matrix its columns.}
+\item{x}{An array, plain numbers, or a nested list of such, whose last axes have one extent. The slices of a vector
+are its elements, and those of a matrix its columns.}
 
-\item{test}{For \code{array_while()}, a function of the state that returns one logical value. For \code{array_if()}, such a value.
-A missing one is an error.}
+\item{test}{For \code{array_while()}, a function of the state that returns one logical value. For \code{array_if()}, such a
+value. A missing one is an error.}
 
 \item{body}{A function from a state to the next.}
 
 \item{yes, no}{Functions without arguments.}
 }
 \value{
-\code{array_scan()} returns a list of the last \code{state}, and the \code{output} of all the steps, stacked along a new last
-axis. \code{array_while()} returns the last state, and \code{array_if()} the result of a branch.
+\code{array_scan()} returns a list of the last \code{state}, and the \code{output} of all the steps, stacked along a new
+last axis. \code{array_while()} returns the last state, and \code{array_if()} the result of a branch.
 }
 \description{
 R's own \code{for}, \code{while} and \code{if} run while a function is traced, so the graph has every step, and is traced again when
@@ -43,14 +43,14 @@ any order, and can be nested, compiled and vectorised.
 \item \code{array_if()} gives \code{yes()} if \code{test} is true, and otherwise \code{no()}. Only the branch that is taken is computed.
 }
 
-A state keeps its structure and its extents from step to step, and both branches must give the same. A type is widened
-if a step needs that, for which the function is traced again.
+A state keeps its structure and its extents from step to step, and both branches must give the same. A type is
+widened if a step needs that, for which the function is traced again.
 
 The state and the slices have no values while they are traced. So the functions cannot branch on them with R's \code{if},
 and side effects happen only once. They may use any variable outside themselves, with its gradient.
 
-A gradient keeps the state of each step. On a GPU each step is started by the host, so a loop over a few numbers is far
-quicker on the CPU.
+A gradient keeps the state of each step. On a GPU each step is started by the host, so a loop over a few numbers is
+far quicker on the CPU.
 }
 \examples{
 # Exponential smoothing, and the gradient of its error by the weight.

@@ -16,8 +16,8 @@ array_erf(x)
 An array.
 }
 \description{
-\code{array_softplus()} is \code{log(1 + exp(x))}, and \code{array_erf()} is the error function, \code{2 * pnorm(x * sqrt(2)) - 1}. Unlike
-those formulas, they and their gradients keep their digits near zero and far from it.
+\code{array_softplus()} is \code{log(1 + exp(x))}, and \code{array_erf()} is the error function, \code{2 * pnorm(x * sqrt(2)) - 1}.
+Unlike those formulas, they and their gradients keep their digits near zero and far from it.
 }
 \examples{
 array_softplus(c(-50, 0, 1000))

@@ -9,23 +9,24 @@ array_vectorise(f, along = NULL)
 \arguments{
 \item{f}{A function that returns an array, or a nested list that holds some.}
 
-\item{along}{The axis to take the slices along. \code{NULL} is the last of each argument. Otherwise it is one axis for all the
-arguments, or one for each, in their order or by their names. An argument whose axis is \code{NA}, or is not among the
-names, is passed whole. So is anything but numbers. The arrays of a nested list share their argument's axis.}
+\item{along}{The axis to take the slices along. \code{NULL} is the last of each argument. Otherwise it is one axis for all
+the arguments, or one for each, in the order of the parameters of \code{f} or by their names. An argument whose axis is
+\code{NA}, or is not among the names, is passed whole. So is a function or a single string. The arrays of a nested list
+share their argument's axis.}
 }
 \value{
-A function with the arguments of \code{f}. Each array of its result has a new last axis, so single numbers become a
-vector.
+A function with the arguments of \code{f}. Each array of its result has a new last axis, so single numbers become
+a vector.
 }
 \description{
-The result calls \code{f} just once, on \link[=ggml_array]{arrays} that stand for one slice of each argument. It then computes all
-the slices as one batched graph, so a product for each becomes one larger product. With \code{\link[=array_grad]{array_grad()}} within, it gives
-a gradient for each observation, or for each chain of a sampler.
+The result calls \code{f} just once, on \link[=ggml_array]{arrays} that stand for one slice of each argument. It then computes
+all the slices as one batched graph, so a product for each becomes one larger product. With \code{\link[=array_grad]{array_grad()}} within, it
+gives a gradient for each observation, or for each chain of a sampler.
 }
 \details{
-The slices have no values while \code{f} is traced, so it cannot branch on them with R's \code{if}. Use \code{ifelse()}, \code{\link[=array_if]{array_if()}}
-or \code{\link[=array_while]{array_while()}}. Each slice gets random numbers of its own from \code{\link[=array_rnorm]{array_rnorm()}} and its like. What has no batched
-form, such as plain R from \code{\link[=array_custom]{array_custom()}}, runs slice by slice.
+The slices have no values while \code{f} is traced, so it cannot branch on them with R's \code{if}. Use \code{ifelse()},
+\code{\link[=array_if]{array_if()}} or \code{\link[=array_while]{array_while()}}. Each slice gets random numbers of its own from \code{\link[=array_rnorm]{array_rnorm()}} and its like. What
+has no batched form, such as plain R from \code{\link[=array_custom]{array_custom()}}, runs slice by slice.
 }
 \examples{
 spread <- array_vectorise(function(x) diff(range(x)))

@@ -12,7 +12,8 @@ differences <- function(f, x, step = 1e-4) {
 expect_near <- function(got, want, tolerance, label = "") {
   got <- as.double(got)
   want <- as.double(want)
-  is_near <- length(got) == length(want) && isTRUE(all(got == want | abs(got - want) <= tolerance * max(abs(want), 1e-3)))
+  allowed <- tolerance * max(abs(want), 1e-3)
+  is_near <- length(got) == length(want) && isTRUE(all(got == want | abs(got - want) <= allowed))
   expect_holds(is_near, sprintf("%s: got %s, not %s", label, toString(utils::head(got)), toString(utils::head(want))))
 }
 

@@ -12,15 +12,15 @@ by_scan <- function(p) {
 }
 
 by_loop <- function(p) {
-  with(smoothing(p), {
-    outputs <- NULL
-    for (value in y) {
-      following <- step(init, value)
-      init <- following$state
-      outputs <- cbind(outputs, following$output)
-    }
-    sum(outputs * 1:14) + init$trend
-  })
+  model <- smoothing(p)
+  state <- model$init
+  outputs <- NULL
+  for (value in model$y) {
+    following <- model$step(state, value)
+    state <- following$state
+    outputs <- cbind(outputs, following$output)
+  }
+  sum(outputs * 1:14) + state$trend
 }
 
 test_on_homes("a scan has the value and the derivatives of the same loop in R", function(device) {
@@ -33,16 +33,17 @@ test_on_homes("a scan has the value and the derivatives of the same loop in R", 
     expect_near(transform(array_hessian(by_scan))(at), array_hessian(by_loop)(p), 1e-11)
   }
   points <- cbind(p, 2 * p)
-  expect_near(array_vectorise(array_grad(by_scan))(ggml_array(points, "f64", device)), apply(points, 2, differences, f = by_loop), 1e-7)
+  gradients <- array_vectorise(array_grad(by_scan))(ggml_array(points, "f64", device))
+  expect_near(gradients, apply(points, 2, differences, f = by_loop), 1e-7)
 })
 
-test_on_homes("a scan takes slices of matrices and lists, widens its state, and may be empty or nested", function(device) {
+test_on_homes("a scan slices matrices and lists, widens its state, and may be empty or nested", function(device) {
   x <- matrix(1:6 / 2, 2, dimnames = list(c("a", "b"), NULL))
   on_device <- ggml_array(x, device = device)
-  total <- function(state, slice) list(state = state + slice$x * slice$w, output = list(a = slice$x[["a"]], all = state))
+  total <- function(state, one) list(state = state + one$x * one$w, output = list(a = one$x[["a"]], all = state))
   run <- array_scan(total, c(0L, 0L), list(x = on_device, w = 1:3))
   expect_identical(as.numeric(run$state), c(x %*% 1:3))
-  expect_identical(plain_tree(run$output), list(a = x[1, ], all = cbind(0, x[, 1], x[, 1:2] %*% 1:2, deparse.level = 0) |> unname()))
+  expect_identical(plain_tree(run$output), list(a = x[1, ], all = unname(cbind(0, x[, 1], x[, 1:2] %*% 1:2))))
   empty <- array_scan(function(state, value) list(state = state + value, output = value), 5, on_device[0])
   expect_identical(plain_tree(empty), list(state = 5, output = numeric()))
   inner <- function(state, column) list(state = array_scan(function(s, v) list(state = s * v), state, column)$state)
@@ -71,8 +72,8 @@ test_on_homes("a while loop runs as long as its values say, with gradients", fun
   expect_near(array_hessian(root)(ggml_array(2, "f64", device)), -2^-1.5 / 4, 1e-8)
   expect_near(array_vectorise(root)(ggml_array(a, "f64", device)), sqrt(a), 1e-12)
   collatz <- function(state) list(n = ifelse(state$n %% 2 == 0, state$n / 2, 3 * state$n + 1), steps = state$steps + 1L)
-  steps <- array_while(function(state) state$n > 1, collatz, list(n = ggml_array(27, device = device), steps = 0L))$steps
-  expect_identical(plain(steps), 111L)
+  last <- array_while(function(state) state$n > 1, collatz, list(n = ggml_array(27, device = device), steps = 0L))
+  expect_identical(plain(last$steps), 111L)
 })
 
 test_on_homes("only the branch that is taken counts, and one trace serves both", function(device) {
@@ -100,9 +101,19 @@ test_that("wrong loops and branches are refused", {
     list(array_while(function(s) s > 0, function(s) s * NA, 1), "state", "missing"),
     list(array_if(NA, function() 1, function() 2), "argument", "missing")
   ))
-  expect_error(array_scan(function(s, v) list(state = if (v > 0) s else v), 0, 1:3), "array_if", class = "ggml_error_trace")
+  branching <- function(s, v) list(state = if (v > 0) s else v)
+  expect_error(array_scan(branching, 0, 1:3), "array_if", class = "ggml_error_trace")
   expect_error(missing_test(NaN), "missing", class = "ggml_error_state")
   uneven <- array_compile(function(x) array_if(x > 0, function() x, function() c(x, x)))
   expect_error(uneven(0.5), "same structure", class = "ggml_error_shape")
   expect_false(rs_is_tracing())
+})
+
+test_that("a body may look up plain data, and may not move names", {
+  y <- c(5, 7)
+  expect_identical(plain(array_scan(function(s, i) list(output = y[i] + y[[i]]), 0, 2:1)$output), c(14, 10))
+  swapping <- function(s) c(x = s[["x"]], i = s[["i"]] + 1)
+  expect_error(array_while(function(s) s[["i"]] < 2, swapping, c(i = 0, x = 1)), "order", class = "ggml_error_shape")
+  branching <- array_compile(function(a) array_if(a > 0, function() c(u = a, v = 1), function() c(v = a, u = 1)))
+  expect_error(branching(0.5), "order", class = "ggml_error_shape")
 })

@@ -1,4 +1,5 @@
-area <- array_custom(function(upper) stats::integrate(function(t) exp(-t^2), 0, upper)$value, function(upper) exp(-upper^2))
+bell <- function(t) exp(-t^2)
+area <- array_custom(function(upper) stats::integrate(bell, 0, upper)$value, bell)
 
 test_on_homes("plain R runs on the host, also when compiled, vectorised and in a loop", function(device) {
   want <- function(x) sqrt(pi) * (stats::pnorm(2 * sqrt(2) * x) - 0.5)
@@ -38,4 +39,12 @@ test_that("an error on the host reaches the caller, and a missing derivative is 
   expect_error(array_grad(function(x) first_only(x, x))(2), "for each argument", class = "ggml_error_argument")
   too_short <- array_custom(identity, function(x, cotangent) cotangent[1:2])
   expect_error(array_grad(function(x) sum(too_short(x)))(1:3 / 2), "2 values", class = "ggml_error_shape")
+})
+
+test_that("only a further parameter without a default takes the cotangent", {
+  slope_with <- function(f, gradient) as.numeric(array_grad(function(x) 3 * array_custom(f, gradient)(x))(1))
+  expect_identical(slope_with(function(x, ...) x^2, function(x, ...) 2 * x), 6)
+  expect_identical(slope_with(function(x) x^2, function(x, k = 2) k * x), 6)
+  expect_identical(slope_with(function(x, k = 2) x^k, function(x, g) 2 * x * g), 6)
+  expect_equal(slope_with(function(x) pnorm(x), dnorm), 3 * dnorm(1))
 })

@@ -7,7 +7,7 @@ test_that("every function that has a version is in the table", {
 })
 
 test_on_homes("within with_arrays(), each gives an array with the values and attributes of base R", function(device) {
-  sorted <- function(x) c(list(), attributes(x))[sort(names(attributes(x)))]
+  sorted <- function(kept) c(list(), kept[sort(names(kept))])
   for (code in affordable(entries, device, 12)) {
     f <- entry_function(code)
     want <- f(table_points[[1]])
@@ -17,7 +17,7 @@ test_on_homes("within with_arrays(), each gives an array with the values and att
       label <- paste(type, deparse1(code))
       expect_holds(is_array(got), paste(label, "is no array"))
       expect_near(got, want, c(f64 = 1e-11, f32 = 1e-4)[[type]], label)
-      expect_holds(isTRUE(all.equal(plain_attributes(got)[sort(names(attributes(want)))], sorted(want))) || is.null(attributes(want)) && is.null(plain_attributes(got)), paste(label, "has other attributes"))
+      expect_equal(sorted(plain_attributes(got)), sorted(attributes(want)), label = label)
     }
   }
 })
@@ -25,7 +25,8 @@ test_on_homes("within with_arrays(), each gives an array with the values and att
 test_on_homes("each has the gradient that differences give, also when compiled", function(device) {
   for (position in affordable(seq_along(entries), device, 12)) {
     f <- weighted_total(entry_function(entries[[position]]))
-    expect_differentiates(f, table_points[[1]], if (compiles[position]) table_points[[2]], device, deparse1(entries[[position]]))
+    other <- if (compiles[position]) table_points[[2]]
+    expect_differentiates(f, table_points[[1]], other, device, deparse1(entries[[position]]))
   }
 })
 

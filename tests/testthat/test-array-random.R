@@ -8,7 +8,8 @@ test_on_homes("draws follow their distributions", function(device) {
   }
   for (type in c("f32", "f64")) {
     expect_true(fits(tabulate(ceiling(seeded(array_runif(n, 0, 50, type, device))), 50), rep(0.02, 50)))
-    expect_true(fits(tabulate(ceiling(50 * pnorm(seeded(array_rnorm(n, 2, 3, type, device)), 2, 3)), 50), rep(0.02, 50)))
+    normal <- seeded(array_rnorm(n, 2, 3, type, device))
+    expect_true(fits(tabulate(ceiling(50 * pnorm(normal, 2, 3)), 50), rep(0.02, 50)))
   }
   for (case in affordable(list(c(1, 0.3), c(12, 0.2), c(12, 0.9), c(200, 0.4), c(1e5, 0.999)), device, 4)) {
     counts <- tabulate(seeded(array_rbinom(n, case[1], case[2], device = device)) + 1, case[1] + 1)
@@ -27,10 +28,10 @@ test_that("sampling without replacement goes by the weights", {
 })
 
 test_on_homes("a seed repeats them on every device, compiled or not, and they are otherwise fresh", function(device) {
-  draw <- function(x) list(x + array_runif(5), array_rnorm(5, x), array_sample(x + 1:9, 3))
+  draw <- function(x) list(array_runif(5, x), array_rnorm(5, x), array_sample(x + 1:9, 3))
   zero <- ggml_array(0, device = device)
   compiled <- array_compile(draw)
-  want <- seeded(with_arrays(list(array_runif(5, device = "cpu"), array_rnorm(5, device = "cpu"), array_sample(1:9, 3, device = "cpu"))))
+  want <- seeded(draw(ggml_array(0, device = "cpu")))
   for (round in 1:2) expect_equal(seeded(compiled(zero)), want, tolerance = 1e-6)
   twice <- seeded(list(compiled(zero), compiled(zero)))
   expect_false(any(twice[[1]][[1]] == twice[[2]][[1]]))
@@ -67,4 +68,11 @@ test_that("wrong parameters give missing values, or are refused", {
     list(array_sample(3, 2, prob = c(1, 0, 0)), "argument", "at least 2"),
     list(array_sample(3, prob = 1:2), "shape", "2 values")
   ))
+})
+
+test_on_homes("the generator is Philox, on every device", function(device) {
+  # The published answer for a key and a counter of zeros, less the lowest 8 bits of each word.
+  bits <- random_bits(c(0, 0), 1000, ggml_array(0, device = device))
+  expect_identical(plain(bits)[1:4], c(0x6627e8, 0xe169c5, 0xbc57ac, 0x9b00db))
+  expect_identical(plain(random_bits(c(7, 2^24 - 1), 999, bits)), plain(random_bits(c(7, 2^24 - 1), 999)))
 })

@@ -85,3 +85,18 @@ test_that("wrong axes are refused", {
     list(array_sum("a"), "argument", "`x` must be")
   ))
 })
+
+test_on_homes("minima, running sums, sorting and quantiles work along any axis", function(device) {
+  values <- array(sample(60) / 4, 3:5)
+  values[2, 2, 2] <- NA
+  x <- ggml_array(values, device = device)
+  for (axis in 1:3) {
+    by_base <- function(f) aperm(apply(values, (1:3)[-axis], f), order(c(axis, (1:3)[-axis])))
+    expect_identical(plain(array_min(x, axis, na.rm = TRUE)), apply(values, (1:3)[-axis], min, na.rm = TRUE))
+    expect_values(plain(array_cumsum(x, axis)), by_base(cumsum))
+    expect_values(plain(array_sort(x, axis, TRUE)), by_base(function(v) sort(v, TRUE, na.last = TRUE)))
+    quartiles <- function(v) if (anyNA(v)) c(NA, NA) else quantile(v, c(0.25, 1))
+    expect_values(plain(array_quantile(x, c(0.25, 1), axis)), by_base(quartiles))
+  }
+  expect_identical(plain(array_sort(ggml_array(c(2L, NA, 1L), device = device))), c(1L, 2L, NA))
+})

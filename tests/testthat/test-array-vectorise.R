@@ -17,6 +17,7 @@ test_on_homes("arguments are taken along their own axes, or whole", function(dev
   expect_near(array_vectorise(function(row, w) w %*% row, c(1, NA))(on_device, w), plain(w) %*% t(x), 1e-6)
   by_name <- array_vectorise(function(p, scale, how) list(s = match.fun(how)(p$x * p$k) * scale), c(p = 1))
   expect_near(by_name(how = "sum", list(x = on_device, k = c(1, 10)), 2)$s, 2 * rowSums(x) * c(1, 10), 1e-6)
+  expect_near(array_vectorise(function(x, y) x + sum(y), c(1, NA))(y = 1:2, x = on_device[1, ]), x[1, ] + 3, 0)
   nested <- array_vectorise(function(a, b) array_vectorise(function(b) a - b)(b), c(1, NA))
   expect_identical(plain(nested(ggml_array(1:2, device = device), 1:3)), t(outer(1:2, 1:3, "-")))
   expect_identical(dim(array_vectorise(cumsum)(on_device[, 0])), c(2L, 0L))
@@ -29,8 +30,9 @@ test_that("a batch is one graph, whatever its size", {
 })
 
 test_that("wrong axes are refused", {
+  expect_error(array_vectorise(`[`)(1:2, factor(1:2)), "convert it", class = "ggml_error_argument")
   expect_error(array_vectorise(sum, 0), "`along` must be", class = "ggml_error_argument")
   expect_error(array_vectorise(sum, 3)(diag(2)), "only 2 axes", class = "ggml_error_shape")
   expect_error(array_vectorise(`+`)(1:2, 1:3), "2, 3", class = "ggml_error_shape")
-  expect_error(array_vectorise(function(a, b) a, c(z = 1))(1, 2), "named by the arguments", class = "ggml_error_argument")
+  expect_error(array_vectorise(function(a, b) a, c(z = 1))(1, 2), "named by", class = "ggml_error_argument")
 })

@@ -157,3 +157,28 @@ test_that("what cannot be an array is refused", {
   })
   expect_identical(output, c("CPU", "no"))
 })
+
+test_on_homes("integers keep their values beside reals", function(device) {
+  id <- ggml_array(c(20240100L, 20240101L), "f32", device)
+  for (same in list(floor(id)[2], c(id, 0)[2], max(id, 0), replace(id, 1, 0)[2], (id + 1)[1], pmax(id, 0.5)[2])) {
+    expect_identical(as.numeric(same), 20240101)
+  }
+  expect_identical(as.numeric(array_which_max(ggml_array(1:4000 == 3001, "bf16", device)) - 1), 3000)
+  expect_error(ggml_array(data.frame(id = 20240101L, x = 0.5), device = device), "`x\\$id`", class = "ggml_error_argument")
+})
+
+test_that("other code treats an array as its plain value", {
+  b <- ggml_array(c(1, 2, 3), "f64", "cpu")
+  written_in_place <- stats::numericDeriv(quote(as.numeric(sum(b^2))), "b", list2env(list(b = b)))
+  expect_equal(c(attr(written_in_place, "gradient")), c(2, 4, 6), tolerance = 1e-6)
+  copy <- unclass(ggml_array(1:3 / 2, "f16", "cpu"))
+  copy[1] <- 1e6
+  expect_identical(c(unserialize(serialize(copy, NULL))), c(1e6, 1, 1.5))
+  expect_true(all.equal(b, c(1, 2, 3)))
+  # Matrix takes an S4 object for no matrix.
+  expect_false(isS4(b))
+  expect_identical(array_device(ggml_array(1, device = array_device(b))), "CPU")
+  path <- withr::local_tempfile(fileext = ".safetensors")
+  ggml_write_tensors(list(w = b + 2^24), path)
+  expect_identical(as.numeric(ggml_read_tensors(path)$w), 2^24 + 1:3)
+})

@@ -5,7 +5,8 @@ expect_digits <- function(got, want, tolerance, label, floor = 1e-300) {
   got <- as.double(got)
   is_near <- got == want | (is.finite(want) & abs(got - want) <= tolerance * abs(want) + floor)
   wrong <- which(!ifelse(is.na(want) | is.na(got), is.na(want) & is.na(got), is_near))
-  expect_holds(length(wrong) == 0, sprintf("%s at %s: got %s, not %s", label, toString(head(wrong)), toString(head(got[wrong])), toString(head(want[wrong]))))
+  shown <- vapply(list(wrong, got[wrong], want[wrong]), function(values) toString(head(values)), "")
+  expect_holds(length(wrong) == 0, sprintf("%s at %s: got %s, not %s", label, shown[1], shown[2], shown[3]))
 }
 
 anywhere <- c(-Inf, -1e6, -40, -13, -3, -1e-9, 0, 1e-9, 0.3, 1, 2, 7, 45, 150, 1e6, Inf, NA)
@@ -15,8 +16,9 @@ grids <- list(
   norm = list(c(0, 2), positive), lnorm = list(c(0, 2), positive), logis = list(c(0, 2), positive),
   cauchy = list(c(0, 2), positive), unif = list(c(-3, 0.3), c(-5, 2)), exp = list(positive),
   weibull = list(c(-1, 0.5, 1, 2), positive), geom = list(chances), gamma = list(positive, c(-1, 0.5, 1)),
-  chisq = list(positive), t = list(c(positive, Inf)), beta = list(positive, positive), f = list(c(0.5, 2, 5), c(-1, 3, 400)),
-  pois = list(c(0, positive, 1e6, Inf)), binom = list(c(0, 1, 2.5, 7, 300, 2e6), chances), nbinom = list(c(-1, 0.5, 2, 1e7), chances)
+  chisq = list(positive), t = list(c(positive, Inf)), beta = list(positive, positive),
+  f = list(c(0.5, 2, 5), c(-1, 3, 400)), pois = list(c(0, positive, 1e6, Inf)),
+  binom = list(c(0, 1, 2.5, 7, 300, 2e6), chances), nbinom = list(c(-1, 0.5, 2, 1e7), chances)
 )
 
 # `name` on all combinations of `values`, with each as an array in turn.
@@ -40,11 +42,14 @@ expect_like_stats <- function(name, values, flags, device, tolerance = 1e-10) {
 
 test_on_homes("densities agree with stats in their tails, at their edges and outside their support", function(device) {
   for (family in affordable(names(grids), device, 5)) {
-    for (log in c(TRUE, FALSE)) expect_like_stats(paste0("d", family), c(list(anywhere), grids[[family]]), list(log = log), device, 1e-8)
+    # At infinity, stats has NaN for the density of F.
+    values <- c(list(setdiff(anywhere, if (family == "f") Inf)), grids[[family]])
+    for (log in c(TRUE, FALSE)) expect_like_stats(paste0("d", family), values, list(log = log), device, 1e-8)
   }
   for (name in c("dnorm", "pnorm")) expect_like_stats(name, list(-1:1, 0, 0), list(), device)
-  for (df in list(list(c(1, 2, 5), Inf), list(Inf, 3))) expect_like_stats("df", c(list(c(0, 0.5, 3)), df), list(), device)
-  expect_like_stats("dnbinom", list(x = c(0, 1, 7, 150), size = c(1e-3, 2, 1e5, Inf), mu = c(0, 1e-9, 3, 1e4)), list(), device)
+  for (df in list(list(c(1, 2, 5), Inf), list(Inf, 3))) expect_like_stats("df", c(list(0:2), df), list(), device)
+  by_mean <- list(x = c(0, 1, 7, 150), size = c(1e-3, 2, 1e5, Inf), mu = c(0, 1e-9, 3, 1e4))
+  expect_like_stats("dnbinom", by_mean, list(), device)
 })
 
 test_on_homes("distribution and quantile functions keep their digits in both tails", function(device) {
@@ -61,7 +66,8 @@ test_on_homes("special functions agree with base R on both sides of zero", funct
   check <- function(f, a, b, tolerance = 1e-11) {
     grid <- expand.grid(a = a, b = b)
     arrays <- lapply(grid, ggml_array, "f64", device)
-    expect_digits(with_arrays(f(arrays$a, arrays$b)), suppressWarnings(f(grid$a, grid$b)), tolerance, deparse1(substitute(f)), 1e-14)
+    want <- suppressWarnings(f(grid$a, grid$b))
+    expect_digits(with_arrays(f(arrays$a, arrays$b)), want, tolerance, deparse1(substitute(f)), 1e-14)
   }
   check(lbeta, c(0, positive), c(0, positive))
   check(choose, c(-7, -2.5, -1, -0.5, 0, 0.5, 3, 3.5, 50, 1e6), c(-1, 0, 1, 2, 4, 9))
@@ -107,6 +113,8 @@ rules <- list(
   list(\(n) choose(n, 2), \(n) n - 0.5, \(n) 1 + 0 * n, c(-3, -1, 0, 1, 2.5)),
   list(\(x) sqrt(pmax(x, 0)), \(x) 0 * x, \(x) 0 * x, -1),
   list(\(x) ifelse(x > 0, x * log(x), x^2), \(x) 2 * x, \(x) 2 + 0 * x, c(-1, 0)),
+  list(\(x) abs(x)^2, \(x) 2 * x, \(x) 2 + 0 * x, 0),
+  list(\(x) sqrt(x)^2 + exp(log(x)), \(x) 2 + 0 * x, \(x) 0 * x, c(0, 2)),
   list(\(x) abs(x)^3, \(x) 3 * x * abs(x), \(x) 6 * abs(x), c(-2, 0))
 )
 mills <- function(x) exp(dnorm(x, log = TRUE) - pnorm(x, log.p = TRUE))
@@ -139,4 +147,20 @@ test_on_homes("products, ties and empty selections have their derivatives", func
     expect_identical(plain(array_grad(function(x) f(x[x > 10]))(at(c(1, 2)))), c(0, 0))
   }
   expect_near(array_grad(function(b) mean(b[rep(1:2, 3e5)]))(at(c(1, 1), "f32")), c(0.5, 0.5), 1e-6)
+})
+
+test_on_homes("a sum that leaves the type's range gives the right gradient, or NaN", function(device) {
+  slope <- function(f, x) plain(array_grad(f)(ggml_array(x, "f32", device)))
+  for (x in c(-200, 200)) {
+    expect_identical(slope(function(x) log(sum(exp(x))), c(x, x)), c(0.5, 0.5))
+    expect_identical(slope(function(x) log(exp(x[1]) + 2 * exp(x[2])), c(x, x)), c(NaN, NaN))
+  }
+  edges <- ggml_array(rbind(c(-Inf, Inf, NA, 1000), -Inf), "f64", device)
+  expect_identical(plain(log(colSums(exp(edges)))), c(-Inf, Inf, NA, 1000))
+  expect_identical(slope(function(p) dgamma(1, p[1], p[2], log = TRUE), c(1, -1)), c(NaN, NaN))
+  expect_identical(slope(function(p) dpois(1.5, p, log = TRUE), 1), 0)
+  expect_near(slope(function(n) dbinom(2, n, 0.5, log = TRUE), 5), digamma(6) - digamma(4) + log(0.5), 1e-5)
+  for (f in list(function(p) sum(dist(p)^2), function(p) 2 * sd(p)^2)) {
+    expect_near(array_hessian(f)(ggml_array(c(1, 1), "f64", device)), c(2, -2, -2, 2), 1e-12)
+  }
 })

@@ -186,7 +186,7 @@ models <- list(
 )
 # nolint end
 
-test_on_homes("likelihoods in ordinary R have their plain values, and the gradients that differences give", function(device) {
+test_on_homes("likelihoods in ordinary R have their plain values, and the gradients of differences", function(device) {
   for (name in affordable(names(models), device, 12)) {
     expect_differentiates(models[[name]][[2]], models[[name]][[1]], models[[name]][[1]] * 1.01, device, name)
   }

@@ -10,9 +10,10 @@ test_that("traced code reaches functions however they are found", {
   describe.default <- function(object, ...) padded(object) # nolint: object_name.
   recursive <- function(x, n = 3) if (n == 0) padded(x) else Recall(x, n - 1)
   for (f in list(
-    compiled, made, recursive, function(x) holder$f(x), function(x) get("padded")(x), function(x) do.call("padded", list(x)),
-    function(x) describe(structure(list(), class = "model"), x), function(x) describe(x), function(x) sapply(list(x), "padded"),
-    function(x) sum(base::c(1, x) * 1:3), function(x, y = c(1, x)) sum(y * 1:3), function(x) eval(parse(text = "padded(x)")),
+    compiled, made, recursive, function(x) holder$f(x), function(x) get("padded")(x),
+    function(x) do.call("padded", list(x)), function(x) describe(structure(list(), class = "model"), x),
+    function(x) describe(x), function(x) sapply(list(x), "padded"), function(x) sum(base::c(1, x) * 1:3),
+    function(x, y = c(1, x)) sum(y * 1:3), function(x) eval(parse(text = "padded(x)")),
     function(x) tryCatch(padded(x), finally = NULL), function(x) sum(utils::head(c(1, x, 5), 3) * 1:3)
   )) {
     expect_identical(slope_of(f), c(2, 3), label = deparse1(f))
@@ -27,7 +28,8 @@ test_that("users' own definitions stay theirs, and plain code means what it did"
   plain_work <- function() {
     count <<- count + 1
     fit <- stats::lm(mpg ~ factor(cyl), mtcars, subset = wt > 2)
-    list(stats::coef(fit), stats::aggregate(mpg ~ am, mtcars, stats::median), with(mtcars, table(am, cyl)), format(Sys.Date() - 0:1))
+    medians <- stats::aggregate(mpg ~ am, mtcars, stats::median)
+    list(stats::coef(fit), medians, with(mtcars, table(am, cyl)), format(as.Date("2020-03-01") - 0:1))
   }
   expect_identical(with_arrays(plain_work()), plain_work())
   expect_identical(count, 2)
@@ -56,8 +58,8 @@ test_that("what cannot be traced is an error that says where, which no handler h
       calls <- NULL
       keep_calls <- function(error) calls <<- sys.calls()
       expect_error(
-        withCallingHandlers(transform(f)(c(0.5, 2)), error = keep_calls), "`runmed\\(x, 1\\)` in `smooth\\(\\)`.*array_custom",
-        class = "ggml_error_trace"
+        withCallingHandlers(transform(f)(c(0.5, 2)), error = keep_calls),
+        "`runmed\\(x, 1\\)` in `smooth\\(\\)`.*array_custom", class = "ggml_error_trace"
       )
       expect_match(unlist(lapply(calls, deparse)), "call_traced", all = FALSE)
     }
@@ -93,4 +95,50 @@ test_that("the first NaN is found, on the way there or back", {
   backwards <- source_of("function(x) {\n  y <- (-2)^x\n  sum(y)\n}")
   expect_error(array_grad(backwards)(2), "the gradient of .*line 2", class = "ggml_error_nan")
   expect_identical(slope_of(function(x) sum(ifelse(x > 1, log(x - 1), 0))), c(0, 1))
+})
+
+# nolint start: object_name.
+test_that("methods are those of the plain value, in their order", {
+  twice <- function(x) UseMethod("twice")
+  twice.mine <- function(x) 2 * NextMethod()
+  twice.matrix <- function(x) 3 * NextMethod()
+  twice.numeric <- function(x) 5 * NextMethod()
+  twice.default <- function(x) sum(c(0, unclass(x)))
+  expect_identical(slope_of(function(x) twice(structure(x, class = "mine"))), c(2, 2))
+  expect_identical(slope_of(function(x) twice(matrix(x))), c(15, 15))
+  local_methods <- function(x) {
+    f <- function(x) UseMethod("f")
+    f.double <- function(x) sum(x^2)
+    f.default <- function(x) 0
+    f(x)
+  }
+  expect_identical(slope_of(local_methods), c(1, 4))
+  where <- new.env(parent = globalenv())
+  suppressMessages(methods::setGeneric("energy", function(x, y) standardGeneric("energy"), where = where))
+  withr::defer(methods::removeGeneric("energy", where))
+  methods::setMethod("energy", "ANY", function(x, y) 0, where = where)
+  methods::setMethod("energy", c("numeric", "missing"), local(function(x, y) sum(c(1, x)^2), where), where = where)
+  expect_identical(slope_of(function(x) where$energy(x)), c(1, 4))
+})
+# nolint end
+
+test_that("a handler takes the errors and warnings of plain values, and no others", {
+  penalised <- function(f) function(x) tryCatch(f(x), error = function(e) 1e10, warning = function(w) 1e9)
+  value_of <- function(f, x) as.numeric(array_value_grad(penalised(f))(x)$value)
+  expect_identical(value_of(function(x) if (x < 0) stop("negative") else x, -1), 1e10)
+  expect_identical(c(value_of(log, -1), value_of(log, 1)), c(1e9, 0))
+  only_plain <- function(x) if (.Internal(inherits(x, "ggml_array", FALSE))) stop("not for me") else x
+  expect_error(value_of(only_plain, 1), "not for me", class = "ggml_error_trace")
+  expect_error(array_compile(penalised(only_plain))(0.5), "not for me", class = "ggml_error_trace")
+})
+
+test_that("a gradient is not lost through text, or through results that were kept", {
+  for (f in list(function(x) eval(parse(text = paste(x, "^2"))) + x, function(x) as.numeric(sprintf("%f", x)) + x)) {
+    expect_error(array_grad(f)(3), "reads back the text", class = "ggml_error_trace")
+  }
+  last <- list(at = 3, value = 9)
+  remembering <- function(x) x + if (identical(x, last$at)) last$value else x^2
+  expect_identical(slope_of(remembering, 2), 5)
+  expect_error(slope_of(remembering, 3), "earlier call", class = "ggml_error_trace")
+  expect_identical(slope_of(function(x) if (identical(x, 3)) x^2 else x, 3), 6)
 })

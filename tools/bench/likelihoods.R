@@ -4,7 +4,7 @@
 library(ggmlrs)
 arguments <- commandArgs(TRUE)
 here <- dirname(sub("^--file=", "", grep("^--file=", commandArgs(), value = TRUE)))
-ggml_set_n_threads(as.integer(c(arguments, 2)[1]))
+invisible(ggml_set_n_threads(as.integer(c(arguments, 2)[1])))
 set.seed(1)
 
 # The group effects are parameters with a known spread. Neither side integrates them out.
@@ -86,7 +86,8 @@ theirs <- function(model) {
   source <- file.path(folder, paste0(name, ".cpp"))
   file.copy(file.path(here, "tmb", paste0(model$twin, ".cpp")), source)
   # The compiler's output would drown the table.
-  system2(file.path(R.home("bin"), "Rscript"), c("-e", shQuote("TMB::compile(commandArgs(TRUE))"), source), FALSE, FALSE)
+  compile <- shQuote(c("-e", "TMB::compile(commandArgs(TRUE))", source))
+  system2(file.path(R.home("bin"), "Rscript"), compile, stdout = FALSE, stderr = FALSE)
   dyn.load(TMB::dynlib(file.path(folder, name)))
   TMB::MakeADFun(model$data, list(p = model$start), DLL = name, silent = TRUE)
 }

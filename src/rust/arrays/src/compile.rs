@@ -124,7 +124,8 @@ impl Session {
         arguments: &HashMap<(u64, usize), usize>,
     ) -> Result<Planned> {
         let outputs: Vec<Value> = roots.iter().map(|root| sources.value_of(root)).collect();
-        let pending = pending.with_outputs(outputs).with_constants_at_readers(sources).with_numbers_built_in()?;
+        let pending = pending.with_outputs(outputs).with_constants_at_readers(sources);
+        let pending = pending.with_numbers_built_in(sources, |number| self.single_value(number))?;
         let mut inputs = Vec::new();
         let mut constants = Vec::new();
         for value in pending.graph().inputs() {

@@ -161,19 +161,23 @@ impl PendingGraph {
 
     /// Makes the host's numbers part of a compiled function's graph, if there are many. A loop over data in R brings in
     /// a number at each step, and binding each as an input would take longer than the arithmetic.
-    pub fn with_numbers_built_in(self) -> Result<Self> {
+    pub fn with_numbers_built_in(self, sources: &Sources, read: impl Fn(&Expression) -> Result<f64>) -> Result<Self> {
         const MAX_INPUTS: usize = 64;
-        let number_of = |node: usize| {
-            let Assignment { backend, fixed, .. } = self.assignments[node];
-            fixed.filter(|_| is_host(&self.backends[backend])).map(f64::from_bits)
+        let is_number = |input: &Value| {
+            let expression = &sources.expressions[input.node];
+            !expression.is_abstract() && expression.layout().elements() == 1 && is_host(self.backend_of(*input))
         };
-        if (0..self.assignments.len()).filter_map(number_of).count() <= MAX_INPUTS {
+        let numbers: BTreeSet<usize> = self.graph.inputs().filter(is_number).map(|input| input.node).collect();
+        if numbers.len() <= MAX_INPUTS {
             return Ok(self);
         }
         let builder = Builder::new();
         for (position, node) in self.graph.nodes().iter().enumerate() {
-            let constant = number_of(position).map(|number| Op::Constant(Literal(number), node.types[0]));
-            builder.add(constant.unwrap_or_else(|| node.op.clone()), &node.inputs)?;
+            let op = match numbers.contains(&position) {
+                true => Op::Constant(Literal(read(&sources.expressions[position])?), node.types[0]),
+                false => node.op.clone(),
+            };
+            builder.add(op, &node.inputs)?;
         }
         Ok(Self { graph: builder.finish(self.graph.outputs().to_vec())?, ..self })
     }

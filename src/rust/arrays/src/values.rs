@@ -71,6 +71,16 @@ impl Session {
         self.transferring(Direction::ToHost, &array.backend().device(), bytes.len(), || read(&elements))
     }
 
+    /// The one element of an expression that is not a view.
+    pub(crate) fn single_value(&self, expression: &Expression) -> Result<f64> {
+        if let Some(number) = expression.number() {
+            return Ok(number);
+        }
+        let mut value = [0.0];
+        InCell { layout: *expression.layout(), cell: &*self.cell_of(expression)? }.read_values(0, &mut value)?;
+        Ok(value[0])
+    }
+
     /// An expression that is not a view, and has the same elements in order.
     pub(crate) fn whole(&self, array: &Array) -> Result<Expression> {
         let origin = array.expression.origin();

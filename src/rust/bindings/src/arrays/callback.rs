@@ -47,7 +47,7 @@ impl Callback {
         let result = unsafe {
             let call = Robj::from_sexp(Rf_lang2(sexp(&function), sexp(&inputs)));
             let result = R_tryEvalSilent(sexp(&call), R_BaseEnv, &raw mut failed);
-            (failed == 0).then(|| Robj::from_sexp(result)).unwrap_or_default()
+            if failed == 0 { Robj::from_sexp(result) } else { Robj::default() }
         };
         ensure!(failed == 0, State, "a function of plain R was left by a jump, in the middle of a computation.");
         if inherits(&result, "condition") { Err(pass_on(result)) } else { Ok(elements::<f64>(&result)?.to_vec()) }

@@ -121,7 +121,9 @@ fn functions_on_the_gpu_agree_with_the_cpu_over_all_floats() {
         });
         for ((x, want), got) in awkward_floats().into_iter().zip(want).zip(got) {
             // Rounding the argument of their exponential costs these functions accuracy far out in the tail.
-            let tail = matches!(function, Function::Gelu | Function::GeluErf | Function::GeluQuick) && x < -1.0;
+            let tail =
+                matches!(function, Function::Gelu | Function::GeluErf | Function::GeluQuick | Function::NormalCdf)
+                    && x < -1.0;
             // At the roots of these, terms of about this size cancel.
             let terms = match function {
                 Function::Scale => 2.0,

@@ -1,10 +1,12 @@
 //! The derivatives of the element-wise functions. Where one can be had from the result, it is, so that the function may
 //! work in place.
 
+use std::collections::VecDeque;
 use std::f64::consts::{LN_2, LN_10, PI, TAU};
 
 use super::share::{Share, Visit};
 use crate::function::Function::{self, *};
+use crate::op::Op;
 use crate::passes::expand::gated_slope;
 use crate::shape::broadcasts;
 use crate::term::Term;
@@ -77,10 +79,10 @@ fn unary_slope<'a>(function: Function, s: f64, x: Term<'a>, z: Term<'a>) -> Term
         Sqrt => (z * 2.0).reciprocal(),
         Exp => z,
         Expm1 => x.apply(Exp),
-        Log => x.reciprocal(),
-        Log1p => (x + 1.0).reciprocal(),
-        Log2 => (x * LN_2).reciprocal(),
-        Log10 => (x * LN_10).reciprocal(),
+        Log => slope_of_logarithm(x),
+        Log1p => slope_of_logarithm(x + 1.0),
+        Log2 => slope_of_logarithm(x) * LN_2.recip(),
+        Log10 => slope_of_logarithm(x) * LN_10.recip(),
         Sin => x.apply(Cos),
         Cos => -x.apply(Sin),
         Tan => z.squared() + 1.0,
@@ -131,6 +133,25 @@ fn unary_slope<'a>(function: Function, s: f64, x: Term<'a>, z: Term<'a>) -> Term
             unreachable!("the slope of {function:?} is given above")
         }
     }
+}
+
+/// Where `x` has left the type's range, the slope would be 0 or infinite, and the chain rule would make a finite, wrong
+/// gradient of that. So it is NaN at infinity, and also at 0 if that may be an underflow, as in a sum of densities.
+fn slope_of_logarithm(x: Term) -> Term {
+    let lowest = x.constant(0.0).zip(if may_underflow(x) { Less } else { LessEqual }, x);
+    x.reciprocal() * (lowest * x.is_below(f64::INFINITY)).select(x.constant(1.0), x.constant(f64::NAN))
+}
+
+/// Whether an exponential is among the nodes shortly before `x`.
+fn may_underflow(x: Term) -> bool {
+    const MAX_NODES: usize = 48;
+    let mut queue = VecDeque::from([x.value().node]);
+    let next = || {
+        let node = x.builder().node(queue.pop_front()?);
+        queue.extend(node.inputs.iter().map(|input| input.node));
+        Some(matches!(node.op, Op::Map { function: Exp | Sigmoid | NormalCdf, .. }))
+    };
+    std::iter::from_fn(next).take(MAX_NODES).any(|is_exponential| is_exponential)
 }
 
 fn normal_density(x: Term) -> Term {

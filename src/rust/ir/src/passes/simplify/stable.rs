@@ -1,9 +1,12 @@
-//! Forms of the logistic function and its relatives that keep their range and their digits, as do their gradients.
+//! Forms of exponentials, logarithms and their relatives that keep their range and their digits, as do their gradients.
 
 use super::{Map, Rewrite, Simplifier};
 use crate::error::Result;
 use crate::function::Function::{self, *};
 use crate::graph::Value;
+use crate::op::Op;
+use crate::settings::Reduction;
+use crate::shape::Shape;
 
 impl Simplifier<'_> {
     /// The `x` of a value that is `exp(x)`.
@@ -57,6 +60,17 @@ impl Simplifier<'_> {
         if let Some(t) = self.exponent(x).filter(|_| function == Log) {
             return Ok(Some(t));
         }
+        let sums = self.before_reshape(x);
+        if function == Log
+            && let Some(t) = self.summed_exponents(sums)
+        {
+            let logarithms = self.log_sum_exp(t, self.builder.type_of(sums).shape)?;
+            let reshape = Op::Reshape(self.builder.type_of(x).shape);
+            return if sums == x { Ok(Some(logarithms)) } else { self.make(reshape, &[logarithms]).map(Some) };
+        }
+        if let Some(t) = self.undone(map)? {
+            return Ok(Some(t));
+        }
         Ok(Some(match function {
             Log1p => match (self.exponent(x), self.negated(x).and_then(|p| self.source(p, Sigmoid))) {
                 (Some(t), _) => self.apply(Softplus, &[t])?,
@@ -87,6 +101,51 @@ impl Simplifier<'_> {
             }
             _ => return Ok(None),
         }))
+    }
+
+    fn before_reshape(&self, value: Value) -> Value {
+        let node = self.builder.node(value.node);
+        if matches!(node.op, Op::Reshape(_)) { node.inputs[0] } else { value }
+    }
+
+    /// The `x` of a value that is a sum of `exp(x)`, unless something has been taken off all its terms already.
+    fn summed_exponents(&self, value: Value) -> Option<Value> {
+        let node = self.builder.node(value.node).clone();
+        let is_sum = matches!(node.op, Op::Reduce { reduction: Reduction::Sum, .. }) && self.is_near(value);
+        let t = self.exponent(*node.inputs.first().filter(|_| is_sum)?)?;
+        let [terms, sums] = [t, value].map(|each| self.builder.type_of(each));
+        let is_shift = |map: Map| self.builder.type_of(map.y).elements() <= sums.elements();
+        (terms.dtype == sums.dtype && !terms.is_empty() && !self.source(t, Sub).is_some_and(is_shift)).then_some(t)
+    }
+
+    /// `log(sum(exp(t)))`, with the largest of `t` taken off first. An infinite one would give NaN.
+    fn log_sum_exp(&mut self, t: Value, shape: Shape) -> Result<Value> {
+        let dtype = self.builder.type_of(t).dtype;
+        let constant = if self.is_planning { t } else { self.make(Op::StopGradient, &[t])? };
+        let largest = self.make(Op::Reduce { reduction: Reduction::Max, shape, dtype }, &[constant])?;
+        let [limit, zero] = [self.scalar(f64::INFINITY, t)?, self.scalar(0.0, t)?];
+        let size = self.apply(Abs, &[largest])?;
+        let is_finite = self.apply(Less, &[size, limit])?;
+        let shift = self.apply(Select, &[is_finite, largest, zero])?;
+        let shifted = self.apply(Sub, &[t, shift])?;
+        let terms = self.apply(Exp, &[shifted])?;
+        let sum = self.make(Op::Reduce { reduction: Reduction::Sum, shape, dtype }, &[terms])?;
+        let logarithm = self.apply(Log, &[sum])?;
+        self.apply(Add, &[logarithm, shift])
+    }
+
+    /// `sqrt(t)^2`, `exp(log(t))` and `abs(t)^2`, without the inner function, whose slope at 0 would hide the outer's.
+    fn undone(&mut self, Map { function, x, .. }: Map) -> Rewrite {
+        let inner =
+            |outer: Function, inner: Function| self.source(x, inner).filter(|_| function == outer && !self.is_planning);
+        if let Some(absolute) = inner(Sqr, Abs) {
+            return self.apply(Sqr, &[absolute.x]).map(Some);
+        }
+        let Some(Map { x: t, .. }) = inner(Sqr, Sqrt).or(inner(Exp, Log)) else { return Ok(None) };
+        let [zero, one, nan] = [self.scalar(0.0, t)?, self.scalar(1.0, t)?, self.scalar(f64::NAN, t)?];
+        let is_negative = self.apply(Less, &[t, zero])?;
+        let factor = self.apply(Select, &[is_negative, nan, one])?;
+        self.apply(Mul, &[t, factor]).map(Some)
     }
 
     fn of_negated(&mut self, function: Function, t: Value) -> Result<Value> {

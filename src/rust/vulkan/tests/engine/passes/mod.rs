@@ -91,6 +91,18 @@ fn long_random_programs_keep_their_values_at_each_level_on_the_cpu() {
 }
 
 #[test]
+fn tiny_tasks_keep_their_values_as_scalar_programs() {
+    let mut tasks = [0; 2];
+    for seed in seeds(120) {
+        let program = random::tiny_program(seed, 100);
+        tasks[0] += check(seed, &program, &cpu(2), false, Passes::NONE);
+        tasks[1] += check(seed, &program, &cpu(2), false, Passes { scalars: true, ..Passes::NONE });
+        check(seed, &program, &cpu(2), true, Passes::ALL);
+    }
+    assert!(10 * tasks[1] < 9 * tasks[0], "{tasks:?}");
+}
+
+#[test]
 fn random_programs_keep_their_values_on_a_gpu() {
     for seed in seeds(24) {
         let program = random::program(seed, 20);

@@ -203,6 +203,12 @@ pub fn program(seed: u64, steps: usize) -> Program {
     program_from(SHAPES[seed as usize % SHAPES.len()], seed, steps)
 }
 
+/// Most of its tasks are tiny enough for a scalar program, and some are not.
+pub fn tiny_program(seed: u64, steps: usize) -> Program {
+    const TINY_SHAPES: [[usize; 3]; 4] = [[1, 1, 1], [3, 1, 1], [2, 2, 1], [3, 2, 2]];
+    program_from(TINY_SHAPES[seed as usize % TINY_SHAPES.len()], seed, steps)
+}
+
 pub fn large_program(seed: u64, steps: usize) -> Program {
     program_from(LARGE_SHAPES[seed as usize % LARGE_SHAPES.len()], seed, steps)
 }
