@@ -7,8 +7,8 @@
 #' The originals, such as `base::rowSums()`, accept arrays too. They read the values and return plain ones, except
 #' within [with_arrays()], a gradient or a compiled function.
 #'
-#' Before R 4.3, attaching the package also masks `%*%`. While it is attached, that operator then reads the values in
-#' other packages' code, unless that is traced.
+#' Before R 4.3, attaching the package also masks `%*%`. While it is attached, a package that computes with arrays
+#' outside traced code should import that too.
 #' @name array_generics
 #' @aliases crossprod tcrossprod rowSums colSums rowMeans colMeans sweep pmin pmax show ggml_array-class
 #' @aliases %*%,ggml_array,ANY-method %*%,ANY,ggml_array-method %*%,ggml_array,ggml_array-method
@@ -51,13 +51,26 @@ set_product_methods <- function(signatures, product, where = topenv()) {
 set_product_methods(either_side("ggml_array"), array_product)
 
 # Before R 4.3, `%*%` dispatches only on an object with the S4 bit, and Matrix takes such an object for no matrix. So
-# there arrays have the bit only while the package is not attached. Attaching it puts this in the place of `%*%`.
+# there arrays have the bit only while the package is not attached, and the exported `%*%` is otherwise this function.
 product_of_any <- function(x, y) {
   is_ours <- (is.object(x) || is.object(y)) && ((is_array(x) && !isS4(y)) || (is_array(y) && !isS4(x)))
-  if (is_ours) array_product(x, y, c(FALSE, FALSE)) else x %*% y
+  if (is_ours) array_product(x, y, c(FALSE, FALSE)) else base::`%*%`(x, y)
 }
 
 has_s3_products <- function() getRversion() >= "4.3"
+
+attachment <- new.env(parent = emptyenv())
+
+note_attachment <- function(is_attached) {
+  attachment$product <- if (is_attached) product_of_any else base::`%*%`
+  checked(rs_array_mark_as_s4(!is_attached && !has_s3_products()))
+}
+
+# The binding is active because loading refuses a function that has S4 methods and is neither primitive nor generic.
+#' @rawNamespace if (getRversion() < "4.3") export("%*%")
+bind_product <- function(namespace) {
+  if (!has_s3_products()) makeActiveBinding("%*%", function(...) attachment$product, namespace)
+}
 
 # nolint start: object_name.
 

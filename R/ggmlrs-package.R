@@ -28,12 +28,10 @@
 .onLoad <- function(libname, pkgname) {
   checked(rs_start())
   checked(rs_array_classes())
-  checked(rs_array_mark_as_s4(!has_s3_products()))
+  note_attachment(FALSE)
+  bind_product(asNamespace(pkgname))
 }
 
-.onAttach <- function(libname, pkgname) {
-  if (!has_s3_products()) assign("%*%", product_of_any, paste0("package:", pkgname))
-  checked(rs_array_mark_as_s4(FALSE))
-}
+.onAttach <- function(libname, pkgname) note_attachment(TRUE)
 
-.onDetach <- function(libpath) checked(rs_array_mark_as_s4(!has_s3_products()))
+.onDetach <- function(libpath) note_attachment(FALSE)

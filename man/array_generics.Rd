@@ -42,8 +42,8 @@ anything but an \link[=ggml_array]{array} or a \link[=as_gpu_matrix]{ggml_matrix
 The originals, such as \code{base::rowSums()}, accept arrays too. They read the values and return plain ones, except
 within \code{\link[=with_arrays]{with_arrays()}}, a gradient or a compiled function.
 
-Before R 4.3, attaching the package also masks \code{\%*\%}. While it is attached, that operator then reads the values in
-other packages' code, unless that is traced.
+Before R 4.3, attaching the package also masks \code{\%*\%}. While it is attached, a package that computes with arrays
+outside traced code should import that too.
 }
 \examples{
 x <- ggml_array(matrix(1:6, 2), device = "cpu")

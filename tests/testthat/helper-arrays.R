@@ -65,6 +65,3 @@ for_trials <- function(device, count, trial) {
   count <- count * as.numeric(Sys.getenv("GGMLRS_ROUNDS", 5)) / 5
   for (type in affordable(rep_len(c("f32", "f64"), count), device, 31)) trial(type)
 }
-
-# The tests run within the namespace, which does not see what attaching the package adds.
-`%*%` <- get("%*%", globalenv())

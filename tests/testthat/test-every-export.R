@@ -65,7 +65,7 @@ test_that("no call crashes, panics or fails without a class", {
   names(entries) <- paste0("ggml_", vapply(entries, `[[`, "", "name"))
   exports <- Filter(is.function, mget(sort(getNamespaceExports("ggmlrs")), asNamespace("ggmlrs"), inherits = TRUE))
   # For other values, the generics are base R's.
-  exports <- Filter(function(f) !isS4(f) && !is.primitive(f), exports)
+  exports <- Filter(function(f) !isS4(f) && !is.primitive(f), exports[names(exports) != "%*%"])
 
   # An operator starts from its row of the table. Others take what is known by name, their defaults, or 1.
   start_for <- function(name, sound) {
