@@ -21,9 +21,10 @@ const MIN_SURPLUS: u64 = 16 << 20;
 pub static COLLECTIONS: Tally = Tally::new();
 
 /// A call may make a large result in less time than a full collection takes, and a loop's last result always needs one.
-/// So a side may gather this many times the most that one call has added: the host up to these bytes, and a GPU up to
-/// this share of its memory.
-const CALLS: u64 = 3;
+/// So a side may gather several times the most that one call has added: the host up to these bytes, and a GPU, whose
+/// calls are quicker, up to this share of its memory.
+const HOST_CALLS: u64 = 3;
+const GPU_CALLS: u64 = 8;
 const HOST_CALL_BYTES: u64 = 128 << 20;
 const GPU_SHARE: u64 = 8;
 
@@ -32,7 +33,8 @@ struct Gauge {
     account: &'static Account,
     /// They may always grow by this much between collections.
     min_growth: u64,
-    /// The most that they may grow for the sake of large calls.
+    /// For how many large calls they may grow, and by how much at most.
+    calls: u64,
     max_for_calls: fn() -> u64,
     /// The least that has been used since the last full collection.
     floor: AtomicU64,
@@ -43,8 +45,8 @@ struct Gauge {
     for_calls: AtomicU64,
 }
 
-static HOST: Gauge = Gauge::new(&HOST_BYTES, 48 << 20, || HOST_CALL_BYTES);
-static GPUS: Gauge = Gauge::new(&GPU_BYTES, 128 << 20, || smallest_gpu() / GPU_SHARE);
+static HOST: Gauge = Gauge::new(&HOST_BYTES, 48 << 20, HOST_CALLS, || HOST_CALL_BYTES);
+static GPUS: Gauge = Gauge::new(&GPU_BYTES, 128 << 20, GPU_CALLS, || smallest_gpu() / GPU_SHARE);
 
 thread_local! {
     /// Finalizers may call routines, which must not start another collection.
@@ -53,9 +55,9 @@ thread_local! {
 }
 
 impl Gauge {
-    const fn new(account: &'static Account, min_growth: u64, max_for_calls: fn() -> u64) -> Self {
+    const fn new(account: &'static Account, min_growth: u64, calls: u64, max_for_calls: fn() -> u64) -> Self {
         let [floor, last, largest_step, for_calls] = [const { AtomicU64::new(0) }; 4];
-        Self { account, min_growth, max_for_calls, floor, last, largest_step, for_calls }
+        Self { account, min_growth, calls, max_for_calls, floor, last, largest_step, for_calls }
     }
 
     /// The bytes above the floor.
@@ -63,8 +65,8 @@ impl Gauge {
         let used = self.account.used();
         let step = used.saturating_sub(self.last.swap(used, Relaxed));
         // Asking a driver for its memory takes as long as a small kernel, so that is done only after a larger call.
-        if step > self.largest_step.fetch_max(step, Relaxed) && CALLS * step > self.min_growth {
-            self.for_calls.store((CALLS * step).min((self.max_for_calls)()), Relaxed);
+        if step > self.largest_step.fetch_max(step, Relaxed) && self.calls * step > self.min_growth {
+            self.for_calls.store((self.calls * step).min((self.max_for_calls)()), Relaxed);
         }
         used.saturating_sub(self.floor.fetch_min(used, Relaxed))
     }
