@@ -28,6 +28,8 @@ is_numbers <- function(leaf) is.numeric(leaf) || is.logical(leaf)
 
 holds_array <- function(tree) if (is.list(tree)) checked(rs_array_is_within(tree)) else is_array(tree)
 
+holds_watched <- function(tree) holds_array(tree) && any(vapply(leaves_of(tree, is_array), is_watched, NA))
+
 # Identical for two trees with the same lists, the same names in those, and leaves of the same extents.
 outline <- function(tree) {
   if (is.list(tree)) {
@@ -39,7 +41,7 @@ outline <- function(tree) {
 # Whether one can stand in the place of the other. An array may lose or gain names, but none may move.
 are_alike <- function(a, b) {
   labels <- function(x) dimnames(x) %or% list(names(x))
-  has_moved <- function(old, new) length(old) == length(new) && any(old != new & old %in% new & nzchar(old), na.rm = TRUE)
+  has_moved <- function(old, new) length(old) == length(new) && isTRUE(any(old != new & old %in% new & nzchar(old)))
   any_moved <- function(x, y) any(unlist(Map(has_moved, labels(x), rep_len(labels(y), length(labels(x))))))
   identical(outline(a), outline(b)) && !any(unlist(Map(any_moved, leaves_of(a, is_given), leaves_of(b, is_given))))
 }

@@ -60,7 +60,8 @@ axes_of_arguments <- function(f, along, arguments) {
     if (length(along) > 1 && length(along) != length(arguments)) {
       refuse("argument", "`along` has %d axes, but there are %d arguments.", length(along), length(arguments))
     }
-    return(if (length(along) > 1) along[order(matched_positions(f, arguments))] else rep(along %or% 0, length(arguments)))
+    places <- if (length(along) > 1) order(matched_positions(f, arguments)) else rep(1, length(arguments))
+    return((along %or% 0)[places])
   }
   positions <- matched_positions(f, arguments)
   if (!all(names(along) %in% names(positions))) must_be("along", "named by the arguments that are given", names(along))

@@ -11,7 +11,7 @@ class_versions <- function() {
   c(sapply(predicates, function(name) on_stand_in), sapply(readers, function(name) on_values), list(
     identical = always(identical_values),
     is = function(original) function(object, ...) original(if (is_array(object)) stand_in(object) else object, ...),
-    attr = on_first(function(x, which, ...) if (identical(which, "class")) oldClass(stand_in(x)) else attr(x, which, ...)),
+    attr = on_first(function(x, which, ...) attr(if (identical(which, "class")) stand_in(x) else x, which, ...)),
     attributes = on_first(plain_attributes),
     `attributes<-` = on_first(function(x, value) with_plain_attributes(x, value)),
     `class<-` = on_first(with_class), `oldClass<-` = on_first(with_class),
@@ -90,9 +90,8 @@ identical_values <- function(x, y, ...) {
     return(identical(x, y, ...) || (is.function(x) && identical(lifted(x), lifted(y), ...)))
   }
   is_same <- typeof(x) == typeof(y) && length(x) == length(y) && identical(shown_values(x), shown_values(y), ...)
-  is_stored <- function(value, code) !any(vapply(leaves_of(value, is_array), is_watched, NA)) && length(all.vars(code)) > 0
-  has_gradients <- any(vapply(leaves_of(list(x, y), is_array), is_watched, NA))
-  if (is_same && has_gradients && (is_stored(x, substitute(x)) || is_stored(y, substitute(y)))) {
+  is_stored <- function(value, code) !holds_watched(value) && length(all.vars(code)) > 0
+  if (is_same && holds_watched(list(x, y)) && (is_stored(x, substitute(x)) || is_stored(y, substitute(y)))) {
     refuse_trace("the parameters are those of an earlier call, and results that were kept from that have no gradient.")
   }
   is_same

@@ -15,7 +15,7 @@ reader <- function(original) {
 
 # `text`, which is remembered if any of the values that it shows has a gradient.
 noted_text <- function(text, values) {
-  if (scope$is_open && holds_array(values) && any(vapply(leaves_of(values, is_array), is_watched, NA))) {
+  if (scope$is_open && holds_watched(values)) {
     scope$texts <- union(utils::head(trimws(text), 100), utils::head(scope$texts, 100))
   }
   text

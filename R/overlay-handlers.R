@@ -19,7 +19,9 @@ noting_errors <- function(code) {
 # Arrays make a NaN without the warning that such a handler waits for.
 warning_of_nan <- function(value) {
   has_nan <- function(x) or_else(any(plain(any(is_nan(x)))), "ggml_error_trace", FALSE)
-  if (holds_array(value) && any(vapply(leaves_of(value, is_array), has_nan, NA))) warning("NaNs produced", call. = FALSE)
+  if (holds_array(value) && any(vapply(leaves_of(value, is_array), has_nan, NA))) {
+    warning("NaNs produced", call. = FALSE)
+  }
   value
 }
 

@@ -101,7 +101,8 @@ array_function_table <- list(
     lower.tri = { m[lower.tri(m)] <- x[1:6]; m }, `split<-` = { o <- numeric(4); split(o, g) <- list(x[1], x[2]); o }
   ),
   "Loops and calls" = alist(
-    rapply = rapply(list(v, "a"), exp, "numeric", 0), try = try(c(0, v)), tryCatch = tryCatch(stop("no"), error = \(e) v),
+    rapply = rapply(list(v, "a"), exp, "numeric", 0), try = try(c(0, v)),
+    tryCatch = tryCatch(stop("no"), error = \(e) v),
     parent.env = { k <- 2; (\() v * parent.env(environment())$k)() }, parse = eval(parse(text = "c(0, v)")),
     str2lang = eval(str2lang("c(0, v)")),
     `for` = { s <- 0; for (each in x) s <- s + each^2; s }, apply = apply(x, 1, sum),

@@ -164,7 +164,8 @@ test_on_homes("integers keep their values beside reals", function(device) {
     expect_identical(as.numeric(same), 20240101)
   }
   expect_identical(as.numeric(array_which_max(ggml_array(1:4000 == 3001, "bf16", device)) - 1), 3000)
-  expect_error(ggml_array(data.frame(id = 20240101L, x = 0.5), device = device), "`x\\$id`", class = "ggml_error_argument")
+  mixed <- data.frame(id = 20240101L, x = 0.5)
+  expect_error(ggml_array(mixed, device = device), "`x\\$id`", class = "ggml_error_argument")
 })
 
 test_that("other code treats an array as its plain value", {
