@@ -6,7 +6,8 @@ users_call <- function() {
   frames <- seq_len(sys.nframe())
   is_users <- function(frame) {
     home <- topenv(sys.frame(frame))
-    frame > scope$first_frame && !identical(home, environment(users_call)) &&
+    is_ours <- identical(home, environment(users_call)) || !is.null(sys.frame(frame)[[".arguments"]])
+    frame > scope$first_frame && !is_ours &&
       (!isNamespace(home) || any(vapply(scope$home, identical, NA, home)))
   }
   users <- Filter(is_users, frames)

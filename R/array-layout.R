@@ -46,7 +46,7 @@ c.ggml_array <- function(..., recursive = FALSE, use.names = TRUE) { # nolint: o
 }
 
 #' @export
-rep.ggml_array <- function(x, ...) c(x)[rep(seq_along(x), ...)]
+rep.ggml_array <- function(x, ...) c(x)[on_values(rep)(seq_along(x), ...)]
 
 #' @export
 cbind.ggml_array <- function(..., deparse.level = 1) { # nolint: object_name.
@@ -132,8 +132,11 @@ scale.ggml_array <- function(x, center = TRUE, scale = TRUE) {
   center <- statistic(center, "center", array_mean(x, 1, na.rm = TRUE))
   if (!is.null(center)) x <- sweep_margin(x, 2, center, `-`)
   degrees <- function() checked(rs_array_binary("pmax", array_sum(!is.na(x), 1) - 1L, 1L))
+  is_own <- isTRUE(scale)
   scale <- statistic(scale, "scale", sqrt(array_sum(array_cast(x, wide_type(x))^2, 1, na.rm = TRUE) / degrees()))
-  if (!is.null(scale)) x <- sweep_margin(x, 2, scale, `/`)
+  # Where squares of floats have overflowed and those of doubles would not, the column must not pass for zeros.
+  may_overflow <- is_own && array_type(scale) != "f64"
+  if (!is.null(scale)) x <- sweep_margin(x, 2, if (may_overflow) scale + 0 * scale else scale, `/`)
   if (!is_tracing()) array_eval(center, scale)
   if (!is.null(center)) attr(x, "scaled:center") <- if (is_tracing()) center else plain(center)
   if (!is.null(scale)) attr(x, "scaled:scale") <- if (is_tracing()) scale else plain(scale)

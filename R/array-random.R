@@ -10,7 +10,8 @@
 #' @param n How many numbers to make, or a vector of that length.
 #' @param min,max,mean,sd,prob Parameters, as [arrays][ggml_array] or plain values. They are recycled.
 #' @param size For `array_rbinom()`, the number of trials. For `array_sample()`, how many elements to take.
-#' @param x A vector to take elements from, or one number, which stands for `1:x`.
+#' @param x A vector to take elements from, or one number, which stands for `1:x`. Plain elements that would be rounded
+#'   stay doubles.
 #' @param replace Whether an element may be taken again.
 #' @param type,device As for [ggml_array()]. By default they are those of a parameter that is an array, or else of the
 #'   arguments of the function that is being traced, or else `"f32"` and the best device.
@@ -31,7 +32,11 @@ array_runif <- function(n, min = 0, max = 1, type = NULL, device = NULL) {
   like <- random_like(list(min = min, max = max), type, device)
   min <- parameter_for(min, n)
   max <- parameter_for(max, n)
-  in_type_of(like, array_where(max < min, NaN, min + (max - min) * uniform(n, like)))
+  u <- uniform(n, like)
+  # Rounding to 16 bits must not reach 1.
+  digits <- c(f16 = 11, bf16 = 8)[array_type(like)]
+  if (!is.na(digits)) u <- pmin(array_cast(u, "f32"), 1 - 2^-unname(digits))
+  in_type_of(like, array_where(max < min, NaN, min + (max - min) * u))
 }
 
 #' @rdname array_random
@@ -81,7 +86,11 @@ array_sample <- function(x, size, replace = FALSE, prob = NULL, device = NULL) {
   if (is_range) {
     return(positions)
   }
-  array_op("gather", if (is_array(x)) x else in_type_of(like, x), 1, positions, dims = count)
+  if (!is_array(x)) {
+    is_exact <- identical(as.vector(ggml_array(x, info_of(like)$precision, "cpu")), as.vector(x))
+    x <- in_type_of(if (is_exact) like else doubles, x)
+  }
+  array_op("gather", x, 1, positions, dims = count)
 }
 
 # Keys -----------------------------------------------------------------------------------------------------------------

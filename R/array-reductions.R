@@ -131,8 +131,11 @@ between_sorted <- function(x, axis, positions) {
   sorted <- array_sort(unname(x), axis)
   at <- function(positions) as_result(array_op("gather", sorted, axis, positions))
   fraction <- as_result(positions %% 1, replace(rep(1, length(dims)), axis, length(positions)))
-  result <- times(1 - fraction, at(floor(positions))) + times(fraction, at(ceiling(positions)))
-  array_where(array_max(unname(is.na(as_array(x))), axis, drop = FALSE) > 0, NA, result)
+  result <- at(floor(positions))
+  if (any(fraction > 0)) result <- times(1 - fraction, result) + times(fraction, at(ceiling(positions)))
+  is_missing <- array_max(unname(is.na(as_array(x))), axis, drop = FALSE) > 0
+  # As a factor, the NA reaches the gradient too.
+  if (is_watched(result)) result * array_where(is_missing, NA, 1) else array_where(is_missing, NA_real_, result)
 }
 
 # `action` works along the first axis, and gives as many elements.

@@ -44,7 +44,7 @@ call_traced <- function(f, arguments) {
     if (!is.null(scope$failure) && !identical(error, scope$failure) && is_tracing()) stop(scope$failure)
   }
   with_settings(list(caught = NULL), {
-    result <- withCallingHandlers(call_with(lifted(f), arguments), error = signal_failure)
+    result <- withCallingHandlers(call_with(lifted(f), arguments, scope$root), error = signal_failure)
     signal_failure()
     if (length(scope$caught) > 0 && is_tracing()) check_caught_errors(scope$caught, f, arguments)
     result

@@ -19,7 +19,7 @@ reduction_name <- function(f, names) {
 
 typed_apply <- function(X, FUN, FUN.VALUE, ..., USE.NAMES = TRUE) {
   FUN <- match_lifted(FUN)
-  values <- sapply(as_elements(X), FUN, ..., simplify = FALSE, USE.NAMES = USE.NAMES)
+  values <- lifted(sapply)(as_elements(X), FUN, ..., simplify = FALSE, USE.NAMES = USE.NAMES)
   if (is_array(FUN.VALUE)) FUN.VALUE <- blank_like(FUN.VALUE)
   if (is.list(FUN.VALUE) || !holds_array(values)) {
     return(vapply(values, identity, FUN.VALUE, USE.NAMES = USE.NAMES))

@@ -142,7 +142,9 @@ exponential_quantile <- function(p, rate = 1, lower.tail = TRUE, log.p = FALSE) 
 }
 
 weibull_probability <- function(q, shape, scale = 1, lower.tail = TRUE, log.p = FALSE) {
-  where(all_hold(shape > 0, scale > 0), from_hazard(where(q <= 0, 0, (q / scale)^shape), lower.tail, log.p), NaN)
+  # A plain 0 is left out of the power, whose second derivatives there would be NaN.
+  hazard <- where(if (is_array(q)) q < 0 else q <= 0, 0, (q / scale)^shape)
+  where(all_hold(shape > 0, scale > 0), from_hazard(hazard, lower.tail, log.p), NaN)
 }
 
 weibull_quantile <- function(p, shape, scale = 1, lower.tail = TRUE, log.p = FALSE) {
@@ -178,14 +180,15 @@ host_formula <- function(name, slopes) {
   }
 }
 
-# The logarithm of a family's density at `x`, for the parameters among `numbers`.
-log_density_at <- function(family, x, numbers) {
-  suppressWarnings(call_with(densities()[[paste0("d", family)]], c(list(x), numbers[-1], log = TRUE)))
+# A family's density at `x`, for the parameters among `numbers`, as a function of `log`.
+density_at <- function(family, x, numbers) {
+  function(log) call_with(densities()[[paste0("d", family)]], c(list(x), numbers[-1], log = log))
 }
 
-# The slope of a probability, from the logarithm of that of its lower tail.
-tail_slope <- function(log_slope, probability, lower.tail, log.p) {
-  (if (lower.tail) 1 else -1) * where(log_slope == -Inf, 0, exp(if (log.p) log_slope - probability else log_slope))
+# The slope of a probability. `slope` gives that of its lower tail, or if asked the logarithm of that.
+tail_slope <- function(slope, probability, lower.tail, log.p) {
+  own <- suppressWarnings(slope(log.p))
+  (if (lower.tail) 1 else -1) * if (log.p) where(own == -Inf & probability == -Inf, 0, exp(own - probability)) else own
 }
 
 has_density <- function(family) paste0("d", family) %in% names(densities())
@@ -195,7 +198,7 @@ host_probability <- function(family) {
     if (!has_density(family)) {
       return(list())
     }
-    by_value <- function(value) tail_slope(log_density_at(family, numbers$q, numbers), value, lower.tail, log.p)
+    by_value <- function(value) tail_slope(density_at(family, numbers$q, numbers), value, lower.tail, log.p)
     by_log_rate <- function(value) times(by_value(value), numbers$q)
     list(
       q = by_value, rate = function(value) by_log_rate(value) / numbers$rate,
@@ -207,7 +210,7 @@ host_probability <- function(family) {
 host_quantile <- function(family) {
   host_formula(paste0("q", family), function(numbers, lower.tail, log.p) {
     by_probability <- function(value) {
-      1 / tail_slope(log_density_at(family, value, numbers), numbers$p, lower.tail, log.p)
+      1 / tail_slope(density_at(family, value, numbers), numbers$p, lower.tail, log.p)
     }
     if (has_density(family)) list(p = by_probability) else list()
   })
@@ -216,11 +219,14 @@ host_quantile <- function(family) {
 host_step_probability <- function(family) {
   host_formula(paste0("p", family), function(numbers, lower.tail, log.p) {
     count <- floor(numbers$q + 1e-7)
-    falling <- function(log_slope) function(value) tail_slope(suppressWarnings(log_slope), value, !lower.tail, log.p)
+    falling <- function(slope) function(value) tail_slope(slope, value, !lower.tail, log.p)
     size <- numbers$size
     by_parameter <- switch(family,
-      pois = list(lambda = falling(poisson_density(count, numbers$lambda, TRUE))),
-      binom = list(prob = falling(log(size) + binomial_density(count, abs(size - 1), numbers$prob, TRUE)))
+      pois = list(lambda = falling(function(log) poisson_density(count, numbers$lambda, log))),
+      binom = list(prob = falling(function(log) {
+        density <- binomial_density(count, abs(size - 1), numbers$prob, log)
+        if (log) log(size) + density else size * density
+      }))
     )
     c(list(q = function(value) 0), by_parameter)
   })

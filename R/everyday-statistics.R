@@ -46,11 +46,18 @@ association <- function(measure, x, y = NULL, use = "everything", method = c("pe
 covariances <- function(x, y, degrees) crossprod(x, y) / degrees
 
 correlations <- function(x, y, degrees) {
-  unit <- function(columns) columns / sqrt(array_sum(columns^2, 1, drop = FALSE))
+  unit <- function(columns) {
+    # The squares might otherwise leave the type's range.
+    columns <- columns / array_constant(array_max(abs(columns), 1, drop = FALSE))
+    columns / sqrt(array_sum(columns^2, 1, drop = FALSE))
+  }
   crossprod(unit(x), if (!is.null(y)) unit(y))
 }
 
-centred <- function(x) array_cast(x, wide_type(x)) - array_mean(x, 1, drop = FALSE)
+centred <- function(x) {
+  x <- array_cast(x, if (is.integer(x)) "f64" else wide_type(x))
+  x - array_mean(x, 1, drop = FALSE)
+}
 
 centred_ranks <- function(x) {
   ranked <- joined(lapply(seq_len(ncol(x)), function(column) ranks(x[, column], "keep")))
@@ -138,7 +145,7 @@ median_of <- function(x, na.rm = FALSE, ...) array_quantile(if (na.rm) without_m
 # Each type of quantile lies between two sorted values, at the place that it has among the numbers from 1 to n.
 quantiles <- function(x, probs = seq(0, 1, 0.25), na.rm = FALSE, ...) {
   x <- flattened(if (na.rm) without_missing(x) else x)
-  positions <- stats::quantile(seq_len(max(length(x), 1)), plain(probs), ...)
+  positions <- stats::quantile(seq_len(max(length(x), 1)), plain(probs, !is_watched(probs)), ...)
   `names<-`(between_sorted(x, 1, unname(positions)), names(positions))
 }
 
@@ -172,7 +179,7 @@ distances <- function(x, method = "euclidean", diag = FALSE, upper = FALSE, p = 
   method <- as_choice(method, "method", c("euclidean", "maximum", "manhattan", "canberra", "binary", "minkowski"))
   x <- as_array(as_numbers(x))
   labels <- if (is.matrix(x)) rownames(x) else names(x)
-  x <- unname(as_column_matrix(x))
+  x <- unname(as_column_matrix(array_cast(x, wide_type(x))))
   pairs <- which(lower.tri(matrix(NA, nrow(x), nrow(x))), arr.ind = TRUE)
   values <- if (method == "euclidean" && ncol(x) > 8) {
     array_dist(x)[pairs]
@@ -196,6 +203,7 @@ row_distances <- function(a, b, method, p) {
 }
 
 matrix_norm <- function(x, type = "O") {
+  x <- array_cast(x, wide_type(x))
   switch(toupper(substr(type[1], 1, 1)),
     O = , "1" = max(colSums(abs(x))),
     I = max(rowSums(abs(x))),

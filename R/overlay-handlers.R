@@ -31,7 +31,7 @@ check_caught_errors <- function(caught, f, arguments) {
   on.exit(if (!is.null(seed)) restore_seed(seed))
   on_plain <- with_settings(list(caught = NULL, failure = NULL), {
     examples <- map_leaves(arguments, is_array, example_of)
-    suppressMessages(suppressWarnings(try(noting_errors(call_with(lifted(f), examples)), silent = TRUE)))
+    suppressMessages(suppressWarnings(try(noting_errors(call_with(lifted(f), examples, scope$root)), silent = TRUE)))
     scope$caught
   })
   if (length(on_plain) < length(caught)) {

@@ -51,6 +51,8 @@ open_scope <- function() {
     is_open = TRUE, first_frame = sys.nframe(), functions = utils::hashtab("address"), overlays = list(), orders = 0,
     finds_nan = isTRUE(getOption("ggmlrs.find_nan"))
   ))
+  # Traced functions are called from here, so that a generic among them has an overlay for its methods.
+  scope$root <- new_overlay(character(), globalenv())
 }
 
 # A closure that was made within the scope may outlive it. With its overlay empty, it is an ordinary one.

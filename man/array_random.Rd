@@ -26,7 +26,8 @@ arguments of the function that is being traced, or else \code{"f32"} and the bes
 
 \item{size}{For \code{array_rbinom()}, the number of trials. For \code{array_sample()}, how many elements to take.}
 
-\item{x}{A vector to take elements from, or one number, which stands for \code{1:x}.}
+\item{x}{A vector to take elements from, or one number, which stands for \code{1:x}. Plain elements that would be rounded
+stay doubles.}
 
 \item{replace}{Whether an element may be taken again.}
 }

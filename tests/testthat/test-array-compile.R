@@ -128,3 +128,13 @@ test_that("endless tracing warns once, and an error of the user's own is not ret
   expect_error(failing$call(2), "own")
   expect_identical(failing$traces(), 1)
 })
+
+test_on_homes("plain integers among the arguments keep their values beside reals", function(device) {
+  f <- array_compile(function(x, id) list(c(x, id), x == id, id %% x))
+  for (id in list(256:257, c(16777217L, 16777219L), 1:2)) {
+    expect_equal(plain_tree(f(ggml_array(256, "bf16", device), id)), list(c(256, id), 256 == id, id %% 256))
+  }
+  x <- ggml_array(c(1, -2, 3), device = device)
+  expect_identical(plain(array_compile(function(x, k) rep(x, k))(x, c(1, 2, 0))), c(1, -2, -2))
+  expect_identical(as.numeric(array_compile(quantile)(x, c(0.25, 1))), c(-0.5, 3))
+})

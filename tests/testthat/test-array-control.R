@@ -117,3 +117,8 @@ test_that("a body may look up plain data, and may not move names", {
   branching <- array_compile(function(a) array_if(a > 0, function() c(u = a, v = 1), function() c(v = a, u = 1)))
   expect_error(branching(0.5), "order", class = "ggml_error_shape")
 })
+
+test_that("the gradient by a captured float is a compensated sum", {
+  total <- function(w) sum(array_scan(function(s, x) list(output = w * x), 0, rep(0.1, 1e5))$output)
+  expect_near(array_grad(total)(ggml_array(1, device = "cpu")), 1e4, 2e-7)
+})

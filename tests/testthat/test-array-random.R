@@ -76,3 +76,8 @@ test_on_homes("the generator is Philox, on every device", function(device) {
   expect_identical(plain(bits)[1:4], c(0x6627e8, 0xe169c5, 0xbc57ac, 0x9b00db))
   expect_identical(plain(random_bits(c(7, 2^24 - 1), 999, bits)), plain(random_bits(c(7, 2^24 - 1), 999)))
 })
+
+test_that("draws stay within their support in any type", {
+  expect_setequal(plain(array_sample(c(20240101, 20240103), device = "cpu")), c(20240101, 20240103))
+  for (type in c("f16", "bf16")) expect_lt(max(seeded(array_runif(1e5, type = type, device = "cpu"))), 1)
+})

@@ -113,6 +113,8 @@ rules <- list(
   list(\(n) choose(n, 2), \(n) n - 0.5, \(n) 1 + 0 * n, c(-3, -1, 0, 1, 2.5)),
   list(\(x) sqrt(pmax(x, 0)), \(x) 0 * x, \(x) 0 * x, -1),
   list(\(x) ifelse(x > 0, x * log(x), x^2), \(x) 2 * x, \(x) 2 + 0 * x, c(-1, 0)),
+  list(\(m) ppois(1, m), \(m) -m * exp(-m), \(m) (m - 1) * exp(-m), c(0, 2)),
+  list(\(x) pweibull(x, 1), \(x) exp(-x), \(x) -exp(-x), c(0, 2)),
   list(\(x) abs(x)^2, \(x) 2 * x, \(x) 2 + 0 * x, 0),
   list(\(x) sqrt(x)^2 + exp(log(x)), \(x) 2 + 0 * x, \(x) 0 * x, c(0, 2)),
   list(\(x) abs(x)^3, \(x) 3 * x * abs(x), \(x) 6 * abs(x), c(-2, 0))
@@ -155,6 +157,10 @@ test_on_homes("a sum that leaves the type's range gives the right gradient, or N
     expect_identical(slope(function(x) log(sum(exp(x))), c(x, x)), c(0.5, 0.5))
     expect_identical(slope(function(x) log(exp(x[1]) + 2 * exp(x[2])), c(x, x)), c(NaN, NaN))
   }
+  correlation <- function(x) cor(x, c(1, 3, 2))
+  expect_near(slope(correlation, c(1, 2, 5) * 1e20) * 1e20, differences(correlation, c(1, 2, 5)), 1e-5)
+  for (f in list(sd, function(x) scale(x)[1])) expect_identical(slope(f, c(1, 2, 5) * 1e20), rep(NaN, 3))
+  expect_true(anyNA(slope(median, c(1, NA, 2))))
   edges <- ggml_array(rbind(c(-Inf, Inf, NA, 1000), -Inf), "f64", device)
   expect_identical(plain(log(colSums(exp(edges)))), c(-Inf, Inf, NA, 1000))
   expect_identical(slope(function(p) dgamma(1, p[1], p[2], log = TRUE), c(1, -1)), c(NaN, NaN))

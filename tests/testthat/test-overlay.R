@@ -92,6 +92,7 @@ test_that("the first NaN is found, on the way there or back", {
   forwards <- source_of("function(x) {\n  y <- x - 1\n  z <- log(y)\n  sum(z * 2)\n}")
   expect_error(array_grad(forwards)(c(0.5, 2)), "`log\\(y\\)`.*line 3", class = "ggml_error_nan")
   expect_error(array_compile(forwards)(c(0.5, 2)), "`log\\(y\\)`.*line 3", class = "ggml_error_nan")
+  expect_error(array_objective(function(x) dnorm(1, 0, x))$fn(-1), "`dnorm\\(1, 0, x\\)`", class = "ggml_error_nan")
   backwards <- source_of("function(x) {\n  y <- (-2)^x\n  sum(y)\n}")
   expect_error(array_grad(backwards)(2), "the gradient of .*line 2", class = "ggml_error_nan")
   expect_identical(slope_of(function(x) sum(ifelse(x > 1, log(x - 1), 0))), c(0, 1))

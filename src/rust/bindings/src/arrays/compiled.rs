@@ -2,14 +2,14 @@
 
 use extendr_api::{List, Robj, extendr, extendr_module};
 use extendr_ffi::{R_NilValue, Rboolean, Rf_isObject, SEXP, SEXPTYPE};
-use ggmlrs_arrays::{Array, Compiled};
-use ggmlrs_runtime::Result;
+use ggmlrs_arrays::{Array, Compiled, Kind, Type};
+use ggmlrs_runtime::{DType, Result};
 
 use super::conform::like;
 use super::session::session;
 use super::traces::trace_id;
 use super::trees::{self, has_array_class};
-use super::values::operand;
+use super::values::{operand, rounds_any};
 use crate::argument::Argument;
 use crate::guard::guard;
 use crate::handle::{self, Handle};
@@ -71,6 +71,24 @@ fn arrays(values: &[Robj], name: &str) -> Result<Vec<Array>> {
     values.iter().map(|value| operand(value, name)).collect()
 }
 
+/// The precisions to which the user has had some of the arguments rounded.
+fn precisions_in(arguments: &Robj) -> Result<Vec<DType>> {
+    let arrays = arrays(&trees::leaves(arguments, has_array_class)?, "...")?;
+    Ok(arrays.iter().filter(|array| array.of.is_rounded()).map(|array| array.of.precision).collect())
+}
+
+/// Plain integers that one of those precisions would round become an array of integers, which keeps its values.
+fn variable(value: &Robj, precisions: &[DType]) -> Result<Array> {
+    let mut array = operand(value, "...")?;
+    if type_of(value) == SEXPTYPE::INTSXP
+        && !has_array_class(value)
+        && let Some(&precision) = precisions.iter().find(|&&precision| rounds_any(precision, value))
+    {
+        array.of = Type::chosen(Kind::Integer, precision);
+    }
+    Ok(array)
+}
+
 /// The `variables` among the arguments, whether any is a count, and a `key`, which is identical for two calls if they
 /// differ only in the values, types and devices of their variables.
 #[extendr]
@@ -107,13 +125,14 @@ fn rs_compiled_placeholders(trace: Robj, arguments: Robj, fixes_counts: Robj) ->
         let trace = trace_id(&trace)?;
         session().begin_compilation(trace);
         let fixes_counts = fixes_counts.flag("fixes_counts")?;
+        let precisions = precisions_in(&arguments)?;
         let mut placeholders = Vec::new();
         let arguments =
             trees::map_leaves(&arguments, &|list| Role::of(list, fixes_counts) == Role::List, &mut |leaf| {
                 if !Role::of(&leaf, fixes_counts).varies() {
                     return Ok(leaf);
                 }
-                like(session().placeholder(trace, &operand(&leaf, "...")?), &leaf)
+                like(session().placeholder(trace, &variable(&leaf, &precisions)?), &leaf)
                     .inspect(|placeholder| placeholders.push(placeholder.clone()))
             })?;
         Ok(record([("arguments", arguments), ("placeholders", List::from_values(placeholders).into())]))
@@ -136,7 +155,10 @@ fn rs_compiled_new(placeholders: Robj, result: Robj) -> Robj {
 fn rs_compiled_replay(compiled: Robj, variables: Robj, result: Robj) -> Robj {
     guard(|| {
         let compiled = compiled.handle::<Compiled>("compiled")?;
-        let arguments = arrays(&variables.items().expect("R passes a list"), "...")?;
+        let values = variables.items().expect("R passes a list");
+        let has_integers = values.iter().any(|value| type_of(value) == SEXPTYPE::INTSXP && !has_array_class(value));
+        let precisions = if has_integers { precisions_in(&variables)? } else { Vec::new() };
+        let arguments = values.iter().map(|value| variable(value, &precisions)).collect::<Result<Vec<_>>>()?;
         if !compiled.accepts(&arguments) {
             return Ok(Robj::from(()));
         }

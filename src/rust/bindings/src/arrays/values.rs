@@ -55,7 +55,7 @@ pub fn shaped(value: &Robj, name: &str, shape: Shape, beside: Option<&Array>) ->
 }
 
 /// Whether a precision would change any of these integers.
-fn rounds_any(precision: DType, integers: &Robj) -> bool {
+pub fn rounds_any(precision: DType, integers: &Robj) -> bool {
     // No precision rounds a smaller one.
     const EXACT: u32 = 256;
     let is_rounded = |&value: &i32| {

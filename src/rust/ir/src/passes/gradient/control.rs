@@ -4,6 +4,7 @@
 
 use super::backward;
 use crate::control::{Control, Fold, GradientRule};
+use crate::dtype::DType;
 use crate::error;
 use crate::error::Result;
 use crate::graph::Graph;
@@ -80,6 +81,18 @@ fn states_on_the_way<'a>(fold: &Fold, inputs: &[Term<'a>]) -> Result<Vec<Term<'a
     Ok(first.builder().apply_all(Control::Fold(Fold { body, ..*fold }), inputs)?.split_off(fold.states))
 }
 
+/// A sum of floats over more steps is compensated, by Kahan's method.
+const MAX_PLAIN_STEPS: usize = 256;
+
+/// The next sums, and then the next `errors`, of which there is one for each sum or none at all.
+fn accumulated<'a>(sums: &[Term<'a>], errors: &[Term<'a>], shares: &[Term<'a>]) -> Vec<Term<'a>> {
+    let term = |index: usize| errors.get(index).map_or(shares[index], |&error| shares[index] - error);
+    let terms = Vec::from_iter((0..sums.len()).map(term));
+    let next = Vec::from_iter(sums.iter().zip(&terms).map(|(&sum, &term)| sum + term));
+    let next_errors = (0..errors.len()).map(|index| ((next[index] - sums[index]) - terms[index]).replace_nan(0.0));
+    next.iter().copied().chain(next_errors).collect()
+}
+
 /// The loop back carries the cotangents of the states, and the sums so far of those of the captured values. Its outputs
 /// are the cotangents of the sequences' rows.
 fn fold_shares<'a>(fold: &Fold, inputs: &[Term<'a>], cotangents: &[Term<'a>], wanted: &[bool]) -> Shares<'a> {
@@ -87,7 +100,9 @@ fn fold_shares<'a>(fold: &Fold, inputs: &[Term<'a>], cotangents: &[Term<'a>], wa
     // The body's inputs up to here differ from step to step.
     let stepped = states + fold.sequences;
     let sums = zeros_like(&chosen(&inputs[stepped..], &wanted[stepped..]));
-    let first_states = [&cotangents[..states], &sums].concat();
+    let is_compensated = fold.steps > MAX_PLAIN_STEPS && sums.iter().any(|sum| sum.dtype() == DType::F32);
+    let errors = if is_compensated { sums.as_slice() } else { &[] };
+    let first_states = [&cotangents[..states], &sums, errors].concat();
     let sequences = [&states_on_the_way(fold, inputs)?, &inputs[states..stepped], &cotangents[states..]].concat();
 
     let own_types = fold.body.input_types();
@@ -101,12 +116,12 @@ fn fold_shares<'a>(fold: &Fold, inputs: &[Term<'a>], cotangents: &[Term<'a>], wa
     let body = Graph::try_formula(types.concat(), |builder, terms| {
         let (of_states, terms) = terms.split_at(states);
         let (sums, terms) = terms.split_at(sums.len());
+        let (errors, terms) = terms.split_at(errors.len());
         let (rows, terms) = terms.split_at(stepped);
         let (of_outputs, captured) = terms.split_at(cotangents.len() - states);
         let shares = builder.call(&pullback, &[rows, captured, of_states, of_outputs].concat())?;
         let (of_rows, of_captured) = shares.split_at(shares.len() - sums.len());
-        let sums = Vec::from_iter(sums.iter().zip(of_captured).map(|(&sum, &share)| sum + share));
-        Ok([&of_rows[..states], &sums, &of_rows[states..]].concat())
+        Ok([&of_rows[..states], &accumulated(sums, errors, of_captured), &of_rows[states..]].concat())
     })?;
     let back = Fold {
         body,
