@@ -97,3 +97,12 @@ test_that("wrong subscripts are refused", {
     expect_error(eval(code), "one positive position", class = "ggml_error_argument")
   }
 })
+
+test_on_homes("an index that wraps an axis around gives the same as any other", function(device) {
+  x <- matrix(seq_len(70 * 64) / 2, 70)
+  for (code in expression(x[c(70, 1:69), ], x[, c(3:64, 1:2)], x[c(2:4480, 1)], x[c(2:70, 2), ], x[c(70, 1:69), 2:3])) {
+    expect_like_base(code, list(x = x), device)
+  }
+  gradient <- array_grad(function(a) sum(a[c(70, 1:69), ] * x))(ggml_array(x, device = device))
+  expect_identical(plain(gradient), x[c(2:70, 1), ])
+})

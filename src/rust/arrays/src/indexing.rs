@@ -125,6 +125,14 @@ impl Session {
         Ok(part)
     }
 
+    /// The parts along an axis from the position `first` on, and then those before it.
+    pub fn rotated(&self, x: &Array, axis: usize, first: usize) -> Result<Array> {
+        let part = |start: usize, len: usize| {
+            self.take(x, &[vec![Selection::All; axis], vec![Selection::Run { start, len, step: 1 }]].concat())
+        };
+        self.concat(&[part(first, x.shape()[axis] - first)?, part(0, first)?], axis)
+    }
+
     /// For a few positions from 1 among the elements of a permuted array: the vector in which those elements lie, and
     /// their positions there. To take them from the array as a vector would copy all of it.
     pub fn in_storage_order(&self, x: &Array, positions: &[f64]) -> Result<Option<(Array, Vec<f64>)>> {

@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use extendr_api::{Robj, extendr, extendr_module};
 use extendr_ffi::{R_xlen_t, SEXP, SEXPTYPE};
 use ggmlrs_arrays::{Array, Kind, Selection, Type};
-use ggmlrs_runtime::Result;
+use ggmlrs_runtime::{Result, Shape};
 
 use super::conform::with_dims;
 use super::object;
@@ -120,6 +121,23 @@ fn selections(indices: &Robj, dim: &Robj) -> Result<Option<Vec<Selection>>> {
     indices.iter().zip(extents(dim)?).map(|(index, extent)| selection(index, extent)).collect()
 }
 
+/// If one index wraps a long axis around, as `c(n, 1:(n - 1))` does, and the others take all: that axis, and the position
+/// from 0 that comes first.
+fn rotation(indices: &Robj, shape: Shape) -> Result<Option<(usize, usize)>> {
+    const MIN_EXTENT: usize = 64;
+    let indices = indices.items().expect("R passes a list");
+    let mut given = indices.iter().enumerate().filter(|(_, index)| !inherits(index, "all_positions"));
+    let (Some((axis, index)), None) = (given.next(), given.next()) else { return Ok(None) };
+    let extent = shape[axis];
+    if extent < MIN_EXTENT || length(index) != extent || trees::has_array_class(index) {
+        return Ok(None);
+    }
+    let Some(positions) = positions_in(index, extent)? else { return Ok(None) };
+    let first = positions[0] as usize - 1;
+    let wraps = positions.iter().zip(first..).all(|(&position, place)| position as usize == place % extent + 1);
+    Ok(wraps.then_some((axis, first)))
+}
+
 /// `x` is taken in the shape `dim`. This gives `NULL` unless each index is a [`selection`].
 #[extendr]
 fn rs_array_take(x: Robj, dim: Robj, indices: Robj) -> Robj {
@@ -129,7 +147,14 @@ fn rs_array_take(x: Robj, dim: Robj, indices: Robj) -> Robj {
         }
         let array = values::shaped(&x, "x", extents(&dim)?, None)?;
         let Some(selections) = selections(&indices, &dim)? else { return Ok(Robj::from(())) };
-        with_dims(session().take(&array, &selections)?, selections.len())
+        // The CPU reads two slices more quickly than it gathers.
+        let may_rotate = selections.iter().any(|along| matches!(along, Selection::Positions(_)))
+            && Arc::ptr_eq(array.backend(), session().host());
+        let result = match may_rotate.then(|| rotation(&indices, array.shape())).transpose()?.flatten() {
+            Some((axis, first)) => session().rotated(&array, axis, first)?,
+            None => session().take(&array, &selections)?,
+        };
+        with_dims(result, selections.len())
     })
 }
 
