@@ -30,7 +30,9 @@
 #'   `gradient`. `array_constant()` returns an array.
 #' @seealso [array_objective()] for `optim()`, [array_hessian()], and [ggml_gradients()] for tensors.
 #' @examples
-#' minus_log_lik <- function(p) -sum(dnorm(cars$dist, p$a + p$b * cars$speed, exp(p$log_sd), log = TRUE))
+#' minus_log_lik <- function(p) {
+#'   -sum(dnorm(cars$dist, p$a + p$b * cars$speed, exp(p$log_sd), log = TRUE))
+#' }
 #' str(array_grad(minus_log_lik)(list(a = 0, b = 3, log_sd = 3)))
 #' @export
 array_grad <- function(f) {

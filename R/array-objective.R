@@ -20,41 +20,53 @@
 array_objective <- function(f, ..., type = "f64", device = "cpu") {
   check_function(f)
   ggml_array(0, type, device)
-  others <- list(...)
-  loss <- function(parameters) call_traced(f, c(list(parameters), others))
-  value_and_slopes <- compiled_if_possible(function(parameters) {
+  problem <- list2env(list(f = f, others = list(...), type = type, device = device), parent = emptyenv())
+  list(
+    fn = function(par) run_objective(problem, "fn", par),
+    gr = function(par) run_objective(problem, "gr", par),
+    he = function(par) run_objective(problem, "he", par)
+  )
+}
+
+# Saved functions call this by its name, so that, its arguments and the fields of `problem` must stay.
+run_objective <- function(problem, what, par) {
+  cache <- cache_of(problem)
+  if (is.null(cache$hessian)) list2env(objective_functions(problem), cache)
+  if (what == "he") {
+    return(plain(cache$hessian(on_device(par, problem))))
+  }
+  if (is.null(cache$last) || !identical(par, cache$last$par)) {
+    # An optimiser may write the next point over the vector that it passed, so this keeps a copy.
+    copy <- map_leaves(par, is_numbers, function(leaf) plain(leaf) + 0)
+    cache$last <- list(par = copy, numbers = as.double(cache$value_and_slopes(on_device(copy, problem))))
+  }
+  numbers <- cache$last$numbers
+  if (what == "fn") numbers[1] else with_leaves(par, is_given, cut_like(numbers[-1], leaves_of(par, is_given)))
+}
+
+objective_functions <- function(problem) {
+  loss <- function(parameters) call_traced(problem$f, c(list(parameters), problem$others))
+  value_and_slopes <- function(parameters) {
     both <- value_and_gradient(loss, list(parameters))
     value <- as_loss(if (is.list(both$value)) both$value[[1]] else both$value)
     joined(c(list(value), leaves_of(both$gradient, is_given)))
-  })
-  hessian <- compiled_if_possible(array_hessian(loss))
-  on_device <- function(parameters) {
-    if (is.double(parameters)) {
-      return(ggml_array(parameters, type, device))
-    }
-    leaves <- numbers_in(parameters, "par")
-    with_leaves(parameters, is_given, lapply(leaves, function(leaf) ggml_array(leaf + 0, type, device)))
   }
-  last <- NULL
-  at <- function(parameters) {
-    if (is.null(last) || !identical(parameters, last$parameters)) {
-      # An optimiser may write the next point over the vector that it passed, so this keeps a copy.
-      copy <- map_leaves(parameters, is_numbers, function(leaf) plain(leaf) + 0)
-      last <<- list(parameters = copy, numbers = as.double(value_and_slopes(on_device(copy))))
-    }
-    last$numbers
+  lapply(list(value_and_slopes = value_and_slopes, hessian = array_hessian(loss)), compiled_if_possible)
+}
+
+on_device <- function(parameters, problem) {
+  moved <- function(leaf) ggml_array(leaf + 0, problem$type, problem$device)
+  if (is.double(parameters)) {
+    return(moved(parameters))
   }
-  list(
-    fn = function(par) at(par)[1],
-    gr = function(par) with_leaves(par, is_given, cut_like(at(par)[-1], leaves_of(par, is_given))),
-    he = function(par) plain(hessian(on_device(par)))
-  )
+  with_leaves(parameters, is_given, lapply(numbers_in(parameters, "par"), moved))
 }
 
 # Tracing again and again costs more than not compiling.
 max_objective_traces <- 8
 
 compiled_if_possible <- function(f) {
+  force(f)
   state <- new.env(parent = emptyenv())
   state$is_eager <- FALSE
   function(parameters) {

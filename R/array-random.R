@@ -19,7 +19,8 @@
 #' @name array_random
 #' @examples
 #' set.seed(1)
-#' in_circle <- array_compile(\() mean(array_runif(1e5, device = "cpu")^2 + array_runif(1e5, device = "cpu")^2 < 1))
+#' draw <- function() array_runif(1e5, device = "cpu")
+#' in_circle <- array_compile(\() mean(draw()^2 + draw()^2 < 1))
 #' 4 * c(in_circle(), in_circle())
 #'
 #' array_sample(10, 4, device = "cpu")

@@ -204,7 +204,7 @@ row_distances <- function(a, b, method, p) {
 
 matrix_norm <- function(x, type = "O") {
   x <- array_cast(x, wide_type(x))
-  switch(toupper(substr(type[1], 1, 1)),
+  switch(EXPR = toupper(substr(type[1], 1, 1)),
     O = , "1" = max(colSums(abs(x))),
     I = max(rowSums(abs(x))),
     F = , E = sqrt(sum(x^2)),

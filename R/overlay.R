@@ -153,7 +153,11 @@ lift_methods <- function(generic, object, caller) {
   }
   overlay <- overlay_around(caller)
   registered <- topenv(parent.frame())[[".__S3MethodsTable__."]]
-  method <- function(name) get0(name, parent.env(overlay %or% caller), mode = "function") %or% registered[[name]]
+  # Versions go by address, so our own methods must not come from a copy of the namespace, such as testthat makes.
+  method <- function(name) {
+    own <- if (endsWith(name, ".ggml_array")) registered[[name]]
+    own %or% get0(name, parent.env(overlay %or% caller), mode = "function") %or% registered[[name]]
+  }
   names <- paste(generic, c(.class2(object), if (is_array(object)) .class2(stand_in(object)), "default"), sep = ".")
   if (!is.null(overlay)) for (name in names) overlay[[name]] <- lifted(method(name))
   if (is_array(object) && is.null(method(paste0(generic, ".ggml_array")))) stand_in(object)

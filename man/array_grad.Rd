@@ -52,7 +52,9 @@ compiled functions run uncompiled.
 }
 
 \examples{
-minus_log_lik <- function(p) -sum(dnorm(cars$dist, p$a + p$b * cars$speed, exp(p$log_sd), log = TRUE))
+minus_log_lik <- function(p) {
+  -sum(dnorm(cars$dist, p$a + p$b * cars$speed, exp(p$log_sd), log = TRUE))
+}
 str(array_grad(minus_log_lik)(list(a = 0, b = 3, log_sd = 3)))
 }
 \seealso{

@@ -46,7 +46,8 @@ of what is computed from the uniform ones. Those have 23 bits in \code{"f32"}, a
 }
 \examples{
 set.seed(1)
-in_circle <- array_compile(\() mean(array_runif(1e5, device = "cpu")^2 + array_runif(1e5, device = "cpu")^2 < 1))
+draw <- function() array_runif(1e5, device = "cpu")
+in_circle <- array_compile(\() mean(draw()^2 + draw()^2 < 1))
 4 * c(in_circle(), in_circle())
 
 array_sample(10, 4, device = "cpu")

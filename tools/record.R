@@ -43,7 +43,9 @@ saved_functions <- function() {
   })
   functions <- list(
     array_grad = array_grad(loss), array_value_grad = array_value_grad(loss), array_compile = array_compile(loss),
-    nested = array_compile(array_value_grad(array_compile(loss)))
+    nested = array_compile(array_value_grad(array_compile(loss))), array_jacobian = array_jacobian(loss),
+    array_hessian = array_hessian(loss), array_vectorise = array_vectorise(loss),
+    array_custom = array_grad(array_custom(loss, abs)), array_objective = array_objective(loss)$gr
   )
   called <- lapply(functions, saved, expression(x(c(1, 2)), x(ggml_array(c(3, 4), device = "cpu"))))
   never_called <- replace(called$array_compile, "object", list(array_compile(loss)))

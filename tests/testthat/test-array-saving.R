@@ -101,3 +101,18 @@ if (nzchar(system.file(package = "mirai"))) {
     expect_shared_gradients(function(shares, work) mirai::mirai_map(shares, work)[])
   })
 }
+
+test_that("every kind of function that the package makes can be saved, after it has run", {
+  loss <- local(function(x) sum(x^3), globalenv())
+  objective <- array_objective(loss)
+  for (f in list(
+    array_jacobian(loss), array_hessian(loss), array_vectorise(loss), array_grad(array_custom(loss, abs)),
+    objective$fn, objective$gr, objective$he
+  )) {
+    want <- plain(f(c(1, 2)))
+    f(c(3, 4))
+    expect_identical(plain(round_trip(f)(c(1, 2))), want)
+  }
+  wide <- ggml_array(16777217L, device = "cpu") + 2
+  expect_identical(as.numeric(round_trip(wide)), 16777219)
+})

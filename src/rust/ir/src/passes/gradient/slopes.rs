@@ -77,7 +77,7 @@ fn unary_slope<'a>(function: Function, s: f64, x: Term<'a>, z: Term<'a>) -> Term
         Abs => x.apply(Sgn),
         Sqr => x * 2.0,
         // The root of a sum that has overflowed must not pass for flat, so this is NaN at infinity.
-        Sqrt => (z * 2.0).reciprocal() + (z - z).stop_gradient(),
+        Sqrt => (z * 2.0).reciprocal() + (z * 0.0).stop_gradient(),
         Exp => z,
         Expm1 => x.apply(Exp),
         Log => slope_of_logarithm(x),
