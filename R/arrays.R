@@ -35,12 +35,12 @@
 #'
 #' @section Saving:
 #' An array survives [saveRDS()] and [serialize()], so it can go to the workers of parallel, mirai or future. It comes
-#' back on the device of the same name, or else on the best there is.
+#' back on the device of the same name, or else where `"auto"` would put it.
 #' @param x For `ggml_array()`: a numeric or logical vector, matrix or array of up to five axes, a data frame of such
 #'   columns, or a [tensor][tensors], which is copied. Otherwise an array.
 #' @param type `"f32"`, `"f16"`, `"bf16"` or `"f64"`. A tensor or an array keeps its own unless this is given.
 #'   `array_cast()` also takes `"integer"`, `"logical"`, and `"double"` for the type of the array's real results.
-#' @param device `"auto"` for the best device, `"cpu"`, `"gpu"`, a name that [ggml_backend_devices()] lists, such as
+#' @param device [`"auto"`][automatic_device], `"cpu"`, `"gpu"`, a name that [ggml_backend_devices()] lists, such as
 #'   `"Vulkan0"`, or a [backend][backends]. An array, or a tensor on a GPU, stays where it is unless this is given. An
 #'   operation on arrays of two devices runs on the first GPU among them.
 #' @param ... Arrays, or lists that hold some.

@@ -17,6 +17,9 @@
 #' | `ggml_error_file` | A file that is missing or damaged, or that cannot be written |
 #' | `ggml_error_internal` | A bug in this package |
 #'
+#' A GPU that fails a known-answer check gives one warning of the class `ggml_warning_device`, and other kernels take
+#' over. See [ggml_diagnose()].
+#'
 #' Interrupting a computation signals R's usual `interrupt` condition. Its results are then not readable. An operator
 #' that has begun to write in place is finished first, so no tensor is left half updated.
 #'
@@ -37,6 +40,9 @@ checked <- function(result) {
 }
 
 signal <- function(condition) {
+  if (inherits(condition, "ggml_warnings")) {
+    return(checked(after_warnings(condition)))
+  }
   if (inherits(condition, "interrupt")) {
     signalCondition(condition)
     invokeRestart("abort")
@@ -51,6 +57,15 @@ signal <- function(condition) {
     scope$failure <- condition
   }
   stop(condition)
+}
+
+# Signals the warnings that came with the outcome of a routine, if any did, and gives that outcome.
+after_warnings <- function(result) {
+  if (!inherits(result, "ggml_warnings")) {
+    return(result)
+  }
+  for (message in result$messages) warning(warningCondition(message, class = "ggml_warning_device"))
+  result$outcome
 }
 
 # An error that R code found, of the class `ggml_error_<kind>`. `...` are as for sprintf().

@@ -11,12 +11,14 @@
 #' the backend that was opened. All backends of a device share its memory, and each may be freed alone.
 #' @param backend For `ggml_backend_open()` and `ggml_backend_memory()`, `"best"`, `"cpu"` or `"vulkan"`, in any letter
 #'   case. For the others, a [backend][backends].
-#' @param device The index of a device of that backend, from 0.
+#' @param device The index of a device of that backend, from 0, or a listed name such as `"Vulkan0"`.
 #' @param impl The name of an implementation.
 #' @param format `"text"` or `"json"`.
 #' @returns
 #' * `ggml_backend_devices()`: a data frame with the columns `registry`, `index`, `backend`, `name`, `description`,
-#'   `type` (`"cpu"`, `"gpu"` or `"igpu"`), `pci_bus_id`, `free_bytes` and `total_bytes`.
+#'   `type` (`"cpu"`, `"gpu"` or `"igpu"`), `pci_bus_id`, `free_bytes`, `total_bytes`, `driver` and `features`. The
+#'   last is a list with commas, of `f64`, `integer_dot`, `coopmat`, `coopmat_bf16`, `coopmat2` and `unified_memory`
+#'   for a GPU, and of `f64` and the SIMD instructions for the CPU.
 #' * `ggml_backend_open()`: a backend.
 #' * `ggml_backend_memory()`: a list of `available`, which says whether the driver reports its memory, `total_bytes`,
 #'   `free_bytes` and `used_bytes`.
@@ -86,3 +88,29 @@ ggml_backend_get_device <- function(backend) checked(rs_backend_property(backend
 #' @rdname devices
 #' @export
 ggml_backend_get_default_buffer_type <- function(backend) checked(rs_backend_property(backend, "buffer_type"))
+
+#' How `device = "auto"` chooses
+#'
+#' `"auto"` uses a GPU only where that should be faster than the CPU. It goes by the kind of hardware and the size of the
+#' work, and never by a timing, so a program makes the same choices on each run. [ggml_diagnose()] shows which GPU it
+#' would take. To overrule it, name a device.
+#'
+#' @section Which GPU:
+#' In `"f32"`, `"f16"` and `"bf16"`, it is a discrete GPU, or else an integrated one that is Apple's or reports at least
+#' six compute units, as most of AMD's do. Intel's integrated GPUs do not report their size, and are left out.
+#'
+#' In `"f64"`, it is only one of NVIDIA's cards for data centres. Other GPUs lack doubles, or are 16 to 64 times slower
+#' with them than with floats.
+#'
+#' @section Which work:
+#' An [array][ggml_array] goes to that GPU if it has at least 2^18 elements, or 2^20 for an integrated one, and takes at
+#' most half of the GPU's memory. Any other starts on the CPU.
+#'
+#' An operation on arrays that `"auto"` left on the CPU still goes to the GPU if its result is that large and has 16
+#' times the elements of its operands, as in `outer()` or a draw of random numbers. So does a product of at least 2e7
+#' multiplications, with 100 for each element that must be moved. [ggml_matmul()] has that rule too. An operation on
+#' arrays of both devices runs on the GPU, and its result stays there.
+#' @name automatic_device
+#' @examples
+#' array_device(ggml_array(1:10))
+NULL

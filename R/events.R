@@ -7,7 +7,7 @@
 #'
 #' The `_async` transfers come after the background work on their tensors, and are complete when they return. They
 #' convert values as [ggml_backend_tensor_set_data()] does.
-#' @param device A [device][registry].
+#' @param device A [device][registry], or its name.
 #' @param event An event.
 #' @param backend,backend_src,backend_dst [Backends][backends].
 #' @param graph A [graph][graphs].

@@ -124,6 +124,7 @@ is_bare <- function(x) (is.double(x) || is.integer(x) || is.logical(x)) && (!is.
 recycled_operation <- function(name, x, y) {
   if (scope$finds_nan) note_site()
   result <- rs_array_binary(name, x, y)
+  if (is.list(result)) result <- after_warnings(result)
   if (!is.list(result) || !inherits(result, "ggml_error_shape") || !may_recycle(x, y)) {
     return(checked(result))
   }

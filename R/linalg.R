@@ -6,8 +6,8 @@
 #' On the CPU they always compute in double. If a GPU fails, they use the CPU. `as_gpu_matrix()` only tags a matrix, so
 #' that `%*%`, `crossprod()` and `tcrossprod()` go through these. The tags of the left operand win.
 #' @param A,B,x Numeric matrices or data frames. A vector counts as one column. `B = NULL` means `A`.
-#' @param device `"cpu"`, `"gpu"`, or `"auto"` for a GPU from 2e7 multiplications on. Without a GPU, `"gpu"` warns once
-#'   and uses the CPU.
+#' @param device `"cpu"`, `"gpu"`, a name that [ggml_backend_devices()] lists, or `"auto"` for a GPU where that
+#'   [pays][automatic_device]. Without a GPU, `"gpu"` warns once and uses the CPU.
 #' @param prec On a GPU, `"f32"` is accurate to F32, and `"f16"` lets it round the operands to F16.
 #'   `ggml_matmul_f64()` computes in double on every device.
 #' @returns A matrix of doubles, with dimnames as base R gives them. `as_gpu_matrix()` returns a `ggml_matrix`, which
@@ -87,7 +87,15 @@ set_product_methods(list(c("ggml_matrix", "ggml_array"), c("ggml_array", "ggml_m
 
 precision_of <- function(prec) as_choice(prec, "prec", c("f32", "f16"))
 
-device_of <- function(device) as_choice(device, "device", c("auto", "cpu", "gpu"))
+device_of <- function(device) {
+  choices <- c("auto", "cpu", "gpu")
+  if (is_string(device) && is.na(pmatch(device, choices))) {
+    listed <- checked(rs_device_named(device))
+    if (is.null(listed)) must_be("device", one_of(c(choices, ggml_backend_devices()$name)), device)
+    return(ggml_backend_dev_name(listed))
+  }
+  as_choice(device, "device", choices)
+}
 
 as_matrix_operand <- function(x, name) {
   x <- if (inherits(x, "ggml_matrix")) x@data else if (is.data.frame(x)) numeric_matrix(x, name) else plain(x)
@@ -95,18 +103,17 @@ as_matrix_operand <- function(x, name) {
   if (is.matrix(x)) x else matrix(x)
 }
 
-# With fewer multiplications, moving the operands takes longer than the CPU does.
-gpu_threshold <- 2e7
-
 warned <- new.env(parent = emptyenv())
 
-wants_gpu <- function(device, precision, multiplications) {
+# "gpu", or the name of a device. `extents` are the rows and the columns of the result, and the length of its sums.
+product_device <- function(device, precision, extents) {
   if (device == "gpu" && !ggml_vulkan_available()) {
     if (is.null(warned$no_gpu)) warning("`device` is \"gpu\", but there is no GPU. Using the CPU.", call. = FALSE)
     warned$no_gpu <- TRUE
-    return(FALSE)
+    return("CPU")
   }
-  device == "gpu" || (device == "auto" && multiplications >= gpu_threshold && checked(rs_prefers_gpu(precision)))
+  moved <- sum(as.double(extents) * extents[c(2, 3, 1)])
+  switch(device, auto = checked(rs_product_device(precision, prod(extents), moved)), cpu = "CPU", device)
 }
 
 matrix_product <- function(a, b, transposed, device, precision) {
@@ -115,14 +122,12 @@ matrix_product <- function(a, b, transposed, device, precision) {
   a <- as_matrix_operand(a, "A")
   right <- if (is.null(b)) a else (b <- as_matrix_operand(b, "B"))
   dims <- product_dims(a, right, transposed)
-  on_gpu <- function() checked(rs_gpu_product(a, b, dims, transposed, precision))
+  result_dims <- dims[c(1 + transposed[1], 4 - transposed[2])]
+  device <- product_device(device, precision, c(result_dims, dims[2 - transposed[1]]))
+  on_gpu <- function() checked(rs_gpu_product(a, b, dims, transposed, precision, device))
   on_cpu <- function(...) checked(rs_cpu_product(a, b, dims, transposed))
-  result <- if (wants_gpu(device, precision, as.double(length(a)) * dims[4 - transposed[2]])) {
-    tryCatch(on_gpu(), ggml_error_device = on_cpu, ggml_error_memory = on_cpu)
-  } else {
-    on_cpu()
-  }
-  dim(result) <- dims[c(1 + transposed[1], 4 - transposed[2])]
+  result <- if (device == "CPU") on_cpu() else tryCatch(on_gpu(), ggml_error_device = on_cpu, ggml_error_memory = on_cpu)
+  dim(result) <- result_dims
   dimnames(result) <- product_dimnames(a, right, transposed)
   result
 }

@@ -14,7 +14,7 @@
 #'
 #' A [product][ggml_mul_mat()] whose first operand is split along axis 0 or 1 runs on all the devices at the same time.
 #' Whole tensors live on the first device, which also runs the other operators.
-#' @param devs A list of 1 to 16 [devices][registry], which may repeat.
+#' @param devs A list of 1 to 16 [devices][registry] or their names, which may repeat.
 #' @param split_fn A function.
 #' @param env The environment to call it from.
 #' @returns A device.

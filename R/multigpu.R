@@ -2,7 +2,7 @@
 #'
 #' `ggml_vulkan_p2p_selftest()` copies data from one device to another through the scheduler, checks it, and times it.
 #' `ggml_vulkan_device_groups()` lists the driver's groups of linked devices, hidden ones too.
-#' @param src_device,dst_device The indices of Vulkan devices, from 0.
+#' @param src_device,dst_device Vulkan devices, by their indices from 0 or by their names.
 #' @param bytes The size of the data, from 4 to 2^31.
 #' @param iters How many copies to time.
 #' @inheritParams split_products
@@ -23,7 +23,7 @@ ggml_vulkan_p2p_selftest <- function(src_device, dst_device, bytes = 64L * 1024L
                                      transport = c("host-staging", "opaque-fd", "device-group")) {
   outcome <- function(status, report, gbps = 0) list(status = status, gbps = gbps, report = report)
   limit <- .Machine$integer.max
-  devices <- c(as_whole(src_device, "src_device", -limit, limit), as_whole(dst_device, "dst_device", -limit, limit))
+  devices <- c(device_index(src_device, "src_device", -limit), device_index(dst_device, "dst_device", -limit))
   values <- seq_len(as_whole(bytes, "bytes", 4, 2^31) %/% 4)
   iters <- as_whole(iters, "iters", 1, limit)
   transport <- as_choice(transport, "transport", transports)
@@ -84,11 +84,16 @@ as_numeric_matrix <- function(x, name) {
   as.matrix(x)
 }
 
-as_devices <- function(indices, name) {
-  if (!is.numeric(indices) || !length(indices) %in% seq_len(max_devices)) {
-    must_be(name, sprintf("1 to %d device indices", max_devices), indices)
+# The index of a Vulkan device, from that or from its name.
+device_index <- function(device, name, low = 0) {
+  if (is_string(device)) checked(rs_vulkan_index(device, name)) else as_whole(device, name, low, .Machine$integer.max)
+}
+
+as_devices <- function(devices, name) {
+  if (!(is.numeric(devices) || is.character(devices)) || !length(devices) %in% seq_len(max_devices)) {
+    must_be(name, sprintf("1 to %d device indices or names", max_devices), devices)
   }
-  check_present(as.integer(vapply(indices, as_whole, 0, name = name, high = .Machine$integer.max)))
+  check_present(as.integer(vapply(devices, device_index, 0, name = name)))
 }
 
 check_present <- function(indices) {

@@ -5,7 +5,7 @@
 #'
 #' A stage is a list of:
 #'
-#' * `device`: the index of a Vulkan device, from 0.
+#' * `device`: a Vulkan device, by its index from 0 or by its name.
 #' * `in_shape`: one or two extents. They must hold as many values as the stage before gives.
 #' * `build`: a function of a context without storage and the F32 input. It returns the output tensor, or a list of the
 #'   `output` and a function `set_weights`, which is called once the stage's tensors have storage.
@@ -57,7 +57,7 @@ build_stage <- function(stage, name, mem_size) {
     must_be(name, "a list of `device`, `in_shape` and a function `build`", stage)
   }
   shape <- as_extents(stage[["in_shape"]], paste0(name, "$in_shape"), 2)
-  backend <- ggml_vulkan_init(as_whole(stage[["device"]], paste0(name, "$device"), 0, .Machine$integer.max))
+  backend <- ggml_vulkan_init(device_index(stage[["device"]], paste0(name, "$device")))
   ctx <- ggml_init(as_whole(mem_size, "mem_per_stage"), no_alloc = TRUE)
   input <- ggml_new_tensor(ctx, GGML_TYPE_F32, length(shape), shape)
   built <- stage[["build"]](ctx, input)

@@ -11,7 +11,7 @@
 #' @param index A position, from 0.
 #' @param name The name of a registry or device.
 #' @param reg A registry.
-#' @param device A device.
+#' @param device A device, or a name that [ggml_backend_devices()] lists.
 #' @param type The value of one of the `ggml_backend_device_type_*()` functions.
 #' @param params `NULL` or a string, which no backend reads.
 #' @param impl The name of an implementation. `""` is the default.

@@ -13,7 +13,7 @@
 #' @param nrows The number of rows to share out.
 #' @param n_devices How many devices to use, from the first: 1 to 16.
 #' @param weights Each device's share, in any unit. Negative ones count as 0. The default is equal shares.
-#' @param device_ids The indices of the devices, from 0, in place of `n_devices`.
+#' @param device_ids The indices of the devices, from 0, or their names, in place of `n_devices`.
 #' @param replicas A list with a vector of device indices for each replica. They take runs of the rows of `X` that are
 #'   as equal as can be, the longer first.
 #' @param transport How data moves between devices. Only `"host-staging"` is supported.

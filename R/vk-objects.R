@@ -10,7 +10,7 @@
 #' `vk_destroy()` ends an object now, and a manager with all that it made. Evaluating a sequence that uses a destroyed
 #' object is an error, and the object's memory goes when that recording does.
 #' Objects that are merely dropped are collected, but never while another needs them.
-#' @param device The index of a Vulkan device, from 0.
+#' @param device A Vulkan device, by its index from 0 or by its name, such as `"Vulkan0"`.
 #' @param mgr A manager.
 #' @param data,value A numeric vector. For the integer types, its values must be whole and in range.
 #' @param type `"f32"`, `"f64"`, `"i32"` or `"u32"`.

@@ -7,8 +7,11 @@
 #' The environment variable `GGML_VK_VISIBLE_DEVICES`, a list of the driver's indices such as `"0,2"`, chooses the
 #' devices. Software devices are listed only when it names them. An index may repeat: `"0,0"` opens one device as two.
 #'
+#' With `GGML_VK_DISABLE_COOPMAT2` set to anything, NVIDIA's cooperative matrices 2 are not used, and with
+#' `GGML_VK_DISABLE_COOPMAT` no cooperative matrices are. All three are read once, when devices are first asked for.
+#'
 #' `ggml_vulkan_shutdown()` lets go of the devices that nothing is using. A clean exit does not need it.
-#' @param device The index of a device, from 0.
+#' @param device A device, by its index from 0 or by its name, such as `"Vulkan0"`.
 #' @param backend A [backend][backends].
 #' @param hard,status Taken for the sake of ggmlR's scripts. The process is never ended, so `hard = TRUE` warns.
 #' @returns
@@ -23,6 +26,7 @@
 #'   memory.
 #' * `ggml_vulkan_init()`: a backend.
 #' * The others: `NULL`, invisibly.
+#' @seealso [ggml_diagnose()], which says what to install
 #' @name vulkan
 #' @examples
 #' ggml_vulkan_status()
@@ -76,7 +80,7 @@ ggml_vulkan_device_caps <- function(device = 0L) checked(rs_vulkan_property(devi
 
 #' @rdname vulkan
 #' @export
-ggml_vulkan_init <- function(device = 0L) ggml_backend_open("vulkan", device)
+ggml_vulkan_init <- function(device = 0L) ggml_backend_open("vulkan", checked(rs_vulkan_index(device, "device")))
 
 #' @rdname vulkan
 #' @export

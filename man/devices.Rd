@@ -38,7 +38,7 @@ ggml_backend_get_default_buffer_type(backend)
 \item{backend}{For \code{ggml_backend_open()} and \code{ggml_backend_memory()}, \code{"best"}, \code{"cpu"} or \code{"vulkan"}, in any letter
 case. For the others, a \link[=backends]{backend}.}
 
-\item{device}{The index of a device of that backend, from 0.}
+\item{device}{The index of a device of that backend, from 0, or a listed name such as \code{"Vulkan0"}.}
 
 \item{impl}{The name of an implementation.}
 
@@ -47,7 +47,9 @@ case. For the others, a \link[=backends]{backend}.}
 \value{
 \itemize{
 \item \code{ggml_backend_devices()}: a data frame with the columns \code{registry}, \code{index}, \code{backend}, \code{name}, \code{description},
-\code{type} (\code{"cpu"}, \code{"gpu"} or \code{"igpu"}), \code{pci_bus_id}, \code{free_bytes} and \code{total_bytes}.
+\code{type} (\code{"cpu"}, \code{"gpu"} or \code{"igpu"}), \code{pci_bus_id}, \code{free_bytes}, \code{total_bytes}, \code{driver} and \code{features}. The
+last is a list with commas, of \code{f64}, \code{integer_dot}, \code{coopmat}, \code{coopmat_bf16}, \code{coopmat2} and \code{unified_memory}
+for a GPU, and of \code{f64} and the SIMD instructions for the CPU.
 \item \code{ggml_backend_open()}: a backend.
 \item \code{ggml_backend_memory()}: a list of \code{available}, which says whether the driver reports its memory, \code{total_bytes},
 \code{free_bytes} and \code{used_bytes}.

@@ -38,7 +38,7 @@ ggml_backend_tensor_get_async(backend, tensor, offset = 0, size)
 ggml_backend_tensor_copy_async(backend_src, backend_dst, src, dst)
 }
 \arguments{
-\item{device}{A \link[=registry]{device}.}
+\item{device}{A \link[=registry]{device}, or its name.}
 
 \item{event}{An event.}
 

@@ -31,7 +31,7 @@ columns, or a \link[=tensors]{tensor}, which is copied. Otherwise an array.}
 \item{type}{\code{"f32"}, \code{"f16"}, \code{"bf16"} or \code{"f64"}. A tensor or an array keeps its own unless this is given.
 \code{array_cast()} also takes \code{"integer"}, \code{"logical"}, and \code{"double"} for the type of the array's real results.}
 
-\item{device}{\code{"auto"} for the best device, \code{"cpu"}, \code{"gpu"}, a name that \code{\link[=ggml_backend_devices]{ggml_backend_devices()}} lists, such as
+\item{device}{\code{\link[=automatic_device]{"auto"}}, \code{"cpu"}, \code{"gpu"}, a name that \code{\link[=ggml_backend_devices]{ggml_backend_devices()}} lists, such as
 \code{"Vulkan0"}, or a \link[=backends]{backend}. An array, or a tensor on a GPU, stays where it is unless this is given. An
 operation on arrays of two devices runs on the first GPU among them.}
 
@@ -82,7 +82,7 @@ a NaN or of an integer's overflow. As in base R, arithmetic may turn \code{NA} i
 \section{Saving}{
 
 An array survives \code{\link[=saveRDS]{saveRDS()}} and \code{\link[=serialize]{serialize()}}, so it can go to the workers of parallel, mirai or future. It comes
-back on the device of the same name, or else on the best there is.
+back on the device of the same name, or else where \code{"auto"} would put it.
 }
 
 \examples{

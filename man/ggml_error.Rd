@@ -24,6 +24,9 @@ It has the class \code{ggml_error}, and one of these:
 }
 
 
+A GPU that fails a known-answer check gives one warning of the class \code{ggml_warning_device}, and other kernels take
+over. See \code{\link[=ggml_diagnose]{ggml_diagnose()}}.
+
 Interrupting a computation signals R's usual \code{interrupt} condition. Its results are then not readable. An operator
 that has begun to write in place is finished first, so no tensor is left half updated.
 

@@ -17,7 +17,7 @@ ggml_vulkan_p2p_selftest(
 ggml_vulkan_device_groups()
 }
 \arguments{
-\item{src_device, dst_device}{The indices of Vulkan devices, from 0.}
+\item{src_device, dst_device}{Vulkan devices, by their indices from 0 or by their names.}
 
 \item{bytes}{The size of the data, from 4 to 2^31.}
 

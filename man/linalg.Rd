@@ -40,8 +40,8 @@ as_gpu_matrix(x, device = "auto", prec = "f32")
 \arguments{
 \item{A, B, x}{Numeric matrices or data frames. A vector counts as one column. \code{B = NULL} means \code{A}.}
 
-\item{device}{\code{"cpu"}, \code{"gpu"}, or \code{"auto"} for a GPU from 2e7 multiplications on. Without a GPU, \code{"gpu"} warns once
-and uses the CPU.}
+\item{device}{\code{"cpu"}, \code{"gpu"}, a name that \code{\link[=ggml_backend_devices]{ggml_backend_devices()}} lists, or \code{"auto"} for a GPU where that
+\link[=automatic_device]{pays}. Without a GPU, \code{"gpu"} warns once and uses the CPU.}
 
 \item{prec}{On a GPU, \code{"f32"} is accurate to F32, and \code{"f16"} lets it round the operands to F16.
 \code{ggml_matmul_f64()} computes in double on every device.}

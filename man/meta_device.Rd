@@ -8,7 +8,7 @@
 ggml_backend_meta_device(devs, split_fn, env = environment(split_fn))
 }
 \arguments{
-\item{devs}{A list of 1 to 16 \link[=registry]{devices}, which may repeat.}
+\item{devs}{A list of 1 to 16 \link[=registry]{devices} or their names, which may repeat.}
 
 \item{split_fn}{A function.}
 

@@ -43,7 +43,7 @@ rows of \code{x} among several such pipelines, which run at the same time.
 \details{
 A stage is a list of:
 \itemize{
-\item \code{device}: the index of a Vulkan device, from 0.
+\item \code{device}: a Vulkan device, by its index from 0 or by its name.
 \item \code{in_shape}: one or two extents. They must hold as many values as the stage before gives.
 \item \code{build}: a function of a context without storage and the F32 input. It returns the output tensor, or a list of the
 \code{output} and a function \code{set_weights}, which is called once the stage's tensors have storage.

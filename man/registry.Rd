@@ -109,7 +109,7 @@ ggml_backend_device_register(device)
 
 \item{type}{The value of one of the \verb{ggml_backend_device_type_*()} functions.}
 
-\item{device}{A device.}
+\item{device}{A device, or a name that \code{\link[=ggml_backend_devices]{ggml_backend_devices()}} lists.}
 
 \item{op}{The result of an operator.}
 

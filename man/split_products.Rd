@@ -45,7 +45,7 @@ ggml_vulkan_split_buffer_type(
 
 \item{W, X}{Numeric matrices with the same number of columns.}
 
-\item{device_ids}{The indices of the devices, from 0, in place of \code{n_devices}.}
+\item{device_ids}{The indices of the devices, from 0, or their names, in place of \code{n_devices}.}
 
 \item{transport}{How data moves between devices. Only \code{"host-staging"} is supported.}
 

@@ -43,7 +43,7 @@ vk_is_init(x)
 vk_destroy(x)
 }
 \arguments{
-\item{device}{The index of a Vulkan device, from 0.}
+\item{device}{A Vulkan device, by its index from 0 or by its name, such as \code{"Vulkan0"}.}
 
 \item{mgr}{A manager.}
 

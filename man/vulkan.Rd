@@ -44,7 +44,7 @@ ggml_vulkan_shutdown(hard = FALSE, status = 0L)
 ggml_vulkan_hard_exit_available()
 }
 \arguments{
-\item{device}{The index of a device, from 0.}
+\item{device}{A device, by its index from 0 or by its name, such as \code{"Vulkan0"}.}
 
 \item{backend}{A \link[=backends]{backend}.}
 
@@ -74,6 +74,9 @@ works.
 The environment variable \code{GGML_VK_VISIBLE_DEVICES}, a list of the driver's indices such as \code{"0,2"}, chooses the
 devices. Software devices are listed only when it names them. An index may repeat: \code{"0,0"} opens one device as two.
 
+With \code{GGML_VK_DISABLE_COOPMAT2} set to anything, NVIDIA's cooperative matrices 2 are not used, and with
+\code{GGML_VK_DISABLE_COOPMAT} no cooperative matrices are. All three are read once, when devices are first asked for.
+
 \code{ggml_vulkan_shutdown()} lets go of the devices that nothing is using. A clean exit does not need it.
 }
 \examples{
@@ -83,4 +86,7 @@ if (ggml_vulkan_available()) {
   print(gpu)
   ggml_vulkan_free(gpu)
 }
+}
+\seealso{
+\code{\link[=ggml_diagnose]{ggml_diagnose()}}, which says what to install
 }

@@ -85,6 +85,11 @@ need_r() {
   need "the C compiler that R uses ($compiler)" r-base-dev have "$compiler"
 }
 
+# Prints the path of the system's Vulkan loader.
+vulkan_loader() { PATH=$PATH:/sbin ldconfig -p | awk '$1 == "libvulkan.so.1" && !found++ { print $NF } END { exit !found }'; }
+
+need_vulkan_loader() { need "the Vulkan loader" libvulkan1 vulkan_loader; }
+
 # conda_env NAME SPECS...: makes $cache/conda/NAME, unless it was already made from the same SPECS.
 conda_env() {
   mkdir -p "$cache/conda"
@@ -126,6 +131,16 @@ use_shaderc() {
 # Has lavapipe compile without LLVM's optimisations, which take up to 20 s for a shader that then runs on a few numbers.
 # An empty GALLIVM_PERF keeps them.
 use_quick_shaders() { export GALLIVM_PERF=${GALLIVM_PERF-nopt}; }
+
+# Has the Vulkan loader find conda-forge's lavapipe alone, which unlike Debian's has cooperative matrices.
+use_current_lavapipe() {
+  conda_env vulkan mesa-lavapipe vulkan-validation-layers
+  unset VK_DRIVER_FILES VK_ADD_DRIVER_FILES
+  VK_ICD_FILENAMES=$(echo "$cache"/conda/vulkan/share/vulkan/icd.d/lvp_icd*.json)
+  # R loads the system's older C++ library, after which the Vulkan loader would drop conda's parts without a word.
+  export VK_ICD_FILENAMES LD_PRELOAD=$cache/conda/vulkan/lib/libstdc++.so.6
+  use_quick_shaders
+}
 
 # use_target NAME: selects a cargo target folder in the cache. Cargo judges freshness by modification times, so
 # checkouts that shared a folder could be handed each other's builds. Folders of deleted checkouts are dropped.

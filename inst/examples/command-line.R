@@ -2,7 +2,7 @@
 # settings, with the backend opened. `own` holds the defaults of an example's further options, and `about` their help.
 
 function(own = list(), about = character(), arguments = commandArgs(trailingOnly = TRUE)) {
-  usage <- "Options: [--backend best|cpu|vulkan] [--device INDEX] [--impl NAME] [--list-devices [--json]] [--help]"
+  usage <- "Options: [--backend best|cpu|vulkan] [--device INDEX|NAME] [--impl NAME] [--list-devices [--json]] [--help]"
   usage <- paste(c(usage, about), collapse = "\n")
   give_up <- function(...) {
     message("error: ", ...)
@@ -26,9 +26,9 @@ function(own = list(), about = character(), arguments = commandArgs(trailingOnly
     if ("--help" %in% flags) writeLines(usage) else ggmlrs::ggml_backend_list_devices(format)
     quit()
   }
-  if (!grepl("^-?[0-9]+$", settings$device)) give_up("--device must be an index, not ", settings$device, ".")
+  if (grepl("^-?[0-9]+$", settings$device)) settings$device <- as.numeric(settings$device)
   settings$backend <- tryCatch(
-    ggmlrs::ggml_backend_open(settings$backend, as.numeric(settings$device), settings$impl),
+    ggmlrs::ggml_backend_open(settings$backend, settings$device, settings$impl),
     ggml_error = function(error) give_up(conditionMessage(error))
   )
   settings

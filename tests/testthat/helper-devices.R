@@ -51,7 +51,9 @@ test_on_implementations <- function(description, body) {
 rounds <- function(backend) startsWith(ggml_backend_get_impl(backend), "coopmat")
 
 # Whether it is a real GPU. That has kernels which only large shapes reach, and compiles many variants quickly.
-is_hardware <- function(backend) !ggml_backend_is_host(backend) && !ggml_backend_is_host(ggml_backend_open())
+is_hardware <- function(backend) !ggml_backend_is_host(backend) && has_hardware()
+
+has_hardware <- function() !ggml_backend_is_host(ggml_backend_open()) && !nzchar(Sys.getenv("GGMLRS_PROFILE"))
 
 # A software GPU takes up to seconds to compile each variant of a shader, so it gets a sample of the cases.
 # tools/search gives it all. `device` is a backend, or "cpu".
@@ -64,6 +66,8 @@ is_sampled <- function(device) {
 affordable <- function(cases, device, step, turn = 1) {
   if (is_sampled(device)) cases[(seq_along(cases) - turn) %% step == 0] else cases
 }
+
+gpu_features <- function() strsplit(ggml_backend_devices()$features[1], ", ")[[1]]
 
 skip_without_glslc <- function() skip_if(!nzchar(Sys.which("glslc")), "needs glslc")
 
@@ -102,5 +106,8 @@ in_child <- function(code, env = character()) {
   expect(is.null(attr(output, "status")), paste(c("The process failed:", output), collapse = "\n"))
   output
 }
+
+# The engine's switches, with these added to those that are set.
+with_switches <- function(...) c(GGMLRS_VK_TEST = paste(c(Sys.getenv("GGMLRS_VK_TEST"), ...), collapse = ","))
 
 live_bytes <- function() sum(ggml_memory_usage()$bytes)

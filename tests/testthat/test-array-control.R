@@ -122,3 +122,14 @@ test_that("the gradient by a captured float is a compensated sum", {
   total <- function(w) sum(array_scan(function(s, x) list(output = w * x), 0, rep(0.1, 1e5))$output)
   expect_near(array_grad(total)(ggml_array(1, device = "cpu")), 1e4, 2e-7)
 })
+
+test_that("a loop with doubles goes to the CPU if the GPU has none", {
+  skip_without_gpus()
+  output <- in_child(env = with_switches("doubles=none"), {
+    x <- ggml_array(c(1, 2, 3), "f64", "gpu")
+    products <- function(x) array_scan(function(state, slice) list(state = state * slice), x[1], x)$state
+    doubled <- function(x) sum(array_while(function(y) y[1] < 5, function(y) 2 * y, x))
+    for (f in list(products, doubled)) writeLines(toString(unlist(lapply(array_value_grad(f)(x), as.numeric))))
+  })
+  expect_identical(output, c("6, 12, 3, 2", "48, 8, 8, 8"))
+})

@@ -1,7 +1,8 @@
 test_that("every listed pair of backend and index opens exactly that device", {
   devices <- ggml_backend_devices()
   expect_named(devices, c(
-    "registry", "index", "backend", "name", "description", "type", "pci_bus_id", "free_bytes", "total_bytes"
+    "registry", "index", "backend", "name", "description", "type", "pci_bus_id", "free_bytes", "total_bytes",
+    "driver", "features"
   ))
   expect_identical(devices$name, c(sprintf("Vulkan%d", seq_len(ggml_vulkan_device_count()) - 1L), "CPU"))
   for (row in split(devices, devices$name)) {
@@ -126,7 +127,7 @@ test_that("the examples take a command line", {
   expect_match(run("--list-devices", "--json"), '^[{]"schema_version":1,"devices":\\[')
   refusals <- list(
     "not registered in this build" = c("--backend", "cuda"), "available:" = c("--backend=cpu", "--device=3"),
-    "must be an index" = c("--device", "first"), "needs a value" = "--device", "no option --fast" = "--fast"
+    "must be an index or a listed name" = c("--device", "first"), "needs a value" = "--device", "no option --fast" = "--fast"
   )
   for (words in names(refusals)) {
     output <- run(refusals[[words]])
@@ -137,4 +138,63 @@ test_that("the examples take a command line", {
   # The fastest that is not the default, if there is one.
   impl <- utils::tail(utils::head(ggml_backend_dev_get_impls(ggml_backend_dev_by_name("CPU")), 3), 1)
   expect_match(run("--backend", "CPU", "--device", "0", "--impl", impl)[2], sprintf("CPU [(].*%s[)]$", impl))
+})
+
+test_that("every argument that takes a device takes a listed name", {
+  skip_without_gpus(2)
+  devices <- ggml_backend_devices()
+  for (row in seq_len(nrow(devices))) {
+    name <- devices$name[row]
+    backends <- list(
+      ggml_backend_open(device = name), ggml_backend_open(devices$backend[row], name), ggml_backend_dev_init(name),
+      ggml_backend_dev_init_with_impl(name, "default")
+    )
+    expect_identical(vapply(backends, ggml_backend_name, ""), rep(name, 4))
+    expect_identical(ggml_backend_dev_description(name), devices$description[row])
+    expect_identical(ggml_backend_memory(device = name)$total_bytes, devices$total_bytes[row])
+    expect_identical(array_device(array_runif(2, device = name)), name)
+    expect_identical(ggml_matmul(2, 3, name), matrix(6))
+    expect_identical(as_gpu_matrix(2, name)@device, name)
+  }
+  # Only the CPU computes these in double.
+  expect_identical(c(ggml_matmul(pi, 1, "CPU"), ggml_matmul(pi, 1, "Vulkan1")) == pi, c(TRUE, FALSE))
+  expect_identical(ggml_vulkan_backend_name(ggml_vulkan_init("Vulkan1")), "Vulkan1")
+  expect_identical(ggml_vulkan_device_caps("Vulkan1"), ggml_vulkan_device_caps(1))
+  expect_output(print(vk_manager("Vulkan1")), "Vulkan1")
+  expect_output(print(ggml_backend_event_new("Vulkan1")), "Vulkan1")
+  expect_match(ggml_vulkan_p2p_selftest("Vulkan1", "Vulkan0", 64, 1)$report, "from Vulkan1 to Vulkan0")
+  product <- ggml_vulkan_split_mul_mat(diag(2), diag(2), device_ids = c("Vulkan1", "Vulkan0"))
+  expect_match(attr(product, "report"), "^Vulkan1.*Vulkan0")
+  expect_values(ggml_pp_forward(list(list(device = "Vulkan1", in_shape = 2, build = ggml_neg)), 1:2, 2), -(1:2))
+  meta <- ggml_backend_meta_device(list("Vulkan1", "CPU"), function(...) NULL)
+  expect_match(ggml_backend_dev_name(meta), "Vulkan1.*CPU")
+  expect_refusals(list(
+    list(ggml_backend_open("cpu", "Vulkan0"), "argument", "\"best\" or \"vulkan\" for the device Vulkan0"),
+    list(ggml_backend_dev_init("Vulkan9"), "argument", "\"Vulkan0\" or \"Vulkan1\""),
+    list(ggml_vulkan_init("CPU"), "argument", "must be a Vulkan device"),
+    list(ggml_matmul(1, 1, "Vulkan9"), "argument", "\"Vulkan1\"")
+  ))
+})
+
+test_that("the listing gives each device's driver and features", {
+  skip_without_gpus()
+  devices <- ggml_backend_devices()
+  expect_identical(is.na(devices$driver), devices$backend == "cpu")
+  for (row in seq_len(nrow(devices))) {
+    special <- setdiff(ggml_backend_dev_get_impls(devices$name[row]), c("default", "portable", "scalar"))
+    features <- strsplit(devices$features[row], ", ")[[1]]
+    expect_identical(intersect(special, features), special)
+  }
+  expect_identical(in_child(env = c(GGMLRS_VK_TEST = "doubles=none"), {
+    writeLines(format(grepl("f64", ggml_backend_devices()$features[1])))
+  }), "FALSE")
+})
+
+test_that("ggml's variables turn cooperative matrices off, whatever their value", {
+  skip_without_gpus()
+  implementations <- function(env) {
+    in_child(env = env, writeLines(c(ggml_backend_dev_get_impls("Vulkan0"), ggml_vulkan_device_caps()$coopmat_support)))
+  }
+  expect_identical(implementations(c(GGML_VK_DISABLE_COOPMAT = "0")), c("default", "portable", "FALSE"))
+  expect_identical(implementations(c(GGML_VK_DISABLE_COOPMAT2 = "1")), setdiff(implementations(NULL), "coopmat2"))
 })

@@ -86,7 +86,7 @@ test_that("the CPU computes on more than 2^31 elements", {
   expect_far_ends(ggml_backend_cpu_init(), 2^15 + 1)
 })
 
-if (!ggml_backend_is_host(ggml_backend_open()) && ggml_backend_memory()$free_bytes > 2^34) {
+if (has_hardware() && ggml_backend_memory()$free_bytes > 2^34) {
   test_that("a large GPU computes on a tensor above 4 GiB", {
     expect_far_ends(ggml_backend_open(), 60000)
   })

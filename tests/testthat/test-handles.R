@@ -98,7 +98,9 @@ test_on_devices("dropped memory comes back without a call of gc()", function(bac
     peak <- max(peak, live_bytes() - before)
   }
   # Of 768 MiB in all: 128 between collections, the block that passes that mark, and the one then still in use.
-  expect_lte(peak, (128 + 2 * 32) * 2^20)
+  # A GPU with memory of its own may gather eight blocks.
+  between <- if (ggml_backend_is_host(backend) || ggml_backend_is_host(ggml_backend_open())) 128 else 8 * 32
+  expect_lte(peak, (between + 2 * 32) * 2^20)
 })
 
 test_on_devices("a tensor shows its first values, and has dimensions", function(backend) {

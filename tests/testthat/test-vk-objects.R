@@ -34,6 +34,7 @@ test_that("tensors hold each type exactly", {
     f32 = list("float", c(0.5, -2^24)), f64 = list("double", c(2^50 + 0.25, -1e300)),
     i32 = list("int", c(-2147483647L, 2147483646L)), u32 = list("uint", c(0, 2^32 - 2))
   )
+  if (!"f64" %in% gpu_features()) cases$f64 <- NULL
   for (type in names(cases)) {
     a <- vk_tensor(mgr, cases[[type]][[2]], type)
     algo <- vk_algorithm(mgr, a, glsl(c(a = cases[[type]][[1]]), "a[i] += 1;"))
@@ -53,6 +54,7 @@ test_that("tensors hold each type exactly", {
 
 test_that("constants are packed by their declared types", {
   mgr <- new_manager()
+  skip_if_not("f64" %in% gpu_features(), "needs doubles")
   shader <- glsl(
     c(a = "double"),
     "a[0] = on ? s : -s; a[1] = n; a[2] = u; a[3] = v.z; a[4] = d; a[5] = m[1][0]; a[6] = k[1];",

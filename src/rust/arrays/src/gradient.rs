@@ -83,10 +83,11 @@ impl Session {
     fn like(&self, gradient: Expression, parameter: &Array) -> Result<Array> {
         let dtype = parameter.of.storage();
         let layout = gradient.layout();
-        if layout.dtype == dtype && layout.is_contiguous() && Arc::ptr_eq(gradient.backend(), parameter.backend()) {
+        let backend = self.backend_beside(gradient.backend(), parameter.backend());
+        if layout.dtype == dtype && layout.is_contiguous() && Arc::ptr_eq(gradient.backend(), backend) {
             return Ok(Array::new(gradient, parameter.of));
         }
-        let copy = self.record(parameter.backend(), Gradients::Flow, [&gradient], |[x]| x.then(Op::Convert(dtype)))?;
+        let copy = self.record(backend, Gradients::Flow, [&gradient], |[x]| x.then(Op::Convert(dtype)))?;
         Ok(Array::new(copy, parameter.of))
     }
 }

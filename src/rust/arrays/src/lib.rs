@@ -43,5 +43,5 @@ pub use not_a_number::Site;
 pub use products::matrix_product;
 pub use profile::{Profile, operation_name};
 pub use recycling::{Dims, Recycling, padded};
-pub use session::Session;
+pub use session::{Automatic, Session};
 pub use types::{Kind, Type};

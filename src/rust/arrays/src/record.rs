@@ -47,7 +47,26 @@ impl Session {
         operands.iter_mut().for_each(|operand| *operand = operand.current());
         let types = operands.iter().map(|operand| operand.layout().tensor_type());
         let graph = Graph::of_formula(types, |_, terms| vec![formula(terms)])?;
+        let better = self.better_backend(backend, &graph, &operands)?;
+        let backend = better.as_ref().unwrap_or(backend);
         Ok(self.record_nodes(graph, operands, gradients, |_| backend.clone(), |_| self.site.get())?.swap_remove(0))
+    }
+
+    fn better_backend(
+        &self,
+        own: &SharedBackend,
+        formula: &Graph,
+        operands: &[Expression],
+    ) -> Result<Option<SharedBackend>> {
+        if !(self.automatic.is_provisional)(own) {
+            return Ok(None);
+        }
+        // A view that repeats its elements spans fewer than it has.
+        let held = |operand: &Expression| {
+            let layout = operand.layout();
+            layout.elements().min(layout.dtype.elements_in(layout.span()))
+        };
+        (self.automatic.for_operation)(formula, operands.iter().map(held).fold(0, usize::saturating_add))
     }
 
     /// The operator of `original` on other operands. There is a result for each of its own.

@@ -4,12 +4,12 @@ use std::cell::{self, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ggmlrs_ir::{Error, ErrorKind, Result, ensure, error};
+use ggmlrs_ir::{Error, ErrorKind, Graph, Result, ensure, error};
 use ggmlrs_runtime::{Cell, Executor, Pool, fresh_id, interrupt};
 
 use crate::cache::{Counts, PlanCache};
 use crate::examples::Examples;
-use crate::expression::{Contents, Expression, SharedBackend, WeakList};
+use crate::expression::{Contents, Expression, SharedBackend, WeakList, is_host};
 use crate::not_a_number::Site;
 use crate::pending::PendingGraph;
 use crate::profile::{Direction, Profile};
@@ -17,9 +17,18 @@ use crate::profile::{Direction, Profile};
 /// The bytes from one number to the next, among those that are sent to a device together.
 const NUMBER_BYTES: usize = 16;
 
+/// How arrays leave a backend that an automatic choice gave them for being small.
+#[derive(Clone, Copy)]
+pub struct Automatic {
+    pub is_provisional: fn(&SharedBackend) -> bool,
+    /// A better backend for an operation on such arrays, from its formula and the elements that its operands hold.
+    pub for_operation: fn(&Graph, usize) -> Result<Option<SharedBackend>>,
+}
+
 pub struct Session {
     /// The backend of plain values, and of whatever a GPU cannot compute.
     host: SharedBackend,
+    pub(crate) automatic: Automatic,
     pub(crate) pool: Pool,
     pub(crate) plans: RefCell<PlanCache>,
     pub(crate) possible_hoarders: RefCell<WeakList>,
@@ -44,6 +53,7 @@ impl Session {
     pub fn new(host: SharedBackend) -> Self {
         Self {
             host,
+            automatic: Automatic { is_provisional: |_| false, for_operation: |_, _| Ok(None) },
             pool: Pool::default(),
             plans: RefCell::default(),
             possible_hoarders: RefCell::default(),
@@ -54,6 +64,16 @@ impl Session {
             site: cell::Cell::new(None),
             is_running: cell::Cell::new(false),
         }
+    }
+
+    pub fn with_automatic(self, automatic: Automatic) -> Self {
+        Self { automatic, ..self }
+    }
+
+    /// Where a result that is on `own` belongs, if it should be beside an array on `other`. It does not leave a GPU for
+    /// a provisional backend, so that small parameters join large data there after one update.
+    pub fn backend_beside<'a>(&self, own: &'a SharedBackend, other: &'a SharedBackend) -> &'a SharedBackend {
+        if (self.automatic.is_provisional)(other) && !is_host(own) { own } else { other }
     }
 
     pub fn host(&self) -> &SharedBackend {

@@ -10,6 +10,7 @@ use ggmlrs_ggml::TensorGraph;
 use ggmlrs_runtime::{DeviceKind, ensure};
 
 use crate::argument::Argument;
+use crate::device_argument;
 use crate::guard::guard;
 use crate::handle::{self, BackendHandle, Freeable, Handle, wrap};
 
@@ -45,12 +46,14 @@ fn rs_backend_cpu() -> Robj {
 #[extendr]
 fn rs_backend_open(device: Robj, implementation: Robj, params: Robj) -> Robj {
     guard(|| {
-        let entry = device.handle::<Entry>("device")?;
+        let entry = device_argument::device(&device, "device")?;
         if !params.is_absent() {
             params.string("params")?;
         }
         let name = if implementation.is_absent() { String::new() } else { implementation.string("impl")? };
-        let wrap = |instance| handle::wrap_with(BackendHandle::new(instance), &handle::companion(&device));
+        // Only a meta device has a companion, and it has no name to be given by.
+        let companion = if entry.kind() == DeviceKind::Meta { handle::companion(&device) } else { ().into() };
+        let wrap = |instance| handle::wrap_with(BackendHandle::new(instance), &companion);
         Ok(Instance::open_with(&entry, &name)?.map_or_else(|| ().into(), wrap))
     })
 }

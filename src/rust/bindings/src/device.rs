@@ -9,6 +9,7 @@ use ggmlrs_ggml::{can_compute, is_worth_offloading};
 use ggmlrs_runtime::{DeviceKind, Result, ensure, error};
 
 use crate::argument::Argument;
+use crate::device_argument;
 use crate::guard::guard;
 use crate::handle::{Handle, wrap, wrap_optional};
 use crate::rapi::record;
@@ -92,10 +93,7 @@ fn rs_device_at(index: Robj) -> Robj {
 
 #[extendr]
 fn rs_device_named(name: Robj) -> Robj {
-    guard(|| {
-        let name = name.string("name")?;
-        Ok(wrap_optional(registry::entries().into_iter().find(|entry| entry.name().eq_ignore_ascii_case(&name))))
-    })
+    guard(|| Ok(wrap_optional(registry::named(&name.string("name")?))))
 }
 
 #[extendr]
@@ -108,13 +106,13 @@ fn rs_device_of_type(code: Robj) -> Robj {
 
 #[extendr]
 fn rs_device_select(backend: Robj, device: Robj) -> Robj {
-    guard(|| registry::select(&backend.string("backend")?, device.integer("device")?).map(wrap::<Entry>))
+    guard(|| device_argument::device_of_backend(&backend.string("backend")?, &device).map(wrap::<Entry>))
 }
 
 #[extendr]
 fn rs_device_register(device: Robj) -> Robj {
     guard(|| {
-        let entry = device.handle::<Entry>("device")?;
+        let entry = device_argument::device(&device, "device")?;
         ensure!(entry.kind() != DeviceKind::Meta, Unsupported, "a meta device cannot be listed. Use its handle.");
         Ok(())
     })
@@ -123,7 +121,7 @@ fn rs_device_register(device: Robj) -> Robj {
 #[extendr]
 fn rs_device_property(device: Robj, key: Robj) -> Robj {
     guard(|| {
-        let entry = device.handle::<Entry>("device")?;
+        let entry = device_argument::device(&device, "device")?;
         let memory = || entry.device.budget().map(|budget| [budget.free as f64, budget.total as f64]);
         Ok(match key.key() {
             "name" => Robj::from(entry.name()),
@@ -157,7 +155,7 @@ fn rs_device_property(device: Robj, key: Robj) -> Robj {
 #[extendr]
 fn rs_device_supports_op(device: Robj, op: Robj, offload: Robj) -> Robj {
     guard(|| {
-        let (entry, node) = (device.handle::<Entry>("device")?, op.tensor("op")?);
+        let (entry, node) = (device_argument::device(&device, "device")?, op.tensor("op")?);
         let pays = entry.kind() != DeviceKind::Cpu && is_worth_offloading(&node);
         Ok((pays || !offload.flag("offload")?) && can_compute(&entry.device.clone().open()?, &node)?)
     })
@@ -165,7 +163,7 @@ fn rs_device_supports_op(device: Robj, op: Robj, offload: Robj) -> Robj {
 
 #[extendr]
 fn rs_device_supports_buffer_type(device: Robj, buft: Robj) -> Robj {
-    guard(|| Ok(device.handle::<Entry>("device")?.supports(&*buft.handle::<BufferType>("buft")?)))
+    guard(|| Ok(device_argument::device(&device, "device")?.supports(&*buft.handle::<BufferType>("buft")?)))
 }
 
 extendr_module! {

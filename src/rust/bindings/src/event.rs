@@ -7,6 +7,7 @@ use ggmlrs_devices::registry::Entry;
 use ggmlrs_runtime::{Pending, ensure, lock};
 
 use crate::argument::Argument;
+use crate::device_argument;
 use crate::guard::guard;
 use crate::handle::{Freeable, Handle, wrap_optional};
 
@@ -30,7 +31,7 @@ impl Handle for Freeable<Event> {
 #[extendr]
 fn rs_event_new(device: Robj) -> Robj {
     guard(|| {
-        let entry = device.handle::<Entry>("device")?;
+        let entry = device_argument::device(&device, "device")?;
         let event = entry.caps().has_events.then(|| Event { entry, recorded: Mutex::default() });
         Ok(wrap_optional(event.map(|event| Arc::new(Freeable::new(Arc::new(event))))))
     })

@@ -3,16 +3,28 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use extendr_api::{Attributes, Robj, list};
-use ggmlrs_runtime::{Error, ErrorKind, Result};
+use ggmlrs_runtime::{Error, ErrorKind, Result, warnings};
 
 use crate::{collector, rapi};
 
 /// Runs the body of a routine, exactly once. Where memory runs out, it is the allocation that is tried again.
 pub fn guard<T: Into<Robj>>(body: impl FnOnce() -> Result<T>) -> Robj {
-    guard_without_collecting(|| collector::collect_if_due().and_then(|()| body()))
+    with_warnings(guard_without_collecting(|| collector::collect_if_due().and_then(|()| body())))
 }
 
-/// As [`guard`], for the methods of a vector, during which R may hold its collector back.
+/// The outcome itself, or a condition that holds it with the engine's warnings, for R to signal those first.
+fn with_warnings(outcome: Robj) -> Robj {
+    let messages = warnings::take();
+    if messages.is_empty() {
+        return outcome;
+    }
+    let mut condition = Robj::from(list!(messages = messages, outcome = outcome));
+    condition.set_class(["ggml_warnings", "condition"]).expect("a list takes a class");
+    condition
+}
+
+/// As [`guard`], for the methods of a vector, during which R may hold its collector back. Warnings are left for
+/// the next routine.
 pub fn guard_without_collecting<T: Into<Robj>>(body: impl FnOnce() -> Result<T>) -> Robj {
     let outcome = catch_unwind(AssertUnwindSafe(|| body().map(Into::into)));
     outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic))).unwrap_or_else(condition)

@@ -8,6 +8,7 @@
 mod altrep;
 mod argument;
 mod collector;
+mod device_argument;
 mod guard;
 mod handle;
 mod metadata;
@@ -24,6 +25,7 @@ mod codes;
 mod context;
 mod data;
 mod device;
+mod diagnosis;
 mod event;
 mod files;
 mod gguf;
@@ -51,6 +53,7 @@ extendr_api::extendr_module! {
     use context;
     use data;
     use device;
+    use diagnosis;
     use event;
     use files;
     use gguf;

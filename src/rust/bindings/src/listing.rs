@@ -49,6 +49,11 @@ struct Row {
     pci_bus_id: Option<String>,
     memory: Option<Memory>,
     caps: Caps,
+    /// These two are not part of the JSON.
+    #[serde(skip)]
+    driver: Option<String>,
+    #[serde(skip)]
+    features: String,
 }
 
 fn rows() -> Vec<Row> {
@@ -71,6 +76,8 @@ fn rows() -> Vec<Row> {
                 memory: (entry.device.budget().ok().filter(|budget| budget.total > 0))
                     .map(|budget| Memory { free_bytes: budget.free, total_bytes: budget.total }),
                 caps: Caps::of(entry),
+                driver: entry.driver(),
+                features: entry.features().join(", "),
             }
         }));
     }
@@ -110,6 +117,8 @@ fn columns(rows: &[Row]) -> Robj {
         ("pci_bus_id", text(|row| row.pci_bus_id.as_deref()).into()),
         ("free_bytes", bytes(|memory| memory.free_bytes).into()),
         ("total_bytes", bytes(|memory| memory.total_bytes).into()),
+        ("driver", text(|row| row.driver.as_deref()).into()),
+        ("features", text(|row| Some(&row.features)).into()),
     ])
 }
 

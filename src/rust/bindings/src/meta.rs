@@ -9,6 +9,7 @@ use ggmlrs_ggml::{Context, MetaDevice, Sharding, Tensor, codes, modes};
 use ggmlrs_runtime::{Device, Result, ensure};
 
 use crate::argument::{Argument, must_be};
+use crate::device_argument;
 use crate::guard::guard;
 use crate::handle::{self, wrap};
 use crate::{buffer, rapi};
@@ -16,7 +17,9 @@ use crate::{buffer, rapi};
 fn meta_device(devs: &Robj) -> Result<Arc<MetaDevice>> {
     let items = devs.items().filter(|items| !items.is_empty());
     let items = items.ok_or_else(|| must_be("devs", "a non-empty list of devices", devs))?;
-    let member = |(number, item): (usize, Robj)| Ok(item.handle::<Entry>(&format!("devs[[{number}]]"))?.device.clone());
+    let member = |(number, item): (usize, Robj)| {
+        Ok(device_argument::device(&item, &format!("devs[[{number}]]"))?.device.clone())
+    };
     MetaDevice::new((1..).zip(items).map(member).collect::<Result<_>>()?).map(Arc::new)
 }
 

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use extendr_api::{Attributes, Robj, extendr, extendr_module};
 use extendr_ffi::SEXPTYPE;
-use ggmlrs_devices::registry;
 use ggmlrs_ggml::{Context, TensorNode};
 use ggmlrs_ir::Op;
 use ggmlrs_runtime::{Layout, RANK, Result, ensure, error, room};
@@ -14,6 +13,7 @@ use ggmlrs_shaders::{
 };
 
 use crate::argument::{Argument, Arguments, must_be};
+use crate::device_argument;
 use crate::guard::guard;
 use crate::handle::{Handle, is_restored, unwrap, wrap};
 use crate::rapi::{elements, length, new_vector, type_of};
@@ -97,10 +97,7 @@ fn rs_vk_check_spirv(spirv: Robj) -> Robj {
 
 #[extendr]
 fn rs_vk_manager(device: Robj) -> Robj {
-    guard(|| {
-        let entry = registry::vulkan_entry(device.integer("device")?)?;
-        Manager::new(entry.vulkan().expect("it is listed under Vulkan")).map(wrap::<Manager>)
-    })
+    guard(|| Manager::new(device_argument::vulkan_device(&device, "device")?).map(wrap::<Manager>))
 }
 
 #[extendr]

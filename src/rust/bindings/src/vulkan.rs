@@ -1,4 +1,4 @@
-//! Vulkan devices, by their index.
+//! Vulkan devices.
 
 use extendr_api::{Robj, extendr, extendr_module, list};
 use ggmlrs_devices::registry;
@@ -6,6 +6,7 @@ use ggmlrs_runtime::Device;
 use ggmlrs_vulkan::VulkanDevice;
 
 use crate::argument::Argument;
+use crate::device_argument;
 use crate::guard::guard;
 use crate::handle;
 use crate::handle::BackendHandle;
@@ -56,7 +57,7 @@ fn rs_vulkan_absence() -> Robj {
 #[extendr]
 fn rs_vulkan_property(device: Robj, key: Robj) -> Robj {
     guard(|| {
-        let device = registry::vulkan_entry(device.integer("device")?)?.vulkan().expect("it is listed under Vulkan");
+        let device = device_argument::vulkan_device(&device, "device")?;
         Ok(match key.key() {
             "description" => device.info().description.as_str().into(),
             "memory" => {
@@ -65,6 +66,16 @@ fn rs_vulkan_property(device: Robj, key: Robj) -> Robj {
             "caps" => capabilities(&device),
             key => unreachable!("a Vulkan device has no property {key}"),
         })
+    })
+}
+
+/// The index of the Vulkan device that an argument names.
+#[extendr]
+fn rs_vulkan_index(device: Robj, name: Robj) -> Robj {
+    guard(|| {
+        let device = device_argument::vulkan_device(&device, name.key())?;
+        let index = registry::vulkan_entries().iter().position(|entry| entry.name() == device.info().name);
+        Ok(index.expect("it is listed") as i32)
     })
 }
 
@@ -98,6 +109,7 @@ extendr_module! {
     fn rs_vulkan_count;
     fn rs_vulkan_absence;
     fn rs_vulkan_property;
+    fn rs_vulkan_index;
     fn rs_vulkan_groups;
     fn rs_vulkan_is_backend;
     fn rs_vulkan_shutdown;

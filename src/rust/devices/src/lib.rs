@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod automatic;
 mod instance;
 pub mod registry;
 pub mod shared;

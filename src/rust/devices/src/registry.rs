@@ -46,6 +46,18 @@ impl Entry {
         self.vulkan()?.capabilities().pci_bus_id.clone()
     }
 
+    pub fn driver(&self) -> Option<String> {
+        Some(self.vulkan()?.driver())
+    }
+
+    /// Its optional abilities. Those of the CPU are its sets of SIMD instructions.
+    pub fn features(&self) -> Vec<&'static str> {
+        let Some(device) = self.vulkan() else {
+            return ["f64"].into_iter().chain(self.device.implementations()).filter(|&name| name != "scalar").collect();
+        };
+        device.features()
+    }
+
     /// The value of `backend` that opens it.
     pub fn option(&self) -> &'static str {
         match self.kind() {
@@ -91,6 +103,12 @@ pub fn probed_entries() -> Vec<Arc<Entry>> {
     if Lazy::get(&VULKAN).is_some() { entries() } else { CPU.entries.clone() }
 }
 
+/// In any letter case. The CPU is found without probing for others.
+pub fn named(name: &str) -> Option<Arc<Entry>> {
+    let has_name = |entry: &&Arc<Entry>| entry.name().eq_ignore_ascii_case(name);
+    CPU.entries.iter().find(has_name).or_else(|| vulkan_entries().iter().find(has_name)).cloned()
+}
+
 fn pick(entries: &[Arc<Entry>], index: i32) -> Result<Arc<Entry>> {
     usize::try_from(index).ok().and_then(|index| entries.get(index)).cloned().ok_or_else(|| {
         let describe = |(index, entry): (usize, &Arc<Entry>)| format!("{index} ({})", entry.device.info().description);
@@ -110,7 +128,7 @@ pub fn vulkan_entry(index: i32) -> Result<Arc<Entry>> {
 }
 
 /// Discrete GPUs, then integrated ones, then the CPU. An emulated GPU is slower than the CPU backend.
-fn ranked() -> Vec<Arc<Entry>> {
+pub(crate) fn ranked() -> Vec<Arc<Entry>> {
     let mut all = vulkan_entries().to_vec();
     all.retain(|entry| !entry.device.info().is_software && entry.vulkan().is_some_and(|device| device.is_usable()));
     all.sort_by_key(|entry| entry.kind() == DeviceKind::IntegratedGpu);

@@ -1,25 +1,40 @@
-//! One backend for each device, for all work that names a device and not a backend, and the choice of that device.
+//! One backend for each device, for all work that names a device and not a backend.
 //!
 //! Plans belong to their backends, so arrays on one device can share plans only if they share a backend.
 
 use std::sync::{Arc, Mutex};
 
-use ggmlrs_runtime::{Backend, DType, Device, DeviceKind, Result, error, lock, same_device};
+use ggmlrs_runtime::{Backend, Device, DeviceKind, Result, error, lock, same_device};
 use once_cell::sync::Lazy;
 
 use crate::instance::Instance;
 use crate::registry::{self, Entry};
 use crate::threads;
 
-static HOST: Lazy<Arc<dyn Backend>> =
-    Lazy::new(|| Instance::open(registry::cpu()).expect("the CPU can always be opened").engine.clone());
+static HOST: Lazy<Arc<dyn Backend>> = Lazy::new(open_cpu);
+static PROVISIONAL_HOST: Lazy<Arc<dyn Backend>> = Lazy::new(open_cpu);
 
 static GPUS: Mutex<Vec<Arc<dyn Backend>>> = Mutex::new(Vec::new());
 
-/// That of the CPU, with the process's current number of threads.
+fn open_cpu() -> Arc<dyn Backend> {
+    Instance::open(registry::cpu()).expect("the CPU can always be opened").engine.clone()
+}
+
+/// That of the CPU. This also gives the backends here the process's current number of threads.
 pub fn host() -> &'static Arc<dyn Backend> {
+    Lazy::get(&PROVISIONAL_HOST).inspect(|backend| _ = threads::apply(backend, threads::count()));
     threads::apply(&HOST, threads::count());
     &HOST
+}
+
+/// Another of the CPU, for arrays that are there only because an automatic choice left them there. A GPU may take over
+/// their large operations.
+pub(crate) fn provisional_host() -> &'static Arc<dyn Backend> {
+    &PROVISIONAL_HOST
+}
+
+pub fn is_provisional(backend: &Arc<dyn Backend>) -> bool {
+    Lazy::get(&PROVISIONAL_HOST).is_some_and(|provisional| Arc::ptr_eq(provisional, backend))
 }
 
 /// Afterwards, only those who hold a GPU's backend keep it open.
@@ -27,7 +42,7 @@ pub fn release_gpus() {
     lock(&GPUS).clear();
 }
 
-fn backend_of(entry: &Arc<Entry>) -> Result<Arc<dyn Backend>> {
+pub(crate) fn backend_of(entry: &Arc<Entry>) -> Result<Arc<dyn Backend>> {
     if entry.kind() == DeviceKind::Cpu {
         return Ok(host().clone());
     }
@@ -41,17 +56,6 @@ fn backend_of(entry: &Arc<Entry>) -> Result<Arc<dyn Backend>> {
 
 fn usable_gpus() -> impl Iterator<Item = &'static Arc<Entry>> {
     registry::vulkan_entries().iter().filter(|entry| entry.vulkan().is_some_and(|device| device.is_usable()))
-}
-
-/// The best device that computes in this precision.
-pub fn best_device(precision: DType) -> Result<Arc<Entry>> {
-    let best = registry::select("best", 0)?;
-    let suits = precision != DType::F64 || best.vulkan().is_none_or(|device| device.capabilities().doubles);
-    Ok(if suits { best } else { registry::cpu().clone() })
-}
-
-pub fn best(precision: DType) -> Result<Arc<dyn Backend>> {
-    backend_of(&best_device(precision)?)
 }
 
 /// That of the best GPU, even if it is emulated.
@@ -72,8 +76,6 @@ pub fn of_gpu(device: &Arc<dyn Device>) -> Result<Option<Arc<dyn Backend>>> {
 
 /// That of the device with this name, if it is usable.
 pub fn named(name: &str) -> Option<Result<Arc<dyn Backend>>> {
-    if name == registry::cpu().name() {
-        return Some(Ok(host().clone()));
-    }
-    usable_gpus().find(|entry| entry.name() == name).map(backend_of)
+    let is_usable = |entry: &Arc<Entry>| entry.vulkan().is_none_or(|device| device.is_usable());
+    registry::named(name).filter(is_usable).map(|entry| backend_of(&entry))
 }

@@ -157,18 +157,24 @@ pub fn axis_bits(marks: [bool; RANK]) -> u32 {
 
 /// The time of a step, counted in additions of floats. The memory that it reads is not counted.
 pub(crate) fn work_of<I>(step: &Step<I>) -> usize {
-    use Function::*;
     let work = match step.operation {
-        Operation::Load(_) | Operation::Apply { function: Fill, .. } => 0,
+        Operation::Load(_) => 0,
         Operation::Gather { .. } => 8,
         Operation::Convert(_) => 1,
-        Operation::Apply { function, .. } => match function {
-            _ if function.is_rare() => 100,
-            Sin | Cos => 40,
-            Exp | Expm1 | Log | Log1p | Tanh | Sigmoid | Softplus | Elu | Silu | Gelu | GeluErf | GeluQuick => 12,
-            Div | Sqrt => 4,
-            _ => 1,
-        },
+        Operation::Apply { function, .. } => function_work(function),
     };
     if step.dtype == DType::F64 { 2 * work } else { work }
+}
+
+/// The time of a function of floats, counted in additions.
+pub fn function_work(function: Function) -> usize {
+    use Function::*;
+    match function {
+        Fill => 0,
+        _ if function.is_rare() => 100,
+        Sin | Cos => 40,
+        Exp | Expm1 | Log | Log1p | Tanh | Sigmoid | Softplus | Elu | Silu | Gelu | GeluErf | GeluQuick => 12,
+        Div | Sqrt => 4,
+        _ => 1,
+    }
 }

@@ -25,12 +25,14 @@ pub mod strips;
 mod sync;
 mod updates;
 mod walk;
+pub mod warnings;
 
 pub use allocation::{Allocation, Location, Usage, allocate_together, allocation_changes};
 pub use claims::Access;
 pub use data::{Elements, Opened};
 pub use device::{Backend, Device, DeviceInfo, DeviceKind, Executable, Memory, MemoryBudget, same_device};
 pub use executor::{Executor, Pinned, StageTimes, Step, TaskReport, TransferReport, Work, run_once};
+pub use gaps::{Gap, Gaps};
 pub use ggmlrs_ir::{
     Custom, DType, Error, ErrorKind, Extents, Format, Function, Layout, Precision, RANK, Reduction, Result, Shape,
     Window, ensure, error, quant, room, shape_of,

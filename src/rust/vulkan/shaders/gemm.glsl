@@ -95,11 +95,19 @@ void put_with_mirror(uint base, uvec2 corner, uvec2 at, real4 values) {
     }
 }
 
+// As `own_tile`, among the tiles on and below the diagonal. Each pair of columns from the two ends has one more tile than
+// a side, so those make a rectangle, whose last column is half empty if the side is odd.
+uvec3 own_lower_tile() {
+    uint side = (record.rows[0] + SIDE - 1) / SIDE, count = side * (side + 1) / 2, tile = group() % count;
+    uint pair = tile / (side + 1), place = tile % (side + 1);
+    uvec2 corner = place < side - pair ? uvec2(pair + place, pair) : uvec2(place - 1, side - 1 - pair);
+    return uvec3(SIDE * corner, group() / count);
+}
+
 void main() {
-    uvec3 tile = own_tile(uvec2(SIDE));
+    uvec3 tile = SYMMETRIC ? own_lower_tile() : own_tile(uvec2(SIDE));
     uvec2 rows = uvec2(record.rows[0], record.rows[1]), corner = tile.xy;
     uint batch = tile.z % record.batches, part = tile.z / record.batches;
-    if (SYMMETRIC && corner.x < corner.y) return;
     if (REPAIRS && !is_marked(corner, batch)) return;
     uint start = part * record.part_len + record.start, end = min(part * record.part_len + record.end, record.depth);
 

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use ash::{ext, khr, vk};
 
-use crate::capabilities::Adapter;
+use crate::adapter::Adapter;
 use crate::matrices::{BFLOAT16, Bfloat16Features, COOPMAT2, Coopmat2Features, Implementation};
 
 pub fn extensions(adapter: &Adapter) -> impl Iterator<Item = &'static CStr> {

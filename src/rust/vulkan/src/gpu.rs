@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use ggmlrs_runtime::Result;
 
-use crate::capabilities::Adapter;
+use crate::adapter::Adapter;
+use crate::checks::Verdicts;
 use crate::logical::Core;
 use crate::pipelines::Pipelines;
 use crate::staging::Staging;
@@ -15,6 +16,8 @@ pub struct Gpu {
     core: Arc<Core>,
     pub pipelines: Pipelines,
     pub staging: Staging,
+    /// They outlast the closing of the device.
+    pub verdicts: Arc<Verdicts>,
 }
 
 impl Deref for Gpu {
@@ -26,8 +29,8 @@ impl Deref for Gpu {
 }
 
 impl Gpu {
-    pub fn open(name: &str, adapter: &Adapter) -> Result<Arc<Self>> {
+    pub fn open(name: &str, adapter: &Adapter, verdicts: Arc<Verdicts>) -> Result<Arc<Self>> {
         let core = Core::open(name, adapter)?;
-        Ok(Arc::new(Self { pipelines: Pipelines::new(&core)?, staging: Staging::default(), core }))
+        Ok(Arc::new(Self { pipelines: Pipelines::new(&core)?, staging: Staging::default(), verdicts, core }))
     }
 }

@@ -1,23 +1,9 @@
-//! The Vulkan loader and the one instance.
+//! The one Vulkan instance.
 
 use std::ffi::CStr;
 
 use ash::vk;
 use ggmlrs_runtime::{Result, ensure, error};
-use libloading::Library;
-
-#[cfg(windows)]
-const LOADERS: &[&str] = &["vulkan-1.dll"];
-/// Homebrew's folders are not searched by default, and MoltenVK can stand in for a loader.
-#[cfg(target_os = "macos")]
-const LOADERS: &[&str] = &[
-    "libvulkan.1.dylib",
-    "/opt/homebrew/lib/libvulkan.1.dylib",
-    "/usr/local/lib/libvulkan.1.dylib",
-    "libMoltenVK.dylib",
-];
-#[cfg(not(any(windows, target_os = "macos")))]
-const LOADERS: &[&str] = &["libvulkan.so.1"];
 
 /// It lasts as long as the process, because drivers have threads and exit handlers that outlive it.
 pub struct Instance {
@@ -28,8 +14,7 @@ pub struct Instance {
 
 impl Instance {
     /// The error says why Vulkan is not available.
-    pub fn open() -> std::result::Result<&'static Self, String> {
-        let entry = load().ok_or_else(|| format!("no Vulkan loader was found ({})", LOADERS[0]))?;
+    pub fn open(entry: ash::Entry) -> std::result::Result<&'static Self, String> {
         // SAFETY: the structures outlive the call, and the extension is enabled only if it is listed.
         let created = unsafe {
             let extensions = entry.enumerate_instance_extension_properties(None).unwrap_or_default();
@@ -79,15 +64,6 @@ impl Instance {
             "a forked process cannot use the GPUs that its parent found. Use the CPU here, or fork before any GPU call."
         );
         Ok(())
-    }
-}
-
-fn load() -> Option<ash::Entry> {
-    // SAFETY: this is the system's loader, whose entry point has this type. It is never unloaded.
-    unsafe {
-        let library = Box::leak(Box::new(LOADERS.iter().find_map(|&name| Library::new(name).ok())?));
-        let get_instance_proc_addr = *library.get::<vk::PFN_vkGetInstanceProcAddr>("vkGetInstanceProcAddr").ok()?;
-        Some(ash::Entry::from_static_fn(ash::StaticFn { get_instance_proc_addr }))
     }
 }
 

@@ -1,30 +1,20 @@
 //! A logical device, and the handles that are made from it.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use ash::vk;
 use ggmlrs_runtime::{Error, Result, error, lock};
 
-use crate::capabilities::Adapter;
+use crate::adapter::Adapter;
+use crate::backing::SharedBlocks;
 use crate::features::{self, Features};
+use crate::heaps::Census;
 use crate::switches::Faults;
+use crate::workarounds::Workaround;
 
 /// Users' sequences can choose among this many queues, if the device has them. Graphs use the first.
 const MAX_QUEUES: usize = 4;
-
-/// What is allocated on one device.
-#[derive(Default)]
-pub struct Census {
-    pub(crate) allocations: AtomicUsize,
-    pub(crate) device_bytes: AtomicU64,
-}
-
-impl Census {
-    pub fn device_bytes(&self) -> u64 {
-        self.device_bytes.load(Relaxed)
-    }
-}
 
 /// The device itself, which every object made from it holds.
 pub struct Core {
@@ -32,6 +22,9 @@ pub struct Core {
     pub name: String,
     pub adapter: Adapter,
     pub census: Census,
+    pub shared_blocks: SharedBlocks,
+    /// It is null unless the driver needs one.
+    pub pipeline_cache: vk::PipelineCache,
     pub features: Features,
     pub faults: Faults,
     queues: Vec<Mutex<vk::Queue>>,
@@ -56,11 +49,15 @@ impl Core {
         // SAFETY: these queues were asked for.
         let queues =
             (0..count as u32).map(|index| Mutex::new(unsafe { api.get_device_queue(family, index) })).collect();
+        // SAFETY: the device is alive. Pipelines can be made without a cache, so a failure is no error.
+        let make_cache = || unsafe { api.create_pipeline_cache(&Default::default(), None) }.unwrap_or_default();
         Ok(Arc::new(Self {
+            pipeline_cache: adapter.needs(Workaround::PipelineCache).then(make_cache).unwrap_or_default(),
             api,
             name: name.to_owned(),
             adapter: adapter.clone(),
             census: Census::default(),
+            shared_blocks: SharedBlocks::default(),
             features,
             faults: Faults::default(),
             queues,
@@ -76,7 +73,11 @@ impl Core {
     /// Fails if the device is inherited or lost.
     pub fn check(&self) -> Result<()> {
         self.adapter.instance.check_process()?;
-        if self.lost.load(Relaxed) { Err(self.error(vk::Result::ERROR_DEVICE_LOST)) } else { Ok(()) }
+        if self.is_lost() { Err(self.error(vk::Result::ERROR_DEVICE_LOST)) } else { Ok(()) }
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.lost.load(Relaxed)
     }
 
     pub fn error(&self, code: vk::Result) -> Error {
@@ -102,11 +103,27 @@ impl Core {
         self.queues.len()
     }
 
-    pub fn wait_until_idle(&self) {
-        for queue in self.queues.iter().filter(|_| self.is_ours()) {
-            // SAFETY: the queue is locked. A device that fails here runs nothing.
-            let _ = unsafe { self.api.queue_wait_idle(*lock(queue)) };
+    /// Whether the driver's limit allows one more allocation.
+    pub fn may_allocate(&self) -> bool {
+        self.census.allocations.load(Relaxed) < self.adapter.limits.allocation_count
+    }
+
+    /// The end of the message for an allocation that failed.
+    pub fn why_it_is_full(&self) -> String {
+        if self.may_allocate() {
+            return format!("{} are free", self.adapter.budget(&self.census).free);
         }
+        format!("it allows {} buffers at a time. Put more tensors into each", self.adapter.limits.allocation_count)
+    }
+
+    /// Waits for all work. Nothing more can be submitted until the result is dropped.
+    pub fn keep_idle(&self) -> Vec<MutexGuard<'_, vk::Queue>> {
+        let queues: Vec<_> = self.queues.iter().filter(|_| self.is_ours()).map(lock).collect();
+        for queue in &queues {
+            // SAFETY: the queue is locked. A device that fails here runs nothing.
+            let _ = unsafe { self.api.queue_wait_idle(**queue) };
+        }
+        queues
     }
 
     /// Binds memory to a sparse buffer, and waits until that is done.
@@ -141,7 +158,10 @@ impl Drop for Core {
     fn drop(&mut self) {
         if self.is_ours() {
             // SAFETY: every child holds the core, and waits for its own work, so none of either is left.
-            unsafe { self.api.destroy_device(None) };
+            unsafe {
+                self.api.destroy_pipeline_cache(self.pipeline_cache, None);
+                self.api.destroy_device(None);
+            }
         }
     }
 }

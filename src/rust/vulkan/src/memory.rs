@@ -1,118 +1,94 @@
-//! Buffers, each with an allocation of its own, or with several if one would be too large.
+//! Buffers. One that is too large for an allocation is bound sparsely to several.
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use ash::vk::{self, MemoryPropertyFlags as Flags};
-use ggmlrs_runtime::{ALLOCATIONS, Result, ensure, error};
+use ash::vk;
+use ggmlrs_runtime::{ErrorKind, Result, error};
 
+use crate::backing::Backing;
+use crate::heaps::{Location, MAPPABLE, MemoryType};
 use crate::logical::{Core, Owned};
 use crate::sizes::ALIGNMENT;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Location {
-    Device,
-    /// Mapped and coherent.
-    Host,
-}
+use crate::workarounds::Workaround;
 
 pub struct Allocation {
-    buffer: Owned<vk::Buffer>,
-    memories: Vec<Owned<vk::DeviceMemory>>,
-    location: Location,
+    /// It is taken only when this is dropped.
+    buffer: Option<Owned<vk::Buffer>>,
+    backings: Vec<Backing>,
     /// At least what was asked for, and a multiple of the alignment.
     pub bytes: usize,
     pub address: u64,
-    /// The exposed address of the mapping, if it is on the host.
-    mapping: usize,
 }
 
 impl Allocation {
     /// Its contents are undefined.
     pub fn new(core: &Arc<Core>, asked: usize, location: Location) -> Result<Self> {
         core.check()?;
-        let name = &core.name;
-        let limits = &core.adapter.limits;
-        let failure = |why: &str| error!(Memory, "Failed to allocate {asked} bytes on {name}: {why}.");
+        let adapter = &core.adapter;
+        let failure = |why: &str| error!(Memory, "Failed to allocate {asked} bytes on {}: {why}.", core.name);
         let bytes = asked.max(1).next_multiple_of(ALIGNMENT);
-        let limit = if location == Location::Device { limits.buffer } else { limits.allocation };
+        let limit = if location == Location::Device { adapter.limits.buffer } else { adapter.limits.allocation };
         if bytes > limit {
             return Err(failure(&format!("its limit for one allocation is {limit} bytes")));
         }
-        let sparse = bytes > limits.allocation;
-        ensure!(
-            core.census.allocations.load(Relaxed) < limits.allocation_count,
-            Memory,
-            "Failed to allocate on {name}: it allows {} buffers at a time. Put more tensors into each.",
-            limits.allocation_count
-        );
-        let usage = vk::BufferUsageFlags::STORAGE_BUFFER
-            | vk::BufferUsageFlags::SHADER_DEVICE_ADDRESS
-            | vk::BufferUsageFlags::TRANSFER_SRC
-            | vk::BufferUsageFlags::TRANSFER_DST;
-        let api = &core.api;
-        // SAFETY: each call gets live handles of this device, a size within its limit and a type that the buffer takes.
-        unsafe {
-            let info = vk::BufferCreateInfo::default().size(bytes as u64).usage(usage);
-            let info = if sparse { info.flags(vk::BufferCreateFlags::SPARSE_BINDING) } else { info };
-            let buffer = Owned::new(core, api.create_buffer(&info, None), ash::Device::destroy_buffer)?;
-            let needs = api.get_buffer_memory_requirements(buffer.handle);
-            let memory_type = memory_type(core, &needs, location).ok_or_else(|| failure("no heap is that large"))?;
-            let allocate = |size: u64| {
-                let mut addressed =
-                    vk::MemoryAllocateFlagsInfo::default().flags(vk::MemoryAllocateFlags::DEVICE_ADDRESS);
-                let info = vk::MemoryAllocateInfo::default().allocation_size(size).memory_type_index(memory_type);
-                ALLOCATIONS.add_one();
-                let made = match core.faults.allocation.blows() {
-                    true => Err(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY),
-                    false => api.allocate_memory(&info.push_next(&mut addressed), None),
-                };
-                if matches!(made, Err(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY | vk::Result::ERROR_OUT_OF_HOST_MEMORY)) {
-                    return Err(failure(&format!("{} are free", core.adapter.budget(core.census.device_bytes()).free)));
-                }
-                Owned::new(core, made, ash::Device::free_memory)
+        let is_sparse = bytes > adapter.limits.allocation;
+        let buffer = unbound_buffer(core, bytes, is_sparse)?;
+        // SAFETY: the buffer is this device's.
+        let needs = unsafe { core.api.get_buffer_memory_requirements(buffer.handle) };
+
+        let types = adapter.types_to_try(location, &needs, &core.census);
+        for &kind in &types {
+            let is_mapped =
+                kind.flags.contains(MAPPABLE) && (location == Location::Host || adapter.has_unified_memory());
+            let backings = match is_sparse {
+                true => sparse_backings(core, kind, &needs),
+                false => Backing::new(core, kind, &needs, is_mapped).map(|backing| vec![backing]),
             };
-            let piece =
-                if sparse { (limits.allocation as u64 / needs.alignment).max(1) * needs.alignment } else { needs.size };
-            let pieces =
-                (0..needs.size.div_ceil(piece)).map(|index| (index * piece, piece.min(needs.size - index * piece)));
-            let memories = pieces.clone().map(|(_, size)| allocate(size)).collect::<Result<Vec<_>>>()?;
-            if sparse {
-                let bind = |((offset, size), memory): (_, &Owned<_>)| {
-                    vk::SparseMemoryBind::default().resource_offset(offset).size(size).memory(memory.handle)
-                };
-                core.bind_sparsely(buffer.handle, &pieces.zip(&memories).map(bind).collect::<Vec<_>>())?;
-            } else {
-                core.ok(api.bind_buffer_memory(buffer.handle, memories[0].handle, 0))?;
+            match backings {
+                Err(error) if error.kind == ErrorKind::Memory => {}
+                backings => return Self::bound(buffer, backings?, bytes, is_sparse),
             }
-            let address = api.get_buffer_device_address(&vk::BufferDeviceAddressInfo::default().buffer(buffer.handle));
-            let mapping = match location {
-                Location::Host => core.ok(api.map_memory(memories[0].handle, 0, vk::WHOLE_SIZE, Default::default()))?,
-                Location::Device => std::ptr::null_mut(),
-            };
-            let allocation = Self { buffer, memories, location, bytes, address, mapping: mapping.expose_provenance() };
-            core.census.allocations.fetch_add(allocation.memories.len(), Relaxed);
-            core.census.device_bytes.fetch_add(allocation.device_bytes(), Relaxed);
-            Ok(allocation)
         }
+        Err(failure(&if types.is_empty() { "no heap is that large".into() } else { core.why_it_is_full() }))
+    }
+
+    fn bound(buffer: Owned<vk::Buffer>, backings: Vec<Backing>, bytes: usize, is_sparse: bool) -> Result<Self> {
+        let core = &buffer.core;
+        // SAFETY: nothing uses the buffer yet, and the backings meet its requirements.
+        let address = unsafe {
+            if is_sparse {
+                let bind = |(number, piece): (u64, &Backing)| {
+                    let bind = vk::SparseMemoryBind::default().resource_offset(number * backings[0].bytes());
+                    bind.size(piece.bytes()).memory(piece.memory())
+                };
+                core.bind_sparsely(buffer.handle, &Vec::from_iter((0..).zip(&backings).map(bind)))?;
+            } else {
+                core.ok(core.api.bind_buffer_memory(buffer.handle, backings[0].memory(), backings[0].offset()))?;
+            }
+            core.api.get_buffer_device_address(&vk::BufferDeviceAddressInfo::default().buffer(buffer.handle))
+        };
+        Ok(Self { buffer: Some(buffer), backings, bytes, address })
     }
 
     pub fn buffer(&self) -> vk::Buffer {
-        self.buffer.handle
+        self.buffer.as_ref().expect("it has not been dropped").handle
     }
 
-    fn device_bytes(&self) -> u64 {
-        if self.location == Location::Device { self.bytes as u64 } else { 0 }
+    pub fn is_mapped(&self) -> bool {
+        self.backings[0].mapping().is_some()
+    }
+
+    /// Whether the host reads its mapping as fast as its own memory.
+    pub fn is_cached(&self) -> bool {
+        self.is_mapped() && self.backings[0].is_cached()
     }
 
     /// These bytes of the mapping, which lasts as long as this does.
     pub fn mapped_pointer(&self, range: Range<usize>) -> *mut [u8] {
-        assert!(self.location == Location::Host && range.end <= self.bytes, "{range:?} is not mapped");
-        std::ptr::slice_from_raw_parts_mut(
-            std::ptr::with_exposed_provenance_mut(self.mapping + range.start),
-            range.len(),
-        )
+        let start = self.backings[0].mapping().expect("the buffer is mapped");
+        assert!(range.start <= range.end && range.end <= self.bytes, "{range:?} is outside the buffer");
+        std::ptr::slice_from_raw_parts_mut(std::ptr::with_exposed_provenance_mut(start + range.start), range.len())
     }
 
     /// # Safety
@@ -125,25 +101,28 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let census = &self.buffer.core.census;
-        census.allocations.fetch_sub(self.memories.len(), Relaxed);
-        census.device_bytes.fetch_sub(self.device_bytes(), Relaxed);
+        let Some(buffer) = self.buffer.take() else { return };
+        let core = buffer.core.clone();
+        let _idle = core.adapter.needs(Workaround::IdleBeforeFreeing).then(|| core.keep_idle());
+        drop(buffer);
+        self.backings.clear();
     }
 }
 
-/// Drivers list the plainest and fastest of equal types first.
-fn memory_type(core: &Core, needs: &vk::MemoryRequirements, location: Location) -> Option<u32> {
-    let (required, preferred) = match location {
-        Location::Device => (Flags::DEVICE_LOCAL, Flags::empty()),
-        // Reading uncached memory is a hundred times slower.
-        Location::Host => (Flags::HOST_VISIBLE | Flags::HOST_COHERENT, Flags::HOST_CACHED),
-    };
-    let memory = &core.adapter.memory;
-    let suits = |&(index, kind): &(u32, &vk::MemoryType)| {
-        needs.memory_type_bits & (1 << index) != 0
-            && kind.property_flags.contains(required)
-            && memory.memory_heaps[kind.heap_index as usize].size >= needs.size
-    };
-    let types = (0..).zip(memory.memory_types_as_slice()).filter(suits);
-    types.min_by_key(|(_, kind)| !kind.property_flags.contains(preferred)).map(|(index, _)| index)
+fn unbound_buffer(core: &Arc<Core>, bytes: usize, is_sparse: bool) -> Result<Owned<vk::Buffer>> {
+    let usage = vk::BufferUsageFlags::STORAGE_BUFFER
+        | vk::BufferUsageFlags::SHADER_DEVICE_ADDRESS
+        | vk::BufferUsageFlags::TRANSFER_SRC
+        | vk::BufferUsageFlags::TRANSFER_DST;
+    let info = vk::BufferCreateInfo::default().size(bytes as u64).usage(usage);
+    let info = if is_sparse { info.flags(vk::BufferCreateFlags::SPARSE_BINDING) } else { info };
+    // SAFETY: the size is within the device's limit, which is above that of an allocation only with sparse binding.
+    unsafe { Owned::new(core, core.api.create_buffer(&info, None), ash::Device::destroy_buffer) }
+}
+
+/// All but the last have the same size.
+fn sparse_backings(core: &Arc<Core>, kind: MemoryType, needs: &vk::MemoryRequirements) -> Result<Vec<Backing>> {
+    let [size, alignment] = [needs.size, needs.alignment].map(|bytes| bytes as usize);
+    let piece = (core.adapter.limits.allocation / alignment).max(1) * alignment;
+    (0..size).step_by(piece).map(|start| Backing::alone(core, kind, piece.min(size - start), false)).collect()
 }

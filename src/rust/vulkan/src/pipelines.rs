@@ -6,11 +6,14 @@ use std::sync::{Arc, Mutex};
 use std::thread::ScopedJoinHandle;
 
 use ash::vk;
-use ggmlrs_runtime::{Error, Result, interrupt, lock};
+use ggmlrs_runtime::{Error, Result, lock};
 
 use crate::kernels::Body;
 use crate::logical::{Core, Owned};
+use crate::pacing::Allowance;
 use crate::prune::{FunctionSet, prune_tables};
+use crate::spirv::without_precise;
+use crate::workarounds::Workaround;
 
 /// The address of the dispatch's record, and the number of its first workgroup.
 pub const PUSH_BYTES: usize = 12;
@@ -25,6 +28,8 @@ macro_rules! shaders {
         pub enum Shader { $($variant,)* }
 
         impl Shader {
+            pub const NAMES: &[&str] = &[$($file,)*];
+
             fn spirv(self) -> &'static [u8] {
                 match self { $(Self::$variant => include_bytes!(concat!("../spirv/", $file, ".spv")),)* }
             }
@@ -83,6 +88,11 @@ shaders! {
 }
 
 impl Shader {
+    /// That of its file.
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+
     /// Its twin that computes in double.
     pub fn in_double(self) -> Self {
         match self {
@@ -132,8 +142,13 @@ pub struct Variant {
     pub body: Option<Arc<Body>>,
 }
 
+struct Pipeline {
+    owned: Owned<vk::Pipeline>,
+    allowance: Arc<Allowance>,
+}
+
 pub struct Pipelines {
-    made: Mutex<HashMap<Variant, Owned<vk::Pipeline>>>,
+    made: Mutex<HashMap<Variant, Pipeline>>,
     pub layout: Owned<vk::PipelineLayout>,
 }
 
@@ -150,8 +165,12 @@ impl Pipelines {
     }
 
     /// A pipeline for each, which lives as long as this cache. A driver may take a good part of a second for each that
-    /// is new, so several threads make them.
-    pub fn get_all<'a>(&self, variants: impl Iterator<Item = &'a Variant> + Clone) -> Result<Vec<vk::Pipeline>> {
+    /// is new, so several threads make them. This one calls `check` after each.
+    pub fn get_all<'a>(
+        &self,
+        variants: impl Iterator<Item = &'a Variant> + Clone,
+        check: fn() -> Result<()>,
+    ) -> Result<Vec<(vk::Pipeline, Arc<Allowance>)>> {
         let made = lock(&self.made);
         let missing: HashSet<&Variant> = variants.clone().filter(|variant| !made.contains_key(variant)).collect();
         drop(made);
@@ -168,26 +187,27 @@ impl Pipelines {
             let helpers: Vec<_> = (1..threads).filter_map(spawn).collect();
             let joined =
                 |helper: ScopedJoinHandle<_>| helper.join().unwrap_or_else(|panic| Err(Error::from_panic(&*panic)));
-            work(interrupt::check).and(helpers.into_iter().try_for_each(joined))
+            work(check).and(helpers.into_iter().try_for_each(joined))
         })?;
         let made = lock(&self.made);
-        Ok(variants.map(|variant| made[variant].handle).collect())
+        Ok(variants.map(|variant| &made[variant]).map(|one| (one.owned.handle, one.allowance.clone())).collect())
     }
 
     fn make(&self, variant: &Variant) -> Result<()> {
         let code = ash::util::read_spv(&mut Cursor::new(variant.shader.spirv())).expect("built-in shaders are SPIR-V");
         let code = variant.body.as_ref().map(|body| body.link(&code)).unwrap_or(code);
         let code = prune_tables(&code, variant.functions);
+        let adapter = &self.layout.core.adapter;
+        let code = if adapter.needs(Workaround::DropPrecise) { without_precise(&code) } else { code };
         let entries: Vec<_> = (0..variant.constants.len() as u32)
             .map(|id| vk::SpecializationMapEntry { constant_id: id, offset: 4 * id, size: 4 })
             .collect();
         let data: Vec<u8> = variant.constants.iter().flat_map(|constant| constant.to_ne_bytes()).collect();
         let constants = vk::SpecializationInfo::default().map_entries(&entries).data(&data);
-        let subgroup =
-            variant.shader.needs_subgroups().then_some(self.layout.core.adapter.capabilities.subgroup_min_size);
+        let subgroup = variant.shader.needs_subgroups().then_some(adapter.capabilities.subgroup_min_size);
         // SAFETY: a shader is chosen only where the device has what it needs, and all use this layout.
         let pipeline = unsafe { compile(&self.layout, &code, &constants, subgroup)? };
-        lock(&self.made).entry(variant.clone()).or_insert(pipeline);
+        lock(&self.made).entry(variant.clone()).or_insert(Pipeline { owned: pipeline, allowance: Arc::default() });
         Ok(())
     }
 }
@@ -214,7 +234,7 @@ pub unsafe fn compile(
             stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS).push_next(&mut size);
         }
         let infos = [vk::ComputePipelineCreateInfo::default().stage(stage).layout(layout.handle)];
-        let made = core.api.create_compute_pipelines(vk::PipelineCache::null(), &infos, None);
+        let made = core.api.create_compute_pipelines(core.pipeline_cache, &infos, None);
         Owned::new(core, made.map(|pipelines| pipelines[0]).map_err(|(_, code)| code), ash::Device::destroy_pipeline)
     }
 }

@@ -5,7 +5,8 @@
 
 use ggmlrs_runtime::Function;
 
-const HEADER_WORDS: usize = 5;
+use crate::spirv::{HEADER_WORDS, instructions, opcode};
+
 const OP_SWITCH: u32 = 251;
 /// An `OpSwitch` has its opcode, its selector and its default, and then a value and a label for each case.
 const WORDS_BEFORE_CASES: usize = 3;
@@ -30,13 +31,11 @@ impl FunctionSet {
 /// The module with only the cases of `used` in its tables. The blocks of the others stay, but nothing reaches them, so
 /// drivers pass them over.
 pub fn prune_tables(module: &[u32], used: FunctionSet) -> Vec<u32> {
-    let (header, mut rest) = module.split_at(HEADER_WORDS);
+    let (header, rest) = module.split_at(HEADER_WORDS);
     let mut pruned = header.to_vec();
-    while let Some(&first) = rest.first() {
-        let instruction;
-        (instruction, rest) = rest.split_at((first >> 16) as usize);
+    for instruction in instructions(rest) {
         let cases: &[[u32; 2]] =
-            if first & 0xFFFF == OP_SWITCH { instruction[WORDS_BEFORE_CASES..].as_chunks().0 } else { &[] };
+            if opcode(instruction) == OP_SWITCH { instruction[WORDS_BEFORE_CASES..].as_chunks().0 } else { &[] };
         if !cases.iter().any(|&[value, _]| value == TABLE_MARK) {
             pruned.extend(instruction);
             continue;

@@ -6,8 +6,9 @@ use ggmlrs_runtime::{Memory, Result, Task};
 
 use crate::commands::Commands;
 use crate::gpu::Gpu;
+use crate::heaps::Location;
 use crate::kernels::{self, Dispatch, Link};
-use crate::memory::{Allocation, Location};
+use crate::memory::Allocation;
 use crate::transfer::DeviceMemory;
 
 /// Records start at multiples of this many bytes.
@@ -79,7 +80,7 @@ impl Records {
         Ok(())
     }
 
-    /// Submits a run's first commands, and with them those that bring the table up to date.
+    /// Submits commands of a run, and with the first of them those that bring the table up to date.
     ///
     /// # Safety
     /// As for [`Commands::submit`], and this outlives their work too.

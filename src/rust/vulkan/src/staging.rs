@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex};
 use ggmlrs_runtime::{Result, lock};
 
 use crate::commands::Commands;
+use crate::heaps::Location;
 use crate::logical::Core;
-use crate::memory::{Allocation, Location};
+use crate::memory::Allocation;
 
 /// The bytes that are transferred at a time. That is enough to hide a submission, and little enough to be in the cache
 /// still when it is converted.

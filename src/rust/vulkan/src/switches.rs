@@ -1,12 +1,14 @@
-//! Switches for tests, as a comma list in `GGMLRS_VK_TEST`. Limits are read when devices are probed, and the others
-//! when a backend is opened.
+//! Switches for tests, as a comma list in `GGMLRS_VK_TEST`. Those that change an adapter are read when devices are
+//! probed, and the others when a backend is opened.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ggmlrs_runtime::{Result, error};
 
-use crate::capabilities::Adapter;
+use crate::adapter::Adapter;
+use crate::pipelines::Shader;
 use crate::sizes::ALIGNMENT;
+use crate::workarounds::{self, Row};
 
 const VARIABLE: &str = "GGMLRS_VK_TEST";
 
@@ -27,8 +29,12 @@ pub struct Switches {
     pub without: Vec<String>,
     /// `paths=all`: split F32 products and integer dot products are used even where they are slower.
     all_paths: bool,
-    /// `doubles=none`: the device pretends to lack F64. It is read with the limits.
+    /// `doubles=none`: the device pretends to lack F64.
     no_doubles: bool,
+    /// `ignore=NAME`: workarounds that are left out.
+    ignored: Vec<String>,
+    /// `wrong=NAME`: shaders whose first result is too large by 1.
+    wrong_shaders: Vec<String>,
     /// `allocation=BYTES`, `buffer=BYTES` and `groups=COUNT`: lower limits.
     limits: [Option<usize>; 3],
     /// `fail_allocation=COUNT` and `lose_device=COUNT`: how many allocations, and submissions, still work.
@@ -46,6 +52,8 @@ impl Switches {
                 ("paths", "all", _) => switches.all_paths = true,
                 ("doubles", "none", _) => switches.no_doubles = true,
                 ("without", kernel, _) => switches.without.push(kernel.into()),
+                ("ignore", name, _) if workarounds::is_name(name) => switches.ignored.push(name.into()),
+                ("wrong", name, _) if Shader::NAMES.contains(&name) => switches.wrong_shaders.push(name.into()),
                 ("allocation", _, bytes @ Some(ALIGNMENT..)) => switches.limits[0] = bytes,
                 ("buffer", _, bytes @ Some(ALIGNMENT..)) => switches.limits[1] = bytes,
                 ("groups", _, count @ Some(1..)) => switches.limits[2] = count,
@@ -57,7 +65,12 @@ impl Switches {
         Ok(switches)
     }
 
-    pub fn adjust(&self, Adapter { limits, splits_floats, capabilities, .. }: &mut Adapter) {
+    pub fn allows(&self, workaround: &Row) -> bool {
+        !self.ignored.iter().any(|name| name == workaround.name)
+    }
+
+    pub fn adjust(&self, Adapter { limits, splits_floats, capabilities, wrong_shaders, .. }: &mut Adapter) {
+        wrong_shaders.clone_from(&self.wrong_shaders);
         *splits_floats |= self.all_paths;
         capabilities.integer_dot_product |= self.all_paths;
         capabilities.doubles &= !self.no_doubles;

@@ -1,14 +1,18 @@
-//! Memory on the device, reached through staging buffers. One piece is converted while the next is in flight.
+//! Memory on the device, as the host reaches it: through its mapping, or else through staging buffers, where one piece is
+//! converted while the next is in flight.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use ash::vk;
 use ggmlrs_runtime::{Memory, Result};
 
 use crate::gpu::Gpu;
-use crate::memory::{Allocation, Location};
+use crate::heaps::Location;
+use crate::memory::Allocation;
 use crate::staging::{Lane, PIECE};
+
+/// The most bytes of one fill. That is quick on any device, and far below MoltenVK's limit of 16 GiB.
+const MAX_FILL: usize = 1 << 30;
 
 pub struct DeviceMemory {
     pub gpu: Arc<Gpu>,
@@ -23,11 +27,17 @@ impl DeviceMemory {
 
     pub fn zeroed(gpu: &Arc<Gpu>, bytes: usize) -> Result<Self> {
         let memory = Self::new(gpu, bytes)?;
+        let Allocation { bytes, .. } = memory.allocation;
         let buffer = memory.allocation.buffer();
-        // SAFETY: the buffer outlives the lanes' work.
-        gpu.staging.with_lanes(gpu, |[lane, _]| unsafe {
-            lane.commands.record(|to| to.api.cmd_fill_buffer(to.buffer, buffer, 0, vk::WHOLE_SIZE, 0))?;
-            lane.commands.submit()
+        gpu.staging.with_lanes(gpu, |[lane, _]| {
+            // SAFETY: each range lies in the buffer, which outlives the lanes' work.
+            (0..bytes).step_by(MAX_FILL).try_for_each(|start| unsafe {
+                lane.commands.record(|to| {
+                    to.api.cmd_fill_buffer(to.buffer, buffer, start as u64, MAX_FILL.min(bytes - start) as u64, 0);
+                    to.show_to_host();
+                })?;
+                lane.commands.submit()
+            })
         })?;
         Ok(memory)
     }
@@ -41,6 +51,12 @@ impl DeviceMemory {
 
 impl Memory for DeviceMemory {
     fn read(&self, range: Range<usize>, sink: &mut dyn FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
+        if self.allocation.is_cached() {
+            // An inherited mapping must not be touched, and a lost device's holds nothing.
+            self.gpu.check()?;
+            // SAFETY: the engine lets no writer run meanwhile, and each submission has shown its writes to the host.
+            return sink(0, unsafe { &*self.allocation.mapped_pointer(range) });
+        }
         self.gpu.staging.with_lanes(&self.gpu, |lanes| {
             let mut arriving: Option<Range<usize>> = None;
             for piece in self.pieces(&range).map(Some).chain([None]) {
@@ -65,6 +81,12 @@ impl Memory for DeviceMemory {
     }
 
     fn write(&self, range: Range<usize>, source: &mut dyn FnMut(usize, &mut [u8])) -> Result<()> {
+        if self.allocation.is_mapped() {
+            self.gpu.check()?;
+            // SAFETY: the engine lets nothing else touch these bytes meanwhile.
+            source(0, unsafe { &mut *self.allocation.mapped_pointer(range) });
+            return Ok(());
+        }
         self.gpu.staging.with_lanes(&self.gpu, |lanes| {
             for (index, piece) in self.pieces(&range).enumerate() {
                 let Lane { commands, stage } = &mut lanes[index % 2];

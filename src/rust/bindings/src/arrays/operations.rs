@@ -71,7 +71,7 @@ fn rs_array_constant(x: Robj) -> Robj {
 fn rs_array_to(x: Robj, device: Robj) -> Robj {
     guard(|| {
         let array = operand(&x, "x")?;
-        let mut moved = session().moved(&array, &chosen_backend(&device, array.of.precision)?)?;
+        let mut moved = session().moved(&array, &chosen_backend(&device, array.of, array.layout().elements())?)?;
         moved.of.is_plain = false;
         like(moved, &x)
     })
@@ -173,7 +173,7 @@ fn rs_array_zero_beside(beside: Robj, precision: Robj) -> Robj {
 fn rs_array_like(x: Robj, model: Robj) -> Robj {
     guard(|| {
         let [array, model] = [operand(&x, "x")?, operand(&model, "x")?];
-        let moved = session().moved(&array, model.backend())?;
+        let moved = session().moved(&array, session().backend_beside(array.backend(), model.backend()))?;
         like(session().cast(&moved, Type::chosen(array.of.kind, model.of.precision))?, &x)
     })
 }

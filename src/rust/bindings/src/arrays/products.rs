@@ -4,9 +4,9 @@
 
 use extendr_api::{Robj, extendr, extendr_module};
 use ggmlrs_arrays::{Kind, Type, matrix_product};
-use ggmlrs_devices::shared;
+use ggmlrs_devices::{automatic, shared};
 use ggmlrs_ir::{Graph, Precision, TensorType};
-use ggmlrs_runtime::{Allocation, DType, DeviceKind, Result, Shape, ensure, run_once, shape_of};
+use ggmlrs_runtime::{Allocation, DType, Result, Shape, ensure, error, run_once, shape_of};
 
 use super::conform::with_dims;
 use super::session::session;
@@ -40,12 +40,15 @@ fn rs_array_product(x: Robj, y: Robj, shapes: Robj, transposed: Robj) -> Robj {
 
 /// From plain values to plain values, which leaves nothing for the collector. `y` is `NULL` if it is `x`.
 #[extendr]
-fn rs_gpu_product(x: Robj, y: Robj, shapes: Robj, transposed: Robj, precision: Robj) -> Robj {
+fn rs_gpu_product(x: Robj, y: Robj, shapes: Robj, transposed: Robj, precision: Robj, device: Robj) -> Robj {
     guard(|| {
         let [first, second] = matrices(&shapes)?;
         let of = Type::chosen(Kind::Real, storage(&precision));
         let rounding = if precision.key() == "f16" { Precision::Rounded } else { Precision::Mixed };
-        let backend = shared::gpu()?;
+        let backend = match device.key() {
+            "gpu" => shared::gpu()?,
+            name => shared::named(name).ok_or_else(|| error!(Device, "{name} cannot be used."))??,
+        };
         let left = vectors::upload(&x, first, of, backend.clone())?;
         let right = if y.is_absent() { left.clone() } else { vectors::upload(&y, second, of, backend)? };
         vectors::read(&session().product(&left, &right, both(&transposed)?, rounding)?)
@@ -80,10 +83,14 @@ fn rs_cpu_product(x: Robj, y: Robj, shapes: Robj, transposed: Robj) -> Robj {
     })
 }
 
-/// Whether the best device is a GPU, and has doubles if they are needed.
+/// The name of the device for a product that moves this many elements.
 #[extendr]
-fn rs_prefers_gpu(precision: Robj) -> Robj {
-    guard(|| Ok(shared::best_device(storage(&precision))?.kind() != DeviceKind::Cpu))
+fn rs_product_device(precision: Robj, multiplications: Robj, moved: Robj) -> Robj {
+    guard(|| {
+        let multiplications = multiplications.number("multiplications")? as usize;
+        let gpu = automatic::for_product(storage(&precision), multiplications, moved.number("moved")? as usize);
+        Ok(gpu.as_ref().map_or("CPU", |gpu| gpu.name()).to_owned())
+    })
 }
 
 extendr_module! {
@@ -91,5 +98,5 @@ extendr_module! {
     fn rs_array_product;
     fn rs_gpu_product;
     fn rs_cpu_product;
-    fn rs_prefers_gpu;
+    fn rs_product_device;
 }

@@ -7,6 +7,7 @@ use ggmlrs_devices::shared;
 use ggmlrs_runtime::{DType, Layout, RANK, Result, ensure, error};
 
 use super::session::session;
+use super::values::automatic_backend;
 use super::vectors::{check_unwatched, kind_name, precision_named};
 use crate::argument::Argument;
 use crate::rapi::{elements, new_vector, record, type_of};
@@ -69,7 +70,7 @@ pub fn restore(state: &Robj) -> Result<Array> {
     let create = |backend| session().create(layout, of, backend, |tensor| tensor.write_bytes(0, bytes));
     // The values matter more than their device, which may be full or broken here.
     let array = shared::named(&text("device")?)
-        .unwrap_or_else(|| shared::best(of.precision))
+        .unwrap_or_else(|| automatic_backend(of, layout.elements()))
         .and_then(create)
         .or_else(|_| create(session().host().clone()))?;
     if flag("transposed")? { session().transposed(&array) } else { Ok(array) }

@@ -2,9 +2,12 @@
 
 use std::cell::OnceCell;
 
-use ggmlrs_arrays::Session;
-use ggmlrs_devices::shared;
+use ggmlrs_arrays::{Automatic, Session};
+use ggmlrs_devices::{automatic, shared};
 use ggmlrs_runtime::Result;
+
+const AUTOMATIC: Automatic =
+    Automatic { is_provisional: shared::is_provisional, for_operation: automatic::for_operation };
 
 thread_local! {
     /// It is never dropped, since a driver may be gone by the time that the thread ends.
@@ -14,7 +17,8 @@ thread_local! {
 pub fn session() -> &'static Session {
     // This also gives the backend the current number of threads.
     let host = shared::host();
-    SESSION.with(|session| *session.get_or_init(|| Box::leak(Box::new(Session::new(host.clone())))))
+    let begin = || Session::new(host.clone()).with_automatic(AUTOMATIC);
+    SESSION.with(|session| *session.get_or_init(|| Box::leak(Box::new(begin()))))
 }
 
 fn if_begun<T>(action: fn(&Session) -> T) -> Option<T> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use extendr_api::{Robj, extendr, extendr_module};
 use extendr_ffi::SEXPTYPE;
 use ggmlrs_arrays::{Array, Kind, Type};
-use ggmlrs_devices::shared;
+use ggmlrs_devices::{automatic, shared};
 use ggmlrs_ggml::{Context, Tensor, TensorNode};
 use ggmlrs_runtime::{Backend, DType, DeviceKind, Elements, Layout, Result, Shape, ensure};
 
@@ -19,8 +19,12 @@ use crate::guard::guard;
 use crate::handle::{self, BackendHandle};
 use crate::rapi::{elements, inherits, length, record, type_of};
 
-/// The argument `device`, for values of this precision.
-pub fn chosen_backend(device: &Robj, precision: DType) -> Result<Arc<dyn Backend>> {
+pub fn automatic_backend(of: Type, elements: usize) -> Result<Arc<dyn Backend>> {
+    automatic::for_array(of.precision, of.storage(), elements)
+}
+
+/// The argument `device`, for an array of this type and size.
+pub fn chosen_backend(device: &Robj, of: Type, elements: usize) -> Result<Arc<dyn Backend>> {
     if handle::unwrap::<BackendHandle>(device).is_some() {
         let backend = device.backend("device")?;
         let is_single = backend.entry.kind() != DeviceKind::Meta;
@@ -28,8 +32,7 @@ pub fn chosen_backend(device: &Robj, precision: DType) -> Result<Arc<dyn Backend
         return Ok(backend.engine.clone());
     }
     match device.string("device").as_deref() {
-        Ok("auto") => shared::best(precision),
-        Ok("cpu") => Ok(shared::host().clone()),
+        Ok("auto") => automatic_backend(of, elements),
         Ok("gpu") => shared::gpu(),
         name => {
             let wanted = "\"auto\", \"cpu\", \"gpu\", a backend, or a name that `ggml_backend_devices()` lists";
@@ -105,10 +108,11 @@ fn from_tensor(tensor: &Tensor, precision: Option<DType>, device: Option<&Robj>)
         _ => DType::F32,
     };
     let of = Type::chosen(kind, precision.unwrap_or(own));
+    let elements = tensor.layout().elements();
     let backend = match (device, tensor.device()) {
-        (Some(device), _) => chosen_backend(device, of.precision)?,
-        (None, Some(own)) => shared::of_gpu(&own)?.map_or_else(|| shared::best(of.precision), Ok)?,
-        (None, None) => shared::best(of.precision)?,
+        (Some(device), _) => chosen_backend(device, of, elements)?,
+        (None, Some(own)) => shared::of_gpu(&own)?.map_or_else(|| automatic_backend(of, elements), Ok)?,
+        (None, None) => automatic_backend(of, elements)?,
     };
     if dtype == of.storage() || (dtype.is_quantised() && precision.is_none() && tensor.layout().has_whole_blocks()) {
         return session().create(Layout::packed(dtype, shape), of, backend, |copy| copy.copy_bytes_from(&**tensor));
@@ -139,12 +143,12 @@ fn rs_array_new(x: Robj, precision: Robj, device: Robj, given: Robj) -> Robj {
                 if keeps && place.is_none() {
                     array
                 } else {
-                    session().moved(&array, &chosen_backend(&device, of.precision)?)?
+                    session().moved(&array, &chosen_backend(&device, of, length(&x))?)?
                 }
             }
             None => {
                 let of = Type::chosen(kind_of(&x, "x")?, precision);
-                upload(&x, shape_of(&x, "x")?, of, chosen_backend(&device, precision)?)?
+                upload(&x, shape_of(&x, "x")?, of, chosen_backend(&device, of, length(&x))?)?
             }
         };
         like(array, &x)

@@ -10,7 +10,7 @@ use super::lower::Lowered;
 use super::request::{Affinity, Request};
 use super::tasks::{PlannedTask, Role, Slots};
 use super::view::View;
-use crate::device::{Backend, DeviceKind};
+use crate::device::{Backend, DeviceKind, same_device};
 use crate::kernel::{Kernel, Task};
 use crate::{Error, Result, error};
 
@@ -225,8 +225,15 @@ impl Placement {
         if let Some(bytes) = task.operands().map(bytes_needed).find(|&bytes| bytes > limit) {
             return Some(Obstacle::TooLarge { bytes, limit });
         }
-        let needs_kernel = !matches!(task.kernel, Kernel::Nested(_));
-        (needs_kernel && !self.backends[backend].supports(&task.kernel, &task.layouts())).then_some(Obstacle::NoKernel)
+        let has_kernel = match &task.kernel {
+            // A loop's steps have been planned for one device.
+            Kernel::Nested(nested) => nested
+                .steps()
+                .iter()
+                .all(|step| same_device(step.port_device(0), &slots.devices[self.devices[backend]])),
+            kernel => self.backends[backend].supports(kernel, &task.layouts()),
+        };
+        (!has_kernel).then_some(Obstacle::NoKernel)
     }
 
     /// For a backend that cannot run all of `tasks`.

@@ -1,10 +1,14 @@
 //! Attention in one pass over the keys: for a few queries on any device, and for many on cooperative matrices.
 
-use ggmlrs_runtime::{DType, Layout, Operand, RANK, Result, Task, shape_of};
+use std::sync::Arc;
+
+use ggmlrs_runtime::{DType, Layout, Operand, RANK, Result, Task, ensure, shape_of};
 
 use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
 use super::operands::{Bound, stride};
 use super::workspace::{is_aligned, padded};
+use crate::adapter::Adapter;
+use crate::checks::Family;
 use crate::gpu::Gpu;
 use crate::matrices::Implementation;
 use crate::pipelines::Shader;
@@ -18,30 +22,31 @@ const MAX_SEGMENT: usize = 1 << 12;
 const MAX_KEYS: usize = 1 << 18;
 
 /// `layouts` are those of the output, the queries, the keys and the values, and of any more inputs.
-pub fn has_kernel(gpu: &Gpu, implementation: Implementation, layouts: &[Layout]) -> bool {
+pub fn has_kernel(gpu: &Arc<Gpu>, implementation: Implementation, layouts: &[Layout]) -> bool {
     let halves = layouts[2..4].iter().all(|layout| layout.dtype == DType::F16) && layouts[2].shape[1] <= MAX_KEYS;
-    layouts[0].shape[1] <= MAX_FEW
-        || match implementation {
-            Implementation::Portable => false,
-            Implementation::Coopmat => {
-                halves && coopmat_block(gpu, layouts[2].shape[0] + layouts[3].shape[0]).is_some()
-            }
-            Implementation::Coopmat2 => halves,
-        }
+    let has = |family: Family| halves && implementation >= family.implementation() && gpu.may_trust(family);
+    let fits = coopmat_block(&gpu.adapter, layouts[2].shape[0] + layouts[3].shape[0]).is_some();
+    layouts[0].shape[1] <= MAX_FEW || has(Family::Coopmat2Attention) || (fits && has(Family::CoopmatAttention))
+}
+
+/// Whether it can run `shaders/coopmat_attention.comp` at all. With the least shared memory that cooperative matrices
+/// are used with, heads of 64 fit if any do.
+pub fn has_coopmat_attention(adapter: &Adapter) -> bool {
+    coopmat_block(adapter, 128).is_some()
 }
 
 /// The invocations, queries and keys of `shaders/coopmat_attention.comp`, for keys and values that have these features
 /// together. None if the device cannot run it.
-fn coopmat_block(gpu: &Gpu, features: usize) -> Option<[usize; 3]> {
-    let capabilities = &gpu.adapter.capabilities;
-    let [rows, ..] = gpu.adapter.matrices.f16?;
+fn coopmat_block(adapter: &Adapter, features: usize) -> Option<[usize; 3]> {
+    let capabilities = &adapter.capabilities;
+    let [rows, ..] = adapter.matrices.f16?;
     let subgroup = capabilities.subgroup_min_size as usize;
     let keys = 32;
     let invocations = 4 * subgroup;
     let queries = invocations / subgroup * rows as usize;
     let sharers = subgroup / rows as usize;
     let bytes = keys * (2 * features + 32) + queries * (4 * keys + 20);
-    let fits = bytes <= gpu.adapter.driver_limits.max_compute_shared_memory_size as usize;
+    let fits = bytes <= adapter.driver_limits.max_compute_shared_memory_size as usize;
     (fits && capabilities.subgroup_shuffle && (1..=keys / 8).contains(&sharers)).then_some([invocations, queries, keys])
 }
 
@@ -102,10 +107,21 @@ impl Dispatches<'_> {
             let whole = keys.is_multiple_of(side)
                 && (task.inputs.len() == 3 || queries.is_multiple_of(side))
                 && (key_len | value_len).is_multiple_of(32);
+            let mut plain = coopmat_block(&self.gpu.adapter, key_len + value_len).zip(self.gpu.adapter.matrices.f16);
             // Loads that are checked cost cooperative matrices 2 their lead.
-            let plain = coopmat_block(self.gpu, key_len + value_len).zip(self.gpu.adapter.matrices.f16);
-            let (shader, own, pieces) = match plain.filter(|_| self.implementation == Implementation::Coopmat || !whole)
+            if plain.is_none()
+                || (whole && self.may_use(Family::Coopmat2Attention)?)
+                || !self.may_use(Family::CoopmatAttention)?
             {
+                ensure!(
+                    self.may_use(Family::Coopmat2Attention)?,
+                    Device,
+                    "{} failed its check of attention. Try again.",
+                    self.gpu.name
+                );
+                plain = None;
+            }
+            let (shader, own, pieces) = match plain {
                 Some(([invocations, queries, keys], pieces)) => {
                     let subgroup = self.gpu.adapter.capabilities.subgroup_min_size as usize;
                     (Shader::CoopmatAttention, [invocations, subgroup, queries, keys], pieces)

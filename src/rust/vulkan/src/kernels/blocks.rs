@@ -10,6 +10,7 @@ use ggmlrs_runtime::{
 use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
 use super::operands::{Bound, has_quads, stride, strides_of, words};
 use super::products::input_has_quads;
+use crate::checks::Family;
 use crate::pipelines::Shader;
 use crate::sizes::GROUP_SIZE;
 use crate::transfer::DeviceMemory;
@@ -169,10 +170,12 @@ impl Dispatches<'_> {
         let strides = [stride(b, 0), stride(b, 1), stride(&task.inputs[factor], 0)];
         let bytes = adapter.capabilities.integer_dot_product
             && self.gpu.features.multiplies_bytes()
-            && *task.kernel.without_epilogue() != Kernel::MatMul(Precision::Exact);
+            && *task.kernel.without_epilogue() != Kernel::MatMul(Precision::Exact)
+            && has_codes(a.layout.dtype)
+            && self.may_use(Family::IntegerDot)?;
         let codebook = self.codebook(task)?;
         self.launch(Launch {
-            shader: if bytes && has_codes(a.layout.dtype) { Shader::DotBytes } else { Shader::DotBlocks },
+            shader: if bytes { Shader::DotBytes } else { Shader::DotBlocks },
             task,
             walk: batches,
             constants: &[&constants[..], &block_constants(task)].concat(),

@@ -6,15 +6,15 @@ use super::cooperative::{SLAB, Tile};
 use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
 use super::operands::{Bound, stride};
 use super::workspace::padded;
-use crate::gpu::Gpu;
-use crate::matrices::Implementation;
+use crate::adapter::Adapter;
+use crate::checks::Family;
 use crate::pipelines::Shader;
 
 /// The pixels and the filters of a workgroup of 128.
 const TILE: [usize; 2] = [128, 64];
 
-pub fn has_kernel(gpu: &Gpu) -> bool {
-    gpu.adapter.driver_limits.max_compute_shared_memory_size >= 32 << 10
+pub fn has_convolution(adapter: &Adapter) -> bool {
+    adapter.driver_limits.max_compute_shared_memory_size >= 32 << 10
 }
 
 impl Dispatches<'_> {
@@ -33,17 +33,16 @@ impl Dispatches<'_> {
         let patch = [window.size, window.dilation].map(|pair| pair.map(|n| n as u32));
 
         let narrow = types.contains(&DType::F16) && !types.contains(&DType::BF16);
-        let (shader, task, size, constants) =
-            if narrow && self.implementation >= Implementation::Coopmat && taps >= SLAB {
-                let [weights] = self.converted([(weights, Some(padded(&weights.layout, DType::F16, SLAB)))])?;
-                let tile = Tile { invocations: 128, size: TILE, slab: SLAB };
-                let len = weights.layout.shape[0] as u32;
-                parameters.extend([0, len, 0, len]);
-                let constants = [&self.coopmat_constants(tile, DType::F16)[..], &[quads, 0]].concat();
-                (Shader::CoopmatConvolve, Task { inputs: vec![data, weights], ..task.clone() }, tile.size, constants)
-            } else {
-                (Shader::Convolve, task.clone(), TILE, vec![128, quads])
-            };
+        let (shader, task, size, constants) = if narrow && taps >= SLAB && self.may_use(Family::CoopmatConvolution)? {
+            let [weights] = self.converted([(weights, Some(padded(&weights.layout, DType::F16, SLAB)))])?;
+            let tile = Tile { invocations: 128, size: TILE, slab: SLAB };
+            let len = weights.layout.shape[0] as u32;
+            parameters.extend([0, len, 0, len]);
+            let constants = [&self.coopmat_constants(tile, DType::F16)[..], &[quads, 0]].concat();
+            (Shader::CoopmatConvolve, Task { inputs: vec![data, weights], ..task.clone() }, tile.size, constants)
+        } else {
+            (Shader::Convolve, task.clone(), TILE, vec![128, quads])
+        };
         self.launch(Launch {
             shader,
             task: &task,

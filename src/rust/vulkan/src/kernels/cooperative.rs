@@ -13,6 +13,7 @@ use super::operands::{Bound, stride};
 use super::products::extents;
 use super::rows::{Teams, rows_have_quads};
 use super::workspace::{is_aligned, padded};
+use crate::checks::Family;
 use crate::matrices::Implementation;
 use crate::pipelines::Shader;
 
@@ -75,7 +76,16 @@ impl Dispatches<'_> {
         }
         if types == [DType::F32; 2] && precision != Precision::Rounded {
             let pays = rows[0].min(rows[1]).min(depth) >= MIN_SPLIT && tiles >= 2 * self.gpu.adapter.limits.units;
-            return if pays && self.gpu.adapter.splits_floats { self.split_product(task) } else { Ok(false) };
+            let is_wanted = (pays && self.gpu.adapter.splits_floats) || self.checking.is_some();
+            return Ok(is_wanted && self.may_use(Family::CoopmatSplit)? && self.split_product(task)?);
+        }
+        let family = match dtype {
+            _ if types[0].is_quantised() => Family::CoopmatQuantised,
+            DType::BF16 => Family::CoopmatBf16,
+            _ => Family::CoopmatF16,
+        };
+        if !self.may_use(family)? {
+            return Ok(false);
         }
         let slab = if depth.is_multiple_of(SLAB) { SLAB } else { 2 * SLAB };
         let copy_of = |input: Operand<u64>| {

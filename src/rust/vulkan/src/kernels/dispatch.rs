@@ -7,16 +7,20 @@ use ggmlrs_runtime::{DType, Format, Lookup, MAX_OPERANDS, Operand, Result, Walk}
 
 use super::operands::{Bound, addresses, footprint, words};
 use super::program::{add_epilogue, functions_of};
+use crate::checks::Family;
 use crate::custom::CustomDispatch;
 use crate::gpu::Gpu;
 use crate::hazards::Footprint;
+use crate::heaps::Location;
 use crate::matrices::Implementation;
-use crate::memory::{Allocation, Location};
+use crate::memory::Allocation;
 use crate::pipelines::{Shader, Variant};
 use crate::transfer::DeviceMemory;
 
 /// Moving one element takes about as long as this many arithmetic operations.
 pub const ELEMENT_WORK: usize = 64;
+/// Arithmetic on doubles takes up to 64 times as long as on floats.
+pub const DOUBLE_WORK: usize = 32;
 
 pub enum Code {
     BuiltIn(Variant),
@@ -63,6 +67,8 @@ pub struct Launch<'a> {
 pub struct Dispatches<'a> {
     pub gpu: &'a Arc<Gpu>,
     pub implementation: Implementation,
+    /// The family whose known-answer check these are.
+    pub checking: Option<Family>,
     /// The position of the task that is being added.
     pub task: usize,
     pub list: Vec<Dispatch>,
@@ -90,6 +96,14 @@ impl Workspace {
 }
 
 impl Dispatches<'_> {
+    /// Whether a family that is faster than the plainest kernels may be chosen. The device must have what it needs.
+    pub fn may_use(&self, family: Family) -> Result<bool> {
+        match self.checking {
+            Some(checked) => Ok(checked == family),
+            None => Ok(self.implementation >= family.implementation() && self.gpu.trusts(family)?),
+        }
+    }
+
     pub fn push(&mut self, dispatch: Dispatch) {
         self.workspace.forget_what_changes(&dispatch.footprint);
         self.list.push(dispatch);

@@ -1,8 +1,9 @@
 //! Kernels in which each element stands alone.
 
+use ggmlrs_runtime::fusion::function_work;
 use ggmlrs_runtime::{DType, Kernel, Program, Result, Walk};
 
-use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
+use super::dispatch::{DOUBLE_WORK, Dispatches, ELEMENT_WORK, Launch};
 use super::operands::{Bound, has_quads, strides_of};
 use super::program::describe;
 use crate::pipelines::Shader;
@@ -103,6 +104,8 @@ impl Dispatches<'_> {
             _ if is_rare => Shader::MapRare,
             _ => Shader::Map,
         };
+        let arithmetic: usize = program.0.iter().map(|instruction| function_work(instruction.function)).sum();
+        let arithmetic = 2 * arithmetic * if task.is_double() { DOUBLE_WORK } else { 1 };
         self.launch(Launch {
             shader,
             task,
@@ -110,7 +113,7 @@ impl Dispatches<'_> {
             constants: &[&own[..], &codes].concat(),
             parameters: &[&[walk.positions() as u32], &scalars[..]].concat(),
             groups: walk.positions().div_ceil(4 * GROUP_SIZE),
-            work: 4 * GROUP_SIZE * ELEMENT_WORK * (1 + task.inputs.len()),
+            work: 4 * GROUP_SIZE * (arithmetic + ELEMENT_WORK * (1 + task.inputs.len())),
         });
     }
 }

@@ -20,23 +20,26 @@ mod workspace;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ggmlrs_runtime::{DType, Kernel, Layout, Memory, Operand, Result, Task};
+use ggmlrs_runtime::{DType, Function, Kernel, Layout, Memory, Operand, Program, RANK, Result, Task, ensure};
 
+pub use self::attention::has_coopmat_attention;
+pub use self::convolve::has_convolution;
+use self::dispatch::links;
 pub use self::dispatch::{Code, Dispatch, Dispatches, Link};
-use self::dispatch::{ELEMENT_WORK, links};
-pub use self::fused::Body;
+pub use self::fused::{Body, uses_doubles};
 pub use self::operands::address;
 use self::operands::{Bound, allocation, can_index, footprint};
+use crate::checks::Family;
 use crate::custom::shader_of;
 use crate::gpu::Gpu;
 use crate::matrices::Implementation;
 use crate::pipelines::Shader;
 
-pub fn supports(gpu: &Gpu, implementation: Implementation, kernel: &Kernel, layouts: &[Layout]) -> bool {
+pub fn supports(gpu: &Arc<Gpu>, implementation: Implementation, kernel: &Kernel, layouts: &[Layout]) -> bool {
     // A user's shader sees only bytes.
     let needs_doubles = match kernel {
         Kernel::Custom(_) => false,
-        Kernel::Fused(fusion) => fused::uses_doubles(fusion),
+        Kernel::Fused(fusion) => uses_doubles(fusion),
         _ => layouts.iter().any(is_double),
     };
     if needs_doubles && !(gpu.adapter.capabilities.doubles && takes_doubles(kernel, layouts)) {
@@ -49,15 +52,17 @@ pub fn supports(gpu: &Gpu, implementation: Implementation, kernel: &Kernel, layo
         Kernel::Quantise if !blocks::can_encode(layouts[0].dtype) => return false,
         Kernel::Attention { .. } if !attention::has_kernel(gpu, implementation, layouts) => return false,
         &Kernel::MatMulWithPrologue(prologue) if !blocks::takes_prologue(prologue, &layouts[1]) => return false,
-        Kernel::Convolve(_) if !convolve::has_kernel(gpu) => return false,
+        Kernel::Convolve(_) if !has_convolution(&gpu.adapter) => return false,
         _ => &[],
     };
     let can_move = |dtype: DType| dtype.is_real() || dtype.is_quantised() || dtype == DType::I32;
     let takes = |dtype: DType| can_move(dtype) || (dtype == DType::Bool && matches!(kernel, Kernel::Map(_)));
-    values.iter().all(|layout| takes(layout.dtype)) && layouts.iter().all(can_index)
+    values.iter().all(|layout| takes(layout.dtype))
+        && layouts.iter().all(can_index)
+        && Family::needed_for(kernel, layouts).is_none_or(|family| gpu.may_trust(family))
 }
 
-fn is_double(layout: &Layout) -> bool {
+pub fn is_double(layout: &Layout) -> bool {
     layout.dtype == DType::F64
 }
 
@@ -74,9 +79,28 @@ fn takes_doubles(kernel: &Kernel, layouts: &[Layout]) -> bool {
 
 impl<'a> Dispatches<'a> {
     pub fn new(gpu: &'a Arc<Gpu>, implementation: Implementation, tasks: &[Task<Arc<dyn Memory>>]) -> Result<Self> {
+        gpu.check()?;
+        for family in tasks.iter().filter_map(|task| Family::needed_for(&task.kernel, &task.layouts())) {
+            ensure!(gpu.trusts(family)?, Device, "{} failed its check of {}. Try again.", gpu.name, family.name());
+        }
+        Self::with_all(gpu, implementation, None, tasks)
+    }
+
+    /// For the known-answer check of a family, which is used here unchecked.
+    pub fn for_check(gpu: &'a Arc<Gpu>, family: Family, tasks: &[Task<Arc<dyn Memory>>]) -> Result<Self> {
+        Self::with_all(gpu, family.implementation(), Some(family), tasks)
+    }
+
+    fn with_all(
+        gpu: &'a Arc<Gpu>,
+        implementation: Implementation,
+        checking: Option<Family>,
+        tasks: &[Task<Arc<dyn Memory>>],
+    ) -> Result<Self> {
         let mut dispatches = Self {
             gpu,
             implementation,
+            checking,
             task: 0,
             list: Vec::new(),
             status: None,
@@ -92,25 +116,38 @@ impl<'a> Dispatches<'a> {
                 Kernel::Custom(custom) => {
                     let operands = task.inputs.iter().chain([&task.output]);
                     let buffers: Vec<_> = operands.map(|operand| (allocation(operand), operand.bytes())).collect();
-                    let code = Code::Custom(shader_of(custom).bind(gpu, &buffers)?);
-                    let work = (task.output.layout.elements() * ELEMENT_WORK) as u64;
                     dispatches.push(Dispatch {
                         task: index,
-                        code,
+                        code: Code::Custom(shader_of(custom).bind(gpu, &buffers)?),
                         record: Vec::new(),
                         links: Vec::new(),
                         groups: 1,
-                        work,
+                        work: 0,
                         footprint: footprint(&bound),
                     });
                 }
                 _ => dispatches.add(&bound)?,
             }
+            dispatches.spoil_for_tests(first, bound.output);
             for dispatch in &mut dispatches.list[first..] {
                 dispatch.links.extend(links(&dispatch.record, index, &bound));
             }
         }
         Ok(dispatches)
+    }
+
+    /// Adds 1 to the first element of a task's output, if a test has made one of its shaders wrong. Its dispatches are
+    /// those from `first` on.
+    fn spoil_for_tests(&mut self, first: usize, output: Operand<u64>) {
+        let is_wrong = |dispatch: &Dispatch| match &dispatch.code {
+            Code::BuiltIn(variant) => self.gpu.adapter.wrong_shaders.iter().any(|name| name == variant.shader.name()),
+            Code::Custom(_) => false,
+        };
+        if self.list[first..].iter().any(is_wrong) {
+            let element = Operand { layout: Layout::packed(output.layout.dtype, [1; RANK]), ..output };
+            let add_one = Program::single(Function::Scale, [1.0; 2]);
+            self.map(&Task::new(Kernel::Map(add_one.clone()), element, vec![element]), &add_one);
+        }
     }
 
     fn add(&mut self, task: &Bound) -> Result<()> {

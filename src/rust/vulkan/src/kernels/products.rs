@@ -3,7 +3,7 @@
 use ggmlrs_runtime::{Kernel, Layout, Lookup, Operand, Precision, Reduction, Result, Task, Walk};
 
 use super::blocks::block_constants;
-use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
+use super::dispatch::{DOUBLE_WORK, Dispatches, ELEMENT_WORK, Launch};
 use super::operands::{Bound, has_quads, stride, strides_of};
 use super::rows::Teams;
 use super::thin::is_thin;
@@ -52,15 +52,21 @@ pub fn closer_axis(layout: &Layout) -> usize {
     usize::from(layout.shape[1] > 1 && layout.strides[1] < layout.strides[0])
 }
 
-/// The work of one term of a sum. Doubles take up to 64 times as long as floats.
+/// The work of one term of a sum.
 pub fn term_work(task: &Bound) -> usize {
-    (if task.kernel == Kernel::Distance { 4 } else { 2 }) * if task.is_double() { 32 } else { 1 }
+    (if task.kernel == Kernel::Distance { 4 } else { 2 }) * if task.is_double() { DOUBLE_WORK } else { 1 }
 }
 
 /// Whether a product is that of a matrix with itself, and its sums are long enough to repay mirroring one triangle.
 fn is_symmetric(task: &Bound) -> bool {
     let [a, b] = &task.inputs[..] else { return false };
     a.place == b.place && a.layout.same_elements(&b.layout) && a.layout.shape[0] >= MIN_MIRRORED
+}
+
+/// The square tiles of one matrix of a result. Of a mirrored one, only those of the lower triangle count.
+fn tile_count(rows: [usize; 2], side: usize, is_mirrored: bool) -> usize {
+    let [down, across] = rows.map(|rows| rows.div_ceil(side));
+    if is_mirrored { down * (down + 1) / 2 } else { down * across }
 }
 
 /// Whether teams would be slow with a product that has a few rows on one side. They read the narrow side again for
@@ -152,10 +158,7 @@ impl Dispatches<'_> {
         let batches = task.walk();
         let (rows, depth) = extents(task);
         let units = self.gpu.adapter.limits.units;
-        let tiles = |side: usize| {
-            let [down, across] = rows.map(|rows| rows.div_ceil(side));
-            batches.positions() * if is_mirrored { down * (down + 1) / 2 } else { down * across }
-        };
+        let tiles = |side: usize| batches.positions() * tile_count(rows, side, is_mirrored);
         // The large tile is faster for its area, unless it leaves units idle or lies mostly outside the matrices. The
         // parts of a long sum keep units busy too.
         let fits = !task.is_double() || self.gpu.adapter.has_many_registers;
@@ -237,7 +240,7 @@ impl Dispatches<'_> {
                 constants: &constants,
                 parameters: &[&codebook[..], &counts, &[stride(a, 0), stride(a, 1), stride(b, 0), stride(b, 1)]]
                     .concat(),
-                groups: rows[0].div_ceil(side) * rows[1].div_ceil(side) * batches.positions() * parts,
+                groups: tile_count(rows, side, mirrors) * batches.positions() * parts,
                 work: side * side * (term_work(task) * (end - start) + ELEMENT_WORK),
             });
         }

@@ -3,18 +3,22 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use ggmlrs_runtime::{Backend, DType, Function};
+use ggmlrs_runtime::{Backend, DType, Function, Instruction, Kernel, Program, Register};
 
-use crate::tasks::{read, replay, single, task, vector_on};
+use crate::tasks::{read, replay, task, vector_on};
 use crate::{cpu, gpu};
 
 const TASKS: usize = 9;
 const PROTECTED: [Range<usize>; 3] = [0..3, 3..6, 6..9];
 
 /// The least and the most that any element gained in a run that was cancelled after `steps` calls of `advance`.
-fn progress(backend: &dyn Backend, len: usize, steps: usize, protected: &[Range<usize>]) -> (f64, f64) {
+/// The program has `copies` more instructions, which change nothing.
+fn progress(backend: &dyn Backend, [len, copies]: [usize; 2], steps: usize, protected: &[Range<usize>]) -> (f64, f64) {
+    let add_one = Instruction::new(Function::Scale, &[Register::Input(0)], [1.0, 1.0]);
+    let copy = |earlier: usize| Instruction::new(Function::Abs, &[Register::Result(earlier)], [0.0; 2]);
+    let kernel = Kernel::Map(Program([add_one].into_iter().chain((0..copies).map(copy)).collect()));
     let x = vector_on(backend, DType::F32, &vec![0.0; len]);
-    let mut executable = backend.compile(vec![task(single(Function::Scale, [1.0, 1.0]), &x, &[&x]); TASKS]).unwrap();
+    let mut executable = backend.compile(vec![task(kernel, &x, &[&x]); TASKS]).unwrap();
     // SAFETY: `x` outlives the run, which is cancelled below.
     unsafe { executable.start().unwrap() };
     for _ in 0..steps {
@@ -31,7 +35,7 @@ fn progress(backend: &dyn Backend, len: usize, steps: usize, protected: &[Range<
 /// Without patience one thread does one chunk at a step, and this length makes two chunks of each task.
 #[test]
 fn one_thread_finishes_the_protected_range_that_it_began() {
-    let progress = |steps, protected| progress(&*cpu(1), 40_000, steps, protected);
+    let progress = |steps, protected| progress(&*cpu(1), [40_000, 0], steps, protected);
     assert_eq!(progress(0, &PROTECTED), (0.0, 0.0));
     assert_eq!(progress(1, &[]), (0.0, 1.0));
     assert_eq!(progress(1, &PROTECTED), (3.0, 3.0));
@@ -44,16 +48,15 @@ fn one_thread_finishes_the_protected_range_that_it_began() {
 #[test]
 fn several_threads_stop_between_protected_ranges() {
     for steps in 0..12 {
-        let (least, most) = progress(&*cpu(3), 100_000, steps, &PROTECTED);
+        let (least, most) = progress(&*cpu(3), [100_000, 0], steps, &PROTECTED);
         assert!(least == most && least % 3.0 == 0.0, "from {least} to {most} after {steps} steps");
     }
 }
 
-/// On a software device this length makes two submissions of each task, and a run starts with two in flight.
+/// No other test has these programs, so their pipelines have the first allowance. This length then makes two
+/// submissions of each task, and a run starts with two in flight.
 #[test]
 fn a_gpu_finishes_the_protected_range_that_it_began() {
-    let backend = gpu(0);
-    let outcomes = [&PROTECTED[..], &PROTECTED[1..]].map(|protected| progress(&*backend, 1_100_000, 0, protected));
-    let want = if backend.device().info().is_software { [3.0, 1.0] } else { [TASKS as f64; 2] };
-    assert_eq!(outcomes, want.map(|gain| (gain, gain)));
+    assert_eq!(progress(&*gpu(0), [2_500_000, 7], 0, &PROTECTED), (3.0, 3.0));
+    assert_eq!(progress(&*gpu(0), [2_500_000, 8], 0, &PROTECTED[1..]), (1.0, 1.0));
 }

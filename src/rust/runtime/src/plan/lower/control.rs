@@ -10,7 +10,7 @@ use ggmlrs_ir::passes::simplify::{Hints, before_planning};
 use ggmlrs_ir::{Builder, Control, Fold, Graph, Op, TensorType, Term};
 
 use super::emitter::Emitter;
-use crate::kernel::{Kernel, Task};
+use crate::kernel::{Kernel, Program, Task};
 use crate::nested::Nested;
 use crate::plan::view::View;
 use crate::plan::{Plan, Port, Request};
@@ -67,7 +67,19 @@ impl Emitter<'_> {
         self.push(Task { kernel, output: outputs[0], inputs: inputs.to_vec(), further_outputs: outputs[1..].to_vec() });
     }
 
-    /// Plans a formula that overwrites some of `operands`, on the backend of the node that is being lowered.
+    /// That of the node that is being lowered, unless it cannot hold and copy each operand. A GPU may lack doubles.
+    fn loop_backend(&self, operands: &[View]) -> usize {
+        let suits = |backend: &usize| {
+            let backend = &self.request.backends[*backend];
+            operands.iter().all(|View { layout, .. }| {
+                layout.span() <= backend.device().info().max_allocation
+                    && backend.supports(&Kernel::Map(Program::default()), &[*layout; 2])
+            })
+        };
+        self.pin().into_iter().chain(0..self.request.backends.len()).find(suits).unwrap_or(0)
+    }
+
+    /// Plans a formula that overwrites some of `operands`.
     fn plan_step(
         &self,
         operands: &[View],
@@ -75,7 +87,7 @@ impl Emitter<'_> {
     ) -> Result<Plan> {
         let builder = Builder::new();
         formula(&builder, &Vec::from_iter(operands.iter().map(|operand| builder.input(operand.layout.tensor_type()))))?;
-        let backend = self.pin().unwrap_or(0);
+        let backend = self.loop_backend(operands);
         let ports = vec![Port::on(self.request.backends[backend].device()); operands.len()];
         let request =
             Request { pin: &|_| Some(backend), is_loop_body: true, ..Request::new(self.request.backends, &ports) };

@@ -4,7 +4,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-const HEADER_WORDS: usize = 5;
+use crate::spirv::{HEADER_WORDS, NO_CONTRACTION, OP_DECORATE, instructions, opcode};
+
 /// The word of the header that is above every id.
 const BOUND: usize = 3;
 
@@ -14,7 +15,6 @@ const OP_CONSTANT: u32 = 43;
 const OP_FUNCTION: u32 = 54;
 const OP_FUNCTION_END: u32 = 56;
 const OP_FUNCTION_CALL: u32 = 57;
-const OP_DECORATE: u32 = 71;
 const OP_PHI: u32 = 245;
 const OP_LOOP_MERGE: u32 = 246;
 const OP_LABEL: u32 = 248;
@@ -22,7 +22,7 @@ const OP_BRANCH: u32 = 249;
 const OP_BRANCH_CONDITIONAL: u32 = 250;
 const OP_RETURN: u32 = 253;
 /// NonWritable, NoContraction, RestrictPointer and AliasedPointer, which are the decorations of values within functions.
-const LOCAL_DECORATIONS: [u32; 4] = [24, 42, 5355, 5356];
+const LOCAL_DECORATIONS: [u32; 4] = [24, NO_CONTRACTION, 5355, 5356];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Argument {
@@ -51,15 +51,6 @@ pub struct Loop {
 pub struct Body {
     pub calls: Vec<Call>,
     pub repeated: Option<Loop>,
-}
-
-/// The instructions of some words of a module.
-fn instructions(mut words: &[u32]) -> impl Iterator<Item = &[u32]> + Clone {
-    std::iter::from_fn(move || words.split_off(..(words.first()? >> 16) as usize))
-}
-
-fn opcode(instruction: &[u32]) -> u32 {
-    instruction[0] & 0xFFFF
 }
 
 fn emit(code: &mut Vec<u32>, opcode: u32, operands: &[u32]) {

@@ -11,7 +11,7 @@ use ggmlrs_runtime::{DType, Lookup, MAX_OPERANDS, Operand, RANK, Result, Shape};
 
 use self::calls::{Described, Spread, body_of};
 pub use self::link::Body;
-use super::dispatch::{Code, Dispatch, Dispatches, ELEMENT_WORK, Link};
+use super::dispatch::{Code, DOUBLE_WORK, Dispatch, Dispatches, ELEMENT_WORK, Link};
 use super::operands::{Bound, footprint, has_quads, words};
 use crate::pipelines::{Shader, Variant};
 use crate::prune::FunctionSet;
@@ -105,13 +105,14 @@ impl Dispatches<'_> {
         let positions = fusion.shape.iter().product::<usize>();
         let moved: usize = task.operands().map(|operand| operand.layout.elements()).sum();
         let teams = GROUP_SIZE / team;
+        let arithmetic = fusion.work() * if uses_doubles(fusion) { DOUBLE_WORK } else { 2 };
         self.push(Dispatch {
             task: self.task,
             code: Code::BuiltIn(Variant { shader, constants, functions, body }),
             record,
             links,
             groups: u32::try_from(items.div_ceil(teams)).expect("an output has an element for each item"),
-            work: (lanes * teams * terms * (2 * fusion.work() + (ELEMENT_WORK * moved).div_ceil(positions))) as u64,
+            work: (lanes * teams * terms * (arithmetic + (ELEMENT_WORK * moved).div_ceil(positions))) as u64,
             footprint: footprint(task),
         });
         Ok(())

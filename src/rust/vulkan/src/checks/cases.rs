@@ -1,0 +1,195 @@
+//! The tasks of the known-answer checks, with answers by their definitions, in double.
+//!
+//! Each has a shape for which its family's kernel is the one that is chosen.
+
+use std::sync::Arc;
+
+use ggmlrs_runtime::fusion::{Fusion, Literal, Operation, Segments, Step, Store};
+use ggmlrs_runtime::{DType, Format, Function, Kernel, Layout, Precision, Program, Reduction, Window, shape_of};
+
+use super::family::Family;
+
+/// Errors are relative to the largest answer. A kernel computes in F32 or F64, or rounds operands to bytes or halves.
+const FLOAT_ERROR: f64 = 1e-4;
+const DOUBLE_ERROR: f64 = 1e-12;
+const ROUNDED_ERROR: f64 = 1e-2;
+
+/// A contiguous operand.
+pub struct Values {
+    pub layout: Layout,
+    pub bytes: Vec<u8>,
+    /// What the bytes stand for.
+    pub numbers: Vec<f64>,
+}
+
+impl Values {
+    pub fn decoded(layout: Layout, bytes: Vec<u8>) -> Self {
+        let mut numbers = vec![0.0; layout.elements()];
+        layout.dtype.decode(&bytes, &mut numbers);
+        Self { layout, bytes, numbers }
+    }
+
+    fn rounded(layout: Layout, numbers: &[f64]) -> Self {
+        let mut bytes = vec![0; layout.span()];
+        layout.dtype.encode(numbers, &mut bytes);
+        Self::decoded(layout, bytes)
+    }
+
+    /// From -1 to 1, without a period. Each `seed` gives others.
+    fn scattered<const N: usize>(dtype: DType, extents: [usize; N], seed: usize) -> Self {
+        let layout = Layout::packed(dtype, shape_of(extents));
+        let number = |index: usize| ((index + seed) as f64 * (index as f64 * 0.618_034 + 0.37)).fract() * 2.0 - 1.0;
+        Self::rounded(layout, &Vec::from_iter((0..layout.elements()).map(number)))
+    }
+
+    fn rows(&self) -> impl Iterator<Item = &[f64]> {
+        self.numbers.chunks(self.layout.shape[0])
+    }
+}
+
+pub struct Case {
+    pub kernel: Kernel,
+    pub inputs: Vec<Values>,
+    pub output: Layout,
+    answers: Vec<f64>,
+    error: f64,
+}
+
+impl Case {
+    /// Its output is F64 if its inputs are, and otherwise F32.
+    fn new<const N: usize>(kernel: Kernel, inputs: Vec<Values>, extents: [usize; N], answers: Vec<f64>) -> Self {
+        let is_double = inputs[0].layout.dtype == DType::F64;
+        let (dtype, error) = if is_double { (DType::F64, DOUBLE_ERROR) } else { (DType::F32, FLOAT_ERROR) };
+        Self { kernel, inputs, output: Layout::packed(dtype, shape_of(extents)), answers, error }
+    }
+
+    fn with_rounding(self) -> Self {
+        Self { error: ROUNDED_ERROR, ..self }
+    }
+
+    /// Describes the first of these results that is wrong.
+    pub fn judge(&self, results: &[f64]) -> Option<String> {
+        let largest = self.answers.iter().filter(|answer| answer.is_finite()).fold(0.0, |most, x| x.abs().max(most));
+        let is_right = |got: f64, want: f64| {
+            got == want || (got.is_nan() && want.is_nan()) || (got - want).abs() <= self.error * largest
+        };
+        let (got, want) = results.iter().zip(&self.answers).find(|&(&got, &want)| !is_right(got, want))?;
+        Some(format!("it gave {got:.6} where {want:.6} is right"))
+    }
+}
+
+pub fn cases_of(family: Family) -> Vec<Case> {
+    use DType::{BF16, F16, F32, F64};
+    const BLOCKS: DType = DType::Quantised(Format::Q4_K);
+    // The rows of each operand, and their length.
+    const TILED_THIN_AND_NARROW: [[usize; 3]; 3] = [[72, 68, 40], [20, 72, 24], [52, 3, 96]];
+    const NARROW_BLOCKS: [usize; 3] = [52, 2, 256];
+    const COOPERATIVE: [usize; 3] = [128, 64, 256];
+    match family {
+        Family::Elementwise => vec![exponentials(F32)],
+        Family::Fusions => vec![sums_of_exponentials(F32)],
+        Family::Doubles => vec![exponentials(F64), sums_of_exponentials(F64)],
+        Family::Rows => vec![sums(), soft_max()],
+        Family::Products => TILED_THIN_AND_NARROW.map(|sizes| product([F32; 2], sizes)).into(),
+        Family::DoubleProducts => TILED_THIN_AND_NARROW.map(|sizes| product([F64; 2], sizes)).into(),
+        Family::QuantisedProducts => [[72, 40, 256], NARROW_BLOCKS].map(|sizes| product([BLOCKS, F32], sizes)).into(),
+        Family::IntegerDot => vec![product([BLOCKS, F32], NARROW_BLOCKS).with_rounding()],
+        Family::CoopmatF16 => vec![product([F16; 2], COOPERATIVE)],
+        Family::CoopmatBf16 => vec![product([BF16; 2], COOPERATIVE)],
+        Family::CoopmatSplit => vec![product([F32; 2], COOPERATIVE)],
+        Family::CoopmatQuantised => vec![product([BLOCKS, F32], COOPERATIVE).with_rounding()],
+        Family::Attention => vec![attention(2)],
+        Family::CoopmatAttention | Family::Coopmat2Attention => vec![attention(64).with_rounding()],
+        Family::Convolution => vec![convolution(F32)],
+        Family::CoopmatConvolution => vec![convolution(F16).with_rounding()],
+    }
+}
+
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+fn softened(scores: impl Iterator<Item = f64>) -> Vec<f64> {
+    let powers: Vec<f64> = scores.map(f64::exp).collect();
+    let total: f64 = powers.iter().sum();
+    powers.iter().map(|power| power / total).collect()
+}
+
+/// A driver that uses fast math gets the last of these wrong.
+fn exponentials(dtype: DType) -> Case {
+    let numbers = [0.0, 1.0, -2.5, 0.3, 1e4, f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
+    let x = Values::rounded(Layout::packed(dtype, shape_of([numbers.len()])), &numbers);
+    let answers = x.numbers.iter().map(|x| x.exp()).collect();
+    Case::new(Kernel::Map(Program::single(Function::Exp, [0.0; 2])), vec![x], [numbers.len()], answers)
+}
+
+const ROWS: [usize; 2] = [300, 3];
+
+fn sums_of_exponentials(dtype: DType) -> Case {
+    let x = Values::scattered(dtype, ROWS, 0);
+    let answers = x.rows().map(|row| row.iter().map(|x| x.exp()).sum()).collect();
+    let exponential = Operation::Apply { function: Function::Exp, arguments: [0; 3], scalars: [Literal(0.0); 2] };
+    let size = dtype.size();
+    let fusion = Fusion {
+        shape: x.layout.shape,
+        reduced: [true, false, false, false, false],
+        segments: Some(Segments { axis: 0, len: ROWS[0] }),
+        steps: [Operation::Load(1), exponential].map(|operation| Step { dtype, operation }).into(),
+        stores: vec![Store { value: 1, reduction: Some(Reduction::Sum) }],
+        strides: vec![[0, size, 0, 0, 0], [size, ROWS[0] * size, 0, 0, 0]],
+    };
+    Case::new(Kernel::Fused(Arc::new(fusion)), vec![x], [1, ROWS[1]], answers)
+}
+
+fn sums() -> Case {
+    let x = Values::scattered(DType::F32, ROWS, 0);
+    let answers = x.rows().map(|row| row.iter().sum()).collect();
+    Case::new(Kernel::Reduce { reduction: Reduction::Sum, scale: 1.0 }, vec![x], [1, ROWS[1]], answers)
+}
+
+fn soft_max() -> Case {
+    let x = Values::scattered(DType::F32, ROWS, 0);
+    let answers = x.rows().flat_map(|row| softened(row.iter().copied())).collect();
+    Case::new(Kernel::SoftMax { masked: false }, vec![x], ROWS, answers)
+}
+
+fn product(types: [DType; 2], [m, n, depth]: [usize; 3]) -> Case {
+    let a = Values::scattered(types[0], [depth, m], 0);
+    let b = Values::scattered(types[1], [depth, n], 1);
+    let answers = b.rows().flat_map(|right| a.rows().map(|left| dot(left, right))).collect();
+    Case::new(Kernel::MatMul(Precision::Mixed), vec![a, b], [m, n], answers)
+}
+
+fn attention(queries: usize) -> Case {
+    const FEATURES: usize = 64;
+    const KEYS: usize = 128;
+    const SCALE: f32 = 0.5;
+    let q = Values::scattered(DType::F32, [FEATURES, queries], 0);
+    let [k, v] = [1, 2].map(|seed| Values::scattered(DType::F16, [FEATURES, KEYS], seed));
+    let mut answers = Vec::new();
+    for query in q.rows() {
+        let weights = softened(k.rows().map(|key| f64::from(SCALE) * dot(query, key)));
+        let weighted =
+            |feature: usize| v.rows().zip(&weights).map(|(value, weight)| value[feature] * weight).sum::<f64>();
+        answers.extend((0..FEATURES).map(weighted));
+    }
+    Case::new(Kernel::Attention { scale: SCALE, soft_cap: 0.0 }, vec![q, k, v], [FEATURES, queries], answers)
+}
+
+/// Windows of 3 × 3, without padding.
+fn convolution(weight_type: DType) -> Case {
+    const SIDE: usize = 14;
+    const RESULTS: usize = SIDE - 2;
+    const CHANNELS: usize = 4;
+    const FILTERS: usize = 8;
+    let image = Values::scattered(DType::F32, [SIDE, SIDE, CHANNELS], 0);
+    let filters = Values::scattered(weight_type, [9 * CHANNELS, FILTERS], 1);
+    let patch = |pixel: usize| {
+        let at = |tap: usize| pixel % RESULTS + tap % 3 + SIDE * (pixel / RESULTS + tap / 3 % 3 + SIDE * (tap / 9));
+        Vec::from_iter((0..9 * CHANNELS).map(|tap| image.numbers[at(tap)]))
+    };
+    let patches: Vec<_> = (0..RESULTS * RESULTS).map(patch).collect();
+    let answers = filters.rows().flat_map(|filter| patches.iter().map(|patch| dot(patch, filter))).collect();
+    let window = Window { axes: 2, size: [3; 2], stride: [1; 2], dilation: [1; 2], padding: [0; 2] };
+    Case::new(Kernel::Convolve(window), vec![image, filters], [RESULTS, RESULTS, FILTERS], answers)
+}

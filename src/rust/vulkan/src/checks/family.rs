@@ -1,0 +1,112 @@
+//! The families of kernels that are trusted, or not, as one.
+
+use ggmlrs_runtime::{Kernel, Layout};
+
+use crate::kernels::{is_double, uses_doubles};
+use crate::matrices::Implementation;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Elementwise,
+    Fusions,
+    Rows,
+    Products,
+    QuantisedProducts,
+    Attention,
+    Convolution,
+    Doubles,
+    DoubleProducts,
+    IntegerDot,
+    CoopmatF16,
+    CoopmatBf16,
+    CoopmatQuantised,
+    CoopmatSplit,
+    CoopmatConvolution,
+    CoopmatAttention,
+    Coopmat2Attention,
+}
+
+use Family::*;
+
+impl Family {
+    pub const ALL: [Self; 17] = [
+        Elementwise,
+        Fusions,
+        Rows,
+        Products,
+        QuantisedProducts,
+        Attention,
+        Convolution,
+        Doubles,
+        DoubleProducts,
+        IntegerDot,
+        CoopmatF16,
+        CoopmatBf16,
+        CoopmatQuantised,
+        CoopmatSplit,
+        CoopmatConvolution,
+        CoopmatAttention,
+        Coopmat2Attention,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Elementwise => "element-wise functions",
+            Fusions => "fused kernels",
+            Rows => "sums and softmax of rows",
+            Products => "products",
+            QuantisedProducts => "quantised products",
+            Attention => "attention",
+            Convolution => "convolution",
+            Doubles => "functions of doubles",
+            DoubleProducts => "products of doubles",
+            IntegerDot => "quantised products by integer dot products",
+            CoopmatF16 => "F16 products on cooperative matrices",
+            CoopmatBf16 => "BF16 products on cooperative matrices",
+            CoopmatQuantised => "quantised products on cooperative matrices",
+            CoopmatSplit => "F32 products on cooperative matrices",
+            CoopmatConvolution => "convolution on cooperative matrices",
+            CoopmatAttention => "attention on cooperative matrices",
+            Coopmat2Attention => "attention on cooperative matrices 2",
+        }
+    }
+
+    /// The plainest that has it.
+    pub fn implementation(self) -> Implementation {
+        match self {
+            Coopmat2Attention => Implementation::Coopmat2,
+            CoopmatF16 | CoopmatBf16 | CoopmatQuantised | CoopmatSplit | CoopmatConvolution | CoopmatAttention => {
+                Implementation::Coopmat
+            }
+            _ => Implementation::Portable,
+        }
+    }
+
+    /// Whether other kernels of the GPU can do its work.
+    pub fn has_substitute(self) -> bool {
+        matches!(self, IntegerDot | Attention | Convolution | Fusions)
+            || self.implementation() > Implementation::Portable
+    }
+
+    /// That without which a GPU cannot run a task. Faster ones are asked about where they are chosen.
+    pub fn needed_for(kernel: &Kernel, layouts: &[Layout]) -> Option<Self> {
+        let has_doubles = layouts.iter().any(is_double);
+        Some(match kernel.without_epilogue() {
+            Kernel::Map(_) if has_doubles => Doubles,
+            Kernel::Map(_) => Elementwise,
+            Kernel::Fused(fusion) if uses_doubles(fusion) => Doubles,
+            Kernel::Fused(_) => Fusions,
+            Kernel::Reduce { .. } | Kernel::SoftMax { .. } | Kernel::Norm { .. } | Kernel::Scan(_) => Rows,
+            Kernel::MatMul(_) | Kernel::MatMulWithPrologue(_) | Kernel::PickedMatMul | Kernel::Distance => {
+                match layouts[1].dtype.is_quantised() {
+                    true => QuantisedProducts,
+                    false if has_doubles => DoubleProducts,
+                    false => Products,
+                }
+            }
+            Kernel::Attention { .. } => Attention,
+            Kernel::Convolve(_) => Convolution,
+            _ => return None,
+        })
+    }
+}
