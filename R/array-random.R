@@ -14,7 +14,7 @@
 #'   stay doubles.
 #' @param replace Whether an element may be taken again.
 #' @param type,device As for [ggml_array()]. By default they are those of a parameter that is an array, or else of the
-#'   arguments of the function that is being traced, or else `"f32"` and the best device.
+#'   arguments of the function that is being traced, or else `"f32"` and `"auto"`.
 #' @returns An array. That of `array_rbinom()` holds integers, and is `NA` where the parameters are not valid.
 #' @name array_random
 #' @examples

@@ -91,9 +91,9 @@ ggml_backend_get_default_buffer_type <- function(backend) checked(rs_backend_pro
 
 #' How `device = "auto"` chooses
 #'
-#' `"auto"` uses a GPU only where that should be faster than the CPU. It goes by the kind of hardware and the size of the
-#' work, and never by a timing, so a program makes the same choices on each run. [ggml_diagnose()] shows which GPU it
-#' would take. To overrule it, name a device.
+#' `"auto"` uses a GPU only where that should be faster than the CPU. It goes by the kind of hardware and the size of
+#' the work, and never by a timing, so a program makes the same choices on each run. [ggml_diagnose()] shows which GPU
+#' it would take. To overrule it, name a device.
 #'
 #' @section Which GPU:
 #' In `"f32"`, `"f16"` and `"bf16"`, it is a discrete GPU, or else an integrated one that is Apple's or reports at least

@@ -108,7 +108,7 @@ seconds_for <- function(work, budget = 0.25) {
 product_line <- function(name, type) {
   product_of <- function(side) {
     x <- ggml_array(matrix(0.5, side, side), type, name)
-    function() array_eval(x %*% x)
+    function() array_eval(array_product(x, x, c(FALSE, FALSE)))
   }
   side <- 256
   while (side < 2048 && seconds_for(product_of(side), 0) < 0.005) side <- 2 * side
@@ -119,9 +119,10 @@ timing_lines <- function(device) {
   small <- ggml_array(1:100 / 2, device = device$name)
   large <- ggml_array(numeric(2^23), device = device$name)
   has_doubles <- "f64" %in% strsplit(device$features, ", ")[[1]]
+  time_to_sum <- function(x) seconds_for(function() as.double(sum(x)))
   c(
-    sprintf("a small sum, computed and read: %.0f microseconds", 1e6 * seconds_for(function() as.double(sum(small)))),
-    sprintf("an addition on 32 MiB: %.1f GB/s", 8 * length(large) / seconds_for(function() array_eval(large + 1)) / 1e9),
+    sprintf("a small sum, computed and read: %.0f microseconds", 1e6 * time_to_sum(small)),
+    sprintf("a sum of 32 MiB: %.1f GB/s", 4 * length(large) / time_to_sum(large) / 1e9),
     product_line(device$name, "f32"),
     if (has_doubles) product_line(device$name, "f64")
   )

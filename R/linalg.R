@@ -126,7 +126,11 @@ matrix_product <- function(a, b, transposed, device, precision) {
   device <- product_device(device, precision, c(result_dims, dims[2 - transposed[1]]))
   on_gpu <- function() checked(rs_gpu_product(a, b, dims, transposed, precision, device))
   on_cpu <- function(...) checked(rs_cpu_product(a, b, dims, transposed))
-  result <- if (device == "CPU") on_cpu() else tryCatch(on_gpu(), ggml_error_device = on_cpu, ggml_error_memory = on_cpu)
+  result <- if (device == "CPU") {
+    on_cpu()
+  } else {
+    tryCatch(on_gpu(), ggml_error_device = on_cpu, ggml_error_memory = on_cpu)
+  }
   dim(result) <- result_dims
   dimnames(result) <- product_dimnames(a, right, transposed)
   result

@@ -22,7 +22,7 @@ array_sample(x, size, replace = FALSE, prob = NULL, device = NULL)
 \item{min, max, mean, sd, prob}{Parameters, as \link[=ggml_array]{arrays} or plain values. They are recycled.}
 
 \item{type, device}{As for \code{\link[=ggml_array]{ggml_array()}}. By default they are those of a parameter that is an array, or else of the
-arguments of the function that is being traced, or else \code{"f32"} and the best device.}
+arguments of the function that is being traced, or else \code{"f32"} and \code{"auto"}.}
 
 \item{size}{For \code{array_rbinom()}, the number of trials. For \code{array_sample()}, how many elements to take.}
 

@@ -4,9 +4,9 @@
 \alias{automatic_device}
 \title{How \code{device = "auto"} chooses}
 \description{
-\code{"auto"} uses a GPU only where that should be faster than the CPU. It goes by the kind of hardware and the size of the
-work, and never by a timing, so a program makes the same choices on each run. \code{\link[=ggml_diagnose]{ggml_diagnose()}} shows which GPU it
-would take. To overrule it, name a device.
+\code{"auto"} uses a GPU only where that should be faster than the CPU. It goes by the kind of hardware and the size of
+the work, and never by a timing, so a program makes the same choices on each run. \code{\link[=ggml_diagnose]{ggml_diagnose()}} shows which GPU
+it would take. To overrule it, name a device.
 }
 \section{Which GPU}{
 

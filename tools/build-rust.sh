@@ -7,6 +7,7 @@ set -eu
 check_rust
 
 target=${1:-}
+if [ -n "$target" ]; then check_rust_target "$target"; fi
 src=$(pwd)
 # Cargo compiles a crate again if its folder has moved, so tools/check has its two installs unpack in one place.
 work=${GGMLRS_UNPACK_IN:-$src}/.cargo-build

@@ -86,9 +86,18 @@ need_r() {
 }
 
 # Prints the path of the system's Vulkan loader.
-vulkan_loader() { PATH=$PATH:/sbin ldconfig -p | awk '$1 == "libvulkan.so.1" && !found++ { print $NF } END { exit !found }'; }
+vulkan_loader() {
+  PATH=$PATH:/sbin ldconfig -p | awk '$1 == "libvulkan.so.1" && !found++ { print $NF } END { exit !found }'
+}
 
 need_vulkan_loader() { need "the Vulkan loader" libvulkan1 vulkan_loader; }
+
+have_vulkan_driver() {
+  [ -n "${VK_DRIVER_FILES:-}${VK_ICD_FILENAMES:-}" ] ||
+    compgen -G '/usr/share/vulkan/icd.d/*.json' || compgen -G '/etc/vulkan/icd.d/*.json'
+}
+
+need_vulkan_driver() { need "a Vulkan driver" mesa-vulkan-drivers have_vulkan_driver; }
 
 # conda_env NAME SPECS...: makes $cache/conda/NAME, unless it was already made from the same SPECS.
 conda_env() {
@@ -131,6 +140,18 @@ use_shaderc() {
 # Has lavapipe compile without LLVM's optimisations, which take up to 20 s for a shader that then runs on a few numbers.
 # An empty GALLIVM_PERF keeps them.
 use_quick_shaders() { export GALLIVM_PERF=${GALLIVM_PERF-nopt}; }
+
+# Provides `floor_cargo`, which is that of the oldest Rust that the package allows.
+use_floor_rust() {
+  conda_env rust {rust,rust-src,rust-std-aarch64-unknown-linux-gnu,rust-std-x86_64-apple-darwin}="$rust_floor.0"
+  use_target floor
+  export RUSTC=$cache/conda/rust/bin/rustc CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=cc
+}
+
+floor_cargo() { "$cache/conda/rust/bin/cargo" "$1" --quiet --locked "${@:2}"; }
+
+# As floor_cargo, for targets whose standard library conda-forge lacks. It is built from its source.
+floor_cargo_with_std() { RUSTC_BOOTSTRAP=1 floor_cargo "$1" -Zbuild-std "${@:2}"; }
 
 # Has the Vulkan loader find conda-forge's lavapipe alone, which unlike Debian's has cooperative matrices.
 use_current_lavapipe() {

@@ -23,3 +23,12 @@ check_rust() {
   fi
   cargo --version && echo "$rust_version"
 }
+
+# check_rust_target TARGET: fails, and says what to do, unless Rust can build for it.
+check_rust_target() {
+  if ! ls "$(rustc --print target-libdir --target "$1")"/libstd-*.rlib >/dev/null 2>&1; then
+    echo "error: this R needs Rust's target $1, which $(command -v rustc) lacks." \
+      "Run 'rustup target add $1', and install again. See https://rustup.rs if your Rust has no rustup." >&2
+    return 1
+  fi
+}

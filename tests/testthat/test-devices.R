@@ -127,7 +127,8 @@ test_that("the examples take a command line", {
   expect_match(run("--list-devices", "--json"), '^[{]"schema_version":1,"devices":\\[')
   refusals <- list(
     "not registered in this build" = c("--backend", "cuda"), "available:" = c("--backend=cpu", "--device=3"),
-    "must be an index or a listed name" = c("--device", "first"), "needs a value" = "--device", "no option --fast" = "--fast"
+    "must be an index or a listed name" = c("--device", "first"),
+    "needs a value" = "--device", "no option --fast" = "--fast"
   )
   for (words in names(refusals)) {
     output <- run(refusals[[words]])

@@ -6,7 +6,8 @@ with_wrong_shaders <- function(wrong, operations) {
   in_child(env = c(with_switches(paste0("wrong=", wrong)), RESULTS = results), {
     outcome <- function(operation, backend) {
       ctx <- ggml_init(no_alloc = TRUE)
-      inputs <- Map(function(shape, type) ggml_new_tensor(ctx, type, length(shape), shape), operation$shapes, operation$types)
+      new_input <- function(shape, type) ggml_new_tensor(ctx, type, length(shape), shape)
+      inputs <- Map(new_input, operation$shapes, operation$types)
       ggml_backend_alloc_ctx_tensors(ctx, backend)
       for (input in inputs) ggml_set_f32(input, sin(seq_len(ggml_nelements(input))^2))
       result <- do.call(operation$name, c(list(ctx), inputs, operation$settings))

@@ -18,7 +18,9 @@ expect_needed <- function(workaround, rule, code) {
 
 test_under(all_profiles, "the device has the profile's features and workarounds, and passes every check", {
   want <- list(
-    "radeon-apu" = c("f64, integer_dot, unified_memory", "unified_memory shared_allocations small_buffers no_amd_coopmat"),
+    "radeon-apu" = c(
+      "f64, integer_dot, unified_memory", "unified_memory shared_allocations small_buffers no_amd_coopmat"
+    ),
     rdna3 = c("f64, integer_dot, coopmat", "shared_allocations small_buffers"),
     "intel-igpu" = c("integer_dot, unified_memory", "unified_memory no_intel_coopmat"),
     arc = c("integer_dot", "no_intel_coopmat"),
@@ -51,7 +53,7 @@ test_under(all_profiles, "\"auto\" takes the GPU only for work that it does fast
   }
 
   # Only the CPU computes these in double.
-  is_exact <- function(rows, depth, columns) all(ggml_matmul(diag(pi, rows, depth), diag(1, depth, columns)) %in% c(0, pi))
+  is_exact <- function(m, k, n) all(ggml_matmul(diag(pi, m, k), diag(1, k, n)) %in% c(0, pi))
   expect_identical(c(is_exact(320, 320, 320), is_exact(2000, 1000, 10)), c(gpu == "CPU", TRUE))
 })
 
@@ -73,7 +75,7 @@ test_under(all_profiles, "unified memory is written without a submission, and re
     x <- ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 3)
     ggml_backend_alloc_ctx_tensors(ctx, ggml_vulkan_init())
     Sys.setenv(GGMLRS_VK_TEST = "lose_device=0")
-    ggml_vulkan_init() -> armed
+    invisible(ggml_vulkan_init())
     works <- function(code) tryCatch(is.list(list(code)), ggml_error_device = function(error) FALSE)
     writeLines(as.character(c(works(ggml_set_f32(x, 1:3)), works(stopifnot(ggml_get_f32(x) == 1:3)))))
   })
@@ -89,7 +91,7 @@ test_under(c("radeon-apu", "rdna3"), "there may be more buffers than allocations
 test_under("rdna3", "a buffer above 2 GiB is refused, though the driver claims more", {
   expect_needed("small_buffers", "a buffer is too large", {
     ctx <- ggml_init(no_alloc = TRUE)
-    ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 2^29 + 64) -> x
+    invisible(ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 2^29 + 64))
     refusal <- tryCatch(ggml_backend_alloc_ctx_tensors(ctx, ggml_vulkan_init()), ggml_error_memory = conditionMessage)
     stopifnot(grepl("2147483648", refusal))
   })
@@ -110,7 +112,7 @@ test_under("m1", "no buffer is destroyed while work runs", {
   skip_without_glslc()
   expect_needed("idle_before_freeing", "destroyed during a submission", {
     ctx <- ggml_init(no_alloc = TRUE)
-    ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 3) -> x
+    invisible(ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 3))
     buffer <- ggml_backend_alloc_ctx_tensors(ctx, ggml_vulkan_init())
     mgr <- vk_manager()
     running <- vk_eval_async(vk_sequence(mgr), vk_sync_device(vk_tensor(mgr, 1:3)))

@@ -1,7 +1,8 @@
 //! A stand-in for `libvulkan.so.1`, for `tools/profiles`. It passes calls on to the real loader and so to a software
 //! device, but answers as the driver of a profile, and ends the process if one of that driver's rules is broken.
 //!
-//! It reads `GGMLRS_PROFILE` and `GGMLRS_REAL_LOADER`. With `GGMLRS_PROFILE_SHADERS`, it saves each module in that folder.
+//! It reads `GGMLRS_PROFILE` and `GGMLRS_REAL_LOADER`. With `GGMLRS_PROFILE_SHADERS`, it saves each module in that
+//! folder.
 #![allow(unsafe_op_in_unsafe_fn, reason = "each function is Vulkan's, whose rules its caller keeps and it passes on")]
 
 mod answers;

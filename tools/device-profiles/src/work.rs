@@ -1,5 +1,5 @@
-//! Dispatches and submissions. One counts as running until the program has seen it end, so the rules that depend on this
-//! do not depend on timing.
+//! Dispatches and submissions. One counts as running until the program has seen it end, so the rules that depend on
+//! this do not depend on timing.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;

@@ -95,8 +95,8 @@ void put_with_mirror(uint base, uvec2 corner, uvec2 at, real4 values) {
     }
 }
 
-// As `own_tile`, among the tiles on and below the diagonal. Each pair of columns from the two ends has one more tile than
-// a side, so those make a rectangle, whose last column is half empty if the side is odd.
+// As `own_tile`, among the tiles on and below the diagonal. Each pair of columns from the two ends has one more tile
+// than a side, so those make a rectangle, whose last column is half empty if the side is odd.
 uvec3 own_lower_tile() {
     uint side = (record.rows[0] + SIDE - 1) / SIDE, count = side * (side + 1) / 2, tile = group() % count;
     uint pair = tile / (side + 1), place = tile % (side + 1);

@@ -153,7 +153,8 @@ impl Recorder<'_> {
         self.barrier((stages, writes), (stages, writes | Access::SHADER_READ | Access::TRANSFER_READ));
     }
 
-    /// Lets the host read or overwrite what was written, once the fence has signalled. Later submissions need no such barrier.
+    /// Lets the host read or overwrite what was written, once the fence has signalled. Later submissions need no such
+    /// barrier.
     pub fn show_to_host(&self) {
         let writes = (Stage::COMPUTE_SHADER | Stage::TRANSFER, Access::SHADER_WRITE | Access::TRANSFER_WRITE);
         self.barrier(writes, (Stage::HOST, Access::HOST_READ | Access::HOST_WRITE));

@@ -1,8 +1,8 @@
 //! How much goes into one submission.
 //!
-//! Windows resets a device whose submission takes two seconds, and an interrupt has to wait for those in flight. Devices
-//! differ in speed a thousandfold, and so do shaders on one device. So each pipeline starts with a small allowance of
-//! work, which follows the times that are measured. Nothing here calls Vulkan.
+//! Windows resets a device whose submission takes two seconds, and an interrupt has to wait for those in flight.
+//! Devices differ in speed a thousandfold, and so do shaders on one device. So each pipeline starts with a small
+//! allowance of work, which follows the times that are measured. Nothing here calls Vulkan.
 
 use std::collections::HashMap;
 use std::ops::Range;

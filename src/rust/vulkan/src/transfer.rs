@@ -1,5 +1,5 @@
-//! Memory on the device, as the host reaches it: through its mapping, or else through staging buffers, where one piece is
-//! converted while the next is in flight.
+//! Memory on the device, as the host reaches it: through its mapping, or else through staging buffers, where one piece
+//! is converted while the next is in flight.
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -66,7 +66,7 @@ static TABLE: [Row; 10] = [
         name: "pipeline_cache",
         drivers: "MoltenVK",
         applies: Driver::is_moltenvk,
-        reason: "A translation to Metal is kept only in its module or in a pipeline cache. All pipelines share a cache.",
+        reason: "A translation to Metal is kept only in its module or in a pipeline cache. All pipelines share one.",
         source: "MoltenVK's source",
     },
     Row {

@@ -1,6 +1,7 @@
 //! Products of arrays, and of plain matrices.
 //!
-//! In each routine, `shapes` has the rows and columns of both operands, and `transposed` says whether to transpose each.
+//! In each routine, `shapes` has the rows and columns of both operands, and `transposed` says whether to transpose
+//! each.
 
 use extendr_api::{Robj, extendr, extendr_module};
 use ggmlrs_arrays::{Kind, Type, matrix_product};

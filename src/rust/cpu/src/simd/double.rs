@@ -117,7 +117,7 @@ impl<V: Lanes<Element = f64>> Series<V> for Doubles {
 
     #[inline(always)]
     fn normal_cdf(x: V) -> V {
-        x.map_lanes(|x| 0.5 * rare::erfc(-FRAC_1_SQRT_2 * x))
+        x.map_lanes(|x| 0.5 * super::library::erfc(-FRAC_1_SQRT_2 * x))
     }
 
     #[inline(always)]

@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
 use ggmlrs_runtime::Function;
 
 use super::lanes::{Lanes, Real};
-use super::rare;
+use super::{library, rare};
 
 /// The functions whose approximations depend on the element.
 pub trait Series<V> {
@@ -120,20 +120,20 @@ pub fn with_function<V: Lanes, S: Series<V>>(function: Function, scalars: [V::El
         ;
         Mod => |x, y| rare::divide(x, y).1,
         FloorDiv => |x, y| rare::divide(x, y).0,
-        Log2 => |x, _| x.log2(),
-        Log10 => |x, _| x.log10(),
-        Tan => |x, _| x.tan(),
+        Log2 => |x, _| library::log2(x),
+        Log10 => |x, _| library::log10(x),
+        Tan => |x, _| library::tan(x),
         SinPi => |x, _| rare::sin_pi(x),
         CosPi => |x, _| rare::cos_pi(x),
         TanPi => |x, _| rare::tan_pi(x),
-        Asin => |x, _| x.asin(),
-        Acos => |x, _| x.acos(),
-        Atan => |x, _| x.atan(),
-        Sinh => |x, _| x.sinh(),
-        Cosh => |x, _| x.cosh(),
-        Asinh => |x, _| rare::asinh(x),
-        Acosh => |x, _| rare::acosh(x),
-        Atanh => |x, _| rare::atanh(x),
+        Asin => |x, _| library::asin(x),
+        Acos => |x, _| library::acos(x),
+        Atan => |x, _| library::atan(x),
+        Sinh => |x, _| library::sinh(x),
+        Cosh => |x, _| library::cosh(x),
+        Asinh => |x, _| library::asinh(x),
+        Acosh => |x, _| library::acosh(x),
+        Atanh => |x, _| library::atanh(x),
         Gamma => |x, _| rare::gamma(x),
         Polygamma => if scalars[0].into() < 2.0 { |x, _| rare::trigamma(x) } else { |x, _| rare::tetragamma(x) },
     }

@@ -18,6 +18,7 @@ pub mod functions;
 mod gamma;
 mod lanes;
 mod level;
+mod library;
 pub mod math;
 #[cfg(target_arch = "aarch64")]
 mod neon;

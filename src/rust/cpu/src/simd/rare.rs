@@ -2,19 +2,7 @@
 
 use std::f64::consts::PI;
 
-// The C library's, which Rust's own links already. That lacks some, and its inverse hyperbolic functions lose digits.
-unsafe extern "C" {
-    pub safe fn asinh(x: f64) -> f64;
-    pub safe fn acosh(x: f64) -> f64;
-    pub safe fn atanh(x: f64) -> f64;
-    pub safe fn erfc(x: f64) -> f64;
-    safe fn tgamma(x: f64) -> f64;
-    #[cfg(not(unix))]
-    safe fn lgamma(x: f64) -> f64;
-    /// On Unix, `lgamma` leaves the sign in a variable that all threads share.
-    #[cfg(unix)]
-    safe fn lgamma_r(x: f64, sign: &mut std::ffi::c_int) -> f64;
-}
+use super::library::{self, cos, fma, lgamma, log, round, sin, tan, tgamma};
 
 pub fn pow(x: f64, y: f64) -> f64 {
     match () {
@@ -22,8 +10,8 @@ pub fn pow(x: f64, y: f64) -> f64 {
         () if x == 1.0 || y == 0.0 => 1.0,
         // The fraction of an infinity is NaN.
         () if x < 0.0 && y.fract() != 0.0 => f64::NAN,
-        () if x == 0.0 || (x.is_infinite() && y < 0.0) => x.abs().powf(y),
-        () => x.powf(y),
+        () if x == 0.0 || (x.is_infinite() && y < 0.0) => library::pow(x.abs(), y),
+        () => library::pow(x, y),
     }
 }
 
@@ -33,7 +21,7 @@ pub fn divide(x: f64, y: f64) -> (f64, f64) {
     let ratio = x / y;
     let (quotient, rest) = match () {
         () if y.is_infinite() && x.is_finite() => (0.0, x),
-        () if ratio.abs() < 2.0 / f64::EPSILON => (ratio.floor(), (-ratio.floor()).mul_add(y, x)),
+        () if ratio.abs() < 2.0 / f64::EPSILON => (ratio.floor(), fma(-ratio.floor(), y, x)),
         // The quotient is too large for a step of 1 to show.
         () => return (ratio, if x % y != 0.0 && (x < 0.0) != (y < 0.0) { x % y + y } else { x % y + 0.0 }),
     };
@@ -43,17 +31,17 @@ pub fn divide(x: f64, y: f64) -> (f64, f64) {
 
 /// `x` less the nearest multiple of `period`, which is exact for a power of two.
 fn reduce(x: f64, period: f64) -> f64 {
-    x - period * (x / period).round()
+    x - period * round(x / period)
 }
 
 pub fn sin_pi(x: f64) -> f64 {
     let r = reduce(x, 2.0);
-    (PI * if r.abs() > 0.5 { r.signum() - r } else { r }).sin()
+    sin(PI * if r.abs() > 0.5 { r.signum() - r } else { r })
 }
 
 pub fn cos_pi(x: f64) -> f64 {
     let r = reduce(x, 2.0).abs();
-    if r <= 0.25 { (PI * r).cos() } else { (PI * (0.5 - r)).sin() }
+    if r <= 0.25 { cos(PI * r) } else { sin(PI * (0.5 - r)) }
 }
 
 pub fn tan_pi(x: f64) -> f64 {
@@ -61,8 +49,8 @@ pub fn tan_pi(x: f64) -> f64 {
     match r.abs() {
         0.5 => f64::NAN,
         0.25 => r.signum(),
-        size if size < 0.25 => (PI * r).tan(),
-        size => r.signum() / (PI * (0.5 - size)).tan(),
+        size if size < 0.25 => tan(PI * r),
+        size => r.signum() / tan(PI * (0.5 - size)),
     }
 }
 
@@ -81,8 +69,6 @@ pub fn gamma(x: f64) -> f64 {
 }
 
 pub fn log_gamma(x: f64) -> f64 {
-    #[cfg(unix)]
-    let lgamma = |x| lgamma_r(x, &mut 0);
     if is_pole(x) { f64::INFINITY } else { lgamma(x) }
 }
 
@@ -110,7 +96,7 @@ pub fn digamma(x: f64) -> f64 {
         return if is_pole(x) { f64::NAN } else { digamma(1.0 - x) - PI * cos_pi(x) / sin_pi(x) };
     }
     let (x, passed) = step_up(x, 1);
-    x.ln() - passed - (0.5 / x + bernoulli_series(x, f64::recip))
+    log(x) - passed - (0.5 / x + bernoulli_series(x, f64::recip))
 }
 
 pub fn trigamma(x: f64) -> f64 {

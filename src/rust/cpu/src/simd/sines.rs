@@ -5,6 +5,7 @@ use std::f64::consts::FRAC_2_PI;
 use super::double::nearest_whole;
 use super::functions::polynomial;
 use super::lanes::Lanes;
+use super::library;
 use super::pairs::exact_sum;
 
 /// Half of pi. The first three parts have 33 bits each, so their products with a count below [`LARGE`] are exact.
@@ -53,5 +54,5 @@ pub fn sinusoid<V: Lanes<Element = f64>, const COSINE: bool>(x: V) -> V {
     if V::select(is_small, zero, one).sum() == 0.0 {
         return value;
     }
-    V::select(is_small, value, x.map_lanes(if COSINE { f64::cos } else { f64::sin }))
+    V::select(is_small, value, x.map_lanes(|x| if COSINE { library::cos(x) } else { library::sin(x) }))
 }

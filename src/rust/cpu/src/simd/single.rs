@@ -5,6 +5,7 @@ use ggmlrs_runtime::{DType, Function};
 use super::double::Doubles;
 use super::functions::{Loop, Series, with_function};
 use super::lanes::{Lanes, Real};
+use super::library;
 use super::math::Singles;
 use super::scalar::Scalar;
 use super::vector::Vector;
@@ -42,8 +43,8 @@ fn apply<V: Lanes, S: Series<V>>(function: Function, arguments: [V::Element; 3])
 pub fn in_double(function: Function, arguments: [f64; 3]) -> f64 {
     match function {
         // On one number, the C library's are twice as fast.
-        Function::Exp if !arguments[0].is_nan() => arguments[0].exp(),
-        Function::Log if arguments[0] > 0.0 => arguments[0].ln(),
+        Function::Exp if !arguments[0].is_nan() => library::exp(arguments[0]),
+        Function::Log if arguments[0] > 0.0 => library::log(arguments[0]),
         _ => apply::<<Scalar as Vector>::Doubles, Doubles>(function, arguments),
     }
 }

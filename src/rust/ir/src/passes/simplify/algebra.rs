@@ -110,8 +110,9 @@ fn folded(Map { function, scalars: [s, t], dtype, .. }: Map, x: f64, y: f64) -> 
         Div => x / y,
         Neg => -x,
         Sqr => x * x,
-        Scale if dtype == DType::F64 => x.mul_add(s, t),
-        Scale => (x as f32).mul_add(s as f32, t as f32).into(),
+        // On Windows, `mul_add` may round twice.
+        Scale if dtype == DType::F64 => libm::fma(x, s, t),
+        Scale => libm::fmaf(x as f32, s as f32, t as f32).into(),
         _ => return None,
     };
     (!value.is_nan()).then_some(value)

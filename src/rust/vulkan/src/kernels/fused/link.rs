@@ -1,6 +1,7 @@
 //! Makes the shader of a fusion, by giving `shaders/fused.comp` a body that calls its parts.
 //!
-//! The parts are compiled ahead of time, so all that is written here is calls, and at most one loop around some of them.
+//! The parts are compiled ahead of time, so all that is written here is calls, and at most one loop around some of
+//! them.
 
 use std::collections::{HashMap, HashSet};
 
@@ -21,7 +22,8 @@ const OP_LABEL: u32 = 248;
 const OP_BRANCH: u32 = 249;
 const OP_BRANCH_CONDITIONAL: u32 = 250;
 const OP_RETURN: u32 = 253;
-/// NonWritable, NoContraction, RestrictPointer and AliasedPointer, which are the decorations of values within functions.
+/// NonWritable, NoContraction, RestrictPointer and AliasedPointer, which are the decorations of values within
+/// functions.
 const LOCAL_DECORATIONS: [u32; 4] = [24, NO_CONTRACTION, 5355, 5356];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

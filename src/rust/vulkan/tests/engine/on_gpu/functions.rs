@@ -88,7 +88,7 @@ pub const ARITHMETIC: [(Function, f64, Binary); 33] = [
     (Sqrt, 3.0, |x, _| x.sqrt()),
     (Floor, 0.0, |x, _| x.floor()),
     (Ceil, 0.0, |x, _| x.ceil()),
-    (Round, 0.0, |x, _| x.round()),
+    (Round, 0.0, |x, _| libm::round(x)),
     (RoundEven, 0.0, |x, _| x.round_ties_even()),
     (Trunc, 0.0, |x, _| x.trunc()),
     (Less, 0.0, |x, y| strict(x, y, x < y)),
@@ -133,7 +133,7 @@ fn elementary_functions_match_doubles() {
         (Log1p, |x, _| x.ln_1p()),
         (Log2, |x, _| x.log2()),
         (Log10, |x, _| x.log10()),
-        (Tan, |x, _| x.tan()),
+        (Tan, |x, _| libm::tan(x)),
         (SinPi, |x, _| sin_pi(x)),
         (CosPi, |x, _| cos_pi(x)),
         (TanPi, |x, _| if cos_pi(x) == 0.0 { NAN } else { sin_pi(x) / cos_pi(x) }),
@@ -150,9 +150,12 @@ fn elementary_functions_match_doubles() {
     functions.into_iter().for_each(|(function, want)| check(function, F32, 6e-7, &inputs, want));
 }
 
-/// The references are the C library's, which are within an ulp or two themselves.
+/// The references are within an ulp or two themselves. Some of MinGW's are not, so those come from libm.
 #[test]
 fn functions_of_doubles_are_within_a_few_units_in_the_last_place() {
+    #[cfg(windows)]
+    use libm::{lgamma, tgamma};
+    #[cfg(not(windows))]
     unsafe extern "C" {
         safe fn tgamma(x: f64) -> f64;
         safe fn lgamma(x: f64) -> f64;
@@ -164,10 +167,10 @@ fn functions_of_doubles_are_within_a_few_units_in_the_last_place() {
         (Log, 2.0, [-1060, 1020], |x, _| x.ln()),
         (Log1p, 2.0, [-60, 60], |x, _| x.ln_1p()),
         (Tanh, 3.0, [-40, 6], |x, _| x.tanh()),
-        (Pow, 2.0, [-6, 6], |x, y| x.powf(y)),
-        (Sin, 2.0, [-30, 80], |x, _| x.sin()),
-        (Cos, 2.0, [-30, 80], |x, _| x.cos()),
-        (Tan, 4.0, [-30, 80], |x, _| x.tan()),
+        (Pow, 2.0, [-6, 6], libm::pow),
+        (Sin, 2.0, [-30, 80], |x, _| libm::sin(x)),
+        (Cos, 2.0, [-30, 80], |x, _| libm::cos(x)),
+        (Tan, 4.0, [-30, 80], |x, _| libm::tan(x)),
         (Asin, 4.0, [-30, 1], |x, _| x.asin()),
         (Acos, 4.0, [-30, 1], |x, _| x.acos()),
         (Atan, 4.0, [-30, 60], |x, _| x.atan()),
