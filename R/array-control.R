@@ -15,7 +15,8 @@
 #' and side effects happen only once. They may use any variable outside themselves, with its gradient.
 #'
 #' A gradient keeps the state of each step. On a GPU each step is started by the host, so a loop over a few numbers is
-#' far quicker on the CPU.
+#' far quicker on the CPU. Plain numbers in a state or in `x` are doubles, so on a GPU without those they take the loop
+#' to the CPU. Make them arrays of `"f32"` to keep it there.
 #' @param f A function that returns `list(state = , output = )`. Either may be left out.
 #' @param init The first state: an [array][ggml_array], plain numbers, or a nested list of such.
 #' @param x An array, plain numbers, or a nested list of such, whose last axes have one extent. The slices of a vector

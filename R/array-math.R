@@ -7,13 +7,23 @@ utils::globalVariables(".Generic")
 Ops.ggml_array <- function(e1, e2) {
   name <- .Generic # nolint: object_usage.
   if (missing(e2)) {
+    if (is.list(e1)) {
+      return(map_parts(e1, match.fun(name)))
+    }
     return(if (is_foreign(e1)) match.fun(name)(plain(e1)) else checked(rs_array_unary(name, e1)))
+  }
+  if ((is.list(e1) || is.list(e2)) && (is_complex_array(e1) || is_complex_array(e2))) {
+    return(complex_operation(name, e1, e2))
   }
   if (is.complex(e1) || is.complex(e2)) {
     return(match.fun(name)(plain(e1), plain(e2)))
   }
   checked(rs_array_binary(name, e1, e2))
 }
+
+# R gives up on an operator whose two operands have different methods.
+#' @export
+Ops.ggml_complex <- Ops.ggml_array
 
 #' @export
 Math.ggml_array <- function(x, ...) {
@@ -86,9 +96,6 @@ significant <- function(x, digits = 6) {
     with_attributes(array_where(is.finite(places) & digits < 16, nearest, x), x)
   })
 }
-
-#' @export
-Complex.ggml_array <- function(z) match.fun(.Generic)(plain(z)) # nolint: object_usage.
 
 #' @export
 is.na.ggml_array <- function(x) if (is_foreign(x)) is.na(plain(x)) else checked(rs_array_unary("is.na", x))

@@ -8,7 +8,8 @@
 #' is traced at each call instead. The value and the gradient are computed together, and are kept for the last point.
 #' @param f A function that returns one number, or a list that begins with it.
 #' @param ... Further arguments for `f`, such as the data. They are passed as they are.
-#' @param type,device Those of the parameters, as for [ggml_array()]. Plain data goes with them.
+#' @param type,device Those of the parameters, as for [ggml_array()]. Plain data goes with them. Name those of data
+#'   that is on a GPU, or one without doubles will have to send it to the CPU at each call.
 #' @returns A list of the functions `fn`, `gr` and `he`. Each takes the parameters, as a vector or a nested list. `gr`
 #'   gives the same structure, and `he` a matrix.
 #' @examples

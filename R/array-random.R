@@ -132,7 +132,9 @@ key_preview <- function() {
 keys_for_items <- function(keys, count) lapply(keys, function(key) random_bits(fresh_key(), 2 * count))
 
 # Whole numbers below 2^24, on the device of `like`.
-random_bits <- function(key, count, like = key) checked(rs_array_random(key, count, like))
+random_bits <- function(key, count, like = key, for_doubles = FALSE) {
+  checked(rs_array_random(key, count, for_doubles, like))
+}
 
 # Uniform numbers ------------------------------------------------------------------------------------------------------
 
@@ -168,10 +170,9 @@ without_gradient <- function(x) if (is_array(x)) array_constant(x) else x
 
 # They lie strictly between 0 and 1, in F32 or F64. The leading bits of a double are those that a float would have.
 uniform <- function(n, like) {
-  bits <- random_bits(fresh_key(), if (array_type(like) == "f64") 2 * n else n, like)
   if (array_type(like) != "f64") {
-    return((floor(bits / 2) + 0.5) / 2^23)
+    return((floor(random_bits(fresh_key(), n, like) / 2) + 0.5) / 2^23)
   }
-  bits <- array_cast(bits, "f64")
+  bits <- random_bits(fresh_key(), 2 * n, like, for_doubles = TRUE)
   (bits[seq_len(n)] + (bits[n + seq_len(n)] + 0.5) / 2^24) / 2^24
 }

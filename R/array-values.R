@@ -73,9 +73,6 @@ duplicated.ggml_array <- function(x, ...) duplicated(plain(x, TRUE), ...)
 anyDuplicated.ggml_array <- function(x, ...) anyDuplicated(plain(x, TRUE), ...)
 
 #' @export
-determinant.ggml_array <- function(x, ...) determinant(plain(x), ...)
-
-#' @export
 isSymmetric.ggml_array <- function(object, ...) isSymmetric(plain(object, TRUE), ...)
 
 #' @export

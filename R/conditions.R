@@ -82,6 +82,12 @@ must_be <- function(name, wanted, value) checked(rs_must_be(name, wanted, value)
 
 as_whole <- function(value, name, low = 0, high = 2^53) checked(rs_whole(value, name, low, high))
 
+# Numbers count too, as in base R.
+as_flag <- function(value, name) {
+  if (!is_numbers(value) || length(value) != 1 || is.na(value)) must_be(name, "TRUE or FALSE", value)
+  as.logical(value)
+}
+
 `%or%` <- function(value, otherwise) if (is.null(value)) otherwise else value
 
 is_string <- function(x) is.character(x) && length(x) == 1 && !is.na(x)

@@ -107,7 +107,7 @@ ggml_backend_get_default_buffer_type <- function(backend) checked(rs_backend_pro
 #' most half of the GPU's memory. Any other starts on the CPU.
 #'
 #' An operation on arrays that `"auto"` left on the CPU still goes to the GPU if its result is that large and has 16
-#' times the elements of its operands, as in `outer()` or a draw of random numbers. So does a product of at least 2e7
+#' times the elements of its operands, as in `x - t(x)` or a draw of random numbers. So does a product of at least 2e7
 #' multiplications, with 100 for each element that must be moved. [ggml_matmul()] has that rule too. An operation on
 #' arrays of both devices runs on the GPU, and its result stays there.
 #' @name automatic_device

@@ -112,6 +112,9 @@ operator_version <- function(e1, e2) {
     result <- recycled_operation(name, as_numbers(e1), as_numbers(e2))
     return(if (is.logical(result)) result else as_columns(result))
   }
+  if (any(vapply(list(e1, e2), is_complex, NA)) && holds_array(list(e1, e2))) {
+    return(complex_operation(name, e1, e2))
+  }
   if (!has_array(e1, e2) || is_foreign(e1) || is_foreign(e2)) {
     return(get(name, baseenv())(plain(e1), plain(e2)))
   }

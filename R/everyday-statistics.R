@@ -209,7 +209,8 @@ matrix_norm <- function(x, type = "O") {
     I = max(rowSums(abs(x))),
     F = , E = sqrt(sum(x^2)),
     M = max(abs(x)),
-    if (min(dims_of(x)) == 1 || is.null(dim(x))) sqrt(sum(x^2)) else norm(plain(x), type)
+    "2" = if (min(dims_of(x)) == 1 || is.null(dim(x))) sqrt(sum(x^2)) else spectral_norm(x),
+    must_be("type", "one of \"O\", \"I\", \"F\", \"M\" and \"2\"", type)
   )
 }
 

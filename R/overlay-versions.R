@@ -38,7 +38,7 @@ version_makers <- function() {
   c(
     calling_versions(), handler_versions(), text_versions(), operator_versions(), class_versions(),
     vector_versions(), loop_versions(), statistics_versions(), density_versions(), probability_versions(),
-    special_versions()
+    special_versions(), matrix_versions()
   )
 }
 

@@ -113,6 +113,9 @@ lifted_closure <- function(f) {
   `attributes<-`(copy, attributes(f))
 }
 
+# R gives up on an operator whose two operands have different methods, so these get one.
+operator_methods <- c("Ops.ggml_array", "Ops.ggml_complex", "Ops.ts", "Ops.data.frame")
+
 new_overlay <- function(called, parent, is_lasting = FALSE) {
   overlay <- new.env(parent = parent)
   promise <- function(name) delayedAssign(name, lifted(get0(name, parent, mode = "function")), assign.env = overlay)
@@ -122,8 +125,7 @@ new_overlay <- function(called, parent, is_lasting = FALSE) {
   }
   for (name in called) if (exists(name, parent)) (if (is_lasting) lasting_promise else promise)(name)
   overlay$.overlay <- overlay
-  # R gives up on an operator whose two operands have different methods.
-  for (method in c("Ops.ggml_array", "Ops.ts", "Ops.data.frame")) overlay[[method]] <- operator_version
+  for (method in operator_methods) overlay[[method]] <- operator_version
   if (!is_lasting) scope$overlays[[length(scope$overlays) + 1]] <- overlay
   overlay
 }

@@ -11,7 +11,8 @@ array_objective(f, ..., type = "f64", device = "cpu")
 
 \item{...}{Further arguments for \code{f}, such as the data. They are passed as they are.}
 
-\item{type, device}{Those of the parameters, as for \code{\link[=ggml_array]{ggml_array()}}. Plain data goes with them.}
+\item{type, device}{Those of the parameters, as for \code{\link[=ggml_array]{ggml_array()}}. Plain data goes with them. Name those of data
+that is on a GPU, or one without doubles will have to send it to the CPU at each call.}
 }
 \value{
 A list of the functions \code{fn}, \code{gr} and \code{he}. Each takes the parameters, as a vector or a nested list. \code{gr}

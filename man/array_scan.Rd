@@ -50,7 +50,8 @@ The state and the slices have no values while they are traced. So the functions 
 and side effects happen only once. They may use any variable outside themselves, with its gradient.
 
 A gradient keeps the state of each step. On a GPU each step is started by the host, so a loop over a few numbers is
-far quicker on the CPU.
+far quicker on the CPU. Plain numbers in a state or in \code{x} are doubles, so on a GPU without those they take the loop
+to the CPU. Make them arrays of \code{"f32"} to keep it there.
 }
 \examples{
 # Exponential smoothing, and the gradient of its error by the weight.

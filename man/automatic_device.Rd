@@ -23,7 +23,7 @@ An \link[=ggml_array]{array} goes to that GPU if it has at least 2^18 elements, 
 most half of the GPU's memory. Any other starts on the CPU.
 
 An operation on arrays that \code{"auto"} left on the CPU still goes to the GPU if its result is that large and has 16
-times the elements of its operands, as in \code{outer()} or a draw of random numbers. So does a product of at least 2e7
+times the elements of its operands, as in \code{x - t(x)} or a draw of random numbers. So does a product of at least 2e7
 multiplications, with 100 for each element that must be moved. \code{\link[=ggml_matmul]{ggml_matmul()}} has that rule too. An operation on
 arrays of both devices runs on the GPU, and its result stays there.
 }

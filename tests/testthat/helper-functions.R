@@ -141,6 +141,24 @@ array_function_table <- list(
     filter = c(filter(c(x), v[1:2], "recursive", init = 1:2)), filter = filter(x, v[1:3], circular = TRUE)[1:4, 2],
     filter = filter(c(m), v, sides = 1)[-(1:3)]
   ),
+  "Decompositions" = alist(
+    chol = chol(crossprod(x) + diag(4)), chol2inv = chol2inv(x + diag(4)), chol2inv = chol2inv(x, 2),
+    solve = solve(x + diag(4)), solve = solve(m, v), backsolve = backsolve(x + 1, v),
+    backsolve = backsolve(m + 1, x, 3, transpose = TRUE), forwardsolve = forwardsolve(x + 1, m), det = det(x),
+    determinant = determinant(x + diag(4))$modulus, qr = qr(x + diag(4))$qr, qr = qr(x[1:2, ])$qraux,
+    qr.Q = qr.Q(qr(x[, 1:2]), complete = TRUE), qr.R = qr.R(qr(x[1:3, ])), qr.X = qr.X(qr(x[, 1:3])),
+    qr.qy = qr.qy(qr(m), x), qr.qty = qr.qty(qr(x[, 2:3]), v), qr.qty = qr.qty(qr(m, LAPACK = TRUE), v),
+    qr.coef = qr.coef(qr(x[, 2:3]), m), qr.fitted = qr.fitted(qr(x[, 2:3]), v), qr.resid = qr.resid(qr(m[, 1:2]), x),
+    qr.solve = qr.solve(x[, 2:3], v), eigen = eigen(x + t(x))$values, eigen = eigen(x, symmetric = TRUE)$vectors^2,
+    svd = svd(x[1:3, ])$d, svd = with(svd(x[, 1:3]), tcrossprod(u, v)), svd = tcrossprod(svd(x[, 1:2], 4, 0)$u[, 3:4]),
+    norm = norm(x, "2")
+  ),
+  "Fourier transforms and complex numbers" = alist(
+    fft = Mod(fft(x)), fft = Im(fft(fft(v) * 1i^(1:4) / (2 + v), inverse = TRUE)), mvfft = Re(mvfft(x[1:3, ])^2),
+    convolve = convolve(v, m[1:3], type = "open"), complex = Arg(sqrt(complex(real = v, imaginary = x[, 2]))),
+    complex = Re(1 / Conj(complex(modulus = v, argument = 1:2))), as.complex = Im(exp(as.complex(x) * 2i)[2:5]),
+    is.complex = v * is.complex(fft(v)), Mod = Mod(x - 0.5) + Im(x) + Re(Conj(x))
+  ),
   "Those that read values, so that compiled code is traced again if they change" = alist(
     `if` = if (x[1] < 0.3) x^2 else x^3, `while` = { while (sum(x) > 1) x <- x / 2; x }, which = x[which(x > 0.5)],
     `[` = x[x > 0.5], Filter = Filter(function(each) each > 0.5, c(x)), order = x[order(x > 0.5, 16:1)],

@@ -88,7 +88,7 @@ test_that("a function may branch on values and show them, but not read them", {
   expect_identical(as.numeric(array_grad(function(x) sum(x * array_constant(x)))(c(1, 2))), c(1, 2))
   expect_identical(as.numeric(array_grad(function(x) sum(x) + as.numeric(x %*% x))(c(1, 2))), c(3, 5))
   readers <- expression(
-    runmed(x, 1), Re(fft(x)), approx(1:2, x, 1.5)$y, as_ggml_tensor(x), summary(x),
+    runmed(x, 1), Re(polyroot(x)), approx(1:2, x, 1.5)$y, as_ggml_tensor(x), summary(x),
     unserialize(serialize(x, NULL)), ggml_matmul(x[1], 1)
   )
   for (code in readers) {

@@ -101,6 +101,20 @@ test_that("arrays are right on a GPU whose fused kernels or doubles are wrong", 
   expect_identical(output, c("fused kernels", "6000", if (has_doubles) "functions of doubles", "6000"))
 })
 
+test_that("a gradient is right on a GPU whose fused kernels are wrong", {
+  skip_without_gpus()
+  output <- in_child(env = with_switches("wrong=fused"), {
+    x <- matrix(sin(1:6000), 300)
+    loss <- function(p, x) mean((x %*% p$w + p$b - cos(1:300))^2)
+    slopes <- function(device) {
+      on_device <- function(values) ggml_array(values, device = device)
+      unlist(lapply(array_grad(loss)(list(w = on_device(1:20 / 20), b = on_device(0.5)), on_device(x)), as.numeric))
+    }
+    writeLines(format(all.equal(suppressWarnings(slopes("gpu")), slopes("cpu"), tolerance = 1e-5)))
+  })
+  expect_identical(output, "TRUE")
+})
+
 test_that("the report has each part, and names the checks that fail", {
   skip_without_gpus()
   wrong <- with_switches("wrong=thin", "wrong=dot_blocks", "wrong=reduce")

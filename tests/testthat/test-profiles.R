@@ -46,6 +46,7 @@ test_under(all_profiles, "\"auto\" takes the GPU only for work that it does fast
   pinned <- ggml_array(values, device = "cpu")
   results <- list(small - t(small), square %*% square, array_runif(least), small * 2, pinned - t(pinned))
   expect_identical(vapply(results, array_device, ""), c(gpu, gpu, gpu, "CPU", "CPU"))
+  expect_identical(array_device(array_runif(least, type = "f64")), "CPU")
   energy <- function(x) mean((x - t(x))^2)
   for (slope in list(array_grad(energy), array_compile(array_grad(energy)))) {
     expect_values(as.numeric(slope(small)), 4 * (values - mean(values)) / 1024, 1e-6)

@@ -19,7 +19,20 @@ const VARIANTS: [(&str, &str, &[&str]); 4] = [
     (
         "DOUBLE",
         "_f64",
-        &["dot", "gemm", "get_rows", "iota", "map", "reduce", "scan", "scatter", "scatter_add", "thin", "transpose"],
+        &[
+            "dot",
+            "gemm",
+            "get_rows",
+            "iota",
+            "map",
+            "panel",
+            "reduce",
+            "scan",
+            "scatter",
+            "scatter_add",
+            "thin",
+            "transpose",
+        ],
     ),
 ];
 
@@ -32,6 +45,7 @@ fn definitions() -> impl Iterator<Item = (String, usize)> {
         ("MAX_INPUTS", MAX_INPUTS),
         ("MAX_INSTRUCTIONS", MAX_INSTRUCTIONS),
         ("MAX_OPERANDS", MAX_OPERANDS),
+        ("MAX_PANEL", ggmlrs_runtime::panel::MAX_PANEL),
     ];
     let types = DType::all()
         .chain([DType::Bool])
@@ -51,8 +65,8 @@ fn files(folder: &Path, extension: &str) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
     Ok(files)
 }
 
-/// Drops names, which only take room, and has doubles keep their NaN and infinities as floats do. A module that is linked
-/// at run time keeps the names of its functions.
+/// Drops names, which only take room, and has doubles keep their NaN and infinities as floats do. A module that is
+/// linked at run time keeps the names of its functions.
 fn finish(words: &[u32], has_doubles: bool, is_linked: bool) -> Vec<u8> {
     const OP_NAME: u32 = 5;
     const OP_MEMBER_NAME: u32 = 6;

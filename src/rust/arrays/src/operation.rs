@@ -78,11 +78,13 @@ impl Session {
         self.transform("as.integer", x, of, |x| if narrows { as_integer(x.apply(Function::Trunc)) } else { x })
     }
 
-    /// See [`Op::Random`]. `key` has two whole numbers.
-    pub fn random(&self, key: &Array, len: usize, backend: &SharedBackend) -> Result<Array> {
+    /// See [`Op::Random`]. `key` has two whole numbers. Those for doubles are doubles at once, so that they are drawn
+    /// on a device that suits those.
+    pub fn random(&self, key: &Array, len: usize, for_doubles: bool, backend: &SharedBackend) -> Result<Array> {
         let key = self.operand(key, DType::F32, backend)?;
-        let numbers =
-            self.record(backend, Gradients::Stop, [&key], |[key]| key.reshaped([2]).then(Op::Random { len }))?;
-        Ok(Array::new(numbers, Type::chosen(Kind::Real, DType::F32)))
+        let dtype = if for_doubles { DType::F64 } else { DType::F32 };
+        let numbers = self
+            .record(backend, Gradients::Stop, [&key], |[key]| key.reshaped([2]).then(Op::Random { len }).cast(dtype))?;
+        Ok(Array::new(numbers, Type::chosen(Kind::Real, dtype)))
     }
 }

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use ggmlrs_runtime::panel::MAX_PANEL;
 use ggmlrs_runtime::{Error, Executable, Kernel, Memory, Operand, Result, Task, lock};
 
 use crate::kernels::{self, Prepared, Scratch};
@@ -32,6 +33,8 @@ fn work_of(task: &Task<Address>) -> usize {
         Kernel::Attention { .. } => 2 * task.inputs[1].layout.shape[1],
         Kernel::Convolve(_) => task.inputs[1].layout.shape[0],
         Kernel::Quantise => 1 << 12,
+        Kernel::Panel(_) => 8 * MAX_PANEL,
+        Kernel::Spectral(_) => 64 * task.output.layout.shape[0],
         Kernel::Fused(fusion) => return fusion.shape.into_iter().fold(32 + 4 * fusion.work(), usize::saturating_mul),
         _ => 0,
     };

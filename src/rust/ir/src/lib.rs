@@ -14,6 +14,8 @@ mod error;
 mod function;
 mod graph;
 mod layout;
+mod linear;
+mod matrices;
 mod op;
 pub mod passes;
 mod postorder;
@@ -32,6 +34,7 @@ pub use function::Function;
 pub use ggmlrs_quant::{self as quant, Format};
 pub use graph::{Describe, Description, Graph, Node, Value};
 pub use layout::Layout;
+pub use linear::{Linear, Side};
 pub use op::{Composite, Op};
 pub use postorder::postorder;
 pub use settings::{

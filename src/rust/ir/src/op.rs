@@ -7,6 +7,7 @@ use crate::dtype::DType;
 use crate::function::Function;
 use crate::graph::Graph;
 use crate::layout::Layout;
+use crate::linear::Linear;
 use crate::settings::{
     Attention, Convolution, Custom, Gate, Literal, Positions, Precision, Reduction, Resampling, Rope, Table, Window,
 };
@@ -156,6 +157,7 @@ pub enum Op {
     /// Turns rows by the positions of their tokens, which lie along axis 2. A third input divides the frequencies.
     Rope(Box<Rope>),
 
+    Linear(Linear),
     Composite(Composite),
     /// Applies a nested graph to the inputs, and has that graph's outputs as its results.
     Call(Arc<Graph>),
@@ -308,6 +310,7 @@ impl Op {
             Self::Im2col(..) => "IM2COL",
             Self::Rope(rope) if rope.backward => "ROPE_BACK",
             Self::Rope(_) => "ROPE",
+            Self::Linear(linear) => linear.name(),
             Self::Composite(composite) => composite.name(),
             Self::Call(_) => "CALL",
             Self::Control(control) => control.name(),

@@ -107,6 +107,11 @@ pub trait Backend: Any + Send + Sync {
     /// program as its epilogue.
     fn supports(&self, kernel: &Kernel, layouts: &[Layout]) -> bool;
 
+    /// Whether the planner may join its tasks into a [`Kernel::Fused`].
+    fn fuses(&self) -> bool {
+        self.members().iter().all(|member| member.fuses())
+    }
+
     /// Prepares tasks to run in order. Their memory is this device's; the result must not keep it alive.
     fn compile(&self, tasks: Vec<Task<Arc<dyn Memory>>>) -> Result<Box<dyn Executable>>;
 }

@@ -7,15 +7,17 @@
 //! [`Kernel::GetRows`] and the products. Its rows are whole blocks, or for [`Kernel::MatMul`] its columns may be.
 //!
 //! A task with an F64 operand computes in double: see [`Task::is_double`]. A [`Kernel::Map`] may mix F64 with any other
-//! type. In [`Kernel::Reduce`], [`Kernel::Scan`], [`Kernel::GetRows`], [`Kernel::Scatter`], [`Kernel::MatMul`] and
-//! [`Kernel::Distance`], all values are F64 if any is. The kernels that sort or find the largest take F64 rows, and
-//! [`Kernel::Iota`] may write F64. No other kernel is given any. Only a [`Kernel::Map`] is given Bool operands.
+//! type. In [`Kernel::Reduce`], [`Kernel::Scan`], [`Kernel::GetRows`], [`Kernel::Scatter`], [`Kernel::MatMul`],
+//! [`Kernel::Distance`] and the steps of decompositions, all values are F64 if any is. The kernels that sort or find
+//! the largest take F64 rows, and [`Kernel::Iota`] may write F64. No other kernel is given any. Only a [`Kernel::Map`]
+//! is given Bool operands.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use crate::fusion::Fusion;
 use crate::nested::Nested;
+use crate::panel::{Panel, Spectral};
 use crate::scalar::ScalarProgram;
 use crate::strips::Strips;
 pub use crate::walk::MAX_INPUTS;
@@ -120,9 +122,14 @@ pub enum Kernel {
     Dequantise,
     /// Cuts each row into as many segments as the output's rows are long, reduces each, and multiplies by `scale`.
     /// See [`Task::segment_len`].
-    Reduce { reduction: Reduction, scale: f32 },
+    Reduce {
+        reduction: Reduction,
+        scale: f32,
+    },
     /// A row of nothing but negative infinity gives zeros if `masked` is set, and otherwise NaN.
-    SoftMax { masked: bool },
+    SoftMax {
+        masked: bool,
+    },
     /// The running reduction of each row. A second input cuts it into segments, and has the result at the end of each.
     Scan(Reduction),
     /// As [`Kernel::Reduce`], but gives the I32 position in the row of the last largest element. NaN is the smallest.
@@ -133,23 +140,35 @@ pub enum Kernel {
     /// Gives the first I32 positions of each row in the order of a descending [`Kernel::Sort`], as many as the output's
     /// rows are long. A second input of the output's shape names the blocks of `block_len` elements that hold them. It
     /// is what this kernel gives for the [`Kernel::Largest`] of those blocks.
-    Top { block_len: usize },
+    Top {
+        block_len: usize,
+    },
     /// Sorts each run of [`SORT_RUN`] elements of each row, keeping the order of ties, with NaN last. An I32 output
     /// gets the positions in the row. An I64 output also has a key in its high half, such that the whole sorts as
     /// unsigned. F64 rows leave no room for a key, so their runs hold only positions.
-    Sort { descending: bool },
+    Sort {
+        descending: bool,
+    },
     /// Merges the I64 runs of this length in pairs. The output is as for [`Kernel::Sort`]. F64 rows are a second input.
-    Merge { run: usize, descending: bool },
+    Merge {
+        run: usize,
+        descending: bool,
+    },
     /// Adds to the one I64 of its output the number of places where two I32 inputs are equal.
     CountEqual,
     /// Divides each row by `sqrt(mean square + epsilon)`, after taking off its mean if `centre` is set.
-    Norm { centre: bool, epsilon: f32 },
+    Norm {
+        centre: bool,
+        epsilon: f32,
+    },
     /// Inputs: the table, and one I32 or I64 index for each row of the output, as a row of one element.
     /// An index outside the table is an error when the task runs, here and below.
     GetRows,
     /// The reverse of [`Kernel::GetRows`]. Each row of the first input, in order, replaces the row of the output that
     /// its index names, or is added to that row. The error of such a sum does not grow with its length.
-    Scatter { add: bool },
+    Scatter {
+        add: bool,
+    },
     /// `output[m, n] = sum over k of a[k, m] * b[k, n]`, with the inputs' batches stretched. The output is contiguous,
     /// and F32 or F64.
     MatMul(Precision),
@@ -163,10 +182,16 @@ pub enum Kernel {
     PickedMatMul,
     /// Inputs: queries, keys, values, and perhaps a mask and its factor for each head. Keys and values are floats, in
     /// rows without gaps of a multiple of 16, and there is at least one. A query without any open key gives zeros.
-    Attention { scale: f32, soft_cap: f32 },
+    Attention {
+        scale: f32,
+        soft_cap: f32,
+    },
     /// Inputs: images with channels, and a contiguous row of taps and channels for each filter. The output is
     /// contiguous F32.
     Convolve(Window),
+    Panel(Panel),
+    /// Only the CPU has it.
+    Spectral(Spectral),
     /// A product or a norm, with an epilogue: a program whose first input is that kernel's result. The program's other
     /// inputs come after the kernel's own among those of the task.
     /// The output is F32. See [`Task::split_epilogue`].
@@ -205,6 +230,8 @@ impl Kernel {
             Self::PickedMatMul => "mul_mat_id",
             Self::Attention { .. } => "attention",
             Self::Convolve(_) => "convolve",
+            Self::Panel(_) => "panel",
+            Self::Spectral(_) => "spectral",
             Self::WithEpilogue(main, _) => main.name(),
             Self::Custom(_) => "custom",
         }
@@ -231,7 +258,7 @@ impl Kernel {
 
     /// Whether what the output held before matters.
     pub fn updates_output(&self) -> bool {
-        matches!(self, Self::Scatter { .. } | Self::CountEqual | Self::Custom(_))
+        matches!(self, Self::Scatter { .. } | Self::CountEqual | Self::Panel(_) | Self::Custom(_))
     }
 }
 
@@ -328,7 +355,9 @@ impl<P> Task<P> {
             Kernel::CountEqual => {
                 Walk::new([0, 0, 1].map(|index| &self.inputs[index].layout), 0..RANK, Broadcast::Tile)
             }
-            Kernel::Scatter { .. } | Kernel::Attention { .. } => Walk::new(layouts, 2..RANK, Broadcast::Tile),
+            Kernel::Scatter { .. } | Kernel::Attention { .. } | Kernel::Panel(_) | Kernel::Spectral(_) => {
+                Walk::new(layouts, 2..RANK, Broadcast::Tile)
+            }
             Kernel::Convolve(_) => Walk::new(layouts, 3..RANK, Broadcast::Tile),
             Kernel::MatMul(_) | Kernel::MatMulWithPrologue(_) | Kernel::Distance => {
                 Walk::new(layouts, 2..RANK, Broadcast::Stretch)

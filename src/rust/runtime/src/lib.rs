@@ -18,6 +18,7 @@ mod job;
 mod kernel;
 mod ledger;
 mod nested;
+pub mod panel;
 mod plan;
 mod pool;
 pub mod scalar;

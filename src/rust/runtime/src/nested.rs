@@ -1,4 +1,5 @@
-//! The tasks that the executor runs itself: loops, whose steps are plans of their own, and calls back to the client.
+//! The tasks that the executor runs itself: loops, whose steps are plans of their own, calls back to the client, and
+//! checks.
 
 use std::fmt;
 use std::sync::Arc;
@@ -23,18 +24,25 @@ pub enum Nested {
         states: usize,
     },
     Host(HostFunction),
+    /// Fails with this message if any element of its first input is 0 or NaN. Its output is the second input, which it
+    /// leaves as it is, so that the readers of that wait.
+    Require(Arc<str>),
 }
 
 impl Nested {
     pub fn name(&self) -> &'static str {
-        if matches!(self, Self::Host(_)) { "host" } else { "loop" }
+        match self {
+            Self::Repeat { .. } | Self::Rewind { .. } => "loop",
+            Self::Host(_) => "host",
+            Self::Require(_) => "check",
+        }
     }
 
     pub(crate) fn steps(&self) -> Vec<&Arc<Plan>> {
         match self {
             Self::Repeat { step, .. } => vec![step],
             Self::Rewind { forward, backward, .. } => vec![forward, backward],
-            Self::Host(_) => Vec::new(),
+            Self::Host(_) | Self::Require(_) => Vec::new(),
         }
     }
 }

@@ -8,7 +8,7 @@ use ggmlrs_runtime::{
 
 use crate::adapter::Adapter;
 use crate::capabilities::Capabilities;
-use crate::checks::Verdicts;
+use crate::checks::{Family, Verdicts};
 use crate::executable::VulkanExecutable;
 use crate::features::Features;
 use crate::gpu::Gpu;
@@ -134,6 +134,10 @@ impl Backend for VulkanBackend {
     fn supports(&self, kernel: &Kernel, layouts: &[Layout]) -> bool {
         !self.switches.without.iter().any(|name| name == kernel.name())
             && kernels::supports(&self.gpu, self.implementation, kernel, layouts)
+    }
+
+    fn fuses(&self) -> bool {
+        self.gpu.may_trust(Family::Fusions)
     }
 
     fn compile(&self, tasks: Vec<Task<Arc<dyn Memory>>>) -> Result<Box<dyn Executable>> {

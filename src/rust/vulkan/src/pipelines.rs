@@ -74,6 +74,7 @@ shaders! {
     Largest "largest",
     Sort "sort",
     CountEqual "count_equal",
+    Panel "panel",
     MapF64 "map_f64",
     IotaF64 "iota_f64",
     TransposeF64 "transpose_f64",
@@ -85,6 +86,7 @@ shaders! {
     GemmF64 "gemm_f64",
     ThinF64 "thin_f64",
     DotF64 "dot_f64",
+    PanelF64 "panel_f64",
 }
 
 impl Shader {
@@ -107,6 +109,7 @@ impl Shader {
             Self::Thin => Self::ThinF64,
             Self::Gemm => Self::GemmF64,
             Self::Dot => Self::DotF64,
+            Self::Panel => Self::PanelF64,
             // These handle doubles as bits.
             Self::Sort | Self::Largest => self,
             _ => unreachable!("{self:?} is given no doubles"),

@@ -104,7 +104,7 @@ impl VulkanDevice {
         let best = self.implementations.first().copied().unwrap_or(Implementation::Portable);
         best >= family.implementation()
             && match family {
-                Family::Doubles | Family::DoubleProducts => adapter.capabilities.doubles,
+                Family::Doubles | Family::DoubleProducts | Family::DoublePanels => adapter.capabilities.doubles,
                 Family::IntegerDot => adapter.capabilities.integer_dot_product && self.features.multiplies_bytes(),
                 Family::CoopmatBf16 => self.features.multiplies_bf16() && adapter.matrices.bf16.is_some(),
                 Family::CoopmatSplit => adapter.splits_floats,

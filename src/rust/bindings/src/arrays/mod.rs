@@ -5,6 +5,7 @@ mod callback;
 mod compiled;
 mod conform;
 mod indexing;
+mod linear;
 mod object;
 mod operations;
 mod products;
@@ -26,6 +27,7 @@ extendr_module! {
     use callback;
     use compiled;
     use indexing;
+    use linear;
     use object;
     use operations;
     use products;

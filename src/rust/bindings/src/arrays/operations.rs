@@ -151,10 +151,15 @@ fn rs_array_concat(parts: Robj, shapes: Robj, along: Robj) -> Robj {
 
 /// `count` whole numbers below 2^24, from two such, on the device of the array `beside`.
 #[extendr]
-fn rs_array_random(key: Robj, count: Robj, beside: Robj) -> Robj {
+fn rs_array_random(key: Robj, count: Robj, for_doubles: Robj, beside: Robj) -> Robj {
     guard(|| {
         session()
-            .random(&operand(&key, "key")?, count.size("n")?, operand(&beside, "device")?.backend())
+            .random(
+                &operand(&key, "key")?,
+                count.size("n")?,
+                for_doubles.flag("for_doubles")?,
+                operand(&beside, "device")?.backend(),
+            )
             .map(object::wrap)
     })
 }

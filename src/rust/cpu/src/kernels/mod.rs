@@ -20,6 +20,7 @@ mod gemm;
 mod integers;
 mod iota;
 mod line;
+mod linear;
 mod map;
 mod matrix;
 mod micro_kernel;
@@ -103,6 +104,8 @@ fn prepare_in<T: Element>(task: &Task<Address>, level: Level, threads: usize) ->
         Kernel::Distance => at_level(gemm::Gemm::<T>::new(task, threads), level),
         Kernel::PickedMatMul => at_level(dot::Dot::<f32>::picking(task, threads), level),
         &Kernel::Attention { scale, soft_cap } => at_level(attention::Attention::new(task, scale, soft_cap), level),
+        &Kernel::Panel(panel) => at_level(linear::Panels::<T>::new(task, panel), level),
+        &Kernel::Spectral(step) => Box::new(linear::Spectra::<T>::new(task, step)),
         Kernel::Convolve(window) => at_level(convolve::Convolve::new(task, window), level),
         Kernel::WithEpilogue(_, program) => {
             let (main, epilogue) = task.split_epilogue();

@@ -25,6 +25,7 @@ impl Op {
         let types = match self {
             Self::Call(graph) => call(graph, inputs)?,
             Self::Control(control) => control.result_types(inputs)?,
+            Self::Linear(linear) => linear.result_types(inputs)?,
             Self::Composite(Composite::TopK { count }) => indexed::top_k(inputs[0], *count)?.to_vec(),
             _ => vec![self.result_type(inputs)?],
         };
@@ -102,7 +103,7 @@ impl Op {
             Self::Rope(ref rope) => positions::rope(inputs[0], inputs[1], optional(2), rope),
 
             Self::Composite(ref composite) => composite.result_type(inputs),
-            Self::Call(_) | Self::Control(_) => unreachable!("it may have several results"),
+            Self::Call(_) | Self::Control(_) | Self::Linear(_) => unreachable!("it may have several results"),
 
             Self::View { layout, .. } => Ok(layout.tensor_type()),
             Self::Overwrite { ref op, target } => overwrite(op, inputs, inputs[target]),

@@ -9,7 +9,7 @@ use crate::device::Memory;
 use crate::kernel::{Operand, Task};
 use crate::nested::Nested;
 use crate::pool::Pool;
-use crate::{Result, ensure, error, interrupt, room};
+use crate::{DType, Result, ensure, error, interrupt, room};
 
 type Bound = Operand<Arc<dyn Memory>>;
 
@@ -68,6 +68,10 @@ impl NestedRun {
                     tape.restore()?;
                     step(1)?;
                 }
+                Ok(())
+            }
+            Nested::Require(message) => {
+                ensure!(values_of(&task.inputs[0])?.into_iter().all(DType::is_true), State, "{message}");
                 Ok(())
             }
             Nested::Host(function) => {

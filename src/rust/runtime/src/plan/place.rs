@@ -191,7 +191,12 @@ impl Placement {
     /// Gives a node's tasks their backend, and puts the slots that they are the first to touch on its device.
     fn assign(&self, backend: usize, tasks: &mut [PlannedTask], slots: &mut Slots) {
         for planned in tasks {
-            planned.backend = self.backend_beside_shard(planned, slots).unwrap_or(backend);
+            planned.backend = match planned.role {
+                Role::OnShard => self.backend_beside_shard(planned, slots),
+                Role::MayTravel => self.first_for(backend, planned, slots),
+                Role::Plain | Role::JoinsShards => None,
+            }
+            .unwrap_or(backend);
             for output in planned.task.outputs() {
                 slots[output.place].device.get_or_insert(self.devices[planned.backend]);
             }
@@ -203,16 +208,22 @@ impl Placement {
 
     /// The backend on the device of a task's shard, if there is one that can run it.
     fn backend_beside_shard(&self, planned: &PlannedTask, slots: &Slots) -> Option<usize> {
-        if planned.role != Role::OnShard {
-            return None;
-        }
         let device = slots[planned.task.inputs[0].place].device?;
         let backend = self.devices.iter().position(|&other| other == device)?;
-        self.can_run(backend, std::slice::from_ref(planned), slots).then_some(backend)
+        self.obstacle(backend, &planned.task, slots).is_none().then_some(backend)
+    }
+
+    /// `wanted` if it can run a task, or else the first that can.
+    fn first_for(&self, wanted: usize, planned: &PlannedTask, slots: &Slots) -> Option<usize> {
+        let mut candidates = std::iter::once(wanted).chain(0..self.requested);
+        candidates.find(|&backend| self.obstacle(backend, &planned.task, slots).is_none())
     }
 
     fn can_run(&self, backend: usize, tasks: &[PlannedTask], slots: &Slots) -> bool {
-        tasks.iter().all(|planned| self.obstacle(backend, &planned.task, slots).is_none())
+        tasks.iter().all(|planned| match planned.role {
+            Role::MayTravel => self.first_for(backend, planned, slots).is_some(),
+            _ => self.obstacle(backend, &planned.task, slots).is_none(),
+        })
     }
 
     fn obstacle(&self, backend: usize, task: &Task<usize>, slots: &Slots) -> Option<Obstacle> {
@@ -251,7 +262,12 @@ impl Placement {
                 }
             })
         };
-        tasks.iter().find_map(obstacle_to).expect("the backend cannot run one of them")
+        tasks
+            .iter()
+            .filter(|planned| planned.role != Role::MayTravel)
+            .chain(tasks)
+            .find_map(obstacle_to)
+            .expect("the backend cannot run one of them")
     }
 }
 

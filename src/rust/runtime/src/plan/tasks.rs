@@ -123,7 +123,7 @@ impl PlannedTask {
     }
 }
 
-/// A task's part in a product with a sharded input.
+/// What sets a task apart from the others of its node, when they are given backends.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Plain,
@@ -131,6 +131,8 @@ pub enum Role {
     OnShard,
     /// It is the first to need the shards' results. It starts a split, so that no shard waits for another.
     JoinsShards,
+    /// Its work is small. If the backend of its node lacks its kernel, it alone goes to one that has it.
+    MayTravel,
 }
 
 /// How often each slot is an operand of these tasks, as an input or as the output.

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use ggmlrs_runtime::fusion::{Fusion, Literal, Operation, Segments, Step, Store};
+use ggmlrs_runtime::panel::Panel;
 use ggmlrs_runtime::{DType, Format, Function, Kernel, Layout, Precision, Program, Reduction, Window, shape_of};
 
 use super::family::Family;
@@ -50,7 +51,8 @@ impl Values {
 pub struct Case {
     pub kernel: Kernel,
     pub inputs: Vec<Values>,
-    pub output: Layout,
+    /// What the output holds at the start. Memory that an earlier check left must not pass for an answer.
+    pub output: Values,
     answers: Vec<f64>,
     error: f64,
 }
@@ -60,7 +62,8 @@ impl Case {
     fn new<const N: usize>(kernel: Kernel, inputs: Vec<Values>, extents: [usize; N], answers: Vec<f64>) -> Self {
         let is_double = inputs[0].layout.dtype == DType::F64;
         let (dtype, error) = if is_double { (DType::F64, DOUBLE_ERROR) } else { (DType::F32, FLOAT_ERROR) };
-        Self { kernel, inputs, output: Layout::packed(dtype, shape_of(extents)), answers, error }
+        let layout = Layout::packed(dtype, shape_of(extents));
+        Self { kernel, inputs, output: Values::decoded(layout, vec![0; layout.span()]), answers, error }
     }
 
     fn with_rounding(self) -> Self {
@@ -93,6 +96,8 @@ pub fn cases_of(family: Family) -> Vec<Case> {
         Family::Products => TILED_THIN_AND_NARROW.map(|sizes| product([F32; 2], sizes)).into(),
         Family::DoubleProducts => TILED_THIN_AND_NARROW.map(|sizes| product([F64; 2], sizes)).into(),
         Family::QuantisedProducts => [[72, 40, 256], NARROW_BLOCKS].map(|sizes| product([BLOCKS, F32], sizes)).into(),
+        Family::Panels => vec![cholesky(F32)],
+        Family::DoublePanels => vec![cholesky(F64)],
         Family::IntegerDot => vec![product([BLOCKS, F32], NARROW_BLOCKS).with_rounding()],
         Family::CoopmatF16 => vec![product([F16; 2], COOPERATIVE)],
         Family::CoopmatBf16 => vec![product([BF16; 2], COOPERATIVE)],
@@ -158,6 +163,20 @@ fn product(types: [DType; 2], [m, n, depth]: [usize; 3]) -> Case {
     let b = Values::scattered(types[1], [depth, n], 1);
     let answers = b.rows().flat_map(|right| a.rows().map(|left| dot(left, right))).collect();
     Case::new(Kernel::MatMul(Precision::Mixed), vec![a, b], [m, n], answers)
+}
+
+/// The matrix is made from its factor. Its invocations read each other's results, as those of all panels do.
+fn cholesky(dtype: DType) -> Case {
+    const SIDE: usize = 24;
+    let in_upper = |at: usize, value: f64| if at % SIDE <= at / SIDE { value } else { 0.0 };
+    // Eighths, whose products are exact.
+    let element = |at: usize| in_upper(at, if at % SIDE == at / SIDE { 4.0 } else { (at * 7 % 11) as f64 / 8.0 - 0.5 });
+    let factor = Vec::from_iter((0..SIDE * SIDE).map(element));
+    let column = |number: usize| &factor[number * SIDE..][..SIDE];
+    let matrix = Vec::from_iter((0..SIDE * SIDE).map(|at| in_upper(at, dot(column(at % SIDE), column(at / SIDE)))));
+    let output = Values::rounded(Layout::packed(dtype, shape_of([SIDE; 2])), &matrix);
+    let error = if dtype == DType::F64 { DOUBLE_ERROR } else { FLOAT_ERROR };
+    Case { kernel: Kernel::Panel(Panel::Cholesky), inputs: Vec::new(), output, answers: factor, error }
 }
 
 fn attention(queries: usize) -> Case {

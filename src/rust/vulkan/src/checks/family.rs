@@ -16,6 +16,8 @@ pub enum Family {
     Convolution,
     Doubles,
     DoubleProducts,
+    Panels,
+    DoublePanels,
     IntegerDot,
     CoopmatF16,
     CoopmatBf16,
@@ -29,7 +31,7 @@ pub enum Family {
 use Family::*;
 
 impl Family {
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 19] = [
         Elementwise,
         Fusions,
         Rows,
@@ -39,6 +41,8 @@ impl Family {
         Convolution,
         Doubles,
         DoubleProducts,
+        Panels,
+        DoublePanels,
         IntegerDot,
         CoopmatF16,
         CoopmatBf16,
@@ -60,6 +64,8 @@ impl Family {
             Convolution => "convolution",
             Doubles => "functions of doubles",
             DoubleProducts => "products of doubles",
+            Panels => "decompositions",
+            DoublePanels => "decompositions of doubles",
             IntegerDot => "quantised products by integer dot products",
             CoopmatF16 => "F16 products on cooperative matrices",
             CoopmatBf16 => "BF16 products on cooperative matrices",
@@ -106,6 +112,8 @@ impl Family {
             }
             Kernel::Attention { .. } => Attention,
             Kernel::Convolve(_) => Convolution,
+            Kernel::Panel(_) if has_doubles => DoublePanels,
+            Kernel::Panel(_) => Panels,
             _ => return None,
         })
     }

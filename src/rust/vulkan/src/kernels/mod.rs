@@ -10,6 +10,7 @@ mod indexed;
 mod map;
 mod operands;
 mod ordering;
+mod panels;
 mod products;
 mod program;
 mod rows;
@@ -53,6 +54,8 @@ pub fn supports(gpu: &Arc<Gpu>, implementation: Implementation, kernel: &Kernel,
         Kernel::Attention { .. } if !attention::has_kernel(gpu, implementation, layouts) => return false,
         &Kernel::MatMulWithPrologue(prologue) if !blocks::takes_prologue(prologue, &layouts[1]) => return false,
         Kernel::Convolve(_) if !has_convolution(&gpu.adapter) => return false,
+        &Kernel::Panel(panel) if !panels::has_kernel(panel, layouts) => return false,
+        Kernel::Spectral(_) => return false,
         _ => &[],
     };
     let can_move = |dtype: DType| dtype.is_real() || dtype.is_quantised() || dtype == DType::I32;
@@ -69,7 +72,7 @@ pub fn is_double(layout: &Layout) -> bool {
 /// Whether a shader does this in double.
 fn takes_doubles(kernel: &Kernel, layouts: &[Layout]) -> bool {
     match kernel {
-        Kernel::Map(_) | Kernel::Fused(_) | Kernel::Iota => true,
+        Kernel::Map(_) | Kernel::Fused(_) | Kernel::Iota | Kernel::Panel(_) => true,
         Kernel::ArgMax | Kernel::Largest | Kernel::Top { .. } | Kernel::Sort { .. } | Kernel::Merge { .. } => true,
         Kernel::GetRows | Kernel::Scatter { .. } => layouts[..2].iter().all(is_double),
         Kernel::Reduce { .. } | Kernel::Scan(_) | Kernel::MatMul(_) | Kernel::Distance => layouts.iter().all(is_double),
@@ -178,7 +181,10 @@ impl<'a> Dispatches<'a> {
             &Kernel::Attention { scale, soft_cap } => self.attention(task, scale, soft_cap)?,
             Kernel::Convolve(window) => self.convolve(task, window)?,
             Kernel::MatMulWithPrologue(_) => self.dot_blocks(task, &task.walk(), None)?,
-            Kernel::Strips(_) | Kernel::Scalar(_) | Kernel::Nested(_) => unreachable!("no GPU is given it"),
+            &Kernel::Panel(panel) => self.panel(task, panel),
+            Kernel::Strips(_) | Kernel::Scalar(_) | Kernel::Spectral(_) | Kernel::Nested(_) => {
+                unreachable!("no GPU is given it")
+            }
             Kernel::WithEpilogue(..) => unreachable!("a kernel has only one epilogue"),
             Kernel::Custom(_) => unreachable!("a user's shader is bound to buffers, not to addresses"),
         }

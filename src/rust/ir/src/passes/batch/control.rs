@@ -7,6 +7,7 @@ use crate::control::{Control, Fold, GradientRule};
 use crate::error::Result;
 use crate::function::Function;
 use crate::graph::Graph;
+use crate::linear::Linear;
 use crate::op::{Composite, Op};
 use crate::shape::TensorType;
 use crate::term::Term;
@@ -18,7 +19,8 @@ fn needs_its_condition(body: &Graph) -> bool {
             node.op,
             Op::Composite(Composite::Gather { .. } | Composite::ScatterAdd { .. } | Composite::Update { .. })
         );
-        indexes || matches!(node.op, Op::GetRows(_) | Op::AddRows(_) | Op::SetRows | Op::Control(_))
+        let checks = matches!(node.op, Op::Linear(Linear::Require(_)));
+        indexes || checks || matches!(node.op, Op::GetRows(_) | Op::AddRows(_) | Op::SetRows | Op::Control(_))
     })
 }
 

@@ -2,6 +2,7 @@
 
 use super::{Batch, Batched, spare_axis};
 use crate::error::Result;
+use crate::linear::Linear;
 use crate::op::{Composite, Op};
 use crate::settings::{Positions, Precision};
 use crate::shape::{RANK, Shape, TensorType, with_extent};
@@ -14,7 +15,7 @@ fn axes_in_use(op: &Op) -> usize {
         | Op::Composite(Composite::Gather { axis } | Composite::ScatterAdd { axis, .. } | Composite::Update { axis }) => {
             axis + 1
         }
-        Op::MatMul(_) | Op::Distance | Op::GetRows(_) | Op::AddRows(_) | Op::SetRows => 2,
+        Op::MatMul(_) | Op::Distance | Op::GetRows(_) | Op::AddRows(_) | Op::SetRows | Op::Linear(_) => 2,
         Op::Scan(_)
         | Op::SoftMax { .. }
         | Op::Norm { .. }
@@ -95,7 +96,8 @@ impl<'a> Batch<'a> {
             | Op::GetRows(_)
             | Op::SetRows
             | Op::MatMul(_)
-            | Op::Distance => op.clone(),
+            | Op::Distance
+            | Op::Linear(_) => op.clone(),
             _ => return None,
         })
     }
@@ -106,6 +108,8 @@ impl<'a> Batch<'a> {
         match (op, position) {
             // These broadcast, or serve all the items.
             (Op::Map { .. }, _) | (Op::GetRows(_) | Op::MatMul(_), 0) | (Op::Composite(_), 1) => input.along(axis),
+            (Op::Linear(linear), _) if linear.right_side().is_some_and(|side| position != side) => input.along(axis),
+            (Op::Linear(Linear::Require(_)), 1) => input.along(axis),
             // An index stands for a row, so its axes are one lower.
             (Op::GetRows(_) | Op::AddRows(_) | Op::SetRows, 1) => self.all_along(axis - 1, input),
             _ => self.all_along(axis, input),

@@ -8,6 +8,7 @@ mod positions;
 mod regions;
 mod resampling;
 mod rows;
+pub mod singular;
 mod windows;
 
 pub(crate) use activations::gated_slope;

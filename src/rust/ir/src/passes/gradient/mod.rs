@@ -9,6 +9,7 @@
 mod control;
 mod convolution;
 mod indexed;
+mod linear;
 mod parts;
 mod products;
 mod rules;
@@ -137,8 +138,8 @@ impl<'a> Pass<'a> {
         }
 
         let inputs: Vec<Term> = node.inputs.iter().map(|&input| self.builder.term(input)).collect();
-        if matches!(node.op, Op::Control(_) | Op::WithGradient(_)) {
-            return self.visit_nested(position, &node, &inputs);
+        if matches!(node.op, Op::Control(_) | Op::WithGradient(_) | Op::Linear(_)) {
+            return self.visit_whole(position, &node, &inputs);
         }
         if !rules::has_rule(node.op.inner()) {
             return self.visit_expansion(&node, &inputs, &reached);
@@ -162,18 +163,23 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    /// For a node with a nested graph, whose rule gives all the shares at once.
-    fn visit_nested(&mut self, position: usize, node: &Node, inputs: &[Term<'a>]) -> Result<()> {
+    /// For a node whose rule gives all the shares at once.
+    fn visit_whole(&mut self, position: usize, node: &Node, inputs: &[Term<'a>]) -> Result<()> {
         let is_wanted = |input: &Term| self.needs_share(input.value()) && input.dtype().is_real();
         let wanted: Vec<bool> = inputs.iter().map(is_wanted).collect();
-        let cotangents =
-            Vec::from_iter((0..node.types.len()).map(|result| self.cotangent(Value { node: position, result })));
+        let results = || (0..node.types.len()).map(|result| Value { node: position, result });
+        let first = self.builder.term(Value::of(position));
         let shares = match &node.op {
-            Op::WithGradient(rule) => {
-                control::custom_shares(rule, inputs, self.builder.term(Value::of(position)), cotangents[0])?
+            Op::WithGradient(rule) => control::custom_shares(rule, inputs, first, self.cotangent(first.value()))?,
+            Op::Control(control) => {
+                let cotangents = Vec::from_iter(results().map(|result| self.cotangent(result)));
+                control::shares(control, inputs, &cotangents, &wanted)?
             }
-            Op::Control(control) => control::shares(control, inputs, &cotangents, &wanted)?,
-            op => unreachable!("{} has no nested graph", op.name()),
+            Op::Linear(linear) => {
+                let cotangents = Vec::from_iter(results().map(|result| self.cotangents.get(&result).copied()));
+                linear::shares(linear, inputs, first, &cotangents).map_err(|why| self.refusal(position, node, why))?
+            }
+            op => unreachable!("{} has a rule for each input", op.name()),
         };
         for (input, share) in shares.into_iter().filter(|&(input, _)| wanted[input]) {
             self.add_share(node.inputs[input], share);

@@ -103,7 +103,9 @@ impl<'a> Visit<'a, '_> {
             | Op::Overwrite { .. }
             | Op::Reduce { reduction: Reduction::Product, .. }
             | Op::Scan(Reduction::Product) => unreachable!("{} is differentiated through a formula", op.name()),
-            Op::Control(_) | Op::WithGradient(_) => unreachable!("{} has a rule for all its inputs at once", op.name()),
+            Op::Control(_) | Op::WithGradient(_) | Op::Linear(_) => {
+                unreachable!("{} has a rule for all its inputs at once", op.name())
+            }
             Op::Map { .. }
             | Op::Concat { .. }
             | Op::UpdateSlice { .. }

@@ -1,6 +1,9 @@
 //! The loop nest of each kind of task that can be fused.
 
+use std::sync::Arc;
+
 use super::nest::{Access, Nest, Write, value_type};
+use crate::device::Backend;
 use crate::fusion::{Fusion, Operation, Step};
 use crate::kernel::{Kernel, Program, Register, Task};
 use crate::plan::tasks::{PlannedTask, Role};
@@ -15,6 +18,11 @@ fn broadcasts(view: &View, shape: &Shape) -> bool {
 }
 
 impl Nest {
+    /// That of a task whose backend lets it be joined with others.
+    pub fn to_join(planned: &PlannedTask, backends: &[Arc<dyn Backend>]) -> Option<Self> {
+        Self::of(planned).filter(|_| backends[planned.backend].fuses())
+    }
+
     pub fn of(planned: &PlannedTask) -> Option<Self> {
         let task = &planned.task;
         let is_number =

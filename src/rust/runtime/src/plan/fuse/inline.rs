@@ -62,7 +62,7 @@ fn count_uses(tasks: &[PlannedTask], nests: &[Option<Nest>], slots: &Slots) -> V
 
 /// The tasks stay in their order. Each has its position among the `backends`.
 pub fn inline(mut tasks: Vec<PlannedTask>, slots: &Slots, backends: &[Arc<dyn Backend>]) -> Vec<PlannedTask> {
-    let nests: Vec<Option<Nest>> = tasks.iter().map(Nest::of).collect();
+    let nests: Vec<Option<Nest>> = tasks.iter().map(|planned| Nest::to_join(planned, backends)).collect();
     let kinds: Vec<DeviceKind> = backends.iter().map(|backend| backend.device().info().kind).collect();
     let uses = count_uses(&tasks, &nests, slots);
     // By the slot that each writes, until its last reader.

@@ -4,8 +4,11 @@
 //! not read back, and three sums of one matrix take one pass over it. One of the two moves to the other's place in the
 //! order of tasks, which it may do only if it passes nothing that it depends on, or that depends on it.
 
+use std::sync::Arc;
+
 use super::nest::{Access, Nest, Write, value_type};
 use super::projection::Projection;
+use crate::device::Backend;
 use crate::fusion::Operation;
 use crate::plan::tasks::{PlannedTask, Slots};
 
@@ -43,10 +46,10 @@ struct Merger<'a> {
     reads: Vec<usize>,
 }
 
-pub fn merge(tasks: Vec<PlannedTask>, slots: &Slots) -> Vec<PlannedTask> {
+pub fn merge(tasks: Vec<PlannedTask>, slots: &Slots, backends: &[Arc<dyn Backend>]) -> Vec<PlannedTask> {
     let nests: Vec<Option<Nest>> = tasks
         .iter()
-        .map(|planned| Nest::of(planned).filter(|_| !planned.writes_in_place).map(Nest::collapsed))
+        .map(|planned| Nest::to_join(planned, backends).filter(|_| !planned.writes_in_place).map(Nest::collapsed))
         .collect();
     let mut reads = vec![0; slots.count()];
     for (planned, nest) in tasks.iter().zip(&nests) {

@@ -1,10 +1,10 @@
 //! Fuses tasks, so that their intermediates never reach memory.
 //!
-//! Element-wise programs, gathers, sums, maxima and the thinnest products are all loop nests ([`nest`]). [`inline`] moves
-//! producers into their readers, also through the joins that [`pieces`] dissolves, and [`merge`] joins nests that go over the same positions. Both go by dependence, and
-//! not by the order of the tasks. Between the two, [`neighbours`] and [`prologue`] fold short programs into products and
-//! norms. [`strips`] runs what is still apart on one strip of its data after another, and [`schedule`]
-//! fixes how each fused task is run.
+//! Element-wise programs, gathers, sums, maxima and the thinnest products are all loop nests ([`nest`]). [`inline`]
+//! moves producers into their readers, also through the joins that [`pieces`] dissolves, and [`merge`] joins nests that
+//! go over the same positions. Both go by dependence, and not by the order of the tasks. Between the two,
+//! [`neighbours`] and [`prologue`] fold short programs into products and norms. [`strips`] runs what is still apart on
+//! one strip of its data after another, and [`schedule`] fixes how each fused task is run.
 
 mod cost;
 mod from_task;
@@ -58,7 +58,7 @@ pub fn fuse(mut tasks: Vec<PlannedTask>, slots: &mut Slots, placement: &Placemen
         tasks = fuse_neighbours(tasks, slots, |producer| !matches!(producer, Kernel::MatMul(_)));
         prologue::fold(&mut tasks, slots, placement);
         tasks = fuse_neighbours(tasks, slots, |_| true);
-        tasks = merge::merge(tasks, slots);
+        tasks = merge::merge(tasks, slots, &placement.backends);
     }
     if passes.strips {
         tasks = strips::mine(tasks, slots, placement);

@@ -62,7 +62,7 @@ impl Emitter<'_> {
         inputs.iter().enumerate().map(operand).collect()
     }
 
-    fn nested(&mut self, nested: Nested, inputs: &[View], outputs: &[View]) {
+    pub fn nested(&mut self, nested: Nested, inputs: &[View], outputs: &[View]) {
         let kernel = Kernel::Nested(Arc::new(nested));
         self.push(Task { kernel, output: outputs[0], inputs: inputs.to_vec(), further_outputs: outputs[1..].to_vec() });
     }

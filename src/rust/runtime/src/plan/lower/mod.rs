@@ -2,8 +2,8 @@
 //!
 //! This is where values get their layouts. A node that only rearranges elements becomes a view of its input's slot, and
 //! a small update takes that slot over if it can. Any other gets a contiguous slot of its own, or its port. Most
-//! primitives are a few tasks on strided views, and so run on every backend with no code of their own there. A composite
-//! operator is lowered through its expansion.
+//! primitives are a few tasks on strided views, and so run on every backend with no code of their own there. A
+//! composite operator is lowered through its expansion.
 
 mod attention;
 mod control;
@@ -11,6 +11,7 @@ mod copies;
 mod emitter;
 mod in_place;
 mod indexed;
+mod linear;
 mod nodes;
 mod primitives;
 mod products;

@@ -141,6 +141,7 @@ impl Emitter<'_> {
                     self.inline(&graph, &inputs, outputs);
                 }
             }
+            Op::Linear(linear) => self.linear(linear, &inputs, outputs),
             Op::Call(graph) => self.inline(graph, &inputs, outputs),
             Op::Control(control) => {
                 let outcome = self.control(control, &inputs, outputs);
@@ -152,10 +153,20 @@ impl Emitter<'_> {
 
     /// Writes a formula of `inputs` to `output`.
     pub fn formula(&mut self, output: View, inputs: &[View], formula: impl for<'t> FnOnce(&[Term<'t>]) -> Term<'t>) {
-        let types = inputs.iter().map(|input| input.layout.tensor_type());
-        let graph = Graph::of_formula(types, |_, inputs| vec![formula(inputs).cast(output.layout.dtype)]);
+        self.formulas(&[Some(output)], inputs, |inputs| vec![formula(inputs).cast(output.layout.dtype)]);
+    }
+
+    /// As [`Self::formula`], for several outputs. Those that are missing are not computed.
+    pub fn formulas(
+        &mut self,
+        outputs: &[Option<View>],
+        inputs: &[View],
+        formula: impl for<'t> FnOnce(&[Term<'t>]) -> Vec<Term<'t>>,
+    ) {
+        let graph =
+            Graph::of_formula(inputs.iter().map(|input| input.layout.tensor_type()), |_, inputs| formula(inputs));
         if let Some(graph) = self.record(graph) {
-            self.inline(&graph, inputs, &[Some(output)]);
+            self.inline(&graph, inputs, outputs);
         }
     }
 

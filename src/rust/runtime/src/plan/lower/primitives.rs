@@ -73,7 +73,13 @@ impl Emitter<'_> {
             Op::Rope(ref rope) => self.rope(rope, output, inputs[0], &inputs[1..]),
             Op::Custom(ref kernel, _) => self.custom(kernel, output, inputs),
 
-            Op::Input(_) | Op::Map { .. } | Op::Composite(_) | Op::Call(_) | Op::Control(_) | Op::Overwrite { .. } => {
+            Op::Input(_)
+            | Op::Map { .. }
+            | Op::Composite(_)
+            | Op::Call(_)
+            | Op::Control(_)
+            | Op::Linear(_)
+            | Op::Overwrite { .. } => {
                 unreachable!("{} is lowered with its node", op.name())
             }
         }
