@@ -8,12 +8,12 @@ Ops.ggml_array <- function(e1, e2) {
   name <- .Generic # nolint: object_usage.
   if (missing(e2)) {
     if (is.list(e1)) {
-      return(map_parts(e1, match.fun(name)))
+      return(if (is_sparse_array(e1)) sparse_operation(name, e1) else map_parts(e1, match.fun(name)))
     }
     return(if (is_foreign(e1)) match.fun(name)(plain(e1)) else checked(rs_array_unary(name, e1)))
   }
-  if ((is.list(e1) || is.list(e2)) && (is_complex_array(e1) || is_complex_array(e2))) {
-    return(complex_operation(name, e1, e2))
+  if ((is.list(e1) || is.list(e2)) && !is.null(operation <- operation_of_parts(e1, e2))) {
+    return(operation(name, e1, e2))
   }
   if (is.complex(e1) || is.complex(e2)) {
     return(match.fun(name)(plain(e1), plain(e2)))
@@ -24,6 +24,18 @@ Ops.ggml_array <- function(e1, e2) {
 # R gives up on an operator whose two operands have different methods.
 #' @export
 Ops.ggml_complex <- Ops.ggml_array
+
+#' @export
+Ops.ggml_sparse <- Ops.ggml_array
+
+# The function for an operator with a sparse or a complex array, which are lists of parts. It is NULL for other lists.
+operation_of_parts <- function(e1, e2) {
+  if (is_sparse_array(e1) || is_sparse_array(e2)) {
+    sparse_operation
+  } else if (is_complex_array(e1) || is_complex_array(e2)) {
+    complex_operation
+  }
+}
 
 #' @export
 Math.ggml_array <- function(x, ...) {

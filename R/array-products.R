@@ -2,8 +2,8 @@
 
 # The rows and columns of both operands. As in base R, a vector is a row or a column, whichever conforms.
 product_dims <- function(x, y, transposed) {
-  lefts <- list(attr(x, "dim", TRUE))
-  rights <- list(attr(y, "dim", TRUE))
+  lefts <- list(if (is.list(x)) dim(x) else attr(x, "dim", TRUE))
+  rights <- list(if (is.list(y)) dim(y) else attr(y, "dim", TRUE))
   if (length(lefts[[1]]) != 2) lefts <- list(c(1, length(x)), c(length(x), 1))[if (any(transposed)) 2:1 else 1:2]
   if (length(rights[[1]]) != 2) rights <- list(c(length(y), 1), c(1, length(y)))
   # The product sums over the columns of `x` and the rows of `y`, or the other axis of one that is transposed.
@@ -17,7 +17,7 @@ product_dims <- function(x, y, transposed) {
     }
   }
   for (operand in list(x, y)) {
-    if (!holds_numbers(list(operand))) must_be("x` and `y", "numeric matrices or vectors", operand)
+    if (!is_sparse(operand) && !holds_numbers(list(operand))) must_be("x` and `y", "numeric matrices or vectors", operand)
   }
   shown <- vapply(list(x, y), function(operand) paste(dims_of(operand), collapse = " \u00d7 "), "")
   refuse("shape", "non-conformable arguments: %s and %s.", shown[1], shown[2])
@@ -25,7 +25,7 @@ product_dims <- function(x, y, transposed) {
 
 product_dimnames <- function(x, y, transposed) {
   along <- function(operand, axis) {
-    if (is.matrix(operand) && !is.null(dimnames(operand))) dimnames(operand)[axis] else list(NULL)
+    if (length(dim(operand)) == 2 && !is.null(dimnames(operand))) dimnames(operand)[axis] else list(NULL)
   }
   labels <- c(along(x, 1 + transposed[1]), along(y, 2 - transposed[2]))
   if (!is.null(unlist(labels))) labels
@@ -34,6 +34,9 @@ product_dimnames <- function(x, y, transposed) {
 # `transposed` says whether to transpose each.
 array_product <- function(x, y, transposed) {
   if (is.null(y) && any(transposed)) y <- x
+  if (!(is.atomic(x) && is.atomic(y)) && (is_sparse(x) || is_sparse(y))) {
+    return(sparse_product(x, y, transposed))
+  }
   dims <- product_dims(x, y, transposed)
   result <- checked(rs_array_product(x, y, dims, transposed))
   if (is.null(attr(x, "dimnames")) && is.null(attr(y, "dimnames"))) {

@@ -10,8 +10,9 @@
 #' |---|---|
 #' | Element-wise | The groups [Ops] and [Math], `pmin()`, `pmax()`, `is.na()`, `is.finite()`, [array_where()] |
 #' | Reductions | The group [Summary], `mean()`, `rowSums()` and its like, [array_sum()] and its like |
-#' | Products | `%*%`, `crossprod()`, `tcrossprod()`, [array_dist()] |
+#' | Products | `%*%`, `crossprod()`, `tcrossprod()`, [array_matmul()], [array_einsum()], [array_dist()] |
 #' | Layout | `[`, `[[`, their assignments, `dim<-`, `drop()`, `t()`, `aperm()`, `c()`, `cbind()`, `rbind()`, `rep()` |
+#' | [Decompositions][array_decompositions] | `solve()`, `chol()`, `qr()`, `det()` |
 #' | Others | `sweep()`, `scale()`, and setting names or other attributes |
 #'
 #' Any other function, such as `plot()` or `sd()`, computes the array and reads its values. `as.matrix()`, `as.array()`
@@ -37,7 +38,7 @@
 #' An array survives [saveRDS()] and [serialize()], so it can go to the workers of parallel, mirai or future. It comes
 #' back on the device of the same name, or else where `"auto"` would put it.
 #' @param x For `ggml_array()`: a numeric or logical vector, matrix or array of up to five axes, a data frame of such
-#'   columns, or a [tensor][tensors], which is copied. Otherwise an array.
+#'   columns, a [sparse matrix][array_sparse], or a [tensor][tensors], which is copied. Otherwise an array.
 #' @param type `"f32"`, `"f16"`, `"bf16"` or `"f64"`. A tensor or an array keeps its own unless this is given.
 #'   `array_cast()` also takes `"integer"`, `"logical"`, and `"double"` for the type of the array's real results.
 #' @param device [`"auto"`][automatic_device], `"cpu"`, `"gpu"`, a name that [ggml_backend_devices()] lists, such as
@@ -57,6 +58,12 @@
 #' as.numeric(mean(z > 0))
 #' @export
 ggml_array <- function(x, type = "f32", device = "auto") {
+  if (!is.atomic(x) && is_sparse(x)) {
+    settings <- list(type = type, device = device)[c(!missing(type), !missing(device))]
+    x <- as_sparse(x)
+    entries <- if (has_own_type(entries_of(x))) entries_of(x) else plain(entries_of(x))
+    return(with_entries(x, call_with(ggml_array, c(list(entries), settings))))
+  }
   if (is.list(x) && is.data.frame(x)) x <- numeric_matrix(check_exact_columns(x, type), "x")
   result <- checked(rs_array_new(x, type, device, c(!missing(type), !missing(device))))
   if (!is.atomic(x) && length(dim(x)) > 1) shaped(result, dim(x)) else result
@@ -64,11 +71,15 @@ ggml_array <- function(x, type = "f32", device = "auto") {
 
 #' @rdname ggml_array
 #' @export
-array_cast <- function(x, type) checked(rs_array_cast(x, type))
+array_cast <- function(x, type) {
+  if (is_sparse_array(x)) with_entries(x, array_cast(entries_of(x), type)) else checked(rs_array_cast(x, type))
+}
 
 #' @rdname ggml_array
 #' @export
-array_to <- function(x, device) checked(rs_array_to(x, device))
+array_to <- function(x, device) {
+  if (is_sparse_array(x)) with_entries(x, array_to(entries_of(x), device)) else checked(rs_array_to(x, device))
+}
 
 #' @rdname ggml_array
 #' @export
@@ -94,6 +105,7 @@ is_array <- function(x) inherits(x, "ggml_array")
 
 # Plain values count as doubles on the CPU.
 info_of <- function(x) {
+  if (is.list(x) && inherits(x, c("ggml_sparse", "ggml_complex"))) x <- .subset2(x, 1)
   info <- checked(rs_array_info(x))
   if (is.null(info)) checked(rs_array_info(array_to(x, "cpu"))) else info
 }

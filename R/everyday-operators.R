@@ -7,9 +7,14 @@ operator_versions <- function() {
     pmin = for_arrays(function(...) recycled_extreme("pmin", ...)),
     pmax = for_arrays(function(...) recycled_extreme("pmax", ...)),
     log = function(original) function(x, ...) if (...length() > 0 && has_array(...)) log(x) / log(..1) else log(x, ...),
-    is.nan = for_arrays(is_nan), `%*%` = always(product_of_any),
+    is.nan = for_arrays(is_nan), `%*%` = always(traced_product),
     crossprod = for_arrays(crossprod), tcrossprod = for_arrays(tcrossprod)
   ))
+}
+
+traced_product <- function(x, y) {
+  is_mixed <- (is_array(y) && is_sparse(x)) || (is_array(x) && is_sparse(y))
+  if (is_mixed) sparse_product(x, y, c(FALSE, FALSE)) else product_of_any(x, y)
 }
 
 is_nan <- function(x) if (is_abstract(x)) is.na(x) & is.double(x) else is.nan(plain(x, TRUE))
@@ -111,6 +116,9 @@ operator_version <- function(e1, e2) {
   if ((is.data.frame(e1) || is.data.frame(e2)) && holds_array(list(e1, e2))) {
     result <- recycled_operation(name, as_numbers(e1), as_numbers(e2))
     return(if (is.logical(result)) result else as_columns(result))
+  }
+  if (is_sparse_array(e1) || is_sparse_array(e2)) {
+    return(sparse_operation(name, e1, e2))
   }
   if (any(vapply(list(e1, e2), is_complex, NA)) && holds_array(list(e1, e2))) {
     return(complex_operation(name, e1, e2))

@@ -53,7 +53,8 @@ set_product_methods(either_side("ggml_array"), array_product)
 # Before R 4.3, `%*%` dispatches only on an object with the S4 bit, and Matrix takes such an object for no matrix. So
 # there arrays have the bit only while the package is not attached, and the exported `%*%` is otherwise this function.
 product_of_any <- function(x, y) {
-  is_ours <- (is.object(x) || is.object(y)) && ((is_array(x) && !isS4(y)) || (is_array(y) && !isS4(x)))
+  is_ours <- (is.object(x) || is.object(y)) &&
+    ((is_array(x) && !isS4(y)) || (is_array(y) && !isS4(x)) || is_sparse_array(x) || is_sparse_array(y))
   if (is_ours) array_product(x, y, c(FALSE, FALSE)) else base::`%*%`(x, y)
 }
 

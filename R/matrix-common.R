@@ -67,7 +67,7 @@ for_matrices <- function(f) {
 }
 
 matrix_operand <- function(x, name) {
-  x <- as_numbers(x)
+  x <- as_numbers(if (is_sparse_array(x)) densified(x) else x)
   if (is.null(x) || !holds_numbers(list(x))) must_be(name, "a numeric matrix", x)
   as_column_matrix(x)
 }

@@ -114,7 +114,7 @@ lifted_closure <- function(f) {
 }
 
 # R gives up on an operator whose two operands have different methods, so these get one.
-operator_methods <- c("Ops.ggml_array", "Ops.ggml_complex", "Ops.ts", "Ops.data.frame")
+operator_methods <- c("Ops.ggml_array", "Ops.ggml_complex", "Ops.ggml_sparse", "Ops.ts", "Ops.data.frame")
 
 new_overlay <- function(called, parent, is_lasting = FALSE) {
   overlay <- new.env(parent = parent)

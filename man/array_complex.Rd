@@ -5,14 +5,14 @@
 \title{Fourier transforms and complex arrays}
 \description{
 Within \code{\link[=with_arrays]{with_arrays()}}, a gradient or a compiled function, \code{fft()} and \code{mvfft()} take \link[=ggml_array]{arrays} of any
-length and rank, and \code{convolve()} works on top of them. They give an object of the class \code{ggml_complex}, whose real and
-imaginary parts are arrays on the same device. So do \code{complex()}, \code{as.complex()}, and arithmetic of an array with a
-complex number.
+length and rank, and \code{convolve()} works on top of them. They give an object of the class \code{ggml_complex}, whose real
+and imaginary parts are arrays on the same device. So do \code{complex()}, \code{as.complex()}, and arithmetic of an array with
+a complex number.
 }
 \details{
 \code{Re()}, \code{Im()}, \code{Mod()} and \code{Arg()} give real arrays. \code{Conj()}, arithmetic, \code{exp()}, \code{log()}, \code{sqrt()}, \code{sum()},
-\code{mean()}, \code{cumsum()}, indexing, \code{c()}, \code{rep()} and \code{t()} give complex ones. All have gradients by the real arrays that
-they came from. For anything else, read the values with \code{as.complex()} or \code{as.array()} outside traced code.
+\code{mean()}, \code{cumsum()}, indexing, \code{c()}, \code{rep()} and \code{t()} give complex ones. All have gradients by the real arrays
+that they came from. For anything else, read the values with \code{as.complex()} or \code{as.array()} outside traced code.
 }
 \examples{
 x <- ggml_array(sunspot.year - mean(sunspot.year), device = "cpu")

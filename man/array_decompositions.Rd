@@ -23,9 +23,9 @@ those of base R.
 \section{Precision}{
 
 An \code{"f32"} problem is solved in double if its condition number is estimated at over 30,000, and the result is rounded
-to \code{"f32"}. So is any of up to 64 rows and columns, and any within a loop of \code{\link[=array_scan]{array_scan()}} or a batch. For \code{qr()} the
-limit is 1,000, and factors that needed doubles stay \code{"f64"}. A determinant is always \code{"f64"}, since it would soon
-overflow.
+to \code{"f32"}. So is any of up to 64 rows and columns, and any within a loop of \code{\link[=array_scan]{array_scan()}} or a batch. For \code{qr()}
+the limit is 1,000, and factors that needed doubles stay \code{"f64"}. A determinant is always \code{"f64"}, since it would
+soon overflow.
 }
 
 \section{Errors}{

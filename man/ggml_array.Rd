@@ -26,7 +26,7 @@ as_ggml_tensor(x)
 }
 \arguments{
 \item{x}{For \code{ggml_array()}: a numeric or logical vector, matrix or array of up to five axes, a data frame of such
-columns, or a \link[=tensors]{tensor}, which is copied. Otherwise an array.}
+columns, a \link[=array_sparse]{sparse matrix}, or a \link[=tensors]{tensor}, which is copied. Otherwise an array.}
 
 \item{type}{\code{"f32"}, \code{"f16"}, \code{"bf16"} or \code{"f64"}. A tensor or an array keeps its own unless this is given.
 \code{array_cast()} also takes \code{"integer"}, \code{"logical"}, and \code{"double"} for the type of the array's real results.}
@@ -52,8 +52,9 @@ These keep to base R in their dims, names, types and missing values, and stay la
    Kind \tab Functions \cr
    Element-wise \tab The groups \link{Ops} and \link{Math}, \code{pmin()}, \code{pmax()}, \code{is.na()}, \code{is.finite()}, \code{\link[=array_where]{array_where()}} \cr
    Reductions \tab The group \link{Summary}, \code{mean()}, \code{rowSums()} and its like, \code{\link[=array_sum]{array_sum()}} and its like \cr
-   Products \tab \code{\%*\%}, \code{crossprod()}, \code{tcrossprod()}, \code{\link[=array_dist]{array_dist()}} \cr
+   Products \tab \code{\%*\%}, \code{crossprod()}, \code{tcrossprod()}, \code{\link[=array_matmul]{array_matmul()}}, \code{\link[=array_einsum]{array_einsum()}}, \code{\link[=array_dist]{array_dist()}} \cr
    Layout \tab \code{[}, \code{[[}, their assignments, \verb{dim<-}, \code{drop()}, \code{t()}, \code{aperm()}, \code{c()}, \code{cbind()}, \code{rbind()}, \code{rep()} \cr
+   \link[=array_decompositions]{Decompositions} \tab \code{solve()}, \code{chol()}, \code{qr()}, \code{det()} \cr
    Others \tab \code{sweep()}, \code{scale()}, and setting names or other attributes \cr
 }
 

@@ -47,3 +47,7 @@ count <- if (device == "gpu") 1e8 else 1e7
 values <- array_eval(array_rnorm(count, device = device))[[1]]
 measure("rnorm", array_rnorm(count, device = device))
 measure("sort", sort(values))
+rows <- if (device == "gpu") 200000 else 20000
+sparse <- ggml_array(Matrix::rsparsematrix(rows, 2000, 0.05, rand.x = function(count) rep(1, count)), device = device)
+dense <- array_eval(normals("f32", 2000, 50))[[1]]
+measure("sparse_product", sparse %*% dense)

@@ -29,7 +29,7 @@ const VARIANTS: [(&str, &str, &[&str]); 4] = [
             "reduce",
             "scan",
             "scatter",
-            "scatter_add",
+            "scatter_add", "sparse",
             "thin",
             "transpose",
         ],
@@ -45,6 +45,7 @@ fn definitions() -> impl Iterator<Item = (String, usize)> {
         ("MAX_INPUTS", MAX_INPUTS),
         ("MAX_INSTRUCTIONS", MAX_INSTRUCTIONS),
         ("MAX_OPERANDS", MAX_OPERANDS),
+        ("MAX_SEGMENT", ggmlrs_runtime::panel::MAX_SEGMENT),
         ("MAX_PANEL", ggmlrs_runtime::panel::MAX_PANEL),
     ];
     let types = DType::all()

@@ -41,6 +41,26 @@ impl Session {
         Ok(Array::new(result, inputs[1].of))
     }
 
+    /// The inputs are as for [`Linear::SparseProduct`]. The patterns keep their own types.
+    pub fn sparse_product(&self, inputs: &[Array], columns: usize) -> Result<Array> {
+        let (common, backend) = Array::common(&[&inputs[0], &inputs[1]]);
+        let of = common.accumulated().fractional();
+        let dtype = |position: usize| if position < 2 { of.precision } else { inputs[position].of.storage() };
+        let operand = |position: usize| self.operand(&inputs[position], dtype(position), &backend);
+        let operands = (0..inputs.len()).map(operand).collect::<Result<_>>()?;
+        let product = Linear::SparseProduct { columns };
+        let result =
+            self.record_lazily(&backend, Gradients::Flow, operands, |terms| terms[0].builder().apply(product, terms))?;
+        Ok(Array::new(result, of))
+    }
+
+    /// A product for each matrix of the batch of `b`. `a` has as many, or one.
+    pub fn batched_product(&self, a: &Array, b: &Array) -> Result<Array> {
+        let (common, backend) = Array::common(&[a, b]);
+        let of = common.accumulated().fractional();
+        self.operation("array_matmul", (of, backend), [(a, of.precision), (b, of.precision)], |[a, b]| a.times(b))
+    }
+
     pub fn determinant_sign(&self, factors: &Array, pivots: &Array) -> Result<Array> {
         let operands = [&factors.expression, &pivots.expression];
         let sign = self.record(factors.backend(), Gradients::Stop, operands, |[factors, pivots]| {

@@ -34,7 +34,7 @@ pub use function::Function;
 pub use ggmlrs_quant::{self as quant, Format};
 pub use graph::{Describe, Description, Graph, Node, Value};
 pub use layout::Layout;
-pub use linear::{Linear, Side};
+pub use linear::{Linear, MAX_SEGMENT, Pattern, Side};
 pub use op::{Composite, Op};
 pub use postorder::postorder;
 pub use settings::{

@@ -23,6 +23,30 @@ impl Side {
     }
 }
 
+/// A column of a sparse matrix is cut into segments of at most this many entries. That bounds the work of one thread,
+/// and the rounding error of its sum.
+pub const MAX_SEGMENT: usize = 1024;
+
+/// Where the entries of a sparse matrix are. Each is a vector of whole numbers from 0 on, of any type that holds them.
+#[derive(Clone, Copy)]
+pub struct Pattern<T> {
+    /// The row of each entry.
+    pub rows: T,
+    /// The first entry of each segment, and then the number of entries. Each column has at least one segment.
+    pub starts: T,
+    /// The column of each segment.
+    pub owners: T,
+    /// For each entry, its position among those of the transpose.
+    pub places: T,
+}
+
+impl<T: Copy> Pattern<T> {
+    /// The two among the inputs of a [`Linear::SparseProduct`].
+    pub fn pair(inputs: &[T]) -> [Self; 2] {
+        [&inputs[2..], &inputs[6..]].map(|own| Self { rows: own[0], starts: own[1], owners: own[2], places: own[3] })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Linear {
     /// The upper triangular `R` with `R'R = A`, from the upper triangle of `A`. From the first leading minor that is
@@ -45,6 +69,9 @@ pub enum Linear {
     /// The singular values of a matrix that is not wide, in descending order, and perhaps the thin left and the right
     /// vectors.
     Svd { vectors: bool },
+    /// The product of a dense matrix with a sparse one that has this many columns. The inputs are the dense one, the
+    /// entries column by column, the [`Pattern`] of those, and that of their transpose, which only the gradient reads.
+    SparseProduct { columns: usize },
     /// The first input. It is an error with this message if any element of the second is 0 or NaN.
     Require(Arc<str>),
 }
@@ -60,6 +87,7 @@ impl Linear {
             Self::Qr => "QR",
             Self::Eigen { .. } => "EIGEN",
             Self::Svd { .. } => "SVD",
+            Self::SparseProduct { .. } => "SPARSE_PRODUCT",
             Self::Require(_) => "REQUIRE",
         }
     }
@@ -69,6 +97,7 @@ impl Linear {
         match self {
             Self::TriangularSolve(_) => Some(1),
             Self::Solve { .. } => Some(3),
+            Self::SparseProduct { .. } => Some(0),
             _ => None,
         }
     }
@@ -82,6 +111,18 @@ impl Linear {
             return Ok(vec![a]);
         }
         ensure!(matches!(a.dtype, DType::F32 | DType::F64), Argument, "{name} takes F32 or F64, not {}.", a.dtype);
+        if let &Self::SparseProduct { columns } = self {
+            let (entries, [own, transposed]) = (inputs[1], Pattern::pair(inputs));
+            let is_whole = |pattern: Pattern<TensorType>, columns: usize| {
+                let [segments, len] = [pattern.owners.elements(), entries.shape[0]];
+                let lens = [pattern.rows, pattern.places, pattern.starts].map(|vector| vector.elements());
+                lens == [len, len, segments + 1] && segments >= columns
+            };
+            let fits = entries.dtype == a.dtype && entries.shape[1] == 1 && broadcasts(&entries.shape, &a.shape, 2);
+            let is_valid = fits && is_whole(own, columns) && is_whole(transposed, a.shape[1]);
+            ensure!(is_valid, Shape, "the entries of a sparse array do not fit its pattern.");
+            return Ok(vec![matrix(rows, columns)]);
+        }
         let has_right_shape = match self {
             Self::Qr => true,
             Self::Svd { .. } => rows >= columns,

@@ -122,14 +122,9 @@ pub enum Kernel {
     Dequantise,
     /// Cuts each row into as many segments as the output's rows are long, reduces each, and multiplies by `scale`.
     /// See [`Task::segment_len`].
-    Reduce {
-        reduction: Reduction,
-        scale: f32,
-    },
+    Reduce { reduction: Reduction, scale: f32 },
     /// A row of nothing but negative infinity gives zeros if `masked` is set, and otherwise NaN.
-    SoftMax {
-        masked: bool,
-    },
+    SoftMax { masked: bool },
     /// The running reduction of each row. A second input cuts it into segments, and has the result at the end of each.
     Scan(Reduction),
     /// As [`Kernel::Reduce`], but gives the I32 position in the row of the last largest element. NaN is the smallest.
@@ -140,35 +135,23 @@ pub enum Kernel {
     /// Gives the first I32 positions of each row in the order of a descending [`Kernel::Sort`], as many as the output's
     /// rows are long. A second input of the output's shape names the blocks of `block_len` elements that hold them. It
     /// is what this kernel gives for the [`Kernel::Largest`] of those blocks.
-    Top {
-        block_len: usize,
-    },
+    Top { block_len: usize },
     /// Sorts each run of [`SORT_RUN`] elements of each row, keeping the order of ties, with NaN last. An I32 output
     /// gets the positions in the row. An I64 output also has a key in its high half, such that the whole sorts as
     /// unsigned. F64 rows leave no room for a key, so their runs hold only positions.
-    Sort {
-        descending: bool,
-    },
+    Sort { descending: bool },
     /// Merges the I64 runs of this length in pairs. The output is as for [`Kernel::Sort`]. F64 rows are a second input.
-    Merge {
-        run: usize,
-        descending: bool,
-    },
+    Merge { run: usize, descending: bool },
     /// Adds to the one I64 of its output the number of places where two I32 inputs are equal.
     CountEqual,
     /// Divides each row by `sqrt(mean square + epsilon)`, after taking off its mean if `centre` is set.
-    Norm {
-        centre: bool,
-        epsilon: f32,
-    },
+    Norm { centre: bool, epsilon: f32 },
     /// Inputs: the table, and one I32 or I64 index for each row of the output, as a row of one element.
     /// An index outside the table is an error when the task runs, here and below.
     GetRows,
     /// The reverse of [`Kernel::GetRows`]. Each row of the first input, in order, replaces the row of the output that
     /// its index names, or is added to that row. The error of such a sum does not grow with its length.
-    Scatter {
-        add: bool,
-    },
+    Scatter { add: bool },
     /// `output[m, n] = sum over k of a[k, m] * b[k, n]`, with the inputs' batches stretched. The output is contiguous,
     /// and F32 or F64.
     MatMul(Precision),
@@ -182,13 +165,14 @@ pub enum Kernel {
     PickedMatMul,
     /// Inputs: queries, keys, values, and perhaps a mask and its factor for each head. Keys and values are floats, in
     /// rows without gaps of a multiple of 16, and there is at least one. A query without any open key gives zeros.
-    Attention {
-        scale: f32,
-        soft_cap: f32,
-    },
+    Attention { scale: f32, soft_cap: f32 },
     /// Inputs: images with channels, and a contiguous row of taps and channels for each filter. The output is
     /// contiguous F32.
     Convolve(Window),
+    /// Inputs: a dense matrix, and the entries, the I32 rows and the I32 starts of a [`ggmlrs_ir::Pattern`]. The output
+    /// has a column for each segment. All are contiguous.
+    SparseProduct,
+    /// A small step of a decomposition.
     Panel(Panel),
     /// Only the CPU has it.
     Spectral(Spectral),
@@ -230,6 +214,7 @@ impl Kernel {
             Self::PickedMatMul => "mul_mat_id",
             Self::Attention { .. } => "attention",
             Self::Convolve(_) => "convolve",
+            Self::SparseProduct => "sparse_product",
             Self::Panel(_) => "panel",
             Self::Spectral(_) => "spectral",
             Self::WithEpilogue(main, _) => main.name(),
@@ -355,9 +340,11 @@ impl<P> Task<P> {
             Kernel::CountEqual => {
                 Walk::new([0, 0, 1].map(|index| &self.inputs[index].layout), 0..RANK, Broadcast::Tile)
             }
-            Kernel::Scatter { .. } | Kernel::Attention { .. } | Kernel::Panel(_) | Kernel::Spectral(_) => {
-                Walk::new(layouts, 2..RANK, Broadcast::Tile)
-            }
+            Kernel::Scatter { .. }
+            | Kernel::Attention { .. }
+            | Kernel::SparseProduct
+            | Kernel::Panel(_)
+            | Kernel::Spectral(_) => Walk::new(layouts, 2..RANK, Broadcast::Tile),
             Kernel::Convolve(_) => Walk::new(layouts, 3..RANK, Broadcast::Tile),
             Kernel::MatMul(_) | Kernel::MatMulWithPrologue(_) | Kernel::Distance => {
                 Walk::new(layouts, 2..RANK, Broadcast::Stretch)

@@ -75,6 +75,7 @@ shaders! {
     Sort "sort",
     CountEqual "count_equal",
     Panel "panel",
+    Sparse "sparse",
     MapF64 "map_f64",
     IotaF64 "iota_f64",
     TransposeF64 "transpose_f64",
@@ -87,6 +88,7 @@ shaders! {
     ThinF64 "thin_f64",
     DotF64 "dot_f64",
     PanelF64 "panel_f64",
+    SparseF64 "sparse_f64",
 }
 
 impl Shader {
@@ -110,6 +112,7 @@ impl Shader {
             Self::Gemm => Self::GemmF64,
             Self::Dot => Self::DotF64,
             Self::Panel => Self::PanelF64,
+            Self::Sparse => Self::SparseF64,
             // These handle doubles as bits.
             Self::Sort | Self::Largest => self,
             _ => unreachable!("{self:?} is given no doubles"),

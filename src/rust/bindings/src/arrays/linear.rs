@@ -30,6 +30,8 @@ fn apply(name: &str, x: &[Array], setting: &Robj) -> Result<Vec<Array>> {
         "reflect" => one(session.reflected(&x[0], &x[1], flag()?)),
         "triangle" => one(session.triangle(&x[0], side()?, 1.0)),
         "strict_triangle" => one(session.triangle(&x[0], side()?, 0.0)),
+        "sparse_product" => one(session.sparse_product(x, setting.size("columns")?)),
+        "batched_product" => one(session.batched_product(&x[0], &x[1])),
         "diagonal" => one(session.diagonal(&x[0])),
         "identity" => one(session.identity(&x[0])),
         "require" => one(session.required(&x[0], &x[1], setting.key())),
@@ -45,7 +47,8 @@ fn rs_array_linear(name: Robj, operands: Robj, setting: Robj) -> Robj {
         let operands = operands.items().expect("R passes a list");
         let shaped = operands.iter().map(|x| Ok((x, "x", shape_of(x, "x")?))).collect::<Result<Vec<_>>>()?;
         let results = apply(name.key(), &values::operands(&shaped)?, &setting)?;
-        Ok(List::from_values(results.into_iter().map(|result| with_dims(result, 2)).collect::<Result<Vec<_>>>()?))
+        let rank = if name.key() == "batched_product" { 3 } else { 2 };
+        Ok(List::from_values(results.into_iter().map(|result| with_dims(result, rank)).collect::<Result<Vec<_>>>()?))
     })
 }
 

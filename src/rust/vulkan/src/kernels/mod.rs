@@ -15,6 +15,7 @@ mod products;
 mod program;
 mod rows;
 mod scatter_add;
+mod sparse;
 mod thin;
 mod workspace;
 
@@ -72,7 +73,7 @@ pub fn is_double(layout: &Layout) -> bool {
 /// Whether a shader does this in double.
 fn takes_doubles(kernel: &Kernel, layouts: &[Layout]) -> bool {
     match kernel {
-        Kernel::Map(_) | Kernel::Fused(_) | Kernel::Iota | Kernel::Panel(_) => true,
+        Kernel::Map(_) | Kernel::Fused(_) | Kernel::Iota | Kernel::SparseProduct | Kernel::Panel(_) => true,
         Kernel::ArgMax | Kernel::Largest | Kernel::Top { .. } | Kernel::Sort { .. } | Kernel::Merge { .. } => true,
         Kernel::GetRows | Kernel::Scatter { .. } => layouts[..2].iter().all(is_double),
         Kernel::Reduce { .. } | Kernel::Scan(_) | Kernel::MatMul(_) | Kernel::Distance => layouts.iter().all(is_double),
@@ -181,6 +182,7 @@ impl<'a> Dispatches<'a> {
             &Kernel::Attention { scale, soft_cap } => self.attention(task, scale, soft_cap)?,
             Kernel::Convolve(window) => self.convolve(task, window)?,
             Kernel::MatMulWithPrologue(_) => self.dot_blocks(task, &task.walk(), None)?,
+            Kernel::SparseProduct => self.sparse_product(task),
             &Kernel::Panel(panel) => self.panel(task, panel),
             Kernel::Strips(_) | Kernel::Scalar(_) | Kernel::Spectral(_) | Kernel::Nested(_) => {
                 unreachable!("no GPU is given it")

@@ -6,6 +6,7 @@ mod jacobi;
 mod operands;
 mod reflections;
 mod secular;
+mod sparse;
 mod tridiagonal;
 
 use std::marker::PhantomData;
@@ -15,6 +16,7 @@ use ggmlrs_runtime::panel::{Panel, Spectral};
 use ggmlrs_runtime::{DType, Result, Task};
 
 use self::operands::Batch;
+pub use self::sparse::SparseProduct;
 use super::cut::Cut;
 use super::element::Element;
 use super::scratch::Scratch;

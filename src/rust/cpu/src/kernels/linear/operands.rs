@@ -78,6 +78,13 @@ impl<T: Copy> Matrix<T> {
         unsafe { std::slice::from_raw_parts_mut(self.at(first_row, column), self.shape[0] - first_row) }
     }
 
+    /// All of a contiguous matrix, which others may read too.
+    #[inline(always)]
+    pub unsafe fn values<'a>(self) -> &'a [T] {
+        // SAFETY: the caller's promise.
+        unsafe { std::slice::from_raw_parts(self.start, self.shape[0] * self.shape[1]) }
+    }
+
     /// As [`Self::column`], for all of a contiguous matrix.
     pub unsafe fn elements<'a>(self) -> &'a mut [T] {
         // SAFETY: the caller's promise.

@@ -3,9 +3,10 @@
 //! An operator that reads one triangle gives the other no share.
 
 use super::share::NoGradient;
+use crate::dtype::DType;
 use crate::function::Function::{Abs, Less};
-use crate::linear::Linear;
 use crate::linear::Side::{self, Lower, Upper};
+use crate::linear::{Linear, Pattern};
 use crate::shape::RANK;
 use crate::term::Term;
 
@@ -27,6 +28,7 @@ pub fn shares<'a>(
             let of_b = a.transposed().solve_triangular(side.opposite(), g());
             return Ok(vec![(0, (-of_b.times(first.transposed())).triangle(side)), (1, of_b)]);
         }
+        Linear::SparseProduct { .. } => return Ok(sparse_product(inputs, g())),
         Linear::Lu => return Err(NoGradient("")),
         Linear::Solve { transposed } => {
             let of_b = solve(!transposed, g());
@@ -46,6 +48,17 @@ pub fn shares<'a>(
         }
     };
     Ok(vec![(0, share)])
+}
+
+fn sparse_product<'a>(inputs: &[Term<'a>], g: Term<'a>) -> Vec<(usize, Term<'a>)> {
+    let (dense, entries, [own, transposed]) = (inputs[0], inputs[1], Pattern::pair(inputs));
+    let indices = |vector: Term<'a>| vector.cast(DType::I32);
+    let reordered = entries.gather(0, indices(transposed.places));
+    let operands = [&[g, reordered], &inputs[6..], &inputs[2..6]].concat();
+    let of_dense = g.builder().apply(Linear::SparseProduct { columns: dense.shape()[1] }, &operands);
+    let columns = indices(transposed.rows.gather(0, indices(own.places)));
+    let of_entries = (dense.gather(1, indices(own.rows)) * g.gather(1, columns)).sum_along(0).transposed();
+    vec![(0, of_dense), (1, of_entries)]
 }
 
 /// The share of one triangle, from that of the symmetric matrix which it stands for.

@@ -3,11 +3,12 @@
 
 mod eliminations;
 mod orthogonal;
+mod sparse;
 mod spectra;
 
 use std::ops::Range;
 
-use ggmlrs_ir::{Linear, Side};
+use ggmlrs_ir::{Linear, Pattern, Side};
 
 use super::emitter::Emitter;
 use crate::kernel::{Kernel, Task};
@@ -75,6 +76,7 @@ impl Emitter<'_> {
                     x[0].apply(Function::Abs).apply(Function::Log).sum_along(0)
                 });
             }
+            Linear::SparseProduct { .. } => self.sparse_product(a, inputs[1], Pattern::pair(inputs)[0], first),
             Linear::Qr => self.qr(a, first, outputs[1]),
             Linear::Eigen { .. } => self.eigen(a, first, outputs.get(1).copied().flatten()),
             Linear::Svd { .. } => self.svd(a, outputs),

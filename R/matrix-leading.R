@@ -1,0 +1,146 @@
+# The leading singular values, by a block form of Golub and Kahan's bidiagonalisation with thick restarts.
+
+# The vectors of one step. A product costs hardly less for fewer.
+block_size <- 16
+
+max_restarts <- 500
+
+#' The leading singular values and vectors
+#'
+#' This is a PCA for matrices that are too large for `svd()`. It only multiplies by `x`, and takes the centres off after
+#' each product, so a [sparse array][array_sparse] stays sparse. It starts from fixed numbers, so it gives the same
+#' result each time and leaves R's random generator alone. It has no gradient, and cannot be compiled.
+#' @param x An [array][ggml_array], a sparse matrix, a plain matrix or a data frame.
+#' @param k How many values to find.
+#' @param center,scale As for [scale()].
+#' @param tol It stops when no residual is above this share of the largest value. `NULL` is 4e-6 in `"f32"`, and 1e-9 in
+#'   `"f64"`.
+#' @returns A list of the arrays `d`, `u` and `v`, as from `svd(scale(x, center, scale), k, k)` with the first `k` of `d`.
+#' @examples
+#' parts <- array_svd(USArrests, 2, center = TRUE, scale = TRUE)
+#' parts$d / sqrt(nrow(USArrests) - 1)
+#' @export
+array_svd <- function(x, k, center = FALSE, scale = FALSE, tol = NULL) {
+  x <- if (is_sparse(x)) as_sparse(x) else as_array(matrix_operand(x, "x"))
+  values <- if (is_sparse(x)) entries_of(x) else x
+  if (is_traced(values)) refuse_trace("`array_svd()` has no gradient and cannot be compiled. Use `svd()`.")
+  as_finite(values)
+  k <- as_whole(k, "k", 1, min(dim(x)))
+  tol <- tol %or% c(f32 = 4e-6, f64 = 1e-9)[[common_type(list(values))]]
+  if (!is.numeric(tol) || length(tol) != 1 || !isTRUE(tol > 0)) must_be("tol", "a positive number", tol)
+
+  shifts <- column_shifts(x, center, scale)
+  kept <- block_size * (ceiling(1.25 * k / block_size) + 1)
+  most <- kept + block_size * max(6, ceiling(k / block_size))
+  if (most + block_size > min(dim(x))) {
+    parts <- svd_of(standardised(densified(x), shifts), k, k)
+    parts$d <- parts$d[seq_len(k)]
+  } else {
+    parts <- leading_triplets(products_with(x, shifts), dim(x), values, c(k = k, kept = kept, most = most), tol)
+  }
+  array_eval(parts)
+  parts
+}
+
+# The `center` and the `scale` of each column, as rows. Either may be missing.
+column_shifts <- function(x, center, scale) {
+  as_row <- function(given, name, own) {
+    if (isFALSE(given)) {
+      return(NULL)
+    }
+    if (!isTRUE(given) && !(is.numeric(given) && length(given) == ncol(x) && truth_of(is.finite(given)))) {
+      must_be(name, "TRUE, FALSE or a finite value for each column", given)
+    }
+    t(without_attributes(if (isTRUE(given)) own else given))
+  }
+  center <- as_row(center, "center", colMeans(x))
+  scale <- as_row(scale, "scale", sqrt(centred_squares(x, center %or% matrix(0, 1, ncol(x))) / max(nrow(x) - 1, 1)))
+  if (!is.null(scale) && !truth_of(scale != 0)) {
+    refuse("argument", "column %d of `x` has the scale 0.", first_failure(scale != 0))
+  }
+  list(center = center, scale = scale)
+}
+
+# For each column, the sum of the squares about its centre.
+centred_squares <- function(x, center) {
+  if (!is_sparse(x)) {
+    return(colSums((x - center)^2))
+  }
+  columns <- pattern_of(x)$columns
+  center <- without_attributes(center)
+  colSums(with_entries(x, (entries_of(x) - center[columns])^2)) + (nrow(x) - tabulate(columns, ncol(x))) * center^2
+}
+
+standardised <- function(x, shifts) {
+  if (!is.null(shifts$center)) x <- x - shifts$center
+  if (!is.null(shifts$scale)) x / shifts$scale else x
+}
+
+# Two functions, which multiply by the standardised matrix and by its transpose.
+products_with <- function(x, shifts) {
+  x <- unname(x)
+  center <- if (is_sparse(x) && !is.null(shifts$center)) without_attributes(standardised(shifts$center, shifts["scale"]))
+  x <- standardised(x, if (is_sparse(x)) shifts["scale"] else shifts)
+  flipped <- t(x)
+  array_eval(x, center, if (is_sparse(x)) flipped)
+  by_transpose <- function(matrix, block) array_product(matrix, block, c(TRUE, FALSE))
+  if (is.null(center)) {
+    return(list(function(v) by_transpose(flipped, v), function(u) by_transpose(x, u)))
+  }
+  list(
+    function(v) by_transpose(flipped, v) - by_transpose(center, v),
+    function(u) by_transpose(x, u) - t(t(center)) * t(colSums(u))
+  )
+}
+
+# Fixed numbers between -1 and 1 that look random.
+scattered_block <- function(like, rows, number) {
+  bits <- random_bits(c(number, rows %% 2^24), rows * block_size, like, common_type(list(like)) == "f64")
+  shaped(bits / 2^23 - 1, c(rows, block_size))
+}
+
+# Orthonormal columns that span what `block` adds to `basis`. Noise of the size of rounding fills any lack of rank.
+next_block <- function(block, basis, number) {
+  size <- max(abs(block))
+  epsilon <- c(f32 = 2^-25, f64 = 2^-54)[[common_type(list(block))]]
+  block <- block / array_where(size > 0, size, 1) + epsilon * scattered_block(block, nrow(block), number)
+  for (round in 1:2) {
+    if (!is.null(basis)) block <- block - product_of_two(basis, array_product(basis, block, c(TRUE, FALSE)))
+    block <- linear_op("reflect", linear_op("qr", block)[[2]], identity_like(block), setting = FALSE)
+  }
+  block
+}
+
+product_of_two <- function(x, y) array_product(x, y, c(FALSE, FALSE))
+
+# The matrix takes `v` into the span of `u`, and its transpose takes `u` to `images`. So those give the residuals.
+leading_triplets <- function(products, dims, like, sizes, tol) {
+  u <- v <- images <- NULL
+  fresh <- next_block(in_type_of(like, scattered_block(like, dims[2], 0)), NULL, 1)
+  steps <- 0
+  for (restart in seq_len(max_restarts)) {
+    while (is.null(v) || ncol(v) < sizes[["most"]]) {
+      steps <- steps + 1
+      block <- next_block(products[[1]](fresh), u, 2 * steps)
+      image <- products[[2]](block)
+      u <- cbind(u, block)
+      v <- cbind(v, fresh)
+      images <- cbind(images, image)
+      fresh <- next_block(image, v, 2 * steps + 1)
+      array_eval(u, v, images, fresh)
+    }
+    small <- linear_op("svd", array_product(images, v, c(TRUE, FALSE)), setting = TRUE)
+    turned <- function(basis, side) product_of_two(basis, small[[side]][, seq_len(sizes[["kept"]])])
+    u <- turned(u, 2)
+    v <- turned(v, 3)
+    images <- turned(images, 2)
+    leading <- function(columns) columns[, seq_len(sizes[["k"]]), drop = FALSE]
+    d <- small[[1]][seq_len(sizes[["k"]])]
+    # Only the part along the next block can still be mended. The rest is rounding.
+    residuals <- array_product(fresh, leading(images), c(TRUE, FALSE)) / array_where(d[1] > 0, d[1], 1)
+    if (truth_of(colSums(residuals^2) <= tol^2, list(u, v, images, d))) {
+      return(list(d = d, u = leading(u), v = leading(v)))
+    }
+  }
+  refuse("state", "the singular values did not settle in %d restarts. Try a larger `tol`.", max_restarts)
+}
