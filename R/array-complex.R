@@ -20,10 +20,10 @@ NULL
 fourier_versions <- function() {
   for_parts <- function(f) for_trees(function(z, ...) f(as_complex_array(z), ...))
   list(
-    fft = for_parts(function(z, inverse = FALSE) transformed(z, length(dims_of(real_part(z))), inverse)),
+    fft = for_parts(function(z, inverse = FALSE) transformed(z, inverse, FALSE)),
     mvfft = for_parts(function(z, inverse = FALSE) {
       if (length(dim(z)) != 2) must_be("z", "a matrix", real_part(z))
-      transformed(z, 1, inverse)
+      transformed(z, inverse, TRUE)
     }),
     complex = for_arrays(complex_from_parts), as.complex = for_parts(function(z, ...) map_parts(z, without_attributes)),
     is.complex = always(is_complex)
@@ -74,12 +74,18 @@ complex_from_parts <- function(length.out = 0, # nolint: object_name.
   call_with(if (is_polar) from_polar else complex_array, parts)
 }
 
-# Along the first `axes` axes. Swapping the parts before and after gives the inverse.
-transformed <- function(z, axes, inverse) {
+# Along all axes, or only the first of a matrix. Swapping the parts before and after gives the inverse.
+transformed <- function(z, inverse, is_by_column) {
   sides <- if (as_flag(inverse, "inverse")) 2:1 else 1:2
   parts <- unclass(z)[sides]
-  columns <- linear_op("fourier", parts[[1]], parts[[2]], setting = axes)
-  call_with(complex_array, lapply(sides, function(side) named_like(columns[, side], real_part(z))))
+  extents <- if (is_by_column) nrow(z) else dims_of(real_part(z))
+  # Each round moves its axis behind the others, so after the last all are in place again.
+  for (extent in extents[extents > 1 & length(z) > 0]) {
+    columns <- lapply(parts, function(part) shaped(flattened(part), c(extent, length(z) / extent)))
+    parts <- linear_op("fourier", columns[[1]], columns[[2]])
+    if (is_by_column) parts <- lapply(parts, t)
+  }
+  call_with(complex_array, lapply(parts[sides], function(part) named_like(flattened(part), real_part(z))))
 }
 
 # Arithmetic -----------------------------------------------------------------------------------------------------------

@@ -105,10 +105,7 @@ dimnames.ggml_sparse <- function(x) attr(x, "labels")
 #' @export
 t.ggml_sparse <- function(x) {
   pattern <- pattern_of(x)
-  places <- pattern_vectors(transposed_pattern(pattern), entries_of(x))[[4]]
-  # Adding 1 to these floats could round them.
-  order <- if (length(places) < 2^24) places + 1 else order_by_rows(pattern)
-  sparse_array(entries_of(x)[order], transposed_pattern(pattern), rev(dimnames(x)))
+  sparse_array(transposed_entries(pattern, entries_of(x)), transposed_pattern(pattern), rev(dimnames(x)))
 }
 
 #' @export

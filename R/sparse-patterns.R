@@ -23,7 +23,9 @@ order_by_rows <- function(pattern) remembered(pattern, "order", order(pattern$ro
 transposed_pattern <- function(pattern) {
   remembered(pattern, "transpose", {
     order <- order_by_rows(pattern)
-    new_pattern(rev(pattern$dims), pattern$columns[order], pattern$rows[order])
+    transpose <- new_pattern(rev(pattern$dims), pattern$columns[order], pattern$rows[order])
+    remembered(transpose, "transpose", pattern)
+    transpose
   })
 }
 
@@ -36,11 +38,26 @@ pattern_vectors <- function(pattern, like) {
     starts <- (cumsum(counts) - counts)[owners] + (sequence(segments) - 1L) * max_segment
     places <- integer(length(pattern$rows))
     places[order_by_rows(pattern)] <- seq_along(places) - 1L
-    # Floats serve as far as they are exact, since not every GPU has doubles.
-    lapply(list(pattern$rows - 1L, c(starts, length(places)), owners - 1L, places), function(indices) {
-      ggml_array(as.double(indices), if (max(indices, 0) <= 2^24) "f32" else "f64", array_device(like))
-    })
+    zero <- checked(rs_array_zero_beside(like, "f32"))
+    vectors <- list(pattern$rows - 1L, c(starts, length(places)), owners - 1L, places)
+    array_eval(lapply(vectors, function(numbers) linear_op("pattern_vector", ggml_array(numbers, "f64", "cpu"), zero)))[[1]]
   })
+}
+
+# The entries in the order of the transpose. Those that were last asked for are kept, for the next product with them.
+transposed_entries <- function(pattern, entries) {
+  reordered <- function() {
+    flattened(linear_op("reordered", entries, pattern_vectors(transposed_pattern(pattern), entries)[[4]]))
+  }
+  if (is_traced(entries)) {
+    return(reordered())
+  }
+  last <- remembered(pattern, "entries", utils::hashtab("address"))
+  if (is.null(utils::gethash(last, entries))) {
+    utils::clrhash(last)
+    utils::sethash(last, entries, array_eval(reordered())[[1]])
+  }
+  utils::gethash(last, entries)
 }
 
 # The position of each entry in the dense matrix.

@@ -16,7 +16,6 @@ mod elementwise;
 mod evaluate;
 mod examples;
 mod expression;
-mod fourier;
 mod gradient;
 mod hoarding;
 mod indexing;

@@ -1,6 +1,6 @@
 //! Decompositions and solvers. R's own arguments, names and errors are left to the R code.
 
-use ggmlrs_ir::{Function, Linear, Result, Side, Term};
+use ggmlrs_ir::{DType, Function, Linear, Result, Side, Term};
 
 use crate::array::Array;
 use crate::record::Gradients;
@@ -41,11 +41,24 @@ impl Session {
         Ok(Array::new(result, inputs[1].of))
     }
 
-    /// The inputs are as for [`Linear::SparseProduct`]. The patterns keep their own types.
+    /// Whole numbers on the device of `like`. They are stored as I32, and are only for the next two methods.
+    pub fn pattern_vector(&self, numbers: &Array, like: &Array) -> Result<Array> {
+        let indices = self.record(like.backend(), Gradients::Stop, [&numbers.expression], |[x]| x.cast(DType::I32))?;
+        Ok(Array::new(indices, like.of.with_kind(Kind::Integer)))
+    }
+
+    /// The entries at these positions.
+    pub fn reordered(&self, entries: &Array, places: &Array) -> Result<Array> {
+        let operands = [&entries.expression, &places.expression];
+        let result = self.record(entries.backend(), Gradients::Flow, operands, |[x, places]| x.gather(0, places))?;
+        Ok(Array::new(result, entries.of))
+    }
+
+    /// The inputs are as for [`Linear::SparseProduct`]. The patterns come from [`Self::pattern_vector`].
     pub fn sparse_product(&self, inputs: &[Array], columns: usize) -> Result<Array> {
         let (common, backend) = Array::common(&[&inputs[0], &inputs[1]]);
         let of = common.accumulated().fractional();
-        let dtype = |position: usize| if position < 2 { of.precision } else { inputs[position].of.storage() };
+        let dtype = |position: usize| if position < 2 { of.precision } else { DType::I32 };
         let operand = |position: usize| self.operand(&inputs[position], dtype(position), &backend);
         let operands = (0..inputs.len()).map(operand).collect::<Result<_>>()?;
         let product = Linear::SparseProduct { columns };

@@ -27,7 +27,7 @@ impl Side {
 /// and the rounding error of its sum.
 pub const MAX_SEGMENT: usize = 1024;
 
-/// Where the entries of a sparse matrix are. Each is a vector of whole numbers from 0 on, of any type that holds them.
+/// Where the entries of a sparse matrix are. Each is an I32 vector of numbers from 0 on.
 #[derive(Clone, Copy)]
 pub struct Pattern<T> {
     /// The row of each entry.
@@ -69,6 +69,8 @@ pub enum Linear {
     /// The singular values of a matrix that is not wide, in descending order, and perhaps the thin left and the right
     /// vectors.
     Svd { vectors: bool },
+    /// From the real and the imaginary parts of a matrix, those of the Fourier transform of each column, as a row.
+    Fourier,
     /// The product of a dense matrix with a sparse one that has this many columns. The inputs are the dense one, the
     /// entries column by column, the [`Pattern`] of those, and that of their transpose, which only the gradient reads.
     SparseProduct { columns: usize },
@@ -87,6 +89,7 @@ impl Linear {
             Self::Qr => "QR",
             Self::Eigen { .. } => "EIGEN",
             Self::Svd { .. } => "SVD",
+            Self::Fourier => "FOURIER",
             Self::SparseProduct { .. } => "SPARSE_PRODUCT",
             Self::Require(_) => "REQUIRE",
         }
@@ -119,9 +122,14 @@ impl Linear {
                 lens == [len, len, segments + 1] && segments >= columns
             };
             let fits = entries.dtype == a.dtype && entries.shape[1] == 1 && broadcasts(&entries.shape, &a.shape, 2);
-            let is_valid = fits && is_whole(own, columns) && is_whole(transposed, a.shape[1]);
+            let has_indices = inputs[2..].iter().all(|vector| vector.dtype == DType::I32);
+            let is_valid = fits && has_indices && is_whole(own, columns) && is_whole(transposed, a.shape[1]);
             ensure!(is_valid, Shape, "the entries of a sparse array do not fit its pattern.");
             return Ok(vec![matrix(rows, columns)]);
+        }
+        if let Self::Fourier = self {
+            ensure!(inputs[1] == a, Shape, "{name} cannot take the parts {} and {}.", a.label(), inputs[1].label());
+            return Ok(vec![matrix(columns, rows); 2]);
         }
         let has_right_shape = match self {
             Self::Qr => true,

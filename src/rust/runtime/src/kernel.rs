@@ -172,6 +172,9 @@ pub enum Kernel {
     /// Inputs: a dense matrix, and the entries, the I32 rows and the I32 starts of a [`ggmlrs_ir::Pattern`]. The output
     /// has a column for each segment. All are contiguous.
     SparseProduct,
+    /// As [`ggmlrs_ir::Linear::Fourier`], of one matrix whose height has only small prime factors. The outputs are
+    /// contiguous. Only the CPU has it.
+    Fourier,
     /// A small step of a decomposition.
     Panel(Panel),
     /// Only the CPU has it.
@@ -215,6 +218,7 @@ impl Kernel {
             Self::Attention { .. } => "attention",
             Self::Convolve(_) => "convolve",
             Self::SparseProduct => "sparse_product",
+            Self::Fourier => "fourier",
             Self::Panel(_) => "panel",
             Self::Spectral(_) => "spectral",
             Self::WithEpilogue(main, _) => main.name(),
@@ -343,6 +347,7 @@ impl<P> Task<P> {
             Kernel::Scatter { .. }
             | Kernel::Attention { .. }
             | Kernel::SparseProduct
+            | Kernel::Fourier
             | Kernel::Panel(_)
             | Kernel::Spectral(_) => Walk::new(layouts, 2..RANK, Broadcast::Tile),
             Kernel::Convolve(_) => Walk::new(layouts, 3..RANK, Broadcast::Tile),

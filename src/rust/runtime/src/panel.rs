@@ -3,6 +3,7 @@
 //! Operands are matrices with their rows along axis 0, and a batch along the axes from 2 on. Reals are all F32 or all
 //! F64. A step works in place on its outputs, and no input shares an element with them.
 
+pub use ggmlrs_ir::passes::expand::fourier::{prime_factors, turned};
 pub use ggmlrs_ir::{MAX_SEGMENT, Side};
 
 /// The longest side of the matrices of [`Panel::Cholesky`] and [`Panel::Substitute`], and the most columns of the

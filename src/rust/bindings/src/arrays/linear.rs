@@ -30,12 +30,14 @@ fn apply(name: &str, x: &[Array], setting: &Robj) -> Result<Vec<Array>> {
         "reflect" => one(session.reflected(&x[0], &x[1], flag()?)),
         "triangle" => one(session.triangle(&x[0], side()?, 1.0)),
         "strict_triangle" => one(session.triangle(&x[0], side()?, 0.0)),
+        "pattern_vector" => one(session.pattern_vector(&x[0], &x[1])),
+        "reordered" => one(session.reordered(&x[0], &x[1])),
         "sparse_product" => one(session.sparse_product(x, setting.size("columns")?)),
         "batched_product" => one(session.batched_product(&x[0], &x[1])),
         "diagonal" => one(session.diagonal(&x[0])),
         "identity" => one(session.identity(&x[0])),
         "require" => one(session.required(&x[0], &x[1], setting.key())),
-        "fourier" => one(session.fourier(&x[0], &x[1], setting.size("axes")?)),
+        "fourier" => session.linear(Linear::Fourier, x),
         name => unreachable!("there is no operation {name}"),
     }
 }

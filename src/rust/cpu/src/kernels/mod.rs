@@ -105,6 +105,7 @@ fn prepare_in<T: Element>(task: &Task<Address>, level: Level, threads: usize) ->
         Kernel::PickedMatMul => at_level(dot::Dot::<f32>::picking(task, threads), level),
         &Kernel::Attention { scale, soft_cap } => at_level(attention::Attention::new(task, scale, soft_cap), level),
         Kernel::SparseProduct => at_level(linear::SparseProduct::<T>::new(task), level),
+        Kernel::Fourier => at_level(linear::Fourier::<T>::new(task), level),
         &Kernel::Panel(panel) => at_level(linear::Panels::<T>::new(task, panel), level),
         &Kernel::Spectral(step) => Box::new(linear::Spectra::<T>::new(task, step)),
         Kernel::Convolve(window) => at_level(convolve::Convolve::new(task, window), level),

@@ -56,7 +56,7 @@ pub fn supports(gpu: &Arc<Gpu>, implementation: Implementation, kernel: &Kernel,
         &Kernel::MatMulWithPrologue(prologue) if !blocks::takes_prologue(prologue, &layouts[1]) => return false,
         Kernel::Convolve(_) if !has_convolution(&gpu.adapter) => return false,
         &Kernel::Panel(panel) if !panels::has_kernel(panel, layouts) => return false,
-        Kernel::Spectral(_) => return false,
+        Kernel::Spectral(_) | Kernel::Fourier => return false,
         _ => &[],
     };
     let can_move = |dtype: DType| dtype.is_real() || dtype.is_quantised() || dtype == DType::I32;
@@ -184,7 +184,7 @@ impl<'a> Dispatches<'a> {
             Kernel::MatMulWithPrologue(_) => self.dot_blocks(task, &task.walk(), None)?,
             Kernel::SparseProduct => self.sparse_product(task),
             &Kernel::Panel(panel) => self.panel(task, panel),
-            Kernel::Strips(_) | Kernel::Scalar(_) | Kernel::Spectral(_) | Kernel::Nested(_) => {
+            Kernel::Strips(_) | Kernel::Scalar(_) | Kernel::Spectral(_) | Kernel::Fourier | Kernel::Nested(_) => {
                 unreachable!("no GPU is given it")
             }
             Kernel::WithEpilogue(..) => unreachable!("a kernel has only one epilogue"),

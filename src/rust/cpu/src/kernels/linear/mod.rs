@@ -1,7 +1,8 @@
-//! The small steps of decompositions. [`ggmlrs_runtime::panel`] says what each does.
+//! Linear algebra beside dense products. [`ggmlrs_runtime::panel`] says what each step of a decomposition does.
 
 mod columns;
 mod eliminations;
+mod fourier;
 mod jacobi;
 mod operands;
 mod reflections;
@@ -15,6 +16,7 @@ use std::ops::Range;
 use ggmlrs_runtime::panel::{Panel, Spectral};
 use ggmlrs_runtime::{DType, Result, Task};
 
+pub use self::fourier::Fourier;
 use self::operands::Batch;
 pub use self::sparse::SparseProduct;
 use super::cut::Cut;

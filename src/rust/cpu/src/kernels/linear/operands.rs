@@ -23,7 +23,7 @@ pub struct Item<'a> {
 pub struct Matrix<T> {
     start: *mut T,
     pub shape: [usize; 2],
-    strides: [usize; 2],
+    pub strides: [usize; 2],
 }
 
 impl Batch {

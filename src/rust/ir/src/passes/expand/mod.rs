@@ -3,6 +3,7 @@
 //! It is the operator's only definition. Lowering turns it into kernels, and the gradient pass differentiates it.
 
 mod activations;
+pub mod fourier;
 mod indexed;
 mod positions;
 mod regions;

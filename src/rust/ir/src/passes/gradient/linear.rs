@@ -3,7 +3,6 @@
 //! An operator that reads one triangle gives the other no share.
 
 use super::share::NoGradient;
-use crate::dtype::DType;
 use crate::function::Function::{Abs, Less};
 use crate::linear::Side::{self, Lower, Upper};
 use crate::linear::{Linear, Pattern};
@@ -27,6 +26,13 @@ pub fn shares<'a>(
         Linear::TriangularSolve(side) => {
             let of_b = a.transposed().solve_triangular(side.opposite(), g());
             return Ok(vec![(0, (-of_b.times(first.transposed())).triangle(side)), (1, of_b)]);
+        }
+        Linear::Fourier => {
+            // The adjoint is the inverse transform, which is the forward one between two swaps of the parts.
+            let [real, imaginary] =
+                [0, 1].map(|part| cotangents[part].unwrap_or_else(|| first.full(first.shape(), 0.0)));
+            let swapped = imaginary.transposed().then_with(Linear::Fourier, real.transposed());
+            return Ok(vec![(0, swapped.sibling(1).transposed()), (1, swapped.transposed())]);
         }
         Linear::SparseProduct { .. } => return Ok(sparse_product(inputs, g())),
         Linear::Lu => return Err(NoGradient("")),
@@ -52,12 +58,11 @@ pub fn shares<'a>(
 
 fn sparse_product<'a>(inputs: &[Term<'a>], g: Term<'a>) -> Vec<(usize, Term<'a>)> {
     let (dense, entries, [own, transposed]) = (inputs[0], inputs[1], Pattern::pair(inputs));
-    let indices = |vector: Term<'a>| vector.cast(DType::I32);
-    let reordered = entries.gather(0, indices(transposed.places));
+    let reordered = entries.gather(0, transposed.places);
     let operands = [&[g, reordered], &inputs[6..], &inputs[2..6]].concat();
     let of_dense = g.builder().apply(Linear::SparseProduct { columns: dense.shape()[1] }, &operands);
-    let columns = indices(transposed.rows.gather(0, indices(own.places)));
-    let of_entries = (dense.gather(1, indices(own.rows)) * g.gather(1, columns)).sum_along(0).transposed();
+    let columns = transposed.rows.gather(0, own.places);
+    let of_entries = (dense.gather(1, own.rows) * g.gather(1, columns)).sum_along(0).transposed();
     vec![(0, of_dense), (1, of_entries)]
 }
 

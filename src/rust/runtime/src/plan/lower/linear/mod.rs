@@ -2,6 +2,7 @@
 //! products. So one algorithm serves every backend, at nearly the speed of its products, and can be interrupted.
 
 mod eliminations;
+mod fourier;
 mod orthogonal;
 mod sparse;
 mod spectra;
@@ -77,6 +78,7 @@ impl Emitter<'_> {
                 });
             }
             Linear::SparseProduct { .. } => self.sparse_product(a, inputs[1], Pattern::pair(inputs)[0], first),
+            Linear::Fourier => self.fourier(inputs, first, outputs[1]),
             Linear::Qr => self.qr(a, first, outputs[1]),
             Linear::Eigen { .. } => self.eigen(a, first, outputs.get(1).copied().flatten()),
             Linear::Svd { .. } => self.svd(a, outputs),

@@ -2,7 +2,6 @@
 
 use ggmlrs_ir::Pattern;
 
-use crate::DType;
 use crate::kernel::Kernel;
 use crate::plan::lower::emitter::Emitter;
 use crate::plan::view::View;
@@ -13,7 +12,7 @@ impl Emitter<'_> {
             return self.fill(0.0, output);
         }
         let [dense, entries] = [dense, entries].map(|reals| self.packed(reals));
-        let [rows, starts] = [pattern.rows, pattern.starts].map(|vector| self.converted(vector, DType::I32));
+        let [rows, starts] = [pattern.rows, pattern.starts].map(|vector| self.packed(vector));
         let multiply =
             |this: &mut Self, sums: View| this.emit(Kernel::SparseProduct, sums, &[dense, entries, rows, starts]);
         let (segments, [height, columns, ..]) = (pattern.owners.layout.elements(), output.shape());
@@ -22,6 +21,6 @@ impl Emitter<'_> {
         }
         let sums = self.matrix(dense, [height, segments]);
         multiply(self, sums);
-        self.formula(output, &[sums, pattern.owners], |x| x[0].scatter_add(1, x[1].cast(DType::I32), columns));
+        self.formula(output, &[sums, pattern.owners], |x| x[0].scatter_add(1, x[1], columns));
     }
 }
