@@ -8,8 +8,9 @@
 #' a complex number.
 #'
 #' `Re()`, `Im()`, `Mod()` and `Arg()` give real arrays. `Conj()`, arithmetic, `exp()`, `log()`, `sqrt()`, `sum()`,
-#' `mean()`, `cumsum()`, indexing, `c()`, `rep()` and `t()` give complex ones. All have gradients by the real arrays
-#' that they came from. For anything else, read the values with `as.complex()` or `as.array()` outside traced code.
+#' `mean()`, `cumsum()`, products, `ifelse()`, indexing, `c()`, `cbind()`, `rbind()`, `rep()` and `t()` give complex
+#' ones. All have gradients by the real arrays that they came from. For anything else, read the values with
+#' `as.complex()` or `as.array()` outside traced code.
 #' @name array_complex
 #' @examples
 #' x <- ggml_array(sunspot.year - mean(sunspot.year), device = "cpu")
@@ -18,7 +19,7 @@
 NULL
 
 fourier_versions <- function() {
-  for_parts <- function(f) for_trees(function(z, ...) f(as_complex_array(z), ...))
+  for_parts <- function(f) for_arrays(function(z, ...) f(as_complex_array(densified(z)), ...), TRUE)
   list(
     fft = for_parts(function(z, inverse = FALSE) transformed(z, inverse, FALSE)),
     mvfft = for_parts(function(z, inverse = FALSE) {
@@ -111,6 +112,13 @@ complex_operation <- function(name, x, y) {
   )
 }
 
+complex_product <- function(x, y, transposed) {
+  x <- as_complex_array(x)
+  y <- as_complex_array(y)
+  of <- function(left, right) array_product(.subset2(x, left), .subset2(y, right), transposed)
+  complex_array(of(1, 1) - of(2, 2), of(1, 2) + of(2, 1))
+}
+
 part_operation <- function(name, x, y) if (has_array(x, y)) recycled_operation(name, x, y) else match.fun(name)(x, y)
 
 # A whole power is a product, so that it has a gradient at zero too.
@@ -198,13 +206,6 @@ mean.ggml_complex <- function(x, ...) sum(x, ...) / length(x)
 
 #' @export
 `[[<-.ggml_complex` <- `[<-.ggml_complex`
-
-#' @export
-c.ggml_complex <- function(...) {
-  pieces <- lapply(Filter(Negate(is.null), list(...)), as_complex_array)
-  all_of <- function(part) call_with(c.ggml_array, lapply(pieces, part))
-  complex_array(all_of(real_part), all_of(imaginary_part))
-}
 
 #' @export
 rep.ggml_complex <- function(x, ...) map_parts(x, function(part) rep(part, ...))

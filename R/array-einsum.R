@@ -20,6 +20,9 @@
 #' array_einsum("iib->b", stack)
 #' @export
 array_matmul <- function(x, y) {
+  if (is_sparse(x) || is_sparse(y)) {
+    return(array_product(x, y, c(FALSE, FALSE)))
+  }
   sides <- Map(list(x, y), c("x", "y"), f = function(side, name) {
     if (!is_numbers(side)) must_be(name, "an array, or numeric values", side)
     c(dims_of(side), 1, 1, 1, 1)[seq_len(max(2, length(dim(x)), length(dim(y))))]
@@ -48,7 +51,8 @@ array_einsum <- function(spec, ...) {
   # The letters that a term must keep, beside these others.
   needed <- function(others) c(axes$result, unlist(lapply(others, `[[`, "letters")))
   for (position in seq_along(terms)) {
-    terms[[position]] <- arranged(terms[[position]], intersect(terms[[position]]$letters, needed(terms[-position])), extents)
+    kept <- intersect(terms[[position]]$letters, needed(terms[-position]))
+    terms[[position]] <- arranged(terms[[position]], kept, extents)
   }
   while (length(terms) > 1) {
     pairs <- utils::combn(length(terms), 2, simplify = FALSE)
@@ -66,7 +70,9 @@ parsed_spec <- function(spec, count) {
   text <- if (is_string(spec)) gsub(" ", "", spec, fixed = TRUE) else "?"
   if (!grepl("^[a-zA-Z,]*(->[a-zA-Z]*)?$", text, perl = TRUE)) must_be("spec", "a string such as \"ij,jk->ik\"", spec)
   operands <- strsplit(strsplit(paste0(sub("->.*", "", text), ","), ",")[[1]], "")
-  if (length(operands) != count) refuse("argument", "`spec` names %d operands, but there are %d.", length(operands), count)
+  if (length(operands) != count) {
+    refuse("argument", "`spec` names %d operands, but there are %d.", length(operands), count)
+  }
   all <- unlist(operands)
   result <- sort(setdiff(all, all[duplicated(all)]), method = "radix")
   if (grepl("->", text, fixed = TRUE)) result <- strsplit(sub(".*->", "", text), "")[[1]]
@@ -98,7 +104,8 @@ new_term <- function(x, letters, extents) {
   values <- flattened(x) / 1
   if (anyDuplicated(letters) > 0) {
     strides <- cumprod(c(1, extents[letters]))[seq_along(letters)]
-    offsets <- lapply(unique(letters), function(letter) sum(strides[letters == letter]) * (seq_len(extents[letter]) - 1))
+    offsets_along <- function(letter) sum(strides[letters == letter]) * (seq_len(extents[letter]) - 1)
+    offsets <- lapply(unique(letters), offsets_along)
     values <- values[1 + c(Reduce(function(a, b) outer(a, b, "+"), offsets))]
   }
   list(values = values, letters = unique(letters))

@@ -32,10 +32,29 @@ holds_numbers <- function(parts) {
   all(vapply(parts, function(part) is.null(part) || is.numeric(part) || is.logical(part), NA))
 }
 
+# Whether these are all numbers of some kind, and one is a sparse or a complex array.
+joins_parts <- function(parts) {
+  is_joined <- function(part) has_parts(part) || is.complex(part) || holds_numbers(list(part))
+  any(vapply(parts, has_parts, NA)) && all(vapply(parts, is_joined, NA))
+}
+
+# `join` is given a list of dense values, or one of real parts and then one of imaginary parts.
+on_each_part <- function(parts, join) {
+  parts <- lapply(parts, densified)
+  if (!any(vapply(parts, is_complex, NA))) {
+    return(join(parts))
+  }
+  parts <- lapply(parts, function(part) if (!is.null(part)) as_complex_array(part))
+  complex_array(join(lapply(parts, real_part)), join(lapply(parts, imaginary_part)))
+}
+
 #' @export
 c.ggml_array <- function(..., recursive = FALSE, use.names = TRUE) { # nolint: object_name.
   parts <- list(...)
   if (!holds_numbers(parts)) {
+    if (joins_parts(parts)) {
+      return(on_each_part(parts, function(parts) call_with(c.ggml_array, c(parts, use.names = use.names))))
+    }
     return(do.call(c, c(lapply(parts, plain), recursive = recursive, use.names = use.names), quote = TRUE))
   }
   result <- joined(parts)
@@ -58,6 +77,24 @@ rbind.ggml_array <- function(..., deparse.level = 1) { # nolint: object_name.
   bind_along(1, list(...), as.list(substitute(list(...)))[-1], deparse.level)
 }
 
+#' @export
+c.ggml_sparse <- c.ggml_array
+
+#' @export
+cbind.ggml_sparse <- cbind.ggml_array
+
+#' @export
+rbind.ggml_sparse <- rbind.ggml_array
+
+#' @export
+c.ggml_complex <- c.ggml_array
+
+#' @export
+cbind.ggml_complex <- cbind.ggml_array
+
+#' @export
+rbind.ggml_complex <- rbind.ggml_array
+
 # What each vector is called in the result: its argument's name, or what the user wrote.
 bind_labels <- function(parts, expressions, level) {
   label <- function(code) if (level == 2 || (level == 1 && is.name(code))) deparse1(code) else ""
@@ -67,6 +104,12 @@ bind_labels <- function(parts, expressions, level) {
 
 # cbind() along axis 2, or rbind() along axis 1.
 bind_along <- function(axis, parts, expressions, level) {
+  if (!holds_numbers(parts) && joins_parts(parts)) {
+    if (any(vapply(parts, is_sparse_array, NA)) && !any(vapply(parts, is_complex, NA))) {
+      return(bound_sparse(axis, parts, bind_labels(parts, expressions, level)))
+    }
+    return(on_each_part(parts, function(parts) bind_along(axis, parts, expressions, level)))
+  }
   labels <- bind_labels(parts, expressions, level)
   names(parts) <- ifelse(vapply(parts, is.matrix, NA) | vapply(parts, is.data.frame, NA), "", labels)
   if (!holds_numbers(parts)) {
@@ -91,10 +134,10 @@ bind_along <- function(axis, parts, expressions, level) {
 
 bind_dimnames <- function(axis, parts, counts, extent) {
   own <- Map(parts, names(parts), f = function(part, label) {
-    if (is.matrix(part)) dimnames(part)[[axis]] else if (nzchar(label)) label
+    if (length(dim(part)) == 2) dimnames(part)[[axis]] else if (nzchar(label)) label
   })
   shared <- lapply(parts, function(part) {
-    if (is.matrix(part)) dimnames(part)[[3 - axis]] else if (length(part) == extent) names(part)
+    if (length(dim(part)) == 2) dimnames(part)[[3 - axis]] else if (length(part) == extent) names(part)
   })
   labels <- list(NULL, NULL)
   if (!is.null(unlist(own))) {

@@ -17,7 +17,8 @@ product_dims <- function(x, y, transposed) {
     }
   }
   for (operand in list(x, y)) {
-    if (!is_sparse(operand) && !holds_numbers(list(operand))) must_be("x` and `y", "numeric matrices or vectors", operand)
+    suits <- is_sparse(operand) || holds_numbers(list(operand))
+    if (!suits) must_be("x` and `y", "numeric matrices or vectors", operand)
   }
   shown <- vapply(list(x, y), function(operand) paste(dims_of(operand), collapse = " \u00d7 "), "")
   refuse("shape", "non-conformable arguments: %s and %s.", shown[1], shown[2])
@@ -34,8 +35,15 @@ product_dimnames <- function(x, y, transposed) {
 # `transposed` says whether to transpose each.
 array_product <- function(x, y, transposed) {
   if (is.null(y) && any(transposed)) y <- x
-  if (!(is.atomic(x) && is.atomic(y)) && (is_sparse(x) || is_sparse(y))) {
-    return(sparse_product(x, y, transposed))
+  if (!is.double(x) || !is.double(y)) {
+    if (is_dense_matrix_object(x)) x <- as.matrix(x)
+    if (is_dense_matrix_object(y)) y <- as.matrix(y)
+    if (is_complex(x) || is_complex(y)) {
+      return(complex_product(x, y, transposed))
+    }
+    if (is_sparse(x) || is_sparse(y)) {
+      return(sparse_product(x, y, transposed))
+    }
   }
   dims <- product_dims(x, y, transposed)
   result <- checked(rs_array_product(x, y, dims, transposed))

@@ -53,3 +53,16 @@ cut_like <- function(elements, leaves) {
   ends <- cumsum(lengths(leaves))
   Map(function(leaf, end) named_like(elements[end - length(leaf) + seq_along(leaf)], leaf), leaves, ends)
 }
+
+# Sparse and complex arrays are lists of arrays, so they are trees too.
+has_parts <- function(x) is.list(x) && inherits(x, c("ggml_sparse", "ggml_complex"))
+
+is_any_array <- function(x) inherits(x, c("ggml_array", "ggml_sparse", "ggml_complex"))
+
+# For a function that knows nothing of parts.
+as_one_array <- function(x) {
+  if (is_complex_array(x)) {
+    refuse("argument", "this function takes no complex array. Give it `Re()` and `Im()`, or see `?array_complex`.")
+  }
+  if (is_sparse_array(x)) densified(x) else x
+}

@@ -64,6 +64,7 @@ ggml_array <- function(x, type = "f32", device = "auto") {
     entries <- if (has_own_type(entries_of(x))) entries_of(x) else plain(entries_of(x))
     return(with_entries(x, call_with(ggml_array, c(list(entries), settings))))
   }
+  if (is_dense_matrix_object(x)) x <- as.matrix(x)
   if (is.list(x) && is.data.frame(x)) x <- numeric_matrix(check_exact_columns(x, type), "x")
   result <- checked(rs_array_new(x, type, device, c(!missing(type), !missing(device))))
   if (!is.atomic(x) && length(dim(x)) > 1) shaped(result, dim(x)) else result
@@ -105,7 +106,7 @@ is_array <- function(x) inherits(x, "ggml_array")
 
 # Plain values count as doubles on the CPU.
 info_of <- function(x) {
-  if (is.list(x) && inherits(x, c("ggml_sparse", "ggml_complex"))) x <- .subset2(x, 1)
+  if (has_parts(x)) x <- .subset2(x, 1)
   info <- checked(rs_array_info(x))
   if (is.null(info)) checked(rs_array_info(array_to(x, "cpu"))) else info
 }

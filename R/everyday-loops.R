@@ -8,7 +8,12 @@ loop_versions <- function() {
 }
 
 # Rewritten code has this round the sequence of each `for`.
-iterated <- function(x) if (!is_array(x)) x else if (is.double(x) || is_abstract(x)) elements_of(x) else plain(x)
+iterated <- function(x) {
+  if (!is_array(x)) {
+    return(if (has_parts(x)) as.list(x) else x)
+  }
+  if (is.double(x) || is_abstract(x)) elements_of(x) else plain(x)
+}
 
 # The name under which a device reduces as `f` does, or NULL.
 reduction_name <- function(f, names) {

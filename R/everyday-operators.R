@@ -8,13 +8,13 @@ operator_versions <- function() {
     pmax = for_arrays(function(...) recycled_extreme("pmax", ...)),
     log = function(original) function(x, ...) if (...length() > 0 && has_array(...)) log(x) / log(..1) else log(x, ...),
     is.nan = for_arrays(is_nan), `%*%` = always(traced_product),
-    crossprod = for_arrays(crossprod), tcrossprod = for_arrays(tcrossprod)
+    crossprod = for_arrays(crossprod, TRUE), tcrossprod = for_arrays(tcrossprod, TRUE)
   ))
 }
 
 traced_product <- function(x, y) {
-  is_mixed <- (is_array(y) && is_sparse(x)) || (is_array(x) && is_sparse(y))
-  if (is_mixed) sparse_product(x, y, c(FALSE, FALSE)) else product_of_any(x, y)
+  is_mixed <- (is_array(y) && is_matrix_object(x)) || (is_array(x) && is_matrix_object(y))
+  if (is_mixed) array_product(x, y, c(FALSE, FALSE)) else product_of_any(x, y)
 }
 
 is_nan <- function(x) if (is_abstract(x)) is.na(x) & is.double(x) else is.nan(plain(x, TRUE))
@@ -24,7 +24,7 @@ margin_functions <- c("rowSums", "colSums", "rowMeans", "colMeans", "sweep")
 # These take a data frame as a matrix.
 margin_version <- function(name) {
   generic <- get(name)
-  for_trees(function(x, ...) {
+  for_trees(takes_parts = TRUE, function(x, ...) {
     result <- generic(as_numbers(x), ...)
     if (is.data.frame(x) && name == "sweep") as_columns(result) else result
   })
@@ -172,13 +172,14 @@ on_common_times <- function(operands) {
 # nolint start: object_name.
 
 summary_version <- function(name) {
-  for_trees(function(..., na.rm = FALSE) {
+  for_trees(takes_parts = TRUE, function(..., na.rm = FALSE) {
     values <- lapply(list(...), as_numbers)
     if (name %in% c("max", "min") && length(values) > 1 && all(lengths(values) == 1) && !na.rm) {
       return(parallel_extreme(paste0("p", name), lapply(values, without_attributes), FALSE))
     }
     # These dispatch on their first argument.
-    call_with(get(name, baseenv()), c(values[order(!vapply(values, is_array, NA))], na.rm = na.rm))
+    values <- values[order(!vapply(values, has_parts, NA), !vapply(values, is_array, NA))]
+    call_with(get(name, baseenv()), c(values, na.rm = na.rm))
   })
 }
 
@@ -197,10 +198,18 @@ recycled_extreme <- function(name, ..., na.rm = FALSE) {
 
 # As in R, a branch that a plain test never takes is not evaluated.
 chosen_by_test <- function(test, yes, no) {
+  test <- as_one_array(test)
   if (!is_array(test)) {
     if (!any(as.logical(test), na.rm = TRUE)) yes <- NA
     if (all(as.logical(test), na.rm = TRUE)) no <- NA
   }
+  if (is_complex_array(yes) || is_complex_array(no)) {
+    branches <- lapply(list(yes, no), as_complex_array)
+    chosen <- function(part) chosen_by_test(test, part(branches[[1]]), part(branches[[2]]))
+    return(complex_array(chosen(real_part), chosen(imaginary_part)))
+  }
+  yes <- as_one_array(yes)
+  no <- as_one_array(no)
   if (!has_array(test, yes, no) || !holds_numbers(list(yes, no))) {
     return(ifelse(plain(test, TRUE), yes, no))
   }

@@ -202,14 +202,21 @@ row_distances <- function(a, b, method, p) {
   )
 }
 
+# The squares neither overflow nor vanish.
+euclidean_length <- function(x) {
+  largest <- array_constant(max(abs(x), 0))
+  unit <- array_where(largest > 0 & largest < Inf, largest, 1)
+  unit * sqrt(sum((x / unit)^2))
+}
+
 matrix_norm <- function(x, type = "O") {
   x <- array_cast(x, wide_type(x))
   switch(EXPR = toupper(substr(type[1], 1, 1)),
     O = , "1" = max(colSums(abs(x))),
     I = max(rowSums(abs(x))),
-    F = , E = sqrt(sum(x^2)),
+    F = , E = euclidean_length(x),
     M = max(abs(x)),
-    "2" = if (min(dims_of(x)) == 1 || is.null(dim(x))) sqrt(sum(x^2)) else spectral_norm(x),
+    "2" = if (min(dims_of(x)) == 1 || is.null(dim(x))) euclidean_length(x) else spectral_norm(x),
     must_be("type", "one of \"O\", \"I\", \"F\", \"M\" and \"2\"", type)
   )
 }

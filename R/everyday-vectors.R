@@ -2,7 +2,7 @@
 
 vector_versions <- function() {
   list(
-    c = for_arrays(combined), unlist = for_trees(unlisted), matrix = for_arrays(filled_matrix),
+    c = for_arrays(combined, TRUE), unlist = for_trees(unlisted, TRUE), matrix = for_arrays(filled_matrix),
     array = for_arrays(filled_array), diag = for_arrays(diagonal),
     `[` = always(indexing("[")), `[[` = always(indexing("[[")), cbind = bound_by_time,
     split.default = for_arrays(split_elements), `split<-.default` = for_trees(unsplit_elements),
@@ -39,12 +39,16 @@ combined <- function(..., recursive = FALSE, use.names = TRUE) {
   if (!is.null(method)) {
     return(method(...))
   }
-  if (holds_numbers(parts)) c.ggml_array(..., use.names = use.names) else unlisted(parts, recursive, use.names)
+  are_numbers <- holds_numbers(parts) || joins_parts(parts)
+  if (are_numbers) c.ggml_array(..., use.names = use.names) else unlisted(parts, recursive, use.names)
 }
 
 unlisted <- function(x, recursive = TRUE, use.names = TRUE) {
-  if (!is.list(x)) {
+  if (!is.list(x) || has_parts(x)) {
     return(x)
+  }
+  if (joins_parts(x)) {
+    return(call_with(c.ggml_array, x))
   }
   leaves <- if (recursive) leaves_of(x, is_given) else unname(unclass(x))
   if (!all(vapply(leaves, function(leaf) is.atomic(leaf) || is.null(leaf), NA))) {
@@ -158,6 +162,9 @@ as_reals <- function(x, ...) {
   }
   if (is.character(x)) check_text(x)
   if (!is_array(x)) {
+    if (has_parts(x)) {
+      return(as.double(x))
+    }
     return(if (is.list(x) && holds_array(x) && all(lengths(x) == 1)) as_reals(joined(x)) else as.double(x, ...))
   }
   code <- substitute(x)

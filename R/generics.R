@@ -54,7 +54,7 @@ set_product_methods(either_side("ggml_array"), array_product)
 # there arrays have the bit only while the package is not attached, and the exported `%*%` is otherwise this function.
 product_of_any <- function(x, y) {
   is_ours <- (is.object(x) || is.object(y)) &&
-    ((is_array(x) && !isS4(y)) || (is_array(y) && !isS4(x)) || is_sparse_array(x) || is_sparse_array(y))
+    ((is_array(x) && !isS4(y)) || (is_array(y) && !isS4(x)) || has_parts(x) || has_parts(y))
   if (is_ours) array_product(x, y, c(FALSE, FALSE)) else base::`%*%`(x, y)
 }
 
@@ -85,6 +85,10 @@ crossprod.ggml_array <- function(x, y = NULL, ...) array_product(x, y, c(TRUE, F
 #' @rawNamespace if (getRversion() >= "4.4") S3method(tcrossprod, ggml_array)
 tcrossprod.ggml_array <- function(x, y = NULL, ...) array_product(x, y, c(FALSE, TRUE))
 
+#' @rawNamespace if (getRversion() >= "4.3") S3method(`%*%`, ggml_complex)
+#' @exportS3Method NULL
+`%*%.ggml_complex` <- `%*%.ggml_array`
+
 setMethod("show", "ggml_array", function(object) print.ggml_array(object))
 
 totals_method <- function(name, by_row) {
@@ -103,13 +107,14 @@ for (sides in lapply(either_side("ggml_array"), append, "ANY", 1)) {
   })
 }
 
-# S4 dispatches on `...` only if all its arguments have one class, so these methods look for themselves.
-has_array <- function(...) {
+# S4 dispatches on `...` only if all its arguments have one class, so these methods look for themselves. `.test` is
+# asked about each object or list.
+has_array <- function(..., .test = is_array) {
   count <- ...length()
   for (position in seq_len(count)) {
     is_missing <- switch(position, missing(..1), missing(..2), missing(..3))
     if (is.null(is_missing)) is_missing <- eval(call("missing", as.name(paste0("..", position))))
-    if (!is_missing && is.object(...elt(position)) && is_array(...elt(position))) {
+    if (!is_missing && (is.object(...elt(position)) || is.list(...elt(position))) && .test(...elt(position))) {
       return(TRUE)
     }
   }
@@ -117,10 +122,16 @@ has_array <- function(...) {
 }
 
 setMethod("pmin", "ANY", function(..., na.rm = FALSE) {
-  if (has_array(...)) parallel_extreme("pmin", list(...), na.rm) else base::pmin(..., na.rm = na.rm)
+  if (!has_array(..., .test = is_any_array)) {
+    return(base::pmin(..., na.rm = na.rm))
+  }
+  parallel_extreme("pmin", lapply(list(...), as_one_array), na.rm)
 })
 setMethod("pmax", "ANY", function(..., na.rm = FALSE) {
-  if (has_array(...)) parallel_extreme("pmax", list(...), na.rm) else base::pmax(..., na.rm = na.rm)
+  if (!has_array(..., .test = is_any_array)) {
+    return(base::pmax(..., na.rm = na.rm))
+  }
+  parallel_extreme("pmax", lapply(list(...), as_one_array), na.rm)
 })
 
 # nolint end

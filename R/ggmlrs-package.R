@@ -1,5 +1,7 @@
 #' @details
 #' The quickest way in is [ggml_array()], whose arrays you compute with as R's own. See `vignette("arrays")`.
+#' They also have [decompositions][array_decompositions] and [Fourier transforms][array_complex], and may be
+#' [sparse][array_sparse].
 #'
 #' Work on ggml's graphs goes in four steps:
 #'

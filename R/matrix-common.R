@@ -25,8 +25,9 @@
 #' A matrix that is singular, not positive definite or not finite is an error where it is in base R. That comes at the
 #' call, or in a compiled function when it runs. `qr()` of a matrix without full rank cannot be compiled.
 #'
-#' A gradient that does not exist is NaN. That is so for the vectors of equal eigenvalues, and for the determinant of a
-#' singular matrix.
+#' A gradient that does not exist is NaN. That is so for the determinant of a singular matrix, and for the vectors of
+#' eigenvalues or singular values that only rounding tells apart, even if the function does not depend on their choice.
+#' Second derivatives of such values are NaN too. A smooth kernel with a nugget has such values, so use `chol()` for it.
 #' @name array_decompositions
 #' @examples
 #' x <- ggml_array(stackloss[1:3], "f64", "cpu")
@@ -62,12 +63,13 @@ for_matrices <- function(f) {
   force(f)
   suits <- function(x) !is_complex(x) && (is_array(x) || !isS4(x))
   function(original) {
-    for_trees(function(...) if (all(vapply(list(...), suits, NA))) f(...) else on_plain(original, ...))(original)
+    version <- function(...) if (all(vapply(list(...), suits, NA))) f(...) else on_plain(original, ...)
+    for_trees(version, takes_parts = TRUE)(original)
   }
 }
 
 matrix_operand <- function(x, name) {
-  x <- as_numbers(if (is_sparse_array(x)) densified(x) else x)
+  x <- as_numbers(as_one_array(x))
   if (is.null(x) || !holds_numbers(list(x))) must_be(name, "a numeric matrix", x)
   as_column_matrix(x)
 }

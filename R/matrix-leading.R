@@ -15,7 +15,8 @@ max_restarts <- 500
 #' @param center,scale As for [scale()].
 #' @param tol It stops when no residual is above this share of the largest value. `NULL` is 4e-6 in `"f32"`, and 1e-9 in
 #'   `"f64"`.
-#' @returns A list of the arrays `d`, `u` and `v`, as from `svd(scale(x, center, scale), k, k)` with the first `k` of `d`.
+#' @returns A list of the arrays `d`, `u` and `v`, as from `svd(scale(x, center, scale), k, k)` with the first `k` of
+#'   `d`.
 #' @examples
 #' parts <- array_svd(USArrests, 2, center = TRUE, scale = TRUE)
 #' parts$d / sqrt(nrow(USArrests) - 1)
@@ -79,12 +80,13 @@ standardised <- function(x, shifts) {
 # Two functions, which multiply by the standardised matrix and by its transpose.
 products_with <- function(x, shifts) {
   x <- unname(x)
-  center <- if (is_sparse(x) && !is.null(shifts$center)) without_attributes(standardised(shifts$center, shifts["scale"]))
+  is_implicit <- is_sparse(x) && !is.null(shifts$center)
+  center <- if (is_implicit) without_attributes(standardised(shifts$center, shifts["scale"]))
   x <- standardised(x, if (is_sparse(x)) shifts["scale"] else shifts)
   flipped <- t(x)
   array_eval(x, center, if (is_sparse(x)) flipped)
   by_transpose <- function(matrix, block) array_product(matrix, block, c(TRUE, FALSE))
-  if (is.null(center)) {
+  if (!is_implicit) {
     return(list(function(v) by_transpose(flipped, v), function(u) by_transpose(x, u)))
   }
   list(
@@ -99,13 +101,14 @@ scattered_block <- function(like, rows, number) {
   shaped(bits / 2^23 - 1, c(rows, block_size))
 }
 
-# Orthonormal columns that span what `block` adds to `basis`. Noise of the size of rounding fills any lack of rank.
+# Orthonormal columns that span what `block` adds to a list of such. Noise of the size of rounding fills any lack of
+# rank.
 next_block <- function(block, basis, number) {
   size <- max(abs(block))
   epsilon <- c(f32 = 2^-25, f64 = 2^-54)[[common_type(list(block))]]
   block <- block / array_where(size > 0, size, 1) + epsilon * scattered_block(block, nrow(block), number)
   for (round in 1:2) {
-    if (!is.null(basis)) block <- block - product_of_two(basis, array_product(basis, block, c(TRUE, FALSE)))
+    for (known in basis) block <- block - product_of_two(known, array_product(known, block, c(TRUE, FALSE)))
     block <- linear_op("reflect", linear_op("qr", block)[[2]], identity_like(block), setting = FALSE)
   }
   block
@@ -115,26 +118,27 @@ product_of_two <- function(x, y) array_product(x, y, c(FALSE, FALSE))
 
 # The matrix takes `v` into the span of `u`, and its transpose takes `u` to `images`. So those give the residuals.
 leading_triplets <- function(products, dims, like, sizes, tol) {
-  u <- v <- images <- NULL
-  fresh <- next_block(in_type_of(like, scattered_block(like, dims[2], 0)), NULL, 1)
+  # Each is a list of blocks, since joining them at each step would copy them.
+  u <- v <- images <- list()
+  fresh <- next_block(in_type_of(like, scattered_block(like, dims[2], 0)), v, 1)
   steps <- 0
   for (restart in seq_len(max_restarts)) {
-    while (is.null(v) || ncol(v) < sizes[["most"]]) {
+    while (sum(vapply(v, ncol, 1L)) < sizes[["most"]]) {
       steps <- steps + 1
       block <- next_block(products[[1]](fresh), u, 2 * steps)
-      image <- products[[2]](block)
-      u <- cbind(u, block)
-      v <- cbind(v, fresh)
-      images <- cbind(images, image)
-      fresh <- next_block(image, v, 2 * steps + 1)
-      array_eval(u, v, images, fresh)
+      image <- array_eval(block, products[[2]](block))[[2]]
+      u <- c(u, list(block))
+      v <- c(v, list(fresh))
+      images <- c(images, list(image))
+      fresh <- array_eval(next_block(image, v, 2 * steps + 1))[[1]]
     }
-    small <- linear_op("svd", array_product(images, v, c(TRUE, FALSE)), setting = TRUE)
-    turned <- function(basis, side) product_of_two(basis, small[[side]][, seq_len(sizes[["kept"]])])
+    whole <- function(blocks) call_with(cbind, blocks)
+    small <- linear_op("svd", array_product(whole(images), whole(v), c(TRUE, FALSE)), setting = TRUE)
+    turned <- function(blocks, side) list(product_of_two(whole(blocks), small[[side]][, seq_len(sizes[["kept"]])]))
     u <- turned(u, 2)
     v <- turned(v, 3)
     images <- turned(images, 2)
-    leading <- function(columns) columns[, seq_len(sizes[["k"]]), drop = FALSE]
+    leading <- function(blocks) unname(blocks[[1]])[, seq_len(sizes[["k"]]), drop = FALSE]
     d <- small[[1]][seq_len(sizes[["k"]])]
     # Only the part along the next block can still be mended. The rest is rounding.
     residuals <- array_product(fresh, leading(images), c(TRUE, FALSE)) / array_where(d[1] > 0, d[1], 1)

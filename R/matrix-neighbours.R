@@ -6,8 +6,8 @@ max_chunk_distances <- 2^24
 #' Nearest neighbours
 #'
 #' Finds the `k` rows of `x` that are nearest to each row of `query`, by comparing all pairs. The distances are those of
-#' [array_dist()], so they are as accurate far from the origin as near it. The queries are taken in chunks, so the memory
-#' is in proportion to the inputs and the results.
+#' [array_dist()], so they are as accurate far from the origin as near it. The queries are taken in chunks, so the
+#' memory is in proportion to the inputs and the results.
 #' @param x,query [Arrays][ggml_array], plain matrices or data frames of finite numbers, with one number of columns.
 #'   Without `query`, each row of `x` finds itself first, even if it has duplicates.
 #' @param k How many neighbours to find.
@@ -27,7 +27,8 @@ array_knn <- function(x, query = x, k, metric = c("euclidean", "cosine")) {
   k <- as_whole(k, "k", 1, nrow(points))
 
   rows <- seq_len(nrow(queries))
-  chunks <- if (length(rows) > 0) split(rows, (rows - 1) %/% ceiling(max_chunk_distances / nrow(points))) else list(rows)
+  chunk_size <- ceiling(max_chunk_distances / nrow(points))
+  chunks <- if (length(rows) > 0) split(rows, (rows - 1) %/% chunk_size) else list(rows)
   found <- lapply(unname(chunks), function(chunk) {
     nearest <- array_top_k(-array_dist(points, queries[chunk, , drop = FALSE]), k, along = 1)
     if (!is_abstract(nearest$values)) array_eval(nearest)

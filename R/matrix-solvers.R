@@ -113,7 +113,7 @@ solved_system <- function(a, b, tol = .Machine$double.eps, ...) {
       if (isTRUE(truth_of(rcond() >= max(2^-23, doubtful_rcond)))) refine(value, a, b, solve_with)
     }
     list(value = value, rcond = rcond, refined = if (16 * ncol(b) <= nrow(a)) refined, checked = function() {
-      is_regular <- rcond() > (if (is_abstract(a)) max(tol, 0) else doubtful_rcond) | any(is.na(a))
+      is_regular <- rcond() > (if (is_abstract(a)) max(tol, 0) else doubtful_rcond)
       required(value, is_regular, "the system of `solve()` is computationally singular.", ask_base)
     })
   })

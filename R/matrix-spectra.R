@@ -28,8 +28,11 @@ eigen_of <- function(x, symmetric, only.values = FALSE, EISPACK = FALSE) { # nol
     symmetric <- truth_of(is_symmetric(x))
     if (is.na(symmetric)) x <- required(x, is_symmetric(x), "`eigen()` in a loop or a batch needs a symmetric matrix.")
     symmetric <- !isFALSE(symmetric)
+    # Both triangles count, so both get a gradient.
+    if (symmetric && is_traced(x)) x <- x / 2 + t(x) / 2
   }
   if (!as_flag(symmetric, "symmetric")) {
+    if (is_traced(x)) refuse_trace("`eigen()` of a matrix that is not symmetric is left to base R.")
     return(eigen(plain(x), FALSE, only.values))
   }
   results <- spectrum_of("eigen", x, has_vectors)

@@ -62,7 +62,7 @@ evaluate_lifted <- function(expr, envir = parent.frame(),
 # An S4 generic takes the method that the plain values would, lifted, unless it has one for arrays.
 generic_version <- function(generic) {
   function(...) {
-    if (!has_array(...)) {
+    if (!has_array(..., .test = holds_array)) {
       return(generic(...))
     }
     given <- lapply(matched_positions(generic, list(...)), function(position) ...elt(position))
@@ -72,7 +72,7 @@ generic_version <- function(generic) {
     }
     own <- method_for(function(x) class(x)[1])
     method <- method_for(function(x) class(if (is_array(x)) stand_in(x) else x)[1])
-    takes_arrays <- !is.null(own) && "ggml_array" %in% own@defined
+    takes_arrays <- !is.null(own) && any(c("ggml_array", "ggml_sparse") %in% own@defined)
     if (is.null(method) || takes_arrays) generic(...) else lifted_method(method, generic)(...)
   }
 }

@@ -58,17 +58,24 @@ array_versions <- function() {
 
 always <- function(f) function(original) f
 
-# `f` is used if any argument is an array.
-for_arrays <- function(f) {
+# `f` is used if any argument is an array. Unless it `takes_parts`, it is given sparse ones dense, and no complex ones.
+for_arrays <- function(f, takes_parts = FALSE, test = is_any_array) {
   force(f)
-  function(original) function(...) if (has_array(...)) f(...) else original(...)
+  function(original) {
+    function(...) {
+      if (!has_array(..., .test = test)) {
+        original(...)
+      } else if (takes_parts || !has_array(..., .test = has_parts)) {
+        f(...)
+      } else {
+        call_with(f, lapply(list(...), as_one_array))
+      }
+    }
+  }
 }
 
 # `f` is used if any argument is an array, or a list or a data frame that holds one.
-for_trees <- function(f) {
-  force(f)
-  function(original) function(...) if (holds_array(list(...))) f(...) else original(...)
-}
+for_trees <- function(f, takes_parts = FALSE) for_arrays(f, takes_parts, holds_array)
 
 # For a function whose result has no gradient, such as a text or a position.
 on_values <- function(original) for_trees(function(...) call_with(original, shown_values(list(...))))(original)

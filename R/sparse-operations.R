@@ -36,7 +36,8 @@ sparse_times_sparse <- function(x, y) {
   right <- pattern_of(y)
   terms <- sum(as.double(tabulate(left$columns, ncol(x))) * tabulate(right$rows, ncol(x)))
   if (terms > min(length(x), length(y), 2^31 - 1)) {
-    return(if (length(x) <= length(y)) dense_times_sparse(densified(x), y) else t(dense_times_sparse(densified(t(y)), t(x))))
+    factors <- if (length(x) <= length(y)) list(densified(x), y) else list(x, densified(y))
+    return(sparse_product(factors[[1]], factors[[2]], c(FALSE, FALSE)))
   }
   pairs <- matching_pairs(right$rows, left$columns, ncol(x))
   products <- entries_of(x)[pairs$keys] * entries_of(y)[pairs$wanted]
@@ -57,7 +58,7 @@ sparse_margin_totals <- function(name, by_row, x, skips_missing) {
 #' @export
 Summary.ggml_sparse <- function(..., na.rm = FALSE) { # nolint: object_name.
   # One zero stands for all that are not stored.
-  values_of <- function(x) if (is_sparse_array(x)) c(entries_of(x), if (length(entries_of(x)) < length(x)) 0) else x
+  values_of <- function(x) if (is_sparse_array(x)) c(entries_of(x), if (length(entries_of(x)) < length(x)) FALSE) else x
   call_with(match.fun(.Generic), c(lapply(list(...), values_of), na.rm = na.rm)) # nolint: object_usage.
 }
 
@@ -92,7 +93,9 @@ sparse_operation <- function(name, x, y) {
   sparse <- as_sparse(if (is_sparse(x)) x else y)
   other <- if (is_sparse(x)) y else x
   if (!is_numbers(other)) refuse("argument", "non-numeric argument to an operator of a sparse array.")
-  operate <- function(own, other) if (is_sparse(x)) part_operation(name, own, other) else part_operation(name, other, own)
+  operate <- function(own, other) {
+    if (is_sparse(x)) part_operation(name, own, other) else part_operation(name, other, own)
+  }
   positions <- positions_within(other, sparse)
   if (is.null(positions) || !isTRUE(truth_of(operate(0, other) == 0))) {
     return(operate(densified(sparse), other))
@@ -100,7 +103,8 @@ sparse_operation <- function(name, x, y) {
   with_entries(sparse, operate(entries_of(sparse), without_attributes(other)[positions]))
 }
 
-# The element of a dense operand that meets each entry. It is NULL for a shape that does not broadcast in the usual ways.
+# The element of a dense operand that meets each entry. It is NULL for a shape that does not broadcast in the usual
+# ways.
 positions_within <- function(other, sparse) {
   pattern <- pattern_of(sparse)
   has_dims <- function(...) identical(as.numeric(dims_of(other)), as.numeric(c(...)))
@@ -127,8 +131,8 @@ on_both_patterns <- function(name, x, y) {
     from_triplets(joined(entries), both("rows"), both("columns"), dim(x), dimnames(x) %or% dimnames(y))
   }
   if (!identical(patterns[[1]], patterns[[2]])) {
-    widened <- on_union(list(entries_of(x), numeric(length(entries_of(y)))))
-    y <- on_union(list(numeric(length(entries_of(x))), entries_of(y)))
+    widened <- on_union(list(entries_of(x), logical(length(entries_of(y)))))
+    y <- on_union(list(logical(length(entries_of(x))), entries_of(y)))
     x <- widened
   }
   with_entries(x, f(entries_of(x), entries_of(y)))

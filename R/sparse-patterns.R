@@ -40,7 +40,8 @@ pattern_vectors <- function(pattern, like) {
     places[order_by_rows(pattern)] <- seq_along(places) - 1L
     zero <- checked(rs_array_zero_beside(like, "f32"))
     vectors <- list(pattern$rows - 1L, c(starts, length(places)), owners - 1L, places)
-    array_eval(lapply(vectors, function(numbers) linear_op("pattern_vector", ggml_array(numbers, "f64", "cpu"), zero)))[[1]]
+    on_device <- function(numbers) linear_op("pattern_vector", ggml_array(numbers, "f64", "cpu"), zero)
+    array_eval(lapply(vectors, on_device))[[1]]
   })
 }
 

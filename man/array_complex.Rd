@@ -11,8 +11,9 @@ a complex number.
 }
 \details{
 \code{Re()}, \code{Im()}, \code{Mod()} and \code{Arg()} give real arrays. \code{Conj()}, arithmetic, \code{exp()}, \code{log()}, \code{sqrt()}, \code{sum()},
-\code{mean()}, \code{cumsum()}, indexing, \code{c()}, \code{rep()} and \code{t()} give complex ones. All have gradients by the real arrays
-that they came from. For anything else, read the values with \code{as.complex()} or \code{as.array()} outside traced code.
+\code{mean()}, \code{cumsum()}, products, \code{ifelse()}, indexing, \code{c()}, \code{cbind()}, \code{rbind()}, \code{rep()} and \code{t()} give complex
+ones. All have gradients by the real arrays that they came from. For anything else, read the values with
+\code{as.complex()} or \code{as.array()} outside traced code.
 }
 \examples{
 x <- ggml_array(sunspot.year - mean(sunspot.year), device = "cpu")

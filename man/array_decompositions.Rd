@@ -33,8 +33,9 @@ soon overflow.
 A matrix that is singular, not positive definite or not finite is an error where it is in base R. That comes at the
 call, or in a compiled function when it runs. \code{qr()} of a matrix without full rank cannot be compiled.
 
-A gradient that does not exist is NaN. That is so for the vectors of equal eigenvalues, and for the determinant of a
-singular matrix.
+A gradient that does not exist is NaN. That is so for the determinant of a singular matrix, and for the vectors of
+eigenvalues or singular values that only rounding tells apart, even if the function does not depend on their choice.
+Second derivatives of such values are NaN too. A smooth kernel with a nugget has such values, so use \code{chol()} for it.
 }
 
 \examples{

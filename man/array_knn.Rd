@@ -19,8 +19,8 @@ A list of the arrays \code{indices} and \code{distances}. Each has a row for eac
 }
 \description{
 Finds the \code{k} rows of \code{x} that are nearest to each row of \code{query}, by comparing all pairs. The distances are those of
-\code{\link[=array_dist]{array_dist()}}, so they are as accurate far from the origin as near it. The queries are taken in chunks, so the memory
-is in proportion to the inputs and the results.
+\code{\link[=array_dist]{array_dist()}}, so they are as accurate far from the origin as near it. The queries are taken in chunks, so the
+memory is in proportion to the inputs and the results.
 }
 \examples{
 array_knn(iris[1:4], iris[c(1, 51), 1:4], k = 3)

@@ -27,13 +27,15 @@
 \title{Sparse arrays}
 \description{
 \code{\link[=ggml_array]{ggml_array()}} takes any sparse matrix of the package Matrix, and gives an object of the class \code{ggml_sparse}. Its
-entries are reals on the device, and it takes memory in proportion to them and to its sides. Within \code{\link[=with_arrays]{with_arrays()}}
-and traced code, a sparse matrix of Matrix also stays sparse in a product with an array.
+entries are on the device, and it takes memory in proportion to them and to its sides. Within \code{\link[=with_arrays]{with_arrays()}}
+and traced code, a sparse matrix of Matrix also stays sparse in a product with an array. For any other operation with
+an array, pass it through \code{ggml_array()} first.
 }
 \details{
 \tabular{ll}{
    Result \tab Functions \cr
-   Sparse \tab \code{t()}, \code{x[i, j]}, \code{sweep()}, and those of \link{Ops} and \link{Math} that keep zeros, as \code{x * 2} and \code{log1p(x)} do \cr
+   Sparse \tab Those of \link{Ops} and \link{Math} that keep zeros, as \code{x * 2} and \code{log1p(x)} do \cr
+   Sparse \tab \code{t()}, \code{x[i, j]}, \code{cbind()}, \code{rbind()}, \code{sweep()} \cr
    Sparse \tab Sums and element-wise products of two sparse arrays, \code{\link[=array_cast]{array_cast()}}, \code{\link[=array_to]{array_to()}} \cr
    Dense \tab Products with dense values, \code{rowSums()} and its like, \code{sum()}, \code{mean()}, \code{range()}, \code{\link[=array_svd]{array_svd()}} \cr
    Either \tab A product of two sparse arrays, which is sparse unless it has more terms than an operand has elements \cr
@@ -44,8 +46,7 @@ All have gradients, by the entries too. Other operators and functions of those g
 array dense. That is an error if it has 2^31 elements or more, or does not fit in memory. \code{summary()} gives the rows,
 the columns and the values of the entries. A sparse array survives \code{\link[=saveRDS]{saveRDS()}}.
 
-As in Matrix, a product skips the zeros that are not stored, so an infinite factor does not turn them into NaN. A
-comparison gives entries of 0 and 1.
+As in Matrix, a product skips the zeros that are not stored, so an infinite factor does not turn them into NaN.
 }
 \examples{
 \dontshow{if (requireNamespace("Matrix", quietly = TRUE)) withAutoprint(\{ # examplesIf}

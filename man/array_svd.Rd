@@ -17,7 +17,8 @@ array_svd(x, k, center = FALSE, scale = FALSE, tol = NULL)
 \code{"f64"}.}
 }
 \value{
-A list of the arrays \code{d}, \code{u} and \code{v}, as from \code{svd(scale(x, center, scale), k, k)} with the first \code{k} of \code{d}.
+A list of the arrays \code{d}, \code{u} and \code{v}, as from \code{svd(scale(x, center, scale), k, k)} with the first \code{k} of
+\code{d}.
 }
 \description{
 This is a PCA for matrices that are too large for \code{svd()}. It only multiplies by \code{x}, and takes the centres off after

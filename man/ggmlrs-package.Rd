@@ -10,6 +10,8 @@ Lazy, differentiable arrays that behave as R's own, and graphs of tensor operati
 }
 \details{
 The quickest way in is \code{\link[=ggml_array]{ggml_array()}}, whose arrays you compute with as R's own. See \code{vignette("arrays")}.
+They also have \link[=array_decompositions]{decompositions} and \link[=array_complex]{Fourier transforms}, and may be
+\link[=array_sparse]{sparse}.
 
 Work on ggml's graphs goes in four steps:
 \enumerate{

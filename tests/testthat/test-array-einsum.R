@@ -11,7 +11,9 @@ summed_terms <- function(inputs, result, operands) {
 
 test_on_homes("array_einsum() gives the sums that its notation stands for", function(device) {
   extents <- c(i = 2, j = 3, k = 4, l = 5, b = 3)
-  specs <- c("bij,bjk->bik", "ij->ji", "ii->", "iji->ji", "i,j->ij", "ij,ij->i", "ij,jk,kl,l->i", "ijk,l->k", "ib,jb,kb->kji")
+  specs <- c(
+    "bij,bjk->bik", "ij->ji", "ii->", "iji->ji", "i,j->ij", "ij,ij->i", "ij,jk,kl,l->i", "ijk,l->k", "ib,jb,kb->kji"
+  )
   for (spec in affordable(specs, device, 5)) {
     sides <- c(strsplit(spec, "->")[[1]], "")
     inputs <- strsplit(sides[1], ",")[[1]]
@@ -34,7 +36,7 @@ test_that("array_einsum() infers its result, has a gradient, and refuses what do
 test_on_homes("array_matmul() multiplies each matrix, and broadcasts", function(device) {
   x <- numbers_in(2, 3, 4, 1)
   y <- numbers_in(3, 5, 1, 2)
-  want <- vapply(1:2, function(l) vapply(1:4, function(k) x[, , k, 1] %*% y[, , 1, l], matrix(0, 2, 5)), array(0, c(2, 5, 4)))
+  want <- array(mapply(function(k, l) x[, , k, 1] %*% y[, , 1, l], 1:4, rep(1:2, each = 4)), c(2, 5, 4, 2))
   expect_values(plain(array_matmul(ggml_array(x, device = device), y)), want)
   expect_values(plain(array_matmul(x[, , 1, 1], y[, , 1, ])), want[, , 1, ])
   expect_identical(dim(array_matmul(x[, , , 1], 1:3)), c(2L, 1L, 4L))

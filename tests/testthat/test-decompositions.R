@@ -97,6 +97,7 @@ test_that("spectra survive zeros and extreme scales", {
     a <- with_eigenvalues(1:5) * scale
     x <- ggml_array(a, "f64", "cpu")
     got <- plain(with_arrays(c(eigen(x)$values, svd(x)$d, norm(x, "2"))))
+    expect_equal(as.double(with_arrays(norm(x, "F"))), norm(a, "F"))
     expect_equal(got / max(scale, 1e-300), c(5:1, 5:1, 5) * sign(scale))
     if (scale > 0) expect_equal(plain(qr(x)$qr), qr(a)$qr)
   }
@@ -141,7 +142,10 @@ test_on_homes("what is an error in base R is one at the call, or when compiled c
   expect_near(array_grad(penalised)(singular), rep(-1, 4), 0)
   expect_identical(as.double(det(singular)), 0)
   expect_identical(as.double(solve(on_device(c(1, 0), c(0, 1e-20)), tol = 0)), c(1, 0, 0, 1e20))
-  expect_true(all(is.na(as.double(solve(on_device(c(1, NA), c(NA, 1)))))))
+  # What a missing value does depends on R's LAPACK.
+  fails <- function(code) inherits(try(code, TRUE), "try-error")
+  holed <- on_device(c(1, 0), c(NA, 1))
+  for (f in c(solve, function(x) chol(t(x)))) expect_identical(fails(f(holed)), fails(f(plain(holed))))
 })
 
 test_that("wrong shapes are refused, and empty ones follow base R", {
@@ -170,6 +174,9 @@ test_that("results have the names of base R, and what arrays do not cover is lef
     got <- with_arrays(f(ggml_array(a, "f64", "cpu")))
     expect_equal(map_leaves(got, is_array, plain), f(a), label = deparse1(code))
   }
+  sides <- list(normals(9, 2), normals(9, 3))
+  got <- with_arrays(cancor(ggml_array(sides[[1]], "f64", "cpu"), sides[[2]]))
+  expect_near(got$cor, do.call(cancor, sides)$cor, 1e-13)
   expect_near(with_arrays(prcomp(ggml_array(USArrests, "f64", "cpu"))$sdev), prcomp(USArrests)$sdev, 1e-13)
 })
 
@@ -183,6 +190,11 @@ test_on_homes("gradients hold across panels", function(device) {
     f <- weighted_total(function(p) g(base + (p[1] * directions[[1]] + p[2] * directions[[2]]) / 100))
     expect_differentiates(f, c(0.1, 0.2), c(0.3, 0.1), device, deparse1(body(g)))
   }
+})
+
+test_that("a matrix that is found to be symmetric has a gradient in both triangles", {
+  f <- function(p) eigen(matrix(c(2, p, 1), 2))$values[1]
+  expect_near(array_grad(f)(c(0.5, 0.5)), differences(f, c(0.5, 0.5)), 1e-7)
 })
 
 test_that("a gradient that does not exist is NaN", {

@@ -34,6 +34,13 @@ test_that("complex arrays behave as complex values do", {
     expect_same_complex(with_arrays(f(x, z)), f(values, fft(values)), 1e-13, deparse1(code))
     if (!identical(code[[1]], quote(fft))) expect_same_complex(f(x, z), f(values, fft(values)), 1e-13, deparse1(code))
   }
+  for (code in expression(
+    c(0, z[-1]), c(x, z), cbind(z, 1), ifelse(x > 0, z, 1i), outer(1:2, 1:4 * 1i) %*% z, unlist(z)
+  )) {
+    f <- eval(bquote(function(x, z) .(code)))
+    expect_same_complex(with_arrays(f(x, z)), f(values, fft(values)), 1e-13, deparse1(code))
+  }
+  expect_error(with_arrays(matrix(z, 2)), "complex array", class = "ggml_error_argument")
   expect_equal(as.complex(z), unname(fft(values)))
   expect_equal(sin(z), sin(fft(values)))
   expect_identical(plain(z == z[1]), c(a = TRUE, b = FALSE, c = FALSE, d = FALSE))

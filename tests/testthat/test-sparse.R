@@ -18,9 +18,16 @@ test_that("every kind of sparse matrix is taken, and is saved", {
     expect_equal(as.matrix(x), as.matrix(m) * 1, label = class(m))
     expect_near(x %*% seq_len(ncol(m)), as.matrix(m %*% seq_len(ncol(m))), 1e-14, class(m))
   }
-  expect_output(print(ggml_array(square, device = "cpu")), "<ggml_sparse> f32 [5 x 5] with 8 entries on CPU", fixed = TRUE)
+  expect_output(print(ggml_array(square, device = "cpu")), "f32 [5 x 5] with 8 entries on CPU", fixed = TRUE)
   square@i[1] <- 99L
   expect_error(ggml_array(square), class = "ggml_error_argument")
+})
+
+test_that("sparse and complex arrays that were saved in version 1 open whole", {
+  saved <- readRDS(test_path("fixtures", "parts-1.rds"))
+  expect_identical(as.matrix(saved$sparse), matrix(c(2, 0, 5, 0, 0, 1), 3, dimnames = list(NULL, c("a", "b"))))
+  expect_identical(as.double(saved$sparse %*% c(1, 10)), c(2, 0, 15))
+  expect_identical(as.complex(saved$complex), c(1 + 3i, 2 + 4i))
 })
 
 test_on_homes("products agree with dense ones, also where a column has several segments", function(device) {
@@ -42,7 +49,7 @@ test_on_homes("products agree with dense ones, also where a column has several s
 
 test_that("each function gives what the dense matrix would, and stays sparse if it keeps zeros", {
   skip_if_not_installed("Matrix")
-  m <- random_sparse(6, 4)
+  m <- Matrix::sparseMatrix(c(1, 2, 5, 2, 4, 6, 1, 3), rep(1:4, each = 2), x = c(2, -1, 0.5, 3, -0.25, 1.5, -2, 4))
   dimnames(m) <- list(letters[1:6], LETTERS[1:4])
   holds <- function(code, is_kept) {
     f <- eval(bquote(function(x, y) .(code)))
@@ -54,18 +61,23 @@ test_that("each function gives what the dense matrix would, and stays sparse if 
     }
   }
   lapply(expression(
-    t(x), -x, x * 2, 1:6 * x, x / 1:6, x^2, x > 0, x * as.matrix(m), sweep(x, 2, 1:4, "/"), sweep(x, 1, 1:6, `*`), abs(x),
-    log1p(abs(x)), round(x, 1), x + y, x * y, x - x, x[c(5, 2, 2), -1], x[, c("C", "A", "C")], x[1:6 > 2, ], is.na(x),
-    x[2, , drop = FALSE], unname(x), crossprod(x[, 1:2], y[, 3:4])
+    t(x), -x, x * 2, 1:6 * x, x / 1:6, x^2, x > 0, x * as.matrix(m), sweep(x, 2, 1:4, "/"), sweep(x, 1, 1:6, `*`),
+    abs(x), log1p(abs(x)), round(x, 1), x + y, x * y, x - x, x[c(5, 2, 2), -1], x[, c("C", "A", "C")],
+    x[1:6 > 2, ], is.na(x), x[2, , drop = FALSE], cbind(one = 1, x, y), rbind(x, diag(4), z = 1:4),
+    x > 0 | y < 0, unname(x), crossprod(x[, 1:2], y[, 3:4])
   ), holds, TRUE)
   lapply(expression(
     x + 1, 1 / x, x^0, exp(x), x == y, !x, x / c(0, 1:5), x[3, ], x[2, 3], x[5:9], rowSums(x), colSums(x), rowMeans(x),
     colMeans(x), sum(x), mean(x), range(abs(x)), sweep(x, 2, 1:4), crossprod(x, 1:6), tcrossprod(diag(4), x), 1:6 %*% x,
-    `[<-`(x, 1, 2, value = 9), c(x, 1)
+    `[<-`(x, 1, 2, value = 9), `[<-`(x, x > 0, value = 0), c(x, 1), pmax(x, 0.1), as.numeric(x), as.matrix(x)
   ), holds, FALSE)
   x <- ggml_array(m, "f64", "cpu")
   expect_equal(dense_of(crossprod(x)), crossprod(as.matrix(m)))
   expect_equal(dense_of(tcrossprod(x + 0 * x)), tcrossprod(as.matrix(m)))
+  for (f in c(function(x) x[x > 0], function(x) c(1, x), function(x) ifelse(x > 0, x, 2), sd, cor, diag)) {
+    expect_equal(plain(with_arrays(f(x))), f(as.matrix(m)))
+  }
+  expect_near(array_grad(function(p) sum((x * p)[x > 0]))(1), sum(m@x[m@x > 0]), 1e-14)
   m[2, 2] <- NA
   expect_equal(plain(colMeans(ggml_array(m, "f64", "cpu"), na.rm = TRUE)), colMeans(as.matrix(m), na.rm = TRUE))
   expect_error(x[7, ], "out of bounds", class = "ggml_error_argument")
@@ -84,9 +96,21 @@ test_on_homes("a sparse design has gradients, by its entries too", function(devi
   if (identical(device, "cpu")) {
     expect_near(array_hessian(scaled(x))(start), array_hessian(scaled(as.matrix(m)))(start), 1e-12)
     starts <- cbind(start, rev(start))
-    expect_near(array_vectorise(array_grad(scaled(x)))(starts), apply(starts, 2, differences, f = scaled(as.matrix(m))), 1e-7)
+    want <- apply(starts, 2, differences, f = scaled(as.matrix(m)))
+    expect_near(array_vectorise(array_grad(scaled(x)))(starts), want, 1e-7)
     expect_equal(as.matrix(array_grad(function(x) sum(x^2))(x)), 2 * as.matrix(m))
   }
+})
+
+test_that("with Matrix attached, its generics still take arrays", {
+  skip_if_not_installed("Matrix")
+  output <- in_child({
+    library(Matrix)
+    design <- sparseMatrix(1:5, c(1, 2, 1, 2, 1), x = 1:5)
+    f <- function(p) sum(qr.resid(qr(cbind(1, 1:5)^p), c(1, 3, 2, 5, 4))^2) + sum((design %*% diag(2)) %*% c(p, 1))
+    writeLines(format(all.equal(as.numeric(array_grad(f)(1)), (f(1 + 1e-6) - f(1 - 1e-6)) / 2e-6, tolerance = 1e-6)))
+  })
+  expect_identical(utils::tail(output, 1), "TRUE")
 })
 
 test_that("a huge one takes memory by its entries, and is never made dense", {
