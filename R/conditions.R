@@ -82,6 +82,17 @@ must_be <- function(name, wanted, value) checked(rs_must_be(name, wanted, value)
 
 as_whole <- function(value, name, low = 0, high = 2^53) checked(rs_whole(value, name, low, high))
 
+as_real <- function(value, name, low = -Inf, high = Inf) {
+  if (!is.numeric(value) || length(value) != 1 || !isTRUE(value >= low && value <= high)) {
+    must_be(name, sprintf("one number from %g to %g", low, high), value)
+  }
+  as.double(value)
+}
+
+need_package <- function(name) {
+  if (!requireNamespace(name, quietly = TRUE)) refuse("unsupported", "please install the package %s.", name)
+}
+
 # Numbers count too, as in base R.
 as_flag <- function(value, name) {
   if (!is_numbers(value) || length(value) != 1 || is.na(value)) must_be(name, "TRUE or FALSE", value)

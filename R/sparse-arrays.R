@@ -56,13 +56,19 @@ pattern_of <- function(x) attr(x, "pattern")
 
 with_entries <- function(x, entries) sparse_array(entries, pattern_of(x), dimnames(x))
 
+# A sparse matrix of Matrix as a dgCMatrix.
+as_compressed_columns <- function(x) {
+  for (kind in c("CsparseMatrix", "generalMatrix", "dMatrix")) x <- methods::as(x, kind)
+  check_in_base(methods::validObject(x))
+  x
+}
+
 # The entries of a matrix of Matrix stay plain values.
 as_sparse <- function(x) {
   if (is_sparse_array(x)) {
     return(x)
   }
-  for (kind in c("CsparseMatrix", "generalMatrix", "dMatrix")) x <- methods::as(x, kind)
-  check_in_base(methods::validObject(x))
+  x <- as_compressed_columns(x)
   sparse_array(as_array(x@x), new_pattern(x@Dim, x@i + 1L, rep.int(seq_len(ncol(x)), diff(x@p))), x@Dimnames)
 }
 

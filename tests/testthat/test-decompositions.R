@@ -221,3 +221,11 @@ test_on_homes("each batches, with its gradient", function(device) {
   stack[, , 4] <- -stack[, , 4]
   expect_error(as.double(array_vectorise(chol)(ggml_array(stack, device = device))), "not positive definite")
 })
+
+test_that("a pseudo-inverse of another package works as written", {
+  skip_if_not_installed("MASS")
+  x <- outer(1:5, 1:3) + outer(5:1, c(1, 0, 2))
+  inverse <- with_arrays(MASS::ginv(ggml_array(x, "f64", "cpu")))
+  expect_s3_class(inverse, "ggml_array")
+  expect_equal(plain(inverse), MASS::ginv(x))
+})
