@@ -100,7 +100,7 @@ array_if <- function(test, yes, no) {
     refuse("shape", "`yes()` and `no()` must give the same structure and extents, with names in the same order.")
   }
   leaves <- lapply(branches, function(branch) numbers_in(branch$value, "yes()"))
-  values <- lapply(leaves[[1]], function(leaf) array_op("tile", FALSE, length(leaf)))
+  values <- lapply(leaves[[1]], function(leaf) table_op("tile", FALSE, length(leaf)))
   for (own in leaves) values <- checked(rs_body_widened_states(values, own)) %or% values
   # Each branch is a loop that runs once or not at all.
   for (side in 1:2) {
@@ -139,7 +139,7 @@ first_item <- function(x) {
   rank <- length(dims_of(x))
   dims <- dims_of(x)[-rank]
   count <- prod(dims)
-  elements <- if (length(x) == 0) array_op("tile", c(flattened(x), FALSE), count) else flattened(x)[seq_len(count)]
+  elements <- if (length(x) == 0) table_op("tile", c(flattened(x), FALSE), count) else flattened(x)[seq_len(count)]
   if (rank > 2) shaped(elements, dims, dimnames(x)[-rank]) else `names<-`(elements, if (rank == 2) rownames(x))
 }
 

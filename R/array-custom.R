@@ -94,7 +94,7 @@ unknown_share <- function(target) {
   if (!is_abstract(target)) {
     refuse("argument", "`gradient` must give a list with a derivative for each argument that has a gradient.")
   }
-  array_op("tile", NaN, length(target))
+  table_op("tile", NaN, length(target))
 }
 
 by_chain_rule <- function(slopes, cotangent) {

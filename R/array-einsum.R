@@ -35,7 +35,7 @@ array_matmul <- function(x, y) {
   }
   batch <- ifelse(left == 1, right, left)
   stacked <- function(side, dims, batch) {
-    shaped(array_op("tile", side, c(dims[1:2], batch), dims = dims), c(dims[1:2], prod(batch)))
+    shaped(table_op("tile", side, c(dims[1:2], batch), dims = dims), c(dims[1:2], prod(batch)))
   }
   factors <- list(stacked(x, sides[[1]], if (all(left == 1)) left else batch), stacked(y, sides[[2]], batch))
   shaped(linear_op("batched_product", factors[[1]], factors[[2]]), c(sides[[1]][1], sides[[2]][2], batch))

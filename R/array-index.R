@@ -213,7 +213,7 @@ grow_to_index <- function(x, index) {
     logical = length(index) - length(x),
     floor(max(0, index[is.finite(index)])) - length(x)
   )
-  if (count <= 0) x else c(x, `names<-`(array_op("tile", NA, count), new_names))
+  if (count <= 0) x else c(x, `names<-`(table_op("tile", NA, count), new_names))
 }
 
 # `x`, taken in the shape `dims`, with `value` at each combination of `positions`. The result has no dims.
@@ -226,7 +226,7 @@ assign_block <- function(x, dims, positions, value) {
     refuse("shape", "%.0f items to replace are not a multiple of the %.0f values.", prod(counts), length(value))
   }
   if (length(value) > 1 && length(value) < prod(counts)) {
-    value <- array_op("tile", value, prod(counts), dims = length(value))
+    value <- table_op("tile", value, prod(counts), dims = length(value))
   }
   checked(rs_array_assign(x, dims, lapply(positions, assigned_positions, length(value)), value))
 }

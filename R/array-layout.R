@@ -6,7 +6,7 @@ t.ggml_array <- function(x) {
   if (length(dims) > 2) must_be("x", "a vector or a matrix", x)
   labels <- if (length(dims) == 2) attr(x, "dimnames") else if (!is.null(names(x))) list(names(x), NULL)
   dims <- c(dims, 1L)[1:2]
-  result <- shaped(array_op("permute", x, 2:1, dims = dims), dims[2:1], labels[2:1])
+  result <- shaped(table_op("permute", x, 2:1, dims = dims), dims[2:1], labels[2:1])
   for (name in names(attributes(x))) {
     switch(name, dim = , dimnames = , names = , class = NULL, attr(result, name) <- attr(x, name))
   }
@@ -18,7 +18,7 @@ aperm.ggml_array <- function(a, perm = NULL, resize = TRUE, ...) {
   if (is.null(dim(a))) must_be("a", "an array with dims", a)
   axes <- if (is.null(perm)) rev(seq_along(dim(a))) else axes_of(a, perm, "perm")
   if (length(axes) != length(dim(a))) must_be("perm", "an order of all the axes", perm)
-  result <- array_op("permute", a, order(axes))
+  result <- table_op("permute", a, order(axes))
   if (resize) shaped(result, dim(a)[axes], dimnames(a)[axes]) else shaped(result, dim(a))
 }
 
@@ -159,7 +159,7 @@ sweep_margin <- function(x, margin, stats, action, ...) {
   dims <- replace(rep(1L, length(dim(x))), axes, if (length(stats) == count) dim(x)[axes] else 1L)
   if (length(stats) > 1 && is.unsorted(axes)) stats <- aperm(shaped(c(stats), dim(x)[axes]), order(axes))
   stats <- shaped(unname(c(stats)), dims)
-  action(x, if (is.primitive(action)) stats else shaped(array_op("tile", stats, dim(x)), dim(x)), ...)
+  action(x, if (is.primitive(action)) stats else shaped(table_op("tile", stats, dim(x)), dim(x)), ...)
 }
 
 #' @export

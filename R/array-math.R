@@ -45,7 +45,7 @@ Math.ggml_array <- function(x, ...) {
   }
   result <- switch(name,
     cumsum = , cumprod = , cummax = , cummin = {
-      `names<-`(array_op("scan", x, substring(name, 4), dims = length(x)), names(x))
+      `names<-`(table_op("scan", x, substring(name, 4), dims = length(x)), names(x))
     },
     log = logarithm(x, ...),
     round = rounded(x, ...),

@@ -77,5 +77,5 @@ array_dist <- function(x, y = x) {
   x <- as_rows(x, "x")
   y <- as_rows(y, "y")
   if (ncol(x) != ncol(y)) refuse("shape", "`x` has %d columns and `y` has %d, but they must match.", ncol(x), ncol(y))
-  shaped(array_op("distances", x, y), c(nrow(x), nrow(y)), product_dimnames(x, y, c(FALSE, TRUE)))
+  shaped(table_op("distances", x, y), c(nrow(x), nrow(y)), product_dimnames(x, y, c(FALSE, TRUE)))
 }

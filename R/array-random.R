@@ -74,7 +74,7 @@ array_rbinom <- function(n, size, prob, type = NULL, device = NULL) {
 array_sample <- function(x, size, replace = FALSE, prob = NULL, device = NULL) {
   if (!isTRUE(replace) && !isFALSE(replace)) must_be("replace", "TRUE or FALSE", replace)
   like <- random_like(list(x = x, prob = prob %or% 1), NULL, device)
-  is_range <- length(x) == 1 && is.numeric(x) && (!is_array(x) || info_of(x)$plain) && x >= 1
+  is_range <- length(x) == 1 && is.numeric(x) && (!is_array(x) || info_of(x)$plain) && !is.na(x) && x >= 1
   count <- if (is_range) as_whole(x, "x", 1, .Machine$integer.max) else length(x)
   most <- if (replace && count > 0) .Machine$integer.max else count
   size <- if (missing(size)) count else as_whole(size, "size", 0, most)
@@ -91,7 +91,7 @@ array_sample <- function(x, size, replace = FALSE, prob = NULL, device = NULL) {
     is_exact <- identical(as.vector(ggml_array(x, info_of(like)$precision, "cpu")), as.vector(x))
     x <- in_type_of(if (is_exact) like else doubles, x)
   }
-  array_op("gather", x, 1, positions, dims = count)
+  table_op("gather", x, 1, positions, dims = count)
 }
 
 # Keys -----------------------------------------------------------------------------------------------------------------

@@ -55,13 +55,13 @@ Summary.ggml_array <- function(..., na.rm = FALSE) {
     return(match.fun(name)(vector(typeof(x))))
   }
   if (finite) x <- array_where(is.finite(x), x, NA)
-  total <- function(name) array_op("reduce", x, name, 1, na.rm || finite, dims = length(x))
+  total <- function(name) table_op("reduce", x, name, 1, na.rm || finite, dims = length(x))
   if (name == "range") joined(list(total("min"), total("max"))) else total(name)
 }
 
 #' @export
 mean.ggml_array <- function(x, trim = 0, na.rm = FALSE, ...) {
-  if (!isTRUE(trim == 0)) mean(plain(x), trim, na.rm) else array_op("reduce", x, "mean", 1, na.rm, dims = length(x))
+  if (!isTRUE(trim == 0)) mean(plain(x), trim, na.rm) else table_op("reduce", x, "mean", 1, na.rm, dims = length(x))
 }
 
 # nolint end
@@ -69,7 +69,7 @@ mean.ggml_array <- function(x, trim = 0, na.rm = FALSE, ...) {
 #' @rdname array_reductions
 #' @export
 array_logsumexp <- function(x, along = NULL, drop = TRUE) {
-  collapsed(x, axes_of(x, along), drop, function(dims) array_op("logsumexp", x, dims))
+  collapsed(x, axes_of(x, along), drop, function(dims) table_op("logsumexp", x, dims))
 }
 
 #' @rdname array_reductions
@@ -96,7 +96,7 @@ array_top_k <- function(x, k, along = NULL) {
 #' @rdname array_reductions
 #' @export
 array_cumsum <- function(x, along = NULL) {
-  named_like(on_columns(x, along, function(columns) array_op("scan", columns, "sum")), x)
+  named_like(on_columns(x, along, function(columns) table_op("scan", columns, "sum")), x)
 }
 
 #' @rdname array_reductions
@@ -126,10 +126,10 @@ between_sorted <- function(x, axis, positions) {
   dims <- replace(dims_of(x), axis, length(positions))
   as_result <- function(values, own = dims) shaped(values, if (!is.null(dim(x))) own)
   if (dims_of(x)[axis] == 0) {
-    return(as_result(array_op("tile", NA_real_, prod(dims))))
+    return(as_result(table_op("tile", NA_real_, prod(dims))))
   }
   sorted <- array_sort(unname(x), axis)
-  at <- function(positions) as_result(array_op("gather", sorted, axis, positions))
+  at <- function(positions) as_result(table_op("gather", sorted, axis, positions))
   fraction <- as_result(positions %% 1, replace(rep(1, length(dims)), axis, length(positions)))
   result <- at(floor(positions))
   if (any(fraction > 0)) result <- times(1 - fraction, result) + times(fraction, at(ceiling(positions)))
@@ -167,7 +167,7 @@ one_axis <- function(x, along) {
 }
 
 along_one <- function(name, x, along) {
-  array_op(name, x, one_axis(x, along), dims = if (is.null(along)) length(x) else dims_of(x))
+  table_op(name, x, one_axis(x, along), dims = if (is.null(along)) length(x) else dims_of(x))
 }
 
 # The result of `action`, which is given the dims of `x` with 1 for `axes`. As in apply(), one axis left is a vector.
@@ -187,7 +187,7 @@ collapsed <- function(x, axes, drop, action) {
 }
 
 reduced <- function(name, x, along, drop, skips_missing) {
-  collapsed(x, axes_of(x, along), drop, function(dims) array_op("reduce", x, name, dims, skips_missing))
+  collapsed(x, axes_of(x, along), drop, function(dims) table_op("reduce", x, name, dims, skips_missing))
 }
 
 # rowSums() and its like, whose results are never integers. The first `dims` axes count as the rows.
@@ -196,5 +196,5 @@ margin_totals <- function(name, by_row, x, skips_missing, dims) {
   rows <- seq_len(if (identical(dims, 1)) 1 else as_whole(dims, "dims", 1, length(dim(x)) - 1))
   if (!is.double(x)) x <- array_cast(x, "double")
   axes <- if (by_row) seq_along(dim(x))[-rows] else rows
-  collapsed(x, axes, TRUE, function(dims) array_op("reduce", x, name, dims, skips_missing))
+  collapsed(x, axes, TRUE, function(dims) table_op("reduce", x, name, dims, skips_missing))
 }

@@ -42,7 +42,7 @@ binomial_by_rejection <- function(n, size, p, like) {
     is_taken <- counts < 0 & count >= 0 & count <= size & log(height) <= log_mass(count) - log_mass(mode)
     array_where(is_taken, count, counts)
   }
-  array_while(function(counts) sum(counts < 0) > 0, step, array_op("tile", like - 1, n))
+  array_while(function(counts) sum(counts < 0) > 0, step, table_op("tile", like - 1, n))
 }
 
 check_weights <- function(prob, count, needed) {
@@ -63,7 +63,7 @@ positions_with_replacement <- function(count, size, weights, like) {
   below <- 0 * u
   for (step in 2^rev(seq_len(ceiling(log2(count))) - 1)) {
     candidate <- pmin(below + step, count - 1)
-    below <- array_where(array_op("gather", sums, 1, candidate) < targets, candidate, below)
+    below <- array_where(table_op("gather", sums, 1, candidate) < targets, candidate, below)
   }
   below + 1
 }

@@ -28,7 +28,8 @@
 #' Where two types meet, the result has the wider.
 #' Sums and products of `"f16"` and `"bf16"` arrays are `"f32"`, and those two read
 #' every NaN as `NA`. A quantised tensor stays quantised as an operand of a product, also under `t()`, and is `"f32"`
-#' otherwise.
+#' otherwise. Raw values stay bytes, of the type `"u8"`, while they are only reshaped or subset. In any other use they
+#' are `"f32"` numbers from 0 to 255.
 #'
 #' A GPU computes `"f64"` itself if it has doubles, and otherwise leaves it to the CPU. Unlike base R, nothing warns of
 #' a NaN or of an integer's overflow. As in base R, arithmetic may turn `NA` into NaN. Formulas such as
@@ -38,9 +39,10 @@
 #' An array survives [saveRDS()] and [serialize()], so it can go to the workers of parallel, mirai or future. It comes
 #' back on the device of the same name, or else where `"auto"` would put it.
 #' @param x For `ggml_array()`: a numeric or logical vector, matrix or array of up to five axes, a data frame of such
-#'   columns, a [sparse matrix][array_sparse], or a [tensor][tensors], which is copied. Otherwise an array.
+#'   columns, raw bytes, a [sparse matrix][array_sparse], or a [tensor][tensors], which is copied. Otherwise an array.
 #' @param type `"f32"`, `"f16"`, `"bf16"` or `"f64"`. A tensor or an array keeps its own unless this is given.
-#'   `array_cast()` also takes `"integer"`, `"logical"`, and `"double"` for the type of the array's real results.
+#'   `array_cast()` also takes `"integer"`, `"logical"`, a quantised type such as `"q8_0"`, and `"double"` for the
+#'   type of the array's real results.
 #' @param device [`"auto"`][automatic_device], `"cpu"`, `"gpu"`, a name that [ggml_backend_devices()] lists, such as
 #'   `"Vulkan0"`, or a [backend][backends]. An array, or a tensor on a GPU, stays where it is unless this is given. An
 #'   operation on arrays of two devices runs on the first GPU among them.
@@ -161,7 +163,7 @@ dims_of <- function(x) {
 }
 
 # An operation of Rust's table on `x`, taken in the shape `dims`. The result has no dims.
-array_op <- function(name, x, ..., dims = dims_of(x)) checked(rs_array_apply(name, x, dims, list(...)))
+table_op <- function(name, x, ..., dims = dims_of(x)) checked(rs_array_apply(name, x, dims, list(...)))
 
 # A new array with exactly these attributes.
 shaped <- function(x, dims, dimnames = NULL) {
@@ -171,7 +173,7 @@ shaped <- function(x, dims, dimnames = NULL) {
 }
 
 # The same elements as a vector without attributes.
-flattened <- function(x) array_op("tile", x, length(x), dims = length(x))
+flattened <- function(x) table_op("tile", x, length(x), dims = length(x))
 
 # `result`, with the dims and names of `x`.
 named_like <- function(result, x) {

@@ -70,7 +70,7 @@ memberships <- function(distances) {
 
 # For each point, the sum of the `values` of its edges.
 edge_totals <- function(values, graph, count) {
-  totals <- array_op("rowsum", values, graph$heads, count)
+  totals <- table_op("rowsum", values, graph$heads, count)
   if (is.matrix(values)) shaped(totals, c(count, ncol(values))) else totals
 }
 

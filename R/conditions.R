@@ -10,7 +10,7 @@
 #' | `ggml_error_handle` | A wrong, freed or restored [handle][handles] |
 #' | `ggml_error_state` | A call that comes too early, such as reading before computing |
 #' | `ggml_error_trace` | Reading what a [trace][array_grad] must follow. It is a `ggml_error_state` too |
-#' | `ggml_error_nan` | A NaN, while `options(ggmlrs.find_nan = TRUE)` looks for one |
+#' | `ggml_error_nan` | A NaN while `options(ggmlrs.find_nan = TRUE)` looks for one, or as the loss of a fit |
 #' | `ggml_error_unsupported` | A valid request that this build or device cannot serve |
 #' | `ggml_error_memory` | Too little memory, even after collecting garbage |
 #' | `ggml_error_device` | A device that is absent or has failed |

@@ -58,7 +58,7 @@ group_apply <- function(X, INDEX, FUN = NULL, ..., default = NA, simplify = TRUE
   counts <- tapply(seq_along(X), INDEX, length, default = 0L)
   cells <- tapply(seq_along(X), INDEX)
   kept <- if (anyNA(cells)) which(!is.na(cells)) else TRUE
-  totals <- array_op("rowsum", flattened(X)[kept], cells[kept], length(counts))
+  totals <- table_op("rowsum", flattened(X)[kept], cells[kept], length(counts))
   if (name == "mean") totals <- totals / c(counts)
   named_like(where(c(counts) == 0, recycled_to(default, length(counts)), totals), counts)
 }

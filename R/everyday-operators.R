@@ -39,7 +39,7 @@ recycled_to <- function(x, count) {
     return(rep_len(as.vector(x), count))
   }
   if (length(x) > 0 && count > 0 && count %% length(x) == 0) {
-    return(array_op("tile", x, count, dims = length(x)))
+    return(table_op("tile", x, count, dims = length(x)))
   }
   flattened(x)[rep_len(seq_len(max(length(x), 1)), count)]
 }

@@ -171,7 +171,7 @@ group_sums <- function(x, group, reorder = TRUE, na.rm = FALSE, ...) {
   x <- as_column_matrix(x)
   if (length(group) != nrow(x)) refuse("shape", "`group` has %.0f values for %.0f rows.", length(group), nrow(x))
   groups <- if (reorder) sort(unique(group), na.last = TRUE) else unique(group)
-  sums <- array_op("rowsum", if (na.rm) array_where(is.na(x), FALSE, x) else x, match(group, groups), length(groups))
+  sums <- table_op("rowsum", if (na.rm) array_where(is.na(x), FALSE, x) else x, match(group, groups), length(groups))
   shaped(sums, c(length(groups), ncol(x)), list(as.character(groups), colnames(x)))
 }
 

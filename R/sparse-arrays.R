@@ -79,7 +79,7 @@ from_triplets <- function(entries, rows, columns, dims, labels) {
   columns <- columns[order]
   is_first <- c(TRUE, diff(rows) != 0 | diff(columns) != 0)[seq_along(rows)]
   entries <- entries[order]
-  if (!all(is_first)) entries <- array_op("rowsum", entries, cumsum(is_first), sum(is_first))
+  if (!all(is_first)) entries <- table_op("rowsum", entries, cumsum(is_first), sum(is_first))
   sparse_array(entries, new_pattern(dims, rows[is_first], columns[is_first]), labels)
 }
 

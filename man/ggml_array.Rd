@@ -26,10 +26,11 @@ as_ggml_tensor(x)
 }
 \arguments{
 \item{x}{For \code{ggml_array()}: a numeric or logical vector, matrix or array of up to five axes, a data frame of such
-columns, a \link[=array_sparse]{sparse matrix}, or a \link[=tensors]{tensor}, which is copied. Otherwise an array.}
+columns, raw bytes, a \link[=array_sparse]{sparse matrix}, or a \link[=tensors]{tensor}, which is copied. Otherwise an array.}
 
 \item{type}{\code{"f32"}, \code{"f16"}, \code{"bf16"} or \code{"f64"}. A tensor or an array keeps its own unless this is given.
-\code{array_cast()} also takes \code{"integer"}, \code{"logical"}, and \code{"double"} for the type of the array's real results.}
+\code{array_cast()} also takes \code{"integer"}, \code{"logical"}, a quantised type such as \code{"q8_0"}, and \code{"double"} for the
+type of the array's real results.}
 
 \item{device}{\code{\link[=automatic_device]{"auto"}}, \code{"cpu"}, \code{"gpu"}, a name that \code{\link[=ggml_backend_devices]{ggml_backend_devices()}} lists, such as
 \code{"Vulkan0"}, or a \link[=backends]{backend}. An array, or a tensor on a GPU, stays where it is unless this is given. An
@@ -73,7 +74,8 @@ keep their values when they are joined with reals, or are added to or multiplied
 Where two types meet, the result has the wider.
 Sums and products of \code{"f16"} and \code{"bf16"} arrays are \code{"f32"}, and those two read
 every NaN as \code{NA}. A quantised tensor stays quantised as an operand of a product, also under \code{t()}, and is \code{"f32"}
-otherwise.
+otherwise. Raw values stay bytes, of the type \code{"u8"}, while they are only reshaped or subset. In any other use they
+are \code{"f32"} numbers from 0 to 255.
 
 A GPU computes \code{"f64"} itself if it has doubles, and otherwise leaves it to the CPU. Unlike base R, nothing warns of
 a NaN or of an integer's overflow. As in base R, arithmetic may turn \code{NA} into NaN. Formulas such as

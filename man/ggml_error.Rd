@@ -15,7 +15,7 @@ It has the class \code{ggml_error}, and one of these:
    \code{ggml_error_handle} \tab A wrong, freed or restored \link[=handles]{handle} \cr
    \code{ggml_error_state} \tab A call that comes too early, such as reading before computing \cr
    \code{ggml_error_trace} \tab Reading what a \link[=array_grad]{trace} must follow. It is a \code{ggml_error_state} too \cr
-   \code{ggml_error_nan} \tab A NaN, while \code{options(ggmlrs.find_nan = TRUE)} looks for one \cr
+   \code{ggml_error_nan} \tab A NaN while \code{options(ggmlrs.find_nan = TRUE)} looks for one, or as the loss of a fit \cr
    \code{ggml_error_unsupported} \tab A valid request that this build or device cannot serve \cr
    \code{ggml_error_memory} \tab Too little memory, even after collecting garbage \cr
    \code{ggml_error_device} \tab A device that is absent or has failed \cr

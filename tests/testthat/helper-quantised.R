@@ -33,4 +33,4 @@ quantised_on <- function(backend, shape, type, seed = 1) {
 }
 
 # The values of `build(ctx)`, computed wholly on `backend`.
-computed <- function(backend, build) evaluate(backend, build, list())$values
+computed <- function(backend, build) compute_on(backend, build, list())$values

@@ -51,7 +51,7 @@ layouts <- list(
 
 # Computes `build(ctx, ...)` of the arrays in `inputs`, wholly on `backend`. Gives the values as an array of five
 # dimensions, the result's type, and the values of the first input afterwards.
-evaluate <- function(backend, build, inputs, types = GGML_TYPE_F32, layout = "packed") {
+compute_on <- function(backend, build, inputs, types = GGML_TYPE_F32, layout = "packed") {
   ctx <- ggml_init(no_alloc = TRUE)
   operand <- function(x, type) layouts[[layout]](ctx, function(stored) new_on(backend, stored, type), x)
   operands <- Map(operand, inputs, rep_len(types, length(inputs)))

@@ -20,7 +20,7 @@ gradients_on <- function(backend, build, inputs, weights, wanted, types = GGML_T
 # double.
 slopes_of <- function(build, reference, inputs, wanted, ...) {
   want <- do.call(reference, inputs)
-  if (length(want) == 0) want <- evaluate(ggml_backend_cpu_init(), build, inputs, ...)$values
+  if (length(want) == 0) want <- compute_on(ggml_backend_cpu_init(), build, inputs, ...)$values
   weights <- noise(want, 0) * is.finite(want)
   loss <- function(inputs) sum((weights * do.call(reference, inputs))[weights != 0])
   slope <- function(input, phase) {

@@ -25,7 +25,9 @@ sound_arguments <- function(gpu, spirv) {
       mgr = mgr, tensors = list(values), algo = vk_algorithm(mgr, values, spirv), seq = vk_sequence(mgr),
       shader = add_one, inputs = list(), data = 1:16, name = "CPU", impl = "", filename = "graph.dot", path = "none",
       split_fn = function(...) NULL, W = diag(4), X = diag(4), x = diag(4), replicas = list(0), stages = stage,
-      make_stages = function(...) stage, src_device = 99, prec = "f16", expr = 1, f = sum
+      make_stages = function(...) stage, src_device = 99, prec = "f16", expr = 1, f = sum,
+      model = linear_model(4, 4), y = diag(4), weight = diag(4), query = diag(4), key = diag(4), value = diag(4),
+      op = "scale", matrix = diag(4), object = diag(4), optimiser = array_sgd(), generator = function() NULL
     )
   )
 }
@@ -64,8 +66,8 @@ test_that("no call crashes, panics or fails without a class", {
   entries <- unlist(operator_table(), recursive = FALSE)
   names(entries) <- paste0("ggml_", vapply(entries, `[[`, "", "name"))
   exports <- Filter(is.function, mget(sort(getNamespaceExports("ggmlrs")), asNamespace("ggmlrs"), inherits = TRUE))
-  # For other values, the generics are base R's.
-  exports <- Filter(function(f) !isS4(f) && !is.primitive(f), exports[names(exports) != "%*%"])
+  # For other values, the generics are those of other packages.
+  exports <- Filter(function(f) !isS4(f) && !is.primitive(f), exports[!names(exports) %in% c("%*%", "compile", "fit")])
 
   # An operator starts from its row of the table. Others take what is known by name, their defaults, or 1.
   start_for <- function(name, sound) {
@@ -109,6 +111,6 @@ test_that("no call crashes, panics or fails without a class", {
       }
     }
   }
-  expect_identical(faults, character())
+  expect(length(faults) == 0, paste(faults, collapse = "\n"))
   expect_false(any(grepl("panicked", readLines("messages"))))
 })

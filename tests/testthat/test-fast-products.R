@@ -17,7 +17,7 @@ test_on_implementations("16-bit products of any alignment fill their tiles right
   )
   for (case in cases) {
     arrays <- list(ripple(case[[1]]), ripple(case[[2]], 1))
-    got <- evaluate(backend, ggml_mul_mat, arrays, float_types[case[[3]]], case[[4]])$values
+    got <- compute_on(backend, ggml_mul_mat, arrays, float_types[case[[3]]], case[[4]])$values
     # Tensor cores round their sums towards zero.
     bound <- 1e-6 + if (rounds(backend)) 1e-8 * case[[1]][1] else 0
     expect_lt(product_error(got, arrays[[1]], arrays[[2]]), bound, label = toString(unlist(case)))
@@ -28,8 +28,8 @@ test_on_implementations("many rows times a few are right for every count", funct
   a <- ripple(c(2052, if (is_hardware(backend)) 9001 else 301))
   for (count in c(2, 7, 13, 17)) {
     b <- ripple(c(2052, count), 1)
-    expect_lt(product_error(evaluate(backend, ggml_mul_mat, list(a, b))$values, a, b), 1e-6)
-    expect_lt(product_error(evaluate(backend, ggml_mul_mat, list(b, a))$values, b, a), 1e-6)
+    expect_lt(product_error(compute_on(backend, ggml_mul_mat, list(a, b))$values, a, b), 1e-6)
+    expect_lt(product_error(compute_on(backend, ggml_mul_mat, list(b, a))$values, b, a), 1e-6)
   }
 })
 
@@ -66,11 +66,11 @@ test_on_implementations("large F32 products keep F32's accuracy, range and missi
   a[1, , , , ] <- 0
   arrays <- lapply(list(a, b), single)
   for (layout in c("packed", "transposed")) {
-    got <- evaluate(backend, ggml_mul_mat, arrays, layout = layout)$values
+    got <- compute_on(backend, ggml_mul_mat, arrays, layout = layout)$values
     expect_lt(product_error(got, arrays[[1]], arrays[[2]]), 4e-6)
   }
   a[5, 7:9, , , ] <- c(Inf, NaN, -Inf)
-  got <- matrix(evaluate(backend, ggml_mul_mat, list(a, b))$values, side)
+  got <- matrix(compute_on(backend, ggml_mul_mat, list(a, b))$values, side)
   expect_true(all(got[7, ] == Inf, is.nan(got[8, ]), got[9, ] == -Inf, is.finite(got[-(7:9), ])))
 })
 

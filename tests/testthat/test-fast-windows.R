@@ -22,7 +22,7 @@ test_on_implementations("attention in one pass agrees with base R", function(bac
     build <- function(ctx, q, k, v, mask = NULL) do.call(ggml_flash_attn_ext, c(list(ctx, q, k, v, mask), settings))
     for (layout in affordable(c("packed", "gapped"), backend, 2, turn)) {
       types <- float_types[c("f32", "f16", "f16", if (layout == "packed") "f16" else "f32")]
-      got <- evaluate(backend, build, arrays, types, layout)$values
+      got <- compute_on(backend, build, arrays, types, layout)$values
       # Cooperative matrices take the queries and the weights as F16, and the values are up to 3.
       bound <- if (rounds(backend) && case[[2]] > 8) 3 * 2^-10 else 1e-5
       expect_values(got, want, bound, paste(toString(unlist(case)), layout))
@@ -35,7 +35,7 @@ test_on_implementations("only minus infinity closes a key", function(backend) {
     mask <- array(rep(c(-(2 - 2^-23) * 2^127, -Inf), each = 64), c(64, queries, 1, 1, 1))
     arrays <- list(ripple(c(32, queries)), ripple(c(32, 64), 1), ripple(c(32, 64), 2), mask)
     attend <- function(ctx, q, k, v, mask) ggml_flash_attn_ext(ctx, q, k, v, mask, 0.1)
-    got <- evaluate(backend, attend, arrays, float_types[c("f32", "f16", "f16", "f32")])$values
+    got <- compute_on(backend, attend, arrays, float_types[c("f32", "f16", "f16", "f32")])$values
     expect_values(c(got), rep(c(rowMeans(drop(arrays[[3]])), numeric(32)), queries / 2))
   }
 })
@@ -44,7 +44,7 @@ test_on_implementations("attention over many heads and positions is right at bot
   shape <- if (is_hardware(backend)) c(64, 2048, 36) else c(16, 40, 3)
   arrays <- lapply(1:3, function(seed) round(64 * uneven(shape, seed)) / 32)
   attend <- function(ctx, q, k, v) ggml_flash_attn_ext(ctx, q, k, v, NULL, 0.5)
-  got <- evaluate(backend, attend, arrays, float_types[c("f32", "f16", "f16")])$values
+  got <- compute_on(backend, attend, arrays, float_types[c("f32", "f16", "f16")])$values
   for (head in c(1, shape[3])) {
     want <- do.call(attention_of, c(lapply(arrays, function(x) x[, , head, , , drop = FALSE]), scale = 0.5))
     expect_values(got[, head, , , ], c(want), if (rounds(backend)) 3 * 2^-10 else 1e-5)
@@ -64,7 +64,7 @@ test_on_implementations("convolutions over many tiles, channels and filters agre
     want <- once(paste("convolution", toString(case)), do.call(convolution_of, c(arrays, case[[3]])))
     convolve <- function(ctx, a, b) do.call(ggml_conv_2d, c(list(ctx, a, b), case[[3]]))
     for (mix in affordable(list(list("f32", "packed"), list("f16", "transposed")), backend, 2, turn)) {
-      got <- evaluate(backend, convolve, arrays, float_types[c(mix[[1]], "f32")], mix[[2]])$values
+      got <- compute_on(backend, convolve, arrays, float_types[c(mix[[1]], "f32")], mix[[2]])$values
       expect_values(got, want, label = toString(c(case[[1]], mix)))
     }
   }
@@ -76,7 +76,7 @@ test_on_implementations("copies across axes go through whole and partial tiles",
     axes <- if (shape[2] == 5) c(2, 1, 0, 3) else c(1, 0, 2, 3)
     for (types in list(c("f32", "f32"), c("f16", "f16"), c("f16", "f32"), c("f32", "bf16"))) {
       turn <- function(ctx, a) ggml_cast(ctx, ggml_permute(ctx, a, axes[1], axes[2], axes[3], 3), float_types[types[2]])
-      expect_values(evaluate(backend, turn, list(x), float_types[types[1]])$values, aperm(x, c(axes + 1, 5)), 0)
+      expect_values(compute_on(backend, turn, list(x), float_types[types[1]])$values, aperm(x, c(axes + 1, 5)), 0)
     }
   }
 })
@@ -84,7 +84,7 @@ test_on_implementations("copies across axes go through whole and partial tiles",
 test_on_implementations("rows that stay in registers, and longer ones, are normalised alike", function(backend) {
   for (shape in list(c(1000, 3), c(4096, 20), c(8190, 9), c(9000, 8))) {
     x <- ripple(shape)
-    expect_values(evaluate(backend, ggml_soft_max, list(x))$values, by_row(x, soft_max_of))
-    expect_values(evaluate(backend, ggml_norm, list(x))$values, by_row(x, function(x) rms_norm_of(x - mean(x), 1e-5)))
+    expect_values(compute_on(backend, ggml_soft_max, list(x))$values, by_row(x, soft_max_of))
+    expect_values(compute_on(backend, ggml_norm, list(x))$values, by_row(x, function(x) rms_norm_of(x - mean(x), 1e-5)))
   }
 })

@@ -2,7 +2,7 @@ entries <- unlist(operator_table(), recursive = FALSE, use.names = FALSE)
 forms_of <- function(entry) intersect(paste0("ggml_", entry$name, c("", "_inplace")), getNamespaceExports("ggmlrs"))
 
 check_trial <- function(backend, form, entry, trial) {
-  got <- evaluate(
+  got <- compute_on(
     backend, function(...) do.call(form, c(list(...), trial$settings)), trial$arrays, trial$types, trial$layout
   )
   type <- c(entry$result, trial$type)[1]

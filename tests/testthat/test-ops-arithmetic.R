@@ -5,7 +5,7 @@ test_on_implementations("the second operand is tiled along any axes, and may hav
   Map(parts, rep_len(names(arithmetic), length(parts)), seq_along(parts), f = function(part, name, turn) {
     b <- divisor(part)
     for (type in affordable(float_types, backend, 3, turn)) {
-      got <- evaluate(backend, paste0("ggml_", name), list(a, b), c(GGML_TYPE_F32, type))
+      got <- compute_on(backend, paste0("ggml_", name), list(a, b), c(GGML_TYPE_F32, type))
       expect_values(got$values, arithmetic[[name]](a, tile(b, shape)), label = paste(name, toString(part)))
     }
   })
@@ -13,14 +13,14 @@ test_on_implementations("the second operand is tiled along any axes, and may hav
 
 test_on_implementations("an in-place operator may read a view of its own result", function(backend) {
   x <- ripple(c(33, 33))
-  got <- evaluate(backend, function(ctx, a) ggml_add_inplace(ctx, a, ggml_transpose(ctx, a)), list(x))
+  got <- compute_on(backend, function(ctx, a) ggml_add_inplace(ctx, a, ggml_transpose(ctx, a)), list(x))
   expect_values(got$values, x + aperm(x, c(2, 1, 3, 4, 5)))
 })
 
 test_on_implementations("NaN passes through clamp, and division by zero is as in base R", function(backend) {
   x <- c(NaN, Inf, -Inf, 0, 1)
-  expect_values(evaluate(backend, function(ctx, a) ggml_clamp(ctx, a, -Inf, 0.5), list(x))$values, pmin(x, 0.5))
-  expect_values(evaluate(backend, ggml_div, list(x, 0))$values, x / 0)
+  expect_values(compute_on(backend, function(ctx, a) ggml_clamp(ctx, a, -Inf, 0.5), list(x))$values, pmin(x, 0.5))
+  expect_values(compute_on(backend, ggml_div, list(x, 0))$values, x / 0)
 })
 
 test_that("operands that do not fit are refused when the node is built", {

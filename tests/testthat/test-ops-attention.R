@@ -1,5 +1,5 @@
 attend <- function(backend, arrays, ..., tolerance = tolerances[["f32"]]) {
-  got <- evaluate(backend, function(ctx, q, k, v, mask = NULL) ggml_flash_attn_ext(ctx, q, k, v, mask, ...), arrays)
+  got <- compute_on(backend, function(ctx, q, k, v, mask = NULL) ggml_flash_attn_ext(ctx, q, k, v, mask, ...), arrays)
   expect_values(got$values, do.call(attention_of, c(arrays, list(...))), tolerance)
 }
 

@@ -1,7 +1,7 @@
 test_on_implementations("repeat fills the fifth axis", function(backend) {
   a <- ripple(c(3, 1, 2, 1, 2))
   shape <- c(3, 4, 2, 2, 6)
-  expect_values(evaluate(backend, ggml_repeat, list(a, ripple(shape)))$values, tile(a, shape), 0)
+  expect_values(compute_on(backend, ggml_repeat, list(a, ripple(shape)))$values, tile(a, shape), 0)
 })
 
 test_on_implementations("cpy converts between all types, and between shapes of one size", function(backend) {
@@ -10,7 +10,7 @@ test_on_implementations("cpy converts between all types, and between shapes of o
   for (from in names(types)) {
     for (to in names(types)) {
       for (layout in c("packed", "transposed")) {
-        got <- evaluate(backend, ggml_cpy, list(x, 0 * ripple(c(6, 10))), types[c(from, to)], layout)
+        got <- compute_on(backend, ggml_cpy, list(x, 0 * ripple(c(6, 10))), types[c(from, to)], layout)
         expect_values(got$values, array(x, c(6, 10, 1, 1, 1)), 0, paste(from, "to", to, layout))
         expect_identical(got$type, types[[to]])
       }
@@ -29,7 +29,7 @@ test_on_implementations("a copy into part of a tensor is seen by a later read of
 
 test_on_implementations("integers too large for F32 are moved exactly", function(backend) {
   x <- array(.Machine$integer.max - 0:11, c(3, 4, 1, 1, 1))
-  move <- function(build, ...) evaluate(backend, build, list(x, ...), GGML_TYPE_I32, "transposed")$values
+  move <- function(build, ...) compute_on(backend, build, list(x, ...), GGML_TYPE_I32, "transposed")$values
   expect_identical(move(ggml_cont), x)
   expect_identical(move(ggml_concat, x), join(x, x, 0))
   expect_identical(move(ggml_get_rows, array(c(3L, 0L), c(2, 1, 1, 1, 1))), x[, c(4, 1), , , , drop = FALSE])
@@ -67,7 +67,7 @@ test_on_implementations("an index out of range is an error, and the graph works 
 
 test_on_implementations("many rows are scattered in order", function(backend) {
   arrays <- list(ripple(c(300, 50)), ripple(c(300, 5000), 1), indices(5000, 50))
-  got <- evaluate(backend, ggml_set_rows, arrays, c(GGML_TYPE_F16, GGML_TYPE_F32, GGML_TYPE_I32))
+  got <- compute_on(backend, ggml_set_rows, arrays, c(GGML_TYPE_F16, GGML_TYPE_F32, GGML_TYPE_I32))
   expect_values(got$values, do.call(scattered, c(arrays, function(old, new) new)), 0)
 })
 

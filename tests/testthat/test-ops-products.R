@@ -15,7 +15,7 @@ test_on_implementations("products of every size, mix of types and batch pattern 
     b <- ripple(shapes[[name]][[2]], 1)
     want <- batched_crossprod(a, b)
     for (mix in affordable(mixes, backend, 4, match(name, names(shapes)))) {
-      got <- evaluate(backend, ggml_mul_mat, list(a, b), float_types[mix])
+      got <- compute_on(backend, ggml_mul_mat, list(a, b), float_types[mix])
       expect_values(got$values, want, label = paste(name, toString(mix)))
     }
   }
@@ -23,7 +23,7 @@ test_on_implementations("products of every size, mix of types and batch pattern 
 
 test_on_implementations("F32 operands are not rounded to a narrower type", function(backend) {
   a <- array(1 + sin(1:(200 * 90)) / 2, c(200, 90, 1, 1, 1))
-  expect_values(evaluate(backend, ggml_mul_mat, list(a, a))$values, batched_crossprod(a, a))
+  expect_values(compute_on(backend, ggml_mul_mat, list(a, a))$values, batched_crossprod(a, a))
 })
 
 test_that("shapes that do not conform are refused", {

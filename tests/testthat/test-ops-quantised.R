@@ -101,7 +101,7 @@ test_on_implementations("casts and writes of rows quantise as the encoders do", 
   x <- uneven(c(256, 3))
   for (type in if (ggml_backend_is_host(backend)) quantised_types else direct_types) {
     want <- ggml_get_f32(new_holding(ggml_init(), x, type))
-    cast <- evaluate(backend, function(ctx, a) ggml_cast(ctx, a, type), list(x), layout = "transposed")
+    cast <- compute_on(backend, function(ctx, a) ggml_cast(ctx, a, type), list(x), layout = "transposed")
     expect_values(cast$values, want, 0, ggml_type_name(type))
     cache <- new_on(backend, array(0, c(256, 4)), type)
     rows <- new_on(backend, c(3, 0, 1), GGML_TYPE_I32)
@@ -109,7 +109,7 @@ test_on_implementations("casts and writes of rows quantise as the encoders do", 
     expect_values(got, c(want[257:768], numeric(256), want[1:256]), 0, ggml_type_name(type))
   }
   x[40] <- NaN
-  got <- evaluate(backend, function(ctx, a) ggml_cast(ctx, a, GGML_TYPE_Q8_0), list(x))$values
+  got <- compute_on(backend, function(ctx, a) ggml_cast(ctx, a, GGML_TYPE_Q8_0), list(x))$values
   expect_identical(which(is.na(got)), 33:64)
 })
 

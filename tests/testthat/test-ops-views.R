@@ -22,9 +22,9 @@ test_on_implementations("views show the right elements, both when read and when 
     )
     for (case in cases) {
       label <- deparse1(body(case[[1]]))
-      expect_values(evaluate(backend, case[[1]], list(x), type)$values, case[[2]], 0, label)
+      expect_values(compute_on(backend, case[[1]], list(x), type)$values, case[[2]], 0, label)
       negated <- function(ctx, a) ggml_neg(ctx, case[[1]](ctx, a))
-      expect_values(evaluate(backend, negated, list(x), type)$values, -case[[2]], 0, label)
+      expect_values(compute_on(backend, negated, list(x), type)$values, -case[[2]], 0, label)
     }
   }
 })
@@ -35,7 +35,7 @@ test_on_implementations("all 24 permutations agree with aperm, and leave the fif
   for (row in which(apply(orders, 1, anyDuplicated) == 0)) {
     to <- unname(orders[row, ])
     build <- function(ctx, a) ggml_cont(ctx, ggml_permute(ctx, a, to[1], to[2], to[3], to[4]))
-    expect_values(evaluate(backend, build, list(x))$values, aperm(x, c(order(to), 5)), 0, toString(to))
+    expect_values(compute_on(backend, build, list(x))$values, aperm(x, c(order(to), 5)), 0, toString(to))
   }
 })
 

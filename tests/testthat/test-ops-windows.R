@@ -1,7 +1,7 @@
 test_on_implementations("im2col unfolds along one axis, to F16 by default", function(backend) {
   kernel <- ripple(c(3, 2, 4))
   data <- ripple(c(11, 2, 3, 2, 2), 1)
-  got <- evaluate(backend, function(ctx, a, b) ggml_im2col(ctx, a, b, 2, 0, 1, 0, 2, 0, FALSE), list(kernel, data))
+  got <- compute_on(backend, function(ctx, a, b) ggml_im2col(ctx, a, b, 2, 0, 1, 0, 2, 0, FALSE), list(kernel, data))
   want <- im2col_of(array(kernel, c(3, 1, 2, 4, 1)), array(data, c(11, 1, 2, 12, 1)), 2, 1, 1, 0, 2, 1)
   expect_values(got$values, array(want, c(6, 5, 3, 2, 2)), 0)
   expect_identical(got$type, GGML_TYPE_F16)
@@ -12,13 +12,13 @@ test_on_fast_devices("a convolution whose patches would be large goes through in
   kernel <- ripple(c(600, 1, 2))
   data <- ripple(c(30000, 1, 2), 1)
   filtered <- function(i, j) stats::filter(data[, , i, , ], rev(kernel[, , j, , ]), sides = 1)[-(1:599)]
-  expect_values(evaluate(backend, ggml_conv_1d, list(kernel, data))$values, c(mapply(filtered, c(1, 1, 2, 2), 1:2)))
+  expect_values(compute_on(backend, ggml_conv_1d, list(kernel, data))$values, c(mapply(filtered, c(1, 1, 2, 2), 1:2)))
 })
 
 test_on_implementations("the maximum of a window with NaN is NaN", function(backend) {
   x <- replace(ripple(32), c(2, 11), NaN)
   for (size in c(2, 8)) {
-    got <- evaluate(backend, function(ctx, a) ggml_pool_1d(ctx, a, GGML_OP_POOL_MAX, size), list(x))
+    got <- compute_on(backend, function(ctx, a) ggml_pool_1d(ctx, a, GGML_OP_POOL_MAX, size), list(x))
     expect_values(got$values, apply(matrix(x, size), 2, max), 0)
   }
 })

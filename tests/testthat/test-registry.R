@@ -45,7 +45,7 @@ test_that("the implementation selects the kernels", {
   residue <- function(impl) {
     a <- array(c(1, 1 + 2^-12, numeric(6)), c(8, 2, 1, 1, 1))
     b <- array(c(-1 - 2^-11, 1 + 2^-12, numeric(6)), c(8, 2, 1, 1, 1))
-    evaluate(ggml_backend_open("cpu", impl = impl), ggml_mul_mat, list(a, b))$values[1]
+    compute_on(ggml_backend_open("cpu", impl = impl), ggml_mul_mat, list(a, b))$values[1]
   }
   impls <- ggml_backend_dev_get_impls(ggml_backend_dev_by_name("CPU"))[-1]
   expect_identical(vapply(impls, residue, 0, USE.NAMES = FALSE), ifelse(impls == "scalar", 0, 2^-24))

@@ -41,7 +41,7 @@ test_on_devices("a scheduler adds its own CPU backend last", function(backend) {
   expect_identical(ggml_backend_sched_get_n_copies(sched), 4L)
   expect_identical(ggml_backend_sched_get_n_copies(ggml_backend_sched_new(list(backend), parallel = FALSE)), 1L)
   ggml_backend_sched_free(sched)
-  expect_values(evaluate(backend, ggml_neg, list(1:2))$values, c(-1, -2))
+  expect_values(compute_on(backend, ggml_neg, list(1:2))$values, c(-1, -2))
 })
 
 test_on_devices("a graph runs on the first backend, and is reported", function(backend) {

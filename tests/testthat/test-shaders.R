@@ -104,7 +104,7 @@ test_that("by default, workgroups of several axes cover the result", {
   skip_without_glslc()
   body <- "uvec3 p = gl_GlobalInvocationID; if (p.x < 20 && p.y < 11) a[p.x + 20 * p.y + 220 * p.z] = 1;"
   shader <- glsl(c(a = "float"), body, "layout(local_size_x = 8, local_size_y = 8) in;")
-  got <- evaluate(open_gpu(), function(ctx) ggml_shader_op(ctx, shader, list(), c(20, 11, 3)), list())
+  got <- compute_on(open_gpu(), function(ctx) ggml_shader_op(ctx, shader, list(), c(20, 11, 3)), list())
   expect_identical(c(got$values), rep(1, 660))
 })
 

@@ -51,7 +51,7 @@ test_that("shutting down harms nothing that is in use, and never exits", {
   expect_warning(ggml_vulkan_shutdown(hard = TRUE, status = 1), "hard exit")
   expect_false(ggml_vulkan_hard_exit_available())
   expect_identical(ggml_get_i32(a), 1:3)
-  expect_values(evaluate(open_gpu(), ggml_neg, list(1:3))$values, -(1:3))
+  expect_values(compute_on(open_gpu(), ggml_neg, list(1:3))$values, -(1:3))
 })
 
 expect_cpu_alone <- function(env, reason) {

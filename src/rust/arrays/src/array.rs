@@ -1,11 +1,11 @@
 //! Arrays: expressions with R's types.
 
-use ggmlrs_ir::{Layout, RANK, Shape};
+use ggmlrs_ir::{DType, Layout, RANK, Shape};
 
 use crate::expression::{Contents, Expression, SharedBackend, is_host};
 use crate::types::Type;
 
-/// Its elements are stored as [`Type::storage`] says, or quantised.
+/// Its elements are stored as [`Type::storage`] says, or quantised, or as bytes.
 #[derive(Clone)]
 pub struct Array {
     pub(crate) expression: Expression,
@@ -50,6 +50,16 @@ impl Array {
     /// Whether it is a transposed quantised matrix, which has bytes only the other way round.
     pub fn is_transposed_quantised(&self) -> bool {
         self.layout().block_axis() == 1
+    }
+
+    /// The type in which its elements are picked or rearranged. Bytes stay so.
+    pub(crate) fn moved_type(&self) -> DType {
+        if self.layout().dtype == DType::U8 { DType::U8 } else { self.of.storage() }
+    }
+
+    /// An array like it that has no values, and so holds no memory.
+    pub fn emptied(&self) -> Self {
+        Self::new(Expression::placeholder(*self.layout(), self.backend().clone(), 0), self.of)
     }
 
     /// Its value, if that is one number which is known on the host.

@@ -47,6 +47,13 @@ const UNARY: &[(&str, Function, f64, Kind)] = &[
     ("plogis", Sigmoid, 0.0, Kind::Real),
     ("pnorm", NormalCdf, 0.0, Kind::Real),
     ("array_softplus", Softplus, 0.0, Kind::Real),
+    ("relu", Relu, 0.0, Kind::Real),
+    ("elu", Elu, 0.0, Kind::Real),
+    ("silu", Silu, 0.0, Kind::Real),
+    ("gelu", GeluErf, 0.0, Kind::Real),
+    ("gelu_tanh", Gelu, 0.0, Kind::Real),
+    ("hard_sigmoid", HardSigmoid, 0.0, Kind::Real),
+    ("hard_swish", HardSwish, 0.0, Kind::Real),
 ];
 
 /// By R's name: the function, and the least kind of its result.

@@ -180,7 +180,7 @@ impl Session {
     }
 
     fn gather(&self, x: &Array, axis: usize, positions: &Array) -> Result<Array> {
-        let source = self.operand(x, x.of.storage(), x.backend())?;
+        let source = self.operand(x, x.moved_type(), x.backend())?;
         let indices = self.indices(x, axis, positions)?;
         let expression =
             self.record(x.backend(), Gradients::Flow, [&source, &indices], |[x, indices]| x.gather(axis, indices))?;

@@ -16,7 +16,11 @@ const MAX_VIEWS: usize = 8;
 
 impl Session {
     pub(crate) fn rearranged(&self, x: &Array, formula: impl for<'a> FnOnce(Term<'a>) -> Term<'a>) -> Result<Array> {
-        self.transform("[", &self.with_few_views(x)?, x.of, formula)
+        let x = self.with_few_views(x)?;
+        if x.moved_type() == x.of.storage() {
+            return self.transform("[", &x, x.of, formula);
+        }
+        Ok(x.with_expression(self.record(x.backend(), Gradients::Stop, [&x.expression], |[x]| formula(x))?))
     }
 
     fn with_few_views(&self, x: &Array) -> Result<Array> {

@@ -19,6 +19,7 @@ mod expression;
 mod gradient;
 mod hoarding;
 mod indexing;
+mod layers;
 mod layout;
 mod linear;
 mod not_a_number;

@@ -22,7 +22,23 @@ impl Session {
         // The kernels read 16-bit and quantised operands as they are.
         let is_native = |side: &Array| of.precision == DType::F32 && side.layout().dtype != DType::F64;
         let inputs = [x, y].map(|side| (side, if is_native(side) { side.layout().dtype } else { of.precision }));
-        self.operation("%*%", (of, backend), inputs, |[x, y]| matrix_product(x, y, transposed, precision))
+        self.operation("%*%", (of, backend), inputs, |operands| {
+            let ([x, y], precision) = self.rounded(operands, precision);
+            matrix_product(x, y, transposed, precision)
+        })
+    }
+
+    /// Has later products, and their gradients, round their operands to this type.
+    pub fn set_rounding(&self, dtype: Option<DType>) {
+        self.rounding.set(dtype);
+    }
+
+    /// The operands of a product and its precision, which mixed precision changes.
+    pub(crate) fn rounded<'a>(&self, operands: [Term<'a>; 2], precision: Precision) -> ([Term<'a>; 2], Precision) {
+        match self.rounding.get().filter(|_| operands.iter().all(|operand| operand.dtype().is_float())) {
+            Some(dtype) => (operands.map(|operand| operand.cast(dtype)), Precision::Rounded),
+            None => (operands, precision),
+        }
     }
 
     /// The Euclidean distance from each row of the matrix `x` to each of `y`.

@@ -4,7 +4,7 @@ use std::cell::{self, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ggmlrs_ir::{Error, ErrorKind, Graph, Result, ensure, error};
+use ggmlrs_ir::{DType, Error, ErrorKind, Graph, Result, ensure, error};
 use ggmlrs_runtime::{Cell, Executor, Pool, fresh_id, interrupt};
 
 use crate::cache::{Counts, PlanCache};
@@ -39,6 +39,8 @@ pub struct Session {
     pub(crate) examples: RefCell<Examples>,
     /// That of the expressions that are being recorded, while NaNs are looked for.
     pub(crate) site: cell::Cell<Option<Site>>,
+    /// The 16-bit type to which products round their operands, while a step is traced in mixed precision.
+    pub(crate) rounding: cell::Cell<Option<DType>>,
     is_running: cell::Cell<bool>,
 }
 
@@ -62,6 +64,7 @@ impl Session {
             traces: RefCell::default(),
             examples: RefCell::default(),
             site: cell::Cell::new(None),
+            rounding: cell::Cell::new(None),
             is_running: cell::Cell::new(false),
         }
     }

@@ -32,7 +32,7 @@ fn limit(dtype: DType) -> f64 {
         DType::F16 => overflow(16, 11),
         DType::BF16 => overflow(128, 8),
         DType::F32 | DType::Quantised(_) => overflow(128, 24),
-        DType::F64 | DType::Bool => f64::INFINITY,
+        DType::F64 | DType::Bool | DType::U8 => f64::INFINITY,
         DType::I8 | DType::I16 | DType::I32 | DType::I64 => 2f64.powi(8 * dtype.size() as i32 - 1),
     }
 }

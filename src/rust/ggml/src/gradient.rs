@@ -72,7 +72,7 @@ fn snapshot_for_gradients(builder: &Builder, forward: &[&Tensor], parameters: &[
 ///
 /// The view may reach beyond its input, so that is the nearest contiguous tensor beneath it which holds them all. There
 /// is none if the search would have to pass a parameter, or a tensor that is computed.
-fn as_selection<'a>(view: &'a Tensor, parameters: &HashSet<u64>) -> Option<(Op, &'a Tensor)> {
+pub fn as_selection<'a>(view: &'a Tensor, parameters: &HashSet<u64>) -> Option<(Op, &'a Tensor)> {
     let Op::View { layout, offset } = *view.op() else { return None };
     let mut source = &view.inputs()[0];
     if *source.layout() == layout && offset == 0 && !layout.dtype.is_quantised() {

@@ -4,7 +4,8 @@
 
 use ggmlrs_ir::check::{self, Named};
 use ggmlrs_ir::{
-    Composite, Convolution, DType, Function, Literal, Op, RANK, Reduction, Resampling, Result, Shape, Window, ensure,
+    Composite, Convolution, DType, Function, Literal, Op, Precision, RANK, Reduction, Resampling, Result, Shape,
+    Window, ensure,
 };
 
 use crate::context::Context;
@@ -146,7 +147,7 @@ impl Context {
 
     /// `a` is the kernel, which gives the window its size.
     pub fn convolve(&self, kind: Convolution, a: &Tensor, b: &Tensor, window: Window) -> Result<Tensor> {
-        self.apply(Op::Convolve(kind, Box::new(window.sized_as(a.tensor_type())?)), &[a, b])
+        self.apply(Op::Convolve(kind, Box::new(window.sized_as(a.tensor_type())?), Precision::Mixed), &[a, b])
     }
 
     /// Of the kernel `a`, only the shape matters.

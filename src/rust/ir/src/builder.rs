@@ -69,7 +69,7 @@ impl Builder {
     }
 
     /// Runs a step of a formula, unless an earlier one failed. A failure is kept for [`Self::check`].
-    pub(crate) fn attempt<T>(&self, step: impl FnOnce() -> Result<T>) -> Option<T> {
+    pub fn attempt<T>(&self, step: impl FnOnce() -> Result<T>) -> Option<T> {
         if self.failure.borrow().is_some() {
             return None;
         }

@@ -20,6 +20,8 @@ pub enum DType {
     I64,
     /// One byte that is 0 or 1. ggml has no such type, so it is not among [`Self::all`], and users never meet it.
     Bool,
+    /// An unsigned byte, which ggml lacks too. Kernels only copy it, or read it as a number.
+    U8,
     Quantised(Format),
 }
 
@@ -49,8 +51,9 @@ impl DType {
             Self::I16 => (25, "i16", 2),
             Self::I32 => (26, "i32", 4),
             Self::I64 => (27, "i64", 8),
-            // No type of ggml has this code. It only tells shaders the type.
+            // No type of ggml has this code. It only tells shaders the type, and they read both in one way.
             Self::Bool => (255, "bool", 1),
+            Self::U8 => (255, "u8", 1),
             Self::Quantised(format) => (format as u32, format.name(), format.block_bytes()),
         }
     }
@@ -142,6 +145,7 @@ impl DType {
             Self::F32 => encode_each(values, bytes, |value| Self::narrow(value).to_le_bytes()),
             Self::F64 => encode_each(values, bytes, f64::to_le_bytes),
             Self::Bool => encode_each(values, bytes, |value| [Self::is_true(value).into()]),
+            Self::U8 => encode_each(values, bytes, |value| [value as u8]),
             Self::I8 => encode_each(values, bytes, |value| (value as i8).to_le_bytes()),
             Self::I16 => encode_each(values, bytes, |value| (value as i16).to_le_bytes()),
             Self::I64 => encode_each(values, bytes, |value| (value as i64).to_le_bytes()),
@@ -178,7 +182,7 @@ impl DType {
         match self {
             Self::F32 => decode_each(bytes, values, |bytes| Self::widen(f32::from_le_bytes(bytes))),
             Self::F64 => decode_each(bytes, values, f64::from_le_bytes),
-            Self::Bool => decode_each(bytes, values, |[byte]| byte.into()),
+            Self::Bool | Self::U8 => decode_each(bytes, values, |[byte]| byte.into()),
             Self::I8 => decode_each(bytes, values, |bytes| i8::from_le_bytes(bytes).into()),
             Self::I16 => decode_each(bytes, values, |bytes| i16::from_le_bytes(bytes).into()),
             Self::I64 => decode_each(bytes, values, |bytes| i64::from_le_bytes(bytes) as f64),

@@ -9,6 +9,7 @@
 mod builder;
 pub mod check;
 mod control;
+mod convolutions;
 mod dtype;
 mod error;
 mod function;

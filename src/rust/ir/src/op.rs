@@ -151,7 +151,10 @@ pub enum Op {
     /// result has head before position.
     Attention(Attention),
     /// The inputs are a kernel and data. After the window's axes, the data has its channel and then batches.
-    Convolve(Convolution, Box<Window>),
+    Convolve(Convolution, Box<Window>, Precision),
+    /// The gradient of a dense, 2-D [`Op::Convolve`] by its kernel. The inputs are the cotangent of its result, and its
+    /// data. Neither has a fifth axis.
+    FilterGradient(Box<Window>, Precision),
     /// The elements under each position of a window, as a row: the window's axes, and then the channel.
     Im2col(Box<Window>, DType),
     /// Turns rows by the positions of their tokens, which lie along axis 2. A third input divides the frequencies.
@@ -210,6 +213,11 @@ pub enum Composite {
     GroupNorm { groups: usize, epsilon: f32 },
     /// The mean over rows of the cross-entropy of the softmax of `a`, against the probabilities `b`.
     CrossEntropy,
+
+    /// The gradients of an [`Op::Attention`] that has only a scale. The inputs are the queries, the keys, the values, the
+    /// cotangent with the axes of the queries, and perhaps a mask. The first four have one width and one number of
+    /// batches, and no fifth axis. For each head of the queries, the result has the rows of all three gradients.
+    AttentionBack { scale: f32 },
 
     /// As [`Op::MatMul`] of the transposed inputs.
     OutProd(Precision),
@@ -303,10 +311,11 @@ impl Op {
             Self::IndexedMatMul => "MUL_MAT_ID",
             Self::Distance => "DISTANCE",
             Self::Attention(_) => "FLASH_ATTN_EXT",
-            Self::Convolve(Convolution::Dense, _) => "CONV_2D",
-            Self::Convolve(Convolution::Depthwise, _) => "CONV_2D_DW",
-            Self::Convolve(Convolution::Transposed, window) if window.axes == 1 => "CONV_TRANSPOSE_1D",
-            Self::Convolve(Convolution::Transposed, _) => "CONV_TRANSPOSE_2D",
+            Self::Convolve(Convolution::Dense, ..) => "CONV_2D",
+            Self::Convolve(Convolution::Depthwise, ..) => "CONV_2D_DW",
+            Self::Convolve(Convolution::Transposed, window, _) if window.axes == 1 => "CONV_TRANSPOSE_1D",
+            Self::Convolve(Convolution::Transposed, ..) => "CONV_TRANSPOSE_2D",
+            Self::FilterGradient(..) => "CONV_2D_BACK",
             Self::Im2col(..) => "IM2COL",
             Self::Rope(rope) if rope.backward => "ROPE_BACK",
             Self::Rope(_) => "ROPE",
@@ -336,6 +345,7 @@ impl Composite {
             Self::L2Norm { .. } => "L2_NORM",
             Self::GroupNorm { .. } => "GROUP_NORM",
             Self::CrossEntropy => "CROSS_ENTROPY_LOSS",
+            Self::AttentionBack { .. } => "FLASH_ATTN_BACK",
             Self::OutProd(_) => "OUT_PROD",
             Self::PadReflect { .. } => "PAD_REFLECT_1D",
             Self::Diag => "DIAG",

@@ -10,7 +10,7 @@
 //! type. In [`Kernel::Reduce`], [`Kernel::Scan`], [`Kernel::GetRows`], [`Kernel::Scatter`], [`Kernel::MatMul`],
 //! [`Kernel::Distance`] and the steps of decompositions, all values are F64 if any is. The kernels that sort or find
 //! the largest take F64 rows, and [`Kernel::Iota`] may write F64. No other kernel is given any. Only a [`Kernel::Map`]
-//! is given Bool operands.
+//! is given Bool operands, and only that and [`Kernel::GetRows`] U8 ones.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -169,6 +169,12 @@ pub enum Kernel {
     /// Inputs: images with channels, and a contiguous row of taps and channels for each filter. The output is
     /// contiguous F32.
     Convolve(Window),
+    /// See [`ggmlrs_ir::Composite::AttentionBack`]. The keys and values have a head for each of the queries, or one for
+    /// a run of those. Only the CPU has it.
+    AttentionBack { scale: f32 },
+    /// Inputs: the cotangent of a convolution, and its F32 data with the padding. The output has a matrix of taps and
+    /// channels by filters for each of several even parts of the positions. All are contiguous. Only the CPU has it.
+    FilterGradient(Window),
     /// Inputs: a dense matrix, and the entries, the I32 rows and the I32 starts of a [`ggmlrs_ir::Pattern`]. The output
     /// has a column for each segment. All are contiguous.
     SparseProduct,
@@ -217,6 +223,8 @@ impl Kernel {
             Self::PickedMatMul => "mul_mat_id",
             Self::Attention { .. } => "attention",
             Self::Convolve(_) => "convolve",
+            Self::AttentionBack { .. } => "attention_back",
+            Self::FilterGradient(_) => "filter_gradient",
             Self::SparseProduct => "sparse_product",
             Self::Fourier => "fourier",
             Self::Panel(_) => "panel",
@@ -351,7 +359,7 @@ impl<P> Task<P> {
             | Kernel::Panel(_)
             | Kernel::Spectral(_) => Walk::new(layouts, 2..RANK, Broadcast::Tile),
             Kernel::Convolve(_) => Walk::new(layouts, 3..RANK, Broadcast::Tile),
-            Kernel::MatMul(_) | Kernel::MatMulWithPrologue(_) | Kernel::Distance => {
+            Kernel::MatMul(_) | Kernel::MatMulWithPrologue(_) | Kernel::Distance | Kernel::AttentionBack { .. } => {
                 Walk::new(layouts, 2..RANK, Broadcast::Stretch)
             }
             Kernel::PickedMatMul => {
@@ -365,6 +373,7 @@ impl<P> Task<P> {
             | Kernel::Scalar(_)
             | Kernel::Nested(_)
             | Kernel::Random
+            | Kernel::FilterGradient(_)
             | Kernel::WithEpilogue(..) => Walk::new([&self.output.layout], 0..0, Broadcast::Tile),
         }
     }

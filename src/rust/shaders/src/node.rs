@@ -28,7 +28,7 @@ pub fn shader_kernel(inputs: &[DType], result: &Layout, settings: &Settings) -> 
     let scalar = |dtype: DType| match dtype {
         DType::F32 | DType::F16 | DType::F64 => Some(Scalar::Float(dtype.size())),
         DType::I8 | DType::I16 | DType::I32 | DType::I64 => Some(Scalar::Signed(dtype.size())),
-        DType::BF16 | DType::Bool | DType::Quantised(_) => None,
+        DType::BF16 | DType::Bool | DType::U8 | DType::Quantised(_) => None,
     };
     let types: Vec<_> = inputs.iter().copied().chain([result.dtype]).map(scalar).collect();
     shader.check_tensors(&types, &format!("it is given {}: the `inputs`, and then the result", types.len()))?;

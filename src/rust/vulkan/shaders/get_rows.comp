@@ -2,6 +2,7 @@
 // Rows picked by index, an element for each invocation. The walk starts with the axis along the rows.
 
 #define PARAMETERS uvec2 status; uint lookup, positions, rows, row_stride;
+#define BOOLEANS
 #include "record.glsl"
 #include "indices.glsl"
 

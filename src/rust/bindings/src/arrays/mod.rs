@@ -5,6 +5,7 @@ mod callback;
 mod compiled;
 mod conform;
 mod indexing;
+mod layers;
 mod linear;
 mod object;
 mod operations;
@@ -27,6 +28,7 @@ extendr_module! {
     use callback;
     use compiled;
     use indexing;
+    use layers;
     use linear;
     use object;
     use operations;

@@ -15,7 +15,7 @@ use extendr_ffi::*;
 use ggmlrs_arrays::{Array, Kind};
 use ggmlrs_runtime::Result;
 
-use super::{saved, vectors};
+use super::{saved, trees, vectors};
 use crate::altrep::{CLASSES, Classes, classes, find};
 use crate::argument::Argument;
 use crate::guard::{guard, guard_without_collecting};
@@ -112,6 +112,20 @@ fn current(vector: SEXP) -> Result<Array> {
 /// none.
 pub fn unwrap(value: &Robj) -> Result<Option<Array>> {
     find(value).filter(|_| inherits(value, CLASS)).map(current).transpose()
+}
+
+/// Takes the values from the arrays of a nested list, so that their memory need not wait for R's collector. No other
+/// code may have them, since any later use is an error.
+#[extendr]
+fn rs_array_release(tree: Robj) -> Robj {
+    guard(|| {
+        for vector in trees::leaves(&tree, trees::has_array_class)?.iter().filter_map(find) {
+            // SAFETY: the tree protects the vector, whose pointer owns an array. No reference to that is alive.
+            let array = unsafe { &mut *R_ExternalPtrAddr(R_altrep_data1(vector)).cast::<Array>() };
+            *array = array.emptied();
+        }
+        Ok(())
+    })
 }
 
 /// The value of `body`, whose failure is signalled as an R error.
@@ -238,5 +252,6 @@ fn rs_array_classes() -> Robj {
 extendr_module! {
     mod object;
     fn rs_array_classes;
+    fn rs_array_release;
     fn rs_array_mark_as_s4;
 }

@@ -2,7 +2,7 @@
 
 use extendr_api::{Robj, extendr, extendr_module};
 use ggmlrs_arrays::{Array, Kind, Selection, Type};
-use ggmlrs_runtime::{RANK, Result, Shape};
+use ggmlrs_runtime::{DType, RANK, Result, Shape};
 
 use super::conform::{Conformed, like, shape_of};
 use super::object;
@@ -46,18 +46,22 @@ fn rs_array_where(test: Robj, yes: Robj, no: Robj) -> Robj {
     })
 }
 
-/// `target` is a precision, "integer", "logical", or "double" for the array's own precision.
+/// `target` is a precision, a quantised type, "integer", "logical", or "double" for the array's own precision.
 #[extendr]
 fn rs_array_cast(x: Robj, target: Robj) -> Robj {
     guard(|| {
         let array = operand(&x, "x")?;
+        let is_named = |dtype: DType| target.string("type").is_ok_and(|name| name.eq_ignore_ascii_case(dtype.name()));
+        if let Some(dtype) = DType::all().find(|dtype| dtype.is_quantised() && is_named(*dtype)) {
+            return like(session().quantised(&array, dtype)?, &x);
+        }
         let of = match target.string("type").as_deref() {
             Ok("logical") => Some(array.of.with_kind(Kind::Logical)),
             Ok("integer") => Some(array.of.with_kind(Kind::Integer)),
             Ok("double") => Some(array.of.with_kind(Kind::Real)),
             name => name.ok().and_then(precision_named).map(|precision| Type::chosen(Kind::Real, precision)),
         };
-        let wanted = "\"f32\", \"f16\", \"bf16\", \"f64\", \"double\", \"integer\" or \"logical\"";
+        let wanted = "\"f32\", \"f16\", \"bf16\", \"f64\", \"double\", \"integer\", \"logical\" or a quantised type";
         like(session().cast(&array, of.ok_or_else(|| must_be("type", wanted, &target))?)?, &x)
     })
 }

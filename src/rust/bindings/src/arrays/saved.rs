@@ -58,8 +58,13 @@ pub fn restore(state: &Robj) -> Result<Array> {
         is_plain: flag("plain")?,
         is_wide: false,
     };
-    let suits = |known: &DType| *known == of.storage() || (known.is_quantised() && of.kind == Kind::Real);
-    let dtype = DType::all().find(|known| known.name() == dtype).filter(suits).ok_or_else(|| damaged("type"))?;
+    let is_compact = |known: DType| known.is_quantised() || known == DType::U8;
+    let suits = |known: &DType| *known == of.storage() || (is_compact(*known) && of.kind == Kind::Real);
+    let dtype = DType::all()
+        .chain([DType::U8])
+        .find(|known| known.name() == dtype)
+        .filter(suits)
+        .ok_or_else(|| damaged("type"))?;
     let layout = field("shape")?
         .extents("shape", RANK)
         .and_then(|shape| Layout::new(dtype, shape))

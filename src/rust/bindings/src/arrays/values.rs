@@ -99,7 +99,7 @@ pub fn operands(values: &[(&Robj, &str, Shape)]) -> Result<Vec<Array>> {
 }
 
 /// A copy, since a tensor may be overwritten.
-fn from_tensor(tensor: &Tensor, precision: Option<DType>, device: Option<&Robj>) -> Result<Array> {
+pub fn from_tensor(tensor: &Tensor, precision: Option<DType>, device: Option<&Robj>) -> Result<Array> {
     let Layout { dtype, shape, .. } = *tensor.layout();
     let kind = if dtype.is_integer() && dtype != DType::I64 { Kind::Integer } else { Kind::Real };
     let own = match dtype {
@@ -120,6 +120,17 @@ fn from_tensor(tensor: &Tensor, precision: Option<DType>, device: Option<&Robj>)
     upload(&data::read(&**tensor, 0, tensor.layout().elements(), "double")?, shape, of, backend)
 }
 
+/// They stay bytes unless a precision is given.
+fn from_bytes(bytes: &Robj, precision: Option<DType>, device: &Robj) -> Result<Array> {
+    let of = Type::chosen(Kind::Real, precision.unwrap_or(DType::F32));
+    let layout = Layout::new(DType::U8, shape_of(bytes, "x")?)?;
+    let backend = chosen_backend(device, of, layout.elements())?;
+    let bytes = elements::<u8>(bytes)?;
+    let stored = Type::chosen(Kind::Real, DType::F32);
+    let array = session().create(layout, stored, backend, |tensor| tensor.write_bytes(0, bytes))?;
+    if precision.is_some() { session().cast(&array, of) } else { Ok(array) }
+}
+
 pub fn read_precision(value: &Robj) -> Result<DType> {
     let known = value.string("type").ok().and_then(|name| precision_named(&name));
     known.ok_or_else(|| must_be("type", "\"f32\", \"f16\", \"bf16\" or \"f64\"", value))
@@ -135,6 +146,7 @@ fn rs_array_new(x: Robj, precision: Robj, device: Robj, given: Robj) -> Robj {
             return from_tensor(&x.tensor("x")?, wanted, place).map(object::wrap);
         }
         let array = match object::unwrap(&x)? {
+            None if type_of(&x) == SEXPTYPE::RAWSXP => from_bytes(&x, wanted, &device)?,
             Some(array) => {
                 let (array, keeps) = (operand(&x, "x")?, !array.of.is_plain);
                 let of =
@@ -187,6 +199,9 @@ fn rs_array_info(x: Robj) -> Robj {
 
 /// A leaf of its own, on the array's device.
 fn tensor_of(array: &Array) -> Result<Tensor> {
+    if array.layout().dtype == DType::U8 {
+        return tensor_of(&session().cast(array, array.of)?);
+    }
     let integers = (array.of.kind != Kind::Real).then(|| read(array)).transpose()?;
     check_unwatched(array)?;
     session().inspect(array, |values| {

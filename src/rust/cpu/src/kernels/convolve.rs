@@ -39,18 +39,13 @@ pub struct Convolve {
     taps: Vec<usize>,
 }
 
-/// In equal parts of at most `most`.
-fn evenly(items: usize, most: usize) -> Cut {
-    Cut { items, per_chunk: items.div_ceil(items.div_ceil(most.max(1))) }
-}
-
 impl Convolve {
     pub fn new(task: &Task<Address>, window: &Window) -> Self {
         let data = &task.inputs[0].layout;
         let [width, height, filters, ..] = task.output.layout.shape;
         let reach = [0, 1].map(|axis| (window.size[axis] - 1) * window.dilation[axis] / window.stride[axis]);
-        let across = evenly(width, TILE / 4 * if height == 1 { 4 } else { 1 });
-        let tiles = [across, evenly(height, TILE / (across.per_chunk + reach[0]))];
+        let across = Cut::evenly(width, TILE / 4 * if height == 1 { 4 } else { 1 });
+        let tiles = [across, Cut::evenly(height, TILE / (across.per_chunk + reach[0]))];
         let plane = [0, 1].map(|axis| tiles[axis].per_chunk + reach[axis]);
         let mut phases = Vec::new();
         let count = window.size[0] * window.size[1];
@@ -64,9 +59,9 @@ impl Convolve {
             (number * plane[1] + at[1] / window.stride[1]) * plane[0] + at[0] / window.stride[0]
         };
         let (starts, channels): (Vec<usize>, _) =
-            ((0..count).map(start_of).collect(), evenly(data.shape[2], DEPTH / count));
+            ((0..count).map(start_of).collect(), Cut::evenly(data.shape[2], DEPTH / count));
         let per_channel = phases.len() * plane[0] * plane[1];
-        let mut filters = evenly(filters, MAX_FILTERS);
+        let mut filters = Cut::evenly(filters, MAX_FILTERS);
         filters.per_chunk = filters.per_chunk.next_multiple_of(MAX_COLUMNS);
         Self {
             window: *window,

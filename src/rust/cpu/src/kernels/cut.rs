@@ -18,6 +18,15 @@ impl Cut {
         Self { items, per_chunk: (CHUNK_ELEMENTS / elements.max(1)).max(1) }
     }
 
+    /// In equal parts of at most `most`.
+    pub fn evenly(items: usize, most: usize) -> Self {
+        Self { items, per_chunk: items.div_ceil(items.div_ceil(most.max(1))) }
+    }
+
+    pub fn ranges(self) -> impl Iterator<Item = Range<usize>> {
+        (0..self.chunks()).map(move |chunk| self.range(chunk))
+    }
+
     pub fn chunks(self) -> usize {
         self.items.div_ceil(self.per_chunk)
     }

@@ -113,7 +113,7 @@ impl Element for f64 {
                     (_, 0) if len > 0 => std::slice::from_raw_parts_mut(to, len).fill(Self::get(line, 0)),
                     (DType::F32, 4) => convert(line.element(0), to, len, DType::widen),
                     (DType::I32, 4) => convert(line.element::<i32>(0), to, len, f64::from),
-                    (DType::Bool, 1) => convert(line.element::<u8>(0), to, len, f64::from),
+                    (DType::Bool | DType::U8, 1) => convert(line.element::<u8>(0), to, len, f64::from),
                     _ => read_each(line, len, to),
                 }
             },

@@ -144,7 +144,7 @@ impl Line {
                 DType::F32 => DType::widen(*self.element(index)),
                 DType::F16 => self.element::<f16>(index).read().to_f32().into(),
                 DType::BF16 => self.element::<bf16>(index).read().to_f32().into(),
-                DType::Bool => self.element::<u8>(index).read().into(),
+                DType::Bool | DType::U8 => self.element::<u8>(index).read().into(),
                 DType::I8 => self.element::<i8>(index).read().into(),
                 DType::I16 => self.element::<i16>(index).read().into(),
                 DType::I32 | DType::I64 => self.get_index(index) as f64,
@@ -164,6 +164,7 @@ impl Line {
                 DType::F16 => *self.element(index) = f16::from_f32(value as f32),
                 DType::BF16 => *self.element(index) = bf16::from_f32(value as f32),
                 DType::Bool => *self.element(index) = DType::is_true(value),
+                DType::U8 => *self.element(index) = value as u8,
                 DType::I8 => *self.element(index) = value as i8,
                 DType::I16 => *self.element(index) = value as i16,
                 DType::I32 => *self.element(index) = value as i32,
@@ -214,7 +215,9 @@ impl Line {
                 DType::Quantised(format) => return self.decode(format, len, to),
                 _ if self.stride == 0 && len > 0 => return std::slice::from_raw_parts_mut(to, len).fill(self.get(0)),
                 DType::F32 => return (0..len).for_each(|index| *to.add(index) = *self.element(index)),
-                DType::Bool if self.is_packed() => return convert(self.element::<u8>(0), to, len, f32::from),
+                DType::Bool | DType::U8 if self.is_packed() => {
+                    return convert(self.element::<u8>(0), to, len, f32::from);
+                }
                 DType::F16 if self.is_packed() => {
                     for index in (0..whole).step_by(V::LANES) {
                         V::load_f16(self.element::<u16>(0).add(index)).store(to.add(index));

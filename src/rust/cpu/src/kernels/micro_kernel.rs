@@ -33,13 +33,28 @@ pub unsafe fn multiply<V: Lanes, const ACROSS: usize, const ALONG: usize, const 
     depth: usize,
     tile: Tile<V::Element>,
 ) {
+    // SAFETY: the caller's promise.
+    unsafe { multiply_by::<V, DISTANCE>(a, |column, k| b.add(column * ACROSS + k * ALONG), depth, tile) }
+}
+
+/// As [`multiply`], where `b` gives the address of each element from its row and its `k`.
+///
+/// # Safety
+/// As there.
+#[inline(always)]
+pub unsafe fn multiply_by<V: Lanes, const DISTANCE: bool>(
+    a: impl Fn(usize) -> *mut V::Element,
+    b: impl Fn(usize, usize) -> *const V::Element,
+    depth: usize,
+    tile: Tile<V::Element>,
+) {
     let third = columns::<V>() / 3;
     // SAFETY: the caller's promise.
     unsafe {
         match tile.size[1].div_ceil(third) {
-            1 => store(sums::<V, ACROSS, ALONG, DISTANCE>(a, b, depth, third), tile, third),
-            2 => store(sums::<V, ACROSS, ALONG, DISTANCE>(a, b, depth, 2 * third), tile, 2 * third),
-            _ => store(sums::<V, ACROSS, ALONG, DISTANCE>(a, b, depth, 3 * third), tile, 3 * third),
+            1 => store(sums::<V, DISTANCE>(a, b, depth, third), tile, third),
+            2 => store(sums::<V, DISTANCE>(a, b, depth, 2 * third), tile, 2 * third),
+            _ => store(sums::<V, DISTANCE>(a, b, depth, 3 * third), tile, 3 * third),
         }
     }
 }
@@ -51,9 +66,9 @@ fn term<V: Lanes, const DISTANCE: bool>(a: V, b: V, sum: V) -> V {
 
 /// `count` is a constant.
 #[inline(always)]
-unsafe fn sums<V: Lanes, const ACROSS: usize, const ALONG: usize, const DISTANCE: bool>(
+unsafe fn sums<V: Lanes, const DISTANCE: bool>(
     a: impl Fn(usize) -> *mut V::Element,
-    b: *const V::Element,
+    b: impl Fn(usize, usize) -> *const V::Element,
     depth: usize,
     count: usize,
 ) -> [[V; 2]; MAX_COLUMNS] {
@@ -63,7 +78,7 @@ unsafe fn sums<V: Lanes, const ACROSS: usize, const ALONG: usize, const DISTANCE
         unsafe {
             let left = [V::load(a(k)), V::load(a(k).add(V::LANES))];
             for (column, sums) in sums.iter_mut().enumerate().take(count) {
-                let right = V::splat(*b.add(column * ACROSS + k * ALONG));
+                let right = V::splat(*b(column, k));
                 *sums = [term::<V, DISTANCE>(left[0], right, sums[0]), term::<V, DISTANCE>(left[1], right, sums[1])];
             }
         }

@@ -7,6 +7,7 @@
 mod across;
 mod argument;
 mod attention;
+mod attention_back;
 mod blocks;
 mod convolve;
 mod cut;
@@ -14,6 +15,7 @@ mod deep;
 mod dot;
 mod element;
 mod epilogue;
+mod filter_gradient;
 mod fused;
 mod gather;
 mod gemm;
@@ -109,6 +111,8 @@ fn prepare_in<T: Element>(task: &Task<Address>, level: Level, threads: usize) ->
         &Kernel::Panel(panel) => at_level(linear::Panels::<T>::new(task, panel), level),
         &Kernel::Spectral(step) => Box::new(linear::Spectra::<T>::new(task, step)),
         Kernel::Convolve(window) => at_level(convolve::Convolve::new(task, window), level),
+        Kernel::FilterGradient(window) => at_level(filter_gradient::FilterGradient::new(task, window), level),
+        &Kernel::AttentionBack { scale } => at_level(attention_back::AttentionBack::new(task, scale), level),
         Kernel::WithEpilogue(_, program) => {
             let (main, epilogue) = task.split_epilogue();
             let epilogue = epilogue.expect("it has a program");

@@ -98,7 +98,8 @@ impl Op {
             Self::IndexedMatMul => products::indexed_matmul(inputs[0], inputs[1], inputs[2]),
             Self::Distance => products::distance(inputs[0], inputs[1]),
             Self::Attention(settings) => products::attention([inputs[0], inputs[1], inputs[2]], optional(3), settings),
-            Self::Convolve(kind, ref window) => windows::convolve(kind, inputs[0], inputs[1], window),
+            Self::Convolve(kind, ref window, _) => windows::convolve(kind, inputs[0], inputs[1], window),
+            Self::FilterGradient(ref window, _) => windows::filter_gradient(inputs[0], inputs[1], window),
             Self::Im2col(ref window, dtype) => windows::im2col(inputs[0], window, dtype),
             Self::Rope(ref rope) => positions::rope(inputs[0], inputs[1], optional(2), rope),
 
@@ -133,6 +134,7 @@ impl Composite {
             Self::GroupNorm { groups, epsilon } => rows::group_norm(inputs[0], groups, epsilon),
             Self::CrossEntropy => Ok(twins()?.with_shape([1; RANK])),
 
+            Self::AttentionBack { .. } => products::attention_back([inputs[0], inputs[1], inputs[2], inputs[3]]),
             Self::OutProd(_) => products::out_prod(inputs[0], inputs[1]),
 
             Self::PadReflect { before, after } => regions::pad_reflect(inputs[0], before, after),

@@ -59,3 +59,12 @@ pub fn attention([q, k, v]: [TensorType; 3], mask: Option<TensorType>, settings:
     Layout::new(DType::F32, [keys[0].max(values[0]), keys[1], keys[2], queries[3], 1])?;
     Ok(TensorType::new(DType::F32, [values[0], queries[2], queries[1], queries[3], queries[4]]))
 }
+
+pub fn attention_back([q, k, v, g]: [TensorType; 4]) -> Result<TensorType> {
+    let operands = [("q", q), ("k", k), ("v", v), ("g", g)];
+    check::floats(&operands)?;
+    let keys = [q.shape[0], k.shape[1], k.shape[2], q.shape[3], 1];
+    let fits = q.shape[4] == 1 && g.shape == q.shape && k.shape == keys && v.shape == keys;
+    check::shapes(fits, &operands, "they must have one width and one number of batches")?;
+    Ok(q.with_dtype(DType::F32).with_extent(1, q.shape[1] + 2 * k.shape[1]))
+}

@@ -88,6 +88,16 @@ pub fn convolve(kind: Convolution, kernel: TensorType, data: TensorType, window:
     Ok(TensorType::new(DType::F32, shape))
 }
 
+pub fn filter_gradient(g: TensorType, data: TensorType, window: &Window) -> Result<TensorType> {
+    let operands = [("a", g), ("b", data)];
+    check::floats(&operands)?;
+    let [across, down, channels, images, _] = positions(window, operands[1])?;
+    let filters = g.shape[2];
+    let fits = window.axes == 2 && data.shape[4] == 1 && g.shape == [across, down, filters, images, 1];
+    check::shapes(fits, &operands, "`a` must have the shape of a convolution of `b`")?;
+    Ok(TensorType::new(DType::F32, [window.size[0], window.size[1], channels, filters, 1]))
+}
+
 pub fn pool(a: TensorType, window: &Window) -> Result<TensorType> {
     check::float(("a", a))?;
     let batches = a.shape[4];

@@ -74,7 +74,8 @@ pub enum Precision {
     /// An F32 input may be rounded to the type of a 16-bit one, or to F16 or bytes beside a quantised one.
     #[default]
     Mixed,
-    /// As `Mixed`, and two F32 inputs may be rounded to F16.
+    /// As `Mixed`, and two F32 inputs may be rounded to F16. If both have one 16-bit type, the products of its gradient
+    /// are in that type too.
     Rounded,
 }
 

@@ -84,8 +84,8 @@ impl Dispatches<'_> {
 
     pub(super) fn map(&mut self, task: &Bound, program: &Program) {
         let walk = task.walk();
-        let has_booleans = task.operands().any(|operand| operand.layout.dtype == DType::Bool);
-        if program.0.is_empty() && !has_booleans && self.transpose(task, &walk) {
+        let has_bytes = task.operands().any(|operand| matches!(operand.layout.dtype, DType::Bool | DType::U8));
+        if program.0.is_empty() && !has_bytes && self.transpose(task, &walk) {
             return;
         }
         let first = &walk.axes[0];

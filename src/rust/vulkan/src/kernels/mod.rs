@@ -56,11 +56,17 @@ pub fn supports(gpu: &Arc<Gpu>, implementation: Implementation, kernel: &Kernel,
         &Kernel::MatMulWithPrologue(prologue) if !blocks::takes_prologue(prologue, &layouts[1]) => return false,
         Kernel::Convolve(_) if !has_convolution(&gpu.adapter) => return false,
         &Kernel::Panel(panel) if !panels::has_kernel(panel, layouts) => return false,
-        Kernel::Spectral(_) | Kernel::Fourier => return false,
+        Kernel::Spectral(_) | Kernel::Fourier | Kernel::FilterGradient(_) | Kernel::AttentionBack { .. } => {
+            return false;
+        }
         _ => &[],
     };
     let can_move = |dtype: DType| dtype.is_real() || dtype.is_quantised() || dtype == DType::I32;
-    let takes = |dtype: DType| can_move(dtype) || (dtype == DType::Bool && matches!(kernel, Kernel::Map(_)));
+    let takes = |dtype: DType| match dtype {
+        DType::Bool => matches!(kernel, Kernel::Map(_)),
+        DType::U8 => matches!(kernel, Kernel::Map(_) | Kernel::GetRows),
+        _ => can_move(dtype),
+    };
     values.iter().all(|layout| takes(layout.dtype))
         && layouts.iter().all(can_index)
         && Family::needed_for(kernel, layouts).is_none_or(|family| gpu.may_trust(family))
@@ -184,7 +190,13 @@ impl<'a> Dispatches<'a> {
             Kernel::MatMulWithPrologue(_) => self.dot_blocks(task, &task.walk(), None)?,
             Kernel::SparseProduct => self.sparse_product(task),
             &Kernel::Panel(panel) => self.panel(task, panel),
-            Kernel::Strips(_) | Kernel::Scalar(_) | Kernel::Spectral(_) | Kernel::Fourier | Kernel::Nested(_) => {
+            Kernel::Strips(_)
+            | Kernel::Scalar(_)
+            | Kernel::Spectral(_)
+            | Kernel::Fourier
+            | Kernel::FilterGradient(_)
+            | Kernel::AttentionBack { .. }
+            | Kernel::Nested(_) => {
                 unreachable!("no GPU is given it")
             }
             Kernel::WithEpilogue(..) => unreachable!("a kernel has only one epilogue"),

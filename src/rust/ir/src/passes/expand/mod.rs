@@ -14,8 +14,9 @@ mod windows;
 
 pub(crate) use activations::gated_slope;
 pub(crate) use rows::alibi_slopes;
-pub use rows::{alibi_slope, attention, norm_in_passes, soft_max_in_passes};
+pub use rows::{alibi_slope, attention, attention_back, norm_in_passes, soft_max_in_passes};
 pub(crate) use windows::Patches;
+pub use windows::pool;
 
 use crate::builder::Builder;
 use crate::op::Composite;
@@ -49,6 +50,7 @@ pub fn expand<'a>(
         Composite::GroupNorm { groups, epsilon } => rows::group_norm(inputs[0], groups, epsilon),
         Composite::CrossEntropy => rows::cross_entropy(inputs[0], inputs[1]),
 
+        Composite::AttentionBack { scale } => Term::concat(&rows::attention_back(inputs, scale), 1),
         Composite::OutProd(precision) => inputs[0].transposed().matmul(inputs[1].transposed(), precision),
 
         Composite::PadReflect { before, after } => regions::pad_reflect(inputs[0], before, after),

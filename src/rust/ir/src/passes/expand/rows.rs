@@ -48,8 +48,26 @@ pub fn attention<'a>(
         0.0 => products * f64::from(settings.scale),
         cap => (products * f64::from(settings.scale / cap)).apply(Tanh) * f64::from(cap),
     };
-    let weights = with_mask(scores, mask, slopes).then(Op::SoftMax { masked: true, dtype: DType::F32 });
-    v.transposed().matmul(weights, precision)
+    v.transposed().matmul(attention_weights(with_mask(scores, mask, slopes)), precision)
+}
+
+fn attention_weights(scores: Term) -> Term {
+    match scores.dtype() {
+        DType::F64 => soft_max_in_passes(scores, true),
+        _ => scores.then(Op::SoftMax { masked: true, dtype: DType::F32 }),
+    }
+}
+
+/// The three parts of [`crate::Composite::AttentionBack`]. As [`attention`], it holds all its scores.
+pub fn attention_back<'a>(inputs: &[Term<'a>], scale: f32) -> [Term<'a>; 3] {
+    let [q, k, v, g] = [inputs[0], inputs[1], inputs[2], inputs[3]];
+    let weights = attention_weights(with_mask(k.exact_matmul(q) * f64::from(scale), inputs.get(4).copied(), None));
+    let of_products = soft_max_back(v.exact_matmul(g), weights, scale);
+    [
+        k.transposed().exact_matmul(of_products),
+        q.transposed().exact_matmul(of_products.transposed()),
+        g.transposed().exact_matmul(weights.transposed()),
+    ]
 }
 
 /// [`Op::SoftMax`] as reductions, which can spread one very long row over a whole device.

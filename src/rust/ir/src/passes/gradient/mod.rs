@@ -6,6 +6,7 @@
 //!
 //! Cotangents are F64 for F64 values, and otherwise F32.
 
+mod attention;
 mod control;
 mod convolution;
 mod indexed;
@@ -31,7 +32,7 @@ use crate::passes::expand;
 use crate::settings::{Precision, Reduction};
 use crate::shape::{Shape, broadcasts};
 use crate::term::Term;
-use crate::{error, room};
+use crate::{convolutions, error, room};
 
 /// The share of a slice goes back through at most this many reshapes and permutations at once.
 const MAX_PATH: usize = 16;
@@ -141,7 +142,13 @@ impl<'a> Pass<'a> {
         if matches!(node.op, Op::Control(_) | Op::WithGradient(_) | Op::Linear(_)) {
             return self.visit_whole(position, &node, &inputs);
         }
-        if !rules::has_rule(node.op.inner()) {
+        if let Op::Attention(settings) = node.op
+            && attention::has_rule(settings, &inputs)
+            && node.inputs.get(3).is_none_or(|&mask| !self.needs_share(mask))
+        {
+            return self.visit_whole(position, &node, &inputs);
+        }
+        if !rules::has_rule(node.op.inner(), &inputs) {
             return self.visit_expansion(&node, &inputs, &reached);
         }
         if let Some(pick) = small_pick(&node, &inputs) {
@@ -171,6 +178,7 @@ impl<'a> Pass<'a> {
         let first = self.builder.term(Value::of(position));
         let shares = match &node.op {
             Op::WithGradient(rule) => control::custom_shares(rule, inputs, first, self.cotangent(first.value()))?,
+            Op::Attention(settings) => attention::shares(settings.scale, inputs, self.cotangent(first.value())),
             Op::Control(control) => {
                 let cotangents = Vec::from_iter(results().map(|result| self.cotangent(result)));
                 control::shares(control, inputs, &cotangents, &wanted)?
@@ -221,8 +229,8 @@ impl<'a> Pass<'a> {
                 let mask = inputs.get(3).copied();
                 vec![expand::attention(operands, mask, slopes, settings, Precision::Exact).swapped(1, 2)]
             }
-            Op::Convolve(kind, ref window) => {
-                vec![convolution::by_patches(kind, window, inputs[0], inputs[1], shape).reshaped(shape)]
+            Op::Convolve(kind, ref window, _) => {
+                vec![convolutions::by_patches(kind, window, inputs[0], inputs[1], shape).reshaped(shape)]
             }
             ref op => unreachable!("{} has a rule", op.name()),
         })

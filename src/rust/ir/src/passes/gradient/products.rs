@@ -4,7 +4,7 @@ use super::share::Visit;
 use crate::dtype::DType;
 use crate::function::Function::Equal;
 use crate::op::Op;
-use crate::settings::Reduction;
+use crate::settings::{Precision, Reduction};
 use crate::shape::{Shape, around};
 use crate::term::Term;
 
@@ -15,13 +15,13 @@ fn is_transposed(x: Term) -> bool {
 
 /// The product of `a` and `b` as the share of `operand`. For a transposed operand it is the transpose of the other
 /// product, so that the two transpositions cancel and nothing is copied.
-fn product_for<'a>(operand: Term<'a>, a: Term<'a>, b: Term<'a>) -> Term<'a> {
+fn product_for<'a>(operand: Term<'a>, a: Term<'a>, b: Term<'a>, precision: Precision) -> Term<'a> {
     let may_exchange = a.shape()[2..] == b.shape()[2..] && !a.dtype().is_quantised();
-    if is_transposed(operand) && may_exchange { b.exact_matmul(a).transposed() } else { a.exact_matmul(b) }
+    if is_transposed(operand) && may_exchange { b.matmul(a, precision).transposed() } else { a.matmul(b, precision) }
 }
 
 /// Adds up each run of batches that one batch of `shape` served.
-fn sum_runs(mut share: Term, shape: Shape) -> Term {
+pub fn sum_runs(mut share: Term, shape: Shape) -> Term {
     for (axis, kept) in shape.into_iter().enumerate().skip(2) {
         let [inner, outer] = around(&share.shape(), axis);
         let run = share.shape()[axis] / kept;
@@ -41,14 +41,15 @@ fn stacked(rows: Term) -> Term {
     rows.reshaped([rows.shape()[0], rows.rows()])
 }
 
-pub fn matmul<'a>(visit: &Visit<'a, '_>, input: usize) -> Term<'a> {
-    let (g, a, b) = (visit.g, visit.inputs[0], visit.inputs[1]);
+pub fn matmul<'a>(visit: &Visit<'a, '_>, input: usize, precision: Precision) -> Term<'a> {
+    let (g, precision) = visit.cotangent_of_product(precision);
+    let (a, b) = (visit.inputs[0], visit.inputs[1]);
     match input {
         0 if a.tensor_type().rank() <= 2 => {
-            product_for(a, stacked(dequantised(b)).transposed(), stacked(g).transposed())
+            product_for(a, stacked(dequantised(b)).transposed(), stacked(g).transposed(), precision)
         }
-        0 => sum_runs(product_for(a, b.transposed(), g.transposed()), a.shape()),
-        _ => product_for(b, a.transposed(), g),
+        0 => sum_runs(product_for(a, b.transposed(), g.transposed(), precision), a.shape()),
+        _ => product_for(b, a.transposed(), g, precision),
     }
 }
 

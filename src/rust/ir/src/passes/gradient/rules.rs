@@ -1,7 +1,7 @@
 //! The gradient rule of each primitive operator.
 
 use super::share::{NoGradient, Share, Visit};
-use super::{indexed, products, scans, slopes};
+use super::{convolution, indexed, products, scans, slopes};
 use crate::function::Function::Equal;
 use crate::op::{Composite, Op};
 use crate::passes::expand::Patches;
@@ -10,13 +10,14 @@ use crate::shape::{RANK, Shape, permuted};
 use crate::term::Term;
 
 /// Whether [`Visit::share`] has the operator. The others are differentiated through a formula.
-pub fn has_rule(op: &Op) -> bool {
+pub fn has_rule(op: &Op, inputs: &[Term]) -> bool {
     match op {
         // These rules keep the gradient as high-level as the node, or spare it a second sort.
         Op::Composite(Composite::Gather { .. } | Composite::ScatterAdd { .. } | Composite::TopK { .. }) => true,
         // A tie is shared over the whole window, which pooling one axis at a time would not do.
         Op::Composite(Composite::Pool(Reduction::Max, _)) => true,
-        Op::Composite(_) | Op::Call(_) | Op::Attention(_) | Op::Convolve(..) => false,
+        Op::Convolve(kind, window, _) => convolution::has_rule(*kind, window, inputs),
+        Op::Composite(_) | Op::Call(_) | Op::Attention(_) => false,
         Op::Reduce { reduction: Reduction::Product, .. } | Op::Scan(Reduction::Product) => false,
         _ => true,
     }
@@ -38,7 +39,11 @@ impl<'a> Visit<'a, '_> {
             Op::UpdateStrided { positions, .. } if input == 0 => g.then_with(op.clone(), g.full(positions.shape, 0.0)),
             Op::UpdateStrided { positions, .. } => g.strided(positions),
             Op::SetRows => return Ok(indexed::set_rows(self, input)),
-            Op::MatMul(_) => products::matmul(self, input),
+            Op::MatMul(precision) => products::matmul(self, input, precision),
+            Op::Convolve(kind, ref window, precision) => convolution::share(self, input, kind, window, precision),
+            Op::FilterGradient(ref window, precision) => {
+                convolution::share_of_filter_gradient(self, input, window, precision)
+            }
             Op::IndexedMatMul => return Ok(products::indexed_matmul(self, input)),
             Op::Distance => products::distance(self, input),
             Op::Rope(_) if input == 2 => return Err(NoGradient(" by its frequency factors")),
@@ -99,7 +104,6 @@ impl<'a> Visit<'a, '_> {
             Op::Composite(_)
             | Op::Call(_)
             | Op::Attention(_)
-            | Op::Convolve(..)
             | Op::Overwrite { .. }
             | Op::Reduce { reduction: Reduction::Product, .. }
             | Op::Scan(Reduction::Product) => unreachable!("{} is differentiated through a formula", op.name()),
@@ -112,6 +116,8 @@ impl<'a> Visit<'a, '_> {
             | Op::UpdateStrided { .. }
             | Op::SetRows
             | Op::MatMul(_)
+            | Op::Convolve(..)
+            | Op::FilterGradient(..)
             | Op::IndexedMatMul
             | Op::Distance
             | Op::Custom(..) => unreachable!("`share` has {}", op.name()),

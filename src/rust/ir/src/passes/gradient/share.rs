@@ -1,5 +1,6 @@
 //! What a gradient rule is given, and what it gives.
 
+use crate::dtype::DType;
 use crate::settings::Precision;
 use crate::term::Term;
 
@@ -18,9 +19,21 @@ pub struct NoGradient(pub &'static str);
 /// the shape that the input was broadcast or tiled to, and the pass then sums it.
 pub type Share<'a> = Result<Option<Term<'a>>, NoGradient>;
 
+impl<'a> Visit<'a, '_> {
+    /// The cotangent of a product of the first two inputs, and the precision of the products with that.
+    pub fn cotangent_of_product(&self, precision: Precision) -> (Term<'a>, Precision) {
+        let dtype = self.inputs[0].dtype();
+        let is_narrow = matches!(dtype, DType::F16 | DType::BF16) && self.inputs[1].dtype() == dtype;
+        match precision {
+            Precision::Rounded if is_narrow => (self.g.cast(dtype), precision),
+            _ => (self.g, Precision::Exact),
+        }
+    }
+}
+
 impl Term<'_> {
     /// A product that rounds nothing, since small cotangents would vanish in F16.
-    pub(super) fn exact_matmul(self, other: Self) -> Self {
+    pub(crate) fn exact_matmul(self, other: Self) -> Self {
         self.matmul(other, Precision::Exact)
     }
 }

@@ -6,7 +6,11 @@ use ggmlrs_ir::{Attention, Table};
 use super::emitter::Emitter;
 use crate::kernel::{Kernel, MAX_FEATURES};
 use crate::plan::view::View;
-use crate::{DType, Precision};
+use crate::{DType, Function, Precision};
+
+/// A thread of the gradient's kernel takes a whole head. These bound its memory, and the wait for an interrupt.
+const MAX_BACK_KEYS: usize = 1 << 14;
+const MAX_BACK_SCORES: usize = 1 << 26;
 
 /// Whether the kernel can read these keys or values.
 fn suits_kernel(View { layout, .. }: View) -> bool {
@@ -93,6 +97,35 @@ impl Emitter<'_> {
                 let (mask, slopes) = (terms.get(3).copied(), terms.get(4).copied());
                 expand::attention([terms[0], terms[1], terms[2]], mask, slopes, settings, Precision::Mixed)
             });
+        }
+    }
+
+    pub fn attention_back(&mut self, scale: f32, output: View, inputs: &[View]) {
+        let (q, k) = (inputs[0], inputs[1]);
+        let [queries, keys] = [q.shape()[1], k.shape()[1]];
+        let kernel = Kernel::AttentionBack { scale };
+        let fits = q.shape()[0] <= MAX_FEATURES && keys <= MAX_BACK_KEYS && queries * keys <= MAX_BACK_SCORES;
+        if fits && self.all_have(&kernel, output.layout, inputs) {
+            return self.emit(kernel, output, inputs);
+        }
+        // As in `attend`, the heads become two axes.
+        let heads = q.shape()[2];
+        let group = heads / k.shape()[2];
+        let grouped = |x: View| if x.shape()[2] == heads { x.split(2, group) } else { x.with_axis(2, 1, 0) };
+        let inputs = Vec::from_iter(inputs.iter().copied().map(grouped));
+        let of_queries = grouped(output.slice(1, 0, queries));
+        let of_keys = [0, 1].map(|part| grouped(output.slice(1, queries + part * keys, keys)));
+        for section in self.sections(inputs[0].layout.with_extent(0, 1).shape, keys) {
+            let first_axis = |position: usize| if matches!(position, 1 | 2) { 2 } else { 1 };
+            let parts = Vec::from_iter(inputs.iter().enumerate().map(|(at, x)| x.part(&section, first_axis(at))));
+            let sums = of_keys.map(|sums| sums.part(&section, 2));
+            let is_first = section[1].start == 0;
+            let terms = sums.map(|sums| if is_first { sums } else { self.temporary(DType::F32, sums.shape()) });
+            let outputs = [of_queries.part(&section, 1), terms[0], terms[1]].map(Some);
+            self.formulas(&outputs, &parts, |parts| expand::attention_back(parts, scale).to_vec());
+            for (sums, term) in sums.into_iter().zip(terms).filter(|_| !is_first) {
+                self.map(Function::Add, sums, &[sums, term]);
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use ggmlrs_ir::passes::expand::expand;
-use ggmlrs_ir::{Graph, Layout, Node, Op, Term, Value};
+use ggmlrs_ir::{Composite, Graph, Layout, Node, Op, Term, Value};
 
 use super::emitter::{Emitter, Source};
 use super::in_place::InPlace;
@@ -133,6 +133,7 @@ impl Emitter<'_> {
         }
         let inputs: Vec<View> = sources.iter().map(|&source| self.in_memory(source)).collect();
         match op {
+            &Op::Composite(Composite::AttentionBack { scale }) => self.attention_back(scale, output, &inputs),
             Op::Composite(composite) => {
                 let types = inputs.iter().map(|input| input.layout.tensor_type());
                 let expansion =

@@ -62,13 +62,14 @@ impl Emitter<'_> {
             Op::IndexedMatMul => self.indexed_matmul(output, inputs[0], inputs[1], inputs[2]),
             Op::Distance => self.emit(Kernel::Distance, output, inputs),
             Op::Attention(settings) => self.attention(settings, output, inputs),
-            Op::Convolve(kind, ref window) => {
+            Op::Convolve(kind, ref window, _) => {
                 self.over_images(window, output, inputs, |this, output, inputs| match kind {
                     Convolution::Dense => this.convolve(window, output, inputs[0], inputs[1]),
                     Convolution::Depthwise => this.convolve_depthwise(window, output, inputs[0], inputs[1]),
                     Convolution::Transposed => this.convolve_transposed(window, output, inputs[0], inputs[1]),
                 })
             }
+            Op::FilterGradient(ref window, _) => self.filter_gradient(window, output, inputs[0], inputs[1]),
             Op::Im2col(ref window, _) => self.im2col(window, output, inputs[0]),
             Op::Rope(ref rope) => self.rope(rope, output, inputs[0], &inputs[1..]),
             Op::Custom(ref kernel, _) => self.custom(kernel, output, inputs),

@@ -4,7 +4,7 @@ use super::emitter::Emitter;
 use crate::Function::{Add, Mul};
 use crate::kernel::{Kernel, MAX_REACH};
 use crate::plan::view::View;
-use crate::{DType, Layout, Window};
+use crate::{DType, Layout, Reduction, Window, shape_of};
 
 /// The element of `data` that one tap of the window covers, at each of the window's positions.
 fn under_tap(window: &Window, data: View, tap: [usize; 2], positions: [usize; 2]) -> View {
@@ -107,6 +107,59 @@ impl Emitter<'_> {
             let windows = lines.with_axis(3, window.size[1], tap_stride(window, data, 1));
             let patches = self.copied(windows).reshaped([across * down, depth, images]);
             self.broadcast_matmul(part(output), patches.swapped(0, 1), filters);
+        }
+    }
+
+    pub fn filter_gradient(&mut self, window: &Window, output: View, g: View, data: View) {
+        let [width, height, channels, filters, _] = output.shape();
+        let depth = width * height * channels;
+        if g.layout.is_empty() {
+            return self.fill(0.0, output);
+        }
+        let direct = Kernel::FilterGradient(*window);
+        let data = self.padded(window, data);
+        self.through_packed(DType::F32, output, |this, output| {
+            let output = output.reshaped([depth, filters]);
+            if !this.all_have(&direct, output.layout, &[g, data]) {
+                return this.filter_gradient_by_patches(window, output, g, data);
+            }
+            let data = if data.layout.dtype == DType::F32 { data } else { this.converted(data, DType::F32) };
+            let inputs = [this.packed(g), data];
+            // A small result is too little to share out, so threads take parts of the positions as well.
+            let positions = g.layout.elements() / filters;
+            let to_share = (positions >> 10).min((1 << 20) / (depth * filters)).min(32);
+            let parts = to_share.max(positions >> 14);
+            let sums = if parts > 1 { this.temporary(DType::F32, shape_of([depth, filters, parts])) } else { output };
+            this.emit(direct, sums, &inputs);
+            this.reduce_axes(Reduction::Sum, output, sums);
+        });
+    }
+
+    /// Unfolds the patches of one section of `g` at a time, and sums their products along all its positions.
+    fn filter_gradient_by_patches(&mut self, window: &Window, output: View, g: View, data: View) {
+        let [depth, filters, ..] = output.shape();
+        let [width, height] = window.size;
+        let channels = data.shape()[2];
+        // With the images before the channels, the positions are the first three axes.
+        let first_taps = |line: usize| under_tap(window, data, [0, line], plane(g)).swapped(2, 3);
+        let g = g.swapped(2, 3);
+        for (number, section) in self.sections(g.layout.with_extent(3, 1).shape, depth).into_iter().enumerate() {
+            let part = |whole: View| {
+                (0..3).fold(whole, |view, axis| view.slice(axis, section[axis].start, section[axis].len()))
+            };
+            let [across, down, images, ..] = section.clone().map(|range| range.len());
+            let patches = self.temporary(data.layout.dtype, [across, down, images, width, height * channels]);
+            for line in self.rounds(height) {
+                let taps = part(first_taps(line)).with_axis(3, width, tap_stride(window, data, 0));
+                self.copy(taps, patches.every(4, line, height, channels));
+            }
+            let positions = across * down * images;
+            let cotangents = self.packed(part(g)).reshaped([positions, filters]);
+            let term = if number == 0 { output } else { self.temporary(DType::F32, output.shape()) };
+            self.broadcast_matmul(term, patches.reshaped([positions, depth]), cotangents);
+            if number > 0 {
+                self.map(Add, output, &[output, term]);
+            }
         }
     }
 
