@@ -159,18 +159,22 @@ clipped_gradients <- function(gradients, settings) {
   if (is.finite(limit)) lapply(gradients, function(gradient) pmin(pmax(gradient, -limit), limit)) else gradients
 }
 
+# The moments of a parameter without gradients would sink to subnormal floats, on which processors are very slow. Adding
+# and taking off a small number rounds those away.
+decayed <- function(moment, share, addend) share * moment + addend + 1e-27 - 1e-27
+
 # Each rule gives the new moments, and the `direction` against which the parameter moves.
 
 sgd_step <- function(gradient, moments, settings) {
   if (settings$momentum == 0) {
     return(list(direction = gradient))
   }
-  velocity <- settings$momentum * moments$velocity + gradient
+  velocity <- decayed(moments$velocity, settings$momentum, gradient)
   list(velocity = velocity, direction = if (isTRUE(settings$nesterov)) gradient + settings$momentum * velocity else velocity)
 }
 
 rmsprop_step <- function(gradient, moments, settings) {
-  square <- settings$alpha * moments$square + (1 - settings$alpha) * gradient^2
+  square <- decayed(moments$square, settings$alpha, (1 - settings$alpha) * gradient^2)
   c(list(square = square), sgd_step(gradient / (sqrt(square) + settings$epsilon), moments, settings))
 }
 
@@ -180,8 +184,8 @@ adam_rule <- function(betas, steps) {
   root <- sqrt(shares[[2]])
   factor <- root / shares[[1]]
   function(gradient, moments, settings) {
-    mean <- betas[1] * moments$mean + (1 - betas[1]) * gradient
-    square <- betas[2] * moments$square + (1 - betas[2]) * gradient^2
+    mean <- decayed(moments$mean, betas[1], (1 - betas[1]) * gradient)
+    square <- decayed(moments$square, betas[2], (1 - betas[2]) * gradient^2)
     list(mean = mean, square = square, direction = factor * mean / (sqrt(square) + settings$epsilon * root))
   }
 }

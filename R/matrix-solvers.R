@@ -125,7 +125,9 @@ solved_system <- function(a, b, tol = .Machine$double.eps, ...) {
 }
 
 #' @export
-determinant.ggml_array <- function(x, logarithm = TRUE, ...) {
+determinant.ggml_array <- function(x, ...) determinant_of(x, ...)
+
+determinant_of <- function(x, logarithm = TRUE, ...) {
   if (is_foreign(x) || !is.matrix(x) || length(x) == 0) {
     return(determinant(plain(x, TRUE), logarithm, ...))
   }

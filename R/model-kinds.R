@@ -182,16 +182,18 @@ sequence_kinds <- function() {
       shape = recurrent_shape, is_activated = TRUE,
       weights = function(config, shape) gates("gates", shape[2], config$units, 4),
       forward = function(config, w, run, x) {
-        step <- lstm_step(w$U_gates, activation_named(config$activation), activation_named(config$recurrent_activation))
-        wanted(config, recurred(step, x, w$W_gates, w$b_gates, config$units, list(hidden = NULL, cell = NULL)))
+        cell <- lstm_cell(activation_named(config$activation), activation_named(config$recurrent_activation))
+        weights <- list(input = w$W_gates, bias = w$b_gates, state = w$U_gates)
+        wanted(config, recurred(cell, x, weights, list(hidden = NULL, cell = NULL)))
       }
     ),
     gru = list(
       shape = recurrent_shape, is_activated = TRUE,
       weights = function(config, shape) c(gates("zh", shape[2], config$units, 2), gates("n", shape[2], config$units, 1)),
       forward = function(config, w, run, x) {
-        step <- early_reset_step(w, activation_named(config$activation), activation_named(config$recurrent_activation))
-        wanted(config, recurred(step, x, cbind(w$W_zh, w$W_n), c(w$b_zh, w$b_n), config$units, list(hidden = NULL)))
+        cell <- early_reset_cell(activation_named(config$activation), activation_named(config$recurrent_activation))
+        weights <- list(input = cbind(w$W_zh, w$W_n), bias = c(w$b_zh, w$b_n), state = w$U_zh, own = w["U_n"])
+        wanted(config, recurred(cell, x, weights, list(hidden = NULL)))
       }
     ),
     positional_embedding = list(
@@ -208,12 +210,12 @@ sequence_kinds <- function() {
 }
 
 # Unlike that of array_gru(), this one resets the state before its product.
-early_reset_step <- function(w, activation, gate) {
-  function(state, inputs) {
+early_reset_cell <- function(activation, gate) {
+  function(states, inputs, products, own) {
     inputs <- cut_along(inputs, 1, 3)
-    gates <- lapply(Map(`+`, inputs[1:2], cut_along(array_dense(state$hidden, w$U_zh), 1, 2)), gate)
-    new <- activation(inputs[[3]] + array_dense(gates[[2]] * state$hidden, w$U_n))
-    list(hidden = state$hidden + gates[[1]] * (new - state$hidden))
+    gates <- lapply(Map(`+`, inputs[1:2], cut_along(products, 1, 2)), gate)
+    new <- activation(inputs[[3]] + array_dense(gates[[2]] * states$hidden, own$U_n))
+    list(hidden = states$hidden + gates[[1]] * (new - states$hidden))
   }
 }
 

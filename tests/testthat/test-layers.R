@@ -99,6 +99,23 @@ test_on_homes("the gradients of convolutions hold for any window", function(devi
   }
 })
 
+test_that("pooling holds for any window, across tiles, and with ties and NaN", {
+  withr::local_seed(as.integer(Sys.getenv("GGMLRS_SEED", 1)))
+  for (trial in 1:30) {
+    size <- sample(5, 2, TRUE)
+    stride <- sample(6, 2, TRUE)
+    dims <- c(sample(c(5:9, 70, 300), 2), sample(c(1, 19), 1), 1)
+    x <- array(sample(prod(dims)), dims)
+    pooled_as <- function(type) {
+      value_and_gradients(function(x) array_max_pool(x, size, stride, size %/% 2 * trial %% 2), list(ggml_array(x + 0, type, "cpu")))
+    }
+    expect_all_near(pooled_as("f32"), pooled_as("f64"), 1e-6, deparse1(list(dims, size, stride)))
+  }
+  x <- ggml_array(array(c(3, 1, 3, 3, NaN, 0, -Inf, -Inf), c(8, 1, 1)), device = "cpu")
+  expect_identical(is.na(as.double(array_max_pool(x, 2))), c(FALSE, FALSE, TRUE, FALSE))
+  expect_equal(as.double(array_grad(function(x) sum(array_max_pool(x, 2)))(x)), c(1, 0, 0.5, 0.5, NaN, NaN, 0.5, 0.5))
+})
+
 test_on_fast_devices("the gradients of attention hold across panels and blocks", function(backend) {
   device <- if (ggml_backend_is_host(backend)) "cpu" else backend
   cases <- list(
@@ -125,6 +142,21 @@ test_that("second derivatives agree with those of doubles", {
   for (case in cases) {
     slopes <- function(...) unlist(array_grad(function(inputs) sum(do.call(case[[1]], inputs)^3))(list(...)))
     expect_like_doubles(slopes, case[[2]], "cpu", deparse1(case[[1]]))
+  }
+  # A recurrent layer has a gradient of its own, so here the reference is a plain loop.
+  by_steps <- function(u, x, w) {
+    hidden <- cell <- 0
+    for (time in seq_len(ncol(x))) {
+      gates <- c(x[, time] %*% w) + hidden * c(u)
+      cell <- plogis(gates[2]) * cell + plogis(gates[1]) * tanh(gates[3])
+      hidden <- plogis(gates[4]) * tanh(cell)
+    }
+    hidden
+  }
+  for (steps in c(1, 4)) {
+    arguments <- list(wave(1, c(1, 4)), wave(2, c(2, steps)), wave(3, c(2, 4)))
+    by_layer <- do.call(array_hessian(function(u, x, w) array_lstm(x, w, u)$state$hidden[1]), arguments)
+    expect_equal(plain(by_layer), plain(do.call(array_hessian(by_steps), arguments)))
   }
   x <- wave(1, c(1, 5))
   by_layer <- array_hessian(function(x) sum(array_batch_norm(x)$output^3))(x)

@@ -1,7 +1,7 @@
 //! Convolutions as formulas: of doubles, transposed, and as products with all their patches.
 
 use crate::dtype::DType;
-use crate::op::Op;
+use crate::op::{Composite, Op};
 use crate::passes::expand::Patches;
 use crate::settings::{Convolution, Precision, Window};
 use crate::shape::{Shape, shape_of};
@@ -53,8 +53,7 @@ impl Term<'_> {
         window: &Window,
         precision: Precision,
     ) -> Self {
-        let kernel = if kind == Convolution::Dense { self.swapped(2, 3) } else { self };
-        let channels = kernel.shape()[3];
+        let channels = self.shape()[if kind == Convolution::Dense { 2 } else { 3 }];
         let images = g.shape()[3];
         let counts = [0, 1].map(|axis| window.stride[axis].min(size[axis]));
         let [across, down] = [0, 1].map(|axis| size[axis].div_ceil(counts[axis]));
@@ -65,7 +64,7 @@ impl Term<'_> {
                 return g.full(shape, 0.0);
             }
             let (g, window) = window_of_phases(g, &phases, [across, down]);
-            kernel.taps_of_phases(&phases).convolve(g, kind, &window, precision).reshaped(shape)
+            self.taps_of_phases(&phases, kind).convolve(g, kind, &window, precision).reshaped(shape)
         };
         let lines = (0..counts[1]).map(|y| Term::concat(&Vec::from_iter((0..counts[0]).map(|x| part(x, y))), 0));
         let whole = Term::concat(&Vec::from_iter(lines), 2);
@@ -73,16 +72,15 @@ impl Term<'_> {
         whole.cropped([0; 5], [size[0], size[1], channels, images, 1])
     }
 
-    fn taps_of_phases(self, [across, down]: &[Phase; 2]) -> Self {
+    /// The kernel of one phase along each axis. It goes from this one's output channels to its input channels.
+    fn taps_of_phases(self, [across, down]: &[Phase; 2], kind: Convolution) -> Self {
         let [width, height, inner, outer, _] = self.shape();
-        let count = across.taps.len();
-        let tap = |index: usize| across.taps[index % count] + down.taps[index / count] * width;
-        let taps = self.builder().indices(width * height, count * down.taps.len(), tap);
-        let chosen = match width * height {
-            1 => self,
-            all => self.reshaped([all, inner * outer]).gather(0, taps),
-        };
-        chosen.reshaped([count, down.taps.len(), inner, outer])
+        let taps = down.taps.iter().flat_map(|line| across.taps.iter().map(move |tap| tap + line * width));
+        let kernel = self.reshaped([width * height, inner, outer]);
+        let picked =
+            if width * height == 1 { kernel.swapped(1, 2) } else { kernel.then(Composite::PickTaps(taps.collect())) };
+        let [inner, outer] = if kind == Convolution::Dense { [outer, inner] } else { [inner, outer] };
+        picked.reshaped([across.taps.len(), down.taps.len(), inner, outer])
     }
 }
 

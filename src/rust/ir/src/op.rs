@@ -232,6 +232,10 @@ pub enum Composite {
     WinUnpart { width: usize, height: usize, side: usize },
     /// The maximum or, for a sum, the mean. Padding counts in the mean of a 2-D window, and not in that of a 1-D one.
     Pool(Reduction, Box<Window>),
+    /// The gradient of a `Pool` of maxima. The inputs are the cotangent, the data and the result. A tie is shared.
+    MaxPoolBack(Box<Window>),
+    /// Picks some positions along axis 0, and exchanges axes 1 and 2. So it gives the taps of a transposed convolution.
+    PickTaps(Arc<[usize]>),
     /// Resamples the first four axes to these extents.
     Interpolate(Resampling, Shape),
 
@@ -353,6 +357,8 @@ impl Composite {
             Self::WinUnpart { .. } => "WIN_UNPART",
             Self::Pool(_, window) if window.axes == 1 => "POOL_1D",
             Self::Pool(..) => "POOL_2D",
+            Self::MaxPoolBack(_) => "POOL_2D_BACK",
+            Self::PickTaps(_) => "PICK_TAPS",
             Self::Interpolate(..) => "UPSCALE",
             Self::Arange { .. } => "ARANGE",
             Self::TimestepEmbedding { .. } => "TIMESTEP_EMBEDDING",

@@ -32,6 +32,8 @@ pub const MAX_EXTRAS: usize = 4;
 pub const MAX_FEATURES: usize = 256;
 /// How far the window of a [`Kernel::Convolve`] reaches beyond its first tap, at most.
 pub const MAX_REACH: usize = 15;
+/// The most that the window of a [`Kernel::MaxPool`] covers along an axis.
+pub const MAX_POOLING: usize = 16;
 /// The length of the runs that [`Kernel::Sort`] leaves.
 pub const SORT_RUN: usize = 256;
 
@@ -175,6 +177,12 @@ pub enum Kernel {
     /// Inputs: the cotangent of a convolution, and its F32 data with the padding. The output has a matrix of taps and
     /// channels by filters for each of several even parts of the positions. All are contiguous. Only the CPU has it.
     FilterGradient(Window),
+    /// The maxima of a window of at most [`MAX_POOLING`] along each axis, with strides of no more, over a stack of planes.
+    /// With the cotangent of those as a second input, it gives their gradient. All are contiguous, and the output is
+    /// F32. Only the CPU has it.
+    MaxPool(Window),
+    /// See [`ggmlrs_ir::Composite::PickTaps`]. Both operands are contiguous F32. Only the CPU has it.
+    PickTaps(Arc<[usize]>),
     /// Inputs: a dense matrix, and the entries, the I32 rows and the I32 starts of a [`ggmlrs_ir::Pattern`]. The output
     /// has a column for each segment. All are contiguous.
     SparseProduct,
@@ -225,6 +233,8 @@ impl Kernel {
             Self::Convolve(_) => "convolve",
             Self::AttentionBack { .. } => "attention_back",
             Self::FilterGradient(_) => "filter_gradient",
+            Self::MaxPool(_) => "max_pool",
+            Self::PickTaps(_) => "pick_taps",
             Self::SparseProduct => "sparse_product",
             Self::Fourier => "fourier",
             Self::Panel(_) => "panel",
@@ -247,6 +257,19 @@ impl Kernel {
             Self::Norm { .. } => Some(1),
             _ => None,
         }
+    }
+
+    /// Whether no GPU has it. Lowering then composes the same work from other kernels, or leaves it to the CPU.
+    pub fn is_only_for_cpu(&self) -> bool {
+        matches!(
+            self,
+            Self::Spectral(_)
+                | Self::Fourier
+                | Self::FilterGradient(_)
+                | Self::AttentionBack { .. }
+                | Self::MaxPool(_)
+                | Self::PickTaps(_)
+        )
     }
 
     pub fn works_in_place(&self) -> bool {
@@ -373,6 +396,8 @@ impl<P> Task<P> {
             | Kernel::Scalar(_)
             | Kernel::Nested(_)
             | Kernel::Random
+            | Kernel::MaxPool(_)
+            | Kernel::PickTaps(_)
             | Kernel::FilterGradient(_)
             | Kernel::WithEpilogue(..) => Walk::new([&self.output.layout], 0..0, Broadcast::Tile),
         }

@@ -18,6 +18,8 @@ use crate::simd::{MAX_LANES, Vector};
 const POSITIONS: usize = 192;
 /// The sums of a chunk fit the second-level cache.
 const MAX_WEIGHTS: usize = 48 * MAX_COLUMNS;
+/// The weights of one call of the micro-kernel. Each needs a register for its address.
+const MAX_ROWS: usize = 8;
 const MAX_FILTERS: usize = 4 * MAX_LANES;
 
 pub struct FilterGradient {
@@ -43,7 +45,7 @@ impl FilterGradient {
         let [width, height, channels, ..] = task.inputs[1].layout.shape;
         let [weights, filters, parts, ..] = task.output.layout.shape;
         let mut weights = Cut::evenly(weights, MAX_WEIGHTS);
-        weights.per_chunk = weights.per_chunk.next_multiple_of(MAX_COLUMNS);
+        weights.per_chunk = weights.per_chunk.next_multiple_of(2 * MAX_COLUMNS);
         Self {
             window: *window,
             output: task.output.place,
@@ -97,7 +99,7 @@ impl Work for FilterGradient {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
         let width = 2 * V::LANES;
-        let height = columns::<V>();
+        let height = columns::<V>().min(MAX_ROWS);
         let filters = self.filters.range(chunk % self.filters.chunks());
         let weights = self.weights.range(chunk / self.filters.chunks() % self.weights.chunks());
         let part = chunk / self.filters.chunks() / self.weights.chunks();

@@ -25,7 +25,9 @@ mod line;
 mod linear;
 mod map;
 mod matrix;
+mod max_pool;
 mod micro_kernel;
+mod pick_taps;
 mod quantised;
 mod random;
 mod reduce;
@@ -113,6 +115,8 @@ fn prepare_in<T: Element>(task: &Task<Address>, level: Level, threads: usize) ->
         Kernel::Convolve(window) => at_level(convolve::Convolve::new(task, window), level),
         Kernel::FilterGradient(window) => at_level(filter_gradient::FilterGradient::new(task, window), level),
         &Kernel::AttentionBack { scale } => at_level(attention_back::AttentionBack::new(task, scale), level),
+        Kernel::MaxPool(window) => at_level(max_pool::MaxPool::new(task, window), level),
+        Kernel::PickTaps(taps) => at_level(pick_taps::PickTaps::new(task, taps), level),
         Kernel::WithEpilogue(_, program) => {
             let (main, epilogue) = task.split_epilogue();
             let epilogue = epilogue.expect("it has a program");

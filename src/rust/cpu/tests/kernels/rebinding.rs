@@ -45,6 +45,7 @@ fn a_rebound_executable_gives_what_a_new_one_does() {
     let heads = [(F32, [16, 2, 2]), (F16, [16, 5, 2]), (F16, [16, 5, 2]), (F16, [5, 2, 1]), (F32, [1, 1, 2])];
     let picked = |dtype| [(F32, [5, 4, 1]), (dtype, [64, 5, 2]), (F32, [64, 4, 1]), (I32, [1, 4, 1])];
     // The output comes first.
+    let window = Window { size: [2, 2], ..Window::new(2) };
     let cases: [(Kernel, &[Form]); 13] = [
         (Kernel::Iota, &[(I32, [9, 1, 1])]),
         (Kernel::Map(add.clone()), &[(I32, [64, 1, 1]); 3]),
@@ -58,10 +59,11 @@ fn a_rebound_executable_gives_what_a_new_one_does() {
         (Kernel::PickedMatMul, &picked(F32)),
         (Kernel::PickedMatMul, &picked(Q8_0)),
         (Kernel::Attention { scale: 0.25, soft_cap: 0.0 }, &[&[(F32, [16, 2, 2])], &heads[..]].concat()),
-        (
-            Kernel::Convolve(Window { size: [2, 2], ..Window::new(2) }),
-            &[(F32, [4, 4, 3]), (F32, [5, 5, 2]), (F32, [8, 3, 1])],
-        ),
+        (Kernel::AttentionBack { scale: 0.25 }, &[(F32, [64, 9, 1]), rows, rows, rows, rows]),
+        (Kernel::FilterGradient(window), &[(F32, [8, 3, 1]), (F32, [4, 4, 3]), (F32, [5, 5, 2])]),
+        (Kernel::MaxPool(window), &[(F32, [5, 5, 2]), (F32, [5, 5, 2]), (F32, [4, 4, 2])]),
+        (Kernel::PickTaps([2, 0].into()), &[(F32, [2, 3, 5]), (F32, [4, 5, 3])]),
+        (Kernel::Convolve(window), &[(F32, [4, 4, 3]), (F32, [5, 5, 2]), (F32, [8, 3, 1])]),
     ];
     let rng = &mut fastrand::Rng::with_seed(1);
     for (kernel, operands) in cases {

@@ -142,6 +142,11 @@ impl Composite {
             Self::WinPart { side } => regions::win_part(inputs[0], side),
             Self::WinUnpart { width, height, side } => regions::win_unpart(inputs[0], width, height, side),
             Self::Pool(_, ref window) => windows::pool(inputs[0], window),
+            Self::MaxPoolBack(_) => Ok(inputs[1].cotangent()),
+            Self::PickTaps(ref taps) => {
+                let [_, inner, outer, ..] = inputs[0].shape;
+                Ok(inputs[0].with_shape(shape_of([taps.len(), outer, inner])))
+            }
             Self::Interpolate(_, shape) => windows::interpolate(inputs[0], shape),
 
             Self::Arange { len, .. } => Ok(TensorType::new(DType::F32, shape_of([len]))),

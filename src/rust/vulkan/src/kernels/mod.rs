@@ -56,9 +56,7 @@ pub fn supports(gpu: &Arc<Gpu>, implementation: Implementation, kernel: &Kernel,
         &Kernel::MatMulWithPrologue(prologue) if !blocks::takes_prologue(prologue, &layouts[1]) => return false,
         Kernel::Convolve(_) if !has_convolution(&gpu.adapter) => return false,
         &Kernel::Panel(panel) if !panels::has_kernel(panel, layouts) => return false,
-        Kernel::Spectral(_) | Kernel::Fourier | Kernel::FilterGradient(_) | Kernel::AttentionBack { .. } => {
-            return false;
-        }
+        _ if kernel.is_only_for_cpu() => return false,
         _ => &[],
     };
     let can_move = |dtype: DType| dtype.is_real() || dtype.is_quantised() || dtype == DType::I32;
@@ -196,6 +194,8 @@ impl<'a> Dispatches<'a> {
             | Kernel::Fourier
             | Kernel::FilterGradient(_)
             | Kernel::AttentionBack { .. }
+            | Kernel::MaxPool(_)
+            | Kernel::PickTaps(_)
             | Kernel::Nested(_) => {
                 unreachable!("no GPU is given it")
             }

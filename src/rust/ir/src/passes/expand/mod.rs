@@ -15,8 +15,8 @@ mod windows;
 pub(crate) use activations::gated_slope;
 pub(crate) use rows::alibi_slopes;
 pub use rows::{alibi_slope, attention, attention_back, norm_in_passes, soft_max_in_passes};
-pub(crate) use windows::Patches;
 pub use windows::pool;
+pub(crate) use windows::{Patches, shared_among_largest};
 
 use crate::builder::Builder;
 use crate::op::Composite;
@@ -58,6 +58,8 @@ pub fn expand<'a>(
         Composite::WinPart { side } => regions::win_part(inputs[0], side),
         Composite::WinUnpart { width, height, side } => regions::win_unpart(inputs[0], width, height, side),
         Composite::Pool(reduction, ref window) => windows::pool(inputs[0], reduction, window, result.shape),
+        Composite::MaxPoolBack(ref window) => windows::max_pool_back(inputs[0], inputs[1], inputs[2], window),
+        Composite::PickTaps(ref taps) => windows::pick_taps(inputs[0], taps),
         Composite::Interpolate(resampling, _) => resampling::interpolate(inputs[0], resampling, result.shape),
 
         Composite::Arange { start, step, len } => positions::arange(builder, start, step, len),

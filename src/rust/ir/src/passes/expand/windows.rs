@@ -1,6 +1,7 @@
 //! Pooling, and the patches that a sliding window sees.
 
 use crate::dtype::DType;
+use crate::function::Function::Equal;
 use crate::settings::{Positions, Reduction, Window};
 use crate::shape::{Shape, shape_of};
 use crate::term::Term;
@@ -104,4 +105,23 @@ fn without_padding<'a>(data: Term<'a>, window: &Window, positions: usize) -> Ter
         let covered = (start + size).min(end).saturating_sub(start.max(first));
         size as f64 / covered.max(1) as f64
     })
+}
+
+/// Gives `g` to the elements of `x` that equal their maximum. A tie is shared equally.
+pub fn shared_among_largest<'a>(g: Term<'a>, x: Term<'a>, largest: Term<'a>) -> Term<'a> {
+    let wins = x.zip(Equal, largest);
+    (g / wins.reduce(Reduction::Sum, largest.shape())).chain(wins)
+}
+
+pub fn max_pool_back<'a>(g: Term<'a>, x: Term<'a>, z: Term<'a>, window: &Window) -> Term<'a> {
+    let patches = Patches::new(window, x.shape(), &z.shape());
+    let windows = patches.unfold(x, f64::NEG_INFINITY);
+    let [_, _, across, down, planes] = windows.shape();
+    let [g, z] = [g, z].map(|each| each.reshaped([1, 1, across, down, planes]));
+    patches.fold(shared_among_largest(g, windows, z)).reshaped(x.shape())
+}
+
+pub fn pick_taps<'a>(kernel: Term<'a>, taps: &[usize]) -> Term<'a> {
+    let indices = kernel.builder().indices(kernel.shape()[0], taps.len(), |position| taps[position]);
+    kernel.gather(0, indices).swapped(1, 2)
 }

@@ -2,10 +2,9 @@
 
 use super::share::{NoGradient, Share, Visit};
 use super::{convolution, indexed, products, scans, slopes};
-use crate::function::Function::Equal;
 use crate::op::{Composite, Op};
-use crate::passes::expand::Patches;
-use crate::settings::{Reduction, Rope, Window};
+use crate::passes::expand::{Patches, shared_among_largest};
+use crate::settings::{Reduction, Rope};
 use crate::shape::{RANK, Shape, permuted};
 use crate::term::Term;
 
@@ -91,7 +90,9 @@ impl<'a> Visit<'a, '_> {
                 let patches = Patches::new(window, x.shape(), &z.shape()[1..]);
                 patches.fold_columns(g, x.shape()[window.axes]).reshaped(x.shape())
             }
-            Op::Composite(Composite::Pool(Reduction::Max, ref window)) => max_pool(g, x, z, window),
+            Op::Composite(Composite::Pool(Reduction::Max, ref window)) => {
+                g.builder().apply(Composite::MaxPoolBack(window.clone()), &[g, x, z])
+            }
             Op::Rope(ref rope) => {
                 let back = Rope { backward: !rope.backward, ..**rope };
                 g.builder().apply(Op::Rope(back.into()), &[&[g], &self.inputs[1..]].concat())
@@ -137,18 +138,4 @@ pub fn unpermuted(g: Term, to: Shape) -> Term {
 
 fn centred(rows: Term) -> Term {
     rows - rows.mean_along(0)
-}
-
-/// Gives `g` to the elements of `x` that equal their maximum. A tie is shared equally.
-fn shared_among_largest<'a>(g: Term<'a>, x: Term<'a>, largest: Term<'a>) -> Term<'a> {
-    let wins = x.zip(Equal, largest);
-    (g / wins.reduce(Reduction::Sum, largest.shape())).chain(wins)
-}
-
-fn max_pool<'a>(g: Term<'a>, x: Term<'a>, z: Term<'a>, window: &Window) -> Term<'a> {
-    let patches = Patches::new(window, x.shape(), &z.shape());
-    let windows = patches.unfold(x, f64::NEG_INFINITY);
-    let [_, _, across, down, planes] = windows.shape();
-    let [g, z] = [g, z].map(|each| each.reshaped([1, 1, across, down, planes]));
-    patches.fold(shared_among_largest(g, windows, z)).reshaped(x.shape())
 }

@@ -135,6 +135,9 @@ impl Emitter<'_> {
         match op {
             &Op::Composite(Composite::AttentionBack { scale }) => self.attention_back(scale, output, &inputs),
             Op::Composite(composite) => {
+                if self.by_window_kernel(composite, output, &inputs) {
+                    return;
+                }
                 let types = inputs.iter().map(|input| input.layout.tensor_type());
                 let expansion =
                     Graph::of_formula(types, |builder, inputs| expand(builder, composite, inputs, &node.types));

@@ -1,8 +1,10 @@
 //! Convolutions, by overlapping views of padded data.
 
+use ggmlrs_ir::Composite;
+
 use super::emitter::Emitter;
 use crate::Function::{Add, Mul};
-use crate::kernel::{Kernel, MAX_REACH};
+use crate::kernel::{Kernel, MAX_POOLING, MAX_REACH};
 use crate::plan::view::View;
 use crate::{DType, Layout, Reduction, Window, shape_of};
 
@@ -161,6 +163,28 @@ impl Emitter<'_> {
                 self.map(Add, output, &[output, term]);
             }
         }
+    }
+
+    /// Some composite operators have a kernel on some backends. This uses it if it can, and says whether it has.
+    pub fn by_window_kernel(&mut self, composite: &Composite, output: View, inputs: &[View]) -> bool {
+        let is_small = |window: &Window| window.size.iter().chain(&window.stride).all(|&extent| extent <= MAX_POOLING);
+        let (kernel, inputs) = match composite {
+            Composite::Pool(Reduction::Max, window) if is_small(window) => (Kernel::MaxPool(**window), vec![inputs[0]]),
+            Composite::MaxPoolBack(window) if is_small(window) => {
+                (Kernel::MaxPool(**window), vec![inputs[1], inputs[0]])
+            }
+            Composite::PickTaps(taps) if output.layout.dtype == DType::F32 => {
+                (Kernel::PickTaps(taps.clone()), inputs.to_vec())
+            }
+            _ => return false,
+        };
+        let has_kernel =
+            inputs.iter().all(|input| !input.layout.is_empty()) && self.all_have(&kernel, output.layout, &inputs);
+        if has_kernel {
+            let inputs = Vec::from_iter(inputs.into_iter().map(|input| self.packed(input)));
+            self.through_packed(DType::F32, output, |this, output| this.emit(kernel, output, &inputs));
+        }
+        has_kernel
     }
 
     /// A sum over the taps, which fuses into a few programs.
