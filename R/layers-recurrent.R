@@ -89,8 +89,10 @@ recurred <- function(cell, x, weights, states, reverse = FALSE) {
 # two of those can be done for all steps at once. So the paths have a gradient of their own.
 state_paths <- function(cell, parts) {
   fixed <- map_leaves(parts, is_array, array_constant)
+  # A product reads the weight more quickly this way round.
+  flipped <- t(fixed$weight)
   paths <- array_scan(init = fixed$first, x = fixed$inputs, function(states, inputs) {
-    states <- cell(states, inputs, array_dense(states$hidden, fixed$weight), fixed$own)
+    states <- cell(states, inputs, array_product(flipped, states$hidden, c(FALSE, FALSE)), fixed$own)
     list(state = states, output = states)
   })$output
   paths <- lapply(paths, shaped, c(dim(parts$first$hidden), dim(parts$inputs)[3]))

@@ -1,4 +1,5 @@
 # The workloads of nets-peer.py. Prints one line a workload: name and median milliseconds, and the peak of megabytes.
+# A line for ggml_fit() has the milliseconds of its batch, and those of the bare step.
 # Usage: Rscript nets.R cpu|gpu THREADS [PATTERN]
 
 library(ggmlrs)
@@ -156,12 +157,42 @@ measure <- function(kind, model, precision) {
   }
   replicate(3, once())
   ms <- median(replicate(min(300, max(5, 1000 / once())), once()))
-  gc()
-  profile <- array_profile(work())
-  if (nzchar(Sys.getenv("PROFILE"))) saveRDS(profile, file.path(Sys.getenv("PROFILE"), name))
-  cat(sprintf("%s\t%.3f\t%.0f\n", name, ms, max(attr(profile, "memory")$peak) / 2^20))
+  cat(sprintf("%s\t%.3f\t%.0f\n", name, ms, max(attr(array_profile(work()), "memory")$peak) / 2^20))
+}
+
+# The time of each batch of ggml_fit(), and that of the bare step, which takes turns with it.
+measure_fit <- function(name, model, classes, batches) {
+  if (!grepl(arguments[3], paste0("fit_", name))) {
+    return(invisible())
+  }
+  bare <- get(name)()
+  step <- work_of("train", bare, "f32")
+  rows <- tail(dim(bare$x), 1)
+  x <- array(rnorm(length(bare$x) * batches), c(rows * batches, model$input_shape))
+  seconds <- function(code) system.time(code, gcFirst = FALSE)[["elapsed"]]
+  times <- NULL
+  timer <- list(
+    on_epoch_begin = function(epoch, logs, state) state$start <- proc.time()[["elapsed"]],
+    on_epoch_end = function(epoch, logs, state) {
+      times <<- rbind(times, c(proc.time()[["elapsed"]] - state$start, seconds(for (batch in seq_len(batches)) step())))
+    }
+  )
+  model <- ggml_compile(ggml_layer_dense(model, classes, "softmax"), backend = size("vulkan", "cpu"), weight_decay = 0.01)
+  ggml_fit(model, x, factor(sample(classes, nrow(x), TRUE)), 10, rows, verbose = 0, callbacks = list(timer))
+  ms <- apply(times[-1, ], 2, median) / batches * 1e3
+  cat(sprintf("fit_%s\t%.3f\t%.3f\n", name, ms[1], ms[2]))
 }
 
 for (model in c("tabular", "mlp", "convnet", "resnet18", "lstm", "gpt")) measure("train", model, "f32")
 for (model in size(c("resnet18", "gpt"), NULL)) measure("train", model, "bf16")
 for (model in c("resnet18", "minilm")) for (precision in size(c("f32", "f16"), "f32")) measure("infer", model, precision)
+
+measure_fit("tabular", ggml_pop_layer(ggml_default_mlp(30, 2)), 2, 1000)
+ggml_model_sequential() |>
+  ggml_layer_conv_2d(32, 3, "relu", c(28, 28, 1)) |>
+  ggml_layer_max_pooling_2d() |>
+  ggml_layer_conv_2d(64, 3, "relu") |>
+  ggml_layer_max_pooling_2d() |>
+  ggml_layer_flatten() |>
+  ggml_layer_dropout(0.5) |>
+  measure_fit(name = "convnet", 10, 20)
