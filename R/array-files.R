@@ -28,7 +28,9 @@ array_load <- function(path, device = "auto", like = NULL) {
     tensor <- tensors[[name]] %or% refuse("file", "the file has no tensor \"%s\".", name)
     x <- ggml_array(tensor, device = device)
     if (!identical(outline(x), outline(leaf))) {
-      refuse("shape", "\"%s\" is %s in the file, but %s in `like`.", name, dims_text(dims_of(x)), dims_text(dims_of(leaf)))
+      refuse(
+        "shape", "\"%s\" is %s in the file, but %s in `like`.", name, dims_text(dims_of(x)), dims_text(dims_of(leaf))
+      )
     }
     named_like(x, leaf)
   }))

@@ -31,7 +31,8 @@ NULL
 
 #' @rdname array_optimisers
 #' @export
-array_sgd <- function(rate = 1e-3, momentum = 0, nesterov = FALSE, weight_decay = 0, clip_norm = Inf, clip_value = Inf) {
+array_sgd <- function(rate = 1e-3, momentum = 0, nesterov = FALSE, weight_decay = 0, clip_norm = Inf,
+                      clip_value = Inf) {
   settings <- list(momentum = as_real(momentum, "momentum", 0, 1), nesterov = as_flag(nesterov, "nesterov"))
   new_optimiser("SGD", rate, settings, weight_decay, clip_norm, clip_value)
 }
@@ -71,10 +72,13 @@ as_learning_rate <- function(rate) if (is.function(rate)) rate else as_real(rate
 # The settings are an attribute, so that a compiled function has them fixed.
 new_optimiser <- function(name, rate, settings, weight_decay, clip_norm, clip_value) {
   settings <- c(settings, list(
-    name = name, weight_decay = if (is.function(weight_decay)) weight_decay else as_real(weight_decay, "weight_decay", 0),
+    name = name,
+    weight_decay = if (is.function(weight_decay)) weight_decay else as_real(weight_decay, "weight_decay", 0),
     clip_norm = as_real(clip_norm, "clip_norm", 0), clip_value = as_real(clip_value, "clip_value", 0)
   ))
-  structure(list(rate = as_learning_rate(rate), steps = 0, moments = NULL), settings = settings, class = "ggml_optimiser")
+  structure(
+    list(rate = as_learning_rate(rate), steps = 0, moments = NULL), settings = settings, class = "ggml_optimiser"
+  )
 }
 
 check_optimiser <- function(optimiser) {
@@ -84,7 +88,9 @@ check_optimiser <- function(optimiser) {
 #' @export
 print.ggml_optimiser <- function(x, ...) {
   rate <- if (is.function(x$rate)) "a schedule" else paste("the rate", format(as.double(x$rate)))
-  writeLines(sprintf("<ggml_optimiser> %s with %s, after %.0f steps", attr(x, "settings")$name, rate, as.double(x$steps)))
+  writeLines(
+    sprintf("<ggml_optimiser> %s with %s, after %.0f steps", attr(x, "settings")$name, rate, as.double(x$steps))
+  )
   invisible(x)
 }
 
@@ -170,7 +176,10 @@ sgd_step <- function(gradient, moments, settings) {
     return(list(direction = gradient))
   }
   velocity <- decayed(moments$velocity, settings$momentum, gradient)
-  list(velocity = velocity, direction = if (isTRUE(settings$nesterov)) gradient + settings$momentum * velocity else velocity)
+  list(
+    velocity = velocity,
+    direction = if (isTRUE(settings$nesterov)) gradient + settings$momentum * velocity else velocity
+  )
 }
 
 rmsprop_step <- function(gradient, moments, settings) {

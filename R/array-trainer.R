@@ -6,8 +6,8 @@
 #'
 #' In mixed precision, the operands of products and convolutions are rounded to 16 bits, also on the way back, and so
 #' are the keys and values of attention. The parameters and all sums stay `"f32"`. That is quicker only on a GPU with
-#' cooperative matrices. For `"f16"` the loss is scaled, so that small gradients survive. A step whose gradients overflow
-#' is skipped, and halves the scale.
+#' cooperative matrices. For `"f16"` the loss is scaled, so that small gradients survive. A step whose gradients
+#' overflow is skipped, and halves the scale.
 #'
 #' To go on later, save `parameters()`, `optimiser()` and `state()`, and give them to a new trainer.
 #' @param loss A function of the parameters and a batch. It returns one number, or a list that begins with it.
@@ -32,8 +32,8 @@
 #' for (round in 1:100) value <- trainer$step(x, as.integer(iris$Species))
 #' value
 #' @export
-array_trainer <- function(loss, parameters, optimiser = array_adamw(), state = NULL, precision = c("f32", "bf16", "f16"),
-                          accumulate = 1) {
+array_trainer <- function(loss, parameters, optimiser = array_adamw(), state = NULL,
+                          precision = c("f32", "bf16", "f16"), accumulate = 1) {
   training <- new_training(loss, parameters, optimiser, state, precision, accumulate)
   # Saved trainers call these by their names, so those and their arguments must stay.
   structure(class = "ggml_array_trainer", list(
@@ -69,7 +69,10 @@ new_training <- function(loss, parameters, optimiser, state = NULL, precision = 
   if (length(leaves) == 0) refuse("argument", "`parameters` has no numbers.")
   like <- first_array(leaves)
   on_device <- function(leaf) {
-    if (is_array(leaf) && !info_of(leaf)$plain) leaf else if (is.null(like)) ggml_array(leaf + 0) else wide_number(leaf + 0, like)
+    if (is_array(leaf) && !info_of(leaf)$plain) {
+      return(leaf)
+    }
+    if (is.null(like)) ggml_array(leaf + 0) else wide_number(leaf + 0, like)
   }
   leaves <- lapply(leaves, on_device)
   like <- leaves[[1]]
@@ -102,7 +105,9 @@ take_step <- function(.training, ...) {
   if (is_tracing()) refuse("unsupported", "a trainer cannot step within a traced function. Use `array_update()`.")
   before <- .training$carried
   step <- function(carried, updates, batch) traced_step(.training$settings, carried, updates, batch)
-  result <- run_compiled(step, .training$traces, list(before, (.training$steps + 1) %% .training$accumulate == 0, list(...)))
+  result <- run_compiled(
+    step, .training$traces, list(before, (.training$steps + 1) %% .training$accumulate == 0, list(...))
+  )
   suspendInterrupts({
     .training$carried <- result$carried
     .training$steps <- .training$steps + 1
@@ -146,7 +151,9 @@ updated_by <- function(carried, gradients) {
   if (!is.null(carried$scaling)) {
     is_finite <- !is.na(sum(joined(lapply(leaves_of(gradients, is_given), function(gradient) sum(gradient * 0)))))
     unless_overflowed <- function(new, old) named_like(array_where(is_finite, new, old), old)
-    new <- with_leaves(new, is_array, Map(unless_overflowed, leaves_of(new, is_array), leaves_of(carried[names(new)], is_array)))
+    new <- with_leaves(
+      new, is_array, Map(unless_overflowed, leaves_of(new, is_array), leaves_of(carried[names(new)], is_array))
+    )
     calm <- array_where(is_finite, carried$scaling$calm + 1, 0)
     grows <- calm >= loss_scale_patience
     factor <- array_where(is_finite, array_where(grows, 2, 1), 0.5)

@@ -1,7 +1,8 @@
 #' @details
 #' The quickest way in is [ggml_array()], whose arrays you compute with as R's own. See `vignette("arrays")`.
 #' They also have [decompositions][array_decompositions] and [Fourier transforms][array_complex], and may be
-#' [sparse][array_sparse].
+#' [sparse][array_sparse]. For neural networks, see [array_layers], [ggml_model_sequential()] and
+#' `vignette("networks")`.
 #'
 #' Work on ggml's graphs goes in four steps:
 #'

@@ -60,7 +60,9 @@ sequence_dims <- function(x, name) c(layer_dims(x, name, 2:3, "features, time an
 in_heads <- function(x, heads, name) {
   dims <- sequence_dims(x, name)
   heads <- as_whole(heads, "heads", 1)
-  if (dims[1] %% heads != 0) refuse("shape", "`%s` has %d features, which is not divisible by %.0f heads.", name, dims[1], heads)
+  if (dims[1] %% heads != 0) {
+    refuse("shape", "`%s` has %d features, which is not divisible by %.0f heads.", name, dims[1], heads)
+  }
   shaped(as_array(x), c(dims[1] / heads, heads, dims[2:3]))
 }
 

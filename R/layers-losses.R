@@ -3,7 +3,8 @@
 #' These take scores before any softmax or sigmoid, and so stay finite and accurate however large those are.
 #' @param logits An [array][ggml_array]. For `array_cross_entropy()`, its first axis has the classes.
 #' @param labels For `array_cross_entropy()`, a factor or class numbers from 1, with one for each column of `logits`. Or
-#'   else probabilities with the dims of `logits`. For `array_binary_cross_entropy()`, a value from 0 to 1 for each logit.
+#'   else probabilities with the dims of `logits`. For `array_binary_cross_entropy()`, a value from 0 to 1 for each
+#'   logit.
 #' @param smoothing The share of each label that is spread evenly over all classes.
 #' @param average Whether to give the mean. Otherwise there is a loss for each label, which you can weight or mask.
 #' @returns An array.

@@ -58,12 +58,15 @@ array_batch_norm <- function(x, weight = NULL, bias = NULL, running = NULL, trai
   moments <- running
   if (as_flag(training, "training")) {
     count <- dims[1] * dims[3]
-    if (count == 1) refuse("shape", "in training, a channel needs more than one value, but `x` is %s.", dims_text(dim(x)))
+    if (count == 1) {
+      refuse("shape", "in training, a channel needs more than one value, but `x` is %s.", dims_text(dim(x)))
+    }
     momentum <- as_real(momentum, "momentum", 0, 1)
     moments <- channel_moments(channels)
     moved <- function(old, new) (1 - momentum) * old + momentum * array_constant(new)
     running <- list(
-      mean = moved(running$mean, moments$mean), variance = moved(running$variance, moments$variance * (count / (count - 1)))
+      mean = moved(running$mean, moments$mean),
+      variance = moved(running$variance, moments$variance * (count / (count - 1)))
     )
   }
   list(output = shaped(by_moments(channels, moments, weight, bias, epsilon), dim(x)), running = running)
@@ -86,7 +89,9 @@ channel_moments <- function(x) {
   # The variance does not change with the centre at the mean, so no first derivative need go that way. The last term is
   # zero, and keeps the second derivative.
   centre <- array_constant(mean)
-  list(mean = flattened(mean), variance = flattened(array_mean((x - centre)^2, c(1, 3), drop = FALSE) - (mean - centre)^2))
+  list(
+    mean = flattened(mean), variance = flattened(array_mean((x - centre)^2, c(1, 3), drop = FALSE) - (mean - centre)^2)
+  )
 }
 
 by_moments <- function(x, moments, weight, bias, epsilon) {

@@ -85,8 +85,8 @@ recurred <- function(cell, x, weights, states, reverse = FALSE) {
 
 # Each state after each step, with the axes unit, batch and time.
 #
-# The gradient of a loop would run it again, and take three products with the state weight at each step. Given the paths,
-# two of those can be done for all steps at once. So the paths have a gradient of their own.
+# The gradient of a loop would run it again, and take three products with the state weight at each step. Given the
+# paths, two of those can be done for all steps at once. So the paths have a gradient of their own.
 state_paths <- function(cell, parts) {
   fixed <- map_leaves(parts, is_array, array_constant)
   # A product reads the weight more quickly this way round.

@@ -36,7 +36,11 @@ array_conv <- function(x, weight, bias = NULL, stride = 1, padding = 0, dilation
     2 * per_axis(padding, "padding", length(extents), 0)
   }
   counts <- window_positions(window, extents)
-  y <- if (channel <= 3) convolved(x, weight, window, groups, counts) else convolved_3d(x, weight, window, groups, counts)
+  y <- if (channel <= 3) {
+    convolved(x, weight, window, groups, counts)
+  } else {
+    convolved_3d(x, weight, window, groups, counts)
+  }
   scaled_along(y, channel, NULL, bias)
 }
 
@@ -75,7 +79,9 @@ kernel_window <- function(x, weight, stride, dilation) {
 channel_groups <- function(groups, weight) {
   groups <- as_whole(groups, "groups", 1)
   last <- utils::tail(dim(weight), 1)
-  if (last %% groups != 0) refuse("shape", "`groups` is %.0f, which does not divide `weight`'s last extent, %d.", groups, last)
+  if (last %% groups != 0) {
+    refuse("shape", "`groups` is %.0f, which does not divide `weight`'s last extent, %d.", groups, last)
+  }
   groups
 }
 
@@ -104,7 +110,10 @@ in_two_axes <- function(dims) append(dims, rep(1, 4 - length(dims)), 1)
 
 # The window's settings for its first two axes, as Rust reads them.
 plane_settings <- function(window) {
-  Map(function(values, otherwise) c(values, otherwise)[1:2], window[c("size", "stride", "dilation", "padding")], c(1, 1, 1, 0))
+  Map(
+    function(values, otherwise) c(values, otherwise)[1:2], window[c("size", "stride", "dilation", "padding")],
+    c(1, 1, 1, 0)
+  )
 }
 
 # For one or two axes of space, of which the result has these `extents`.
@@ -155,7 +164,9 @@ spread_3d <- function(x, weight, window, groups, extents, is_transposed) {
   planes <- planes_covered(window, dims[3])
   depth <- extents[3] + window$padding[3]
   sums <- shaped(table_op("rowsum", parts, planes, depth, dims = c(length(planes), others)), c(depth, others))
-  shaped(aperm(taken_along(sums, 1, window$padding[3] / 2 + seq_len(extents[3])), c(2, 1, 3, 4)), c(extents, others[-1]))
+  shaped(
+    aperm(taken_along(sums, 1, window$padding[3] / 2 + seq_len(extents[3])), c(2, 1, 3, 4)), c(extents, others[-1])
+  )
 }
 
 #' Pooling, resizing and padding
@@ -218,7 +229,9 @@ array_resize <- function(x, size, method = c("nearest", "linear", "cubic"), alig
   for (axis in which(size != extents)) {
     taps <- resampling_taps(extents[axis], size[axis], method, align_corners)
     term <- function(tap) {
-      scaled_along(taken_along(x, axis, base::pmin(base::pmax(tap$positions, 0), extents[axis] - 1) + 1), axis, tap$weights)
+      scaled_along(
+        taken_along(x, axis, base::pmin(base::pmax(tap$positions, 0), extents[axis] - 1) + 1), axis, tap$weights
+      )
     }
     x <- Reduce(`+`, lapply(taps, term))
   }
@@ -226,7 +239,9 @@ array_resize <- function(x, size, method = c("nearest", "linear", "cubic"), alig
 }
 
 check_result_size <- function(dims) {
-  if (prod(dims) >= 2^31) refuse("unsupported", "the result would be %s, which is 2^31 elements or more.", dims_text(dims))
+  if (prod(dims) >= 2^31) {
+    refuse("unsupported", "the result would be %s, which is 2^31 elements or more.", dims_text(dims))
+  }
 }
 
 # A list of taps. Each has, for every new element, the position from 0 of an old one, and its weight.

@@ -10,8 +10,8 @@
 #' | `ggml_schedule_cosine_decay()` | Takes the rate to `eta_min` along half a cosine |
 #'
 #' @section Your own:
-#' A callback is a list with any of the functions `on_train_begin(logs, state)`, `on_epoch_begin(epoch, logs, state)` and
-#' `on_epoch_end(epoch, logs, state)`. For the last, `logs` has `train_loss`, `train_accuracy`, `val_loss` and
+#' A callback is a list with any of the functions `on_train_begin(logs, state)`, `on_epoch_begin(epoch, logs, state)`
+#' and `on_epoch_end(epoch, logs, state)`. For the last, `logs` has `train_loss`, `train_accuracy`, `val_loss` and
 #' `val_accuracy`. `state` is an environment:
 #'
 #' | Field | Meaning |
@@ -44,7 +44,11 @@ ggml_callback_early_stopping <- function(monitor = "val_loss", patience = 5, min
   watching_callback(monitor, patience, min_delta, mode,
     on_improvement = function(state) if (restores && is.function(state$model)) state$best_model <- state$model(),
     on_plateau = function(epoch, state, memory) {
-      message(sprintf("Early stopping at epoch %d, since %s has not improved on %.4g.", as.integer(epoch), monitor, memory$best))
+      message(
+        sprintf(
+          "Early stopping at epoch %d, since %s has not improved on %.4g.", as.integer(epoch), monitor, memory$best
+        )
+      )
       state$stop <- TRUE
     }
   )
@@ -122,7 +126,9 @@ hook_names <- c("on_train_begin", "on_epoch_begin", "on_epoch_end")
 
 as_callbacks <- function(callbacks) {
   if (any(hook_names %in% names(callbacks))) callbacks <- list(callbacks)
-  is_callback <- function(x) is.list(x) && all(vapply(x[intersect(hook_names, names(x))], function(f) is.null(f) || is.function(f), NA))
+  is_callback <- function(x) {
+    is.list(x) && all(vapply(x[intersect(hook_names, names(x))], function(f) is.null(f) || is.function(f), NA))
+  }
   if (!is.null(callbacks) && !(is.list(callbacks) && all(vapply(callbacks, is_callback, NA)))) {
     must_be("callbacks", "a list of callbacks, each of which is a list of functions", callbacks)
   }

@@ -44,7 +44,9 @@ ggml_compile <- function(model, optimizer = "adam", loss = "categorical_crossent
   if (length(loss) > 1) loss <- in_order_of_outputs(loss, network, "loss")
   if (!is.null(loss_weights)) {
     if (!is.numeric(loss_weights) && !is.list(loss_weights)) must_be("loss_weights", "numbers", loss_weights)
-    loss_weights <- vapply(in_order_of_outputs(as.list(loss_weights), network, "loss_weights"), as_real, 1, "loss_weights", 0)
+    loss_weights <- vapply(
+      in_order_of_outputs(as.list(loss_weights), network, "loss_weights"), as_real, 1, "loss_weights", 0
+    )
   }
   for (position in seq_along(model$layers)) {
     model$layers[[position]][c("input_shape", "output_shape")] <- lapply(network$nodes[position + 0:1], `[[`, "shape")
@@ -53,7 +55,8 @@ ggml_compile <- function(model, optimizer = "adam", loss = "categorical_crossent
     optimizer = optimizer, loss = loss, metrics = metrics, loss_weights = loss_weights,
     weight_decay = as_real(weight_decay, "weight_decay", 0),
     predict_precision = as_choice(predict_precision, "predict_precision", c("default", "f32")),
-    learning_rate = as_real(learning_rate, "learning_rate", 0), precision = as_choice(precision, "precision", c("f32", "bf16", "f16"))
+    learning_rate = as_real(learning_rate, "learning_rate", 0),
+    precision = as_choice(precision, "precision", c("f32", "bf16", "f16"))
   )
   model$compilation <- structure(c(settings, chosen_backend(backend)), class = "ggml_compilation")
   model$compiled <- TRUE
@@ -85,7 +88,9 @@ chosen_backend <- function(backend) {
 }
 
 # Where its arrays go. A model may have come from a machine that has a GPU to one that has none.
-model_device <- function(model) if (model$compilation$backend_used == "vulkan" && ggml_vulkan_available()) "gpu" else "cpu"
+model_device <- function(model) {
+  if (model$compilation$backend_used == "vulkan" && ggml_vulkan_available()) "gpu" else "cpu"
+}
 
 # Scripts for ggmlR find handles here, and free them. A model needs none, so each is new.
 #' @export
@@ -163,7 +168,8 @@ write_nodes <- function(model, title, heading = NULL) {
   writeLines(c(title, heading))
   print(table[1:4], row.names = FALSE, right = FALSE)
   writeLines(c(
-    paste("Total parameters:", count_text(sum(table$Parameters))), paste("Compiled:", if (is_compiled(model)) "yes" else "no")
+    paste("Total parameters:", count_text(sum(table$Parameters))),
+    paste("Compiled:", if (is_compiled(model)) "yes" else "no")
   ))
   invisible(table)
 }
@@ -176,7 +182,9 @@ print.ggml_sequential_model <- function(x, ...) {
 
 #' @export
 print.ggml_functional_model <- function(x, ...) {
-  listed <- function(nodes) sprintf("%d (%s)", length(nodes), toString(vapply(nodes, function(node) node$config$name, "")))
+  listed <- function(nodes) {
+    sprintf("%d (%s)", length(nodes), toString(vapply(nodes, function(node) node$config$name, "")))
+  }
   write_nodes(x, "Functional Model", paste(c("Inputs: ", "Outputs:"), c(listed(x$inputs), listed(x$outputs))))
   invisible(x)
 }
@@ -186,7 +194,11 @@ summary.ggml_sequential_model <- function(object, ...) {
   if (is_sequential(object) && length(object$layers) == 0) {
     return(print(object))
   }
-  shapes <- if (is_sequential(object)) list(object$input_shape) else lapply(object$inputs, function(node) node$config$shape)
+  shapes <- if (is_sequential(object)) {
+    list(object$input_shape)
+  } else {
+    lapply(object$inputs, function(node) node$config$shape)
+  }
   title <- paste(if (is_sequential(object)) "Sequential" else "Functional", "Model Summary")
   table <- write_nodes(object, title, sprintf("Input shape: (%s)", vapply(shapes, toString, "")))
   writeLines(c(

@@ -1,6 +1,7 @@
 # Users' data, which has its samples first, as arrays that have them last.
 
-# The share of a GPU's free memory that the data may take there. Larger data stays on the host, and goes a batch at a time.
+# The share of a GPU's free memory that the data may take there. Larger data stays on the host, and goes a batch at a
+# time.
 resident_share <- 0.25
 
 # The samples at some positions, of each array in a nested list.
@@ -21,7 +22,9 @@ as_samples <- function(model, network, x, y, sample_weight = NULL, class_weight 
   count <- sample_count(list(inputs = inputs))
   if (count == 0) refuse("shape", "`x` has no rows.")
   targets <- Map(targets_by_output(network, y), seq_along(network$outputs), f = function(y, output) {
-    if (!is.null(y)) as_target(y, network$nodes[[network$outputs[output]]], count, model$classes[[output]], output_loss(model, output))
+    if (!is.null(y)) {
+      as_target(y, network$nodes[[network$outputs[output]]], count, model$classes[[output]], output_loss(model, output))
+    }
   })
   list(inputs = inputs, targets = with_sample_weights(model, targets, count, sample_weight, class_weight))
 }
@@ -45,7 +48,9 @@ parts_of_x <- function(network, x) {
   names <- vapply(nodes, `[[`, "", "name")
   if (!is.list(x) || is.data.frame(x)) x <- list(x)
   if (length(x) != length(nodes)) {
-    refuse("argument", "`x` must be a list with one entry for each of the %d inputs: %s.", length(nodes), toString(names))
+    refuse(
+      "argument", "`x` must be a list with one entry for each of the %d inputs: %s.", length(nodes), toString(names)
+    )
   }
   if (setequal(names(x), names)) x[names] else x
 }
@@ -66,7 +71,9 @@ model_inputs <- function(model, network, x) {
     batch
   })
   counts <- vapply(inputs, function(x) utils::tail(dim(x), 1), 1)
-  if (length(unique(counts)) > 1) refuse("shape", "the inputs must have one number of rows, but have %s.", toString(counts))
+  if (length(unique(counts)) > 1) {
+    refuse("shape", "the inputs must have one number of rows, but have %s.", toString(counts))
+  }
   inputs
 }
 
@@ -123,7 +130,9 @@ output_names <- function(network) vapply(network$nodes[network$outputs], `[[`, "
 in_order_of_outputs <- function(values, network, name) {
   names <- output_names(network)
   if (length(values) != length(names)) {
-    refuse("argument", "`%s` needs one entry per output, of which there are %d: %s.", name, length(names), toString(names))
+    refuse(
+      "argument", "`%s` needs one entry per output, of which there are %d: %s.", name, length(names), toString(names)
+    )
   }
   if (is.null(names(values))) {
     return(values)
@@ -138,7 +147,11 @@ in_order_of_outputs <- function(values, network, name) {
 targets_by_output <- function(network, y) {
   if (is.null(y)) must_be("y", "a matrix, a vector or a factor", y)
   if (is.data.frame(y) && ncol(y) == 1) y <- y[[1]]
-  if (is.list(y) && !is.data.frame(y)) in_order_of_outputs(y, network, "y") else c(vector("list", length(network$outputs) - 1), list(y))
+  if (is.list(y) && !is.data.frame(y)) {
+    in_order_of_outputs(y, network, "y")
+  } else {
+    c(vector("list", length(network$outputs) - 1), list(y))
+  }
 }
 
 class_count <- function(node) node$shape[length(node$shape)]
@@ -153,10 +166,12 @@ names_classes <- function(y, node, loss) {
 classes_in <- function(y, node) {
   count <- class_count(node)
   if (count == 1) {
-    refuse("shape", "classes need a unit for each class, but the output has one. Use more, or numbers and the loss \"mse\".")
+    refuse(
+      "shape", "classes need a unit for each class, but the output has one. Use more, or numbers and the loss \"mse\"."
+    )
   }
   y <- plain(y)
-  classes <- if (is.factor(y)) levels(y) else if (is.logical(y)) c(FALSE, TRUE) else sort(unique(c(y)), method = "radix")
+  classes <- levels(y) %or% if (is.logical(y)) c(FALSE, TRUE) else sort(unique(c(y)), method = "radix")
   if (is.numeric(classes) && length(classes) < count && (0 %in% classes) != (count %in% classes)) {
     classes <- seq_len(count) - (0 %in% classes)
   }
@@ -171,7 +186,9 @@ classes_in <- function(y, node) {
 
 # The model, with the names of the columns and of the classes that it has not yet seen.
 acquainted <- function(model, network, x, y) {
-  if (is.null(model$columns)) model$columns <- lapply(unname(parts_of_x(network, x)), function(x) if (length(dim(x)) == 2) colnames(x))
+  if (is.null(model$columns)) {
+    model$columns <- lapply(unname(parts_of_x(network, x)), function(x) if (length(dim(x)) == 2) colnames(x))
+  }
   model$classes <- Map(targets_by_output(network, y), seq_along(network$outputs), f = function(y, output) {
     node <- network$nodes[[network$outputs[output]]]
     model$classes[[output]] %or% if (names_classes(y, node, output_loss(model, output))) classes_in(y, node)
@@ -191,11 +208,15 @@ as_target <- function(y, node, count, classes, loss) {
     shown <- toString(classes, width = 200)
     refuse("argument", "`y` has \"%s\", which is none of the classes: %s.", as.character(y)[is.na(numbers)][1], shown)
   }
-  list(classes = as_batch(`dim<-`(numbers, dim(y)), if (length(node$shape) > 1) utils::head(node$shape, -1) else 1, "y"))
+  list(
+    classes = as_batch(`dim<-`(numbers, dim(y)), if (length(node$shape) > 1) utils::head(node$shape, -1) else 1, "y")
+  )
 }
 
 with_sample_weights <- function(model, targets, count, sample_weight, class_weight) {
-  if (!is.null(sample_weight) && !is.null(class_weight)) refuse("argument", "give class_weight or sample_weight, not both.")
+  if (!is.null(sample_weight) && !is.null(class_weight)) {
+    refuse("argument", "give class_weight or sample_weight, not both.")
+  }
   trained <- which(lengths(targets) > 0)
   if (!is.null(class_weight)) {
     if (length(trained) > 1) refuse("unsupported", "class_weight is not supported for several outputs.")
@@ -212,7 +233,10 @@ with_sample_weights <- function(model, targets, count, sample_weight, class_weig
   for (output in trained) {
     cells <- if (output_loss(model, output) == "mse") length(targets[[output]]$values) / count
     if (!nrow(weights) %in% c(1, cells)) {
-      refuse("shape", "sample_weight has %d columns. Only the loss \"mse\" takes several: one for each output.", nrow(weights))
+      refuse(
+        "shape", "sample_weight has %d columns. Only the loss \"mse\" takes several: one for each output.",
+        nrow(weights)
+      )
     }
     targets[[output]]$weights <- weights
   }
@@ -221,13 +245,17 @@ with_sample_weights <- function(model, targets, count, sample_weight, class_weig
 
 weights_of_classes <- function(class_weight, target, classes) {
   numbers <- target$classes %or% array_which_max(target$values, 1, drop = FALSE)
-  if (length(dim(numbers)) > 2 || nrow(numbers) > 1) refuse("unsupported", "class_weight is not supported for sequences.")
+  if (length(dim(numbers)) > 2 || nrow(numbers) > 1) {
+    refuse("unsupported", "class_weight is not supported for sequences.")
+  }
   weights <- unlist(class_weight)
   if (!is.numeric(weights)) must_be("class_weight", "numbers that are named by their classes", class_weight)
   from_zero <- as.character(seq_len(if (is.null(classes)) nrow(target$values) else length(classes)) - 1)
   labels <- if (!is.null(classes) && all(classes %in% names(weights))) as.character(classes) else from_zero
   if (is.null(names(weights)) && length(weights) == length(labels)) names(weights) <- labels
   found <- weights[labels[as.integer(numbers)]]
-  if (anyNA(found)) refuse("argument", "class_weight must cover all classes, by the names %s.", toString(dQuote(labels, FALSE)))
+  if (anyNA(found)) {
+    refuse("argument", "class_weight must cover all classes, by the names %s.", toString(dQuote(labels, FALSE)))
+  }
   unname(found)
 }

@@ -4,8 +4,8 @@
 #' `ggml_save_weights()` only the weights of a sequential one. A file is replaced only once the new one is whole.
 #' [saveRDS()] works too, and keeps the history.
 #'
-#' The files of ggmlR load, and predict as they did there. So a batch norm without statistics is an RMS norm, also in any
-#' further training. Like any RDS file, a model file can hold code, so load only those that you trust.
+#' The files of ggmlR load, and predict as they did there. So a batch norm without statistics is an RMS norm, also in
+#' any further training. Like any RDS file, a model file can hold code, so load only those that you trust.
 #' @param model A model. That of `ggml_load_weights()` must be compiled, and have layers of the same types.
 #' @param path The path of a file.
 #' @param backend As for [ggml_compile()].
@@ -30,7 +30,9 @@ saved_settings <- c(
   "optimizer", "loss", "metrics", "loss_weights", "weight_decay", "predict_precision", "learning_rate", "precision"
 )
 
-saved_weights <- function(holder) lapply(held_weights(holder), function(values) as.double(if (is.numeric(values)) values else as.array(values)))
+saved_weights <- function(holder) {
+  lapply(held_weights(holder), function(values) as.double(if (is.numeric(values)) values else as.array(values)))
+}
 
 saved_model <- function(model) {
   parts <- if (is_sequential(model)) {
@@ -68,7 +70,9 @@ read_model_file <- function(path) {
     refuse("file", "\"%s\" is not a file written by `ggml_save_model()` or `ggml_save_weights()`.", path)
   }
   if (!isTRUE(contents$version <= model_file_version)) {
-    refuse("unsupported", "\"%s\" has version %s of the format, which is newer than this package.", path, contents$version)
+    refuse(
+      "unsupported", "\"%s\" has version %s of the format, which is newer than this package.", path, contents$version
+    )
   }
   contents
 }
@@ -76,7 +80,11 @@ read_model_file <- function(path) {
 # Any error but one of ours means that the contents are not what they should be.
 unless_damaged <- function(path, code) {
   tryCatch(code, error = function(error) {
-    if (inherits(error, "ggml_error")) stop(error) else refuse("file", "\"%s\" is damaged: %s.", path, conditionMessage(error))
+    if (inherits(error, "ggml_error")) {
+      stop(error)
+    } else {
+      refuse("file", "\"%s\" is damaged: %s.", path, conditionMessage(error))
+    }
   })
 }
 
@@ -91,7 +99,9 @@ ggml_load_model <- function(path, backend = "auto") {
 }
 
 # Once any layer has weights, those that another lacks are an error, and are not drawn.
-loaded_weights <- function(layers) if (all(lengths(layers) == 0)) layers else lapply(layers, function(own) layer_weights(as.list(own)))
+loaded_weights <- function(layers) {
+  if (all(lengths(layers) == 0)) layers else lapply(layers, function(own) layer_weights(as.list(own)))
+}
 
 loaded_model <- function(contents, backend) {
   if (contents$model_class == "ggml_sequential_model") {
@@ -139,11 +149,18 @@ ggml_load_weights <- function(model, path) {
   if (is.null(contents$architecture)) {
     refuse("file", "\"%s\" is from `ggml_save_model()`, so read it with `ggml_load_model()`.", path)
   }
-  types <- lapply(list(model$layers, contents$architecture$layer_configs), function(layers) unlist(lapply(layers, `[[`, "type")))
+  types <- lapply(list(model$layers, contents$architecture$layer_configs), function(layers) {
+    unlist(lapply(layers, `[[`, "type"))
+  })
   if (!identical(types[[1]], types[[2]]) || length(contents$weights) != length(model$layers)) {
-    refuse("shape", "there is a mismatch of layers: the model has %s, and the file has %s.", toString(types[[1]]), toString(types[[2]]))
+    refuse(
+      "shape", "there is a mismatch of layers: the model has %s, and the file has %s.", toString(types[[1]]),
+      toString(types[[2]])
+    )
   }
-  for (position in seq_along(model$layers)) model$layers[[position]]$weights <- layer_weights(as.list(contents$weights[[position]]))
+  for (position in seq_along(model$layers)) {
+    model$layers[[position]]$weights <- layer_weights(as.list(contents$weights[[position]]))
+  }
   model$weight_source <- NULL
   invisible(model)
 }
@@ -153,22 +170,28 @@ ggml_load_weights <- function(model, path) {
 # A checkpoint is a model's file, with all else that a fit has between two epochs as its `run`.
 
 as_checkpoint <- function(path, resume) {
-  if (!is.null(path) && !(is_string(path) && dir.exists(dirname(path)))) must_be("checkpoint", "a path in a folder that exists", path)
+  if (!is.null(path) && !(is_string(path) && dir.exists(dirname(path)))) {
+    must_be("checkpoint", "a path in a folder that exists", path)
+  }
   if (as_flag(resume, "resume") && is.null(path)) refuse("argument", "`resume` needs a `checkpoint`.")
   path
 }
 
 # The dims and the sum of each array, which tell other data from the same.
-data_fingerprint <- function(data) lapply(leaves_of(data, is_array), function(x) c(dim(x), as.double(sum(abs(pmax(x, -1e6))))))
+data_fingerprint <- function(data) {
+  lapply(leaves_of(data, is_array), function(x) c(dim(x), as.double(sum(abs(pmax(x, -1e6))))))
+}
 
 memories_of <- function(callbacks) Filter(is.environment, lapply(callbacks, attr, "memory"))
 
 write_checkpoint <- function(state, feed, logs, settings) {
   carried <- feed$learner$training$carried
   run <- list(
-    logs = logs, rows = feed$rows, batch_size = settings$batch_size, fingerprint = feed$fingerprint(), seed = random_seed(),
+    logs = logs, rows = feed$rows, batch_size = settings$batch_size, fingerprint = feed$fingerprint(),
+    seed = random_seed(),
     numbers = lapply(leaves_of(list(carried$optimiser[c("steps", "moments")], carried$scaling), is_array), as.double),
-    rates = ggml_opt_get_lr(state$lr_ud), memories = lapply(memories_of(settings$callbacks), as.list), stop = state$stop,
+    rates = ggml_opt_get_lr(state$lr_ud), memories = lapply(memories_of(settings$callbacks), as.list),
+    stop = state$stop,
     best_model = if (!is.null(state$best_model)) saved_model(state$best_model)
   )
   write_whole(c(saved_model(state$model()), list(run = run)), settings$checkpoint)
@@ -204,7 +227,9 @@ read_checkpoint <- function(path, model, data, settings) {
 restore_run <- function(run, learner, state, settings) {
   carried <- learner$training$carried
   parts <- list(carried$optimiser[c("steps", "moments")], carried$scaling)
-  numbers <- Map(function(values, like) named_like(wide_number(values, like), like), run$numbers, leaves_of(parts, is_array))
+  numbers <- Map(
+    function(values, like) named_like(wide_number(values, like), like), run$numbers, leaves_of(parts, is_array)
+  )
   parts <- own_objects(with_leaves(parts, is_array, numbers))
   learner$training$carried$optimiser[c("steps", "moments")] <- parts[[1]]
   learner$training$carried["scaling"] <- parts[2]

@@ -1,14 +1,14 @@
 #' Fit a model
 #'
 #' This trains a compiled [model][ggml_model_sequential] on every row, and returns it with its new weights and its
-#' `history`. A model that has weights goes on from those, with a fresh optimiser. [set.seed()] fixes the run. `fit()` is
-#' the same, for the generic of the package generics.
+#' `history`. A model that has weights goes on from those, with a fresh optimiser. [set.seed()] fixes the run. `fit()`
+#' is the same, for the generic of the package generics.
 #'
 #' The data goes to the device once, unless it would take over a quarter of the free memory there. It then goes a batch
 #' at a time. `ggml_fit_generator()` is for data that does not fit the host either.
 #'
-#' If a fit is interrupted or fails, `ggml_last_model()` gives the model as far as it had come. A loss that is not finite
-#' is an error of the class `ggml_error_nan`, and that model is then the one from the start of the epoch.
+#' If a fit is interrupted or fails, `ggml_last_model()` gives the model as far as it had come. A loss that is not
+#' finite is an error of the class `ggml_error_nan`, and that model is then the one from the start of the epoch.
 #' @param model,object A compiled model.
 #' @param x A matrix, an array or a data frame with a row for each sample, or a list with one for each input. Raw values
 #'   stay bytes on the device.
@@ -24,12 +24,13 @@
 #' @param verbose With 0, nothing is shown.
 #' @param shuffle Whether each epoch takes the rows in a new order.
 #' @param callbacks A list of [callbacks][ggml_callback_early_stopping].
-#' @param generator,validation_generator,calibration_generator Functions without arguments. Each call gives a list of `x`
-#'   and `y` with exactly `batch_size` rows, or `NULL` to end the epoch. The third gives batch norms their statistics,
-#'   which otherwise come from the first batches of the epoch.
+#' @param generator,validation_generator,calibration_generator Functions without arguments. Each call gives a list of
+#'   `x` and `y` with exactly `batch_size` rows, or `NULL` to end the epoch. The third gives batch norms their
+#'   statistics, which otherwise come from the first batches of the epoch.
 #' @param steps_per_epoch,validation_steps,calibration_steps The most batches to take from each in an epoch.
 #' @param initial_epoch Epochs are numbered from the one after this.
-#' @param devices Names from [ggml_backend_devices()], among which each batch is shared. A batch norm sees only its share.
+#' @param devices Names from [ggml_backend_devices()], among which each batch is shared. A batch norm sees only its
+#'   share.
 #' @param checkpoint The path of a file that is replaced after each epoch. [ggml_load_model()] opens it too.
 #' @param resume Whether to go on from that file, if it exists, exactly as the first run would have. `epochs` then
 #'   includes those that it has done.
@@ -81,12 +82,16 @@ ggml_fit.ggml_sequential_model <- function(model, x = NULL, y = NULL, epochs = 1
   model <- acquainted(model, network, x, y)
   data <- as_samples(model, network, x, y, sample_weight, class_weight)
   if (!is.null(validation_data)) {
-    if (!is.list(validation_data) || length(validation_data) != 2) must_be("validation_data", "a list of x and y", validation_data)
+    if (!is.list(validation_data) || length(validation_data) != 2) {
+      must_be("validation_data", "a list of x and y", validation_data)
+    }
     validation_data <- as_samples(model, network, validation_data[[1]], validation_data[[2]])
   }
   saved <- if (resume && file.exists(checkpoint)) read_checkpoint(checkpoint, model, data, settings)
   weights <- weights_of(saved$model %or% model, network, model_device(model))
-  rows <- saved$rows %or% split_rows(sample_count(data), if (is.null(validation_data)) validation_split else 0, settings)
+  rows <- saved$rows %or% split_rows(
+    sample_count(data), if (is.null(validation_data)) validation_split else 0, settings
+  )
   feed <- table_feed(model, network, weights, data, rows, validation_data, as_device_names(devices), settings)
   invisible(run_epochs(feed, settings, saved))
 }
@@ -110,7 +115,9 @@ generics::fit
 #' @export
 fit.ggml_sequential_model <- function(object, x = NULL, y = NULL, epochs = 1L, batch_size = 32L, validation_split = 0,
                                       validation_data = NULL, verbose = 1L, shuffle = TRUE, callbacks = list(), ...) {
-  ggml_fit.ggml_functional_model(object, x, y, epochs, batch_size, validation_split, validation_data, verbose, shuffle, callbacks, ...)
+  ggml_fit.ggml_functional_model(
+    object, x, y, epochs, batch_size, validation_split, validation_data, verbose, shuffle, callbacks, ...
+  )
 }
 
 #' @export
@@ -203,7 +210,9 @@ table_feed <- function(model, network, weights, data, rows, validation_data, dev
       TRUE
     },
     weights = function() {
-      calibrated_on(network, learner_weights(learner), data$inputs, utils::head(rows$training, calibration_rows), device)
+      calibrated_on(
+        network, learner_weights(learner), data$inputs, utils::head(rows$training, calibration_rows), device
+      )
     },
     validate = if (length(held) > 0) {
       function(weights) evaluated(model, network, weights, validation_data %or% data, held, settings$batch_size)
@@ -221,7 +230,9 @@ generator_feed <- function(model, sources, batch_size) {
       if (!is.list(batch) || length(batch) != 2) must_be("generator()", "NULL, or a list of x and y", batch)
       if (setequal(names(batch), c("x", "y"))) batch <- batch[c("x", "y")]
       learner$model <- acquainted(learner$model, network, batch[[1]], batch[[2]])
-      results[length(results) + 1] <- list(action(full_batch(learner$model, network, batch, batch_size), length(results) + 1))
+      results[length(results) + 1] <- list(
+        action(full_batch(learner$model, network, batch, batch_size), length(results) + 1)
+      )
     }
     results
   }
@@ -246,7 +257,9 @@ generator_feed <- function(model, sources, batch_size) {
       if (length(batches) == 0) {
         return(weights)
       }
-      inputs <- lapply(seq_along(network$inputs), function(at) joined_along(lapply(batches, `[[`, at), length(dim(batches[[1]][[at]]))))
+      inputs <- lapply(seq_along(network$inputs), function(at) {
+        joined_along(lapply(batches, `[[`, at), length(dim(batches[[1]][[at]])))
+      })
       calibrated_on(network, weights, inputs, seq_len(length(batches) * batch_size), model_device(model))
     },
     validate = if (!is.null(sources$validation)) {
@@ -296,7 +309,11 @@ run_epochs <- function(feed, settings, saved = NULL) {
       return(state$stop <- TRUE)
     }
     totals <- if (!is.null(feed$validate)) feed$validate(weights())
-    validation <- if (is.null(totals)) lapply(scores, function(score) NA_real_) else mean_scores(learner$model, learner$network, totals)
+    validation <- if (is.null(totals)) {
+      lapply(scores, function(score) NA_real_)
+    } else {
+      mean_scores(learner$model, learner$network, totals)
+    }
     logs[[length(logs) + 1]] <<- epoch_log(scores, validation) # nolint: assignment.
     if (settings$verbose) report_epoch(learner$model, sprintf("Epoch %d/%d", epoch, last), logs[[length(logs)]])
     call_hooks(settings$callbacks, "on_epoch_end", state, epoch, logs[[length(logs)]])

@@ -1,7 +1,7 @@
 #' The history of a fit
 #'
-#' A fitted model has the scores of each epoch of its last fit as `model$history`. The training scores are means over the
-#' steps of the epoch, with dropout. The validation scores are those of [ggml_evaluate()] at its end.
+#' A fitted model has the scores of each epoch of its last fit as `model$history`. The training scores are means over
+#' the steps of the epoch, with dropout. The validation scores are those of [ggml_evaluate()] at its end.
 #' @param object A fitted [model][ggml_model_sequential].
 #' @param format `"wide"` has a row for each epoch, and `"long"` one for each score.
 #' @param x A history.
@@ -45,7 +45,9 @@ has_validation <- function(history) !all(is.na(history$val_loss))
 
 #' @export
 print.ggml_history <- function(x, ...) {
-  labels <- c(train_loss = "train loss", train_accuracy = "train accuracy", val_loss = "val loss", val_accuracy = "val accuracy")
+  labels <- c(
+    train_loss = "train loss", train_accuracy = "train accuracy", val_loss = "val loss", val_accuracy = "val accuracy"
+  )
   finals <- vapply(unclass(x)[names(labels)], function(scores) c(NA_real_, scores)[length(scores) + 1], 1)
   writeLines(c(
     "Training History", paste("Epochs:", length(x$epochs)), sprintf("Final %s: %.4f", labels, finals)[!is.na(finals)]
@@ -61,7 +63,9 @@ plot.ggml_history <- function(x, ...) {
   old <- graphics::par(mfrow = c(1, length(metrics)), mar = c(4, 4.5, 1, 1), las = 1)
   on.exit(graphics::par(old))
   splits <- c(train_ = "Training", val_ = if (has_validation(x)) "Validation")
-  looks <- utils::modifyList(list(type = "o", lty = 1:2, pch = 20, col = c("#0072B2", "#D55E00"), xlab = "Epoch"), list(...))
+  looks <- utils::modifyList(
+    list(type = "o", lty = 1:2, pch = 20, col = c("#0072B2", "#D55E00"), xlab = "Epoch"), list(...)
+  )
   for (metric in names(metrics)) {
     scores <- do.call(cbind, unclass(x)[paste0(names(splits), metric)])
     do.call(graphics::matplot, c(list(x$epochs, scores), utils::modifyList(list(ylab = metrics[[metric]]), looks)))

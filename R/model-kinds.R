@@ -22,7 +22,8 @@ layer_kinds <- function() {
 layer_activations <- function() {
   list(
     relu = array_relu, sigmoid = array_sigmoid, tanh = tanh, silu = array_silu,
-    gelu = function(x) array_gelu(x, approximate = TRUE), hardsigmoid = array_hard_sigmoid, hardswish = array_hard_swish,
+    gelu = function(x) array_gelu(x, approximate = TRUE), hardsigmoid = array_hard_sigmoid,
+    hardswish = array_hard_swish,
     softmax = function(x) array_softmax(x, channel_axis(x))
   )
 }
@@ -103,7 +104,9 @@ window_kinds <- function() {
       },
       weights = function(config, shape) {
         dims <- c(rev(config$kernel_size), shape[rank + 1])
-        list(kernel = uniform_weight(c(dims, config$filters), sqrt(6 / prod(dims))), bias = filled_weight(config$filters))
+        list(
+          kernel = uniform_weight(c(dims, config$filters), sqrt(6 / prod(dims))), bias = filled_weight(config$filters)
+        )
       },
       forward = forward
     )
@@ -189,7 +192,9 @@ sequence_kinds <- function() {
     ),
     gru = list(
       shape = recurrent_shape, is_activated = TRUE,
-      weights = function(config, shape) c(gates("zh", shape[2], config$units, 2), gates("n", shape[2], config$units, 1)),
+      weights = function(config, shape) {
+        c(gates("zh", shape[2], config$units, 2), gates("n", shape[2], config$units, 1))
+      },
       forward = function(config, w, run, x) {
         cell <- early_reset_cell(activation_named(config$activation), activation_named(config$recurrent_activation))
         weights <- list(input = cbind(w$W_zh, w$W_n), bias = c(w$b_zh, w$b_n), state = w$U_zh, own = w["U_n"])
@@ -230,7 +235,9 @@ attention_shape <- function(config, ...) {
   shapes <- attention_parts(config, list(...))
   for (shape in shapes[1:2]) {
     need_rank(shape, 2)
-    if (shape[2] != config$d_model) refuse("shape", "`d_model` is %d, but it is given %d features.", config$d_model, shape[2])
+    if (shape[2] != config$d_model) {
+      refuse("shape", "`d_model` is %d, but it is given %d features.", config$d_model, shape[2])
+    }
   }
   wanted <- c(shapes$query[1], shapes$context[1])
   if (!is.null(shapes$mask) && !identical(shapes$mask, wanted)) {
@@ -247,9 +254,12 @@ attention_weights <- function(config, shape) {
 
 attention_forward <- function(config, w, run, ...) {
   parts <- attention_parts(config, list(...))
-  turned <- function(x) if (config$rope) array_rope(x, config$n_heads, NULL, config$rope_base, interleaved = TRUE) else x
+  turned <- function(x) {
+    if (config$rope) array_rope(x, config$n_heads, NULL, config$rope_base, interleaved = TRUE) else x
+  }
   attended <- array_attention(
-    turned(array_dense(parts$query, w$W_q)), turned(array_dense(parts$context, w$W_k)), array_dense(parts$context, w$W_v),
+    turned(array_dense(parts$query, w$W_q)), turned(array_dense(parts$context, w$W_k)),
+    array_dense(parts$context, w$W_v),
     config$n_heads, config$causal, if (!is.null(parts$mask)) shaped(parts$mask, append(dim(parts$mask), 1, 2)),
     dropout = if (run$drops) config$dropout else 0
   )
@@ -274,7 +284,8 @@ layout_kinds <- function() {
       }
     ),
     add = list(
-      shape = function(config, ...) common_shape(list(...)), forward = function(config, w, run, ...) Reduce(`+`, list(...))
+      shape = function(config, ...) common_shape(list(...)),
+      forward = function(config, w, run, ...) Reduce(`+`, list(...))
     ),
     concatenate = list(
       shape = function(config, ...) {
@@ -298,7 +309,9 @@ layout_kinds <- function() {
 
 reshaped_shape <- function(config, shape) {
   new <- replace(config$shape, config$shape == -1, prod(shape) %/% abs(prod(config$shape)))
-  if (prod(new) != prod(shape)) refuse("shape", "%s cannot be reshaped to %s.", dims_text(shape), dims_text(config$shape))
+  if (prod(new) != prod(shape)) {
+    refuse("shape", "%s cannot be reshaped to %s.", dims_text(shape), dims_text(config$shape))
+  }
   new
 }
 

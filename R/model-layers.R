@@ -71,7 +71,9 @@ ggml_layer_conv_2d <- function(model, filters, kernel_size, activation = NULL, i
 #' @rdname ggml_layer_dense
 #' @export
 ggml_layer_max_pooling_2d <- function(model, pool_size = c(2L, 2L), strides = NULL, name = NULL, trainable = TRUE) {
-  config <- list(pool_size = per_axis(pool_size, "pool_size", 2), strides = per_axis(strides %or% pool_size, "strides", 2))
+  config <- list(
+    pool_size = per_axis(pool_size, "pool_size", 2), strides = per_axis(strides %or% pool_size, "strides", 2)
+  )
   with_layer(model, "max_pooling_2d", lapply(config, as.integer), name, trainable)
 }
 
@@ -95,7 +97,9 @@ ggml_layer_sequence_pooling <- function(model, mode = c("mean", "first"), name =
 
 #' @rdname ggml_layer_dense
 #' @export
-ggml_layer_flatten <- function(model, name = NULL, trainable = TRUE) with_layer(model, "flatten", list(), name, trainable)
+ggml_layer_flatten <- function(model, name = NULL, trainable = TRUE) {
+  with_layer(model, "flatten", list(), name, trainable)
+}
 
 #' @rdname ggml_layer_dense
 #' @export
@@ -199,7 +203,8 @@ dense_config <- function(units, activation, time_distributed) {
 conv_config <- function(rank, filters, kernel_size, activation, strides, padding) {
   list(
     filters = as_count(filters, "filters"), kernel_size = as.integer(per_axis(kernel_size, "kernel_size", rank)),
-    strides = as.integer(per_axis(strides, "strides", rank)), padding = as_choice(padding, "padding", c("valid", "same")),
+    strides = as.integer(per_axis(strides, "strides", rank)),
+    padding = as_choice(padding, "padding", c("valid", "same")),
     activation = as_activation(activation)
   )
 }
@@ -213,7 +218,8 @@ embedding_config <- function(vocab_size, dim) {
 recurrent_config <- function(units, return_sequences, activation, recurrent_activation) {
   list(
     units = as_count(units, "units"), return_sequences = as_flag(return_sequences, "return_sequences"),
-    activation = as_activation(activation), recurrent_activation = as_activation(recurrent_activation, "recurrent_activation")
+    activation = as_activation(activation),
+    recurrent_activation = as_activation(recurrent_activation, "recurrent_activation")
   )
 }
 
@@ -234,7 +240,9 @@ recurrent_config <- function(units, return_sequences, activation, recurrent_acti
 #' model <- ggml_model(x, ggml_layer_concatenate(list(x, squared(x)))) |> ggml_compile(loss = "mse", backend = "cpu")
 #' ggml_predict(model, rbind(1:3))
 #' @export
-ggml_layer_add <- function(tensors, name = NULL) new_node("add", list(name = name_or_next(name, "add")), merged(tensors))
+ggml_layer_add <- function(tensors, name = NULL) {
+  new_node("add", list(name = name_or_next(name, "add")), merged(tensors))
+}
 
 #' @rdname ggml_layer_add
 #' @export
@@ -244,7 +252,9 @@ ggml_layer_concatenate <- function(tensors, axis = 0L, name = NULL) {
 }
 
 merged <- function(tensors) {
-  if (is_node(tensors) || length(tensors) < 2) must_be("tensors", "a list of at least 2 ggml_tensor_node objects", tensors)
+  if (is_node(tensors) || length(tensors) < 2) {
+    must_be("tensors", "a list of at least 2 ggml_tensor_node objects", tensors)
+  }
   as_nodes(tensors, "tensors")
 }
 
@@ -260,8 +270,8 @@ ggml_layer_custom <- function(forward, name = NULL, output_shape = NULL) {
 
 #' Attention in functional models
 #'
-#' `ggml_layer_attention()` projects sequences to queries, keys and values, applies [array_attention()], and projects the
-#' result. Its weights are `W_q`, `W_k`, `W_v`, `W_o` and `b_o`.
+#' `ggml_layer_attention()` projects sequences to queries, keys and values, applies [array_attention()], and projects
+#' the result. Its weights are `W_q`, `W_k`, `W_v`, `W_o` and `b_o`.
 #'
 #' A transformer block is a norm and attention, and then a norm and two dense layers, each with a residual connection.
 #' Its nodes are called by its name and `_norm1`, `_attn`, `_drop1`, `_res1`, `_norm2`, `_ff1`, `_ff2`, `_drop2` and
@@ -303,7 +313,9 @@ attention_config <- function(d_model, n_heads, causal, bias, rope, rope_base, dr
     dropout = as_rate(plain(dropout), "dropout")
   )
   width <- config$d_model / config$n_heads
-  if (width %% 1 != 0) refuse("argument", "`d_model` is %d, which is not divisible by %d heads.", config$d_model, config$n_heads)
+  if (width %% 1 != 0) {
+    refuse("argument", "`d_model` is %d, which is not divisible by %d heads.", config$d_model, config$n_heads)
+  }
   if (config$rope && width %% 2 != 0) refuse("argument", "`rope` needs an even head width, but it is %.0f.", width)
   config
 }

@@ -12,7 +12,9 @@ new_learner <- function(model, network, weights, pick, beside = NULL, devices = 
   zero <- ggml_array(0, device = model_device(model))
   learner <- list2env(parent = emptyenv(), list(
     model = model, network = network, fixed = weights, rates = new_rates(model$compilation$learning_rate),
-    start = list(cursor = wide_number(0, beside %or% zero), totals = rep(list(list(zero, zero, zero)), length(network$outputs)))
+    start = list(
+      cursor = wide_number(0, beside %or% zero), totals = rep(list(list(zero, zero, zero)), length(network$outputs))
+    )
   ))
   loss <- function(parameters, state, ...) {
     batch <- pick(state$cursor, ...)
@@ -49,7 +51,9 @@ shared_scores <- function(model, network, weights, batch, devices) {
   Reduce(function(a, b) Map(function(a, b) if (!is.null(a)) Map(`+`, a, b), a, b), shares)
 }
 
-current_rate <- function(learner) ggml_opt_get_lr(learner$rates)[[if (learner$model$compilation$optimizer == "sgd") 2 else 1]]
+current_rate <- function(learner) {
+  ggml_opt_get_lr(learner$rates)[[if (learner$model$compilation$optimizer == "sgd") 2 else 1]]
+}
 
 learner_weights <- function(learner) merged_weights(learner$fixed, carried_part(learner$training, "parameters")$weights)
 
@@ -139,7 +143,9 @@ ggml_trainer <- function(model, batch_size = 32L, nbatch_logical = NULL, loss_ma
   if (!is.null(weight_decay)) model$compilation$weight_decay <- as_real(weight_decay, "weight_decay", 0)
   weights <- weights_of(model, network, model_device(model))
   if (needs_calibration(network, weights)) {
-    warning("Steps leave the statistics of batch norms alone, so call `calibrate_bn()` before you predict.", call. = FALSE)
+    warning(
+      "Steps leave the statistics of batch norms alone, so call `calibrate_bn()` before you predict.", call. = FALSE
+    )
   }
   learner <- new_learner(model, network, weights, function(cursor, batch) batch, accumulate = accumulate)
   trainer_of(learner, batch_size, loss_mask)
@@ -164,10 +170,14 @@ trainer_of <- function(learner, batch_size, loss_mask) {
       scores <- batch_scores(live()$model, network, weights(), batch_of(x, y, sample_weight), FALSE)
       mean_scores(learner$model, network, score_matrix(scores))$loss
     },
-    predict = function(x, batch_size = NULL, matmul_precision = NULL) ggml_predict(model(), x, batch_size, matmul_precision),
+    predict = function(x, batch_size = NULL, matmul_precision = NULL) {
+      ggml_predict(model(), x, batch_size, matmul_precision)
+    },
     model = model,
     snapshot = function() with_weights(live()$model, network, weights(), new_snapshot(weights())),
-    update_target = function(target, tau = 1) move_snapshot(target, live()$network, weights(), as_real(tau, "tau", 0, 1)),
+    update_target = function(target, tau = 1) {
+      move_snapshot(target, live()$network, weights(), as_real(tau, "tau", 0, 1))
+    },
     calibrate_bn = function(x) {
       inputs <- model_inputs(live()$model, network, x)
       learner$fixed <- calibrated_on(network, weights(), inputs, seq_len(sample_count(list(inputs = inputs))), device)
@@ -214,7 +224,9 @@ move_snapshot <- function(target, network, weights, tau) {
   old <- target$weight_source$values
   if (!identical(outline(old), outline(weights))) refuse("shape", "`target` is a snapshot of another model.")
   moved <- Map(weight_owners(network), old, weights, f = function(node, old, new) {
-    mixed <- function(name) if (node$layout[[name]]$is_statistic) new[[name]] else (1 - tau) * old[[name]] + tau * new[[name]]
+    mixed <- function(name) {
+      if (node$layout[[name]]$is_statistic) new[[name]] else (1 - tau) * old[[name]] + tau * new[[name]]
+    }
     sapply(names(new), mixed, simplify = FALSE)
   })
   target$weight_source$values <- array_eval(moved)[[1]]

@@ -80,7 +80,9 @@ widest_sample <- function(network) max(vapply(network$nodes, function(node) prod
 
 # `drops` says whether dropout acts. `measures` says whether batch norms use the statistics of the batch, which they
 # then add to `moments`.
-new_run <- function(drops = FALSE, measures = drops) list2env(list(drops = drops, measures = measures, moments = list()))
+new_run <- function(drops = FALSE, measures = drops) {
+  list2env(list(drops = drops, measures = measures, moments = list()))
+}
 
 # For each output, a list of its `values`, and its `logits` if it ends in a softmax.
 run_network <- function(network, weights, inputs, run = new_run()) {
@@ -191,7 +193,11 @@ with_weights <- function(model, network, weights, source = NULL) {
   if (!is_sequential(model)) model$node_weights <- list()
   for (node in network$nodes[-network$inputs]) {
     holder <- if (is.null(node$layout)) list() else layer_weights(weights[[node$key]], source, node$key)
-    if (is_sequential(model)) model$layers[[as.integer(node$key)]]$weights <- holder else model$node_weights[[node$id]] <- holder
+    if (is_sequential(model)) {
+      model$layers[[as.integer(node$key)]]$weights <- holder
+    } else {
+      model$node_weights[[node$id]] <- holder
+    }
   }
   model$weight_source <- source
   model

@@ -85,7 +85,10 @@ ggml_evaluate.default <- function(model, x, y, batch_size = 32L, sample_weight =
   errors <- list(mae = first[["absolute"]], mse = first[["square"]]) |> lapply(`/`, first[["samples"]])
   errors$rmse <- sqrt(errors$mse)
   metrics <- intersect(model$compilation$metrics, names(model_metrics))
-  c(scores[1:2], list(n_samples = sample_count(data)), `names<-`(errors[model_metrics[metrics]], metrics), scores[-(1:2)])
+  c(
+    scores[1:2], list(n_samples = sample_count(data)), `names<-`(errors[model_metrics[metrics]], metrics),
+    scores[-(1:2)]
+  )
 }
 
 #' @rdname ggml_predict
@@ -114,7 +117,9 @@ evaluate.ggml_functional_model <- evaluate.ggml_sequential_model
 
 #' @rawNamespace S3method(generics::evaluate, ggml_sequential_model, evaluate_for_generics)
 #' @rawNamespace S3method(generics::evaluate, ggml_functional_model, evaluate_for_generics)
-evaluate_for_generics <- function(x, test_x, test_y, batch_size = 32L, ...) ggml_evaluate(x, test_x, test_y, batch_size, ...)
+evaluate_for_generics <- function(x, test_x, test_y, batch_size = 32L, ...) {
+  ggml_evaluate(x, test_x, test_y, batch_size, ...)
+}
 
 # Scores ---------------------------------------------------------------------------------------------------------------
 
@@ -128,7 +133,9 @@ output_scores <- function(result, target, loss, is_training) {
   axis <- channel_axis(result$values)
   count <- dim(result$values)[axis]
   # The axes are the class, the position within a sample, and the sample.
-  by_class <- function(x) shaped(if (axis == 1) x else aperm(x, c(3, 1, 2, 4)), c(count, length(x) / count / samples, samples))
+  by_class <- function(x) {
+    shaped(if (axis == 1) x else aperm(x, c(3, 1, 2, 4)), c(count, length(x) / count / samples, samples))
+  }
   numbers <- shaped(in_type_of(result$values, as.double(seq_len(count))), c(count, 1, 1))
   first_largest <- function(x) array_min(array_where(x == array_max(x, 1, drop = FALSE), numbers, Inf), 1, drop = FALSE)
   classes <- if (!is.null(target$classes)) shaped(target$classes, c(1, length(target$classes) / samples, samples))

@@ -20,7 +20,8 @@
 #' @section Weights:
 #' The first fit draws the weights with R's generator, so [set.seed()] just before it fixes the run. Until then, a model
 #' predicts with weights from a fixed seed. Afterwards `model$layers[[i]]$weights`, or `model$node_weights[[id]]`, gives
-#' each as a new [tensor][tensors]. To change a weight, assign numbers to it there. Writing to that tensor has no effect.
+#' each as a new [tensor][tensors]. To change a weight, assign numbers to it there. Writing to that tensor has no
+#' effect.
 #' @param model A sequential model.
 #' @param shape The shape of one sample.
 #' @param name A name, or `NULL` for a new one.
@@ -31,8 +32,8 @@
 #' @param task_type With `"classif"`, the last layer has a softmax.
 #' @param hidden_layers The units of each hidden layer.
 #' @param activation,dropout Those of the hidden layers.
-#' @returns A model that is not yet compiled. `ggml_input()` returns a node, and `ggml_get_layer()` a list that describes
-#'   a layer. `nn_topo_sort()` lists each node once, after its parents.
+#' @returns A model that is not yet compiled. `ggml_input()` returns a node, and `ggml_get_layer()` a list that
+#'   describes a layer. `nn_topo_sort()` lists each node once, after its parents.
 #' @seealso `vignette("networks")`, and [array_layers] for networks that are plain functions.
 #' @examples
 #' model <- ggml_model_sequential() |>
@@ -93,7 +94,9 @@ ggml_get_layer <- function(model, index = NULL, name = NULL) {
   if (is.null(index)) {
     if (!is_string(name)) must_be("name", "one string", name)
     index <- match(name, layer_names_of(model))
-    if (is.na(index)) refuse("argument", "No layer is called \"%s\". There are: %s.", name, toString(layer_names_of(model)))
+    if (is.na(index)) {
+      refuse("argument", "No layer is called \"%s\". There are: %s.", name, toString(layer_names_of(model)))
+    }
   }
   index <- as_whole(index, "index", -2^31, 2^31)
   count <- length(model$layers)
@@ -291,7 +294,11 @@ chosen_layers <- function(names, from, to, layer_names, prefix) {
     if (!is.null(patterns) && (!is.character(patterns) || anyNA(patterns))) must_be(argument, "strings", patterns)
     lapply(patterns, function(pattern) {
       found <- which(test(names, pattern))
-      if (length(found) > 0) found else refuse("argument", "No layers found for \"%s\" among: %s.", pattern, toString(names))
+      if (length(found) > 0) {
+        found
+      } else {
+        refuse("argument", "No layers found for \"%s\" among: %s.", pattern, toString(names))
+      }
     })
   }
   unique(unlist(c(matching(layer_names, "layer_names", `==`), matching(prefix, "prefix", startsWith))))

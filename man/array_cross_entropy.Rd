@@ -13,7 +13,8 @@ array_binary_cross_entropy(logits, labels, average = TRUE)
 \item{logits}{An \link[=ggml_array]{array}. For \code{array_cross_entropy()}, its first axis has the classes.}
 
 \item{labels}{For \code{array_cross_entropy()}, a factor or class numbers from 1, with one for each column of \code{logits}. Or
-else probabilities with the dims of \code{logits}. For \code{array_binary_cross_entropy()}, a value from 0 to 1 for each logit.}
+else probabilities with the dims of \code{logits}. For \code{array_binary_cross_entropy()}, a value from 0 to 1 for each
+logit.}
 
 \item{smoothing}{The share of each label that is spread evenly over all classes.}
 

@@ -43,8 +43,8 @@ and reuses the memory of earlier steps. A step that fails or is interrupted chan
 \details{
 In mixed precision, the operands of products and convolutions are rounded to 16 bits, also on the way back, and so
 are the keys and values of attention. The parameters and all sums stay \code{"f32"}. That is quicker only on a GPU with
-cooperative matrices. For \code{"f16"} the loss is scaled, so that small gradients survive. A step whose gradients overflow
-is skipped, and halves the scale.
+cooperative matrices. For \code{"f16"} the loss is scaled, so that small gradients survive. A step whose gradients
+overflow is skipped, and halves the scale.
 
 To go on later, save \code{parameters()}, \code{optimiser()} and \code{state()}, and give them to a new trainer.
 }

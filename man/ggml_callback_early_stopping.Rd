@@ -74,8 +74,8 @@ Pass a list of these to \code{\link[=ggml_fit]{ggml_fit()}} as \code{callbacks}.
 }
 \section{Your own}{
 
-A callback is a list with any of the functions \code{on_train_begin(logs, state)}, \code{on_epoch_begin(epoch, logs, state)} and
-\code{on_epoch_end(epoch, logs, state)}. For the last, \code{logs} has \code{train_loss}, \code{train_accuracy}, \code{val_loss} and
+A callback is a list with any of the functions \code{on_train_begin(logs, state)}, \code{on_epoch_begin(epoch, logs, state)}
+and \code{on_epoch_end(epoch, logs, state)}. For the last, \code{logs} has \code{train_loss}, \code{train_accuracy}, \code{val_loss} and
 \code{val_accuracy}. \code{state} is an environment:\tabular{ll}{
    Field \tab Meaning \cr
    \code{stop} \tab Set it to \code{TRUE} to skip the later callbacks and end the fit \cr

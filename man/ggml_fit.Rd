@@ -45,7 +45,7 @@ ggml_fit(model, ...)
   ...
 )
 
-\method{fit}{ggml_sequential_model}(
+fit.ggml_sequential_model(
   object,
   x = NULL,
   y = NULL,
@@ -105,11 +105,12 @@ or by their positions from \code{"0"}. For the loss \code{"mse"}, \code{sample_w
 
 \item{callbacks}{A list of \link[=ggml_callback_early_stopping]{callbacks}.}
 
-\item{generator, validation_generator, calibration_generator}{Functions without arguments. Each call gives a list of \code{x}
-and \code{y} with exactly \code{batch_size} rows, or \code{NULL} to end the epoch. The third gives batch norms their statistics,
-which otherwise come from the first batches of the epoch.}
+\item{generator, validation_generator, calibration_generator}{Functions without arguments. Each call gives a list of
+\code{x} and \code{y} with exactly \code{batch_size} rows, or \code{NULL} to end the epoch. The third gives batch norms their
+statistics, which otherwise come from the first batches of the epoch.}
 
-\item{devices}{Names from \code{\link[=ggml_backend_devices]{ggml_backend_devices()}}, among which each batch is shared. A batch norm sees only its share.}
+\item{devices}{Names from \code{\link[=ggml_backend_devices]{ggml_backend_devices()}}, among which each batch is shared. A batch norm sees only its
+share.}
 
 \item{checkpoint}{The path of a file that is replaced after each epoch. \code{\link[=ggml_load_model]{ggml_load_model()}} opens it too.}
 
@@ -125,15 +126,15 @@ The fitted model, invisibly. Its \code{history} has methods for \code{print()} a
 }
 \description{
 This trains a compiled \link[=ggml_model_sequential]{model} on every row, and returns it with its new weights and its
-\code{history}. A model that has weights goes on from those, with a fresh optimiser. \code{\link[=set.seed]{set.seed()}} fixes the run. \code{fit()} is
-the same, for the generic of the package generics.
+\code{history}. A model that has weights goes on from those, with a fresh optimiser. \code{\link[=set.seed]{set.seed()}} fixes the run. \code{fit()}
+is the same, for the generic of the package generics.
 }
 \details{
 The data goes to the device once, unless it would take over a quarter of the free memory there. It then goes a batch
 at a time. \code{ggml_fit_generator()} is for data that does not fit the host either.
 
-If a fit is interrupted or fails, \code{ggml_last_model()} gives the model as far as it had come. A loss that is not finite
-is an error of the class \code{ggml_error_nan}, and that model is then the one from the start of the epoch.
+If a fit is interrupted or fails, \code{ggml_last_model()} gives the model as far as it had come. A loss that is not
+finite is an error of the class \code{ggml_error_nan}, and that model is then the one from the start of the epoch.
 }
 \examples{
 set.seed(1)

@@ -65,8 +65,8 @@ ggml_layer_transformer_block(
 A node of the shape of \code{x}.
 }
 \description{
-\code{ggml_layer_attention()} projects sequences to queries, keys and values, applies \code{\link[=array_attention]{array_attention()}}, and projects the
-result. Its weights are \code{W_q}, \code{W_k}, \code{W_v}, \code{W_o} and \code{b_o}.
+\code{ggml_layer_attention()} projects sequences to queries, keys and values, applies \code{\link[=array_attention]{array_attention()}}, and projects
+the result. Its weights are \code{W_q}, \code{W_k}, \code{W_v}, \code{W_o} and \code{b_o}.
 }
 \details{
 A transformer block is a norm and attention, and then a norm and two dense layers, each with a residual connection.

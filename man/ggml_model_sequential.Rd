@@ -53,8 +53,8 @@ nn_topo_sort(outputs)
 \item{index}{The position of a layer.}
 }
 \value{
-A model that is not yet compiled. \code{ggml_input()} returns a node, and \code{ggml_get_layer()} a list that describes
-a layer. \code{nn_topo_sort()} lists each node once, after its parents.
+A model that is not yet compiled. \code{ggml_input()} returns a node, and \code{ggml_get_layer()} a list that
+describes a layer. \code{nn_topo_sort()} lists each node once, after its parents.
 }
 \description{
 A sequential model is a chain of \link[=ggml_layer_dense]{layers}. A functional model is any graph of them, from
@@ -80,7 +80,8 @@ A shape leaves out the samples, which are the first axis of the data.\tabular{ll
 
 The first fit draws the weights with R's generator, so \code{\link[=set.seed]{set.seed()}} just before it fixes the run. Until then, a model
 predicts with weights from a fixed seed. Afterwards \code{model$layers[[i]]$weights}, or \code{model$node_weights[[id]]}, gives
-each as a new \link[=tensors]{tensor}. To change a weight, assign numbers to it there. Writing to that tensor has no effect.
+each as a new \link[=tensors]{tensor}. To change a weight, assign numbers to it there. Writing to that tensor has no
+effect.
 }
 
 \examples{

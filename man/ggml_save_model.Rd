@@ -31,8 +31,8 @@ The model, invisibly. A loaded one is compiled.
 \code{\link[=saveRDS]{saveRDS()}} works too, and keeps the history.
 }
 \details{
-The files of ggmlR load, and predict as they did there. So a batch norm without statistics is an RMS norm, also in any
-further training. Like any RDS file, a model file can hold code, so load only those that you trust.
+The files of ggmlR load, and predict as they did there. So a batch norm without statistics is an RMS norm, also in
+any further training. Like any RDS file, a model file can hold code, so load only those that you trust.
 }
 \examples{
 model <- ggml_compile(ggml_default_mlp(4, 3, hidden_layers = 8), backend = "cpu")

@@ -23,8 +23,8 @@ A tibble, or a data frame without that package. For a model that has not been fi
 warning.
 }
 \description{
-A fitted model has the scores of each epoch of its last fit as \code{model$history}. The training scores are means over the
-steps of the epoch, with dropout. The validation scores are those of \code{\link[=ggml_evaluate]{ggml_evaluate()}} at its end.
+A fitted model has the scores of each epoch of its last fit as \code{model$history}. The training scores are means over
+the steps of the epoch, with dropout. The validation scores are those of \code{\link[=ggml_evaluate]{ggml_evaluate()}} at its end.
 }
 \examples{
 model <- ggml_compile(ggml_default_mlp(4, 3, hidden_layers = 8), backend = "cpu")

@@ -11,7 +11,8 @@ Lazy, differentiable arrays that behave as R's own, and graphs of tensor operati
 \details{
 The quickest way in is \code{\link[=ggml_array]{ggml_array()}}, whose arrays you compute with as R's own. See \code{vignette("arrays")}.
 They also have \link[=array_decompositions]{decompositions} and \link[=array_complex]{Fourier transforms}, and may be
-\link[=array_sparse]{sparse}.
+\link[=array_sparse]{sparse}. For neural networks, see \link{array_layers}, \code{\link[=ggml_model_sequential]{ggml_model_sequential()}} and
+\code{vignette("networks")}.
 
 Work on ggml's graphs goes in four steps:
 \enumerate{

@@ -33,7 +33,9 @@ gpt <- function(p, tokens) {
   for (block in p$blocks) {
     h <- array_rms_norm(x)
     turned <- function(weight) array_rope(array_dense(h, weight), heads)
-    attended <- array_attention(turned(block$query), turned(block$key), array_dense(h, block$value), heads, causal = TRUE)
+    attended <- array_attention(
+      turned(block$query), turned(block$key), array_dense(h, block$value), heads, causal = TRUE
+    )
     x <- x + array_dense(attended, block$out)
     x <- x + array_dense(array_gelu(array_dense(array_rms_norm(x), block$up)), block$down)
   }

@@ -21,7 +21,9 @@ test_on_homes("twenty steps of each optimiser end where PyTorch's do", function(
     expect_equal(flat(trainer$parameters()), paths[[name]], tolerance = 1e-5, label = name)
 
     fit <- list(parameters = list(a = wave(1, 2:3), b = wave(2, 3)), optimiser = optimisers[[name]])
-    step <- array_compile(function(fit) array_update(fit$optimiser, fit$parameters, array_grad(wave_loss)(fit$parameters)))
+    step <- array_compile(
+      function(fit) array_update(fit$optimiser, fit$parameters, array_grad(wave_loss)(fit$parameters))
+    )
     for (round in 1:20) fit <- step(fit)
     expect_equal(flat(fit$parameters), paths[[name]], tolerance = 1e-8, label = name)
   }
@@ -52,7 +54,8 @@ test_that("a trainer carries state, accumulates, and goes on after saving or an 
   expect_identical(flat(list(trainer$parameters(), trainer$state())), c(5, 20))
 
   copies <- list(
-    unserialize(serialize(trainer, NULL)), array_trainer(loss, trainer$parameters(), trainer$optimiser(), 0, accumulate = 2)
+    unserialize(serialize(trainer, NULL)),
+    array_trainer(loss, trainer$parameters(), trainer$optimiser(), 0, accumulate = 2)
   )
   for (each in c(list(trainer), copies)) {
     each$set_rate(0.25)
@@ -67,7 +70,9 @@ test_on_homes("mixed precision rounds products both ways, and scales the loss fo
   x <- ggml_array(wave(1, c(8, 4)), device = device)
   change <- function(precision, factor, steps = 1) {
     start <- ggml_array(wave(2, c(8, 2)), device = device)
-    trainer <- array_trainer(function(w) factor * sum(array_dense(x, w)^2), start, array_sgd(0.01 / factor), NULL, precision)
+    trainer <- array_trainer(
+      function(w) factor * sum(array_dense(x, w)^2), start, array_sgd(0.01 / factor), NULL, precision
+    )
     for (step in seq_len(steps)) trainer$step()
     expect_identical(array_type(trainer$parameters()), "f32")
     flat(trainer$parameters() - start)

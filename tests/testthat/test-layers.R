@@ -26,7 +26,9 @@ layer_cases <- list(
   rms_norm = array_rms_norm,
   group_norm = function(x, w, b) array_group_norm(x, 2, w, b),
   batch_norm = function(x, w, b) array_batch_norm(x, w, b)$output,
-  running = function(x) array_batch_norm(x, running = array_batch_norm(x, momentum = 0.3)$running, training = FALSE)$output,
+  running = function(x) {
+    array_batch_norm(x, running = array_batch_norm(x, momentum = 0.3)$running, training = FALSE)$output
+  },
   relu = function(x) array_relu(4 * x),
   leaky_relu = function(x) array_leaky_relu(4 * x),
   elu = function(x) array_elu(4 * x),
@@ -58,10 +60,14 @@ value_and_gradients <- function(f, inputs) {
   c(result$value[2], result$gradient)
 }
 
-waves <- function(shapes, ...) Map(function(number, dims) ggml_array(wave(number, dims), ...), seq_along(shapes), shapes)
+waves <- function(shapes, ...) {
+  Map(function(number, dims) ggml_array(wave(number, dims), ...), seq_along(shapes), shapes)
+}
 
 expect_all_near <- function(got, want, tolerance, label) {
-  errors <- mapply(function(got, want) max(abs(as.double(got) - as.double(want))) / max(abs(as.double(want)), 1), got, want)
+  errors <- mapply(
+    function(got, want) max(abs(as.double(got) - as.double(want))) / max(abs(as.double(want)), 1), got, want
+  )
   expect(isTRUE(all(errors < tolerance)), paste(label, "is off by", toString(signif(errors, 2))))
 }
 
@@ -107,7 +113,9 @@ test_that("pooling holds for any window, across tiles, and with ties and NaN", {
     dims <- c(sample(c(5:9, 70, 300), 2), sample(c(1, 19), 1), 1)
     x <- array(sample(prod(dims)), dims)
     pooled_as <- function(type) {
-      value_and_gradients(function(x) array_max_pool(x, size, stride, size %/% 2 * trial %% 2), list(ggml_array(x + 0, type, "cpu")))
+      value_and_gradients(
+        function(x) array_max_pool(x, size, stride, size %/% 2 * trial %% 2), list(ggml_array(x + 0, type, "cpu"))
+      )
     }
     expect_all_near(pooled_as("f32"), pooled_as("f64"), 1e-6, deparse1(list(dims, size, stride)))
   }
@@ -192,7 +200,10 @@ test_that("dropout keeps the mean, and is fresh at each call", {
 })
 
 test_that("losses stay right far out, and closed queries give zeros", {
-  expect_equal(as.double(array_cross_entropy(ggml_array(cbind(c(1e4, 1e4 + 1, -Inf)), device = "cpu"), 1)), log1p(exp(1)), tolerance = 1e-6)
+  expect_equal(
+    as.double(array_cross_entropy(ggml_array(cbind(c(1e4, 1e4 + 1, -Inf)), device = "cpu"), 1)), log1p(exp(1)),
+    tolerance = 1e-6
+  )
   expect_identical(as.double(array_binary_cross_entropy(c(-Inf, 800), c(0, 0), FALSE)), c(0, 800))
   x <- ggml_array(wave(1, c(16, 2)), device = "cpu")
   attend <- function(x) array_attention(x, x, x, mask = cbind(c(FALSE, FALSE), c(FALSE, TRUE)))
@@ -217,8 +228,12 @@ test_on_homes("array_op() applies ggml's operators, with their gradients", funct
   expect_identical(plain(array_op(ggml_get_rows, x, ggml_array(c(2L, 0L), device = device))), plain(x)[, c(3, 1)])
   expect_identical(as.integer(array_op(ggml_argmax, x)), max.col(t(plain(x))) - 1L)
   own <- function(ctx, a) ggml_scale_inplace(ctx, ggml_sqr(ctx, ggml_view_1d(ctx, a, 2, 4)), 3)
-  expect_equal(c(plain(array_grad(function(x) sum(array_op(own, x)))(x))), 6 * c(plain(x)) * (1:12 %in% 2:3), tolerance = 1e-6)
-  expect_error(array_op(function(ctx, a) ggml_neg(ctx, ggml_scale_inplace(ctx, a, 2)), x), class = "ggml_error_unsupported")
+  expect_equal(
+    c(plain(array_grad(function(x) sum(array_op(own, x)))(x))), 6 * c(plain(x)) * (1:12 %in% 2:3), tolerance = 1e-6
+  )
+  expect_error(
+    array_op(function(ctx, a) ggml_neg(ctx, ggml_scale_inplace(ctx, a, 2)), x), class = "ggml_error_unsupported"
+  )
 })
 
 test_on_homes("raw values stay bytes until they are computed with", function(device) {
@@ -231,7 +246,9 @@ test_on_homes("raw values stay bytes until they are computed with", function(dev
   expect_true(all(is.na(profile$fallback)))
   expect_identical(plain(batch), numbers[, , c(9, 2, 2)])
   expect_identical(plain(aperm(x) + 1), aperm(numbers) + 1)
-  expect_identical(plain(array_compile(function(x, i) colSums(x[, 2:3, i]))(x, c(4, 1))), colSums(numbers[, 2:3, c(4, 1)]))
+  expect_identical(
+    plain(array_compile(function(x, i) colSums(x[, 2:3, i]))(x, c(4, 1))), colSums(numbers[, 2:3, c(4, 1)])
+  )
   x[2] <- 0.5
   expect_identical(as.double(x)[1:3], c(7, 0.5, 21))
   expect_identical(array_type(unserialize(serialize(batch, NULL))), "u8")
@@ -244,11 +261,14 @@ test_that("arrays are quantised, saved and loaded in their own types", {
   expect_lt(max(abs(plain(blocks) - plain(w))), 1 / 200)
   expect_error(array_cast(t(w), "q8_0"), class = "ggml_error")
 
-  tree <- list(layers = list(list(weight = blocks), list(weight = array_cast(w, "f16"), bias = matrix(1:3 / 2))), step = 7L)
+  tree <- list(
+    layers = list(list(weight = blocks), list(weight = array_cast(w, "f16"), bias = matrix(1:3 / 2))), step = 7L
+  )
   path <- array_save(tree, withr::local_tempfile(fileext = ".gguf"), list(general.name = "test"))
   loaded <- array_load(path, "cpu")
   expect_identical(
-    vapply(loaded, array_type, ""), c(layers.0.weight = "q8_0", layers.1.weight = "f16", layers.1.bias = "f32", step = "integer")
+    vapply(loaded, array_type, ""),
+    c(layers.0.weight = "q8_0", layers.1.weight = "f16", layers.1.bias = "f32", step = "integer")
   )
   expect_identical(attr(loaded, "metadata")$general.name, "test")
   expect_identical(plain_tree(array_load(path, "cpu", tree)), plain_tree(tree))

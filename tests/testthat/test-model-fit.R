@@ -1,7 +1,9 @@
 softmax_rows <- function(x) proportions(exp(x), 1)
 
 test_that("steps of SGD are those of the formula, with every row and its weight", {
-  model <- fitted_with(linear_model(4, 3, "softmax", optimizer = "sgd", learning_rate = 0.5), flowers$x, flowers$y, epochs = 0)
+  model <- fitted_with(
+    linear_model(4, 3, "softmax", optimizer = "sgd", learning_rate = 0.5), flowers$x, flowers$y, epochs = 0
+  )
   w <- layer_values(model, 1)
   weights <- rep(c(0, 1, 2.5), 50)
   total <- 0
@@ -9,7 +11,10 @@ test_that("steps of SGD are those of the formula, with every row and its weight"
     p <- softmax_rows(t(t(flowers$x[rows, ] %*% w$weight) + w$bias))
     total <- total - sum(weights[rows] * flowers$y[rows, ] * log(p))
     slopes <- weights[rows] * (p - flowers$y[rows, ]) / length(rows)
-    w <- list(weight = w$weight - 0.5 * unname(base::crossprod(flowers$x[rows, ], slopes)), bias = w$bias - 0.5 * colSums(slopes))
+    w <- list(
+      weight = w$weight - 0.5 * unname(base::crossprod(flowers$x[rows, ], slopes)),
+      bias = w$bias - 0.5 * colSums(slopes)
+    )
   }
   for (y in list(flowers$y, iris$Species, as.integer(iris$Species) - 1, as.character(iris$Species))) {
     fitted <- fitted_with(model, flowers$x, y, batch_size = 64, sample_weight = weights, shuffle = FALSE)
@@ -54,14 +59,17 @@ test_that("several devices, and data that stays on the host, give the fit of one
   withr::defer(utils::assignInNamespace("resident_share", share, "ggmlrs"))
   utils::assignInNamespace("resident_share", 0, "ggmlrs")
   expect_identical(array_device(placed_samples(list(ggml_array(1:2, device = "cpu")), "gpu")[[1]]), "CPU")
-  expect_equal(weights_after(ggml_compile(model, "sgd", backend = "vulkan", learning_rate = 0.3)), want, tolerance = 1e-5)
+  expect_equal(
+    weights_after(ggml_compile(model, "sgd", backend = "vulkan", learning_rate = 0.3)), want, tolerance = 1e-5
+  )
 })
 
 test_that("validation rows are never trained on", {
   model <- linear_model(4, 3, "softmax")
   alone <- fitted_with(model, flowers$x[1:120, ], flowers$y[1:120, ], 2, shuffle = FALSE)
   held <- list(flowers$x[121:150, ], flowers$y[121:150, ])
-  for (settings in list(list(flowers$x, flowers$y, validation_split = 0.2), list(flowers$x[1:120, ], flowers$y[1:120, ], validation_data = held))) {
+  by_data <- list(flowers$x[1:120, ], flowers$y[1:120, ], validation_data = held)
+  for (settings in list(list(flowers$x, flowers$y, validation_split = 0.2), by_data)) {
     fitted <- do.call(fitted_with, c(list(model), settings, epochs = 2, shuffle = FALSE))
     expect_identical(layer_values(fitted, 1), layer_values(alone, 1))
     expect_equal(fitted$history$val_loss[2], evaluate(alone, test_x = held[[1]], test_y = held[[2]])$loss)
@@ -76,7 +84,9 @@ test_that("validation rows are never trained on", {
 
 test_that("dropout does not inflate predictions, and a batch norm has the statistics of the data", {
   ones <- matrix(1, 64, 20)
-  model <- ggml_model_sequential() |> ggml_layer_reshape(20, input_shape = 20) |> ggml_layer_dropout(0.5) |> ggml_layer_dense(1)
+  model <- ggml_model_sequential() |> ggml_layer_reshape(
+    20, input_shape = 20
+  ) |> ggml_layer_dropout(0.5) |> ggml_layer_dense(1)
   fitted <- fitted_with(on_cpu(model, loss = "mse", learning_rate = 0.02), ones, rep(1, 64), 150)
   expect_equal(c(predict(fitted, ones[1:2, ])), c(1, 1), tolerance = 0.05)
 
@@ -86,14 +96,19 @@ test_that("dropout does not inflate predictions, and a batch norm has the statis
   w <- layer_values(fitted, 2)
   expect_equal(w$running_mean, apply(x, 4, mean), tolerance = 1e-6)
   expect_equal(w$running_var, apply(x, 4, var) * 53 / 54, tolerance = 1e-5)
-  expect_equal(predict(fitted, x)[1, 7], (x[1, 1, 1, 2] - w$running_mean[2]) / sqrt(w$running_var[2] + 1e-5) * w$gamma[2] + w$beta[2], tolerance = 1e-4)
+  expect_equal(
+    predict(fitted, x)[1, 7],
+    (x[1, 1, 1, 2] - w$running_mean[2]) / sqrt(w$running_var[2] + 1e-5) * w$gamma[2] + w$beta[2], tolerance = 1e-4
+  )
   expect_identical(layer_values(fitted_with(ggml_freeze_bn_stats(fitted), 2 * x, x), 2)[3:4], w[3:4])
 })
 
 test_that("scores follow their formulas, for one output and for several", {
   x <- ggml_input(4)
   outputs <- list(ggml_layer_dense(x, 3, "softmax", name = "kind"), ggml_layer_dense(x, 1, name = "size"))
-  model <- on_cpu(ggml_model(x, outputs), loss = c(size = "mse", kind = "crossentropy"), loss_weights = c(1, 0.5), metrics = "rmse")
+  model <- on_cpu(
+    ggml_model(x, outputs), loss = c(size = "mse", kind = "crossentropy"), loss_weights = c(1, 0.5), metrics = "rmse"
+  )
   y <- list(size = iris$Sepal.Length, kind = iris$Species)
   model <- fitted_with(model, flowers$x, y, validation_split = 0.1)
   p <- predict(model, flowers$x)
@@ -124,8 +139,10 @@ test_that("any data that is sound is taken, and any other is named", {
     "x\\$Species" = ggml_fit(model, iris[2:5], flowers$y), "Petal.Width" = predict(fitted, iris[1:3]),
     "150 x 3" = ggml_fit(model, flowers$y, flowers$y), "150 rows" = ggml_fit(model, flowers$x, flowers$y[-1, ]),
     "rose" = evaluate(fitted, iris[1, ], "rose"), "2 classes" = ggml_fit(model, counts, 1:2),
-    "a unit for each class" = ggml_fit(linear_model(4, 1), counts, 0:1), list = ggml_fit(model, counts, 0:1, validation_data = 1),
-    length = ggml_fit(model, counts, 0:1, sample_weight = 1), "cover all classes" = ggml_fit(model, counts, 0:1, class_weight = c("0" = 1)),
+    "a unit for each class" = ggml_fit(linear_model(4, 1), counts, 0:1),
+    list = ggml_fit(model, counts, 0:1, validation_data = 1),
+    length = ggml_fit(model, counts, 0:1, sample_weight = 1),
+    "cover all classes" = ggml_fit(model, counts, 0:1, class_weight = c("0" = 1)),
     "not both" = ggml_fit(model, counts, 0:1, class_weight = 1:3, sample_weight = 1:2),
     "none of the 2 rows" = ggml_fit(model, counts, 0:1, validation_split = 0.9)
   )
@@ -147,7 +164,9 @@ test_that("callbacks change the rate, stop, and restore the best weights", {
 
   once <- fitted_with(model, flowers$x, flowers$y)
   halted <- list(on_epoch_end = function(epoch, logs, state) ggml_opt_set_lr(state$lr_ud, sgd_lr = 0))
-  expect_identical(layer_values(fitted_with(model, flowers$x, flowers$y, 3, callbacks = halted), 1), layer_values(once, 1))
+  expect_identical(
+    layer_values(fitted_with(model, flowers$x, flowers$y, 3, callbacks = halted), 1), layer_values(once, 1)
+  )
   stopping <- ggml_callback_early_stopping("train_loss", 2, mode = "max", restore_best_weights = TRUE)
   expect_message(stopped <- fitted_with(model, flowers$x, flowers$y, 9, callbacks = list(stopping)), "Early stopping")
   expect_identical(stopped$history$epochs, 1:3)
@@ -165,7 +184,9 @@ test_that("a checkpoint resumes a run exactly, and a fit that fails leaves its m
   failing <- list(on_epoch_begin = function(epoch, logs, state) if (epoch == 3) stop("power cut"))
   expect_error(run(callbacks = list(ggml_schedule_cosine_decay(), failing), checkpoint = path), "power cut")
   expect_identical(predict(ggml_last_model(), flowers$x), predict(ggml_load_model(path, "cpu"), flowers$x))
-  expect_error(run(checkpoint = path, resume = TRUE, x = 2 * flowers$x), "other data, callbacks", class = "ggml_error_file")
+  expect_error(
+    run(checkpoint = path, resume = TRUE, x = 2 * flowers$x), "other data, callbacks", class = "ggml_error_file"
+  )
   resumed <- run(callbacks = list(ggml_schedule_cosine_decay()), checkpoint = path, resume = TRUE, seed = 2)
   expect_identical(resumed$history, whole$history)
   expect_identical(predict(resumed, flowers$x), predict(whole, flowers$x))
@@ -186,7 +207,9 @@ test_that("a generator trains as the same batches do", {
     }
   }
   want <- fitted_with(model, flowers$x, flowers$y, 2, 50, validation_data = flowers, shuffle = FALSE)
-  got <- fitted_with(model, generator = batches_of(), epochs = 2, batch_size = 50, validation_generator = batches_of(), initial_epoch = 3)
+  got <- fitted_with(
+    model, generator = batches_of(), epochs = 2, batch_size = 50, validation_generator = batches_of(), initial_epoch = 3
+  )
   expect_identical(got$history$epochs, 4:5)
   expect_equal(got$history[1:4], want$history[1:4], tolerance = 1e-6)
   expect_error(ggml_fit_generator(model, batches_of()), "full batches", class = "ggml_error_shape")
@@ -224,7 +247,9 @@ test_that("a trainer keeps its optimiser, and moves its snapshots", {
 test_that("files hold all the weights, however often they are saved", {
   path <- withr::local_tempfile()
   x <- wave(1, c(6, 3, 2))
-  model <- ggml_model_sequential() |> ggml_layer_gru(3, input_shape = 3:2) |> ggml_layer_batch_norm() |> on_cpu(loss = "mse")
+  model <- ggml_model_sequential() |> ggml_layer_gru(
+    3, input_shape = 3:2
+  ) |> ggml_layer_batch_norm() |> on_cpu(loss = "mse")
   fitted <- fitted_with(model, x, wave(2, c(6, 3)))
   reloaded <- function(model) {
     ggml_save_model(model, path)
@@ -245,7 +270,8 @@ test_that("files hold all the weights, however often they are saved", {
     predict(ggml_load_model(path, "cpu"), x)
   }
   changes <- alist(
-    newer = version <- 4L, "not a file written by" = rm(model_class), "saved weights lack" = layers[[1]]$weights_data <- list(),
+    newer = version <- 4L, "not a file written by" = rm(model_class),
+    "saved weights lack" = layers[[1]]$weights_data <- list(),
     damaged = layers[[1]]$weights_data$b_n[1] <- NA, "the layer expects" = layers[[2]]$weights_data$beta <- 1
   )
   for (words in names(changes)) expect_error(with_change(changes[[words]]), words, class = "ggml_error")
@@ -255,11 +281,23 @@ test_that("files hold all the weights, however often they are saved", {
 
 test_that("a batch norm from a file without statistics is an RMS norm, and stays one", {
   layer <- list(
-    type = "batch_norm", name = "norm", trainable = TRUE, config = list(eps = 0), weights_data = list(gamma = c(1, 2), beta = c(0, 1))
+    type = "batch_norm", name = "norm", trainable = TRUE, config = list(eps = 0),
+    weights_data = list(gamma = c(1, 2), beta = c(0, 1))
   )
   path <- withr::local_tempfile()
   saveRDS(list(model_class = "ggml_sequential_model", input_shape = 2L, layers = list(layer), version = 2L), path)
   model <- fitted_with(ggml_load_model(path, "cpu"), diag(2), diag(2), epochs = 0)
   ggml_save_model(model, path)
   expect_equal(predict(ggml_load_model(path, "cpu"), rbind(c(1, 7))), rbind(c(0.2, 3.8)), tolerance = 1e-6)
+})
+
+test_that("a model, a file and a checkpoint of version 3 still open", {
+  saved <- readRDS(test_path("fixtures", "models-3.rds"))
+  path <- withr::local_tempfile()
+  saveRDS(saved$checkpoint, path)
+  for (model in list(saved$model, ggml_load_model(path, "cpu"))) {
+    expect_equal(predict(model, iris[c(1, 51, 101), ]), saved$predictions, tolerance = 1e-5)
+  }
+  resumed <- fitted_with(saved$model, iris[1:4], iris$Species, 2, checkpoint = path, resume = TRUE)
+  expect_equal(resumed$history$train_loss, saved$losses, tolerance = 1e-4)
 })

@@ -28,19 +28,25 @@ model_cases <- list(
   list(c(3, 2), \(m) ggml_layer_dense(m, 4, "softmax", time_distributed = TRUE), \(x, w) {
     proportions(exp(t(t(x %*% w$weight) + w$bias)), 1)
   }),
-  list(c(5, 4, 2), \(m) ggml_layer_conv_2d(m, 3, c(3, 2), strides = c(2, 1)), \(x, w) slide(x, 3:2, 2:1, c(0, 0), by_kernel(w))),
+  list(c(5, 4, 2), \(m) ggml_layer_conv_2d(m, 3, c(3, 2), strides = c(2, 1)), \(x, w) {
+    slide(x, 3:2, 2:1, c(0, 0), by_kernel(w))
+  }),
   list(c(5, 4, 2), \(m) ggml_layer_conv_2d(m, 3, c(2, 3), strides = 2, padding = "same"), \(x, w) {
     slide(x, 2:3, c(2, 2), c(1, 1), by_kernel(w))
   }),
   list(c(6, 2), \(m) ggml_layer_conv_1d(m, 3, 3, padding = "same"), \(x, w) {
     slide(array(x, c(6, 1, 2)), c(3, 1), c(1, 1), c(1, 0), by_kernel(w))[, 1, ]
   }),
-  list(c(6, 4, 2), \(m) ggml_layer_max_pooling_2d(m, 3:2), \(x, w) slide(x, 3:2, 3:2, c(0, 0), \(patch) apply(patch, 3, max))),
+  list(c(6, 4, 2), \(m) ggml_layer_max_pooling_2d(m, 3:2), \(x, w) {
+    slide(x, 3:2, 3:2, c(0, 0), \(patch) apply(patch, 3, max))
+  }),
   list(c(3, 4, 2), ggml_layer_global_max_pooling_2d, \(x, w) apply(x, 3, max)),
   list(c(3, 4, 2), ggml_layer_global_average_pooling_2d, \(x, w) apply(x, 3, mean)),
   list(c(3, 4, 2), ggml_layer_flatten, \(x, w) x),
   list(c(3, 4, 2), \(m) ggml_layer_permute(m, c(3, 1, 2)), \(x, w) aperm(x, c(3, 1, 2))),
-  list(c(3, 4), \(m) ggml_layer_reshape(m, c(-1, 2)) |> ggml_layer_sequence_pooling(), \(x, w) rowMeans(matrix(t(x), 2))),
+  list(c(3, 4), \(m) ggml_layer_reshape(m, c(-1, 2)) |> ggml_layer_sequence_pooling(), \(x, w) {
+    rowMeans(matrix(t(x), 2))
+  }),
   list(c(3, 4), \(m) ggml_layer_sequence_pooling(m, "first"), \(x, w) x[1, ]),
   list(c(3, 4), ggml_layer_positional_embedding, \(x, w) x + t(w$pos)),
   list(c(3, 4), ggml_layer_layer_norm, \(x, w) standardised_rows(x, w, TRUE)),
@@ -91,7 +97,10 @@ test_that("weights are drawn by the first fit, in the order and within the limit
   drawn <- fitted_with(model, x, diag(2), epochs = 0)
   want <- withr::with_seed(1, list(runif(14, -0.05, 0.05), runif(12, -1, 1) * sqrt(6 / 4), runif(8, -1, 1)))
   expect_equal(lapply(c(1, 2, 4), function(layer) c(layer_values(drawn, layer)[[1]])), want, tolerance = 1e-6)
-  expect_equal(ggml_backend_tensor_get_data(drawn$layers[[3]]$weights$U_gates)[c(1, 20, 21)], c(-0.01, 0.009, -0.01), tolerance = 1e-6)
+  expect_equal(
+    ggml_backend_tensor_get_data(drawn$layers[[3]]$weights$U_gates)[c(1, 20, 21)], c(-0.01, 0.009, -0.01),
+    tolerance = 1e-6
+  )
   expect_error(predict(model, x + 1), "has 7, which is out of range", class = "ggml_error_argument")
 })
 
@@ -101,10 +110,17 @@ test_that("functional models join inputs, share weights and attend", {
   coded <- lapply(inputs[1:2], ggml_apply, shared)
   attended <- ggml_layer_attention(coded[[1]], 4, 2, context = coded[[2]], mask = inputs[[3]])
   output <- ggml_layer_concatenate(list(ggml_layer_add(list(attended, inputs[[1]])), coded[[2]]), axis = -2)
-  x <- list(mask = array(c(0, -Inf, 1, 0, 0, 0, 0, 0, 0, -Inf, 0, 0), c(2, 3, 2)), query = wave(1, 2:4), context = wave(2, c(2, 2, 4)))
-  model <- fitted_with(on_cpu(ggml_model(inputs, output), loss = "mse", learning_rate = 0.1), x, wave(3, c(2, 5, 4)), epochs = 2)
+  x <- list(
+    mask = array(c(0, -Inf, 1, 0, 0, 0, 0, 0, 0, -Inf, 0, 0), c(2, 3, 2)), query = wave(1, 2:4),
+    context = wave(2, c(2, 2, 4))
+  )
+  model <- fitted_with(
+    on_cpu(ggml_model(inputs, output), loss = "mse", learning_rate = 0.1), x, wave(3, c(2, 5, 4)), epochs = 2
+  )
 
-  w <- lapply(c(held_weights(model$node_weights[[coded[[2]]$id]]), held_weights(model$node_weights[[attended$id]])), plain)
+  w <- lapply(
+    c(held_weights(model$node_weights[[coded[[2]]$id]]), held_weights(model$node_weights[[attended$id]])), plain
+  )
   want <- sapply(1:2, function(row) {
     own <- lapply(x, sample_of, row)
     coded <- lapply(own[-1], function(x) t(t(x %*% w$weight) + w$bias))
@@ -126,7 +142,9 @@ test_that("a transformer learns which token came first, and its size grows in st
   first <- block(ggml_layer_positional_embedding(ggml_layer_embedding(tokens, 3, 8)))
   names <- vapply(nn_topo_sort(first), function(node) sub(".*_", "", node$config$name), "")
   expect_identical(names[-(1:3)], c("norm1", "attn", "drop1", "res1", "norm2", "ff1", "ff2", "drop2", "res2"))
-  model <- on_cpu(ggml_model(tokens, ggml_layer_dense(first, 3, "softmax", time_distributed = TRUE)), learning_rate = 0.02)
+  model <- on_cpu(
+    ggml_model(tokens, ggml_layer_dense(first, 3, "softmax", time_distributed = TRUE)), learning_rate = 0.02
+  )
   y <- x[, rep(1, 4)]
   expect_gt(evaluate(fitted_with(model, x, y, epochs = 30), x, y)$accuracy, 0.95)
   expect_lt(length(serialize(ggml_model(tokens, Reduce(block, 1:30, first)), NULL)), 3e5)
@@ -143,7 +161,9 @@ test_that("layers are found, taken off and frozen", {
   after <- fitted_with(ggml_freeze_weights(before, 1, 3), flowers$x, flowers$y)
   expect_identical(layer_values(after, 3), layer_values(before, 3))
   expect_false(identical(layer_values(after, 5), layer_values(before, 5)))
-  expect_identical(predict(fitted_with(ggml_freeze_weights(before), flowers$x, flowers$y), flowers$x), predict(before, flowers$x))
+  expect_identical(
+    predict(fitted_with(ggml_freeze_weights(before), flowers$x, flowers$y), flowers$x), predict(before, flowers$x)
+  )
 
   x <- ggml_input(4)
   hidden <- ggml_layer_dense(x, 5, name = "hidden")
@@ -162,16 +182,21 @@ test_that("a model that cannot be built says why", {
   cases <- alist(
     "no layers" = on_cpu(ggml_model_sequential()), input_shape = on_cpu(ggml_layer_flatten(ggml_model_sequential())),
     "Unsupported loss" = on_cpu(mlp, loss = "hinge"), "Unsupported optimizer" = on_cpu(mlp, optimizer = "lion"),
-    "Unknown backend" = ggml_compile(mlp, backend = "tpu"), compiled = predict(mlp, flowers$x), compiled = ggml_pop_layer(on_cpu(mlp)),
-    "either index or name" = ggml_get_layer(mlp), "not both" = ggml_get_layer(mlp, 1, "a"), "out of range" = ggml_get_layer(mlp, 9),
+    "Unknown backend" = ggml_compile(mlp, backend = "tpu"), compiled = predict(mlp, flowers$x),
+    compiled = ggml_pop_layer(on_cpu(mlp)),
+    "either index or name" = ggml_get_layer(mlp), "not both" = ggml_get_layer(mlp, 1, "a"),
+    "out of range" = ggml_get_layer(mlp, 9),
     "No layer" = ggml_get_layer(mlp, name = "a"), "Invalid range" = ggml_freeze_weights(mlp, 3, 2),
     "No layers found" = ggml_freeze_weights(mlp, prefix = "conv"), "no batch_norm layer" = ggml_freeze_bn_stats(mlp),
-    "must be the first layer" = on_cpu(ggml_layer_embedding(mlp, 3, 2)), "conv_2d_1" = on_cpu(ggml_layer_conv_2d(mlp, 3, 2)),
+    "must be the first layer" = on_cpu(ggml_layer_embedding(mlp, 3, 2)),
+    "conv_2d_1" = on_cpu(ggml_layer_conv_2d(mlp, 3, 2)),
     "at least 2" = ggml_layer_add(list(x)), ggml_layer = ggml_apply(x, x), dtype = ggml_input(1, dtype = "int8"),
     node_type = ggml_model(ggml_layer_flatten(x), x), divisible = ggml_layer_attention(x, 4, 3),
     "even head width" = ggml_attention(4, 4, rope = TRUE), "self-attention" = ggml_layer_attention(x, 4, 1, TRUE, x),
-    "mask shape" = use(ggml_layer_attention(x, 4, mask = x)), "Unknown activation" = use(ggml_layer_dense(x, 2, "linear")),
-    "shape mismatch" = use(ggml_layer_add(list(x, ggml_layer_flatten(x)))), "out of range" = use(ggml_layer_concatenate(list(x, x), 2))
+    "mask shape" = use(ggml_layer_attention(x, 4, mask = x)),
+    "Unknown activation" = use(ggml_layer_dense(x, 2, "linear")),
+    "shape mismatch" = use(ggml_layer_add(list(x, ggml_layer_flatten(x)))),
+    "out of range" = use(ggml_layer_concatenate(list(x, x), 2))
   )
   for (case in seq_along(cases)) expect_error(eval(cases[[case]]), names(cases)[case], class = "ggml_error")
   expect_warning(on_cpu(mlp, metrics = "auc"), "unsupported metric")

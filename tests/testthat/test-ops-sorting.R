@@ -3,7 +3,11 @@ test_on_implementations("special values and large integers sort as in base R", f
   integers <- c(.Machine$integer.max - 1:0, -.Machine$integer.max, 0L, -1L)
   for (x in list(floats, integers)) {
     run <- function(build, ...) {
-      c(compute_on(backend, function(ctx, a) build(ctx, a, ...), list(x), if (is.integer(x)) GGML_TYPE_I32 else 0)$values)
+      c(
+        compute_on(
+          backend, function(ctx, a) build(ctx, a, ...), list(x), if (is.integer(x)) GGML_TYPE_I32 else 0
+        )$values
+      )
     }
     expect_identical(run(ggml_argsort), order(x) - 1L)
     expect_identical(run(ggml_argsort, GGML_SORT_ORDER_DESC), order(x, decreasing = TRUE) - 1L)

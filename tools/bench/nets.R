@@ -177,7 +177,9 @@ measure_fit <- function(name, model, classes, batches) {
       times <<- rbind(times, c(proc.time()[["elapsed"]] - state$start, seconds(for (batch in seq_len(batches)) step())))
     }
   )
-  model <- ggml_compile(ggml_layer_dense(model, classes, "softmax"), backend = size("vulkan", "cpu"), weight_decay = 0.01)
+  model <- ggml_compile(
+    ggml_layer_dense(model, classes, "softmax"), backend = size("vulkan", "cpu"), weight_decay = 0.01
+  )
   ggml_fit(model, x, factor(sample(classes, nrow(x), TRUE)), 10, rows, verbose = 0, callbacks = list(timer))
   ms <- apply(times[-1, ], 2, median) / batches * 1e3
   cat(sprintf("fit_%s\t%.3f\t%.3f\n", name, ms[1], ms[2]))
@@ -185,7 +187,9 @@ measure_fit <- function(name, model, classes, batches) {
 
 for (model in c("tabular", "mlp", "convnet", "resnet18", "lstm", "gpt")) measure("train", model, "f32")
 for (model in size(c("resnet18", "gpt"), NULL)) measure("train", model, "bf16")
-for (model in c("resnet18", "minilm")) for (precision in size(c("f32", "f16"), "f32")) measure("infer", model, precision)
+for (model in c("resnet18", "minilm")) {
+  for (precision in size(c("f32", "f16"), "f32")) measure("infer", model, precision)
+}
 
 measure_fit("tabular", ggml_pop_layer(ggml_default_mlp(30, 2)), 2, 1000)
 ggml_model_sequential() |>

@@ -124,8 +124,8 @@ impl Session {
         if function == Pow && y.as_number() == Some(2.0) {
             return self.operation(name, (of, backend), [(x, of.storage())], |[x]| applied(Sqr, 0.0, of, &[x]));
         }
-        // Only the result is rounded, wherever rounding an integer first could lose more. Kernels widen a 16-bit operand
-        // themselves.
+        // Only the result is rounded, wherever rounding an integer first could lose more. Kernels widen a 16-bit
+        // operand themselves.
         let is_exact = has_integers && function != Pow && !(rounds && matches!(function, Mul | Div));
         let dtype = |side: &Array| match of.storage() {
             _ if is_exact => DType::F64,

@@ -42,9 +42,9 @@ impl Term<'_> {
 
     /// The transpose of [`Self::convolve`] as a function of data whose planes have this `size`.
     ///
-    /// The elements at each phase of the stride are reached by taps of their own, so they are an ordinary convolution of
-    /// `g` with those taps. With a stride of 2 and 3 taps, every other element gets the middle tap, and the rest get the
-    /// outer two.
+    /// The elements at each phase of the stride are reached by taps of their own, so they are an ordinary convolution
+    /// of `g` with those taps. With a stride of 2 and 3 taps, every other element gets the middle tap, and the rest get
+    /// the outer two.
     pub fn convolve_back(
         self,
         g: Self,

@@ -214,8 +214,8 @@ pub enum Composite {
     /// The mean over rows of the cross-entropy of the softmax of `a`, against the probabilities `b`.
     CrossEntropy,
 
-    /// The gradients of an [`Op::Attention`] that has only a scale. The inputs are the queries, the keys, the values, the
-    /// cotangent with the axes of the queries, and perhaps a mask. The first four have one width and one number of
+    /// The gradients of an [`Op::Attention`] that has only a scale. The inputs are the queries, the keys, the values,
+    /// the cotangent with the axes of the queries, and perhaps a mask. The first four have one width and one number of
     /// batches, and no fifth axis. For each head of the queries, the result has the rows of all three gradients.
     AttentionBack { scale: f32 },
 

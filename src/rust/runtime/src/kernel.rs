@@ -177,9 +177,9 @@ pub enum Kernel {
     /// Inputs: the cotangent of a convolution, and its F32 data with the padding. The output has a matrix of taps and
     /// channels by filters for each of several even parts of the positions. All are contiguous. Only the CPU has it.
     FilterGradient(Window),
-    /// The maxima of a window of at most [`MAX_POOLING`] along each axis, with strides of no more, over a stack of planes.
-    /// With the cotangent of those as a second input, it gives their gradient. All are contiguous, and the output is
-    /// F32. Only the CPU has it.
+    /// The maxima of a window of at most [`MAX_POOLING`] along each axis, with strides of no more, over a stack of
+    /// planes. With the cotangent of those as a second input, it gives their gradient. All are contiguous, and the
+    /// output is F32. Only the CPU has it.
     MaxPool(Window),
     /// See [`ggmlrs_ir::Composite::PickTaps`]. Both operands are contiguous F32. Only the CPU has it.
     PickTaps(Arc<[usize]>),

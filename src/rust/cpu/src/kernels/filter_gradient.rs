@@ -1,7 +1,8 @@
 //! The gradient of a convolution by its kernel, as a product that reads the patches in place.
 //!
-//! The filters lie along the lanes, so only the cotangent is packed. A weight's element of the patch at some position is
-//! at the sum of two offsets, one for the weight and one for the position, and the micro-kernel broadcasts it from there.
+//! The filters lie along the lanes, so only the cotangent is packed. A weight's element of the patch at some position
+//! is at the sum of two offsets, one for the weight and one for the position, and the micro-kernel broadcasts it from
+//! there.
 
 use ggmlrs_runtime::{DType, Result, Task, Window};
 
