@@ -3,6 +3,8 @@
 #' These are [ggml_read_tensors()] and [ggml_write_tensors()] for arrays. Values keep their stored types, quantised ones
 #' too, and dims are those of PyTorch in reverse. The names of a nested list are joined by dots, and its positions count
 #' from 0, so `list(layers = list(list(weight = w)))` has the tensor `layers.0.weight`.
+#'
+#' Last extents of 1 are lost, unless `like` has them. Layers take their weights without those too.
 #' @param path The path of a file. For saving, its extension picks the format: `.gguf` or `.safetensors`.
 #' @param device As for [ggml_array()].
 #' @param like A nested list with the names and the extents that are wanted. It is an error if the file lacks any.

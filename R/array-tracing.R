@@ -106,6 +106,17 @@ random_seed <- function() get0(".Random.seed", globalenv(), inherits = FALSE)
 
 restore_seed <- function(seed) assign(".Random.seed", seed, globalenv()) # nolint: object_name.
 
+# Evaluates `code` after setting a seed, unless that is NULL, and then puts R's generator back.
+with_seed <- function(seed, code) {
+  if (!is.null(seed)) {
+    seed <- as_whole(seed, "seed", -.Machine$integer.max, .Machine$integer.max)
+    before <- random_seed()
+    on.exit(if (is.null(before)) rm(".Random.seed", envir = globalenv()) else restore_seed(before))
+    set.seed(seed, "Mersenne-Twister", "Inversion")
+  }
+  code
+}
+
 # Evaluates `code`, which traces a function that will not be called again, and warns if it draws R's random numbers.
 warn_if_random <- function(code) {
   seed <- random_seed()

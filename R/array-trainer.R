@@ -9,9 +9,11 @@
 #' cooperative matrices. For `"f16"` the loss is scaled, so that small gradients survive. A step whose gradients
 #' overflow is skipped, and halves the scale.
 #'
-#' To go on later, save `parameters()`, `optimiser()` and `state()`, and give them to a new trainer.
+#' To go on later, save `parameters()`, `optimiser()` and `state()`, and give them to a new trainer. The trainer
+#' itself can be saved too, which also keeps any gradients that it has accumulated.
 #' @param loss A function of the parameters and a batch. It returns one number, or a list that begins with it.
-#' @param parameters An array or a nested list of arrays. Plain numbers become `"f32"` arrays.
+#' @param parameters An array or a nested list of arrays. Plain numbers and 16-bit arrays become `"f32"` arrays, since
+#'   small updates would be lost in 16 bits.
 #' @param optimiser An optimiser.
 #' @param state Further arrays that a step changes, such as running statistics. `loss` then takes them as its second
 #'   argument, and returns a list that has the new ones as `state`.
@@ -70,7 +72,7 @@ new_training <- function(loss, parameters, optimiser, state = NULL, precision = 
   like <- first_array(leaves)
   on_device <- function(leaf) {
     if (is_array(leaf) && !info_of(leaf)$plain) {
-      return(leaf)
+      return(if (is.double(leaf)) array_cast(leaf, wide_type(leaf)) else leaf)
     }
     if (is.null(like)) ggml_array(leaf + 0) else wide_number(leaf + 0, like)
   }

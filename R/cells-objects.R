@@ -120,7 +120,9 @@ subset_of_cells <- function(mat, genes, cells, keep_sparse, genes_name = "genes"
     found
   }
   if (!is.null(genes) || !is.null(cells)) {
-    mat <- mat[positions(genes, 1, genes_name), positions(cells, 2, "cells"), drop = FALSE]
+    rows <- positions(genes, 1, genes_name)
+    columns <- positions(cells, 2, "cells")
+    mat <- mat[rows, columns, drop = FALSE]
   }
   if (is_sparse(mat) && as_flag(keep_sparse, "keep_sparse")) as_compressed_columns(mat) else as.matrix(mat) + 0
 }
@@ -166,6 +168,16 @@ ggml_inject.default <- function(x, ...) must_be("x", "a Seurat object or a Singl
 #' @export
 ggml_inject.Seurat <- function(x, result, reduction_name = "ggml", key = "GGML_", assay = NULL, ...) {
   assay <- seurat_assay(x, assay)
+  tryCatch(with_seurat_result(x, result, reduction_name, key, assay), error = function(error) {
+    if (inherits(error, "ggml_error")) stop(error)
+    refuse(
+      "argument", "Seurat cannot store the result: %s. If it is for only some cells, subset the object first.",
+      conditionMessage(error)
+    )
+  })
+}
+
+with_seurat_result <- function(x, result, reduction_name, key, assay) {
   metadata <- result$metadata
   switch(metadata$kind %or% "reduction",
     transform = {

@@ -131,3 +131,7 @@ called_export <- function() {
   }
   character()
 }
+
+warn_of_unused <- function(arguments) {
+  for (name in arguments) warning(sprintf("There is no argument `%s`, so that is ignored.", name), call. = FALSE)
+}

@@ -21,6 +21,7 @@ rs_array_take <- function(x, dim, indices) .Call(wrap__rs_array_take, x, dim, in
 rs_array_assign <- function(x, dim, indices, value) .Call(wrap__rs_array_assign, x, dim, indices, value)
 rs_array_layer <- function(name, operands, settings) .Call(wrap__rs_array_layer, name, operands, settings)
 rs_array_rounding <- function(precision) .Call(wrap__rs_array_rounding, precision)
+rs_formula_leaves <- function(result) .Call(wrap__rs_formula_leaves, result)
 rs_array_of_formula <- function(result, tensors, arrays) .Call(wrap__rs_array_of_formula, result, tensors, arrays)
 rs_array_linear <- function(name, operands, setting) .Call(wrap__rs_array_linear, name, operands, setting)
 rs_array_classes <- function() .Call(wrap__rs_array_classes)

@@ -33,6 +33,13 @@
   checked(rs_array_classes())
   note_attachment(FALSE)
   bind_product(asNamespace(pkgname))
+  when_loaded("parsnip", register_with_parsnip)
+  when_loaded("mlr3", register_with_mlr3)
+}
+
+when_loaded <- function(package, action) {
+  setHook(packageEvent(package, "onLoad"), action)
+  if (isNamespaceLoaded(package)) action()
 }
 
 .onAttach <- function(libname, pkgname) note_attachment(TRUE)

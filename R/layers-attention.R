@@ -45,7 +45,7 @@ array_attention <- function(query, key, value, heads = 1, causal = FALSE, mask =
   dropout <- as_rate(dropout, "dropout")
   attend <- function(q, k, v, mask) {
     if (is_array(dropout) || dropout > 0) {
-      return(attention_with_dropout(q, k, v, mask, scale, dropout))
+      return(attention_by_scores(q, k, v, mask, scale, function(weights) array_dropout(weights, dropout)))
     }
     if (!is.null(mask)) mask <- tiled_to(mask, replace(dim(mask), 2, dim(q)[3]))
     shaped(layer_op("attention", c(list(q, k, v), if (!is.null(mask)) list(mask)), scale), c(dim(v)[1], dim(q)[-1]))
@@ -103,14 +103,15 @@ in_causal_blocks <- function(attend, q, k, v, mask) {
   joined_along(lapply(rev(seq(queries, 1, by = -size)), block), 3)
 }
 
-attention_with_dropout <- function(q, k, v, mask, scale, rate) {
+# `drop` is given the weights, with the axes key, query, head and batch.
+attention_by_scores <- function(q, k, v, mask, scale, drop) {
   for_each_query <- function(x) taken_along(x, 2, rep(seq_len(dim(x)[2]), each = dim(q)[2] / dim(x)[2]))
   scores <- array_matmul(aperm(for_each_query(k), c(3, 1, 2, 4)), aperm(q, c(1, 3, 2, 4))) * scale
   if (!is.null(mask)) scores <- scores + mask
   # With these bounds, a query without any open key has the weights 0.
   weights <- exp(scores - pmax(array_constant(array_max(scores, 1, drop = FALSE)), -1e30))
   totals <- array_sum(weights, 1, drop = FALSE)
-  weights <- array_dropout(weights / array_where(totals == 0, 1, totals), rate)
+  weights <- drop(weights / array_where(totals == 0, 1, totals))
   aperm(array_matmul(aperm(for_each_query(v), c(1, 3, 2, 4)), weights), c(1, 3, 2, 4))
 }
 

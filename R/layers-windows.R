@@ -24,7 +24,8 @@ max_phases <- 4096
 #' dim(slopes)
 #' @export
 array_conv <- function(x, weight, bias = NULL, stride = 1, padding = 0, dilation = 1, groups = 1) {
-  window <- kernel_window(x, weight, stride, dilation)
+  weight <- as_weight(weight, length(space_of(x)) + 2)
+  window <- kernel_window(weight, stride, dilation)
   channel <- length(window$size) + 1
   groups <- channel_groups(groups, weight)
   check_channels(x, dim(weight)[channel] * groups)
@@ -48,7 +49,8 @@ array_conv <- function(x, weight, bias = NULL, stride = 1, padding = 0, dilation
 #' @export
 array_conv_transpose <- function(x, weight, bias = NULL, stride = 1, padding = 0, dilation = 1, groups = 1,
                                  output_padding = 0) {
-  window <- kernel_window(x, weight, stride, dilation)
+  weight <- as_weight(weight, length(space_of(x)) + 2)
+  window <- kernel_window(weight, stride, dilation)
   rank <- length(window$size)
   groups <- channel_groups(groups, weight)
   check_channels(x, dim(weight)[rank + 2])
@@ -70,9 +72,9 @@ per_axis <- function(values, name, rank, least = 1) {
 
 space_of <- function(x) utils::head(layer_dims(x, "x", 3:5, "one to three axes of space, channels and a batch"), -2)
 
-kernel_window <- function(x, weight, stride, dilation) {
-  rank <- length(space_of(x))
-  size <- layer_dims(weight, "weight", rank + 2, "as many axes as `x`")[1:rank]
+kernel_window <- function(weight, stride, dilation) {
+  size <- utils::head(dim(weight), -2)
+  rank <- length(size)
   list(size = size, stride = per_axis(stride, "stride", rank), dilation = per_axis(dilation, "dilation", rank))
 }
 

@@ -45,11 +45,12 @@ NULL
 #' @export
 array_dense <- function(x, weight, bias = NULL) {
   dims <- layer_dims(x, "x")
-  sizes <- layer_dims(weight, "weight", 2)
+  weight <- as_weight(weight, 2)
+  sizes <- dim(weight)
   if (dims[1] != sizes[1]) {
     refuse("shape", "`x` has %.0f features along its first axis, but `weight` has %.0f rows.", dims[1], sizes[1])
   }
-  y <- array_product(unname(weight), shaped(x, c(dims[1], prod(dims[-1]))), c(TRUE, FALSE))
+  y <- array_product(weight, shaped(x, c(dims[1], prod(dims[-1]))), c(TRUE, FALSE))
   y <- scaled_along(y, 1, NULL, bias)
   shaped(y, if (length(dims) > 1) c(sizes[2], dims[-1]))
 }
@@ -57,7 +58,8 @@ array_dense <- function(x, weight, bias = NULL) {
 #' @rdname array_layers
 #' @export
 array_embedding <- function(tokens, weight) {
-  sizes <- layer_dims(weight, "weight", 2)
+  weight <- as_weight(weight, 2)
+  sizes <- dim(weight)
   if (is.factor(tokens)) tokens <- unclass(tokens)
   dims <- layer_dims(tokens, "tokens")
   if (!is_array(tokens)) check_positions(tokens, sizes[2], "tokens")
@@ -150,6 +152,12 @@ layer_dims <- function(x, name, ranks = 1:5, axes = NULL) {
   }
   if (any(dims == 0)) refuse("shape", "`%s` is %s, but must not be empty.", name, dims_text(dims))
   dims
+}
+
+# A file does not keep the last extents of 1, so those may be missing.
+as_weight <- function(weight, rank) {
+  dims <- layer_dims(weight, "weight", seq_len(rank), sprintf("%d axes", rank))
+  shaped(weight, c(dims, rep(1, rank - length(dims))))
 }
 
 check_positions <- function(values, count, name, first = 1) {

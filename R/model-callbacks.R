@@ -103,6 +103,9 @@ watching_callback <- function(monitor, patience, min_delta, mode, on_plateau, on
   memory <- new.env(parent = emptyenv())
   new_callback(memory, on_epoch_end = function(epoch, logs, state) {
     score <- logs[[monitor]]
+    if (is.null(score) && epoch == 1 && is.function(state$model)) {
+      warning(sprintf("There is no score \"%s\" to monitor, only %s.", monitor, toString(names(logs))), call. = FALSE)
+    }
     if (is.null(score) || is.na(score)) {
       return(invisible())
     }
@@ -137,29 +140,4 @@ as_callbacks <- function(callbacks) {
 
 call_hooks <- function(callbacks, name, state, ...) {
   for (callback in callbacks) if (!isTRUE(state$stop) && !is.null(callback[[name]])) callback[[name]](..., state)
-}
-
-# Learning rates -------------------------------------------------------------------------------------------------------
-
-new_rates <- function(rate) {
-  rates <- structure(new.env(parent = emptyenv()), class = "ggml_learning_rates")
-  ggml_opt_set_lr(rates, rate, rate)
-  rates
-}
-
-#' @rdname ggml_callback_early_stopping
-#' @export
-ggml_opt_get_lr <- function(lr_ud) {
-  if (!inherits(lr_ud, "ggml_learning_rates")) must_be("lr_ud", "the `state$lr_ud` of a callback", lr_ud)
-  c(adamw = lr_ud$adamw, sgd = lr_ud$sgd)
-}
-
-#' @rdname ggml_callback_early_stopping
-#' @export
-ggml_opt_set_lr <- function(lr_ud, adamw_lr = NA, sgd_lr = NA) {
-  ggml_opt_get_lr(lr_ud)
-  given <- Filter(function(rate) !(is.atomic(rate) && isTRUE(is.na(rate))), list(adamw = adamw_lr, sgd = sgd_lr))
-  in_f32 <- function(rate, name) as.double(ggml_array(as_real(rate, paste0(name, "_lr"), 0, 1e38), device = "cpu"))
-  list2env(Map(in_f32, given, names(given)), lr_ud)
-  invisible()
 }

@@ -119,6 +119,7 @@ model_device <- function(model) {
 #' @rdname ggml_compile
 #' @export
 ggml_model_backend <- function(object, verbose = FALSE) {
+  object <- inner_model(object)
   check_compiled(object)
   used <- if (model_device(object) == "gpu") "vulkan" else "cpu"
   if (!as_flag(verbose, "verbose")) {

@@ -52,7 +52,11 @@ parts_of_x <- function(network, x) {
       "argument", "`x` must be a list with one entry for each of the %d inputs: %s.", length(nodes), toString(names)
     )
   }
-  if (setequal(names(x), names)) x[names] else x
+  if (!any(names(x) %in% names)) {
+    return(x)
+  }
+  if (!setequal(names(x), names)) refuse("argument", "the names of `x` do not match the inputs: %s.", toString(names))
+  x[names]
 }
 
 model_inputs <- function(model, network, x) {
@@ -77,13 +81,14 @@ model_inputs <- function(model, network, x) {
   inputs
 }
 
-# In the order of the columns that the model was fitted on. A matrix may have other names, and then goes by position.
+# In the order of the columns that the model was fitted on. A matrix with other names goes by position.
 with_columns <- function(x, columns, name) {
   if (is.null(columns) || anyDuplicated(columns) > 0 || length(dim(x)) != 2) {
     return(x)
   }
   lacking <- setdiff(columns, colnames(x))
-  if (is.data.frame(x) && length(lacking) > 0) {
+  has_moved <- any(match(colnames(x), columns) != seq_along(colnames(x)), na.rm = TRUE)
+  if ((is.data.frame(x) || has_moved) && length(lacking) > 0) {
     refuse("argument", "`%s` lacks columns that the model was fitted on: %s.", name, toString(lacking))
   }
   if (length(lacking) > 0 || identical(columns, colnames(x))) x else x[, match(columns, colnames(x)), drop = FALSE]
@@ -99,8 +104,8 @@ as_batch <- function(x, shape, name, may_be_infinite = FALSE) {
   is_shaped <- identical(as.numeric(own[own != 1]), as.numeric(shape[shape != 1]))
   if (!is_shaped && !(length(own) == 1 && own == prod(shape))) {
     refuse(
-      "shape", "`%s` is %s, but the model takes samples x %s%s.",
-      name, dims_text(dims_of(x)), dims_text(shape), if (length(shape) == 1) " columns" else ""
+      "shape", "`%s` is %s, but the model takes samples in rows, each of the shape %s%s.",
+      name, dims_text(dims_of(x)), dims_text(shape), if (length(own) == 0) ". One row needs `drop = FALSE`" else ""
     )
   }
   values <- ggml_array(x, device = "cpu")
@@ -172,7 +177,12 @@ classes_in <- function(y, node) {
   }
   y <- plain(y)
   classes <- levels(y) %or% if (is.logical(y)) c(FALSE, TRUE) else sort(unique(c(y)), method = "radix")
-  if (is.numeric(classes) && length(classes) < count && (0 %in% classes) != (count %in% classes)) {
+  if (is.numeric(classes) && length(classes) < count) {
+    if ((0 %in% classes) == (count %in% classes)) {
+      refuse(
+        "argument", "`y` does not show whether its classes count from 0 or from 1. Give a factor of %d levels.", count
+      )
+    }
     classes <- seq_len(count) - (0 %in% classes)
   }
   if (length(classes) != count) {

@@ -60,11 +60,15 @@ write_whole <- function(contents, path) {
   })
 }
 
-read_model_file <- function(path) {
+read_whole <- function(path) {
   if (!is_string(path)) must_be("path", "the path of a file", path)
   failed <- function(condition) refuse("file", "cannot read \"%s\": %s.", path, conditionMessage(condition))
   contents <- tryCatch(readRDS(path), error = identity, warning = identity)
-  if (inherits(contents, "condition")) failed(contents)
+  if (inherits(contents, "condition")) failed(contents) else contents
+}
+
+read_model_file <- function(path) {
+  contents <- read_whole(path)
   has_version <- is.list(contents) && is.numeric(contents[["version"]]) && length(contents$version) == 1
   if (!has_version || !any(c("model_class", "architecture") %in% names(contents))) {
     refuse("file", "\"%s\" is not a file written by `ggml_save_model()` or `ggml_save_weights()`.", path)
@@ -136,7 +140,8 @@ ggml_save_weights <- function(model, path) {
     layer_configs = lapply(layers, `[`, c("type", "config", "input_shape", "output_shape"))
   )
   weights <- lapply(layers, function(layer) saved_weights(layer$weights))
-  write_whole(list(weights = weights, architecture = architecture, version = 1L), path)
+  contents <- list(weights = weights, architecture = architecture, columns = model$columns, classes = model$classes)
+  write_whole(c(contents, version = 1L), path)
   invisible(model)
 }
 
@@ -149,9 +154,8 @@ ggml_load_weights <- function(model, path) {
   if (is.null(contents$architecture)) {
     refuse("file", "\"%s\" is from `ggml_save_model()`, so read it with `ggml_load_model()`.", path)
   }
-  types <- lapply(list(model$layers, contents$architecture$layer_configs), function(layers) {
-    unlist(lapply(layers, `[[`, "type"))
-  })
+  type_of <- function(layer) paste(c(layer$type, layer$config$kernel_size), collapse = " ")
+  types <- list(vapply(model$layers, type_of, ""), vapply(contents$architecture$layer_configs, type_of, ""))
   if (!identical(types[[1]], types[[2]]) || length(contents$weights) != length(model$layers)) {
     refuse(
       "shape", "there is a mismatch of layers: the model has %s, and the file has %s.", toString(types[[1]]),
@@ -162,80 +166,59 @@ ggml_load_weights <- function(model, path) {
     model$layers[[position]]$weights <- layer_weights(as.list(contents$weights[[position]]))
   }
   model$weight_source <- NULL
+  model$columns <- contents$columns
+  model$classes <- contents$classes
   invisible(model)
 }
 
-# Checkpoints ----------------------------------------------------------------------------------------------------------
+#' A model as bytes
+#'
+#' These are ggmlR's way to send a model to another process. Here a model is a plain value that can go as it is, so they
+#' serve only scripts that call them, and models that ggmlR marshalled.
+#' @param model A [model][ggml_model_sequential].
+#' @param x What `ggml_marshal_model()` returned.
+#' @param backend As for [ggml_compile()]. `NULL` is the stored one, or the CPU if that was a GPU and there is none.
+#' @returns `ggml_marshal_model()` returns a list of the class `ggmlR_marshaled`. Its `payload` has the bytes of a
+#'   [model's file][ggml_save_model], and `sha256` their checksum if the package digest is installed.
+#' @examples
+#' bytes <- ggml_marshal_model(ggml_compile(ggml_default_mlp(4, 3), backend = "cpu"))
+#' ggml_model_backend(ggml_unmarshal_model(bytes))
+#' @export
+ggml_marshal_model <- function(model) {
+  if (!is_model(model)) refuse("argument", "<%s> is an unsupported model class.", class(model)[1])
+  path <- tempfile()
+  on.exit(unlink(path))
+  ggml_save_model(model, path)
+  payload <- readBin(path, "raw", file.size(path))
+  structure(class = "ggmlR_marshaled", c(
+    list(
+      format = "ggmlR.marshal", version = 1L, api = if (is_sequential(model)) "sequential" else "functional",
+      backend = if (identical(model$compilation$backend_used, "vulkan")) "gpu" else "cpu"
+    ),
+    provenance_fields(), list(sha256 = checksum_of(payload), payload = payload)
+  ))
+}
 
-# A checkpoint is a model's file, with all else that a fit has between two epochs as its `run`.
+checksum_of <- function(bytes) {
+  if (requireNamespace("digest", quietly = TRUE)) digest::digest(bytes, "sha256", serialize = FALSE) else NA_character_
+}
 
-as_checkpoint <- function(path, resume) {
-  if (!is.null(path) && !(is_string(path) && dir.exists(dirname(path)))) {
-    must_be("checkpoint", "a path in a folder that exists", path)
+#' @rdname ggml_marshal_model
+#' @export
+ggml_unmarshal_model <- function(x, backend = NULL) {
+  check_container(x, "ggmlR.marshal", "`x`")
+  if (!is.raw(x$payload)) refuse("file", "the container has no payload.")
+  if (isFALSE(x$sha256 == checksum_of(x$payload))) {
+    refuse("file", "there is a checksum mismatch, so the model is damaged.")
   }
-  if (as_flag(resume, "resume") && is.null(path)) refuse("argument", "`resume` needs a `checkpoint`.")
-  path
+  path <- tempfile()
+  on.exit(unlink(path))
+  writeBin(x$payload, path)
+  ggml_load_model(path, backend %or% if (identical(x$backend, "gpu") && ggml_vulkan_available()) "gpu" else "cpu")
 }
 
-# The dims and the sum of each array, which tell other data from the same.
-data_fingerprint <- function(data) {
-  lapply(leaves_of(data, is_array), function(x) c(dim(x), as.double(sum(abs(pmax(x, -1e6))))))
-}
-
-memories_of <- function(callbacks) Filter(is.environment, lapply(callbacks, attr, "memory"))
-
-write_checkpoint <- function(state, feed, logs, settings) {
-  carried <- feed$learner$training$carried
-  run <- list(
-    logs = logs, rows = feed$rows, batch_size = settings$batch_size, fingerprint = feed$fingerprint(),
-    seed = random_seed(),
-    numbers = lapply(leaves_of(list(carried$optimiser[c("steps", "moments")], carried$scaling), is_array), as.double),
-    rates = ggml_opt_get_lr(state$lr_ud), memories = lapply(memories_of(settings$callbacks), as.list),
-    stop = state$stop,
-    best_model = if (!is.null(state$best_model)) saved_model(state$best_model)
-  )
-  write_whole(c(saved_model(state$model()), list(run = run)), settings$checkpoint)
-}
-
-# Its `run`, with the `model`.
-read_checkpoint <- function(path, model, data, settings) {
-  contents <- read_model_file(path)
-  run <- contents$run %or% refuse("file", "\"%s\" is no checkpoint.", path)
-  as_model <- function(contents) unless_damaged(path, loaded_model(contents, model$compilation$backend_used))
-  run$model <- as_model(contents)
-  run$best_model <- if (!is.null(run$best_model)) as_model(run$best_model)
-  layers <- function(model) lapply(network_of(model)$nodes, `[`, c("type", "shape", "parents", "trainable"))
-  differs <- c(
-    layers = !identical(layers(run$model), layers(model)), batch_size = run$batch_size != settings$batch_size,
-    optimizer = run$model$compilation$optimizer != model$compilation$optimizer,
-    precision = run$model$compilation$precision != model$compilation$precision,
-    data = !isTRUE(all.equal(run$fingerprint, data_fingerprint(data), tolerance = 1e-5)),
-    callbacks = length(run$memories) != length(memories_of(settings$callbacks))
-  )
-  if (any(differs)) refuse("file", "\"%s\" is from a fit with other %s.", path, toString(names(which(differs))))
-  # The nodes of a functional model have other ids each time that it is built.
-  own_weights <- function(saved) {
-    network <- network_of(model)
-    weights <- weights_of(saved, network_of(saved), model_device(model))
-    with_weights(model, network, `names<-`(weights, names(weight_owners(network))))
-  }
-  run$model <- own_weights(run$model)
-  run$best_model <- if (!is.null(run$best_model)) own_weights(run$best_model)
-  run
-}
-
-restore_run <- function(run, learner, state, settings) {
-  carried <- learner$training$carried
-  parts <- list(carried$optimiser[c("steps", "moments")], carried$scaling)
-  numbers <- Map(
-    function(values, like) named_like(wide_number(values, like), like), run$numbers, leaves_of(parts, is_array)
-  )
-  parts <- own_objects(with_leaves(parts, is_array, numbers))
-  learner$training$carried$optimiser[c("steps", "moments")] <- parts[[1]]
-  learner$training$carried["scaling"] <- parts[2]
-  ggml_opt_set_lr(state$lr_ud, run$rates[[1]], run$rates[[2]])
-  Map(list2env, run$memories, memories_of(settings$callbacks))
-  state$stop <- run$stop
-  state$best_model <- run$best_model
-  if (!is.null(run$seed)) restore_seed(run$seed)
+#' @export
+print.ggmlR_marshaled <- function(x, ...) {
+  writeLines(sprintf("<marshaled model> %s, for the %s, in %.0f bytes", x$api, x$backend, length(x$payload)))
+  invisible(x)
 }

@@ -45,10 +45,12 @@
 #' model$history
 #' plot(model$history)
 #' @export
-ggml_fit <- function(model, ...) if (missing(model)) check_model(NULL) else UseMethod("ggml_fit")
+ggml_fit <- function(model, ...) if (missing(model)) ggml_fit_opt(...) else UseMethod("ggml_fit")
 
 #' @export
-ggml_fit.default <- function(model, ...) check_model(model)
+ggml_fit.default <- function(model, ...) {
+  if (typeof(model) == "externalptr" && ...length() >= 4) ggml_fit_opt(model, ...) else check_model(model)
+}
 
 #' @rdname ggml_fit
 #' @export
@@ -75,7 +77,7 @@ ggml_fit.ggml_sequential_model <- function(model, x = NULL, y = NULL, epochs = 1
       model, generator, epochs = epochs, batch_size = batch_size, verbose = verbose, callbacks = callbacks, ...
     ))
   }
-  for (name in ...names()) warning(sprintf("There is no argument `%s`, so that is ignored.", name), call. = FALSE)
+  warn_of_unused(...names())
   settings <- fit_settings(epochs, batch_size, verbose, callbacks)
   settings[c("shuffle", "checkpoint")] <- list(as_flag(shuffle, "shuffle"), as_checkpoint(checkpoint, resume))
   network <- network_of(model)
@@ -85,6 +87,7 @@ ggml_fit.ggml_sequential_model <- function(model, x = NULL, y = NULL, epochs = 1
     if (!is.list(validation_data) || length(validation_data) != 2) {
       must_be("validation_data", "a list of x and y", validation_data)
     }
+    if (setequal(names(validation_data), c("x", "y"))) validation_data <- validation_data[c("x", "y")]
     validation_data <- as_samples(model, network, validation_data[[1]], validation_data[[2]])
   }
   saved <- if (resume && file.exists(checkpoint)) read_checkpoint(checkpoint, model, data, settings)
@@ -177,202 +180,4 @@ split_rows <- function(count, share, settings) {
   if (held >= count) refuse("shape", "`validation_split` leaves none of the %d rows for training.", count)
   order <- if (held > 0 && settings$shuffle) sample.int(count) else seq_len(count)
   list(training = sort(order[seq_len(count - held)]), validation = sort(order[count - held + seq_len(held)]))
-}
-
-# Feeds ----------------------------------------------------------------------------------------------------------------
-
-# A feed has a `learner`, and these functions:
-#
-# - `train(tick)` takes the steps of an epoch, and calls `tick(share)` after each. It says whether there were any.
-# - `weights()` gives the learner's, with statistics for its batch norms.
-# - `validate(weights)` gives a score_matrix(). It is NULL without validation.
-
-table_feed <- function(model, network, weights, data, rows, validation_data, devices, settings) {
-  device <- model_device(model)
-  data <- placed_samples(data, device)
-  # F32 counts exactly only so far.
-  beside <- ggml_array(0, if (sample_count(data) < 2^24) "f32" else "f64", array_device(data$inputs[[1]]))
-  pick <- function(cursor, order, offsets) samples_at(data, order[cursor + offsets], device)
-  learner <- new_learner(model, network, weights, pick, beside, devices)
-  count <- length(rows$training)
-  sizes <- c(rep(settings$batch_size, count %/% settings$batch_size), setdiff(count %% settings$batch_size, 0))
-  positions <- function(values) array_eval(wide_number(as.double(values), beside))[[1]]
-  offsets <- lapply(sizes[c(1, length(sizes))], function(size) positions(seq_len(size)))
-  held <- if (is.null(validation_data)) rows$validation else seq_len(sample_count(validation_data))
-  list(
-    learner = learner, rows = rows, fingerprint = function() data_fingerprint(data),
-    train = function(tick) {
-      order <- positions(if (settings$shuffle) rows$training[sample.int(count)] else rows$training)
-      for (step in seq_along(sizes)) {
-        learner_step(learner, order, offsets[[1 + (step == length(sizes))]])
-        tick(step / length(sizes))
-      }
-      TRUE
-    },
-    weights = function() {
-      calibrated_on(
-        network, learner_weights(learner), data$inputs, utils::head(rows$training, calibration_rows), device
-      )
-    },
-    validate = if (length(held) > 0) {
-      function(weights) evaluated(model, network, weights, validation_data %or% data, held, settings$batch_size)
-    }
-  )
-}
-
-generator_feed <- function(model, sources, batch_size) {
-  network <- network_of(model)
-  learner <- new_learner(model, network, weights_of(model, network, model_device(model)), function(cursor, batch) batch)
-  # A list of what `action` gives for each batch and its number.
-  over_batches <- function(source, action) {
-    results <- list()
-    while (length(results) < source$steps && !is.null(batch <- source$generator())) {
-      if (!is.list(batch) || length(batch) != 2) must_be("generator()", "NULL, or a list of x and y", batch)
-      if (setequal(names(batch), c("x", "y"))) batch <- batch[c("x", "y")]
-      learner$model <- acquainted(learner$model, network, batch[[1]], batch[[2]])
-      results[length(results) + 1] <- list(
-        action(full_batch(learner$model, network, batch, batch_size), length(results) + 1)
-      )
-    }
-    results
-  }
-  first_inputs <- list()
-  list(
-    learner = learner,
-    train = function(tick) {
-      steps <- over_batches(sources$training, function(batch, step) {
-        if ((step - 1) * batch_size < calibration_rows) first_inputs[[step]] <<- batch$inputs # nolint: assignment.
-        learner_step(learner, batch)
-        tick(step / sources$training$steps)
-      })
-      length(steps) > 0
-    },
-    weights = function() {
-      weights <- learner_weights(learner)
-      if (!needs_calibration(network, weights)) {
-        return(weights)
-      }
-      own <- if (!is.null(sources$calibration)) over_batches(sources$calibration, function(batch, step) batch$inputs)
-      batches <- if (length(own) > 0) own else first_inputs
-      if (length(batches) == 0) {
-        return(weights)
-      }
-      inputs <- lapply(seq_along(network$inputs), function(at) {
-        joined_along(lapply(batches, `[[`, at), length(dim(batches[[1]][[at]])))
-      })
-      calibrated_on(network, weights, inputs, seq_len(length(batches) * batch_size), model_device(model))
-    },
-    validate = if (!is.null(sources$validation)) {
-      function(weights) {
-        Reduce(`+`, over_batches(sources$validation, function(batch, step) {
-          score_matrix(batch_scores(model, network, weights, batch, FALSE))
-        }))
-      }
-    }
-  )
-}
-
-# Epochs ---------------------------------------------------------------------------------------------------------------
-
-run_epochs <- function(feed, settings, saved = NULL) {
-  learner <- feed$learner
-  logs <- saved$logs %or% list()
-  # The weights as they stand, if those have been worked out since the last step.
-  known <- NULL
-  weights <- function() known %or% (known <<- feed$weights()) # nolint: assignment.
-  model_with <- function(weights) {
-    model <- with_weights(learner$model, learner$network, weights)
-    model$history <- new_history(logs, settings$initial_epoch)
-    model
-  }
-  last <- settings$initial_epoch + settings$epochs
-  state <- list2env(list(stop = FALSE, lr_ud = learner$rates, nepoch = last, model = function() model_with(weights())))
-  unfinished$model <- state$model
-  call_hooks(settings$callbacks, "on_train_begin", state, list())
-  if (!is.null(saved)) restore_run(saved, learner, state, settings)
-
-  run_epoch <- function() {
-    epoch <- settings$initial_epoch + length(logs) + 1L
-    call_hooks(settings$callbacks, "on_epoch_begin", state, epoch, list())
-    if (isTRUE(state$stop)) {
-      return()
-    }
-    start_epoch(learner)
-    before <- learner_weights(learner)
-    known <<- NULL # nolint: assignment.
-    scores <- withCallingHandlers(
-      trained_scores(feed, sprintf("Epoch %d/%d", epoch, last), (last - epoch), settings),
-      ggml_error_nan = function(error) unfinished$model <- function() model_with(before)
-    )
-    if (is.null(scores)) {
-      warning("The generator returned NULL at the start of an epoch, so the fit stops.", call. = FALSE)
-      return(state$stop <- TRUE)
-    }
-    totals <- if (!is.null(feed$validate)) feed$validate(weights())
-    validation <- if (is.null(totals)) {
-      lapply(scores, function(score) NA_real_)
-    } else {
-      mean_scores(learner$model, learner$network, totals)
-    }
-    logs[[length(logs) + 1]] <<- epoch_log(scores, validation) # nolint: assignment.
-    if (settings$verbose) report_epoch(learner$model, sprintf("Epoch %d/%d", epoch, last), logs[[length(logs)]])
-    call_hooks(settings$callbacks, "on_epoch_end", state, epoch, logs[[length(logs)]])
-    if (!is.null(settings$checkpoint)) write_checkpoint(state, feed, logs, settings)
-  }
-  withCallingHandlers(
-    while (length(logs) < settings$epochs && !isTRUE(state$stop)) run_epoch(),
-    interrupt = function(condition) message("The fit was interrupted. `ggml_last_model()` has the weights so far.")
-  )
-  best <- state$best_model
-  model <- model_with(if (is.null(best)) weights() else weights_of(best, learner$network, model_device(best)))
-  unfinished$model <- NULL
-  model
-}
-
-# The seconds from one look at the loss to the next.
-tick_seconds <- 0.25
-
-# The mean scores of one epoch of training, or NULL if it had no batch.
-trained_scores <- function(feed, label, epochs_left, settings) {
-  now <- function() proc.time()[[3]]
-  start <- looked <- now()
-  width <- 0
-  on.exit(if (width > 0) cat("\r", strrep(" ", width), "\r", sep = "", file = stderr()))
-  tick <- function(share) {
-    if (now() - looked < tick_seconds) {
-      return()
-    }
-    looked <<- now() # nolint: assignment.
-    loss <- epoch_scores(feed$learner)$loss
-    if (settings$verbose && looked - start >= progress_delay()) {
-      line <- progress_line(label, share, loss, (looked - start) * (1 - share + epochs_left) / share)
-      width <<- max(width, nchar(line)) # nolint: assignment.
-      cat("\r", formatC(line, width = -width), sep = "", file = stderr())
-    }
-  }
-  if (feed$train(tick)) epoch_scores(feed$learner)
-}
-
-# The share is 0 if the length of the epoch is not known.
-progress_line <- function(label, share, loss, seconds_left) {
-  if (share == 0) {
-    return(sprintf("%s loss %.4g", label, loss))
-  }
-  bar <- formatC(strrep("=", round(25 * share)), width = -25)
-  sprintf("%s [%s] loss %.4g, %.0f:%02.0f left", label, bar, loss, seconds_left %/% 60, floor(seconds_left %% 60))
-}
-
-epoch_log <- function(training, validation) {
-  prefixed <- function(scores, prefix) `names<-`(scores, paste0(prefix, names(scores), recycle0 = TRUE))
-  c(
-    prefixed(training[1:2], "train_"), prefixed(validation[1:2], "val_"),
-    prefixed(training[-(1:2)], "train_"), prefixed(validation[-(1:2)], "val_")
-  )
-}
-
-# Scripts for ggmlR find the one kind of model's lines among the messages, and the other's in the output.
-report_epoch <- function(model, label, log) {
-  scores <- Filter(Negate(is.na), unlist(log[1:4]))
-  line <- paste0(label, ": ", paste(sprintf("%s=%.4f", names(scores), scores), collapse = " "))
-  if (is_sequential(model)) message(line) else writeLines(line)
 }

@@ -2,7 +2,7 @@
 #'
 #' A fitted model has the scores of each epoch of its last fit as `model$history`. The training scores are means over
 #' the steps of the epoch, with dropout. The validation scores are those of [ggml_evaluate()] at its end.
-#' @param object A fitted [model][ggml_model_sequential].
+#' @param object A fitted [model][ggml_model_sequential], or a [fit of parsnip][ggmlr_parsnip_fit_classif].
 #' @param format `"wide"` has a row for each epoch, and `"long"` one for each score.
 #' @param x A history.
 #' @param ... For `plot()`, further arguments of [matplot()].
@@ -13,6 +13,7 @@
 #' ggml_training_history(ggml_fit(model, iris[1:4], iris$Species, epochs = 3, verbose = 0))
 #' @export
 ggml_training_history <- function(object, format = c("wide", "long"), ...) {
+  object <- inner_model(object)
   check_model(object, "object")
   format <- as_choice(format, "format", c("wide", "long"))
   history <- object$history
@@ -23,15 +24,15 @@ ggml_training_history <- function(object, format = c("wide", "long"), ...) {
   scores <- unclass(history)[names(history) != "epochs"]
   if (!has_validation(history)) scores <- scores[!startsWith(names(scores), "val_")]
   table <- if (format == "wide") {
-    list2DF(c(list(epoch = history$epochs), scores))
+    c(list(epoch = history$epochs), scores)
   } else {
     names <- rep(names(scores), lengths(scores))
-    data.frame(
+    list(
       epoch = rep(history$epochs, length(scores)), metric = sub("^[a-z]+_", "", names), split = sub("_.*", "", names),
       value = unlist(scores, use.names = FALSE)
     )
   }
-  if (requireNamespace("tibble", quietly = TRUE)) tibble::as_tibble(table) else table
+  as_table(table)
 }
 
 # From the logs of the epochs.

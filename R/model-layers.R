@@ -186,6 +186,7 @@ with_layer <- function(model, type, config, name, trainable, input_shape = NULL)
   model$layers <- c(model$layers, list(layer))
   model["input_shape"] <- list(model$input_shape %or% input_shape)
   model$compiled <- FALSE
+  model$classes <- NULL
   model
 }
 
@@ -369,7 +370,7 @@ ggml_layer_transformer_block <- function(x, d_model, n_heads = 1L, ff_dim = NULL
 ggml_apply <- function(tensor, layer) {
   parents <- as_nodes(tensor, "tensor")
   if (!inherits(layer, "ggml_layer")) must_be("layer", "a ggml_layer", layer)
-  config <- c(layer$config, list(name = layer$name))
+  config <- c(layer$config, list(name = layer$name, process = attr(layer, "process")))
   if (layer$node_type == "attention") {
     return(attention_node(config, parents, layer_id = layer$layer_id, trainable = layer$trainable))
   }
@@ -378,7 +379,7 @@ ggml_apply <- function(tensor, layer) {
 }
 
 new_layer <- function(type, config, name, trainable) {
-  structure(class = "ggml_layer", list(
+  structure(class = "ggml_layer", process = process_mark(), list(
     layer_id = next_name("layer"), node_type = type, name = name_or_next(name, type), config = config,
     trainable = as_flag(trainable, "trainable")
   ))

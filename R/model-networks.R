@@ -50,7 +50,8 @@ graph_of <- function(model) {
     }
     list(
       type = node$node_type, name = node$config$name, config = node$config, id = node$id,
-      trainable = model$frozen_nodes[[node$id]] %or% !isFALSE(node$trainable), key = node$layer_id %or% node$id,
+      trainable = model$frozen_nodes[[node$id]] %or% !isFALSE(node$trainable),
+      key = paste0(node$layer_id %or% node$id, node$config$process),
       parents = match(ids_of(node$parents), ids), shape = if (is_input) node$config$shape
     )
   })
@@ -180,13 +181,7 @@ checked_weight <- function(values, weight, name, node) {
 
 # As weights_of(), for uses that must not change with R's generator, or change it.
 settled_weights <- function(model, network, device) {
-  is_drawn <- vapply(weight_owners(network), function(node) !is.null(held_weights(holder_of(model, node))), NA)
-  if (!all(is_drawn)) {
-    seed <- random_seed()
-    on.exit(if (is.null(seed)) rm(".Random.seed", envir = globalenv()) else restore_seed(seed))
-    set.seed(1, "Mersenne-Twister", "Inversion")
-  }
-  weights_of(model, network, device)
+  with_seed(1, weights_of(model, network, device))
 }
 
 with_weights <- function(model, network, weights, source = NULL) {

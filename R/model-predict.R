@@ -11,7 +11,8 @@
 #' @param matmul_precision `NULL`, `"default"` or `"f32"`. Predictions are accurate to F32 with each.
 #' @param ... Passed on. `evaluate()` also takes its data as `test_x` and `test_y`.
 #' @returns `ggml_predict()` returns a matrix with a row for each sample and its outputs in their flattened order, or a
-#'   list of such for several outputs. `ggml_predict_classes()` returns the position of each row's largest, from 1.
+#'   list of such for several outputs. `ggml_predict_classes()` returns the position of each row's largest, from 1. For
+#'   an output that is a sequence, that is a matrix with a column for each step.
 #'
 #'   `ggml_evaluate()` returns a list of the `loss`, the `accuracy`, `n_samples`, and the model's further metrics. With
 #'   several outputs it has the loss and the accuracy of each too, and the other scores are those of the first.
@@ -28,6 +29,7 @@ ggml_predict <- function(model, ...) UseMethod("ggml_predict")
 ggml_predict.default <- function(model, x, batch_size = 32L, matmul_precision = NULL, ...) {
   check_compiled(model)
   if (missing(x)) refuse("argument", "`x` is missing.")
+  warn_of_unused(setdiff(...names(), c("newdata", "verbose")))
   if (!is.null(matmul_precision)) as_choice(matmul_precision, "matmul_precision", c("default", "f32"))
   network <- network_of(model)
   device <- model_device(model)
@@ -55,7 +57,16 @@ row_chunks <- function(network, rows, batch_size) {
 #' @export
 ggml_predict_classes <- function(model, x, batch_size = 32L) {
   predictions <- ggml_predict(model, x, batch_size)
-  if (is.list(predictions)) lapply(predictions, max.col, "first") else max.col(predictions, "first")
+  network <- network_of(model)
+  if (!is.list(predictions)) predictions <- list(predictions)
+  classes <- Map(predictions, network$outputs, f = function(values, at) {
+    shape <- network$nodes[[at]]$shape
+    if (length(shape) != 2) {
+      return(max.col(values, "first"))
+    }
+    matrix(max.col(t(matrix(t(values), shape[2])), "first"), ncol = shape[1], byrow = TRUE)
+  })
+  if (length(classes) == 1) classes[[1]] else classes
 }
 
 #' @rdname ggml_predict
@@ -137,7 +148,6 @@ output_scores <- function(result, target, loss, is_training) {
     shaped(if (axis == 1) x else aperm(x, c(3, 1, 2, 4)), c(count, length(x) / count / samples, samples))
   }
   numbers <- shaped(in_type_of(result$values, as.double(seq_len(count))), c(count, 1, 1))
-  first_largest <- function(x) array_min(array_where(x == array_max(x, 1, drop = FALSE), numbers, Inf), 1, drop = FALSE)
   classes <- if (!is.null(target$classes)) shaped(target$classes, c(1, length(target$classes) / samples, samples))
   wanted <- if (is.null(classes)) by_class(target$values) else array_cast(classes == numbers, "f32")
   values <- by_class(result$values)
@@ -157,6 +167,13 @@ output_scores <- function(result, target, loss, is_training) {
     list(samples, per_sample(losses), if (count > 1) per_sample(array_cast(is_correct, "f32")) else 0),
     if (!is_training) list(per_sample(abs(values - wanted)), per_sample((values - wanted)^2))
   )
+}
+
+# As array_which_max() along the first axis, but in the type of `x`, since a GPU may lack the doubles that hold
+# integers.
+first_largest <- function(x) {
+  numbers <- shaped(in_type_of(x, as.double(seq_len(nrow(x)))), replace(0 * dim(x) + 1, 1, nrow(x)))
+  array_min(array_where(x == array_max(x, 1, drop = FALSE), numbers, nrow(x)), 1, drop = FALSE)
 }
 
 # Undoes by_class(), and gives a column for each sample.

@@ -111,6 +111,7 @@ ggml_pop_layer <- function(model) {
   if (is_compiled(model)) refuse("state", "a layer cannot be taken from a compiled model.")
   if (length(model$layers) == 0) refuse("state", "the model has no layers.")
   model$layers <- utils::head(model$layers, -1)
+  model$classes <- NULL
   if (length(model$layers) == 0) model["input_shape"] <- list(NULL)
   model
 }
@@ -151,6 +152,12 @@ next_name <- function(kind, at_least = 1) {
   sprintf("%s_%.0f", kind, name_counts[[kind]])
 }
 
+# Ids are counted within a process, so this tells those of a loaded model from new ones.
+process_mark <- function() {
+  name_counts$start <- name_counts$start %or% as.double(Sys.time())
+  sprintf("%d-%.3f", Sys.getpid(), name_counts$start)
+}
+
 name_or_next <- function(name, kind) {
   if (!is.null(name) && !is_string(name)) must_be("name", "NULL or one string", name)
   name %or% next_name(kind)
@@ -164,7 +171,8 @@ new_node <- function(type, config, parents, ...) {
   id <- next_name("node", max(taken, 0) + 1)
   config$name <- config[["name"]] %or% paste(type, id, sep = "_")
   links <- list2env(list(nodes = parents), parent = emptyenv())
-  structure(list(id = id, node_type = type, ..., config = config, parents = links), class = "ggml_tensor_node")
+  fields <- list(id = id, node_type = type, ..., config = config, parents = links)
+  structure(fields, process = process_mark(), class = "ggml_tensor_node")
 }
 
 #' @export
@@ -199,7 +207,7 @@ nn_topo_sort <- function(outputs) {
   sorted <- list()
   is_new <- function(node) {
     known <- seen[[node$id]]
-    if (!is.null(known) && !identical(known$config$name, node$config$name)) {
+    if (!is.null(known) && !identical(attr(known, "process"), attr(node, "process"))) {
       refuse("argument", "two nodes have the id %s, since they come from different R processes.", node$id)
     }
     is.null(known)

@@ -30,6 +30,9 @@ These are \code{\link[=ggml_read_tensors]{ggml_read_tensors()}} and \code{\link[
 too, and dims are those of PyTorch in reverse. The names of a nested list are joined by dots, and its positions count
 from 0, so \code{list(layers = list(list(weight = w)))} has the tensor \code{layers.0.weight}.
 }
+\details{
+Last extents of 1 are lost, unless \code{like} has them. Layers take their weights without those too.
+}
 \examples{
 weights <- list(hidden = list(weight = matrix(1:6 / 2, 3), bias = c(0, 1)))
 path <- array_save(weights, tempfile(fileext = ".safetensors"))

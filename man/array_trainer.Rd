@@ -16,7 +16,8 @@ array_trainer(
 \arguments{
 \item{loss}{A function of the parameters and a batch. It returns one number, or a list that begins with it.}
 
-\item{parameters}{An array or a nested list of arrays. Plain numbers become \code{"f32"} arrays.}
+\item{parameters}{An array or a nested list of arrays. Plain numbers and 16-bit arrays become \code{"f32"} arrays, since
+small updates would be lost in 16 bits.}
 
 \item{optimiser}{An optimiser.}
 
@@ -46,7 +47,8 @@ are the keys and values of attention. The parameters and all sums stay \code{"f3
 cooperative matrices. For \code{"f16"} the loss is scaled, so that small gradients survive. A step whose gradients
 overflow is skipped, and halves the scale.
 
-To go on later, save \code{parameters()}, \code{optimiser()} and \code{state()}, and give them to a new trainer.
+To go on later, save \code{parameters()}, \code{optimiser()} and \code{state()}, and give them to a new trainer. The trainer
+itself can be saved too, which also keeps any gradients that it has accumulated.
 }
 \examples{
 x <- ggml_array(t(scale(iris[1:4])), device = "cpu")

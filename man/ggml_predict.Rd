@@ -46,7 +46,8 @@ they had in training.}
 }
 \value{
 \code{ggml_predict()} returns a matrix with a row for each sample and its outputs in their flattened order, or a
-list of such for several outputs. \code{ggml_predict_classes()} returns the position of each row's largest, from 1.
+list of such for several outputs. \code{ggml_predict_classes()} returns the position of each row's largest, from 1. For
+an output that is a sequence, that is a matrix with a column for each step.
 
 \code{ggml_evaluate()} returns a list of the \code{loss}, the \code{accuracy}, \code{n_samples}, and the model's further metrics. With
 several outputs it has the loss and the accuracy of each too, and the other scores are those of the first.

@@ -10,7 +10,7 @@ ggml_training_history(object, format = c("wide", "long"), ...)
 \method{plot}{ggml_history}(x, ...)
 }
 \arguments{
-\item{object}{A fitted \link[=ggml_model_sequential]{model}.}
+\item{object}{A fitted \link[=ggml_model_sequential]{model}, or a \link[=ggmlr_parsnip_fit_classif]{fit of parsnip}.}
 
 \item{format}{\code{"wide"} has a row for each epoch, and \code{"long"} one for each score.}
 

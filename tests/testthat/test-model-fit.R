@@ -138,7 +138,7 @@ test_that("any data that is sound is taken, and any other is named", {
     "missing value in row 3 and column Sepal.Width" = ggml_fit(model, with_hole, flowers$y),
     "x\\$Species" = ggml_fit(model, iris[2:5], flowers$y), "Petal.Width" = predict(fitted, iris[1:3]),
     "150 x 3" = ggml_fit(model, flowers$y, flowers$y), "150 rows" = ggml_fit(model, flowers$x, flowers$y[-1, ]),
-    "rose" = evaluate(fitted, iris[1, ], "rose"), "2 classes" = ggml_fit(model, counts, 1:2),
+    "rose" = evaluate(fitted, iris[1, ], "rose"), "from 0 or from 1" = ggml_fit(model, counts, 1:2),
     "a unit for each class" = ggml_fit(linear_model(4, 1), counts, 0:1),
     list = ggml_fit(model, counts, 0:1, validation_data = 1),
     length = ggml_fit(model, counts, 0:1, sample_weight = 1),

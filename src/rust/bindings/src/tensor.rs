@@ -64,6 +64,7 @@ fn rs_tensor_property(tensor: Robj, key: Robj) -> Robj {
             "element_size" => sizes(&[layout.dtype.size()]),
             "n_dims" => (layout.rank() as i32).into(),
             "type" => (layout.dtype.code() as i32).into(),
+            "is_param" => tensor.has_flag(Flag::Parameter).into(),
             "op" => tensor.operator().into(),
             "device" => tensor.device().map(|device| device.info().name.clone()).into(),
             "name" => Some(tensor.name()).filter(|name| !name.is_empty()).map_or_else(|| ().into(), Robj::from),

@@ -54,6 +54,8 @@ pub fn for_product(precision: DType, multiplications: usize, moved: usize) -> Op
 /// The GPU that should take over an operation, because it makes large work of small arrays. Its operands hold `moved`
 /// elements.
 pub fn for_operation(formula: &Graph, moved: usize) -> Result<Option<Arc<dyn Backend>>> {
+    // Floats on the way to doubles, such as random bits, must not take those to a GPU that is slow with them.
+    let gives_doubles = formula.outputs().iter().any(|output| formula.type_of(*output).dtype == DType::F64);
     let gpu_for = |node: &Node| {
         let result = node.types[0];
         let elements = result.elements();
@@ -63,7 +65,8 @@ pub fn for_operation(formula: &Graph, moved: usize) -> Result<Option<Arc<dyn Bac
             return gpu.filter(|gpu| holds(gpu, result.dtype, elements));
         }
         let pays = !node.is_input() && elements >= MIN_ELEMENTS.max(moved.saturating_mul(RESULTS_PER_ELEMENT));
-        pays.then(|| fast_gpu(result.dtype)).flatten().filter(|gpu| suits(gpu, result.dtype, elements))
+        let dtype = if gives_doubles { DType::F64 } else { result.dtype };
+        pays.then(|| fast_gpu(dtype)).flatten().filter(|gpu| suits(gpu, dtype, elements))
     };
     formula.nodes().iter().find_map(gpu_for).map(|gpu| shared::backend_of(&gpu)).transpose()
 }

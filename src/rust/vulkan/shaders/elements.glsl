@@ -1,5 +1,5 @@
 // Loading and storing elements of any type, singly or as aligned fours, which are called quads.
-// Only a kernel that defines BOOLEANS takes that type.
+// Only a kernel that defines BOOLEANS takes that type. Unsigned bytes have its code, and are only read or copied.
 
 #define NAN uintBitsToFloat(0x7FC00000u)
 #define LOWEST uintBitsToFloat(0xFF7FFFFFu)
@@ -56,7 +56,7 @@ void store_bits(Operand to, uint index, uint bits) {
     if (to.type == TYPE_BOOL) {
         // Other invocations write the other bytes of the word.
         atomicAnd(WORD_AROUND(address), ~(0xFFu << SHIFT_IN_WORD(address)));
-        if (bits != 0) atomicOr(WORD_AROUND(address), 1u << SHIFT_IN_WORD(address));
+        atomicOr(WORD_AROUND(address), (bits & 0xFFu) << SHIFT_IN_WORD(address));
         return;
     }
 #endif

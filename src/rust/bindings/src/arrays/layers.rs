@@ -81,9 +81,19 @@ fn rs_array_of_formula(result: Robj, tensors: Robj, arrays: Robj) -> Robj {
     })
 }
 
+/// The leaves that a tensor is computed from.
+#[extendr]
+fn rs_formula_leaves(result: Robj) -> Robj {
+    guard(|| {
+        let (_, leaves) = formula_of(&result.tensor("outputs")?)?;
+        Ok(extendr_api::List::from_values(leaves.into_iter().map(crate::handle::wrap::<TensorNode>)))
+    })
+}
+
 extendr_module! {
     mod layers;
     fn rs_array_layer;
     fn rs_array_rounding;
+    fn rs_formula_leaves;
     fn rs_array_of_formula;
 }

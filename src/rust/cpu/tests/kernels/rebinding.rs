@@ -46,7 +46,7 @@ fn a_rebound_executable_gives_what_a_new_one_does() {
     let picked = |dtype| [(F32, [5, 4, 1]), (dtype, [64, 5, 2]), (F32, [64, 4, 1]), (I32, [1, 4, 1])];
     // The output comes first.
     let window = Window { size: [2, 2], ..Window::new(2) };
-    let cases: [(Kernel, &[Form]); 13] = [
+    let cases: [(Kernel, &[Form]); 17] = [
         (Kernel::Iota, &[(I32, [9, 1, 1])]),
         (Kernel::Map(add.clone()), &[(I32, [64, 1, 1]); 3]),
         (Kernel::Quantise, &[(Q8_0, [64, 3, 1]), rows]),

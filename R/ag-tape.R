@@ -1,0 +1,202 @@
+# The tape of ag_tensors. It lists operations on arrays, and backward() differentiates a function that replays them.
+#
+# Each value on the tape has a slot. `steps` has the operation and the slots of its operands, or NULL for a leaf, whose
+# array is in `leaves`. `owners` has the tensor of each slot, if that gets a gradient.
+
+tape <- new.env(parent = emptyenv())
+tape$is_recording <- FALSE
+
+empty_tape <- function() {
+  # Tensors know the tape by this, since a number could come again in another process.
+  tape$mark <- new.env(parent = emptyenv())
+  tape$steps <- tape$leaves <- tape$owners <- list()
+}
+empty_tape()
+
+#' @rdname ag_tensor
+#' @export
+with_grad_tape <- function(expr) {
+  was_recording <- tape$is_recording
+  on.exit(tape$is_recording <- was_recording)
+  empty_tape()
+  tape$is_recording <- TRUE
+  expr
+}
+
+is_on_tape <- function(tensor) !is.null(tensor$.tape) && identical(tensor$.tape, tape$mark)
+
+new_slot <- function(owner, step, leaf) {
+  slot <- length(tape$steps) + 1L
+  tape$steps[slot] <- list(step)
+  tape$leaves[slot] <- list(leaf)
+  tape$owners[slot] <- list(owner)
+  if (!is.null(owner)) {
+    owner$.tape <- tape$mark
+    owner$.slot <- slot
+  }
+  slot
+}
+
+wants_gradient <- function(x) is.environment(x) && isTRUE(x$requires_grad)
+
+# `arrays` are the values of the `operands`, which are tensors or anything else.
+record_step <- function(result, name, operands, arrays, settings) {
+  slots <- integer(length(operands))
+  for (position in seq_along(operands)) {
+    x <- if (wants_gradient(operands[[position]])) operands[[position]]
+    slots[position] <- if (!is.null(x) && is_on_tape(x)) x$.slot else new_slot(x, NULL, arrays[[position]])
+  }
+  new_slot(result, list(name = name, slots = slots, settings = settings), NULL)
+}
+
+# The values of all slots up to that of the `loss`. Each of `nudges` that is not NULL is added to its own.
+replayed_values <- function(program, leaves, nudges = list()) {
+  values <- leaves
+  for (slot in program$needed) {
+    step <- program$steps[[slot]]
+    if (!is.null(step)) values[[slot]] <- ag_result(step$name, values[step$slots], step$settings)
+    if (slot <= length(nudges) && !is.null(nudges[[slot]])) values[[slot]] <- values[[slot]] + nudges[[slot]]
+  }
+  values[[program$loss]]
+}
+
+# A list of the loss as `value`, and the `gradient` by each of the leaves that are `wanted`.
+leaf_gradients <- function(program, leaves) {
+  result <- value_and_gradient(arguments = list(leaves[program$wanted]), function(wanted) {
+    loss <- replayed_values(program, replace(leaves, program$wanted, wanted))
+    list(sum(loss), loss)
+  })
+  list(value = result$value[[2]], gradient = result$gradient)
+}
+
+# The programs of recent tapes, each with its traces.
+programs <- new.env(parent = emptyenv())
+max_programs <- 64
+
+# One that comes again is compiled.
+gradients_of_leaves <- function(program, leaves) {
+  if (is.null(programs$seen) || length(programs$seen) > max_programs) programs$seen <- utils::hashtab()
+  key <- list(program, lapply(leaves, attr, "dim"))
+  traces <- utils::gethash(programs$seen, key)
+  if (is.null(traces)) {
+    utils::sethash(programs$seen, key, new.env(parent = emptyenv()))
+    return(leaf_gradients(program, leaves))
+  }
+  run_compiled(function(leaves) leaf_gradients(program, leaves), traces, list(leaves))
+}
+
+#' @rdname ag_tensor
+#' @export
+backward <- function(loss) {
+  check_tensor(loss, "loss")
+  grads <- structure(new.env(parent = emptyenv()), sources = new.env(parent = emptyenv()))
+  if (!is_on_tape(loss)) {
+    return(invisible(grads))
+  }
+  steps <- tape$steps[seq_len(loss$.slot)]
+  leaves <- tape$leaves[seq_along(steps)]
+  is_needed <- seq_along(steps) == loss$.slot
+  for (slot in rev(seq_along(steps))) if (is_needed[slot]) is_needed[steps[[slot]]$slots] <- TRUE
+  owned <- which(is_needed & lengths(tape$owners[seq_along(steps)]) > 0)
+  is_leaf <- lengths(steps[owned]) == 0
+  program <- list(steps = steps, needed = which(is_needed), wanted = owned[is_leaf], loss = loss$.slot)
+
+  result <- gradients_of_leaves(program, leaves)
+  # The replay has computed the loss, so reading it need not.
+  if (is.null(loss$.plain)) loss$.array <- result$value
+  for (position in seq_along(program$wanted)) {
+    give_gradient(tape$owners[[program$wanted[position]]], result$gradient[[position]], grads)
+  }
+  of_results <- lazy_gradients(program, leaves, owned[!is_leaf], lapply(tape$owners[owned[!is_leaf]], `[[`, ".array"))
+  for (slot in owned[!is_leaf]) {
+    if (tape$owners[[slot]]$.slot == slot) give_gradient(tape$owners[[slot]], of_results(slot), grads)
+  }
+  invisible(grads)
+}
+
+# Few scripts read the gradients of intermediate results, so those take a second replay, when one is first read. This
+# gives a function from a slot to a function that gives its gradient.
+lazy_gradients <- function(program, leaves, slots, arrays) {
+  force(list(program, leaves, slots, arrays))
+  by_nudges <- function(zeros) sum(replayed_values(program, leaves, replace(list(), slots, zeros)))
+  delayedAssign("gradients", array_grad(by_nudges)(lapply(arrays, wide_zeros)))
+  function(slot) {
+    position <- match(slot, slots)
+    function() get("gradients")[[position]]
+  }
+}
+
+# `part` is an array, or a function that gives one. It stays so in the attribute `sources` until it is read.
+give_gradient <- function(tensor, part, grads) {
+  add_grad(tensor, part)
+  key <- as.character(tensor$id)
+  sources <- attr(grads, "sources")
+  # A tensor has two slots if its data was assigned between two uses.
+  if (!is.null(sources[[key]])) {
+    sources[[key]] <- sources[[key]] + part
+    return()
+  }
+  sources[[key]] <- part
+  makeActiveBinding(key, gradient_binding(sources, key), grads)
+}
+
+gradient_binding <- function(sources, key) {
+  force(list(sources, key))
+  function(value) {
+    if (missing(value)) value <- if (is.function(sources[[key]])) sources[[key]]() else sources[[key]]
+    sources[[key]] <- plain(value)
+  }
+}
+
+# That of a tensor among those of backward(), as an array or a plain matrix. It is NULL if there is none.
+gradient_in <- function(grads, tensor) {
+  key <- as.character(tensor$id)
+  source <- if (is.environment(grads) && exists(key, grads, inherits = FALSE) && bindingIsActive(key, grads)) {
+    attr(grads, "sources")[[key]]
+  }
+  if (is_array(source)) source else grads[[key]]
+}
+
+#' Check gradients by central differences
+#'
+#' @param fn A function of the list `inputs` that returns a loss.
+#' @param inputs A named list of tensors. Those from [ag_param()] are checked.
+#' @param eps The step.
+#' @param atol The check passes if no element differs by this much.
+#' @param verbose,quiet Whether to show each element that fails, and whether to show nothing.
+#' @returns Whether it passed, invisibly.
+#' @examples
+#' ag_gradcheck(function(inputs) ag_sum(ag_tanh(inputs$w)), list(w = ag_param(diag(2))))
+#' @export
+ag_gradcheck <- function(fn, inputs, eps = 1e-05, atol = 1e-04, verbose = FALSE, quiet = FALSE) {
+  check_function(fn, "fn")
+  inputs <- as_tensors(inputs, "inputs", may_be_plain = TRUE)
+  eps <- as_real(eps, "eps", 0)
+  atol <- as_real(atol, "atol", 0)
+  say <- if (as_flag(quiet, "quiet")) invisible else writeLines
+  verbose <- as_flag(verbose, "verbose")
+  grads <- backward(with_grad_tape(fn(inputs)))
+  passes <- vapply(which(vapply(inputs, wants_gradient, NA)), FUN.VALUE = NA, function(position) {
+    tensor <- inputs[[position]]
+    data <- tensor$data
+    on.exit(tensor$data <- data)
+    loss_at <- function(element, step) {
+      tensor$data <- replace(data, element, data[element] + step)
+      sum(fn(inputs)$data)
+    }
+    differences <- vapply(seq_along(data), function(at) (loss_at(at, eps) - loss_at(at, -eps)) / (2 * eps), 1)
+    errors <- abs(differences - c(grads[[as.character(tensor$id)]] %or% 0))
+    failures <- which(is.na(errors) | errors >= atol)
+    verdict <- if (length(failures) == 0) "PASS" else "FAIL"
+    say(sprintf("[gradcheck] %s: max error %.2e %s", names(inputs)[position] %or% position, max(errors, 0), verdict))
+    if (verbose) say(sprintf("[gradcheck]   element %d is off by %.2e", failures, errors[failures]))
+    length(failures) == 0
+  })
+  invisible(all(passes))
+}
+
+as_tensors <- function(tensors, name, may_be_plain = FALSE) {
+  suits <- function(x) is_tensor(x) || may_be_plain
+  if (!is.list(tensors) || !all(vapply(tensors, suits, NA))) must_be(name, "a list of ag_tensor objects", tensors)
+  tensors
+}
