@@ -153,7 +153,7 @@ print.ag_sequential <- function(x, ...) {
   kind_of <- function(layer) {
     if (is.object(layer)) class(layer)[1] else if (is_tensor(layer[["W"]])) "ag_linear" else "layer"
   }
-  count <- sum(vapply(x$parameters(), function(tensor) length(tensor$.array), 1))
+  count <- sum(vapply(x$parameters(), function(tensor) prod(ag_dims(tensor)), 1))
   writeLines(c(
     sprintf("ag_sequential of %d layers, with %.0f parameters", length(x$layers), count),
     sprintf("  %d: %s", seq_along(x$layers), vapply(x$layers, kind_of, ""))

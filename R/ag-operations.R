@@ -108,13 +108,13 @@ ag_softmax_cross_entropy_loss <- function(logits, target) {
     # For one sample, a vector may also be its column of probabilities.
     if (length(numbers) != classes || ag_dims(logits)[2] > 1 || classes == 1) {
       check_positions(numbers, classes, "target", 0)
-      target <- outer(seq_len(classes) - 1, numbers, `==`)
+      target <- matrix(seq_len(classes) - 1 == rep(numbers, each = classes), classes)
     }
   }
   ag_apply("softmax_cross_entropy", list(logits, constant_target(target)))
 }
 
-ag_dims <- function(x) dim(if (is_tensor(x)) x$.array else as_ag_matrix(x))
+ag_dims <- function(x) if (is_tensor(x)) value_dims(state_of(x)$value) else dim(as_ag_matrix(x))
 
 constant_target <- function(target) if (wants_gradient(target)) ag_tensor(target$data, target$device) else target
 
@@ -175,37 +175,4 @@ ag_result <- function(name, arrays, settings) {
   # Positions must stay whole.
   if (name != "columns") arrays <- lapply(arrays, rounded)
   rounded(ag_result(name, arrays, settings[names(settings) != "rounding"]))
-}
-
-ag_apply <- function(name, operands, settings = NULL) {
-  arrays <- operands
-  on_gpu <- NULL
-  requires_grad <- FALSE
-  for (position in seq_along(operands)) {
-    x <- operands[[position]]
-    if (is_tensor(x)) {
-      arrays[[position]] <- x$.array
-      if (is.null(on_gpu) && x$device == "gpu") on_gpu <- x$.array
-      requires_grad <- requires_grad || isTRUE(x$requires_grad)
-    } else {
-      arrays[[position]] <- ag_array(as_ag_matrix(x, "an operand"), "cpu")
-    }
-  }
-  dtype <- .ag_device_state$dtype
-  if (!is.null(on_gpu)) {
-    arrays <- lapply(arrays, function(x) in_type_of(on_gpu, x))
-    if (dtype != "f32") settings$rounding <- dtype
-  }
-  result <- new_tensor(ag_result(name, arrays, settings), if (is.null(on_gpu)) "cpu" else "gpu", dtype, requires_grad)
-  if (requires_grad && tape$is_recording) {
-    record_step(result, name, operands, arrays, settings)
-    result$grad_fn <- pullback_of(name, arrays, settings)
-  }
-  result
-}
-
-# A function from the gradient of the result to a list of those of the operands.
-pullback_of <- function(name, arrays, settings) {
-  force(list(name, arrays, settings))
-  function(grad) lapply(array_grad(function(arrays) sum(ag_result(name, arrays, settings) * grad))(arrays), plain)
 }

@@ -1,7 +1,7 @@
 # The tape of ag_tensors. It lists operations on arrays, and backward() differentiates a function that replays them.
 #
 # Each value on the tape has a slot. `steps` has the operation and the slots of its operands, or NULL for a leaf, whose
-# array is in `leaves`. `owners` has the tensor of each slot, if that gets a gradient.
+# array is in `leaves`. `owners` has the state of each slot's tensor, if that gets a gradient.
 
 tape <- new.env(parent = emptyenv())
 tape$is_recording <- FALSE
@@ -23,7 +23,7 @@ with_grad_tape <- function(expr) {
   expr
 }
 
-is_on_tape <- function(tensor) !is.null(tensor$.tape) && identical(tensor$.tape, tape$mark)
+is_on_tape <- function(state) identical(state$tape, tape$mark)
 
 new_slot <- function(owner, step, leaf) {
   slot <- length(tape$steps) + 1L
@@ -31,20 +31,20 @@ new_slot <- function(owner, step, leaf) {
   tape$leaves[slot] <- list(leaf)
   tape$owners[slot] <- list(owner)
   if (!is.null(owner)) {
-    owner$.tape <- tape$mark
-    owner$.slot <- slot
+    owner$tape <- tape$mark
+    owner$slot <- slot
   }
   slot
 }
 
-wants_gradient <- function(x) is.environment(x) && isTRUE(x$requires_grad)
+wants_gradient <- function(x) is.environment(x) && isTRUE(.subset2(x, "requires_grad"))
 
-# `arrays` are the values of the `operands`, which are tensors or anything else.
-record_step <- function(result, name, operands, arrays, settings) {
-  slots <- integer(length(operands))
-  for (position in seq_along(operands)) {
-    x <- if (wants_gradient(operands[[position]])) operands[[position]]
-    slots[position] <- if (!is.null(x) && is_on_tape(x)) x$.slot else new_slot(x, NULL, arrays[[position]])
+# `result` is a state, and `owners` has one for each of the operands that gets a gradient.
+record_step <- function(result, name, owners, values, settings) {
+  slots <- integer(length(owners))
+  for (position in seq_along(owners)) {
+    x <- owners[[position]]
+    slots[position] <- if (is_on_tape(x)) x$slot else new_slot(x, NULL, array_of_value(values[[position]]))
   }
   new_slot(result, list(name = name, slots = slots, settings = settings), NULL)
 }
@@ -69,17 +69,13 @@ leaf_gradients <- function(program, leaves) {
   list(value = result$value[[2]], gradient = result$gradient)
 }
 
-# The programs of recent tapes, each with its traces.
-programs <- new.env(parent = emptyenv())
-max_programs <- 64
-
-# One that comes again is compiled.
+# A program that comes again is compiled.
 gradients_of_leaves <- function(program, leaves) {
-  if (is.null(programs$seen) || length(programs$seen) > max_programs) programs$seen <- utils::hashtab()
+  programs <- recent_table("programs", 64)
   key <- list(program, lapply(leaves, attr, "dim"))
-  traces <- utils::gethash(programs$seen, key)
+  traces <- utils::gethash(programs, key)
   if (is.null(traces)) {
-    utils::sethash(programs$seen, key, new.env(parent = emptyenv()))
+    utils::sethash(programs, key, new.env(parent = emptyenv()))
     return(leaf_gradients(program, leaves))
   }
   run_compiled(function(leaves) leaf_gradients(program, leaves), traces, list(leaves))
@@ -89,37 +85,40 @@ gradients_of_leaves <- function(program, leaves) {
 #' @export
 backward <- function(loss) {
   check_tensor(loss, "loss")
-  grads <- structure(new.env(parent = emptyenv()), sources = new.env(parent = emptyenv()))
+  loss <- state_of(loss)
+  grads <- new.env(parent = emptyenv())
+  # While it holds their tensors, its ids are not given out again.
+  attr(grads, "sources") <- list2env(list(owners = tape$owners), parent = emptyenv())
   if (!is_on_tape(loss)) {
     return(invisible(grads))
   }
-  steps <- tape$steps[seq_len(loss$.slot)]
+  steps <- tape$steps[seq_len(loss$slot)]
   leaves <- tape$leaves[seq_along(steps)]
-  is_needed <- seq_along(steps) == loss$.slot
+  is_needed <- seq_along(steps) == loss$slot
   for (slot in rev(seq_along(steps))) if (is_needed[slot]) is_needed[steps[[slot]]$slots] <- TRUE
   owned <- which(is_needed & lengths(tape$owners[seq_along(steps)]) > 0)
   is_leaf <- lengths(steps[owned]) == 0
-  program <- list(steps = steps, needed = which(is_needed), wanted = owned[is_leaf], loss = loss$.slot)
+  program <- list(steps = steps, needed = which(is_needed), wanted = owned[is_leaf], loss = loss$slot)
 
   result <- gradients_of_leaves(program, leaves)
   # The replay has computed the loss, so reading it need not.
-  if (is.null(loss$.plain)) loss$.array <- result$value
+  if (is.null(loss$plain)) loss$value <- result$value
   for (position in seq_along(program$wanted)) {
     give_gradient(tape$owners[[program$wanted[position]]], result$gradient[[position]], grads)
   }
-  of_results <- lazy_gradients(program, leaves, owned[!is_leaf], lapply(tape$owners[owned[!is_leaf]], `[[`, ".array"))
+  of_results <- lazy_gradients(program, leaves, owned[!is_leaf], lapply(tape$owners[owned[!is_leaf]], `[[`, "value"))
   for (slot in owned[!is_leaf]) {
-    if (tape$owners[[slot]]$.slot == slot) give_gradient(tape$owners[[slot]], of_results(slot), grads)
+    if (tape$owners[[slot]]$slot == slot) give_gradient(tape$owners[[slot]], of_results(slot), grads)
   }
   invisible(grads)
 }
 
 # Few scripts read the gradients of intermediate results, so those take a second replay, when one is first read. This
 # gives a function from a slot to a function that gives its gradient.
-lazy_gradients <- function(program, leaves, slots, arrays) {
-  force(list(program, leaves, slots, arrays))
+lazy_gradients <- function(program, leaves, slots, values) {
+  force(list(program, leaves, slots, values))
   by_nudges <- function(zeros) sum(replayed_values(program, leaves, replace(list(), slots, zeros)))
-  delayedAssign("gradients", array_grad(by_nudges)(lapply(arrays, wide_zeros)))
+  delayedAssign("gradients", array_grad(by_nudges)(lapply(lapply(values, array_of_value), wide_zeros)))
   function(slot) {
     position <- match(slot, slots)
     function() get("gradients")[[position]]
@@ -127,9 +126,9 @@ lazy_gradients <- function(program, leaves, slots, arrays) {
 }
 
 # `part` is an array, or a function that gives one. It stays so in the attribute `sources` until it is read.
-give_gradient <- function(tensor, part, grads) {
-  add_grad(tensor, part)
-  key <- as.character(tensor$id)
+give_gradient <- function(state, part, grads) {
+  add_grad(state, part)
+  key <- as.character(state$id)
   sources <- attr(grads, "sources")
   # A tensor has two slots if its data was assigned between two uses.
   if (!is.null(sources[[key]])) {
@@ -150,7 +149,7 @@ gradient_binding <- function(sources, key) {
 
 # That of a tensor among those of backward(), as an array or a plain matrix. It is NULL if there is none.
 gradient_in <- function(grads, tensor) {
-  key <- as.character(tensor$id)
+  key <- as.character(state_of(tensor)$id)
   source <- if (is.environment(grads) && exists(key, grads, inherits = FALSE) && bindingIsActive(key, grads)) {
     attr(grads, "sources")[[key]]
   }
@@ -175,7 +174,9 @@ ag_gradcheck <- function(fn, inputs, eps = 1e-05, atol = 1e-04, verbose = FALSE,
   atol <- as_real(atol, "atol", 0)
   say <- if (as_flag(quiet, "quiet")) invisible else writeLines
   verbose <- as_flag(verbose, "verbose")
-  grads <- backward(with_grad_tape(fn(inputs)))
+  loss <- with_grad_tape(fn(inputs))
+  check_tensor(loss, "fn(inputs)")
+  grads <- backward(loss)
   passes <- vapply(which(vapply(inputs, wants_gradient, NA)), FUN.VALUE = NA, function(position) {
     tensor <- inputs[[position]]
     data <- tensor$data

@@ -77,7 +77,8 @@ check_tensor <- function(x, name) if (!is_tensor(x)) must_be(name, "an ag_tensor
 as_ag_matrix <- function(data, name = "data") {
   if (is_tensor(data)) data <- data$data
   if (is.data.frame(data)) data <- numeric_matrix(data, name)
-  if (!is_numbers(data) || length(dim(data)) > 2) must_be(name, "an ag_tensor, or a numeric matrix or vector", data)
+  if (!is_numbers(data)) must_be(name, "an ag_tensor, or a numeric matrix or vector", data)
+  if (length(dim(data)) > 2) refuse("shape", "`%s` is %s, but a tensor has two axes.", name, dims_text(dim(data)))
   data <- plain(data)
   if (!is.double(data)) storage.mode(data) <- "double"
   if (is.matrix(data)) data else matrix(data)
@@ -92,77 +93,103 @@ ag_array <- function(data, device) {
 }
 
 new_leaf <- function(data, device, dtype, requires_grad) {
-  tensor <- new_tensor(
-    NULL, as_choice(device, "device", ag_devices), as_choice(dtype, "dtype", ag_dtypes), requires_grad
-  )
-  tensor$data <- data
-  tensor
+  state <- new_state(NULL, as_choice(device, "device", ag_devices))
+  assign_data(state, data)
+  new_tensor(state, as_choice(dtype, "dtype", ag_dtypes), requires_grad)
 }
 
-# The values are the array `.array`, and `.plain` has them too once they have been read or assigned. `.grads` lists what
-# adds up to the gradient: matrices, arrays, and functions that give one.
-new_tensor <- function(array, device, dtype, requires_grad) {
-  self <- new.env(parent = emptyenv())
-  self$id <- .ag_device_state$ids <- .ag_device_state$ids %% .Machine$integer.max + 1L
-  self$.array <- array
-  self$device <- device
+# What a tensor keeps to itself. It has no class, which would slow each access several times over.
+#
+# `plain` has the elements of `value` once they have been read or assigned. `grads` lists what adds up to the gradient:
+# matrices, arrays, and functions that give one. `tape` and `slot` say where it was last recorded.
+new_state <- function(value, device, is_recorded = FALSE) {
+  state <- new.env(FALSE, emptyenv())
+  state$id <- if (is_recorded) borrowed_id(state) else new_id()
+  state$value <- value
+  state$device <- device
+  state$is_recorded <- is_recorded
+  state
+}
+
+state_of <- function(tensor) .subset2(tensor, ".state")
+
+new_tensor <- function(state, dtype, requires_grad, grad_fn = NULL) {
+  self <- new.env(FALSE, emptyenv())
+  self$.state <- state
+  self$id <- state$id
+  self$device <- state$device
   self$dtype <- dtype
   self$requires_grad <- requires_grad
-  self$grad_fn <- NULL
-  add_tensor_fields(self)
+  self$grad_fn <- grad_fn
+  add_tensor_fields(self, state)
 }
 
-add_tensor_fields <- function(self) {
+add_tensor_fields <- function(self, state) {
+  force(state)
   # Saved tensors call these by their names, so those and their arguments must stay.
-  makeActiveBinding("data", function(value) if (missing(value)) tensor_data(self) else assign_data(self, value), self)
-  makeActiveBinding("grad", function(value) if (missing(value)) tensor_grad(self) else assign_grad(self, value), self)
+  makeActiveBinding("data", function(value) if (missing(value)) read_data(state) else assign_data(state, value), self)
+  makeActiveBinding("grad", function(value) if (missing(value)) read_grad(state) else assign_grad(state, value), self)
   `class<-`(self, "ag_tensor")
 }
 
-tensor_data <- function(tensor) tensor$.plain %or% (tensor$.plain <- plain(tensor$.array))
+new_id <- function() .ag_device_state$ids <- .ag_device_state$ids %% .Machine$integer.max + 1L
 
-assign_data <- function(tensor, data) {
+# The id of a result on the tape becomes a name in an environment, and R never frees a name. So it is used again once
+# its tensor is gone. `first` is NULL, or a list of an id and the rest.
+free_ids <- new.env(parent = emptyenv())
+
+borrowed_id <- function(state) {
+  free <- free_ids$first
+  free_ids$first <- free[[2]]
+  reg.finalizer(state, return_id)
+  free[[1]] %or% new_id()
+}
+
+return_id <- function(state) free_ids$first <- list(state$id, free_ids$first)
+
+read_data <- function(state) state$plain %or% (state$plain <- plain(array_of_value(state$value)))
+
+assign_data <- function(state, data) {
   data <- as_ag_matrix(data)
-  array <- ag_array(data, tensor$device)
-  if (is_on_tape(tensor) && !is.null(tensor$grad_fn)) {
+  array <- ag_array(data, state$device)
+  if (state$is_recorded && is_on_tape(state)) {
     # The gradient still goes back through it.
-    record_step(tensor, "replace", list(tensor, array), list(tensor$.array, array), NULL)
-    tensor$.array <- array
+    record_step(state, "replace", list(state, NULL), list(state$value, array), NULL)
+    state$value <- array
   } else {
-    assign_array(tensor, array)
+    assign_array(state, array)
   }
-  tensor$.plain <- data
+  state$plain <- data
 }
 
-assign_array <- function(tensor, array) {
-  tensor$.array <- array
-  tensor$.plain <- tensor$.tape <- NULL
+assign_array <- function(state, array) {
+  state$value <- array
+  state$plain <- state$tape <- NULL
 }
 
-tensor_grad <- function(tensor) {
-  if (length(tensor$.grads) > 0) {
-    tensor$.grads <- list(
-      Reduce(`+`, lapply(tensor$.grads, function(part) plain(if (is.function(part)) part() else part)))
-    )
-    tensor$.grads[[1]]
+read_grad <- function(state) {
+  if (length(state$grads) > 0) {
+    parts <- lapply(state$grads, function(part) plain(if (is.function(part)) part() else part))
+    state$grads <- list(Reduce(`+`, parts))
+    state$grads[[1]]
   }
 }
 
-assign_grad <- function(tensor, grad) tensor$.grads <- if (!is.null(grad)) list(as_ag_matrix(grad, "grad"))
+assign_grad <- function(state, grad) state$grads <- if (!is.null(grad)) list(as_ag_matrix(grad, "grad"))
 
 # Without zero_grad(), a loop would hold the gradient of every step.
 max_grad_parts <- 2
 
-add_grad <- function(tensor, part) {
-  if (length(tensor$.grads) == max_grad_parts) tensor_grad(tensor)
-  tensor$.grads <- c(tensor$.grads, list(part))
+add_grad <- function(state, part) {
+  if (length(state$grads) == max_grad_parts) read_grad(state)
+  state$grads <- c(state$grads, list(part))
 }
 
 #' @export
 print.ag_tensor <- function(x, ...) {
   notes <- c(if (x$device == "gpu") paste("gpu", x$dtype), if (isTRUE(x$requires_grad)) "requires_grad")
   writeLines(
-    paste(c(sprintf("ag_tensor [%dx%d]", nrow(x$.array), ncol(x$.array)), sprintf("(%s)", notes)), collapse = " ")
+    paste(c(sprintf("ag_tensor [%dx%d]", ag_dims(x)[1], ag_dims(x)[2]), sprintf("(%s)", notes)), collapse = " ")
   )
   print(x$data, ...)
   invisible(x)

@@ -44,13 +44,19 @@ new_ag_optimizer <- function(kind, params, lr, settings, moments, rule) {
   fields <- list(params = as_tensors(params, "params"), lr = as_real(lr, "lr", 0), t = 0L)
   self <- list2env(c(fields, settings), parent = emptyenv())
   self$.moments <- lapply(unname(params), function(tensor) {
-    sapply(unname(moments), function(name) wide_zeros(tensor$.array), simplify = FALSE)
+    sapply(unname(moments), function(name) wide_zeros(tensor_array(tensor)), simplify = FALSE)
   })
   self$.traces <- new.env(parent = emptyenv())
   Map(function(field, name) makeActiveBinding(field, moment_binding(self, name), self), names(moments), moments)
-  self$step <- function(grads) step_ag_optimizer(self, rule(self), grads)
+  self$step <- function(grads) {
+    # A script may assign to the settings.
+    current <- mget(names(settings), self)
+    if (!identical(current, self$.settings)) self$.optimiser <- rule(self)
+    self$.settings <- current
+    step_ag_optimizer(self, self$.optimiser, grads)
+  }
   self$zero_grad <- function() {
-    for (tensor in self$params) tensor$.grads <- NULL
+    for (tensor in self$params) assign_grad(state_of(tensor), NULL)
     empty_tape()
     invisible()
   }
@@ -64,16 +70,19 @@ moment_binding <- function(self, name) {
       return(`names<-`(lapply(self$.moments, function(own) plain(own[[name]])), names(self$params)))
     }
     for (position in seq_along(self$.moments)) {
-      self$.moments[[position]][[name]] <- in_type_of(self$params[[position]]$.array, as_ag_matrix(value[[position]]))
+      self$.moments[[position]][[name]] <- in_type_of(
+        tensor_array(self$params[[position]]), as_ag_matrix(value[[position]])
+      )
     }
   }
 }
 
 step_ag_optimizer <- function(self, optimiser, grads) {
   if (!is.environment(grads) && !is.list(grads)) must_be("grads", "the result of `backward()`", grads)
-  gradients <- lapply(unname(self$params), gradient_in, grads = grads)
+  params <- unname(self$params)
+  gradients <- lapply(params, gradient_in, grads = grads)
   # A tensor that is listed twice moves once.
-  present <- which(lengths(gradients) > 0 & !duplicated(vapply(self$params, function(tensor) tensor$id, 1L)))
+  present <- which(lengths(gradients) > 0 & !duplicated(vapply(params, .subset2, 1L, "id")))
   self$t <- self$t + 1L
   if (length(present) == 0) {
     return(invisible())
@@ -85,11 +94,11 @@ step_ag_optimizer <- function(self, optimiser, grads) {
     list(arrays = new$parameters, moments = new$optimiser$moments)
   }
   new <- run_compiled(update, self$.traces, list(
-    optimiser, lapply(unname(self$params[present]), `[[`, ".array"), gradients[present],
+    optimiser, lapply(params[present], tensor_array), gradients[present],
     if (has_moments) self$.moments[present], c(as_real(self$lr, "lr", 0), self$t - 1)
   ))
   if (has_moments) self$.moments[present] <- new$moments
-  for (position in seq_along(present)) assign_array(self$params[[present[position]]], new$arrays[[position]])
+  for (position in seq_along(present)) assign_array(state_of(params[[present[position]]]), new$arrays[[position]])
   invisible()
 }
 
@@ -262,7 +271,7 @@ dp_train <- function(make_model, data, loss_fn = NULL, forward_fn = NULL, target
       loss <- with_grad_tape(loss_of(models[[replica]], data[[((step - 1) * count + replica - 1) %% length(data) + 1]]))
       add_shares(means, params[[1]], lapply(params[[replica]], gradient_in, grads = backward(loss)), 1 / count)
       history[step] <- history[step] + sum(loss$data) / count
-      for (tensor in params[[replica]]) tensor$.grads <- NULL
+      for (tensor in params[[replica]]) assign_grad(state_of(tensor), NULL)
     }
     if (is.finite(as_real(max_norm, "max_norm", 0))) clip_grad_norm(params[[1]], means, max_norm)
     optimizer$step(means)
@@ -283,13 +292,16 @@ item_loss <- function(loss_fn, forward_fn, target_fn) {
 }
 
 copy_weights <- function(from, to) {
-  Map(function(source, target) assign_array(target, in_type_of(target$.array, source$.array)), from, to)
+  Map(
+    function(source, target) assign_array(state_of(target), in_type_of(tensor_array(target), tensor_array(source))),
+    from, to
+  )
 }
 
 # Adds a share of each gradient to the sum that the environment `sums` has for its tensor.
 add_shares <- function(sums, tensors, gradients, share) {
   for (position in which(lengths(gradients) > 0)) {
     key <- as.character(tensors[[position]]$id)
-    sums[[key]] <- (sums[[key]] %or% 0) + share * in_type_of(tensors[[position]]$.array, gradients[[position]])
+    sums[[key]] <- (sums[[key]] %or% 0) + share * in_type_of(tensor_array(tensors[[position]]), gradients[[position]])
   }
 }

@@ -1,7 +1,7 @@
 # The learners of mlr3. Their classes need that package, so they are made when it loads. `?ggmlr_parsnip_fit_classif`
 # describes them.
 
-utils::globalVariables(c("self", "super"))
+utils::globalVariables(c("self", "super", "private"))
 
 register_with_mlr3 <- function(...) {
   learners <- mlr3::mlr_learners
@@ -46,17 +46,16 @@ learner_class <- function(task_type) {
     ),
     active = list(marshaled = function() mlr3::learner_marshaled(self)),
     private = list(
-      .train = function(task) train_learner(self, task),
+      .train = function(task) train_learner(self, task, private$.get_weights(task)),
       .predict = function(task) predict_learner(self, task)
     )
   )
 }
 
-train_learner <- function(learner, task) {
+train_learner <- function(learner, task, weights) {
   pars <- learner$param_set$get_values(tags = "train")
   x <- as.matrix(task$data(cols = task$feature_names))
   y <- task$truth()
-  weights <- if (!identical(learner$use_weights, "ignore")) task$weights_learner$weight
   sizes <- list(n_features = ncol(x), n_out = max(nlevels(y), 1L))
   model <- with_seed(pars$seed, {
     model <- if (is.null(learner$model_fn)) {

@@ -72,7 +72,7 @@ fit_graph <- function(graph, dataset, nepoch, nbatch_logical, val_split, callbac
     if (isTRUE(state$stop)) break
     if (split > logical_size) ggml_opt_dataset_shuffle(opt_ctx, dataset, split)
     results <- list(ggml_opt_result_init(), ggml_opt_result_init())
-    bar <- !is.null(report) && is.finite(progress_delay())
+    bar <- !is.null(report) && interactive() && is.finite(progress_delay())
     run_phases(
       opt, fields, samples, c(split, if (val_split > 0) batches * logical_size else split), results, list(bar, bar)
     )

@@ -8,16 +8,70 @@
 \description{
 Lazy, differentiable arrays that behave as R's own, and graphs of tensor operations with the interface of the 'ggml' library, on an engine written in 'Rust'. They run on vectorised CPU threads, on any GPU with a 'Vulkan' driver, or across several devices through a scheduler. The driver is found at run time, so installing needs no GPU toolkit. Users' own compute shaders run too.
 }
-\details{
-The quickest way in is \code{\link[=ggml_array]{ggml_array()}}, whose arrays you compute with as R's own. See \code{vignette("arrays")}.
-They also have \link[=array_decompositions]{decompositions} and \link[=array_complex]{Fourier transforms}, and may be
-\link[=array_sparse]{sparse}. For neural networks, see \link{array_layers}, \code{\link[=ggml_model_sequential]{ggml_model_sequential()}} and
-\code{vignette("networks")}.
+\section{Arrays}{
+
+Start with \code{\link[=ggml_array]{ggml_array()}}, whose arrays you compute with as R's own, and with \code{vignette("arrays")}.
+\itemize{
+\item What takes them: \link{array_functions}, \link{array_generics}, and any code within \code{\link[=with_arrays]{with_arrays()}}.
+\item More functions: \link{array_reductions}, \code{\link[=array_where]{array_where()}}, \code{\link[=array_softplus]{array_softplus()}}, \link{array_random}, \code{\link[=array_dist]{array_dist()}}.
+\item Speed: \code{\link[=array_compile]{array_compile()}}, \code{\link[=array_vectorise]{array_vectorise()}}, \code{\link[=array_scan]{array_scan()}}, \code{\link[=array_profile]{array_profile()}}.
+\item Files: \code{\link[=array_load]{array_load()}}.
+}
+}
+
+\section{Gradients}{
+
+\code{\link[=array_grad]{array_grad()}} differentiates an R function, and \code{\link[=array_objective]{array_objective()}} prepares one for an optimiser. There are also
+\code{\link[=array_jacobian]{array_jacobian()}} and \code{\link[=array_custom]{array_custom()}}. See \code{vignette("likelihoods")}.
+}
+
+\section{Matrices}{
+
+\itemize{
+\item Arrays: \link{array_decompositions}, \link{array_complex}, \link{array_sparse}, \code{\link[=array_svd]{array_svd()}}, \code{\link[=array_knn]{array_knn()}}, \code{\link[=array_matmul]{array_matmul()}}.
+See \code{vignette("matrices")}.
+\item Plain matrices: \link{linalg}.
+\item Single cells: \code{\link[=RunGGML]{RunGGML()}}, \code{\link[=ggml_task]{ggml_task()}}.
+}
+}
+
+\section{Networks as functions of arrays}{
+
+\link{array_layers} gives the conventions, and \code{vignette("networks")} a first example.
+\itemize{
+\item Layers: \code{\link[=array_conv]{array_conv()}}, \code{\link[=array_max_pool]{array_max_pool()}}, \code{\link[=array_layer_norm]{array_layer_norm()}}, \code{\link[=array_relu]{array_relu()}}, \code{\link[=array_attention]{array_attention()}},
+\code{\link[=array_lstm]{array_lstm()}}, \code{\link[=array_op]{array_op()}}.
+\item Training: \code{\link[=array_cross_entropy]{array_cross_entropy()}}, \link{array_optimisers}, \code{\link[=array_trainer]{array_trainer()}}.
+}
+}
+
+\section{Models from layers}{
+
+\itemize{
+\item Building: \code{\link[=ggml_model_sequential]{ggml_model_sequential()}}, \code{\link[=ggml_layer_dense]{ggml_layer_dense()}}, \code{\link[=ggml_layer_add]{ggml_layer_add()}}, \code{\link[=ggml_layer_attention]{ggml_layer_attention()}},
+\code{\link[=ggml_apply]{ggml_apply()}}, \code{\link[=ggml_freeze_weights]{ggml_freeze_weights()}}.
+\item Training: \code{\link[=ggml_compile]{ggml_compile()}}, \code{\link[=ggml_fit]{ggml_fit()}}, \code{\link[=ggml_callback_early_stopping]{ggml_callback_early_stopping()}}, \code{\link[=ggml_training_history]{ggml_training_history()}},
+\code{\link[=ggml_trainer]{ggml_trainer()}}, and the \link[=reexports]{generics}.
+\item Using: \code{\link[=ggml_predict]{ggml_predict()}}, \code{\link[=ggml_save_model]{ggml_save_model()}}, \code{\link[=ggml_marshal_model]{ggml_marshal_model()}}.
+\item In \link[=ggmlr_parsnip_fit_classif]{tidymodels and mlr3}. See \code{vignette("tidymodels")}.
+}
+}
+
+\section{Devices and errors}{
+
+\link{devices}, \link{automatic_device}, \code{\link[=ggml_diagnose]{ggml_diagnose()}}, \link{vulkan}, \link{threads}, \link{cpu_features}, \link{session}, \link{ggml_error}.
+}
+
+\section{Your own shaders}{
+
+\link{shaders}, \link{vk_objects}, \link{vk_sequences}, \link{vk_operations}. See \code{vignette("shaders")}.
+}
+
+\section{Graphs of tensors}{
 
 Work on ggml's graphs goes in four steps:
 \enumerate{
-\item Make \link{tensors} in a \link[=contexts]{context}, and combine them with operators such as \code{\link[=ggml_add]{ggml_add()}} and
-\code{\link[=ggml_mul_mat]{ggml_mul_mat()}}. Nothing is computed yet.
+\item Make \link{tensors} in a \link[=contexts]{context}, and combine them with operators. Nothing is computed yet.
 \item Put the results in a \link[=graphs]{graph}.
 \item Give the tensors storage, with the \link{scheduler} or in a \link[=buffers]{buffer}, and \link[=tensor_data]{write the inputs}.
 \item Compute the graph and read the results, as often as you like.
@@ -25,19 +79,36 @@ Work on ggml's graphs goes in four steps:
 
 Indices count from 0, and offsets and strides count bytes. A tensor's first extent, \code{ne0}, is R's first index, so
 arrays go in and out without transposition. What ggml calls a row is thus an R column.
-
 \code{system.file("examples", "volcano.R", package = "ggmlrs")} is a whole program.
+\itemize{
+\item Tensors: \link{handles}, \link{types}, \link{tensor_properties}, \link{tensor_layout}, \link{tensor_labels}, \link{context_usage}, \link{immediate}.
+\item Graphs: \link{inspect}, \link{op_codes}, \link{graph_allocator}, \code{\link[=ggml_gradients]{ggml_gradients()}}.
+\item Backends: \link{backends}, \link{registry}, \link{events}, \link{placement}.
+\item Several GPUs: \link{meta_device}, \link{split_products}, \link{pipelines}, \link{gpu_links}.
+\item Files and quantised types: \link{tensor_files}, \link{gguf}, \link{quantised-types}, \link{quantise}, \link{dequantise}.
 }
+}
+
+\section{Operators of tensors}{
+
+\link{arithmetic}, \link{math}, \link{activations}, \link{gates}, \link{products}, \link{rows}, \link{sorting}, \link{views}, \link{copies}, \link{regions},
+\link{triangles}, \link{convolutions}, \link{resampling}, \link{attention}, \link{rope}, \link{positions}, \link{gradients}.
+}
+
+\section{Training as in ggmlR}{
+
+These serve ggmlR's scripts. See \code{vignette("from-ggmlR")}.
+\itemize{
+\item Graphs: \code{\link[=ggml_opt_fit]{ggml_opt_fit()}}, \code{\link[=ggml_opt_init]{ggml_opt_init()}}, \code{\link[=ggml_opt_dataset_init]{ggml_opt_dataset_init()}}, \code{\link[=ggml_opt_result_init]{ggml_opt_result_init()}}.
+\item The gradient tape: \code{\link[=ag_tensor]{ag_tensor()}}, \code{\link[=ag_add]{ag_add()}}, \code{\link[=ag_linear]{ag_linear()}}, \code{\link[=optimizer_sgd]{optimizer_sgd()}}, \code{\link[=ag_dataloader]{ag_dataloader()}},
+\code{\link[=ag_gradcheck]{ag_gradcheck()}}, \code{\link[=ag_save_model]{ag_save_model()}}, \code{\link[=dp_train]{dp_train()}}.
+}
+}
+
 \examples{
-ctx <- ggml_init()
-x <- ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 3)
-ggml_set_f32(x, c(1, 4, 9))
-y <- ggml_sqrt(ctx, x)
-ggml_graph_compute(ctx, ggml_build_forward_expand(ctx, y))
-ggml_get_f32(y)
-}
-\seealso{
-\link{handles}, \link{ggml_error}, \link{vulkan}
+x <- ggml_array(c(1, 4, 9), device = "cpu")
+sqrt(x)
+array_grad(function(x) sum(sqrt(x)))(x)
 }
 \author{
 \strong{Maintainer}: Ggmlrs maintainers \email{maintainers@users.noreply.ggmlrs.example} [copyright holder]

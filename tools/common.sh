@@ -194,7 +194,7 @@ use_toolchain() {
 stage_package() {
   local path
   mkdir -p "$scratch/ggmlrs/src" "$scratch/ggmlrs/tools"
-  for path in DESCRIPTION LICENSE NAMESPACE R man inst configure src/Makevars.in src/entrypoint.c \
+  for path in DESCRIPTION INDEX LICENSE NAMESPACE R man inst configure src/Makevars.in src/entrypoint.c \
     tools/find-rust.sh tools/build-rust.sh; do
     if [ -e "$root/$path" ]; then cp -R "$root/$path" "$scratch/ggmlrs/$path"; fi
   done

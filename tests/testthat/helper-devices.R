@@ -90,10 +90,16 @@ multiply <- glsl(c(a = "float", b = "float", c = "float"), "c[i] = a[i] * b[i];"
 
 record_all <- function(seq, ...) Reduce(vk_record, list(...), seq)
 
+# New R processes then find this package.
+local_worker_libraries <- function(frame = parent.frame()) {
+  libraries <- paste(.libPaths(), collapse = .Platform$path.sep)
+  withr::local_envvar(R_LIBS = libraries, R_TESTS = NA, VK_INSTANCE_LAYERS = "", .local_envir = frame)
+}
+
 # Gives the lines of output, of both streams, with a `status` if it failed.
 run_rscript <- function(arguments, env = character()) {
-  libraries <- paste(.libPaths(), collapse = .Platform$path.sep)
-  withr::local_envvar(c(R_LIBS = libraries, R_TESTS = NA, VK_INSTANCE_LAYERS = "", env))
+  local_worker_libraries()
+  if (length(env) > 0) withr::local_envvar(env)
   rscript <- file.path(R.home("bin"), "Rscript")
   suppressWarnings(system2(rscript, c("--vanilla", shQuote(arguments)), stdout = TRUE, stderr = TRUE))
 }

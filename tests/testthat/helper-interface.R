@@ -30,7 +30,7 @@ export_rows <- function(namespace) {
 s3_method_rows <- function(namespace) {
   registered <- getNamespaceInfo(namespace, "S3methods")
   names <- paste(registered[, 1], registered[, 2], sep = ".")
-  interface_rows("S3 method", names, vapply(mget(names, namespace), arguments_of, ""))
+  interface_rows("S3 method", names, vapply(mget(as.character(registered[, 3]), namespace), arguments_of, ""))
 }
 
 s4_method_rows <- function(namespace) {

@@ -16,6 +16,8 @@ once <- function(key, code) {
   remembered[[key]]
 }
 
+rippled_matrix <- function(rows, columns, phase = 0) matrix(ripple(c(rows, columns), phase), rows)
+
 shape_of <- function(x) if (is.null(dim(x))) length(x) else dim(x)
 
 new_like <- function(ctx, x, type = GGML_TYPE_F32) ggml_new_tensor(ctx, type, length(shape_of(x)), shape_of(x))

@@ -69,11 +69,6 @@ expect_shared_gradients <- function(spread, devices = c("CPU", "CPU")) {
   expect_false(Sys.getpid() %in% vapply(results, `[[`, 1L, 3))
 }
 
-local_worker_libraries <- function(frame = parent.frame()) {
-  libraries <- paste(.libPaths(), collapse = .Platform$path.sep)
-  withr::local_envvar(R_LIBS = libraries, R_TESTS = NA, VK_INSTANCE_LAYERS = "", .local_envir = frame)
-}
-
 test_that("gradients spread over parallel's workers, with a device for each", {
   skip_without_gpus(2)
   local_worker_libraries()

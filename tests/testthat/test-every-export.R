@@ -11,6 +11,10 @@ sound_arguments <- function(gpu, spirv) {
   mgr <- vk_manager()
   values <- vk_tensor(mgr, 1:4)
   stage <- list(list(device = 0, in_shape = 4, build = ggml_neg))
+  sched <- ggml_backend_sched_new(list(backend))
+  samples <- tensor()
+  outputs <- ggml_mul(ctx, samples, ggml_set_param(tensor()))
+  dataset <- ggml_opt_dataset_init(GGML_TYPE_F32, GGML_TYPE_F32, 4, 4, 32)
   c(
     sapply(
       c("a", "b", "tensor", "src", "dst", "q", "v", "as", "pw", "ph", "timesteps", "loss", "params"),
@@ -27,7 +31,10 @@ sound_arguments <- function(gpu, spirv) {
       split_fn = function(...) NULL, W = diag(4), X = diag(4), x = diag(4), replicas = list(0), stages = stage,
       make_stages = function(...) stage, src_device = 99, prec = "f16", expr = 1, f = sum,
       model = linear_model(4, 4), y = diag(4), weight = diag(4), query = diag(4), key = diag(4), value = diag(4),
-      op = "scale", matrix = diag(4), object = diag(4), optimiser = array_sgd(), generator = function() NULL
+      op = "scale", matrix = diag(4), object = diag(4), optimiser = array_sgd(), generator = function() NULL,
+      opt_ctx = ggml_opt_init(sched, 3, 0, 2, ctx, samples, outputs), outputs = outputs, dataset = dataset,
+      result = ggml_opt_result_init(), data_batch = samples, ibatch = 0, idata_split = 4, A = ag_param(diag(4)),
+      optimizer = optimizer_sgd(list()), make_model = function() ag_linear(4, 4)
     )
   )
 }
@@ -75,6 +82,16 @@ test_that("no call crashes, panics or fails without a class", {
       file <- list(tensors = list(CPU = sound$a), path = "sound.gguf")
       sound[c("tensors", "path", "x")] <- c(file, list(gguf_load(do.call(ggml_write_tensors, file))))
     }
+    if (grepl("^ggml_(opt_fit|fit_opt|opt_prepare_alloc)$", name)) {
+      sound[c("sched", "inputs")] <- list(ggml_backend_sched_new(list(sound$backend)), sound$data_batch)
+    }
+    if (grepl("^(ag_|optimizer_|clip_grad|backward|dp_train)", name)) {
+      sound[c("loss", "tensor", "params", "inputs", "fn", "grads", "model", "data")] <- list(
+        sound$A, sound$A, list(sound$A), list(sound$A), function(inputs) ag_sum(sound$A), new.env(),
+        ag_sequential(ag_linear(4, 4)), if (name == "dp_train") list(diag(4)) else diag(4)
+      )
+    }
+    if (startsWith(name, "ggmlr_parsnip")) sound$y <- 1:4
     entry <- entries[[sub("_inplace$", "", name)]]
     if (!is.null(entry)) {
       trial <- trial_of(entry, "transposed", setting = sample(12, 1))

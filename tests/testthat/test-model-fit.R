@@ -301,3 +301,16 @@ test_that("a model, a file and a checkpoint of version 3 still open", {
   resumed <- fitted_with(saved$model, iris[1:4], iris$Species, 2, checkpoint = path, resume = TRUE)
   expect_equal(resumed$history$train_loss, saved$losses, tolerance = 1e-4)
 })
+
+test_that("saved weights keep the names of the columns and the classes", {
+  fitted <- fitted_with(linear_model(4, 3, "softmax"), iris[1:4], iris$Species)
+  path <- withr::local_tempfile()
+  ggml_save_weights(fitted, path)
+  loaded <- ggml_load_weights(linear_model(4, 3, "softmax"), path)
+  expect_identical(evaluate(loaded, rev(iris), iris$Species), evaluate(fitted, iris[1:4], iris$Species))
+})
+
+test_that("a score that cannot be monitored gives a warning", {
+  stopping <- list(ggml_callback_early_stopping("val_los"))
+  expect_warning(fitted_with(linear_model(4, 3), flowers$x, flowers$y, callbacks = stopping), "val_los")
+})
