@@ -2,7 +2,7 @@
 #'
 #' The file has the parameters and the running statistics, in ggmlR's format. Loading builds the model again with
 #' `model_fn`, and fills it. A stored function is code, so load only files that you trust.
-#' @param model An [ag_sequential()], or another layer with `parameters()`.
+#' @param model An [ag_sequential()], or another layer.
 #' @param path The path of a file.
 #' @param model_fn A function without arguments that builds the same layers. That of `ag_load_model()` goes before a
 #'   stored one.
@@ -20,11 +20,9 @@ ag_save_model <- function(model, path, model_fn = NULL) {
 }
 
 ag_state <- function(model, model_fn = NULL) {
-  if (!is_module(model) || !is.function(model[["parameters"]])) {
-    must_be("model", "an ag_sequential, or a layer like it", model)
-  }
+  if (!is_module(model)) must_be("model", "an ag_sequential, or a layer like it", model)
   if (!is.null(model_fn)) check_function(model_fn, "model_fn")
-  parameters <- model$parameters()
+  parameters <- parameters_of(model)
   structure(class = "ggmlR_ag_state", c(
     list(
       format = "ggmlR.ag_state", version = 1L, parameters = lapply(parameters, `[[`, "data"),

@@ -1,8 +1,9 @@
 #' Layers for tensors with a gradient tape
 #'
 #' Each has a function `forward(x)` of a [tensor][ag_tensor] with the samples in columns. `ag_linear()` gives a list
-#' whose `params()` lists its `W` and `b`. The others are environments with `parameters()`, and are in training mode
-#' until `ag_eval()` changes that in place. Weights and masks come from R's generator.
+#' whose `params()` lists its `W` and `b`. Assign to their `data`, since replacing them in the list has no effect. The
+#' others are environments with `parameters()`, and are in training mode until `ag_eval()` changes that in place.
+#' Weights and masks come from R's generator.
 #'
 #' | Layer | Its `forward()` |
 #' |---|---|
@@ -28,6 +29,9 @@ ag_linear <- function(in_features, out_features, activation = NULL) {
   bias <- ag_param(numeric(out_features))
   is_known <- is_string(activation) && activation %in% c("relu", "sigmoid", "tanh", "softmax")
   forward <- function(x) {
+    if (ag_dims(x)[1] != in_features) {
+      refuse("shape", "`x` has %d rows, but the linear layer takes %.0f features.", ag_dims(x)[1], in_features)
+    }
     sums <- ag_add(ag_matmul(weight, x), bias)
     if (is_known) ag_apply(activation, list(sums)) else sums
   }
@@ -113,6 +117,7 @@ ag_multihead_attention <- function(d_model, n_heads, dropout = 0, bias = TRUE) {
   self$forward <- function(q, k = q, v = k, causal_mask = FALSE) {
     keys <- ag_dims(k)[2]
     queries <- ag_dims(q)[2]
+    if (ag_dims(v)[2] != keys) refuse("shape", "`k` has %d positions, but `v` has %d.", keys, ag_dims(v)[2])
     mask <- if (as_flag(causal_mask, "causal_mask")) log(outer(seq_len(keys), seq_len(queries), `<=`)) else 0
     kept <- if (self$training && self$dropout > 0) dropout_mask(c(keys, queries * self$n_heads), self$dropout) else 1
     projected <- list(ag_matmul(self$W_q, q), ag_matmul(self$W_k, k), ag_matmul(self$W_v, v))

@@ -63,7 +63,7 @@ ag_softmax <- function(x) ag_apply("softmax", list(x))
 
 #' @rdname ag_add
 #' @export
-ag_scale <- function(x, scalar) ag_apply("mul", list(x, as_real(scalar, "scalar")))
+ag_scale <- function(x, scalar) ag_apply("scale", list(x, as_real(scalar, "scalar")))
 
 #' @rdname ag_add
 #' @export
@@ -108,6 +108,9 @@ ag_softmax_cross_entropy_loss <- function(logits, target) {
     # For one sample, a vector may also be its column of probabilities.
     if (length(numbers) != classes || ag_dims(logits)[2] > 1 || classes == 1) {
       check_positions(numbers, classes, "target", 0)
+      if (length(numbers) != ag_dims(logits)[2]) {
+        refuse("shape", "`target` has %d classes, but `logits` has %d samples.", length(numbers), ag_dims(logits)[2])
+      }
       target <- matrix(seq_len(classes) - 1 == rep(numbers, each = classes), classes)
     }
   }
@@ -130,7 +133,7 @@ like_predictions <- function(target, predictions) {
 ag_operation <- function(name) {
   as_loss <- function(value) shaped(value, c(1L, 1L))
   switch(name,
-    add = `+`, sub = `-`, mul = `*`, transpose = t, exp = exp, log = log, tanh = tanh,
+    add = `+`, sub = `-`, mul = `*`, scale = `*`, transpose = t, exp = exp, log = log, tanh = tanh,
     relu = array_relu, sigmoid = array_sigmoid,
     matmul = function(x, y) array_product(x, y, c(FALSE, FALSE)),
     softmax = function(x) array_softmax(x, 1),
@@ -165,14 +168,21 @@ ag_operation <- function(name) {
   )
 }
 
-# The setting `rounding` is a 16-bit type, through which the operands and the result go.
+# On "gpu", the setting `dtype` is the type through which the operands and the result go. Losses are in doubles instead.
 ag_result <- function(name, arrays, settings) {
-  rounding <- settings[["rounding"]]
-  if (is.null(rounding)) {
+  dtype <- settings[["dtype"]]
+  if (is.null(dtype)) {
     return(do.call(ag_operation(name), c(arrays, settings)))
   }
-  rounded <- function(x) array_cast(array_cast(x, rounding), "f32")
-  # Positions must stay whole.
-  if (name != "columns") arrays <- lapply(arrays, rounded)
-  rounded(ag_result(name, arrays, settings[names(settings) != "rounding"]))
+  settings$dtype <- NULL
+  if (name %in% c("mse", "cross_entropy", "softmax_cross_entropy")) {
+    return(ag_result(name, lapply(arrays, array_cast, "f64"), settings))
+  }
+  # The gradient is not rounded.
+  rounded <- function(x) {
+    fixed <- array_constant(x <- array_cast(x, "f32"))
+    if (dtype == "f32") x else array_cast(array_cast(fixed, dtype), "f32") + array_where(is.finite(fixed), x - fixed, 0)
+  }
+  is_data <- seq_along(arrays) == 1 | !name %in% c("columns", "scale")
+  rounded(ag_result(name, replace(arrays, is_data, lapply(arrays[is_data], rounded)), settings))
 }

@@ -27,9 +27,9 @@ is_on_tape <- function(state) identical(state$tape, tape$mark)
 
 new_slot <- function(owner, step, leaf) {
   slot <- length(tape$steps) + 1L
-  tape$steps[slot] <- list(step)
-  tape$leaves[slot] <- list(leaf)
-  tape$owners[slot] <- list(owner)
+  append_to(tape, "steps", list(step))
+  append_to(tape, "leaves", list(leaf))
+  append_to(tape, "owners", list(owner))
   if (!is.null(owner)) {
     owner$tape <- tape$mark
     owner$slot <- slot
@@ -120,15 +120,15 @@ lazy_gradients <- function(program, leaves, slots, values) {
   by_nudges <- function(zeros) sum(replayed_values(program, leaves, replace(list(), slots, zeros)))
   delayedAssign("gradients", array_grad(by_nudges)(lapply(lapply(values, array_of_value), wide_zeros)))
   function(slot) {
-    position <- match(slot, slots)
-    function() get("gradients")[[position]]
+    force(slot)
+    function() get("gradients")[[match(slot, slots)]]
   }
 }
 
 # `part` is an array, or a function that gives one. It stays so in the attribute `sources` until it is read.
 give_gradient <- function(state, part, grads) {
   add_grad(state, part)
-  key <- as.character(state$id)
+  key <- as.character(id_of(state))
   sources <- attr(grads, "sources")
   # A tensor has two slots if its data was assigned between two uses.
   if (!is.null(sources[[key]])) {
@@ -149,7 +149,7 @@ gradient_binding <- function(sources, key) {
 
 # That of a tensor among those of backward(), as an array or a plain matrix. It is NULL if there is none.
 gradient_in <- function(grads, tensor) {
-  key <- as.character(state_of(tensor)$id)
+  key <- as.character(id_of(state_of(tensor)))
   source <- if (is.environment(grads) && exists(key, grads, inherits = FALSE) && bindingIsActive(key, grads)) {
     attr(grads, "sources")[[key]]
   }
@@ -176,6 +176,7 @@ ag_gradcheck <- function(fn, inputs, eps = 1e-05, atol = 1e-04, verbose = FALSE,
   verbose <- as_flag(verbose, "verbose")
   loss <- with_grad_tape(fn(inputs))
   check_tensor(loss, "fn(inputs)")
+  if (!any(vapply(inputs, wants_gradient, NA))) refuse("argument", "`inputs` has no tensor from `ag_param()` to check.")
   grads <- backward(loss)
   passes <- vapply(which(vapply(inputs, wants_gradient, NA)), FUN.VALUE = NA, function(position) {
     tensor <- inputs[[position]]

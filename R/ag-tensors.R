@@ -7,7 +7,8 @@
 #' gradients of a loss. It adds each to the tensor's `grad`, and leaves the tape as it is.
 #'
 #' On `"cpu"`, everything is in doubles. On `"gpu"`, tensors hold F32, and an operation rounds its operands and its
-#' result to the current `dtype`. Without a GPU, the CPU does the same.
+#' result to the current `dtype`. Losses are in doubles there too, and gradients in F32. Without a GPU, the CPU does the
+#' same.
 #' @param data A numeric matrix. A vector becomes one column.
 #' @param device `"cpu"` or `"gpu"`.
 #' @param dtype `"f32"`, `"f16"` or `"bf16"`.
@@ -105,6 +106,7 @@ new_leaf <- function(data, device, dtype, requires_grad) {
 new_state <- function(value, device, is_recorded = FALSE) {
   state <- new.env(FALSE, emptyenv())
   state$id <- if (is_recorded) borrowed_id(state) else new_id()
+  state$issuer <- id_issuer
   state$value <- value
   state$device <- device
   state$is_recorded <- is_recorded
@@ -116,7 +118,6 @@ state_of <- function(tensor) .subset2(tensor, ".state")
 new_tensor <- function(state, dtype, requires_grad, grad_fn = NULL) {
   self <- new.env(FALSE, emptyenv())
   self$.state <- state
-  self$id <- state$id
   self$device <- state$device
   self$dtype <- dtype
   self$requires_grad <- requires_grad
@@ -127,12 +128,21 @@ new_tensor <- function(state, dtype, requires_grad, grad_fn = NULL) {
 add_tensor_fields <- function(self, state) {
   force(state)
   # Saved tensors call these by their names, so those and their arguments must stay.
+  makeActiveBinding("id", function() id_of(state), self)
   makeActiveBinding("data", function(value) if (missing(value)) read_data(state) else assign_data(state, value), self)
   makeActiveBinding("grad", function(value) if (missing(value)) read_grad(state) else assign_grad(state, value), self)
   `class<-`(self, "ag_tensor")
 }
 
 new_id <- function() .ag_device_state$ids <- .ag_device_state$ids %% .Machine$integer.max + 1L
+
+# A tensor that was saved comes back with a copy of this, and its id may be another tensor's by then.
+id_issuer <- new.env(parent = emptyenv())
+
+id_of <- function(state) {
+  if (!identical(state$issuer, id_issuer)) list2env(list(id = new_id(), issuer = id_issuer), state)
+  state$id
+}
 
 # The id of a result on the tape becomes a name in an environment, and R never frees a name. So it is used again once
 # its tensor is gone. `first` is NULL, or a list of an id and the rest.

@@ -43,13 +43,16 @@ optimizer_adam <- function(params, lr = 0.001, beta1 = 0.9, beta2 = 0.999, eps =
 new_ag_optimizer <- function(kind, params, lr, settings, moments, rule) {
   fields <- list(params = as_tensors(params, "params"), lr = as_real(lr, "lr", 0), t = 0L)
   self <- list2env(c(fields, settings), parent = emptyenv())
-  self$.moments <- lapply(unname(params), function(tensor) {
+  zeros_for <- function(tensor) {
     sapply(unname(moments), function(name) wide_zeros(tensor_array(tensor)), simplify = FALSE)
-  })
+  }
+  self$.moments <- lapply(unname(params), zeros_for)
   self$.traces <- new.env(parent = emptyenv())
   Map(function(field, name) makeActiveBinding(field, moment_binding(self, name), self), names(moments), moments)
   self$step <- function(grads) {
-    # A script may assign to the settings.
+    # A script may add parameters, and assign to the settings.
+    added <- seq_along(self$params) > length(self$.moments)
+    if (any(added)) self$.moments <- c(self$.moments, lapply(unname(self$params[added]), zeros_for))
     current <- mget(names(settings), self)
     if (!identical(current, self$.settings)) self$.optimiser <- rule(self)
     self$.settings <- current
@@ -78,7 +81,9 @@ moment_binding <- function(self, name) {
 }
 
 step_ag_optimizer <- function(self, optimiser, grads) {
-  if (!is.environment(grads) && !is.list(grads)) must_be("grads", "the result of `backward()`", grads)
+  if (is_tensor(grads) || (!is.environment(grads) && !is.list(grads))) {
+    must_be("grads", "the result of `backward()`", grads)
+  }
   params <- unname(self$params)
   gradients <- lapply(params, gradient_in, grads = grads)
   # A tensor that is listed twice moves once.
@@ -97,7 +102,7 @@ step_ag_optimizer <- function(self, optimiser, grads) {
     optimiser, lapply(params[present], tensor_array), gradients[present],
     if (has_moments) self$.moments[present], c(as_real(self$lr, "lr", 0), self$t - 1)
   ))
-  if (has_moments) self$.moments[present] <- new$moments
+  self$.moments[present] <- if (has_moments) new$moments else lapply(gradients[present], function(x) list(velocity = x))
   for (position in seq_along(present)) assign_array(state_of(params[[present[position]]]), new$arrays[[position]])
   invisible()
 }

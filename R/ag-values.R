@@ -24,17 +24,17 @@ ag_apply <- function(name, operands, settings = NULL) {
   dtype <- .ag_device_state$dtype
   is_recorded <- requires_grad && tape$is_recording
   if (is.null(on_gpu)) {
-    result <- new_state((if (is_recorded) deferred else computed)(name, values, settings), "cpu", is_recorded)
+    result <- new_state((if (is_recorded) deferred else ag_computed)(name, values, settings), "cpu", is_recorded)
   } else {
     values <- lapply(values, function(x) in_type_of(on_gpu, array_of_value(x)))
-    if (dtype != "f32") settings$rounding <- dtype
-    result <- new_state(computed(name, values, settings), "gpu", is_recorded)
+    settings$dtype <- dtype
+    result <- new_state(ag_computed(name, values, settings), "gpu", is_recorded)
   }
   if (is_recorded) record_step(result, name, owners, values, settings)
   new_tensor(result, dtype, requires_grad, if (is_recorded) pullback_of(name, values, settings))
 }
 
-computed <- function(name, values, settings) ag_result(name, lapply(values, array_of_value), settings)
+ag_computed <- function(name, values, settings) ag_result(name, lapply(values, array_of_value), settings)
 
 # Reading a deferred result recurses through those before it.
 max_deferred_depth <- 16
@@ -47,7 +47,7 @@ deferred <- function(name, values, settings) {
   depth <- 1
   for (value in values) if (is.environment(value)) depth <- max(depth, value$depth + 1)
   if (is.null(dims) || depth > max_deferred_depth) {
-    array <- computed(name, values, settings)
+    array <- ag_computed(name, values, settings)
     utils::sethash(known, key, dim(array))
     return(array)
   }
@@ -63,7 +63,7 @@ array_of_value <- function(value) {
     return(value)
   }
   if (value$depth > 0) {
-    value$array <- computed(value$name, value$values, value$settings)
+    value$array <- ag_computed(value$name, value$values, value$settings)
     value$values <- NULL
     value$depth <- 0
   }

@@ -47,9 +47,14 @@ array_einsum <- function(spec, ...) {
   operands <- unname(list(...))
   axes <- parsed_spec(spec, length(operands))
   extents <- extents_of_letters(axes$operands, operands)
-  terms <- Map(new_term, operands, axes$operands, list(extents))
+  values <- contracted_terms(Map(new_term, operands, axes$operands, list(extents)), axes$result, extents)
+  if (length(axes$result) > 1) shaped(values, unname(extents[axes$result])) else values
+}
+
+# The elements of the result, which has these letters.
+contracted_terms <- function(terms, result, extents) {
   # The letters that a term must keep, beside these others.
-  needed <- function(others) c(axes$result, unlist(lapply(others, `[[`, "letters")))
+  needed <- function(others) c(result, unlist(lapply(others, `[[`, "letters")))
   for (position in seq_along(terms)) {
     kept <- intersect(terms[[position]]$letters, needed(terms[-position]))
     terms[[position]] <- arranged(terms[[position]], kept, extents)
@@ -61,8 +66,7 @@ array_einsum <- function(spec, ...) {
     pair <- pairs[[best]]
     terms <- c(terms[-pair], list(contracted(terms[[pair[1]]], terms[[pair[2]]], kept[[best]], extents)))
   }
-  values <- arranged(terms[[1]], axes$result, extents)$values
-  if (length(axes$result) > 1) shaped(values, unname(extents[axes$result])) else values
+  arranged(terms[[1]], result, extents)$values
 }
 
 # The letters of each of the `operands`, and of the `result`.

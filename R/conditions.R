@@ -101,6 +101,14 @@ as_flag <- function(value, name) {
 
 `%or%` <- function(value, otherwise) if (is.null(value)) otherwise else value
 
+# Adds one element to a vector in an environment. `fields$x[n + 1] <- value` would copy them all each time.
+append_to <- function(fields, name, value) {
+  all <- fields[[name]]
+  fields[[name]] <- NULL
+  all[length(all) + 1] <- value
+  fields[[name]] <- all
+}
+
 is_string <- function(x) is.character(x) && length(x) == 1 && !is.na(x)
 
 one_of <- function(choices) paste("one of", toString(dQuote(choices, FALSE)))

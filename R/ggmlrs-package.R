@@ -26,6 +26,8 @@
 #'   [ggml_trainer()], and the [generics][reexports].
 #' * Using: [ggml_predict()], [ggml_save_model()], [ggml_marshal_model()].
 #' * In [tidymodels and mlr3][ggmlr_parsnip_fit_classif]. See `vignette("tidymodels")`.
+#' @section ONNX:
+#' [onnx_function()] runs a pretrained model, and [onnx_write()] exports one. See `vignette("onnx")`.
 #' @section Devices and errors:
 #' [devices], [automatic_device], [ggml_diagnose()], [vulkan], [threads], [cpu_features], [session], [ggml_error].
 #' @section Your own shaders:
@@ -50,12 +52,13 @@
 #' @section Operators of tensors:
 #' [arithmetic], [math], [activations], [gates], [products], [rows], [sorting], [views], [copies], [regions],
 #' [triangles], [convolutions], [resampling], [attention], [rope], [positions], [gradients].
-#' @section Training as in ggmlR:
+#' @section More of ggmlR's interface:
 #' These serve ggmlR's scripts. See `vignette("from-ggmlR")`.
 #'
 #' * Graphs: [ggml_opt_fit()], [ggml_opt_init()], [ggml_opt_dataset_init()], [ggml_opt_result_init()].
 #' * The gradient tape: [ag_tensor()], [ag_add()], [ag_linear()], [optimizer_sgd()], [ag_dataloader()],
 #'   [ag_gradcheck()], [ag_save_model()], [dp_train()].
+#' * ONNX: [onnx_load()].
 #' @examples
 #' x <- ggml_array(c(1, 4, 9), device = "cpu")
 #' sqrt(x)

@@ -277,15 +277,19 @@ array_pad <- function(x, before, after = before, mode = c("constant", "reflect",
   y <- shaped(without_attributes(as_array(x)), dims)
   if (mode == "constant") y <- padded_with(y, before, after, value)
   for (axis in which(mode != "constant" & before + after > 0)) {
-    last <- dims[axis] - 1
-    positions <- seq(-before[axis], last + after[axis])
-    y <- taken_along(y, axis, 1 + switch(mode,
-      reflect = if (last == 0) 0 * positions else last - abs(positions %% (2 * last) - last),
-      replicate = base::pmin(base::pmax(positions, 0), last),
-      circular = positions %% dims[axis]
-    ))
+    y <- taken_along(y, axis, 1 + within_edges(seq(-before[axis], dims[axis] - 1 + after[axis]), dims[axis], mode))
   }
   if (is.null(dim(x))) flattened(y) else y
+}
+
+# The positions from 0 that padding has in place of those beyond the edges.
+within_edges <- function(positions, extent, mode) {
+  last <- extent - 1
+  switch(mode,
+    reflect = if (last == 0) 0 * positions else last - abs(positions %% (2 * last) - last),
+    replicate = base::pmin(base::pmax(positions, 0), last),
+    circular = positions %% extent
+  )
 }
 
 padded_with <- function(x, before, after, value) {

@@ -9,7 +9,7 @@ register_with_mlr3 <- function(...) {
 }
 
 learner_parameters <- function() {
-  share <- function(init) paradox::p_dbl(0, 1 - 1e-9, init = init, tags = "train")
+  share <- function(init) paradox::p_dbl(0, 1 - 1e-9, tolerance = 0, init = init, tags = "train")
   paradox::ps(
     epochs = paradox::p_int(1L, init = 10L, tags = "train"),
     batch_size = paradox::p_int(1L, init = 32L, tags = "train"),
@@ -44,12 +44,29 @@ learner_class <- function(task_type) {
       marshal = function(...) mlr3::learner_marshal(.learner = self, ...),
       unmarshal = function(...) mlr3::learner_unmarshal(.learner = self, ...)
     ),
-    active = list(marshaled = function() mlr3::learner_marshaled(self)),
+    active = list(
+      marshaled = function() mlr3::learner_marshaled(self),
+      hash = function() with_functions_hashed(super$hash, self),
+      phash = function() with_functions_hashed(super$phash, self)
+    ),
     private = list(
       .train = function(task) train_learner(self, task, private$.get_weights(task)),
       .predict = function(task) predict_learner(self, task)
     )
   )
+}
+
+with_functions_hashed <- function(hash, learner) {
+  digest::digest(list(hash, deparse(learner$model_fn), deparse(learner$training_fn)), "xxhash64")
+}
+
+# On a worker the package is loaded, but not attached as it was where the function was written.
+seeing_exports <- function(f) {
+  if (is.function(f) && identical(environment(f), globalenv()) && !"package:ggmlrs" %in% search()) {
+    exports <- setdiff(getNamespaceExports("ggmlrs"), ls(globalenv()))
+    environment(f) <- list2env(mget(exports, topenv(), inherits = TRUE), parent = globalenv())
+  }
+  f
 }
 
 train_learner <- function(learner, task, weights) {
@@ -61,15 +78,16 @@ train_learner <- function(learner, task, weights) {
     model <- if (is.null(learner$model_fn)) {
       default_network(ncol(x), y, pars)
     } else {
-      learner$model_fn(task, ncol(x), sizes$n_out, pars)
+      seeing_exports(learner$model_fn)(task, ncol(x), sizes$n_out, pars)
     }
     if (is_model(model)) {
       fitted_network(model, x, y, pars, weights)
     } else if (inherits(model, "ag_sequential")) {
       if (!is.null(weights)) warning("The task's weights are ignored by an ag_sequential.", call. = FALSE)
       targets <- if (is.factor(y)) diag(nlevels(y))[y, , drop = FALSE] else matrix(y)
-      train <- learner$training_fn %or% function(...) trained_module(..., is_classifier = is.factor(y))
-      ag_eval(train(model, x, targets, pars))
+      train <- seeing_exports(learner$training_fn) %or% function(...) trained_module(..., is_classifier = is.factor(y))
+      trained <- train(model, x, targets, pars)
+      if (is_module(trained)) ag_eval(trained) else must_be("training_fn()", "the model", trained)
     } else {
       must_be("model_fn()", "a model that is sequential, functional, or ag_sequential", model)
     }
@@ -92,7 +110,9 @@ trained_module <- function(model, x, y, pars, is_classifier) {
       optimizer$step(grads)
       optimizer$zero_grad()
     }
-    check_loss(sum(loss$data))
+    if (!is.finite(sum(loss$data))) {
+      refuse("nan", "the loss is not finite. Lower `learning_rate`, or scale the features.")
+    }
     if (pars$verbose > 0) message(sprintf("Epoch %d/%d: loss=%.4f", epoch, pars$epochs, sum(loss$data)))
   }
   model
@@ -129,7 +149,10 @@ unmarshal_learner_model <- function(model, inplace = FALSE, ...) {
   fields$model <- if (is.null(rebuild)) {
     suppressMessages(ggml_unmarshal_model(fields$model))
   } else {
-    filled_module(with_seed(1, rebuild$model_fn(NULL, rebuild$n_features, rebuild$n_out, rebuild$pars)), fields$model)
+    filled_module(
+      with_seed(1, seeing_exports(rebuild$model_fn)(NULL, rebuild$n_features, rebuild$n_out, rebuild$pars)),
+      fields$model
+    )
   }
   structure(fields, class = sub("_marshaled$", "", class(model)[1:2]))
 }

@@ -16,8 +16,8 @@
 #'
 #' The field `model_fn` may hold a function of the task, the numbers of features and of outputs, and the parameters. It
 #' returns a model that is not compiled, or an [ag_sequential()] that gives logits. Only the latter uses
-#' `max_grad_norm`, and it ignores weights. The field `training_fn(model, x, y, pars)` then replaces the loop that
-#' trains it.
+#' `max_grad_norm`, and it ignores weights, `callbacks` and `validation_split`. The field `training_fn(model, x, y,
+#' pars)` then replaces the loop that trains it.
 #' @param x A numeric matrix or data frame.
 #' @param y A factor for classification, and numbers for regression.
 #' @param hidden_layers,activation,dropout As for [ggml_default_mlp()].
@@ -47,7 +47,8 @@ ggmlr_parsnip_fit_regr <- function(x, y, hidden_layers = c(128L, 64L), epochs = 
                                    validation_split = 0, callbacks = list(), optimizer = "adam", backend = "auto",
                                    seed = NULL, ...) {
   if (is.data.frame(y)) y <- numeric_matrix(y, "y")
-  if (!is.numeric(y) || NCOL(y) != 1) must_be("y", "one column of numbers", y)
+  if (!is.numeric(y)) must_be("y", "numbers", y)
+  if (NCOL(y) != 1) refuse("shape", "`y` has %d columns, but the engine fits one outcome.", NCOL(y))
   engine_fit(x, as.double(y), mget(engine_settings), list(...)[["weights"]])
 }
 
@@ -176,7 +177,8 @@ register_with_parsnip <- function(...) {
     }
   }
   for (name in names(arguments)) {
-    parsnip::set_model_arg("mlp", "ggml", name, arguments[[name]], list(pkg = "dials", fun = name), FALSE)
+    values <- if (name == "activation") list(values = c("relu", "gelu", "silu", "tanh", "sigmoid"))
+    parsnip::set_model_arg("mlp", "ggml", name, arguments[[name]], c(list(pkg = "dials", fun = name), values), FALSE)
   }
 }
 

@@ -25,7 +25,8 @@
 #' @param patience A number of epochs.
 #' @param min_delta An improvement beats the best so far by more than this.
 #' @param mode Whether the score should fall or rise: `"min"`, `"max"`, or `"auto"`, for which a loss falls.
-#' @param restore_best_weights Whether the fit returns the weights of the best epoch.
+#' @param restore_best_weights Whether the fit of a model returns the weights of the best epoch. That of a graph
+#'   cannot.
 #' @param factor,gamma A factor on the rate.
 #' @param min_lr,eta_min The least rate.
 #' @param step_size A number of epochs.

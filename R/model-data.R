@@ -99,10 +99,8 @@ as_batch <- function(x, shape, name, may_be_infinite = FALSE) {
   if (is.data.frame(x)) x <- numeric_matrix(x, name)
   if (is_matrix_object(x)) x <- as.matrix(x)
   if (!is_numbers(x) && !is.raw(x)) must_be(name, "a numeric matrix or array, or a data frame", x)
-  rows <- dims_of(x)[1]
   own <- dims_of(x)[-1]
-  is_shaped <- identical(as.numeric(own[own != 1]), as.numeric(shape[shape != 1]))
-  if (!is_shaped && !(length(own) == 1 && own == prod(shape))) {
+  if (!has_sample_shape(own, shape) && !(length(own) == 1 && own == prod(shape))) {
     refuse(
       "shape", "`%s` is %s, but the model takes samples in rows, each of the shape %s%s.",
       name, dims_text(dims_of(x)), dims_text(shape), if (length(own) == 0) ". One row needs `drop = FALSE`" else ""
@@ -113,8 +111,17 @@ as_batch <- function(x, shape, name, may_be_infinite = FALSE) {
     values <- array_cast(values, "f32")
     check_values(x, if (may_be_infinite) !is.na(values) else is.finite(values), name)
   }
-  batch <- if (is_shaped) aperm(shaped(values, c(rows, shape)), c(stored_axes(shape) + 1, 1)) else t(unname(values))
-  array_eval(shaped(batch, c(stored_dims(shape), rows)))[[1]]
+  array_eval(samples_last(values, shape))[[1]]
+}
+
+has_sample_shape <- function(own, shape) identical(as.numeric(own[own != 1]), as.numeric(shape[shape != 1]))
+
+# Each row of `x` has the shape, or is already flat.
+samples_last <- function(x, shape) {
+  rows <- dims_of(x)[1]
+  is_shaped <- has_sample_shape(dims_of(x)[-1], shape)
+  batch <- if (is_shaped) aperm(shaped(x, c(rows, shape)), c(stored_axes(shape) + 1, 1)) else t(unname(x))
+  shaped(batch, c(stored_dims(shape), rows))
 }
 
 check_values <- function(x, is_sound, name) {

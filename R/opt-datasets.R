@@ -90,6 +90,10 @@ ggml_opt_dataset_shuffle <- function(opt_ctx, dataset, idata = -1) {
 samples_in <- function(tensor, fields, name) {
   width <- ggml_tensor_shape(fields$data)[1]
   count <- ggml_nelements(tensor) / width
+  shape <- ggml_tensor_shape(tensor)
+  if (!width %in% cumprod(c(1, shape)) && any(shape[-1] > 1)) {
+    refuse("shape", "`%s` is %s, but the dataset's `ne_datapoint` is %.0f.", name, dims_text(shape), width)
+  }
   if (count %% fields$shard != 0 || count == 0) {
     refuse(
       "shape", "`%s` has %.0f elements, which are no whole number of shards of %d samples of %.0f.",
@@ -145,10 +149,10 @@ result_fields <- function(result, name = "result") opt_fields(result, "opt_resul
 add_to_result <- function(fields, scores, size, loss_type) {
   if (length(scores) > 1) {
     fields$correct <- scores[2] + if (fields$count > 0) fields$correct else 0
-    fields$predictions[[length(fields$predictions) + 1]] <- scores[-(1:2)]
+    append_to(fields, "predictions", list(scores[-(1:2)]))
   }
   fields$count <- fields$count + size
-  fields$losses[length(fields$losses) + 1] <- scores[1]
+  append_to(fields, "losses", scores[1])
   fields$is_sum <- loss_type == "sum"
 }
 

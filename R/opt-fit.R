@@ -104,7 +104,12 @@ ggml_opt_epoch <- function(opt_ctx, dataset, result_train = NULL, result_eval = 
     must_be("idata_split", sprintf("a multiple of the %.0f samples of `inputs`", size), idata_split)
   }
   callbacks <- lapply(list(callback_train, callback_eval), function(callback) {
-    if (is.function(callback)) callback else as_flag(callback %or% FALSE, "callback")
+    suits <- is.function(callback) || is.null(callback) || isTRUE(callback) || isFALSE(callback)
+    if (suits) {
+      callback %or% FALSE
+    } else {
+      must_be("callback_train` and `callback_eval", "TRUE, FALSE or a function", callback)
+    }
   })
   results <- list(result_train %or% ggml_opt_result_init(), result_eval %or% ggml_opt_result_init())
   run_phases(opt, fields, dataset_arrays(opt, fields), c(split, end), results, callbacks)
@@ -161,6 +166,7 @@ batch_reporter <- function(opt, callback, trains, count, result) {
       tryCatch(callback(trains, as.double(batch), as.double(count), start, result), error = function(error) {
         warning("The callback failed: ", conditionMessage(error), call. = FALSE)
       })
+      if (is.null(opt$training)) refuse("handle", "the callback has freed or reset `opt_ctx`.")
       set_training_rate(opt$training, ggml_opt_get_lr(opt$rates)[[opt$optimizer]])
     } else if (callback && (batch == count || ggml_time_us() - shown > 1e6 * tick_seconds)) {
       shown <<- ggml_time_us() # nolint: assignment.

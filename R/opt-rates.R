@@ -45,7 +45,6 @@ ggml_opt_get_lr <- function(lr_ud) unlist(mget(c("adamw", "sgd"), opt_fields(lr_
 ggml_opt_set_lr <- function(lr_ud, adamw_lr = NA, sgd_lr = NA) {
   rates <- opt_fields(lr_ud, "lr_state", "lr_ud")
   given <- Filter(function(rate) !(is.atomic(rate) && isTRUE(is.na(rate))), list(adamw = adamw_lr, sgd = sgd_lr))
-  in_f32 <- function(rate, name) as.double(ggml_array(as_real(rate, paste0(name, "_lr"), 0, 1e38), device = "cpu"))
-  list2env(Map(in_f32, given, names(given)), rates)
+  list2env(Map(function(rate, name) in_f32(as_real(rate, paste0(name, "_lr"), 0, 1e38)), given, names(given)), rates)
   invisible()
 }

@@ -49,8 +49,9 @@ A layer. \code{ag_train()} and \code{ag_eval()} return theirs invisibly.
 }
 \description{
 Each has a function \code{forward(x)} of a \link[=ag_tensor]{tensor} with the samples in columns. \code{ag_linear()} gives a list
-whose \code{params()} lists its \code{W} and \code{b}. The others are environments with \code{parameters()}, and are in training mode
-until \code{ag_eval()} changes that in place. Weights and masks come from R's generator.
+whose \code{params()} lists its \code{W} and \code{b}. Assign to their \code{data}, since replacing them in the list has no effect. The
+others are environments with \code{parameters()}, and are in training mode until \code{ag_eval()} changes that in place.
+Weights and masks come from R's generator.
 }
 \details{
 \tabular{ll}{

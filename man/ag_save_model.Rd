@@ -10,7 +10,7 @@ ag_save_model(model, path, model_fn = NULL)
 ag_load_model(path, model_fn = NULL, device = NULL)
 }
 \arguments{
-\item{model}{An \code{\link[=ag_sequential]{ag_sequential()}}, or another layer with \code{parameters()}.}
+\item{model}{An \code{\link[=ag_sequential]{ag_sequential()}}, or another layer.}
 
 \item{path}{The path of a file.}
 

@@ -64,7 +64,8 @@ A tensor is an environment. You may read and assign its \code{data} and its \cod
 gradients of a loss. It adds each to the tensor's \code{grad}, and leaves the tape as it is.
 
 On \code{"cpu"}, everything is in doubles. On \code{"gpu"}, tensors hold F32, and an operation rounds its operands and its
-result to the current \code{dtype}. Without a GPU, the CPU does the same.
+result to the current \code{dtype}. Losses are in doubles there too, and gradients in F32. Without a GPU, the CPU does the
+same.
 }
 \examples{
 w <- ag_param(matrix(1:2, 1))

@@ -43,7 +43,8 @@ ggml_opt_set_lr(lr_ud, adamw_lr = NA, sgd_lr = NA)
 
 \item{mode}{Whether the score should fall or rise: \code{"min"}, \code{"max"}, or \code{"auto"}, for which a loss falls.}
 
-\item{restore_best_weights}{Whether the fit returns the weights of the best epoch.}
+\item{restore_best_weights}{Whether the fit of a model returns the weights of the best epoch. That of a graph
+cannot.}
 
 \item{factor, gamma}{A factor on the rate.}
 

@@ -80,8 +80,7 @@ The learners take numeric features and weights. Their parameters are \code{epoch
 
 The field \code{model_fn} may hold a function of the task, the numbers of features and of outputs, and the parameters. It
 returns a model that is not compiled, or an \code{\link[=ag_sequential]{ag_sequential()}} that gives logits. Only the latter uses
-\code{max_grad_norm}, and it ignores weights. The field \code{training_fn(model, x, y, pars)} then replaces the loop that
-trains it.
+\code{max_grad_norm}, and it ignores weights, \code{callbacks} and \code{validation_split}. The field \code{training_fn(model, x, y, pars)} then replaces the loop that trains it.
 }
 
 \examples{

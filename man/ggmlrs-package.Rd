@@ -57,6 +57,11 @@ See \code{vignette("matrices")}.
 }
 }
 
+\section{ONNX}{
+
+\code{\link[=onnx_function]{onnx_function()}} runs a pretrained model, and \code{\link[=onnx_write]{onnx_write()}} exports one. See \code{vignette("onnx")}.
+}
+
 \section{Devices and errors}{
 
 \link{devices}, \link{automatic_device}, \code{\link[=ggml_diagnose]{ggml_diagnose()}}, \link{vulkan}, \link{threads}, \link{cpu_features}, \link{session}, \link{ggml_error}.
@@ -95,13 +100,14 @@ arrays go in and out without transposition. What ggml calls a row is thus an R c
 \link{triangles}, \link{convolutions}, \link{resampling}, \link{attention}, \link{rope}, \link{positions}, \link{gradients}.
 }
 
-\section{Training as in ggmlR}{
+\section{More of ggmlR's interface}{
 
 These serve ggmlR's scripts. See \code{vignette("from-ggmlR")}.
 \itemize{
 \item Graphs: \code{\link[=ggml_opt_fit]{ggml_opt_fit()}}, \code{\link[=ggml_opt_init]{ggml_opt_init()}}, \code{\link[=ggml_opt_dataset_init]{ggml_opt_dataset_init()}}, \code{\link[=ggml_opt_result_init]{ggml_opt_result_init()}}.
 \item The gradient tape: \code{\link[=ag_tensor]{ag_tensor()}}, \code{\link[=ag_add]{ag_add()}}, \code{\link[=ag_linear]{ag_linear()}}, \code{\link[=optimizer_sgd]{optimizer_sgd()}}, \code{\link[=ag_dataloader]{ag_dataloader()}},
 \code{\link[=ag_gradcheck]{ag_gradcheck()}}, \code{\link[=ag_save_model]{ag_save_model()}}, \code{\link[=dp_train]{dp_train()}}.
+\item ONNX: \code{\link[=onnx_load]{onnx_load()}}.
 }
 }
 

@@ -57,7 +57,12 @@ test_that("a tensor is an environment whose data can be assigned", {
   x$data[2] <- 5
   expect_identical(cbind(before$data, ag_scale(x, 2)$data), cbind(c(2, 4), c(2, 10)))
   expect_output(print(x), "ag_tensor \\[2x1\\].*requires_grad")
-  expect_identical(ag_add(unserialize(serialize(x, NULL)), 1)$data, x$data + 1)
+
+  # One that was saved has an id of its own.
+  copy <- unserialize(serialize(x, NULL))
+  copy$data <- c(2, 3)
+  optimizer_sgd(list(x, copy), 1)$step(backward(with_grad_tape(ag_mul(x, copy))))
+  expect_identical(cbind(x$data, copy$data), cbind(c(-1, 2), c(1, -2)))
 })
 
 test_that("the tape has only its block, and gives the gradients of intermediate results", {
@@ -104,6 +109,10 @@ test_that("the device \"gpu\" rounds through the dtype, with or without a GPU", 
   )
 
   x <- ag_param(1)
+  local_ag_device("gpu", "f16")
+  small <- ag_param(300)
+  backward(with_grad_tape(ag_scale(small, 1e-9)))
+  expect_equal(c(ag_mse_loss(small, 0)$data, small$grad * 1e9), c(90000, 1), tolerance = 1e-6)
   expect_identical(ag_to_device(x, "cpu"), x)
   moved <- with_grad_tape(ag_to_device(ag_scale(x, 2), "gpu"))
   backward(moved)

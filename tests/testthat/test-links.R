@@ -62,6 +62,8 @@ if (all(nzchar(c(system.file(package = "mlr3"), system.file(package = "tune"))))
     withr::local_package("parsnip")
     spec <- parsnip::mlp(hidden_units = c(8, 8), epochs = 30, dropout = 0, learn_rate = 0.02, penalty = 1) |>
       parsnip::set_engine("ggml", backend = "cpu", seed = 1)
+    choices <- tune::extract_parameter_dials(update(set_mode(spec, "regression"), activation = tune()), "activation")
+    for (name in choices$values) expect_no_error(ggml_predict(linear_model(1, 1, name), matrix(1)))
     data <- data.frame(flowers$x, Species = iris$Species)
     weights <- parsnip::importance_weights(as.double(data$Species != "virginica"))
     classes <- generics::fit(parsnip::set_mode(spec, "classification"), Species ~ ., data, case_weights = weights)
@@ -92,7 +94,7 @@ if (all(nzchar(c(system.file(package = "mlr3"), system.file(package = "tune"))))
 
   learner_with <- function(key, ...) mlr3::lrn(key, hidden_layers = 8, backend = "cpu", ...)
   tape_network <- function(task, features, outputs, pars) {
-    ggmlrs::ag_sequential(ggmlrs::ag_linear(features, 8, "tanh"), ggmlrs::ag_linear(8, outputs))
+    ag_sequential(ag_linear(features, 8, "tanh"), ag_linear(8, outputs))
   }
   environment(tape_network) <- globalenv()
 
@@ -129,6 +131,8 @@ if (all(nzchar(c(system.file(package = "mlr3"), system.file(package = "tune"))))
     expect_identical(shares(task, seed = 1), first)
     changes <- list(shares(task, seed = 2), shares(task, seed = 1, learning_rate = 0.1), shares(weighted, seed = 1))
     for (changed in changes) expect_gt(max(abs(changed - first)), 1e-5)
+    expect_false(mlr3::lrn("classif.ggml", model_fn = tape_network)$hash == learner$hash)
+    expect_error(mlr3::lrn("classif.ggml", dropout = 1), "dropout")
     expect_warning(shares(weighted, model_fn = tape_network), "weights are ignored")
     expect_error(shares(task, model_fn = function(...) 1), "sequential, functional, or ag_sequential")
     untrained <- function(model, x, y, pars) {

@@ -220,6 +220,7 @@ test_that("what cannot be trained is refused", {
   ggml_opt_result_free(freed)
   narrow <- ggml_opt_dataset_init(GGML_TYPE_F32, GGML_TYPE_F32, 3, 1, 12)
   expect_refusals(list(
+    list(ggml_opt_epoch(opt, ggml_opt_dataset_init(0, 0, 6, 4, 8), idata_split = -1), "shape", "ne_datapoint"),
     list(ggml_opt_eval(opt), "state", "ggml_opt_alloc"),
     list(ggml_opt_result_loss(freed), "handle", "freed"),
     list(ggml_opt_dataset_data(opt), "handle", "Invalid dataset pointer"),

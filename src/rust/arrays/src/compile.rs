@@ -68,7 +68,7 @@ impl Compiled {
 }
 
 /// The constants beneath `roots` that are computed once. Those that only repeat fewer values are better fused.
-fn worth_storing(roots: &[Expression]) -> Result<Vec<Expression>> {
+pub(crate) fn worth_storing(roots: &[Expression]) -> Result<Vec<Expression>> {
     let mut fused = HashSet::new();
     // Those of them that have one number in every element.
     let mut uniform = HashSet::new();

@@ -32,6 +32,7 @@ mod gguf;
 mod graph;
 mod listing;
 mod meta;
+mod onnx;
 mod operators;
 mod print;
 mod quantise;
@@ -60,6 +61,7 @@ extendr_api::extendr_module! {
     use graph;
     use listing;
     use meta;
+    use onnx;
     use operators;
     use print;
     use quantise;

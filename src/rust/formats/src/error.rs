@@ -15,7 +15,7 @@ pub enum Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
-    pub(crate) fn about(self, path: &Path) -> Self {
+    pub fn about(self, path: &Path) -> Self {
         let name = |predicate| format!("\"{}\" {predicate}", path.display());
         match self {
             Self::File(predicate) => Self::File(name(predicate)),
@@ -24,7 +24,7 @@ impl Error {
         }
     }
 
-    pub(crate) fn unreadable(error: std::io::Error) -> Self {
+    pub fn unreadable(error: std::io::Error) -> Self {
         Self::File(match error.kind() {
             std::io::ErrorKind::NotFound => "does not exist.".into(),
             std::io::ErrorKind::UnexpectedEof => "was cut short while it was being read.".into(),

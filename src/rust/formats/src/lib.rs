@@ -26,6 +26,7 @@ pub use error::{Error, Result, quoted};
 pub use header::{Entry, FileFormat, Header, Metadata};
 pub use index::SPLIT_KEYS;
 pub use read::Model;
+pub use replace::Replacement;
 pub use value::{Items, Kind, MAX_DEPTH, Number, Value};
 pub use write::{Item, write};
 

@@ -4,6 +4,7 @@ mod bodies;
 mod callback;
 mod compiled;
 mod conform;
+mod export;
 mod indexing;
 mod layers;
 mod linear;
@@ -19,14 +20,16 @@ mod values;
 mod vectors;
 
 use extendr_api::extendr_module;
-pub use session::{compute_hoarders, release_gpus, release_surplus, trim, trim_memory};
-pub use values::tensor_of_reals;
+pub use object::wrap;
+pub use session::{compute_hoarders, release_gpus, release_surplus, session, trim, trim_memory};
+pub use values::{chosen_backend, read_precision, tensor_of_reals};
 
 extendr_module! {
     mod arrays;
     use bodies;
     use callback;
     use compiled;
+    use export;
     use indexing;
     use layers;
     use linear;
