@@ -151,6 +151,7 @@ on_host <- function(f, arguments, count, now = function() call_with(f, map_leave
   if (!any(vapply(arrays, is_traced, NA))) {
     return(beside(now(), arrays))
   }
+  if (isTRUE(scope$is_exporting)) refuse("unsupported", "ONNX has no way to express %s.", place_text(users_call()))
   callback <- host_callback(f, map_leaves(arguments, is_array, description_of))
   owner <- new.env(parent = emptyenv())
   scope$callbacks <- c(scope$callbacks, owner)

@@ -13,7 +13,8 @@ classical_operators <- function() {
     LinearRegressor = function(x, ..., coefficients, intercepts = 0, targets = 1, post_transform = transforms) {
       transformed(linear(x, coefficients, intercepts), post_transform)
     },
-    LinearClassifier = function(x, ..., coefficients, intercepts = 0, classlabels_ints = NULL, classlabels_strings = NULL,
+    LinearClassifier = function(x, ..., coefficients, intercepts = 0, classlabels_ints = NULL,
+                                classlabels_strings = NULL,
                                 multi_class = FALSE, post_transform = transforms) {
       scores <- linear(x, coefficients, intercepts)
       # One score is that of the second class.
@@ -26,7 +27,9 @@ classical_operators <- function() {
     },
     Normalizer = function(x, ..., norm = c("MAX", "L1", "L2")) {
       x <- nd_cast(x, "f32")
-      divided_unless_zero(x, if (norm == "MAX") nd_reduced(x, nd_rank(x), "max") else nd_norm(x, nd_rank(x), if (norm == "L1") 1 else 2))
+      divided_unless_zero(
+        x, if (norm == "MAX") nd_reduced(x, nd_rank(x), "max") else nd_norm(x, nd_rank(x), if (norm == "L1") 1 else 2)
+      )
     },
     Binarizer = function(x, ..., threshold = 0) nd_map(function(x) holds(x > threshold), x),
     Imputer = function(x, ..., imputed_value_floats, replaced_value_float = 0) {
@@ -44,4 +47,6 @@ classical_operators <- function() {
   )
 }
 
-nd_strings <- function(strings, shape = length(strings)) c(nd(seq_along(strings), shape, "string"), list(levels = strings))
+nd_strings <- function(strings, shape = length(strings)) {
+  c(nd(seq_along(strings), shape, "string"), list(levels = strings))
+}

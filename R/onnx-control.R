@@ -9,23 +9,30 @@ control_operators <- function() {
     place
   }
   list(
-    If = function(condition, ..., then_branch, else_branch) (if (known(condition) != 0) then_branch else else_branch)(list()),
+    If = function(condition, ..., then_branch, else_branch) {
+      (if (known(condition) != 0) then_branch else else_branch)(list())
+    },
     Loop = onnx_loop, Scan = onnx_scan,
     SequenceEmpty = function(..., dtype = "f32") new_sequence(list()),
     SequenceConstruct = function(...) new_sequence(list(...)),
     SequenceLength = function(sequence) nd_scalar(length(sequence$items), "int64"),
     SequenceAt = function(sequence, position) sequence$items[[place_in(sequence, position) + 1]],
-    SequenceErase = function(sequence, position = NULL) new_sequence(sequence$items[-1 - place_in(sequence, position %or% -1)]),
+    SequenceErase = function(sequence, position = NULL) {
+      new_sequence(sequence$items[-1 - place_in(sequence, position %or% -1)])
+    },
     SequenceInsert = function(sequence, x, position = NULL) {
       count <- length(sequence$items)
       new_sequence(append(sequence$items, list(x), place_in(sequence, position %or% count, count + 1)))
     },
     ConcatFromSequence = function(sequence, ..., axis, new_axis = FALSE) {
-      (if (new_axis) nd_stacked else nd_joined)(sequence$items, axes_among(axis, nd_rank(sequence$items[[1]]) + new_axis))
+      join <- if (new_axis) nd_stacked else nd_joined
+      join(sequence$items, axes_among(axis, nd_rank(sequence$items[[1]]) + new_axis))
     },
     SplitToSequence = function(x, split = NULL, ..., axis = 0, keepdims = TRUE) {
       axis <- axes_among(axis, nd_rank(x))
-      parts <- nd_cut(x, axis, if (length(split$shape) == 1) known(split) else even_sizes(x$shape[axis], known(split) %or% 1))
+      parts <- nd_cut(
+        x, axis, if (length(split$shape) == 1) known(split) else even_sizes(x$shape[axis], known(split) %or% 1)
+      )
       new_sequence(if (is.null(split) && !keepdims) lapply(parts, nd_reshaped, x$shape[-axis]) else parts)
     }
   )
@@ -33,7 +40,9 @@ control_operators <- function() {
 
 # For each of `count` outputs, its values at all `steps` along a first axis.
 stacked_steps <- function(steps, count) {
-  lapply(seq_len(count), function(output) if (length(steps) == 0) nd(numeric(), 0, "f32") else nd_stacked(lapply(steps, `[[`, output), 1))
+  lapply(seq_len(count), function(output) {
+    if (length(steps) == 0) nd(numeric(), 0, "f32") else nd_stacked(lapply(steps, `[[`, output), 1)
+  })
 }
 
 onnx_loop <- function(most = NULL, condition = NULL, ..., body, .outputs) {

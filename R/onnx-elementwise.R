@@ -34,7 +34,10 @@ elementwise_operators <- function() {
     lapply(c(Equal = `==`, Less = `<`, LessOrEqual = `<=`, Greater = `>`, GreaterOrEqual = `>=`), test_operator),
     lapply(c(And = `&`, Or = `|`, Xor = function(a, b) (!a) != (!b)), test_operator),
     lapply(c(Sum = `+`, Max = function(a, b) pmax(a, b), Min = function(a, b) pmin(a, b)), folding_operator),
-    lapply(c(BitwiseAnd = `*`, BitwiseOr = function(a, b) a + b - a * b, BitwiseXor = function(a, b) abs(a - b)), bitwise_operator),
+    lapply(
+      c(BitwiseAnd = `*`, BitwiseOr = function(a, b) a + b - a * b, BitwiseXor = function(a, b) abs(a - b)),
+      bitwise_operator
+    ),
     other_elementwise_operators()
   )
 }
@@ -58,20 +61,26 @@ activation_formulas <- function() {
 
 other_elementwise_operators <- function() {
   list(
-    Div = function(a, b) nd_map(if (is_real_type(a$type) || is_real_type(b$type)) `/` else function(a, b) trunc(a / b), a, b),
+    Div = function(a, b) {
+      nd_map(if (is_real_type(a$type) || is_real_type(b$type)) `/` else function(a, b) trunc(a / b), a, b)
+    },
     Pow = function(x, power) {
       result <- nd_map(`^`, x, nd_cast(power, if (is_real_type(x$type)) x$type else "f64"), type = x$type)
       # A power of whole numbers may come out just below one.
       if (is_real_type(x$type)) result else nd_map(function(x) trunc(x * (1 + 1e-15)), result)
     },
-    Mod = function(a, b, ..., fmod = FALSE) nd_map(if (fmod) function(a, b) sign(a) * (abs(a) %% abs(b)) else `%%`, a, b),
+    Mod = function(a, b, ..., fmod = FALSE) {
+      nd_map(if (fmod) function(a, b) sign(a) * (abs(a) %% abs(b)) else `%%`, a, b)
+    },
     Mean = function(...) nd_map(`/`, folding_operator(`+`)(...), nd_scalar(...length(), ..1$type)),
     Not = function(x) nd_map(`!`, x, type = "bool"),
     IsNaN = function(x) nd_map(is.na, x, type = "bool"),
     IsInf = function(x, ..., detect_negative = TRUE, detect_positive = TRUE) {
       nd_map(function(x) holds((detect_negative & x == -Inf) | (detect_positive & x == Inf)), x, type = "bool")
     },
-    Where = function(test, yes, no) nd_map(function(yes, no, test) chosen(test, yes, no), yes, no, nd_cast(test, "bool")),
+    Where = function(test, yes, no) {
+      nd_map(function(yes, no, test) chosen(test, yes, no), yes, no, nd_cast(test, "bool"))
+    },
     Clip = function(x, min = NULL, max = NULL) {
       bound <- function(x, f, limit) nd_map(f, x, if (is.list(limit)) limit else nd_scalar(limit, x$type))
       if (!is.null(min)) x <- bound(x, function(x, least) pmax(x, least), min)

@@ -42,8 +42,11 @@ onnx_function <- function(path, device = "auto", type = NULL) {
 # What is saved with a function: the file as it was parsed, and the settings. docs/onnx.md describes it.
 read_onnx <- function(path, device, type) {
   file <- checked(rs_onnx_read(expanded(path), device, type))
-  if (is_string(device) && !(device == "auto" && file$device == "CPU")) device <- file$device
-  list2env(list(version = 1L, file = file, device = device, precision = type), parent = emptyenv())
+  # Where small weights have stayed on the CPU, large inputs may still go to a GPU.
+  name <- if (identical(device, "auto") && file$device == "CPU") "auto" else file$device
+  model <- list2env(list(version = 1L, file = file, device = name, precision = type), parent = emptyenv())
+  if (!is_string(device)) assign("device", device, cache_of(model))
+  model
 }
 
 function_of_onnx <- function(model) {
@@ -57,8 +60,8 @@ graph_of_onnx <- function(model) {
     if (model$version != 1) refuse("unsupported", "this function was saved by a later ggmlrs. Update the package.")
     dialect <- if (isTRUE(model$is_lenient)) lenient_dialect() else list(operators = onnx_operators())
     cache$graph <- checked_model(model$file, model$precision, dialect)
-    is_here <- !is_string(model$device) || model$device %in% c("auto", "CPU") || !is.null(ggml_backend_dev_by_name(model$device))
-    cache$device <- if (is_here) model$device else "auto"
+    is_here <- model$device %in% c("auto", "CPU") || !is.null(ggml_backend_dev_by_name(model$device))
+    cache$device <- cache$device %or% if (is_here) model$device else "auto"
   }
   cache$graph
 }
@@ -72,9 +75,12 @@ run_onnx <- function(model, arguments, weights) {
   shapes <- input_shapes(ports, inputs)
   inputs <- Map(onnx_input, inputs, ports, list(device))
   weights <- checked_onnx_weights(graph, weights, device)
-  results <- run_planned(model, list(inputs, weights), function(inputs, weights) {
+  flat_shapes <- toString(shapes[lengths(shapes) > 5])
+  results <- run_planned(model, list(inputs, weights, flat_shapes), function(inputs, weights, ...) {
     inputs <- Map(from_r_order, inputs, shapes, lapply(ports, `[[`, "type"))
-    weights <- Map(function(values, old) from_r_order(values, old$shape, old$type), weights, graph$weights[names(weights)])
+    weights <- Map(
+      function(values, old) from_r_order(values, old$shape, old$type), weights, graph$weights[names(weights)]
+    )
     lapply(run_graph(graph, inputs, replaced = weights), in_r_order)
   })
   stats::setNames(lapply(results, with_labels), graph$outputs)
@@ -122,13 +128,17 @@ port_shape_text <- function(port) {
 # The shape of each, which must be one that its port allows.
 input_shapes <- function(ports, inputs) {
   Map(ports, inputs, f = function(port, x) {
-    if (!is_numbers(x) && !is.raw(x) && !is.data.frame(x)) must_be(port$name, "an array, or numeric or logical values", x)
+    if (!is_numbers(x) && !is.raw(x) && !is.data.frame(x)) {
+      must_be(port$name, "an array, or numeric or logical values", x)
+    }
     shape <- as.double(dim(x) %or% length(x))
     wanted <- port$shape %or% shape
     # One value serves for any shape that has just one.
     if (length(x) == 1 && is.null(dim(x))) shape <- rep(1, length(wanted))
     if (length(shape) != length(wanted) || any(shape != wanted, na.rm = TRUE)) {
-      refuse("shape", "`%s` has the shape %s, but the model takes %s.", port$name, shape_text(shape), port_shape_text(port))
+      refuse(
+        "shape", "`%s` has the shape %s, but the model takes %s.", port$name, shape_text(shape), port_shape_text(port)
+      )
     }
     shape
   })
@@ -152,7 +162,9 @@ onnx_input <- function(x, port, device) {
 check_whole_input <- function(values, port) {
   bounds <- if (port$type == "bool") c(0, 2) else integer_bounds(port$type)
   wrong <- which(is.na(values) | values != trunc(values) | values < bounds[1] | values > bounds[2] - 1)
-  if (length(wrong) > 0) refuse("argument", "`%s` has %s, but its type is %s.", port$name, format(values[wrong[1]]), port$type)
+  if (length(wrong) > 0) {
+    refuse("argument", "`%s` has %s, but its type is %s.", port$name, format(values[wrong[1]]), port$type)
+  }
 }
 
 from_r_order <- function(values, shape, type) nd_transposed(nd(values, rev(shape), type))
@@ -164,7 +176,9 @@ in_r_order <- function(x) {
   }
   data <- as_array(nd_transposed(nd_stored(x))$data)
   is_integer <- !is_real_type(x$type) && !x$type %in% c("bool", "int32", "int64", "uint32", "uint64")
-  data <- flattened(array_cast(data, if (is_integer) "integer" else if (x$type %in% half_types) x$type else storage_of(x$type)))
+  data <- flattened(
+    array_cast(data, if (is_integer) "integer" else if (x$type %in% half_types) x$type else storage_of(x$type))
+  )
   if (nd_rank(x) %in% 2:5) data <- shaped(data, x$shape, if (!is.null(x$columns)) list(NULL, x$columns))
   if (is.null(x$levels) && nd_rank(x) <= 5) data else list(codes = data, labels = x$levels, dims = as.list(x$shape))
 }
@@ -175,7 +189,9 @@ with_labels <- function(result) {
     return(if (is.list(result)) lapply(result, with_labels) else result)
   }
   values <- as.vector(result$codes)
-  shaped(if (is.null(result$labels)) values else result$labels[values], if (length(result$dims) > 1) unlist(result$dims))
+  shaped(
+    if (is.null(result$labels)) values else result$labels[values], if (length(result$dims) > 1) unlist(result$dims)
+  )
 }
 
 #' @rdname onnx_function
@@ -196,7 +212,9 @@ checked_onnx_weights <- function(graph, weights, device) {
   if (length(weights) == 0) {
     return(list())
   }
-  if (!is.list(weights) || is.null(names(weights))) must_be(".weights", "a named list, as from `onnx_weights()`", weights)
+  if (!is.list(weights) || is.null(names(weights))) {
+    must_be(".weights", "a named list, as from `onnx_weights()`", weights)
+  }
   Map(weights, names(weights), f = function(values, name) {
     old <- graph$weights[[name]]
     if (is.null(old) || !is_real_type(old$type)) refuse("argument", "the model has no weight \"%s\".", name)
@@ -217,7 +235,10 @@ print.onnx_function <- function(x, ...) {
   }
   count <- sum(vapply(graph$weights, function(weight) prod(weight$shape), 1))
   writeLines(c(
-    sprintf("<onnx_function> with %d nodes and %s weights, on %s", length(model$file$graph$nodes), format(count, big.mark = ",", scientific = FALSE), model$file$device),
+    sprintf(
+      "<onnx_function> with %d nodes and %s weights, on %s", length(model$file$graph$nodes),
+      format(count, big.mark = ",", scientific = FALSE), model$file$device
+    ),
     "Inputs:", lines(required_inputs(graph)), "Outputs:", lines(model$file$graph$outputs)
   ))
   invisible(x)

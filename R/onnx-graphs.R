@@ -19,13 +19,16 @@ onnx_operators <- function() {
   ))
 }
 
-onnx_constant <- function(..., value = NULL, value_float = NULL, value_floats = NULL, value_int = NULL, value_ints = NULL) {
+onnx_constant <- function(..., value = NULL, value_float = NULL, value_floats = NULL, value_int = NULL,
+                          value_ints = NULL) {
   shape <- if (is.null(value_float) && is.null(value_int)) length(c(value_floats, value_ints))
   reals <- c(value_float, value_floats)
   value %or% nd(as.double(c(reals, value_int, value_ints)), shape, if (is.null(reals)) "int64" else "f32")
 }
 
-variadic_operators <- c("Sum", "Mean", "Max", "Min", "Concat", "Einsum", "Loop", "Scan", "SequenceConstruct", "QLinearConcat")
+variadic_operators <- c(
+  "Sum", "Mean", "Max", "Min", "Concat", "Einsum", "Loop", "Scan", "SequenceConstruct", "QLinearConcat"
+)
 
 random_operators <- c("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Dropout")
 
@@ -36,9 +39,11 @@ string_operators <- c("Identity", "Reshape", "Cast", "Gather", "Squeeze", "Unsqu
 first_opsets <- c(
   Scan = 9, Celu = 12, Einsum = 12, GreaterOrEqual = 12, LessOrEqual = 12, NegativeLogLikelihoodLoss = 12,
   SoftmaxCrossEntropyLoss = 12, HardSwish = 14, Trilu = 14, Bernoulli = 15, CastLike = 15, GridSample = 16,
-  BlackmanWindow = 17, DFT = 17, HammingWindow = 17, HannWindow = 17, LayerNormalization = 17, STFT = 17, BitwiseAnd = 18,
+  BlackmanWindow = 17, DFT = 17, HammingWindow = 17, HannWindow = 17, LayerNormalization = 17, STFT = 17,
+  BitwiseAnd = 18,
   BitwiseNot = 18, BitwiseOr = 18, BitwiseXor = 18, CenterCropPad = 18, Col2Im = 18, GroupNormalization = 18, Mish = 18,
-  AffineGrid = 20, Gelu = 20, Attention = 23, RMSNormalization = 23, RotaryEmbedding = 23, Swish = 24, TensorScatter = 24,
+  AffineGrid = 20, Gelu = 20, Attention = 23, RMSNormalization = 23, RotaryEmbedding = 23, Swish = 24,
+  TensorScatter = 24,
   CumProd = 26, CausalConvWithState = 27, LinearAttention = 27, SwiGLU = 28, Expm1 = 29, GeGLU = 29, Log1p = 29
 )
 
@@ -65,17 +70,23 @@ checked_model <- function(file, precision, dialect) {
     note_fault(context, "the input \"%s\", which is no tensor of numbers of a supported type", input$name)
   }
   if (length(context$faults) > 0) {
-    refuse("unsupported", "the model has what is not supported:\n%s", paste("*", unique(context$faults), collapse = "\n"))
+    refuse(
+      "unsupported", "the model has what is not supported:\n%s", paste("*", unique(context$faults), collapse = "\n")
+    )
   }
   graph
 }
 
 note_fault <- function(context, ...) append_to(context, "faults", sprintf(...))
 
-function_of <- function(node, context) if (length(context$functions) > 0) context$functions[[paste(node$key, collapse = "\n")]]
+function_of <- function(node, context) {
+  if (length(context$functions) > 0) context$functions[[paste(node$key, collapse = "\n")]]
+}
 
 node_count <- function(nodes, context, depth = 0) {
-  if (depth > max_function_depth) refuse("unsupported", "the model nests more than %d functions and graphs.", max_function_depth)
+  if (depth > max_function_depth) {
+    refuse("unsupported", "the model nests more than %d functions and graphs.", max_function_depth)
+  }
   count <- length(nodes)
   for (node in nodes) {
     called <- function_of(node, context)
@@ -116,7 +127,9 @@ checked_graph <- function(graph, context, opsets, outer, arguments = list()) {
   define(c(vapply(inputs, `[[`, "", "name"), names(graph$weights)))
   nodes <- lapply(graph$nodes, function(node) {
     node$attributes <- with_references(node$attributes, arguments)
-    node <- checked_node(node, context, opsets, function(graph) checked_graph(graph, context, opsets, defined, arguments))
+    node <- checked_node(node, context, opsets, function(graph) {
+      checked_graph(graph, context, opsets, defined, arguments)
+    })
     check_defined(node$inputs[nzchar(node$inputs)], defined)
     outputs <- node$outputs[nzchar(node$outputs)]
     for (name in Filter(function(name) !is.null(defined[[name]]), checked_names(outputs))) {
@@ -133,7 +146,9 @@ checked_graph <- function(graph, context, opsets, outer, arguments = list()) {
 
 # They become names in an environment.
 checked_names <- function(names) {
-  if (!all(nzchar(names) & nchar(names, "bytes") < 10000)) refuse("file", "the model is damaged: a name is empty or too long.")
+  if (!all(nzchar(names) & nchar(names, "bytes") < 10000)) {
+    refuse("file", "the model is damaged: a name is empty or too long.")
+  }
   names
 }
 
@@ -144,7 +159,9 @@ check_defined <- function(names, defined) {
 }
 
 with_references <- function(attributes, arguments) {
-  resolved <- lapply(attributes, function(value) if (is.list(value) && !is.null(value[["reference"]])) arguments[[value$reference]] else value)
+  resolved <- lapply(attributes, function(value) {
+    if (is.list(value) && !is.null(value[["reference"]])) arguments[[value$reference]] else value
+  })
   Filter(is_given, resolved)
 }
 
@@ -161,10 +178,21 @@ checked_node <- function(node, context, opsets, nested) {
   is_lenient <- !is.null(context$amend)
   node$run <- node$run %or% context$operators[[domain]][[node$operator]]
   node$attributes <- lapply(node$attributes, function(value) {
-    if (!is.list(value)) value else if (!is.null(value[["graph"]])) nested(value$graph) else if (length(value) > 0) checked_tensor(value$tensor, context) else value
+    if (!is.list(value)) {
+      value
+    } else {
+      if (!is.null(value[["graph"]])) {
+        nested(value$graph)
+      } else {
+        if (length(value) > 0) checked_tensor(value$tensor, context) else value
+      }
+    }
   })
   if (is.null(node$run)) {
-    note_fault(context, "the operator %s%s", node$operator, if (domain == "ai.onnx") "" else sprintf(" of the domain \"%s\"", domain))
+    note_fault(
+      context, "the operator %s%s", node$operator,
+      if (domain == "ai.onnx") "" else sprintf(" of the domain \"%s\"", domain)
+    )
     return(node)
   }
   if (!is_lenient && (node$version > max_opset || node$version < max(first_opsets[node$operator], 1, na.rm = TRUE))) {
@@ -178,7 +206,8 @@ checked_call <- function(node, called, context, opsets) {
   graph <- list(inputs = ports(called$inputs), outputs = ports(called$outputs), nodes = called$nodes, weights = list())
   body <- checked_graph(graph, context, c(called$opsets, opsets), emptyenv(), c(node$attributes, called$defaults))
   c(node[c("name", "inputs", "outputs")], list(
-    operator = paste(node$key[1:2], collapse = "."), attributes = list(body = body), run = function(..., body) body(list(...))
+    operator = paste(node$key[1:2], collapse = "."), attributes = list(body = body),
+    run = function(..., body) body(list(...))
   ))
 }
 
@@ -188,10 +217,16 @@ with_checked_arguments <- function(node, context, is_lenient) {
   is_required <- !nzchar(as.character(defaults)) & !startsWith(names(defaults), ".")
   has_old_form <- node$version < opset_of_inputs(node$operator)
   allowed <- names(defaults)[(!is_input | has_old_form | is_lenient) & !startsWith(names(defaults), ".")]
-  for (name in if (!is_lenient) setdiff(names(node$attributes), allowed)) note_fault(context, "the attribute `%s` of %s", name, node$operator)
+  for (name in if (!is_lenient) setdiff(names(node$attributes), allowed)) {
+    note_fault(context, "the attribute `%s` of %s", name, node$operator)
+  }
   node$attributes <- node$attributes[intersect(names(node$attributes), allowed)]
 
-  most <- if (node$operator %in% variadic_operators) Inf else if (has_old_form && !is_lenient) 1 + (node$operator == "DFT") else sum(is_input)
+  most <- if (node$operator %in% variadic_operators) {
+    Inf
+  } else {
+    if (has_old_form && !is_lenient) 1 + (node$operator == "DFT") else sum(is_input)
+  }
   count <- max(which(nzchar(node$inputs)), 0)
   if (count > most) note_fault(context, "%s with %d inputs in opset %.0f", node$operator, count, node$version)
   if (is.finite(most)) node$inputs <- node$inputs[seq_len(count)]
@@ -199,9 +234,9 @@ with_checked_arguments <- function(node, context, is_lenient) {
   for (name in setdiff(names(defaults)[is_required], given)) note_fault(context, "%s without `%s`", node$operator, name)
 
   for (name in setdiff(allowed, if (!is_lenient) names(defaults)[is_input])) {
-    default <- if (!is_required[names(defaults) == name] && !any(all.names(defaults[[name]]) %in% c(names(defaults), "if"))) {
-      eval(defaults[[name]], environment(node$run))
-    }
+    # A default that needs other arguments says nothing of what the attribute takes.
+    is_fixed <- !is_required[names(defaults) == name] && !any(all.vars(defaults[[name]]) %in% names(defaults))
+    default <- if (is_fixed) eval(defaults[[name]], environment(node$run))
     node$attributes[[name]] <- checked_attribute(node$attributes[[name]], name, default, node$operator, context)
   }
   settings <- list(.version = node$version, .outputs = max(which(nzchar(node$outputs)), 1))
@@ -232,7 +267,9 @@ checked_attribute <- function(value, name, default, operator, context) {
   result
 }
 
-default_choice <- function(value, default) if (is.logical(default)) c(FALSE, TRUE)[match(value, 0:1)] else default[match(value, default)]
+default_choice <- function(value, default) {
+  if (is.logical(default)) c(FALSE, TRUE)[match(value, 0:1)] else default[match(value, default)]
+}
 
 suits_attribute <- function(value, name) {
   switch(name,
@@ -253,10 +290,17 @@ run_graph <- function(graph, inputs, outer = emptyenv(), replaced = list(), run 
   values <- new.env(parent = outer)
   if (length(replaced) == 0) {
     # Their arrays are lazy. So each is computed once, and serves the plans for all shapes.
-    graph$constants$values <- graph$constants$values %or% as.list(run_nodes(graph$constant_nodes, graph$weights, run), all.names = TRUE)
+    graph$constants$values <- graph$constants$values %or% as.list(
+      run_nodes(graph$constant_nodes, graph$weights, run), all.names = TRUE
+    )
     list2env(graph$constants$values, values)
   } else {
-    list2env(as.list(run_nodes(graph$constant_nodes, replace(graph$weights, names(replaced), replaced), run), all.names = TRUE), values)
+    list2env(
+      as.list(
+        run_nodes(graph$constant_nodes, replace(graph$weights, names(replaced), replaced), run), all.names = TRUE
+      ),
+      values
+    )
   }
   names <- names(inputs) %or% vapply(graph$inputs, `[[`, "", "name")
   for (position in seq_along(names)) assign(names[position], inputs[position][[1]], values)
@@ -273,14 +317,18 @@ run_nodes <- function(nodes, weights, run) {
 run_node <- function(node, values) {
   inputs <- lapply(node$inputs, function(name) if (nzchar(name)) get(name, values))
   attributes <- node$attributes
-  for (name in intersect(names(attributes), graph_attributes)) attributes[[name]] <- nested_function(attributes[[name]], values)
+  for (name in intersect(names(attributes), graph_attributes)) {
+    attributes[[name]] <- nested_function(attributes[[name]], values)
+  }
   results <- withCallingHandlers(error = function(error) blame_node(error, node), {
     if (!node$operator %in% string_operators && any(vapply(inputs, function(x) identical(x$type, "string"), NA))) {
       refuse("unsupported", "strings are supported only as the labels of classes.")
     }
     results <- call_with(node$run, c(inputs, attributes))
     if (is_nd(results)) results <- list(results)
-    if (any(nzchar(node$outputs[-seq_along(results)]))) refuse("unsupported", "only %d of its outputs are supported.", length(results))
+    if (any(nzchar(node$outputs[-seq_along(results)]))) {
+      refuse("unsupported", "only %d of its outputs are supported.", length(results))
+    }
     lapply(results[seq_along(node$outputs)], function(x) if (is.null(x$data)) x else nd_stored(x))
   })
   for (output in which(nzchar(node$outputs))) assign(node$outputs[output], results[[output]], values)

@@ -3,7 +3,9 @@
 indexing_operators <- function() {
   reductions <- c("none", "add", "mul", "max", "min", "mean")
   scatter_elements <- function(x, indices, updates, ..., axis = 0, reduction = reductions) {
-    nd_reshaped(nd_scattered(nd_reshaped(x, c(prod(x$shape), 1)), element_offsets(x, indices, axis), updates, reduction), x$shape)
+    nd_reshaped(
+      nd_scattered(nd_reshaped(x, c(prod(x$shape), 1)), element_offsets(x, indices, axis), updates, reduction), x$shape
+    )
   }
   list(
     Gather = onnx_gather,
@@ -129,7 +131,10 @@ nd_scattered <- function(table, offsets, updates, reduction) {
     none = assigned(offsets$data, updates),
     add = nd_map(`+`, table, sums(updates)),
     mean = {
-      means <- nd_map(function(old, new, count) (old + new) / (count + 1), table, sums(updates), sums(nd_filled(1, c(count, 1), table$type)))
+      means <- nd_map(
+        function(old, new, count) (old + new) / (count + 1), table, sums(updates),
+        sums(nd_filled(1, c(count, 1), table$type))
+      )
       if (is_real_type(table$type)) means else nd_map(floor, means)
     },
     {
@@ -179,7 +184,9 @@ onnx_unique <- function(x, ..., axis = NULL, sorted = TRUE) {
   axis <- axes_among(axis %or% 0, nd_rank(x))
   items <- matrix(known(nd_moved(x, axis, 1)), x$shape[axis], byrow = TRUE)
   ranked <- do.call(order, as.data.frame(items))
-  is_new <- c(TRUE, base::rowSums(items[ranked[-1], , drop = FALSE] != items[utils::head(ranked, -1), , drop = FALSE]) > 0)
+  is_new <- c(
+    TRUE, base::rowSums(items[ranked[-1], , drop = FALSE] != items[utils::head(ranked, -1), , drop = FALSE]) > 0
+  )
   groups <- replace(ranked, ranked, cumsum(is_new[seq_along(ranked)]))
   if (!sorted) groups <- match(groups, unique(groups))
   firsts <- match(seq_len(max(groups, 0)), groups) - 1
@@ -214,8 +221,13 @@ unsuppressed <- function(low, high, candidates, most, overlap) {
   while (length(candidates) > 0 && length(kept) < most) {
     best <- candidates[1]
     kept <- c(kept, best)
-    shared <- area(base::pmin(high[, candidates, drop = FALSE], high[, best]) - base::pmax(low[, candidates, drop = FALSE], low[, best]))
-    candidates <- candidates[!holds(in_f32(shared / (areas[candidates] + areas[best] - shared)) > overlap) & candidates != best]
+    shared <- area(
+      base::pmin(
+        high[, candidates, drop = FALSE], high[, best]
+      ) - base::pmax(low[, candidates, drop = FALSE], low[, best])
+    )
+    shares <- in_f32(shared / (areas[candidates] + areas[best] - shared))
+    candidates <- candidates[!holds(shares > overlap) & candidates != best]
   }
   kept
 }

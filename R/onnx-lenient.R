@@ -12,7 +12,9 @@ lenient_dialect <- function() {
     QLinearAdd = function(a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = NULL) {
       whole(own$Add(real(a, a_scale, a_zero), real(b, b_scale, b_zero)), scale, zero)
     },
-    QLinearSigmoid = function(x, x_scale, x_zero, scale, zero = NULL) whole(own$Sigmoid(real(x, x_scale, x_zero)), scale, zero),
+    QLinearSigmoid = function(x, x_scale, x_zero, scale, zero = NULL) {
+      whole(own$Sigmoid(real(x, x_scale, x_zero)), scale, zero)
+    },
     QLinearConcat = function(scale, zero, ..., axis = 0) {
       parts <- lapply(split(list(...), (seq_len(...length()) - 1) %/% 3), function(triple) do.call(real, triple))
       whole(nd_joined(unname(parts), axes_among(axis, nd_rank(parts[[1]]))), scale, zero)
@@ -63,7 +65,9 @@ run_or_skip <- function(node, values) {
   }
   failure <- scope$failure
   tryCatch(run_node(node, values), ggml_error = function(error) {
-    if (isTRUE(error$is_fatal) || inherits(error, c("ggml_error_memory", "ggml_error_device", "ggml_error_argument"))) stop(error)
+    if (isTRUE(error$is_fatal) || inherits(error, c("ggml_error_memory", "ggml_error_device", "ggml_error_argument"))) {
+      stop(error)
+    }
     scope$failure <- failure
     skip()
   })

@@ -50,7 +50,9 @@ onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL
 
 fixed_shapes <- function(ports, given) {
   if (!is.null(given) && (!is.list(given) || is.null(names(given)))) must_be("input_shapes", "a named list", given)
-  for (name in setdiff(names(given), port_names(ports))) warning(sprintf("`input_shapes` has an unknown input \"%s\".", name), call. = FALSE)
+  for (name in setdiff(names(given), port_names(ports))) {
+    warning(sprintf("`input_shapes` has an unknown input \"%s\".", name), call. = FALSE)
+  }
   shapes <- lapply(ports, function(port) {
     shape <- given[[port$name]] %or% replace(as.double(port$shape), is.na(port$shape), 1)
     check_nd_shape(shape <- vapply(shape, as_whole, 1, "input_shapes", USE.NAMES = FALSE))
@@ -72,14 +74,21 @@ run_leniently <- function(state, inputs, shapes) {
   types <- vapply(graph$inputs[match(names(inputs), port_names(graph$inputs))], `[[`, "", "type")
   arrays <- Map(inputs, types, shapes, f = function(values, type, shape) {
     dims <- if (length(shape) %in% 1:5) rev(shape)
-    array_cast(ggml_array(shaped(as.double(values), dims), if (storage_of(type) == "f64") "f64" else "f32", cache_of(state)$device), storage_of(type))
+    array_cast(
+      ggml_array(
+        shaped(as.double(values), dims), if (storage_of(type) == "f64") "f64" else "f32", cache_of(state)$device
+      ),
+      storage_of(type)
+    )
   })
   results <- run_planned(state, list(arrays, lapply(shapes, toString)), function(arrays, ...) {
     lapply(run_graph(graph, Map(nd, arrays, shapes, types), run = run_or_skip), function(x) {
       if (!is.null(x$data)) list(values = without_attributes(x$data), shape = x$shape)
     })
   })
-  stats::setNames(lapply(results, function(x) if (!is.null(x)) structure(as.double(x$values), shape = x$shape)), graph$outputs)
+  stats::setNames(
+    lapply(results, function(x) if (!is.null(x)) structure(as.double(x$values), shape = x$shape)), graph$outputs
+  )
 }
 
 #' @rdname onnx_load
@@ -113,7 +122,8 @@ predict.onnx_model <- function(object, x, batch_size = NULL, ...) {
   samples <- Map(x[names(shapes)], shapes, names(shapes), f = function(values, shape, name) {
     if (is.data.frame(values)) values <- numeric_matrix(values, name)
     width <- prod(shape[-1])
-    if (!is_numbers(values) || length(values) == 0 || length(values) %% width != 0 || (is.array(values) && length(values) != width && prod(dim(values)[-1]) != width)) {
+    has_rows <- !is.array(values) || length(values) == width || prod(dim(values)[-1]) == width
+    if (!is_numbers(values) || length(values) == 0 || !isTRUE(length(values) %% width == 0) || !has_rows) {
       refuse("shape", "`%s` must be numbers with the samples first, each of the shape %s.", name, shape_text(shape[-1]))
     }
     matrix(aperm(as.array(plain(values))), width)
@@ -124,7 +134,9 @@ predict.onnx_model <- function(object, x, batch_size = NULL, ...) {
   batches <- lapply(seq(0, count - 1, size), function(first) {
     run_leniently(state, lapply(samples, function(values) values[, base::pmin(first + seq_len(size), count)]), shapes)
   })
-  outputs <- sapply(names(batches[[1]]), simplify = FALSE, function(name) joined_batches(lapply(batches, `[[`, name), size, count))
+  outputs <- sapply(names(batches[[1]]), simplify = FALSE, function(name) {
+    joined_batches(lapply(batches, `[[`, name), size, count)
+  })
   if (length(outputs) == 1) outputs[[1]] else outputs
 }
 
@@ -133,7 +145,11 @@ joined_batches <- function(parts, size, count) {
     return(NULL)
   }
   shape <- attr(parts[[1]], "shape")
-  shape <- if (isTRUE(shape[1] == size)) c(count, shape[-1]) else c(length(parts)[length(parts) > 1 || length(shape) == 0], shape)
+  shape <- if (isTRUE(shape[1] == size)) {
+    c(count, shape[-1])
+  } else {
+    c(length(parts)[length(parts) > 1 || length(shape) == 0], shape)
+  }
   aperm(array(unlist(parts)[seq_len(prod(shape))], rev(shape)))
 }
 
@@ -161,7 +177,9 @@ onnx_graph_info <- function(model, producer_of = NULL, consumer_of = NULL) {
     output = vapply(nodes, function(node) node$outputs[1], ""), outputs = lapply(nodes, `[[`, "outputs"),
     inputs = lapply(nodes, `[[`, "inputs")
   ))
-  has <- function(names, name) is.null(name) | vapply(names, function(own) any(own %in% if (is.character(name)) name), NA)
+  has <- function(names, name) {
+    is.null(name) | vapply(names, function(own) any(own %in% if (is.character(name)) name), NA)
+  }
   table[has(table$outputs, producer_of) & has(table$inputs, consumer_of), ]
 }
 

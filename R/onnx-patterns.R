@@ -4,13 +4,19 @@
 # for an attribute. Each entry has patterns, and gives the node that takes their place from the names that they bound.
 onnx_patterns <- function() {
   gaussians <- alist(Add(Erf(Div(x, 1.4142135)), 1), Add(Erf(Mul(x, 0.70710678)), 1))
-  gelus <- lapply(gaussians, function(twice) bquote(list(Mul(Mul(x, .(twice)), 0.5), Mul(x, Mul(.(twice), 0.5)), Mul(Mul(x, 0.5), .(twice)))))
+  gelus <- lapply(gaussians, function(twice) {
+    bquote(list(Mul(Mul(x, .(twice)), 0.5), Mul(x, Mul(.(twice), 0.5)), Mul(Mul(x, 0.5), .(twice))))
+  })
   centred <- quote(Sub(x, ReduceMean(x, axes = -1)))
   scores <- alist(Div(MatMul(q, keys), divisor), Mul(MatMul(q, keys), factor), MatMul(q, keys))
-  weights <- lapply(c(lapply(scores, function(own) call("Add", own, quote(mask))), scores), function(own) bquote(Softmax(.(own), axis = axis)))
+  weights <- lapply(c(lapply(scores, function(own) call("Add", own, quote(mask))), scores), function(own) {
+    bquote(Softmax(.(own), axis = axis))
+  })
   attention <- function(guards) {
     function(bound, node) {
-      settings <- c(bound[intersect(c("divisor", "factor", "axis"), names(bound))], guards = guards, .version = node$version)
+      settings <- c(
+        bound[intersect(c("divisor", "factor", "axis"), names(bound))], guards = guards, .version = node$version
+      )
       list(run = fused_attention, inputs = c(bound$q, bound$keys, bound$v, bound$mask), attributes = settings)
     }
   }
@@ -21,10 +27,15 @@ onnx_patterns <- function() {
     ),
     list(
       patterns = list(bquote(Div(.(centred), Sqrt(Add(ReduceMean(Pow(.(centred), 2), axes = -1), epsilon))))),
-      node = function(bound, node) list(run = function(x) nd_normalised(x, nd_rank(x), TRUE, bound$epsilon), inputs = bound$x)
+      node = function(bound, node) {
+        list(run = function(x) nd_normalised(x, nd_rank(x), TRUE, bound$epsilon), inputs = bound$x)
+      }
     ),
     list(patterns = lapply(weights, function(own) bquote(MatMul(.(own), v))), node = attention(FALSE)),
-    list(patterns = lapply(weights, function(own) bquote(MatMul(Where(IsNaN(.(own)), 0, .(own)), v))), node = attention(TRUE))
+    list(
+      patterns = lapply(weights, function(own) bquote(MatMul(Where(IsNaN(.(own)), 0, .(own)), v))),
+      node = attention(TRUE)
+    )
   )
 }
 
@@ -63,11 +74,17 @@ matched_node <- function(pattern, node, makers, bound) {
   }
   for (name in names(parts)[is_attribute]) {
     value <- node$attributes[[name]] %or% if (name == "axis") (if (node$version < 13) 1 else -1)
-    bound <- if (is.name(parts[[name]])) with_binding(bound, parts[[name]], value) else if (identical(value, eval(parts[[name]]))) bound
+    bound <- if (is.name(parts[[name]])) {
+      with_binding(bound, parts[[name]], value)
+    } else {
+      if (identical(value, eval(parts[[name]]))) bound
+    }
   }
   for (inputs in c(list(node$inputs), if (node$operator %in% c("Add", "Mul")) list(rev(node$inputs)))) {
     result <- bound
-    for (position in seq_along(inputs)) result <- if (!is.null(result)) matched(parts[[position]], inputs[position], makers, result)
+    for (position in seq_along(inputs)) {
+      result <- if (!is.null(result)) matched(parts[[position]], inputs[position], makers, result)
+    }
     if (!is.null(result)) {
       return(result)
     }
@@ -76,8 +93,10 @@ matched_node <- function(pattern, node, makers, bound) {
 
 # A list of the nodes that take a node's place.
 replacing_nodes <- function(node, makers, entries) {
-  replaced <- function(parts) replace(c(node[c("name", "outputs")], list(operator = node$operator, attributes = list())), names(parts), parts)
-  product <- if (node$operator == "Cast" && node$attributes$to == "f32") makers[[node$inputs]]
+  replaced <- function(parts) {
+    replace(c(node[c("name", "outputs")], list(operator = node$operator, attributes = list())), names(parts), parts)
+  }
+  product <- if (node$operator == "Cast" && identical(node$attributes$to, "f32")) makers[[node$inputs]]
   if (identical(product$operator, "MatMulInteger")) {
     return(lapply(float_product_nodes(product, node$outputs), replaced))
   }
@@ -97,15 +116,23 @@ float_product_nodes <- function(product, output) {
   inputs <- c(product$inputs, "", "")
   weights <- paste0(output, "\nweights")
   list(
-    list(run = function(b, zero) nd_cast(nd_centred(b, zero, "f32"), "f16"), inputs = inputs[c(2, 4)], outputs = weights),
-    list(run = function(a, zero, b) nd_matmul(nd_centred(a, for_each_row(zero), "f32"), b), inputs = c(inputs[c(1, 3)], weights))
+    list(
+      run = function(b, zero) nd_cast(nd_centred(b, zero, "f32"), "f16"), inputs = inputs[c(2, 4)], outputs = weights
+    ),
+    list(
+      run = function(a, zero, b) nd_matmul(nd_centred(a, for_each_row(zero), "f32"), b),
+      inputs = c(inputs[c(1, 3)], weights)
+    )
   )
 }
 
 # The names that a node or the graphs within it may read.
 names_read <- function(node) {
   graphs <- node$attributes[intersect(names(node$attributes), graph_attributes)]
-  c(node$inputs[nzchar(node$inputs)], unlist(lapply(graphs, function(graph) c(graph$outputs, lapply(graph$nodes, names_read)))))
+  c(
+    node$inputs[nzchar(node$inputs)],
+    unlist(lapply(graphs, function(graph) c(graph$outputs, lapply(graph$nodes, names_read))))
+  )
 }
 
 # Rewrites the patterns, drops the nodes that no output needs, and sets apart the `constant_nodes`.

@@ -6,7 +6,8 @@ quantised_operators <- function() {
     nd_convolved(factors[[1]], factors[[2]], NULL, groups, attributes)
   }
   list(
-    QuantizeLinear = function(x, scale, zero = NULL, ..., axis = 1, block_size = 0, output_dtype = zero$type %or% "uint8",
+    QuantizeLinear = function(x, scale, zero = NULL, ..., axis = 1, block_size = 0,
+                              output_dtype = zero$type %or% "uint8",
                               saturate = TRUE, precision = 0) {
       nd_quantised(x, lined_up(scale, x, axis, block_size), lined_up(zero, x, axis, block_size), output_dtype)
     },
@@ -17,18 +18,23 @@ quantised_operators <- function() {
     DynamicQuantizeLinear = function(x) {
       bound <- function(name) nd_reshaped(nd_reduced(x, seq_along(x$shape), name), NULL)
       least <- nd_map(function(least) pmin(least, 0), bound("min"))
-      scale <- nd_map(function(most, least) chosen(pmax(most, 0) == least, 1, (pmax(most, 0) - least) / 255), bound("max"), least)
+      scale <- nd_map(
+        function(most, least) chosen(pmax(most, 0) == least, 1, (pmax(most, 0) - least) / 255), bound("max"), least
+      )
       zero <- nd_quantised(nd_map(`-`, least), scale, NULL, "uint8")
       list(nd_quantised(x, scale, zero, "uint8"), scale, zero)
     },
-    MatMulInteger = function(a, b, a_zero = NULL, b_zero = NULL) replace(integer_product(a, b, a_zero, b_zero), "type", "int32"),
+    MatMulInteger = function(a, b, a_zero = NULL, b_zero = NULL) {
+      replace(integer_product(a, b, a_zero, b_zero), "type", "int32")
+    },
     QLinearMatMul = function(a, a_scale, a_zero, b, b_scale, b_zero, scale, zero) {
       requantised(integer_product(a, b, a_zero, b_zero), for_each_row(a_scale), b_scale, scale, zero)
     },
     ConvInteger = with_window(function(x, weight, x_zero = NULL, weight_zero = NULL, ..., group = 1) {
       replace(integer_convolution(x, weight, x_zero, weight_zero, group, window_attributes()), "type", "int32")
     }),
-    QLinearConv = with_window(function(x, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero, bias = NULL, ..., group = 1) {
+    QLinearConv = with_window(function(x, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero,
+                                       bias = NULL, ..., group = 1) {
       sums <- integer_convolution(x, weight, x_zero, weight_zero, group, window_attributes())
       if (!is.null(bias)) sums <- nd_map(`+`, sums, by_channel(bias, sums))
       requantised(sums, x_scale, by_channel(weight_scale, sums), scale, zero)
@@ -42,7 +48,11 @@ lined_up <- function(values, x, axis, block_size = 0) {
     return(if (!is.null(values)) nd_reshaped(values, NULL))
   }
   axis <- axes_among(axis, nd_rank(x))
-  if (block_size == 0) nd_along(values, axis, nd_rank(x)) else nd_taken(values, axis, (seq_len(x$shape[axis]) - 1) %/% block_size)
+  if (block_size == 0) {
+    nd_along(values, axis, nd_rank(x))
+  } else {
+    nd_taken(values, axis, (seq_len(x$shape[axis]) - 1) %/% block_size)
+  }
 }
 
 for_each_row <- function(values) if (length(values$shape) == 1) nd_along(values, 1, 2) else values
@@ -52,7 +62,11 @@ nd_centred <- function(x, zero, type) nd_stored(nd_map(`-`, x, zero %or% nd_scal
 # A type that is real, as only onnx_load() allows, is not rounded to whole numbers.
 nd_quantised <- function(x, scale, zero, type) {
   rounded <- function(x, scale, zero) {
-    if (is_real_type(type)) x / scale + zero else clamped(round(x / scale) + zero, integer_bounds(type)[1], integer_bounds(type)[2] - 1)
+    if (is_real_type(type)) {
+      x / scale + zero
+    } else {
+      clamped(round(x / scale) + zero, integer_bounds(type)[1], integer_bounds(type)[2] - 1)
+    }
   }
   nd_map(rounded, x, scale, zero %or% nd_scalar(0, type), type = type)
 }

@@ -5,7 +5,8 @@ reduction_operators <- function() {
   of_sum <- function(inner, outer) function(x, axes) nd_map(outer, nd_reduced(nd_map(inner, x), axes, "sum"))
   square <- function(x) x^2
   reductions <- list(
-    ReduceSum = by("sum"), ReduceMean = by("mean"), ReduceMax = by("max"), ReduceMin = by("min"), ReduceProd = by("prod"),
+    ReduceSum = by("sum"), ReduceMean = by("mean"), ReduceMax = by("max"), ReduceMin = by("min"),
+    ReduceProd = by("prod"),
     ReduceSumSquare = of_sum(square, identity), ReduceL1 = of_sum(abs, identity), ReduceL2 = of_sum(square, sqrt),
     ReduceLogSum = of_sum(identity, log), ReduceLogSumExp = nd_log_sum_exp
   )
@@ -25,9 +26,13 @@ reduction_operators <- function() {
     GlobalMaxPool = function(x) nd_reduced(x, seq_along(x$shape)[-(1:2)], "max"),
     GlobalLpPool = function(x, ..., p = 2) nd_norm(x, seq_along(x$shape)[-(1:2)], p),
     NegativeLogLikelihoodLoss = negative_log_likelihood,
-    SoftmaxCrossEntropyLoss = function(x, labels, weights = NULL, ..., ignore_index = NaN, reduction = c("mean", "sum", "none")) {
+    SoftmaxCrossEntropyLoss = function(x, labels, weights = NULL, ..., ignore_index = NaN,
+                                       reduction = c("mean", "sum", "none")) {
       logarithms <- nd_log_softmax(x, 2)
-      list(negative_log_likelihood(logarithms, labels, weights, ignore_index = ignore_index, reduction = reduction), logarithms)
+      list(
+        negative_log_likelihood(logarithms, labels, weights, ignore_index = ignore_index, reduction = reduction),
+        logarithms
+      )
     }
   ))
 }
@@ -37,7 +42,9 @@ reducing_operator <- function(reduce) {
     axes <- axes_among(axes, nd_rank(x))
     if (length(axes) == 0 && !noop_with_empty_axes) axes <- seq_along(x$shape)
     result <- reduce(x, axes)
-    if (!is_real_type(x$type) && x$type != "bool") result <- nd_map(function(values) wrapped(trunc(values), x$type), result)
+    if (!is_real_type(x$type) && x$type != "bool") {
+      result <- nd_map(function(values) wrapped(trunc(values), x$type), result)
+    }
     if (keepdims) result else nd_reshaped(result, x$shape[setdiff(seq_along(x$shape), axes)])
   }
 }
@@ -75,12 +82,15 @@ nd_norm <- function(x, axes, power) {
   nd_map(function(sums) sums^(1 / power), nd_reduced(nd_map(function(x) abs(x)^power, x), axes, "sum"))
 }
 
-negative_log_likelihood <- function(x, labels, weights = NULL, ..., ignore_index = NaN, reduction = c("mean", "sum", "none")) {
+negative_log_likelihood <- function(x, labels, weights = NULL, ..., ignore_index = NaN,
+                                    reduction = c("mean", "sum", "none")) {
   counts <- nd_map(function(labels) !holds(labels == ignore_index), labels, type = "bool")
   labels <- nd_map(function(labels, counts) chosen(counts, labels, 0), labels, counts)
   picked <- taken_at(x, element_offsets(x, nd_reshaped(labels, append(labels$shape, 1, 1)), 1))
   weights <- nd_map(`*`, if (is.null(weights)) nd_scalar(1, x$type) else onnx_gather(weights, labels), counts)
-  losses <- nd_map(function(x, weights, counts) chosen(counts, -x * weights, 0), nd_reshaped(picked, labels$shape), weights, counts)
+  losses <- nd_map(
+    function(x, weights, counts) chosen(counts, -x * weights, 0), nd_reshaped(picked, labels$shape), weights, counts
+  )
   total <- function(x) nd_reshaped(nd_reduced(x, seq_along(x$shape), "sum"), NULL)
   switch(reduction, none = losses, sum = total(losses), mean = nd_map(`/`, total(losses), total(weights)))
 }
@@ -105,7 +115,9 @@ norm_operators <- function() {
       nd_affine(nd_normalised(x, 3, TRUE, epsilon), by_channel(scale, x), by_channel(bias, x), x$type)
     },
     GroupNormalization = function(x, scale, bias, ..., num_groups, epsilon = 1e-5, stash_type = 1, .version) {
-      groups <- nd_normalised(nd_reshaped(x, c(x$shape[1], num_groups, prod(x$shape[-1]) / num_groups)), 3, TRUE, epsilon)
+      groups <- nd_normalised(
+        nd_reshaped(x, c(x$shape[1], num_groups, prod(x$shape[-1]) / num_groups)), 3, TRUE, epsilon
+      )
       # At first there was a scale for each group.
       result <- if (.version < 21 && prod(scale$shape) == num_groups) groups else nd_reshaped(groups, x$shape)
       nd_reshaped(nd_affine(result, by_channel(scale, result), by_channel(bias, result), x$type), x$shape)
@@ -115,9 +127,13 @@ norm_operators <- function() {
       moments <- nd_moments(x, if (length(axes) == 0) seq_along(x$shape) else axes_among(axes, nd_rank(x)))
       nd_map(function(x, mean, variance) (x - mean) / (sqrt(variance) + epsilon), x, moments$mean, moments$variance)
     },
-    LpNormalization = function(x, ..., axis = -1, p = 2) divided_unless_zero(x, nd_norm(x, axes_among(axis, nd_rank(x)), p)),
+    LpNormalization = function(x, ..., axis = -1, p = 2) {
+      divided_unless_zero(x, nd_norm(x, axes_among(axis, nd_rank(x)), p))
+    },
     LRN = function(x, ..., size, alpha = 1e-4, beta = 0.75, bias = 1) {
-      window <- list(size = size, stride = 1, dilation = 1, before = (size - 1) %/% 2, after = size %/% 2, count = x$shape[2])
+      window <- list(
+        size = size, stride = 1, dilation = 1, before = (size - 1) %/% 2, after = size %/% 2, count = x$shape[2]
+      )
       sums <- over_taps(nd_map(function(x) x^2, x), 2, window, `+`, 0)
       nd_map(function(x, sums) x / (bias + alpha / size * sums)^beta, x, sums)
     }
@@ -153,7 +169,9 @@ onnx_batch_norm <- function(x, scale, bias, mean, variance, ..., epsilon = 1e-5,
   moments <- if (training_mode) nd_moments(x, seq_along(x$shape)[-2]) else lapply(running, by_channel, x)
   factors <- nd_map(function(scale, variance) scale / sqrt(variance + epsilon), by_channel(scale, x), moments$variance)
   result <- nd_affine(nd_map(`-`, x, moments$mean), factors, by_channel(bias, x), x$type)
-  moved <- function(old, new) nd_map(function(old, new) momentum * old + (1 - momentum) * new, old, nd_reshaped(new, old$shape))
+  moved <- function(old, new) {
+    nd_map(function(old, new) momentum * old + (1 - momentum) * new, old, nd_reshaped(new, old$shape))
+  }
   c(list(result), if (training_mode) Map(moved, running, moments))
 }
 
@@ -165,7 +183,9 @@ product_operators <- function() {
     Gemm = function(a, b, c = NULL, ..., alpha = 1, beta = 1, transA = FALSE, transB = FALSE) { # nolint: object_name.
       product <- nd_matmul(if (transA) last_two_swapped(a) else a, if (transB) last_two_swapped(b) else b)
       if (alpha != 1) product <- nd_map(function(product) alpha * product, product)
-      if (!is.null(c) && beta != 0) product <- nd_map(function(product, c) product + if (beta == 1) c else beta * c, product, c)
+      if (!is.null(c) && beta != 0) {
+        product <- nd_map(function(product, c) product + if (beta == 1) c else beta * c, product, c)
+      }
       if (is_real_type(product$type)) product else nd_map(trunc, product)
     },
     Einsum = onnx_einsum,
@@ -184,7 +204,9 @@ product_operators <- function() {
     STFT = function(x, step, window = NULL, size = NULL, ..., onesided = TRUE) {
       size <- known(size) %or% window$shape
       starts <- seq(0, x$shape[2] - size, known(step))
-      frames <- nd_reshaped(nd_taken(x, 2, c(outer(seq_len(size) - 1, starts, `+`))), c(x$shape[1], length(starts), size, x$shape[3]))
+      frames <- nd_reshaped(
+        nd_taken(x, 2, c(outer(seq_len(size) - 1, starts, `+`))), c(x$shape[1], length(starts), size, x$shape[3])
+      )
       nd_fourier(if (is.null(window)) frames else nd_map(`*`, frames, nd_along(window, 1, 2)), 3, FALSE, onesided)
     }
   )
@@ -198,7 +220,9 @@ nd_fourier <- function(x, axis, inverse, onesided) {
   count <- x$shape[axis]
   x <- nd_moved(nd_padded(x, 0 * x$shape, (2 - x$shape) * (seq_len(last) == last)), axis, last - 1)
   # In floats, the weak frequencies would have the rounding errors of the strong ones.
-  columns <- lapply(0:1, function(part) nd_array(nd_cast(nd_item(x, last, part), "f64"), c(prod(x$shape) / 2 / count, count)))
+  columns <- lapply(0:1, function(part) {
+    nd_array(nd_cast(nd_item(x, last, part), "f64"), c(prod(x$shape) / 2 / count, count))
+  })
   spectra <- transformed(complex_array(columns[[1]], columns[[2]]), inverse, TRUE)
   parts <- lapply(list(real_part(spectra), imaginary_part(spectra)), function(part) {
     nd_like(x, if (inverse) part / count else part, x$shape[-last])
@@ -221,17 +245,27 @@ onnx_einsum <- function(..., equation) {
   operands <- list(...)
   sides <- strsplit(paste0(gsub(" ", "", equation, fixed = TRUE), " "), "->", fixed = TRUE)[[1]]
   terms <- trimws(strsplit(paste0(sides[1], " "), ",", fixed = TRUE)[[1]])
-  if (length(terms) != length(operands)) refuse("shape", "\"%s\" does not have %d operands.", equation, length(operands))
+  if (length(terms) != length(operands)) {
+    refuse("shape", "\"%s\" does not have %d operands.", equation, length(operands))
+  }
   # The axes of an ellipsis get letters that the equation lacks.
   counts <- (vapply(operands, nd_rank, 1) - nchar(terms) + 3) * grepl("...", terms, fixed = TRUE)
   spare <- setdiff(c(LETTERS, letters), strsplit(equation, "")[[1]])[seq_len(max(counts))]
   spelt <- function(term, count) sub("...", paste(utils::tail(spare, count), collapse = ""), trimws(term), fixed = TRUE)
-  spec <- paste(c(paste(mapply(spelt, terms, counts), collapse = ","), if (length(sides) > 1) spelt(sides[2], max(counts))), collapse = "->")
+  spec <- paste(
+    c(paste(mapply(spelt, terms, counts), collapse = ","), if (length(sides) > 1) spelt(sides[2], max(counts))),
+    collapse = "->"
+  )
   axes <- parsed_spec(spec, length(operands))
   if (length(sides) == 1) axes$result <- union(spare, axes$result)
-  if (any(lengths(axes$operands) != vapply(operands, nd_rank, 1))) refuse("shape", "\"%s\" does not suit the ranks.", equation)
+  if (any(lengths(axes$operands) != vapply(operands, nd_rank, 1))) {
+    refuse("shape", "\"%s\" does not suit the ranks.", equation)
+  }
   all <- stats::setNames(unlist(lapply(operands, `[[`, "shape")), unlist(axes$operands))
   extents <- vapply(unique(names(all)), function(letter) broadcast_shape(as.list(all[names(all) == letter])), 1)
-  terms <- Map(function(x, own) new_term(as_array(nd_expanded(x, unname(extents[own]))$data), rev(own), extents), operands, axes$operands)
+  terms <- Map(
+    function(x, own) new_term(as_array(nd_expanded(x, unname(extents[own]))$data), rev(own), extents), operands,
+    axes$operands
+  )
   nd(contracted_terms(terms, rev(axes$result), extents), extents[axes$result], operands[[1]]$type)
 }

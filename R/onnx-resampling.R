@@ -4,7 +4,10 @@ resampling_operators <- function() {
   upsample <- function(x, scales, ..., mode = c("nearest", "linear")) {
     onnx_resize(x, scales, mode = mode, keep_aspect_ratio_policy = "stretch", .version = 10)
   }
-  list(Resize = onnx_resize, Upsample = upsample, GridSample = onnx_grid_sample, AffineGrid = onnx_affine_grid, RoiAlign = onnx_roi_align)
+  list(
+    Resize = onnx_resize, Upsample = upsample, GridSample = onnx_grid_sample, AffineGrid = onnx_affine_grid,
+    RoiAlign = onnx_roi_align
+  )
 }
 
 coordinate_modes <- c(
@@ -16,11 +19,14 @@ onnx_resize <- function(x, region = NULL, scales = NULL, sizes = NULL, ..., mode
                         coordinate_transformation_mode = coordinate_modes, # nolint: object_length.
                         nearest_mode = c("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
                         keep_aspect_ratio_policy = c("stretch", "not_larger", "not_smaller"),
-                        axes = seq_along(x$shape) - 1, antialias = FALSE, cubic_coeff_a = -0.75, exclude_outside = FALSE,
+                        axes = seq_along(x$shape) - 1, antialias = FALSE, cubic_coeff_a = -0.75,
+                        exclude_outside = FALSE,
                         extrapolation_value = 0, .version) {
   axes <- axes_among(axes, nd_rank(x))
   rule <- if (.version < 11) "asymmetric" else coordinate_transformation_mode
-  target <- resize_target(x$shape[axes], known(if (.version < 11) region else scales), known(sizes), keep_aspect_ratio_policy)
+  target <- resize_target(
+    x$shape[axes], known(if (.version < 11) region else scales), known(sizes), keep_aspect_ratio_policy
+  )
   region <- matrix(if (rule == "tf_crop_and_resize") known(region) else rep(0:1, each = length(axes)), length(axes))
   check_nd_shape(replace(x$shape, axes, target$sizes))
   outside <- list()
@@ -29,7 +35,11 @@ onnx_resize <- function(x, region = NULL, scales = NULL, sizes = NULL, ..., mode
     scale <- target$scales[at]
     places <- source_places(rule, old, target$sizes[at], scale, region[at, ])
     taps <- if (mode == "nearest") {
-      list(positions = t(nearest_places(in_f32(places), if (.version < 11) c("floor", "ceil")[1 + (scale < 1)] else nearest_mode)))
+      list(
+        positions = t(
+          nearest_places(in_f32(places), if (.version < 11) c("floor", "ceil")[1 + (scale < 1)] else nearest_mode)
+        )
+      )
     } else {
       filter_taps(places, old, mode, if (antialias) min(scale, 1) else 1, cubic_coeff_a, exclude_outside)
     }
@@ -71,7 +81,10 @@ source_places <- function(rule, old, new, scale, region) {
 }
 
 nearest_places <- function(places, mode) {
-  switch(mode, round_prefer_floor = ceiling(places - 0.5), round_prefer_ceil = floor(places + 0.5), floor = floor(places), ceil = ceiling(places))
+  switch(
+    mode, round_prefer_floor = ceiling(places - 0.5), round_prefer_ceil = floor(places + 0.5), floor = floor(places),
+    ceil = ceiling(places)
+  )
 }
 
 # Keys's cubic with the parameter `a`, at a distance of at most 2.
@@ -91,7 +104,11 @@ filter_taps <- function(places, extent, mode, narrowing, a, excludes_outside) {
 resampled_along <- function(x, axis, taps) {
   term <- function(tap) {
     taken <- nd_taken(x, axis, clamped(taps$positions[tap, ], 0, x$shape[axis] - 1))
-    if (is.null(taps$weights)) taken else nd_map(`*`, taken, nd_along(nd(taps$weights[tap, ], type = "f32"), axis, nd_rank(x)))
+    if (is.null(taps$weights)) {
+      taken
+    } else {
+      nd_map(`*`, taken, nd_along(nd(taps$weights[tap, ], type = "f32"), axis, nd_rank(x)))
+    }
   }
   replace(Reduce(function(a, b) nd_map(`+`, a, b), lapply(seq_len(nrow(taps$positions)), term)), "type", x$type)
 }
@@ -99,7 +116,9 @@ resampled_along <- function(x, axis, taps) {
 onnx_affine_grid <- function(theta, size, ..., align_corners = FALSE) {
   extents <- known(size)[-(1:2)]
   check_nd_shape(extents)
-  steps <- lapply(rev(extents), function(count) if (align_corners) seq(-1, 1, length.out = count) else (2 * seq_len(count) - 1) / count - 1)
+  steps <- lapply(rev(extents), function(count) {
+    if (align_corners) seq(-1, 1, length.out = count) else (2 * seq_len(count) - 1) / count - 1
+  })
   points <- nd(c(t(expand.grid(c(steps, 1)))), c(prod(extents), length(extents) + 1), theta$type)
   nd_reshaped(nd_matmul(points, last_two_swapped(theta)), c(theta$shape[1], extents, length(extents)))
 }
@@ -109,7 +128,9 @@ onnx_grid_sample <- function(x, grid, ..., mode = c("linear", "nearest", "cubic"
   extents <- x$shape[-(1:2)]
   points <- utils::head(grid$shape, -1)[-1]
   coordinates <- nd_reshaped(grid, c(grid$shape[1], 1, prod(points), length(extents)))
-  first <- list(offsets = nd(prod(extents) * (seq_len(prod(x$shape[1:2])) - 1), c(x$shape[1:2], 1)), weights = nd_scalar(1, x$type))
+  first <- list(
+    offsets = nd(prod(extents) * (seq_len(prod(x$shape[1:2])) - 1), c(x$shape[1:2], 1)), weights = nd_scalar(1, x$type)
+  )
   terms <- list(first)
   for (axis in seq_along(extents)) {
     own <- nd_item(coordinates, 4, length(extents) - axis)
@@ -121,7 +142,9 @@ onnx_grid_sample <- function(x, grid, ..., mode = c("linear", "nearest", "cubic"
       })
     }))
   }
-  values <- lapply(terms, function(term) nd_map(function(x, weights) times(weights, x), taken_at(x, term$offsets), term$weights))
+  values <- lapply(terms, function(term) {
+    nd_map(function(x, weights) times(weights, x), taken_at(x, term$offsets), term$weights)
+  })
   nd_reshaped(Reduce(function(a, b) nd_map(`+`, a, b), values), c(x$shape[1:2], points))
 }
 
@@ -132,7 +155,9 @@ grid_taps <- function(coordinates, extent, mode, padding, aligns) {
   folded <- function(places) if (span == 0) 0 * places else start + span - abs((places - start) %% (2 * span) - span)
   places <- nd_map(function(at) start + (at + 1) / 2 * span, coordinates)
   lapply(switch(mode, nearest = 0, linear = 0:1, cubic = -1:2), function(offset) {
-    whole <- nd_map(function(places) without_gradient(if (mode == "nearest") round(places) else floor(places) + offset), places)
+    whole <- nd_map(
+      function(places) without_gradient(if (mode == "nearest") round(places) else floor(places) + offset), places
+    )
     weights <- nd_map(places, whole, f = function(places, whole) {
       distance <- abs(places - whole)
       weight <- switch(mode, nearest = 1 + 0 * whole, linear = 1 - distance, cubic = cubic_weight(distance, -0.75))
@@ -151,16 +176,21 @@ onnx_roi_align <- function(x, regions, samples, ..., mode = c("avg", "max"), out
   bins <- c(output_height, output_width)
   pooled <- Map(seq_len(ncol(corners)), known(samples), f = function(region, sample) {
     image <- nd_item(x, 1, sample)
-    taps <- Map(list(corners[c(2, 4), region], corners[c(1, 3), region]), bins, x$shape[3:4], f = function(ends, bins, extent) {
+    sides <- list(corners[c(2, 4), region], corners[c(1, 3), region])
+    taps <- Map(sides, bins, x$shape[3:4], f = function(ends, bins, extent) {
       bin_taps(ends[1], if (is_centred) diff(ends) else max(diff(ends), 1), bins, sampling_ratio, extent)
     })
     for (axis in 1:2) {
       own <- taps[[axis]]
-      image <- nd_map(`*`, nd_taken(image, axis + 1, own$positions), nd_along(nd(own$weights, type = x$type), axis + 1, 3))
+      image <- nd_map(
+        `*`, nd_taken(image, axis + 1, own$positions), nd_along(nd(own$weights, type = x$type), axis + 1, 3)
+      )
     }
     counts <- image$shape[2:3] / bins
     parts <- nd_reshaped(image, c(image$shape[1], base::rbind(bins, counts)))
-    nd_map(function(x) if (mode == "avg") 4 * x else x, nd_reduced(parts, c(3, 5), if (mode == "avg") "mean" else "max"))
+    nd_map(
+      function(x) if (mode == "avg") 4 * x else x, nd_reduced(parts, c(3, 5), if (mode == "avg") "mean" else "max")
+    )
   })
   shape <- c(length(pooled), x$shape[2], bins)
   if (length(pooled) == 0) nd_like(x, numeric(), shape) else nd_reshaped(nd_stacked(pooled, 1), shape)

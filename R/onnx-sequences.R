@@ -3,7 +3,8 @@
 sequence_operators <- function() {
   c(lapply(list(RNN = onnx_rnn, GRU = onnx_gru, LSTM = onnx_lstm), with_recurrence), list(
     Attention = onnx_attention, RotaryEmbedding = onnx_rotary, LinearAttention = onnx_linear_attention,
-    CausalConvWithState = function(x, weight, bias = NULL, past = NULL, ..., activation = c("none", "silu", "swish"), dilation = 1) {
+    CausalConvWithState = function(x, weight, bias = NULL, past = NULL, ..., activation = c("none", "silu", "swish"),
+                                   dilation = 1) {
       history <- (weight$shape[3] - 1) * dilation
       whole <- nd_joined(list(past %or% nd_filled(0, c(x$shape[1:2], history), x$type), x), 3)
       attributes <- list(auto_pad = "VALID", strides = 1, dilations = dilation, pads = 0)
@@ -49,7 +50,9 @@ fused_attention <- function(q, keys, v, mask = NULL, ..., divisor = 1, factor = 
     return(nd_attended(q, last_two_swapped(keys), v, mask, factor / divisor))
   }
   scores <- nd_map(function(scores) scores * factor / divisor, nd_matmul(q, keys))
-  weights <- row_operator(nd_softmax)(if (is.null(mask)) scores else nd_map(`+`, scores, mask), axis = axis, .version = .version)
+  weights <- row_operator(
+    nd_softmax
+  )(if (is.null(mask)) scores else nd_map(`+`, scores, mask), axis = axis, .version = .version)
   nd_matmul(if (guards) nd_map(function(weights) chosen(is.na(weights), 0, weights), weights) else weights, v)
 }
 
@@ -75,7 +78,9 @@ onnx_attention <- function(q, k, v, mask = NULL, past_keys = NULL, past_values =
     scores <- nd_map(function(x) x * scale, nd_matmul(q, last_two_swapped(for_each_head(k, 2, q$shape[2]))))
     capped <- if (softcap == 0) scores else nd_map(function(x) softcap * tanh(x / softcap), scores)
     biased <- if (is.null(bias)) capped else nd_map(`+`, capped, bias)
-    weights <- nd_map(function(weights, most) chosen(most == -Inf, 0, weights), nd_softmax(biased, 4), nd_reduced(biased, 4, "max"))
+    weights <- nd_map(
+      function(weights, most) chosen(most == -Inf, 0, weights), nd_softmax(biased, 4), nd_reduced(biased, 4, "max")
+    )
     stages <- list(scores, capped, biased, weights)
     y <- nd_matmul(stages[[4]], for_each_head(v, 2, q$shape[2]))
   }
@@ -85,7 +90,9 @@ onnx_attention <- function(q, k, v, mask = NULL, past_keys = NULL, past_values =
 
 # NULL, or what is added to the scores. A query may `reach` so many keys before and after its own position.
 attention_bias <- function(q, keys, mask, past, lengths, reach) {
-  closed_unless <- function(is_open) nd_stored(nd_map(function(is_open) chosen(is_open, 0, -Inf), is_open, type = q$type))
+  closed_unless <- function(is_open) {
+    nd_stored(nd_map(function(is_open) chosen(is_open, 0, -Inf), is_open, type = q$type))
+  }
   terms <- list()
   if (!is.null(mask)) {
     if (mask$type == "bool") mask <- closed_unless(mask)
@@ -105,7 +112,8 @@ attention_bias <- function(q, keys, mask, past, lengths, reach) {
   Reduce(function(a, b) nd_map(`+`, a, b), terms)
 }
 
-onnx_rotary <- function(x, cosines, sines, positions = NULL, ..., interleaved = FALSE, rotary_embedding_dim = 0, num_heads = 0) {
+onnx_rotary <- function(x, cosines, sines, positions = NULL, ..., interleaved = FALSE, rotary_embedding_dim = 0,
+                        num_heads = 0) {
   heads <- if (nd_rank(x) == 4) heads_first(x) else nd_in_heads(x, num_heads)
   width <- if (rotary_embedding_dim == 0) heads$shape[4] else rotary_embedding_dim
   angles <- lapply(list(cosines, sines), function(cache) {
@@ -115,8 +123,12 @@ onnx_rotary <- function(x, cosines, sines, positions = NULL, ..., interleaved = 
   side <- if (interleaved) 5 else 4
   pairs <- nd_reshaped(nd_sliced(heads, 4, 0, width), append(c(heads$shape[1:3], width / 2), 2, side - 1))
   turned <- function(f) nd_map(f, nd_item(pairs, side, 0), nd_item(pairs, side, 1), angles[[1]], angles[[2]])
-  pairs <- nd_stacked(list(turned(function(a, b, cos, sin) a * cos - b * sin), turned(function(a, b, cos, sin) a * sin + b * cos)), side)
-  heads <- nd_joined(list(nd_reshaped(pairs, c(heads$shape[1:3], width)), nd_sliced(heads, 4, width, heads$shape[4] - width)), 4)
+  pairs <- nd_stacked(
+    list(turned(function(a, b, cos, sin) a * cos - b * sin), turned(function(a, b, cos, sin) a * sin + b * cos)), side
+  )
+  heads <- nd_joined(
+    list(nd_reshaped(pairs, c(heads$shape[1:3], width)), nd_sliced(heads, 4, width, heads$shape[4] - width)), 4
+  )
   if (nd_rank(x) == 4) heads_first(heads) else nd_reshaped(heads, x$shape)
 }
 
@@ -143,7 +155,9 @@ onnx_linear_attention <- function(q, k, v, past = NULL, decay = NULL, beta = NUL
     if (!is.null(decay)) memory <- nd_map(function(memory, decay) memory * exp(decay), memory, as_column(item$decay))
     news <- as_row(item$v)
     if (!is.null(beta)) {
-      news <- nd_map(function(v, old, beta) beta * (v - old), news, nd_matmul(as_row(item$k), memory), as_row(item$beta))
+      news <- nd_map(
+        function(v, old, beta) beta * (v - old), news, nd_matmul(as_row(item$k), memory), as_row(item$beta)
+      )
     }
     memory <- nd_map(function(memory, k, news) memory + k * news, memory, as_column(item$k), news)
     list(state = list(memory), output = nd_matmul(as_row(item$q), for_each_head(memory, 2, readers)))
@@ -160,7 +174,8 @@ onnx_linear_attention <- function(q, k, v, past = NULL, decay = NULL, beta = NUL
 # Recurrent layers -----------------------------------------------------------------------------------------------------
 
 recurrent_activations <- function() {
-  c(activation_formulas()[c("Relu", "Sigmoid", "LeakyRelu", "ThresholdedRelu", "HardSigmoid", "Elu", "Softsign", "Softplus")], list(
+  shared <- c("Relu", "Sigmoid", "LeakyRelu", "ThresholdedRelu", "HardSigmoid", "Elu", "Softsign", "Softplus")
+  c(activation_formulas()[shared], list(
     Tanh = function(x) tanh(x), Affine = function(x, alpha = 1, beta = 0) alpha * x + beta,
     ScaledTanh = function(x, alpha = 1, beta = 1) alpha * tanh(beta * x)
   ))
@@ -177,7 +192,8 @@ with_recurrence <- function(operator) {
 # A list of functions for each direction. Each takes the next of the alphas and the betas, if it has such a setting.
 gate_activations <- function(settings, defaults, directions) {
   left <- list(alpha = settings$activation_alpha, beta = settings$activation_beta)
-  functions <- lapply(recurrent_activations()[rep_len(settings$activations %or% defaults, directions * length(defaults))], function(f) {
+  wanted <- rep_len(settings$activations %or% defaults, directions * length(defaults))
+  functions <- lapply(recurrent_activations()[wanted], function(f) {
     taken <- intersect(names(formals(f)), names(left)[lengths(left) > 0])
     own <- lapply(left[taken], `[`, 1)
     left[taken] <<- lapply(left[taken], `[`, -1)
@@ -198,13 +214,17 @@ recurrence <- function(settings, firsts, defaults, cell) {
     recurrent <- nd_transposed(own(settings$recurrent))
     gates <- recurrent$shape[2]
     biases <- nd_cut(own(settings$bias) %or% nd_filled(0, 2 * gates, x$type), 1, c(gates, gates))
-    states <- lapply(firsts, function(first) own(time_first(first)) %or% nd_filled(0, c(x$shape[2], recurrent$shape[1]), x$type))
+    states <- lapply(firsts, function(first) {
+      own(time_first(first)) %or% nd_filled(0, c(x$shape[2], recurrent$shape[1]), x$type)
+    })
     shares <- nd_map(`+`, nd_matmul(x, nd_transposed(own(settings$weight))), biases[[1]])
     next_states <- cell(recurrent, biases[[2]], activations[[direction]], own)
     run_direction(next_states, states, shares, settings$lengths, direction == 2 || settings$direction == "reverse")
   })
   outputs <- nd_stacked(lapply(runs, `[[`, "output"), 2)
-  lasts <- lapply(seq_along(firsts), function(state) time_first(nd_stacked(lapply(runs, function(run) run$state[[state]]), 1)))
+  lasts <- lapply(seq_along(firsts), function(state) {
+    time_first(nd_stacked(lapply(runs, function(run) run$state[[state]]), 1))
+  })
   c(list(if (settings$layout) nd_moved(outputs, 3, 1) else outputs), lasts)
 }
 
@@ -212,11 +232,17 @@ recurrence <- function(settings, firsts, defaults, cell) {
 run_direction <- function(next_states, states, shares, lengths, is_reversed) {
   turned <- function(x) if (is_reversed) nd_reversed(x, 1) else x
   sequences <- list(shares = shares)
-  if (!is.null(lengths)) sequences$is_within <- nd_map(`<`, nd_counting(shares$shape[1], 1, 3), nd_along(lengths, 2, 3), type = "bool")
+  if (!is.null(lengths)) {
+    sequences$is_within <- nd_map(`<`, nd_counting(shares$shape[1], 1, 3), nd_along(lengths, 2, 3), type = "bool")
+  }
   run <- nd_scan(states = states, sequences = lapply(sequences, turned), step = function(states, item) {
     following <- next_states(states, item$shares)
     within <- function(new, old) {
-      if (is.null(lengths)) new else nd_map(function(new, old, is_within) chosen(is_within, new, old), new, old, item$is_within)
+      if (is.null(lengths)) {
+        new
+      } else {
+        nd_map(function(new, old, is_within) chosen(is_within, new, old), new, old, item$is_within)
+      }
     }
     list(state = Map(within, following, states), output = within(following[[1]], nd_scalar(0, shares$type)))
   })
@@ -227,11 +253,14 @@ gate_parts <- function(x, count) nd_cut(x, nd_rank(x), rep(x$shape[nd_rank(x)] /
 
 onnx_rnn <- function(x, weight, recurrent, bias = NULL, lengths = NULL, hidden = NULL, ...) {
   recurrence(environment(), list(hidden), "Tanh", function(recurrent, bias, f, own) {
-    function(states, shares) list(nd_map(function(a, b, c) f[[1]](a + b + c), shares, nd_matmul(states[[1]], recurrent), bias))
+    function(states, shares) {
+      list(nd_map(function(a, b, c) f[[1]](a + b + c), shares, nd_matmul(states[[1]], recurrent), bias))
+    }
   })
 }
 
-onnx_gru <- function(x, weight, recurrent, bias = NULL, lengths = NULL, hidden = NULL, ..., linear_before_reset = FALSE) {
+onnx_gru <- function(x, weight, recurrent, bias = NULL, lengths = NULL, hidden = NULL, ...,
+                     linear_before_reset = FALSE) {
   recurrence(environment(), list(hidden), c("Sigmoid", "Tanh"), function(recurrent, bias, f, own) {
     weights <- gate_parts(recurrent, 3)
     biases <- gate_parts(bias, 3)
@@ -239,8 +268,16 @@ onnx_gru <- function(x, weight, recurrent, bias = NULL, lengths = NULL, hidden =
       shares <- gate_parts(shares, 3)
       term <- function(gate, hidden = states[[1]]) nd_map(`+`, nd_matmul(hidden, weights[[gate]]), biases[[gate]])
       gates <- lapply(1:2, function(gate) nd_map(function(a, b) f[[1]](a + b), shares[[gate]], term(gate)))
-      reset <- if (linear_before_reset) nd_map(`*`, term(3), gates[[2]]) else term(3, nd_map(`*`, states[[1]], gates[[2]]))
-      list(nd_map(function(old, kept, a, b) kept * old + (1 - kept) * f[[2]](a + b), states[[1]], gates[[1]], shares[[3]], reset))
+      reset <- if (linear_before_reset) {
+        nd_map(`*`, term(3), gates[[2]])
+      } else {
+        term(3, nd_map(`*`, states[[1]], gates[[2]]))
+      }
+      list(
+        nd_map(
+          function(old, kept, a, b) kept * old + (1 - kept) * f[[2]](a + b), states[[1]], gates[[1]], shares[[3]], reset
+        )
+      )
     }
   })
 }
@@ -255,11 +292,16 @@ onnx_lstm <- function(x, weight, recurrent, bias = NULL, lengths = NULL, hidden 
         if (is.null(peepholes)) {
           return(nd_map(f[[1]], sums[[at]]))
         }
-        nd_map(function(sum, weight, memory) f[[1]](sum + weight * memory), sums[[at]], gate_parts(own(peepholes), 3)[[at]], memory)
+        nd_map(
+          function(sum, weight, memory) f[[1]](sum + weight * memory), sums[[at]], gate_parts(own(peepholes), 3)[[at]],
+          memory
+        )
       }
       input <- gate(1, states[[2]])
       kept <- if (input_forget) nd_map(function(input) 1 - input, input) else gate(3, states[[2]])
-      memory <- nd_map(function(old, kept, input, new) kept * old + input * f[[2]](new), states[[2]], kept, input, sums[[4]])
+      memory <- nd_map(
+        function(old, kept, input, new) kept * old + input * f[[2]](new), states[[2]], kept, input, sums[[4]]
+      )
       list(nd_map(function(output, memory) output * f[[3]](memory), gate(2, memory), memory), memory)
     }
   })

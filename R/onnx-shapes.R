@@ -27,7 +27,9 @@ shape_operators <- function() {
       nd_reshaped(x, replace(rep(1, rank), setdiff(seq_len(rank), axes_among(axes, rank)), x$shape))
     },
     Transpose = function(x, ..., perm = rev(seq_along(x$shape)) - 1) {
-      if (length(perm) != nd_rank(x)) refuse("shape", "%s is no order of the axes of %s.", shape_text(perm), shape_text(x$shape))
+      if (length(perm) != nd_rank(x)) {
+        refuse("shape", "%s is no order of the axes of %s.", shape_text(perm), shape_text(x$shape))
+      }
       nd_transposed(x, axes_among(perm, nd_rank(x)))
     },
     Expand = function(x, shape) nd_expanded(x, known(shape)),
@@ -95,12 +97,19 @@ onnx_slice <- function(x, starts, ends, axes = NULL, steps = NULL) {
 onnx_pad <- function(x, pads, value = NULL, axes = NULL, ..., mode = c("constant", "reflect", "edge", "wrap")) {
   axes <- axes_among(known(axes) %or% (seq_along(x$shape) - 1), nd_rank(x))
   pads <- known(pads)
-  if (length(pads) != 2 * length(axes)) refuse("shape", "%d axes cannot have the pads %s.", length(axes), shape_text(pads))
+  if (length(pads) != 2 * length(axes)) {
+    refuse("shape", "%d axes cannot have the pads %s.", length(axes), shape_text(pads))
+  }
   before <- replace(0 * x$shape, axes, pads[seq_along(axes)])
   after <- replace(0 * x$shape, axes, pads[-seq_along(axes)])
   check_nd_shape(x$shape + before + after)
   if (mode == "constant") {
-    return(nd_padded(x, before, after, if (is.list(value) && length(value$data) > 0) value else nd_scalar(c(known(value), 0)[1], x$type)))
+    return(
+      nd_padded(
+        x, before, after,
+        if (is.list(value) && length(value$data) > 0) value else nd_scalar(c(known(value), 0)[1], x$type)
+      )
+    )
   }
   x <- nd_padded(x, base::pmin(before, 0), base::pmin(after, 0))
   for (axis in which(before > 0 | after > 0)) {
@@ -124,23 +133,37 @@ making_operators <- function() {
     nd_cast(nd(terms[1] - terms[2] * cos(angles) + terms[3] * cos(2 * angles), size, "f64"), type)
   }
   list(
-    ConstantOfShape = function(shape, ..., value = nd_scalar(0, "f32")) nd_expanded(nd_reshaped(value, NULL), known(shape)),
-    EyeLike = function(x, ..., dtype = x$type, k = 0) nd_map(function(above) above == k, above_diagonal(x$shape), type = dtype),
+    ConstantOfShape = function(shape, ..., value = nd_scalar(0, "f32")) {
+      nd_expanded(nd_reshaped(value, NULL), known(shape))
+    },
+    EyeLike = function(x, ..., dtype = x$type, k = 0) {
+      nd_map(function(above) above == k, above_diagonal(x$shape), type = dtype)
+    },
     Range = function(start, limit, delta, ..., stash_type = 1) {
       check_nd_shape(count <- max(ceiling((known(limit) - known(start)) / known(delta)), 0))
       nd(known(start) + known(delta) * (seq_len(count) - 1), count, start$type)
     },
     RandomNormal = function(..., shape, dtype = "f32", mean = 0, scale = 1, seed = 0) normal(shape, dtype, mean, scale),
-    RandomNormalLike = function(x, ..., dtype = x$type, mean = 0, scale = 1, seed = 0) normal(x$shape, dtype, mean, scale),
+    RandomNormalLike = function(x, ..., dtype = x$type, mean = 0, scale = 1, seed = 0) {
+      normal(x$shape, dtype, mean, scale)
+    },
     RandomUniform = function(..., shape, dtype = "f32", low = 0, high = 1, seed = 0) uniform(shape, dtype, low, high),
-    RandomUniformLike = function(x, ..., dtype = x$type, low = 0, high = 1, seed = 0) uniform(x$shape, dtype, low, high),
+    RandomUniformLike = function(x, ..., dtype = x$type, low = 0, high = 1, seed = 0) {
+      uniform(x$shape, dtype, low, high)
+    },
     Bernoulli = function(x, ..., dtype = x$type, seed = 0) nd_map(`<`, uniform(x$shape, "f32"), x, type = dtype),
     Dropout = function(x, ratio = NULL, training = NULL, ..., seed = 0) {
       rate <- if (isTRUE(known(training) == 1)) known(ratio) %or% 0.5 else 0
-      kept <- if (rate == 0) nd_filled(1, x$shape, "bool") else nd_map(function(u) u >= rate, uniform(x$shape, "f32"), type = "bool")
+      kept <- if (rate == 0) {
+        nd_filled(1, x$shape, "bool")
+      } else {
+        nd_map(function(u) u >= rate, uniform(x$shape, "f32"), type = "bool")
+      }
       list(if (rate == 0) x else nd_map(function(x, kept) x * kept / (1 - rate), x, kept), kept)
     },
-    HannWindow = function(size, ..., periodic = TRUE, output_datatype = "f32") window(size, periodic, output_datatype, c(0.5, 0.5, 0)),
+    HannWindow = function(size, ..., periodic = TRUE, output_datatype = "f32") {
+      window(size, periodic, output_datatype, c(0.5, 0.5, 0))
+    },
     BlackmanWindow = function(size, ..., periodic = TRUE, output_datatype = "f32") {
       window(size, periodic, output_datatype, c(0.42, 0.5, 0.08))
     },

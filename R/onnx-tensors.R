@@ -64,7 +64,11 @@ nd_stored <- function(x) {
   storage <- storage_of(x$type)
   x$data <- if (is_array(data)) {
     info <- info_of(data)
-    if (info$type %in% c(storage, if (storage == "f32") c("u8", half_types)) && !info$plain) data else array_cast(data, storage)
+    if (info$type %in% c(storage, if (storage == "f32") c("u8", half_types)) && !info$plain) {
+      data
+    } else {
+      array_cast(data, storage)
+    }
   } else {
     switch(storage, logical = as.logical(data), f32 = in_f32(data), as.double(data))
   }
@@ -327,7 +331,9 @@ nd_reduced <- function(x, axes, name) {
     return(nd_like(x, table_op("reduce", x$data, name, rev(shape), FALSE, dims = rev(x$shape)), shape))
   }
   for (axis in axes) {
-    x <- nd_like(x, nd_reduced(nd_reshaped(x, around_axis(x$shape, axis)$shape), 2, name)$data, replace(x$shape, axis, 1))
+    x <- nd_like(
+      x, nd_reduced(nd_reshaped(x, around_axis(x$shape, axis)$shape), 2, name)$data, replace(x$shape, axis, 1)
+    )
   }
   x
 }
@@ -372,7 +378,9 @@ nd_matmul <- function(a, b) {
 nd_scan <- function(step, states, sequences) {
   steps <- sequences[[1]]$shape[1]
   flat <- function(values) lapply(values, function(x) widened(nd_array(x, prod(x$shape))))
-  filled <- function(likes, data, shape_of = identity) Map(function(x, own) nd_like(x, own, shape_of(x$shape)), likes, data)
+  filled <- function(likes, data, shape_of = identity) {
+    Map(function(x, own) nd_like(x, own, shape_of(x$shape)), likes, data)
+  }
   output <- NULL
   scanned <- array_scan(
     function(state, items) {

@@ -38,7 +38,9 @@ window_operators <- function() {
     },
     MaxUnpool = function(x, indices, shape = NULL, ...) {
       window <- onnx_window(rep(2^30, nd_rank(x) - 2), window_attributes())
-      shape <- known(shape) %or% c(x$shape[1:2], (x$shape[-(1:2)] - 1) * window$stride + window$size - window$before - window$after)
+      shape <- known(shape) %or% c(
+        x$shape[1:2], (x$shape[-(1:2)] - 1) * window$stride + window$size - window$before - window$after
+      )
       nd_reshaped(nd_scattered(nd_filled(0, c(prod(shape), 1), x$type), indices, x, "none"), shape)
     },
     Col2Im = function(x, image, block, ...) {
@@ -69,8 +71,14 @@ onnx_window <- function(extents, attributes, size = attributes$kernel_shape, rou
   }
   steps <- (extents + window$before + window$after - reach_of(window)) / window$stride
   # No window may begin in the padding after the data.
-  count <- if (rounds_up) ceiling(steps) + (ceiling(steps) * window$stride < extents + window$before) else floor(steps) + 1
-  if (any(count < 1)) refuse("shape", "a window of %s does not fit in %s.", shape_text(reach_of(window)), shape_text(extents))
+  count <- if (rounds_up) {
+    ceiling(steps) + (ceiling(steps) * window$stride < extents + window$before)
+  } else {
+    floor(steps) + 1
+  }
+  if (any(count < 1)) {
+    refuse("shape", "a window of %s does not fit in %s.", shape_text(reach_of(window)), shape_text(extents))
+  }
   c(window, list(count = count))
 }
 
@@ -102,12 +110,14 @@ with_even_padding <- function(x, window, value, most = Inf) {
   even <- base::pmin(window$before, most, base::pmax(after, window$after))
   more <- list(window$before - even, base::pmax(after - even, 0))
   # It must not gain a position either.
-  is_even <- (x$shape[-(1:2)] + more[[1]] + more[[2]] + 2 * even - reach_of(window)) %/% window$stride + 1 == window$count
-  if (!all(is_even)) {
+  padded <- x$shape[-(1:2)] + more[[1]] + more[[2]] + 2 * even
+  if (any((padded - reach_of(window)) %/% window$stride + 1 != window$count)) {
     even <- 0 * even
     more <- list(window$before, after)
   }
-  list(data = nd_array(nd_padded(x, c(0, 0, more[[1]]), c(0, 0, more[[2]]), nd_scalar(value, x$type))), padding = rev(even))
+  list(
+    data = nd_array(nd_padded(x, c(0, 0, more[[1]]), c(0, 0, more[[2]]), nd_scalar(value, x$type))), padding = rev(even)
+  )
 }
 
 nd_convolved <- function(x, weight, bias, groups, attributes) {
@@ -133,7 +143,9 @@ nd_spread <- function(x, weight, bias, groups, attributes, extra, wanted) {
     extra <- extra + base::pmax(-total, 0)
   }
   even <- base::pmin(window$before, window$after)
-  data <- array_conv_transpose(nd_array(x), nd_array(weight), NULL, rev(window$stride), rev(even), rev(window$dilation), groups, rev(extra))
+  data <- array_conv_transpose(
+    nd_array(x), nd_array(weight), NULL, rev(window$stride), rev(even), rev(window$dilation), groups, rev(extra)
+  )
   result <- nd_padded(nd_like(x, data, rev(dim(data))), c(0, 0, even - window$before), c(0, 0, even - window$after))
   if (is.null(bias)) result else nd_map(`+`, result, by_channel(bias, result))
 }
@@ -147,7 +159,8 @@ nd_pooled <- function(x, window, name) {
     return(x)
   }
   padded <- with_even_padding(x, window, filler, window$size %/% 2)
-  data <- (if (name == "max") array_max_pool else array_mean_pool)(padded$data, rev(window$size), rev(window$stride), padded$padding)
+  pool <- if (name == "max") array_max_pool else array_mean_pool
+  data <- pool(padded$data, rev(window$size), rev(window$stride), padded$padding)
   nd_like(x, if (name == "max") data else data * prod(window$size), c(x$shape[1:2], window$count))
 }
 
@@ -155,7 +168,9 @@ nd_pooled <- function(x, window, name) {
 over_taps <- function(x, axis, window, join, filler) {
   taps <- tap_positions(window) + window$before
   is_own <- seq_along(x$shape) == axis
-  x <- nd_padded(x, window$before * is_own, max(taps + 1 - window$before - x$shape[axis], 0) * is_own, nd_scalar(filler, x$type))
+  x <- nd_padded(
+    x, window$before * is_own, max(taps + 1 - window$before - x$shape[axis], 0) * is_own, nd_scalar(filler, x$type)
+  )
   Reduce(function(a, b) nd_map(join, a, b), lapply(seq_len(window$size), function(tap) nd_taken(x, axis, taps[tap, ])))
 }
 
@@ -166,7 +181,9 @@ pooled_indices <- function(x, window, is_by_column) {
   taps <- nd_taken(planes, 2, c(replace(offsets, is.na(offsets), prod(extents))))
   best <- largest_along(nd_reshaped(taps, c(planes$shape[1], rev(dim(offsets)))), 3)
   if (is_by_column) offsets <- tap_offsets(window, extents, rev(strides_of(rev(extents))))
-  within <- taken_at(nd(c(offsets)), weighted_total_of(list(best, nd_counting(ncol(offsets), 2, 3)), c(1, nrow(offsets))))
+  within <- taken_at(
+    nd(c(offsets)), weighted_total_of(list(best, nd_counting(ncol(offsets), 2, 3)), c(1, nrow(offsets)))
+  )
   indices <- weighted_total_of(list(within, nd_counting(planes$shape[1], 1, 3)), c(1, prod(extents)))
   nd_reshaped(indices, c(x$shape[1:2], window$count))
 }

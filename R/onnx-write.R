@@ -30,9 +30,11 @@ onnx_write <- function(f, inputs, path, type = "f32", batch = if (is.function(f)
   if (is_model(f)) {
     inputs <- model_examples(f, inputs)
     f <- predicting_function(f)
+  } else {
+    check_function(f)
+    inputs <- named_arguments(f, lapply(inputs, as_lists))
   }
-  check_function(f)
-  inputs <- map_leaves(named_arguments(f, lapply(inputs, as_lists)), is_numbers, function(x) {
+  inputs <- map_leaves(inputs, is_numbers, function(x) {
     if (is_array(x)) x else ggml_array(x, type, "cpu")
   })
   if (length(leaves_of(inputs, is_array)) == 0) must_be("inputs", "a list with some numbers", inputs)
@@ -68,7 +70,11 @@ with_batch_of <- function(size, inputs, batch) {
 # The arrays of a nested list, with their paths as names.
 named_ports <- function(tree, otherwise, path = character()) {
   if (!is.list(tree)) {
-    return(if (is_numbers(tree)) stats::setNames(list(tree), paste(c(if (length(path) == 0) otherwise, path), collapse = ".")))
+    return(
+      if (is_numbers(tree)) {
+        stats::setNames(list(tree), paste(c(if (length(path) == 0) otherwise, path), collapse = "."))
+      }
+    )
   }
   labels <- names(tree) %or% character(length(tree))
   unnamed <- if (length(path) > 0) seq_along(tree) else paste0(otherwise, if (length(tree) > 1) seq_along(tree))
@@ -80,18 +86,25 @@ named_ports <- function(tree, otherwise, path = character()) {
 traced_ports <- function(inputs, f) {
   with_trace(function(trace) {
     arguments <- checked(rs_compiled_placeholders(trace, inputs, FALSE))$arguments
-    no_key <- function() refuse("unsupported", "ONNX has no way to express random numbers, as of `array_runif()` or dropout.")
-    results <- with_settings(list(next_key = no_key, like = first_array(arguments), callbacks = NULL), {
+    no_key <- function() {
+      refuse("unsupported", "ONNX has no way to express random numbers, as of `array_runif()` or dropout.")
+    }
+    results <- with_settings(list(next_key = no_key, like = first_array(arguments), is_exporting = TRUE), {
       warn_if_random(call_traced(f, arguments))
     })
     if (!is.null(checked(rs_trace_guard()))) {
-      refuse("unsupported", "`f` reads the values of its inputs, as `if` and `which()` do, so a file would suit only these. Use `array_if()` or `ifelse()`.")
+      refuse("unsupported", paste(
+        "`f` reads the values of its inputs, as `if`, `which()`, `sort()`, `qr()` and `eigen()` do, so a file would",
+        "suit only these. There are `array_if()`, `ifelse()` and `array_sort()`."
+      ))
     }
     ports <- list(named_ports(arguments, "input"), named_ports(results, "output"))
     if (length(ports[[2]]) == 0) must_be("f()", "numbers, or a list of those", results)
     labels <- unlist(lapply(ports, names))
     for (name in labels[duplicated(labels) | startsWith(labels, "/")]) {
-      refuse("argument", "\"%s\" cannot name an input or a result: those must all differ, and not begin with a slash.", name)
+      refuse(
+        "argument", "\"%s\" cannot name an input or a result: those must all differ, and not begin with a slash.", name
+      )
     }
     ports
   })
@@ -117,6 +130,10 @@ predicting_function <- function(model) {
       samples <- utils::tail(dim(output$values), 1)
       t(shaped(output$values, c(length(output$values) / samples, samples)))
     })
-    if (length(outputs) == 1) outputs[[1]] else stats::setNames(outputs, vapply(network$nodes[network$outputs], `[[`, "", "name"))
+    if (length(outputs) == 1) {
+      outputs[[1]]
+    } else {
+      stats::setNames(outputs, vapply(network$nodes[network$outputs], `[[`, "", "name"))
+    }
   }
 }

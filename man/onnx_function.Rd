@@ -20,8 +20,8 @@ arithmetic as it is. \code{"f32"} and \code{"f64"} become the type of all reals.
 \item{f}{A function from \code{onnx_function()}.}
 }
 \value{
-\code{onnx_function()} returns a function, which gives a named list of arrays. Integers of 64 bits, and unsigned
-ones of 32, come as \code{"f64"}. Labels of classes come as strings. \code{onnx_weights()} returns a named list of the
+\code{onnx_function()} returns a function, which gives a named list of arrays. Integers of 32 bits or more
+come as \code{"f64"}. Labels of classes come as strings. \code{onnx_weights()} returns a named list of the
 model's real weights, without its single numbers.
 }
 \description{

@@ -124,7 +124,7 @@ make_conda_env() {
 # Runs a command with a current R first on the PATH. roxygen2 is pinned because its output is committed.
 with_current_r() {
   conda_env r 'r-base>=4.5' r-roxygen2=8.1.0 r-lintr r-testthat r-withr r-jsonlite r-knitr r-rmarkdown pandoc \
-    r-future r-mirai r-matrix r-mass r-seuratobject r-generics r-digest r-mlr3 r-parsnip r-tune
+    r-future r-mirai r-matrix r-mass r-seuratobject r-generics r-digest r-mlr3 r-parsnip r-tune r-stringi
   env -u R_HOME -u R_LIBS -u R_LIBS_SITE R_LIBS_USER=NULL PATH="$cache/conda/r/bin:$PATH" "$@"
 }
 

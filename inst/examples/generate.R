@@ -11,7 +11,7 @@ library(ggmlrs)
 invisible(compiler::enableJIT(0))
 
 example <- function(file) system.file("examples", file, package = "ggmlrs", mustWork = TRUE)
-for (file in c("llama-convert.R", "llama-tokenizer.R", "llama-model.R")) source(example(file))
+for (file in c("download.R", "llama-convert.R", "llama-tokenizer.R", "llama-model.R")) source(example(file))
 
 read_command_line <- source(example("command-line.R"))$value
 settings <- read_command_line(

@@ -91,6 +91,11 @@ test_that("no call crashes, panics or fails without a class", {
         ag_sequential(ag_linear(4, 4)), if (name == "dp_train") list(diag(4)) else diag(4)
       )
     }
+    if (grepl("^onnx_", name)) {
+      path <- onnx_write(function(x) x %*% diag(4), list(x = diag(4)), "sound.onnx")
+      sound[c("path", "model", "inputs")] <- list(path, onnx_load(path, "cpu"), list(x = diag(4)))
+      sound$f <- if (name == "onnx_weights") onnx_function(path, "cpu") else function(x) x^2
+    }
     if (startsWith(name, "ggmlr_parsnip")) sound$y <- 1:4
     entry <- entries[[sub("_inplace$", "", name)]]
     if (!is.null(entry)) {

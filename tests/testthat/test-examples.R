@@ -1,5 +1,5 @@
 llama <- new.env()
-for (file in c("llama-convert.R", "llama-tokenizer.R", "llama-model.R")) {
+for (file in c("download.R", "llama-convert.R", "llama-tokenizer.R", "llama-model.R")) {
   sys.source(system.file("examples", file, package = "ggmlrs"), llama)
 }
 
@@ -155,4 +155,19 @@ test_that("generate.R streams the greedy continuation of a prompt", {
   for (step in 1:6) tokens <- c(tokens, which.max(reference_logits(weights, tokens)[, length(tokens)]) - 1)
   expect_identical(output[1], intToUtf8(tokens[-(1:3)]))
   expect_match(output, "^Decoding: +5 tokens, [0-9.]+ tokens a second", all = FALSE)
+})
+
+test_that("WordPiece takes the longest pieces of each word, without case or accents", {
+  skip_if_not_installed("stringi")
+  bert <- new.env()
+  sys.source(system.file("examples", "wordpiece.R", package = "ggmlrs"), bert)
+  vocabulary <- c("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "cafe", "ca", "##s", "##fe", "!", "\u4e2d")
+  tokenize <- bert$new_wordpiece(vocabulary, 9)
+  pieces <- function(text) vocabulary[tokenize(text) + 1]
+  expect_identical(
+    pieces("CAF\u00c9s! cat[MASK]\u4e2dca\u200b"),
+    c("[CLS]", "cafe", "##s", "!", "[UNK]", "[MASK]", "\u4e2d", "ca", "[SEP]")
+  )
+  expect_length(tokenize(strrep("ca ", 20)), 9)
+  expect_identical(bert$bert_inputs(c("", "ca"), tokenize)$attention_mask, rbind(c(1L, 1L, 0L), 1L))
 })

@@ -77,6 +77,8 @@ test_that("each layer trains, and predicts what its reference does", {
     model <- fitted_with(model, x, wave(2, dim(predict(model, x))), epochs = 3, batch_size = 4)
     want <- do.call(rbind, lapply(1:5, function(row) flat_sample(case[[3]](sample_of(x, row), layer_values(model, 1)))))
     expect_equal(predict(model, x), want, tolerance = 1e-5, label = model$layers[[1]]$type)
+    exported <- onnx_function(onnx_write(model, list(x = x), withr::local_tempfile()), "cpu")
+    expect_equal(as.matrix(exported(x)$output), want, tolerance = 1e-5, label = model$layers[[1]]$type)
   }
 })
 

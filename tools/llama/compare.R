@@ -12,7 +12,7 @@ prefix <- normalizePath(arguments[1], mustWork = TRUE)
 folder <- arguments[2]
 dir.create(folder, showWarnings = FALSE)
 llama <- new.env()
-for (file in c("llama-convert.R", "llama-tokenizer.R", "llama-model.R")) {
+for (file in c("download.R", "llama-convert.R", "llama-tokenizer.R", "llama-model.R")) {
   sys.source(system.file("examples", file, package = "ggmlrs"), llama)
 }
 

@@ -36,7 +36,9 @@ run_case <- function(folder, device) {
       if (length(reasons) == 0) c("right", "") else c("wrong", reasons[[1]])
     },
     error = function(error) {
-      c(if (inherits(error, "ggml_error_unsupported")) "refused" else "failed", gsub("\n", " ", conditionMessage(error)))
+      c(
+        if (inherits(error, "ggml_error_unsupported")) "refused" else "failed", gsub("\n", " ", conditionMessage(error))
+      )
     }
   )
   data.frame(

@@ -125,5 +125,6 @@ def export(name: str, is_dynamo: bool, root: Path) -> None:
 
 
 for model_name in filter(re.compile((sys.argv[2:] or [""])[0]).search, MODELS):
-    for dynamo in (False, True):
+    # The newer exporter fails on this one.
+    for dynamo in (False,) if model_name == "swin" else (False, True):
         export(model_name, dynamo, Path(sys.argv[1]))

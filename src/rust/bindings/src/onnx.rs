@@ -12,7 +12,7 @@ use ggmlrs_runtime::{Backend, DType, Layout, RANK};
 use crate::argument::Argument;
 use crate::arrays::{chosen_backend, read_precision, session, wrap};
 use crate::files::guard_file;
-use crate::metadata::{named_list, texts, vector_of};
+use crate::metadata::{self, vector_of, with_attribute};
 use crate::rapi::{new_vector, record};
 use crate::text;
 
@@ -35,11 +35,18 @@ fn list_of<T>(items: &[T], convert: impl Fn(&T) -> Result<Robj>) -> Result<Robj>
 
 fn by_name<T>(items: &[T], name: impl Fn(&T) -> &String, convert: impl Fn(&T) -> Result<Robj>) -> Result<Robj> {
     let names = Vec::from_iter(items.iter().map(|item| name(item).as_str()));
-    Ok(named_list(&names, items.iter().map(convert).collect::<Result<_>>()?)?)
+    Ok(with_attribute(list_of(items, convert)?, "names", texts(&names)?))
+}
+
+fn texts<T: AsRef<str>>(texts: &[T]) -> Result<Robj> {
+    if texts.iter().any(|text| text.as_ref().contains('\0')) {
+        return Err(Error::File("the model is damaged: a name has a zero byte.".into()));
+    }
+    Ok(metadata::texts(texts)?)
 }
 
 fn string(text: &str) -> Result<Robj> {
-    Ok(texts(&[text])?)
+    texts(&[text])
 }
 
 fn doubles(integers: &[i64]) -> Result<Robj> {
@@ -118,15 +125,15 @@ impl Reader<'_> {
             (AttributeKind::Integer, ..) => doubles(&[attribute.integer.unwrap_or(0)]),
             (AttributeKind::Integers, ..) => doubles(&attribute.integers),
             (AttributeKind::Text, ..) => string(attribute.text.as_deref().unwrap_or("")),
-            (AttributeKind::Texts, ..) => Ok(texts(&attribute.texts)?),
+            (AttributeKind::Texts, ..) => texts(&attribute.texts),
             (AttributeKind::Tensor, Some(tensor), _) => Ok(record([("tensor", self.tensor(tensor)?)])),
             (AttributeKind::Graph, _, Some(graph)) => Ok(record([("graph", self.graph(graph)?)])),
             _ => Ok(record([])),
         }
     }
 
-    /// Its `data` is NULL if its type is not supported. Large tensors of small integers are bytes, to which the `offset`
-    /// must be added.
+    /// Its `data` is NULL if its type is not supported. Large tensors of small integers are bytes, to which the
+    /// `offset` must be added.
     fn tensor(&self, tensor: &Tensor) -> Result<Robj> {
         let fields = &tensor.fields;
         let (data, offset) = match self.file.values(tensor)? {

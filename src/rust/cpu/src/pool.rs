@@ -31,7 +31,7 @@ fn work_of(task: &Task<Address>) -> usize {
     let depth = match task.kernel.without_epilogue() {
         Kernel::MatMul(_) | Kernel::PickedMatMul | Kernel::Distance => task.inputs[0].layout.shape[0],
         Kernel::Attention { .. } => 2 * task.inputs[1].layout.shape[1],
-        Kernel::Convolve(_) => task.inputs[1].layout.shape[0],
+        Kernel::Convolve(_) | Kernel::Depthwise(_) => task.inputs[1].layout.shape[0],
         Kernel::AttentionBack { .. } => 2 * task.inputs[1].layout.shape[1],
         Kernel::FilterGradient(_) => task.inputs[0].layout.elements() / task.output.layout.rows(),
         Kernel::Quantise => 1 << 12,

@@ -171,6 +171,9 @@ pub enum Kernel {
     /// Inputs: images with channels, and a contiguous row of taps and channels for each filter. The output is
     /// contiguous F32.
     Convolve(Window),
+    /// As [`Self::Convolve`], where each filter has only the taps for the channel of its own number. Only the CPU has
+    /// it.
+    Depthwise(Window),
     /// See [`ggmlrs_ir::Composite::AttentionBack`]. The keys and values have a head for each of the queries, or one for
     /// a run of those. Only the CPU has it.
     AttentionBack { scale: f32 },
@@ -231,6 +234,7 @@ impl Kernel {
             Self::PickedMatMul => "mul_mat_id",
             Self::Attention { .. } => "attention",
             Self::Convolve(_) => "convolve",
+            Self::Depthwise(_) => "depthwise",
             Self::AttentionBack { .. } => "attention_back",
             Self::FilterGradient(_) => "filter_gradient",
             Self::MaxPool(_) => "max_pool",
@@ -267,6 +271,7 @@ impl Kernel {
                 | Self::Fourier
                 | Self::FilterGradient(_)
                 | Self::AttentionBack { .. }
+                | Self::Depthwise(_)
                 | Self::MaxPool(_)
                 | Self::PickTaps(_)
         )
@@ -381,7 +386,7 @@ impl<P> Task<P> {
             | Kernel::Fourier
             | Kernel::Panel(_)
             | Kernel::Spectral(_) => Walk::new(layouts, 2..RANK, Broadcast::Tile),
-            Kernel::Convolve(_) => Walk::new(layouts, 3..RANK, Broadcast::Tile),
+            Kernel::Convolve(_) | Kernel::Depthwise(_) => Walk::new(layouts, 3..RANK, Broadcast::Tile),
             Kernel::MatMul(_) | Kernel::MatMulWithPrologue(_) | Kernel::Distance | Kernel::AttentionBack { .. } => {
                 Walk::new(layouts, 2..RANK, Broadcast::Stretch)
             }

@@ -1,8 +1,5 @@
-//! Convolution as a matrix product whose patches are never unfolded.
-//!
-//! A chunk copies the input under one tile of the output into planes with their padding, one for each channel and
-//! each phase of the stride. A tap is then the same plane from another start, so the micro-kernel reads it in place.
-//! It also computes the positions between one row of the tile and the next, which are dropped.
+//! Convolutions on [`Planes`], so that the patches are never unfolded. For a dense one, the micro-kernel of products
+//! reads each tap in place.
 
 use ggmlrs_runtime::{Result, Task, Walk, Window};
 
@@ -10,172 +7,215 @@ use super::cut::Cut;
 use super::gemm::{DEPTH, PITCH};
 use super::line::Line;
 use super::matrix::{Matrix, PACKING};
-use super::micro_kernel::{MAX_COLUMNS, Tile, columns, multiply};
+use super::micro_kernel::{MAX_COLUMNS, Tile, columns, multiply_by};
+use super::planes::Planes;
 use super::scratch::Scratch;
 use super::work::Work;
 use crate::memory::Address;
-use crate::simd::{MAX_LANES, Vector};
+use crate::simd::{MAX_LANES, Vector, prefetch};
 
-/// About how many positions a tile has.
-const TILE: usize = 512;
-const MAX_FILTERS: usize = 20 * MAX_COLUMNS;
+const MAX_FILTERS: usize = 24 * MAX_COLUMNS;
 
-pub struct Convolve {
-    window: Window,
+/// Up to so many positions, copying the weights would take about as long as using them.
+const FEW_POSITIONS: usize = 128;
+
+/// The vectors of a depthwise convolution that are summed side by side.
+const CHAINS: usize = 4;
+
+/// What both kinds have.
+struct Operands {
+    planes: Planes,
     images: Walk,
-    /// Along the rows of the input, with its extents and strides for rows and channels.
+    /// Along the rows of the input.
     data: Line,
-    extents: [usize; 2],
-    strides: [usize; 2],
+    channel_stride: usize,
+    /// It has a row for each filter.
     weights: Matrix,
     output: Address,
-    tiles: [Cut; 2],
-    filters: Cut,
-    channels: Cut,
-    /// The extents of a plane, and the phase of each that a channel has.
-    plane: [usize; 2],
-    phases: Vec<[usize; 2]>,
-    /// Where each tap of a step's channels starts.
-    taps: Vec<usize>,
 }
 
-impl Convolve {
-    pub fn new(task: &Task<Address>, window: &Window) -> Self {
-        let data = &task.inputs[0].layout;
-        let [width, height, filters, ..] = task.output.layout.shape;
-        let reach = [0, 1].map(|axis| (window.size[axis] - 1) * window.dilation[axis] / window.stride[axis]);
-        let across = Cut::evenly(width, TILE / 4 * if height == 1 { 4 } else { 1 });
-        let tiles = [across, Cut::evenly(height, TILE / (across.per_chunk + reach[0]))];
-        let plane = [0, 1].map(|axis| tiles[axis].per_chunk + reach[axis]);
-        let mut phases = Vec::new();
-        let count = window.size[0] * window.size[1];
-        let start_of = |tap: usize| {
-            let at = [tap % window.size[0] * window.dilation[0], tap / window.size[0] * window.dilation[1]];
-            let phase = [0, 1].map(|axis| at[axis] % window.stride[axis]);
-            let number = phases.iter().position(|&other| other == phase).unwrap_or_else(|| {
-                phases.push(phase);
-                phases.len() - 1
-            });
-            (number * plane[1] + at[1] / window.stride[1]) * plane[0] + at[0] / window.stride[0]
-        };
-        let (starts, channels): (Vec<usize>, _) =
-            ((0..count).map(start_of).collect(), Cut::evenly(data.shape[2], DEPTH / count));
-        let per_channel = phases.len() * plane[0] * plane[1];
-        let mut filters = Cut::evenly(filters, MAX_FILTERS);
-        filters.per_chunk = filters.per_chunk.next_multiple_of(MAX_COLUMNS);
+impl Operands {
+    fn new(task: &Task<Address>, window: &Window) -> Self {
         Self {
-            window: *window,
+            planes: Planes::new(task, window),
             images: task.walk(),
             data: Line::along(&task.inputs[0], 0),
-            extents: [data.shape[0], data.shape[1]],
-            strides: [data.strides[1], data.strides[2]],
+            channel_stride: task.inputs[0].layout.strides[2],
             weights: Matrix::new(&task.inputs[1]),
             output: task.output.place,
-            taps: (0..channels.per_chunk * count).map(|k| k / count * per_channel + starts[k % count]).collect(),
-            tiles,
-            filters,
-            channels,
-            plane,
-            phases,
         }
     }
 
-    /// Fills the plane of one phase, for the tile from `corner`.
-    ///
-    /// # Safety
-    /// `channel` is the first row of one, and `to` has room for a plane.
+    fn tile_count(&self) -> usize {
+        self.images.positions() * self.planes.tile_count()
+    }
+
+    /// The first row of an image's channel, and the plane of the output for that image and a filter.
     #[inline(always)]
-    unsafe fn fill<V: Vector>(&self, channel: Line, corner: [usize; 2], phase: [usize; 2], to: *mut f32) {
-        // Along each axis: the places of the plane that lie in the image, and where the first of them does.
-        let [(xs, x), (ys, y)] = [0, 1].map(|axis| {
-            let stride = self.window.stride[axis];
-            let before = self.window.padding[axis] / 2;
-            let start = corner[axis] * stride + phase[axis];
-            let [low, high] = [before, before + self.extents[axis]]
-                .map(|edge| edge.saturating_sub(start).div_ceil(stride).min(self.plane[axis]));
-            (low..high, (start + low * stride).saturating_sub(before))
-        });
-        // SAFETY: the caller's promise; only places in the image are read.
-        unsafe {
-            to.write_bytes(0, self.plane[0] * self.plane[1]);
-            for (index, row) in ys.enumerate().filter(|_| !xs.is_empty()) {
-                let from = channel.shifted((y + index * self.window.stride[1]) * self.strides[0]).skip(x);
-                let from = from.with_stride(from.stride.wrapping_mul(self.window.stride[0]));
-                from.read::<V>(xs.len(), to.add(row * self.plane[0] + xs.start));
-            }
-        }
-    }
-}
-
-impl Work for Convolve {
-    fn chunks(&self) -> usize {
-        self.images.positions() * self.tiles[0].chunks() * self.tiles[1].chunks() * self.filters.chunks()
-    }
-
-    #[inline(always)]
-    unsafe fn run<V: Vector>(&self, mut chunk: usize, scratch: &mut Scratch) -> Result<()> {
-        let [xs, ys, filters] = [self.tiles[0], self.tiles[1], self.filters].map(|cut| {
-            let own = chunk % cut.chunks();
-            chunk /= cut.chunks();
-            cut.range(own)
-        });
-        let width = 2 * V::LANES;
-        let height = columns::<V>();
-        let offsets = self.images.offsets(chunk);
-        let area = self.plane[0] * self.plane[1];
-        let count = self.taps.len() / self.channels.per_chunk;
-        let positions = ((ys.len() - 1) * self.plane[0] + xs.len()).next_multiple_of(width);
-        let [planes, weights, sums, buffers] = scratch.arrays([
-            self.channels.per_chunk * self.phases.len() * area + 2 * MAX_LANES,
-            self.filters.per_chunk * PITCH,
-            self.filters.per_chunk * positions,
-            PACKING,
-        ]);
-        // SAFETY: see the module above. The micro-kernel reads at most a panel beyond the planes, and whole groups of
-        // filters, for both of which scratch has room.
-        unsafe {
-            for channels in (0..self.channels.chunks()).map(|step| self.channels.range(step)) {
-                let depth = channels.start * count..channels.end * count;
-                self.weights.part(filters.clone(), depth.clone()).pack::<V, f32>(weights, PITCH, buffers);
-                let mut plane = planes;
-                for channel in channels.clone().map(|channel| self.data.shifted(offsets[1] + channel * self.strides[1]))
-                {
-                    for &phase in &self.phases {
-                        self.fill::<V>(channel, [xs.start, ys.start], phase, plane);
-                        plane = plane.add(area);
-                    }
-                }
-                let taps = &self.taps[..depth.len()];
-                for filter in (0..filters.len()).step_by(height) {
-                    for first in (0..positions).step_by(width) {
-                        let a = |k: usize| planes.add(first + taps[k]);
-                        let b = weights.add(filter * PITCH);
-                        let to = sums.add(filter * positions + first);
-                        let size = [width, height.min(filters.len() - filter)];
-                        multiply::<V, PITCH, 1, false>(
-                            a,
-                            b,
-                            taps.len(),
-                            Tile { to, stride: positions, size, add: channels.start > 0 },
-                        );
-                    }
-                }
-            }
-            let output = self.output.0.add(offsets[0]).cast::<f32>();
-            let [columns, rows] = self.tiles.map(|cut| cut.items);
-            for (index, filter) in filters.enumerate() {
-                for (line, y) in ys.clone().enumerate() {
-                    let to = output.add((filter * rows + y) * columns + xs.start);
-                    to.copy_from_nonoverlapping(sums.add(index * positions + line * self.plane[0]), xs.len());
-                }
-            }
-        }
-        Ok(())
+    fn of_image(&self, image: usize) -> (impl Fn(usize) -> Line, impl Fn(usize) -> *mut f32) {
+        let offsets = self.images.offsets(image);
+        let area = self.planes.tiles[0].items * self.planes.tiles[1].items;
+        let output = self.output.0.wrapping_add(offsets[0]).cast::<f32>();
+        (
+            move |channel| self.data.shifted(offsets[1] + channel * self.channel_stride),
+            move |filter: usize| output.wrapping_add(filter * area),
+        )
     }
 
     fn rebind(&mut self, places: &[Address]) {
         self.output = places[0];
         self.data.rebind(places[1]);
         self.weights.rebind(places[2]);
+    }
+}
+
+pub struct Convolve {
+    operands: Operands,
+    filters: Cut,
+    channels: Cut,
+    /// Where each tap of a step's channels starts.
+    taps: Vec<usize>,
+}
+
+impl Convolve {
+    pub fn new(task: &Task<Address>, window: &Window, threads: usize) -> Self {
+        let operands = Operands::new(task, window);
+        let planes = &operands.planes;
+        let count = window.taps();
+        let channels = Cut::evenly(task.inputs[0].layout.shape[2], DEPTH / count);
+        let taps = (0..channels.per_chunk * count).map(|k| k / count * planes.per_channel() + planes.starts[k % count]);
+        // Where there are few chunks, each thread should get as many as the others.
+        let filters = operands.weights.rows;
+        let mut parts = filters.div_ceil(MAX_FILTERS);
+        let is_uneven = |chunks: usize| chunks < 4 * threads && !chunks.is_multiple_of(threads);
+        while is_uneven(parts * operands.tile_count()) && filters / (parts + 1) >= 2 * MAX_COLUMNS {
+            parts += 1;
+        }
+        let filters = Cut { items: filters, per_chunk: filters.div_ceil(parts).next_multiple_of(MAX_COLUMNS / 3) };
+        Self { taps: taps.collect(), operands, filters, channels }
+    }
+}
+
+impl Work for Convolve {
+    fn chunks(&self) -> usize {
+        self.operands.tile_count() * self.filters.chunks()
+    }
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
+        let Operands { planes, weights, .. } = &self.operands;
+        let tile = planes.tile(chunk % planes.tile_count());
+        let filters = self.filters.range(chunk / planes.tile_count() % self.filters.chunks());
+        let (channel_of, output_of) = self.operands.of_image(chunk / planes.tile_count() / self.filters.chunks());
+        let width = 2 * V::LANES;
+        let height = columns::<V>();
+        let count = planes.starts.len();
+        let positions = planes.positions(&tile).next_multiple_of(width);
+        let [data, packed, sums, buffers] = scratch.arrays([
+            self.channels.per_chunk * planes.per_channel() + 2 * MAX_LANES,
+            MAX_COLUMNS * PITCH,
+            self.filters.per_chunk * positions,
+            PACKING,
+        ]);
+        // SAFETY: see the module above. The micro-kernel reads at most a panel beyond the planes, and whole groups of
+        // filters, for both of which scratch has room. Only whole groups are read in place.
+        unsafe {
+            for channels in self.channels.ranges() {
+                for (index, channel) in channels.clone().enumerate() {
+                    planes.fill::<V>(channel_of(channel), &tile, data.add(index * planes.per_channel()));
+                }
+                let taps = &self.taps[..channels.len() * count];
+                for first_filter in filters.clone().step_by(height) {
+                    let own = first_filter..filters.end.min(first_filter + height);
+                    let group = weights.part(own, channels.start * count..channels.end * count);
+                    let in_place =
+                        group.first_row.as_floats().filter(|_| positions <= FEW_POSITIONS && group.rows == height);
+                    if in_place.is_none() {
+                        group.pack::<V, f32>(packed, PITCH, buffers);
+                    }
+                    for first in (0..positions).step_by(width) {
+                        let a = |k: usize| data.add(first + taps[k]);
+                        let to = sums.add((first_filter - filters.start) * positions + first);
+                        let part = Tile { to, stride: positions, size: [width, group.rows], add: channels.start > 0 };
+                        match in_place {
+                            Some(b) => {
+                                // The next group comes from memory meanwhile, a line of the cache for each `k`.
+                                let a = |k: usize| {
+                                    let later = (height + k % 16) * group.row_stride + k / 16 * 64;
+                                    prefetch(b.cast::<u8>().wrapping_add(later));
+                                    a(k)
+                                };
+                                let b = |row: usize, k| b.byte_add(row * group.row_stride).add(k).cast_const();
+                                multiply_by::<V, false>(a, b, taps.len(), Tile { size: [width, height], ..part });
+                            }
+                            None => multiply_by::<V, false>(a, |row, k| packed.add(row * PITCH + k), taps.len(), part),
+                        }
+                    }
+                }
+            }
+            for (index, filter) in filters.enumerate() {
+                planes.store(&tile, sums.add(index * positions), output_of(filter));
+            }
+        }
+        Ok(())
+    }
+
+    fn rebind(&mut self, places: &[Address]) {
+        self.operands.rebind(places);
+    }
+}
+
+pub struct Depthwise {
+    operands: Operands,
+    channels: Cut,
+}
+
+impl Depthwise {
+    pub fn new(task: &Task<Address>, window: &Window) -> Self {
+        let operands = Operands::new(task, window);
+        let channels = Cut::by_cost(operands.weights.rows, operands.planes.per_channel() * (2 + window.taps() / 8));
+        Self { operands, channels }
+    }
+}
+
+impl Work for Depthwise {
+    fn chunks(&self) -> usize {
+        self.operands.tile_count() * self.channels.chunks()
+    }
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
+        let Operands { planes, weights, .. } = &self.operands;
+        let tile = planes.tile(chunk % planes.tile_count());
+        let channels = self.channels.range(chunk / planes.tile_count() % self.channels.chunks());
+        let (channel_of, output_of) = self.operands.of_image(chunk / planes.tile_count() / self.channels.chunks());
+        let width = CHAINS * V::LANES;
+        let positions = planes.positions(&tile).next_multiple_of(width);
+        let [data, sums, buffer] = scratch.arrays([planes.per_channel() + width, positions, planes.starts.len()]);
+        for channel in channels {
+            // SAFETY: see the module above. The sums read less than `width` beyond the planes.
+            unsafe {
+                planes.fill::<V>(channel_of(channel), &tile, data);
+                let factors = weights.row(channel).view::<V>(planes.starts.len(), buffer);
+                for first in (0..positions).step_by(width) {
+                    let mut totals = [V::splat(0.0); CHAINS];
+                    for (tap, &start) in planes.starts.iter().enumerate() {
+                        let factor = V::splat(*factors.add(tap));
+                        for (chain, total) in totals.iter_mut().enumerate() {
+                            *total = V::load(data.add(start + first + chain * V::LANES)).mul_add(factor, *total);
+                        }
+                    }
+                    for (chain, total) in totals.into_iter().enumerate() {
+                        total.store(sums.add(first + chain * V::LANES));
+                    }
+                }
+                planes.store(&tile, sums, output_of(channel));
+            }
+        }
+        Ok(())
+    }
+
+    fn rebind(&mut self, places: &[Address]) {
+        self.operands.rebind(places);
     }
 }

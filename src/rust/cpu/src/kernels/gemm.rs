@@ -145,7 +145,7 @@ impl<T: Element> Work for Gemm<T> {
                     b.part(columns.clone(), depth.clone()).pack::<V, T>(packed_b, PITCH, buffers);
                     for first in rows.clone().step_by(BLOCK_ROWS) {
                         let end = rows.end.min(first + BLOCK_ROWS);
-                        let copied = a.part(first..end, depth.clone()).copy_panels::<T::Lanes<V>>(packed_a);
+                        let copied = a.part(first..end, depth.clone()).copy_panels::<V, T>(packed_a);
                         for row in (first + copied..end).step_by(width) {
                             let panel = packed_a.add((row - first) * depth.len());
                             a.part(row..end.min(row + width), depth.clone())

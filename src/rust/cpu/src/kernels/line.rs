@@ -214,6 +214,11 @@ impl Line {
             let rest = match self.dtype {
                 DType::Quantised(format) => return self.decode(format, len, to),
                 _ if self.stride == 0 && len > 0 => return std::slice::from_raw_parts_mut(to, len).fill(self.get(0)),
+                // A known step lets the compiler use vectors, and convolutions often have this one.
+                DType::F32 if self.stride == 2 * size_of::<f32>() => {
+                    let from = self.element::<f32>(0);
+                    return (0..len).for_each(|index| *to.add(index) = *from.add(2 * index));
+                }
                 DType::F32 => return (0..len).for_each(|index| *to.add(index) = *self.element(index)),
                 DType::Bool | DType::U8 if self.is_packed() => {
                     return convert(self.element::<u8>(0), to, len, f32::from);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ggmlrs_runtime::Operand;
+use ggmlrs_runtime::{DType, Operand};
 
 use super::element::Element;
 use super::line::Line;
@@ -72,23 +72,33 @@ impl Matrix {
         Self { first_row, row_stride: self.first_row.stride, rows: self.depth, depth: self.rows }
     }
 
-    /// If neighbouring rows are adjacent and need no conversion, fills all whole panels together, which reads memory
-    /// in longer runs than [`Self::pack`] would. Gives the number of rows done.
+    /// If neighbouring rows are adjacent, and are F16 or need no conversion, fills all whole panels together, which
+    /// reads memory in longer runs than [`Self::pack`] would. Gives the number of rows done.
     ///
     /// # Safety
     /// The matrix exists, and `to` has room for it.
     #[inline(always)]
-    pub unsafe fn copy_panels<V: Lanes<Element: Element>>(self, to: *mut V::Element) -> usize {
+    pub unsafe fn copy_panels<V: Vector, T: Element>(self, to: *mut T) -> usize {
         let source = self.transposed();
-        let width = 2 * V::LANES;
-        let rows = V::Element::array(source.first_row).map_or(0, |_| self.rows - self.rows % width);
+        let lanes = T::Lanes::<V>::LANES;
+        let width = 2 * lanes;
+        let line = source.first_row;
+        let is_half = !T::IS_DOUBLE && line.dtype == DType::F16 && line.is_packed();
+        let rows = if is_half || T::array(line).is_some() { self.rows - self.rows % width } else { 0 };
         for k in 0..self.depth {
-            let [from, later] = [k, k + 8].map(|k| source.row(k).element::<V::Element>(0));
+            let [from, later] = [k, k + 8].map(|k| source.row(k).start.0);
             for row in (0..rows).step_by(width) {
-                for half in [0, V::LANES] {
-                    prefetch(later.wrapping_add(row + half).cast());
+                for half in [0, lanes] {
+                    let offset = (row + half) * line.stride;
+                    prefetch(later.wrapping_add(offset));
                     // SAFETY: the caller's promise.
-                    unsafe { V::load(from.add(row + half)).store(to.add(row * self.depth + k * width + half)) }
+                    unsafe {
+                        let to = to.add(row * self.depth + k * width + half);
+                        match is_half {
+                            true => V::load_f16(from.add(offset).cast()).store(to.cast()),
+                            false => T::Lanes::<V>::load(from.add(offset).cast()).store(to),
+                        }
+                    }
                 }
             }
         }

@@ -28,6 +28,7 @@ mod matrix;
 mod max_pool;
 mod micro_kernel;
 mod pick_taps;
+mod planes;
 mod quantised;
 mod random;
 mod reduce;
@@ -112,7 +113,8 @@ fn prepare_in<T: Element>(task: &Task<Address>, level: Level, threads: usize) ->
         Kernel::Fourier => at_level(linear::Fourier::<T>::new(task), level),
         &Kernel::Panel(panel) => at_level(linear::Panels::<T>::new(task, panel), level),
         &Kernel::Spectral(step) => Box::new(linear::Spectra::<T>::new(task, step)),
-        Kernel::Convolve(window) => at_level(convolve::Convolve::new(task, window), level),
+        Kernel::Convolve(window) => at_level(convolve::Convolve::new(task, window, threads), level),
+        Kernel::Depthwise(window) => at_level(convolve::Depthwise::new(task, window), level),
         Kernel::FilterGradient(window) => at_level(filter_gradient::FilterGradient::new(task, window), level),
         &Kernel::AttentionBack { scale } => at_level(attention_back::AttentionBack::new(task, scale), level),
         Kernel::MaxPool(window) => at_level(max_pool::MaxPool::new(task, window), level),

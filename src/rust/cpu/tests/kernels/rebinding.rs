@@ -46,7 +46,7 @@ fn a_rebound_executable_gives_what_a_new_one_does() {
     let picked = |dtype| [(F32, [5, 4, 1]), (dtype, [64, 5, 2]), (F32, [64, 4, 1]), (I32, [1, 4, 1])];
     // The output comes first.
     let window = Window { size: [2, 2], ..Window::new(2) };
-    let cases: [(Kernel, &[Form]); 17] = [
+    let cases: [(Kernel, &[Form]); 18] = [
         (Kernel::Iota, &[(I32, [9, 1, 1])]),
         (Kernel::Map(add.clone()), &[(I32, [64, 1, 1]); 3]),
         (Kernel::Quantise, &[(Q8_0, [64, 3, 1]), rows]),
@@ -63,6 +63,7 @@ fn a_rebound_executable_gives_what_a_new_one_does() {
         (Kernel::FilterGradient(window), &[(F32, [8, 3, 1]), (F32, [4, 4, 3]), (F32, [5, 5, 2])]),
         (Kernel::MaxPool(window), &[(F32, [5, 5, 2]), (F32, [5, 5, 2]), (F32, [4, 4, 2])]),
         (Kernel::PickTaps([2, 0].into()), &[(F32, [2, 3, 5]), (F32, [4, 5, 3])]),
+        (Kernel::Depthwise(window), &[(F32, [4, 4, 2]), (F32, [5, 5, 2]), (F32, [4, 2, 1])]),
         (Kernel::Convolve(window), &[(F32, [4, 4, 3]), (F32, [5, 5, 2]), (F32, [8, 3, 1])]),
     ];
     let rng = &mut fastrand::Rng::with_seed(1);

@@ -14,7 +14,7 @@ impl Writer {
             Control::Fold(fold) => self.scan(fold, inputs, results),
             Control::While(body) => self.repeat(body, inputs),
             Control::WhileBack { .. } => Err(inexpressible("the gradient of `array_while` or `array_if`")),
-            Control::Host(..) => Err(inexpressible("a function that R computes, such as `pgamma` or `besselK`")),
+            Control::Host(..) => Err(inexpressible("a function that R computes")),
         }
     }
 

@@ -55,7 +55,7 @@ fn formula(function: Function) -> Option<&'static str> {
         Asinh => "Asinh(x)",
         Acosh => "Acosh(x)",
         Atanh => "Mul(Sub(LOG1P(x), LOG1P(Neg(x))), 0.5)",
-        NormalCdf => "Mul(Add(Erf(Div(x, Sqrt(2))), 1), 0.5)",
+        NormalCdf => "Where(Less(x, -2.5), LowerTail(Max(Neg(x), 2.5)), Mul(Add(Erf(Div(x, Sqrt(2))), 1), 0.5))",
 
         // A runtime's own may be exact only to 1e-7 of 1.
         Sigmoid => "Div(1, Add(Exp(Neg(x)), 1))",
@@ -82,7 +82,20 @@ fn formula(function: Function) -> Option<&'static str> {
     })
 }
 
-const ATANH_SERIES: &str = "Mul(x, Add(1, Mul(SQR(x), Add(Div(1, 3), Mul(SQR(x), Add(0.2, Div(SQR(x), 7)))))))";
+/// The formula that a name within another stands for.
+fn named_formula(name: &str) -> Option<String> {
+    match name {
+        "AtanhSeries" => {
+            Some("Mul(x, Add(1, Mul(SQR(x), Add(Div(1, 3), Mul(SQR(x), Add(0.2, Div(SQR(x), 7)))))))".into())
+        }
+        // That of the normal distribution below `-x`, by Laplace's continued fraction.
+        "LowerTail" => {
+            let fraction = (1..=20).rev().fold("x".into(), |rest: String, term| format!("Add(x, Div({term}, {rest}))"));
+            Some(format!("Div(Exp(Mul(SQR(x), -0.5)), Mul(Sqrt(Mul(2, pi)), {fraction}))"))
+        }
+        _ => Function::from_name(name).and_then(formula).map(String::from),
+    }
+}
 
 struct Evaluation<'a> {
     writer: &'a Writer,
@@ -107,9 +120,8 @@ impl Evaluation<'_> {
             return self.leaf(word);
         }
         *text = &text[1..];
-        let own = if word == "AtanhSeries" { Some(ATANH_SERIES) } else { Function::from_name(word).and_then(formula) };
-        match own {
-            Some(mut own) => Evaluation { operands: &arguments, ..*self }.term(&mut own),
+        match named_formula(word) {
+            Some(own) => Evaluation { operands: &arguments, ..*self }.term(&mut own.as_str()),
             None if word == "Number" => self.writer.cast(&arguments[0], self.element),
             None => self.writer.each(word, &Vec::from_iter(&arguments)),
         }

@@ -3,7 +3,7 @@
 
 use std::cell::{Cell, RefCell};
 
-use ggmlrs_ir::{DType, Shape, TensorType};
+use ggmlrs_ir::{DType, Shape, TensorType, shape_of};
 
 use crate::element::Element;
 use crate::proto::{Attribute, AttributeKind, Node, Tensor, TensorFields};
@@ -65,6 +65,10 @@ pub fn dims_of(shape: &Shape) -> Vec<usize> {
     shape.iter().rev().copied().skip_while(|&extent| extent == 1).collect()
 }
 
+fn greatest_common_divisor(a: usize, b: usize) -> usize {
+    if a == 0 { b } else { greatest_common_divisor(b % a, a) }
+}
+
 pub fn integer(name: &str, value: i64) -> Attribute {
     Attribute { name: name.into(), integer: Some(value), kind: AttributeKind::Integer.into(), ..Default::default() }
 }
@@ -110,6 +114,10 @@ impl Writer {
 
     /// An operator whose inputs broadcast.
     pub fn each(&self, operator: &str, inputs: &[&Named]) -> Named {
+        // onnxruntime makes a broken graph of a product of two quotients of 1.
+        if operator == "Div" && self.is_one(inputs[0]) {
+            return self.each("Reciprocal", &inputs[1..]);
+        }
         let rank = inputs.iter().map(|input| input.dims.len()).max().unwrap_or(0);
         let extent = |from_last: usize| {
             let mut extents = inputs.iter().filter_map(|input| input.dims.iter().rev().nth(from_last));
@@ -122,6 +130,11 @@ impl Writer {
         let result = self.fresh(element, &Vec::from_iter((0..rank).rev().map(extent)));
         self.push(operator, inputs, &[&result], Vec::new());
         result
+    }
+
+    fn is_one(&self, x: &Named) -> bool {
+        let is_it = |constant: &Constant| constant.name == x.name && constant.values() == [1.0];
+        x.dims.is_empty() && self.constants.borrow().iter().any(is_it)
     }
 
     pub fn copy_to(&self, x: &Named, name: &str) {
@@ -148,23 +161,36 @@ impl Writer {
         self.node("Range", &[&start, &limit, &step], &[len], Vec::new())
     }
 
-    /// Values that repeat or count are written as formulas, which can have any length.
+    /// Values that repeat or count, as from `rep()` and `seq()`, are written as formulas, which can have any length.
+    /// The result may have any shape.
     pub fn tensor(&self, values: &[f64], of: TensorType) -> Named {
         let element = held_as(of.dtype);
-        let dims = dims_of(&of.shape);
-        if let [first, second, ..] = *values {
-            if values.iter().all(|value| value.to_bits() == first.to_bits()) {
-                return self.expand(&self.scalar(element, first), &dims);
-            }
-            let step = second - first;
-            let counts = values.len() > 2 && values.windows(2).all(|pair| pair[1] - pair[0] == step);
-            if counts && values.iter().all(|value| value.fract() == 0.0 && value.abs() < 1e7) {
-                let steps = self.each("Mul", &[&self.range(values.len()), &self.scalar(Element::INT64, step)]);
-                return self.cast(&self.each("Add", &[&steps, &self.scalar(Element::INT64, first)]), element);
-            }
+        let len = values.len();
+        let bits = |position: usize| values[position].to_bits();
+        let part = |values: &[f64], dims: &[usize]| {
+            self.view(&self.tensor(values, of.with_shape(shape_of([values.len()]))), dims)
+        };
+
+        let changes = (1..len).filter(|&position| bits(position) != bits(position - 1));
+        let run = changes.fold(len, greatest_common_divisor);
+        if run > 1 {
+            let each = Vec::from_iter(values.iter().copied().step_by(run));
+            return self.expand(&part(&each, &[len / run, 1]), &[len / run, run]);
+        }
+        let repeats_after =
+            |&period: &usize| len.is_multiple_of(period) && (period..len).all(|at| bits(at) == bits(at - period));
+        if let Some(period) = (2..=len / 2).find(repeats_after) {
+            return self.expand(&part(&values[..period], &[period]), &[len / period, period]);
+        }
+        if let [first, second, _, ..] = *values
+            && values.windows(2).all(|pair| pair[1] - pair[0] == second - first)
+            && values.iter().all(|value| value.fract() == 0.0 && value.abs() < 1e7)
+        {
+            let steps = self.each("Mul", &[&self.range(len), &self.scalar(Element::INT64, second - first)]);
+            return self.cast(&self.each("Add", &[&steps, &self.scalar(Element::INT64, first)]), element);
         }
         let stored = if of.dtype.is_real() { Element::Real(of.dtype) } else { element };
-        self.cast(&self.constant(stored, &dims, values), element)
+        self.cast(&self.constant(stored, &dims_of(&of.shape), values), element)
     }
 
     pub fn cast(&self, x: &Named, element: Element) -> Named {

@@ -194,6 +194,7 @@ impl<'a> Dispatches<'a> {
             | Kernel::Fourier
             | Kernel::FilterGradient(_)
             | Kernel::AttentionBack { .. }
+            | Kernel::Depthwise(_)
             | Kernel::MaxPool(_)
             | Kernel::PickTaps(_)
             | Kernel::Nested(_) => {

@@ -78,16 +78,20 @@ impl Emitter<'_> {
         let [width, height, channels, filters, _] = kernel.shape();
         let depth = width * height * channels;
         let kernel = self.packed(kernel).reshaped([depth, filters]);
-        let direct = Kernel::Convolve(*window);
-        let is_direct = depth > 0
-            && !data.layout.is_empty()
-            && (0..2).all(|axis| window.reach(axis) - 1 <= MAX_REACH)
-            && self.all_have(&direct, Layout::packed(DType::F32, output.shape()), &[data, kernel]);
-        if is_direct {
-            self.through_packed(DType::F32, output, |this, output| this.emit(direct, output, &[data, kernel]));
-        } else {
+        if !self.by_direct_kernel(Kernel::Convolve(*window), window, output, [data, kernel]) {
             self.convolve_by_patches(window, output, kernel, data);
         }
+    }
+
+    /// Uses a kernel that reads the data in place if it can, and says whether it has.
+    fn by_direct_kernel(&mut self, direct: Kernel, window: &Window, output: View, inputs: [View; 2]) -> bool {
+        let is_direct = inputs.iter().all(|input| !input.layout.is_empty())
+            && (0..2).all(|axis| window.reach(axis) - 1 <= MAX_REACH)
+            && self.all_have(&direct, Layout::packed(DType::F32, output.shape()), &inputs);
+        if is_direct {
+            self.through_packed(DType::F32, output, |this, output| this.emit(direct, output, &inputs));
+        }
+        is_direct
     }
 
     /// Unfolds the patches of one section of the output at a time, and multiplies them by the rows of `filters`.
@@ -187,8 +191,13 @@ impl Emitter<'_> {
         has_kernel
     }
 
-    /// A sum over the taps, which fuses into a few programs.
+    /// Without a kernel of its own it is a sum over the taps, which fuses into a few programs.
     pub fn convolve_depthwise(&mut self, window: &Window, output: View, kernel: View, data: View) {
+        let kernel = self.packed(kernel);
+        let filters = kernel.reshaped([window.taps(), kernel.shape()[3]]);
+        if self.by_direct_kernel(Kernel::Depthwise(*window), window, output, [data, filters]) {
+            return;
+        }
         let data = self.padded(window, data);
         let mut sum = None;
         for tap in self.rounds(window.taps()).map(|tap| coordinates(window, tap)) {

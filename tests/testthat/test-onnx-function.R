@@ -1,0 +1,215 @@
+# The operators themselves are held to the standard's node tests, by tools/onnx.
+
+dense_weight <- wave(1, c(3, 100))
+dense_file <- function(...) {
+  onnx_file(
+    list(node_message("MatMul", c("x", "w"), "h"), node_message("Add", c("h", "b"), "y")),
+    list(x = list("n", 3), b = 1),
+    weights = list(tensor_message("w", c(t(dense_weight)), c(3, 100))), ...
+  )
+}
+
+test_on_homes("a model takes R's indexing, by name or by position, and plans each shape once", function(device) {
+  f <- onnx_function(dense_file(), device)
+  for (rows in c(2, 5, 0)) {
+    x <- wave(2, c(rows, 3))
+    expect_values(f(x, 1)$y, x %*% dense_weight + 1)
+    expect_identical(work_of(result <- f(b = 2, x))[["plans"]], 0)
+    expect_values(result$y, x %*% dense_weight + 2)
+  }
+  expect_identical(array_device(f(diag(3), 1)$y), array_device(ggml_array(0, device = device)))
+  expect_values(unserialize(serialize(f, NULL))(ggml_array(diag(3)), 1)$y, dense_weight + 1)
+})
+
+test_that("a function prints its ports, and names the input that is wrong", {
+  f <- onnx_function(dense_file(), "cpu")
+  expect_output(print(f), "2 nodes and 300 weights.*x f32 \\[n, 3\\].*Outputs:\n  y")
+  expect_error(
+    f(diag(2), 1), "`x` has the shape [2, 2], but the model takes [n, 3]", fixed = TRUE, class = "ggml_error_shape"
+  )
+  cases <- alist(
+    "`b` is missing" = f(diag(3)), "no input `z`" = f(diag(3), 1, z = 1), "too many" = f(diag(3), 1, 1),
+    "`x` must be" = f("a", 1), "no weight \"v\"" = f(diag(3), 1, .weights = list(v = 1)),
+    "`w` has the shape" = f(diag(3), 1, .weights = list(w = t(dense_weight)))
+  )
+  for (case in seq_along(cases)) expect_error(eval(cases[[case]]), names(cases)[case], class = "ggml_error")
+
+  lookup <- onnx_function(device = "cpu", onnx_file(
+    list(node_message("Gather", c("table", "x"), "y")), list(x = structure(2, code = 7)),
+    weights = list(tensor_message("table", c(10, 20, 30)))
+  ))
+  expect_values(lookup(c(-1, 0))$y, c(30, 10))
+  expect_error(lookup(c(0.5, 1)), "`x` has 0.5, but its type is int64", class = "ggml_error_argument")
+  for (index in c(3, -4)) expect_error(lookup(c(0, index)), "out of range", class = "ggml_error")
+})
+
+test_that("a model has gradients by its inputs and its weights, and may take another type", {
+  f <- onnx_function(dense_file(), "cpu")
+  x <- wave(2, c(2, 3))
+  expect_values(onnx_weights(f)$w, dense_weight)
+  loss <- function(p) sum(f(p$x, 0, .weights = p$weights)$y^2) / 2
+  for (slope in list(array_grad(loss), array_compile(array_grad(loss)))) {
+    slopes <- slope(list(x = x, weights = onnx_weights(f)))
+    expect_values(slopes$x, x %*% tcrossprod(dense_weight), 1e-5)
+    expect_values(slopes$weights$w, crossprod(x) %*% dense_weight, 1e-5)
+  }
+  halved <- onnx_function(dense_file(), "cpu", "f16")
+  expect_identical(array_type(environment(halved)$model$file$graph$weights$w$data), "f16")
+  expect_values(halved(diag(3), 0)$y, as.matrix(ggml_array(dense_weight, "f16", "cpu")), 0)
+  expect_values(onnx_function(dense_file(), "cpu", "f64")(0 * x, pi)$y, matrix(pi, 2, 100), 0)
+})
+
+test_that("all that is not supported is listed at once, wherever it stands", {
+  branch <- graph_message(list(node_message("Hidden", "x", "z")), list(), "z")
+  path <- onnx_file(list(
+    node_message("Foo", "x", "a", domain = "com.example"), node_message("Pad", c("x", "x"), "unused", mode = "mirror"),
+    node_message("If", "x", "b", then_branch = branch, else_branch = branch), node_message("Gelu", "x", "c"),
+    node_message("ReduceSum", "x", "d", axes = I(0L), keepdims = 2L), node_message("Cast", "x", "e", to = 17L),
+    node_message("Concat", "x", "f"), node_message("Relu", c("x", "x"), "y", alpha = 1)
+  ))
+  error <- expect_error(onnx_function(path, "cpu"), class = "ggml_error_unsupported")
+  faults <- c(
+    "Foo of the domain \"com.example\"", "mirror for the attribute `mode` of Pad", "the operator Hidden",
+    "Gelu in opset 17", "`axes` of ReduceSum", "2 for the attribute `keepdims`", "17 for the attribute `to`",
+    "Concat without `axis`", "Relu with 2 inputs", "`alpha` of Relu"
+  )
+  for (fault in faults) expect_match(conditionMessage(error), fault, fixed = TRUE)
+  expect_error(onnx_function(dense_file(opset = 99)), "opset 99", class = "ggml_error_unsupported")
+})
+
+test_that("an operator follows the rules of its opset", {
+  x <- wave(1, c(2, 2, 2))
+  softmax <- function(opset) {
+    onnx_function(onnx_file(list(node_message("Softmax", "x", "y")), list(x = dim(x)), opset = opset), "cpu")(x)$y
+  }
+  expect_values(softmax(12), proportions(exp(x), 1))
+  expect_values(softmax(13), proportions(exp(x), 1:2))
+})
+
+test_that("a function of the file takes its attributes from each call", {
+  local_function <- function(name, nodes, ...) {
+    c(field(1, name), field(4, "in"), field(5, "out"), field(7, nodes), field(10, "local"), field(11, list(...)))
+  }
+  leaky <- local_function(
+    "Leaky", list(node_message("LeakyRelu", "in", "out", alpha = quote(slope))), attribute_message("slope", 0.5)
+  )
+  nodes <- list(
+    node_message("Leaky", "x", "h", domain = "local"), node_message("Leaky", "h", "y", slope = 3, domain = "local")
+  )
+  expect_values(onnx_function(onnx_file(nodes, functions = list(leaky)), "cpu")(c(-2, 2))$y, c(-3, 2))
+  endless <- local_function("Leaky", list(node_message("Leaky", "in", "out", domain = "local")))
+  expect_error(onnx_function(onnx_file(nodes, functions = list(endless))), "nests more than 32", class = "ggml_error")
+})
+
+test_that("shapes may depend on the data, and a value may have six axes on its way", {
+  places <- onnx_function(onnx_file(list(node_message("NonZero", "x", "y")), list(x = 3)), "cpu")
+  expect_identical(plain_tree(c(places(c(0, 1, 1)), places(c(1, 0, 0)))), list(y = t(c(1, 2)), y = t(0)))
+
+  shape <- c(2L, 3L, 2L, 2L, 3L, 2L)
+  order <- c(6L, 1L, 4L, 2L, 5L, 3L)
+  nodes <- list(
+    node_message("Reshape", c("x", "shape"), "a"), node_message("Transpose", "a", "b", perm = order - 1L),
+    node_message("ReduceMax", "b", "c", axes = c(1L, 4L)), node_message("Sub", c("b", "c"), "d"),
+    node_message("Flatten", "d", "y", axis = 0L)
+  )
+  x <- wave(1, 144)
+  moved <- aperm(aperm(array(x, rev(shape))), order)
+  want <- aperm(sweep(moved, c(1, 3, 4, 6), apply(moved, c(1, 3, 4, 6), max)))
+  expect_values(
+    c(onnx_function(onnx_file(nodes, list(x = 144), weights = list(tensor_message("shape", shape))), "cpu")(x)$y),
+    c(want)
+  )
+})
+
+test_that("layers that are written out run as kernels, with the same values", {
+  constants <- Map(tensor_message, c("two", "epsilon", "root", "one", "half"), c(2, 0.1, sqrt(2), 1, 0.5), list(NULL))
+  nodes <- list(
+    node_message("ReduceMean", "x", "mean", axes = I(-1L)), node_message("Sub", c("x", "mean"), "centred"),
+    node_message("Pow", c("centred", "two"), "squares"),
+    node_message("ReduceMean", "squares", "variance", axes = I(-1L)),
+    node_message("Add", c("epsilon", "variance"), "sum"), node_message("Sqrt", "sum", "size"),
+    node_message("Div", c("centred", "size"), "q"), node_message("Transpose", "x", "keys", perm = c(0L, 1L, 3L, 2L)),
+    node_message("MatMul", c("q", "keys"), "products"), node_message("Div", c("products", "two"), "scores"),
+    node_message("Add", c("scores", "mask"), "masked"), node_message("Softmax", "masked", "shares"),
+    node_message("MatMul", c("shares", "x"), "mixed"), node_message("Div", c("mixed", "root"), "scaled"),
+    node_message("Erf", "scaled", "erf"), node_message("Add", c("erf", "one"), "twice"),
+    node_message("Mul", c("mixed", "half"), "halved"), node_message("Mul", c("twice", "halved"), "y")
+  )
+  f <- onnx_function(onnx_file(nodes, list(x = c(1, 1, 3, 4), mask = c(3, 3)), weights = constants), "cpu")
+  x <- wave(1, c(3, 4))
+  # The last row has no open key, and so weighs them all alike.
+  mask <- rbind(0, c(0, -Inf, -3e38), -3e38)
+  q <- (x - rowMeans(x)) / sqrt(rowMeans((x - rowMeans(x))^2) + 0.1)
+  mixed <- proportions(exp(rbind((tcrossprod(q, x) / 2 + mask)[1:2, ], 0)), 1) %*% x
+  profile <- array_profile(y <- f(array(x, c(1, 1, 3, 4)), mask)$y)
+  expect_values(c(y), c(mixed * pnorm(mixed)), 1e-5)
+  expect_match(toString(profile$operations), "norm.*flash_attn_ext.*gelu_erf")
+})
+
+test_that("a classifier gives its labels, and a table of its probabilities", {
+  labels <- c("low", "high")
+  nodes <- list(
+    node_message("Scaler", "x", "scaled", offset = c(1, 2), scale = c(2, 1), domain = "ai.onnx.ml"),
+    node_message(
+      "LinearClassifier", "scaled", c("label", "scores"), coefficients = c(-1, 0, 1, 0), intercepts = c(0, 0),
+      classlabels_strings = labels, post_transform = "LOGISTIC", domain = "ai.onnx.ml"
+    ),
+    node_message("ZipMap", "scores", "shares", classlabels_strings = labels, domain = "ai.onnx.ml")
+  )
+  result <- onnx_function(
+    onnx_file(nodes, list(x = list("n", 2)), c("label", "shares")), "cpu"
+  )(data.frame(a = c(3, 0), b = 1))
+  expect_identical(result$label, c("high", "low"))
+  expect_equal(as.matrix(result$shares), cbind(low = plogis(c(-4, 2)), high = plogis(c(4, -2))), tolerance = 1e-6)
+})
+
+test_that("external weights must lie whole in the model's folder", {
+  root <- withr::local_tempdir()
+  dir.create(file.path(root, "model"))
+  for (place in c("outside.bin", "model/inside.bin")) file_of(little(c(9, 1, 2), 4), file.path(root, place))
+  with_weights_in <- function(location, offset = "4") {
+    entries <- list(c(field(1, "location"), field(2, location)), c(field(1, "offset"), field(2, offset)))
+    weight <- c(field(1, 2), field(2, 1), field(8, "w"), field(13, entries), field(14, 1))
+    path <- file.path(root, "model", "model.onnx")
+    onnx_function(onnx_file(list(node_message("Mul", c("x", "w"), "y")), weights = list(weight), path = path), "cpu")
+  }
+  expect_values(with_weights_in("inside.bin")(c(3, 3))$y, c(3, 6))
+  escapes <- c("../outside.bin", file.path(root, "outside.bin"))
+  if (.Platform$OS.type == "unix" && file.symlink(escapes[2], file.path(root, "model", "link"))) {
+    escapes <- c(escapes, "link")
+  }
+  for (location in escapes) {
+    expect_error(with_weights_in(location), "outside the model's folder", class = "ggml_error_file")
+  }
+  expect_error(with_weights_in("inside.bin", "8"), "cut short", class = "ggml_error_file")
+  expect_error(with_weights_in("absent.bin"), "absent.bin.*does not exist", class = "ggml_error_file")
+})
+
+test_that("a damaged file is an error of ours, or still a model", {
+  path <- withr::local_tempfile()
+  bytes <- bytes_in(onnx_write(function(x) array_softmax(x %*% diag(2), 2) > 0.5, list(x = diag(2)), path, batch = 1))
+  for (length in c(0, 1, seq(2, length(bytes) - 1, 37))) {
+    expect_error(onnx_function(file_of(bytes[seq_len(length)], path)), "cut short", class = "ggml_error_file")
+  }
+  withr::local_seed(as.integer(Sys.getenv("GGMLRS_SEED", 1)))
+  faults <- replicate(if (Sys.getenv("GGMLRS_TEST_CASES") == "all") 20000 else 300, {
+    file_of(replace(bytes, sample(length(bytes), 1), as.raw(sample(c(0:12, 0:255), 1))), path)
+    outcome <- tryCatch(suppressWarnings(onnx_function(path, "cpu")(diag(2))), error = identity)
+    is_fault <- inherits(
+      outcome, "error"
+    ) && (!inherits(outcome, "ggml_error") || inherits(outcome, "ggml_error_internal"))
+    if (is_fault) conditionMessage(outcome) else ""
+  })
+  expect_identical(setdiff(faults, ""), character())
+  expect_error(
+    onnx_function(onnx_file(list(node_message("Neg", "z", "y")))), "\"z\" is used before", class = "ggml_error_file"
+  )
+  short <- list(tensor_message("y", 1:3 / 2, 4))
+  expect_error(
+    onnx_function(onnx_file(list(), weights = short)), "has 12 bytes, but needs 16", class = "ggml_error_file"
+  )
+})
+
+test_that("a function that was saved in version 1 still runs", {
+  expect_values(readRDS(test_path("fixtures", "onnx-1.rds"))(diag(3), 1)$y, dense_weight + 1)
+})
