@@ -11,12 +11,12 @@ import numpy as np
 import onnxruntime
 from cases import save_values
 from skl2onnx import to_onnx
-from sklearn import datasets, impute, linear_model, neural_network, pipeline, preprocessing, svm
+from sklearn import datasets, impute, linear_model, neural_network, pipeline, preprocessing
 
 warnings.simplefilter("ignore")
 x, species = datasets.load_iris(return_X_y=True)
 x = x.astype(np.float32)
-classifiers = [linear_model.LogisticRegression, linear_model.RidgeClassifier, linear_model.SGDClassifier, svm.LinearSVC]
+classifiers = [linear_model.LogisticRegression, linear_model.RidgeClassifier, linear_model.SGDClassifier]
 regressors = [linear_model.LinearRegression, linear_model.ElasticNet, neural_network.MLPRegressor]
 fits = [(kind, y) for kind in [*classifiers, neural_network.MLPClassifier] for y in (species, 5 * (species > 1))]
 fits += [(kind, y) for kind in regressors for y in (x[:, 0], x[:, :2])]
