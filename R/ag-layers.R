@@ -9,7 +9,7 @@
 #' |---|---|
 #' | `ag_batch_norm()` | Normalises each row. In evaluation it uses `running_mean` and `running_var`, which is biased |
 #' | `ag_embedding()` | Takes tokens from 0, and gives a column of `weight` for each |
-#' | `ag_multihead_attention()` | Takes `q`, `k = q`, `v = k` and `causal_mask = FALSE`, with a column for each position |
+#' | `ag_multihead_attention()` | Takes `q`, `k = q`, `v = k` and `causal_mask = FALSE`. A column is a position |
 #' | `ag_sequential()` | Goes through its `layers`. Its parameters are called `layer<i>_<name>` |
 #' @param in_features,out_features,num_features,vocab_size,dim,d_model,n_heads Sizes.
 #' @param activation `"relu"`, `"sigmoid"`, `"tanh"` or `"softmax"`. Anything else means none.

@@ -118,10 +118,15 @@ backward <- function(loss) {
 lazy_gradients <- function(program, leaves, slots, values) {
   force(list(program, leaves, slots, values))
   by_nudges <- function(zeros) sum(replayed_values(program, leaves, replace(list(), slots, zeros)))
-  delayedAssign("gradients", array_grad(by_nudges)(lapply(lapply(values, array_of_value), wide_zeros)))
+  lazy_slots(slots, array_grad(by_nudges)(lapply(lapply(values, array_of_value), wide_zeros)))
+}
+
+# `gradients` stays a promise until one of them is read.
+lazy_slots <- function(slots, gradients) {
+  force(slots)
   function(slot) {
     force(slot)
-    function() get("gradients")[[match(slot, slots)]]
+    function() gradients[[match(slot, slots)]]
   }
 }
 

@@ -41,3 +41,10 @@ ggml_gallocr_get_buffer_size <- function(galloc, buffer_id = 0L) checked(rs_gall
 #' @rdname graph_allocator
 #' @export
 ggml_gallocr_free <- function(galloc) invisible(checked(rs_gallocr_free(galloc)))
+
+#' @rdname graph_allocator
+#' @export
+ggml_gallocr_new_buft <- function(buft) {
+  ggml_backend_buft_name(buft)
+  ggml_gallocr_new(buft)
+}

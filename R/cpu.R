@@ -131,3 +131,7 @@ ggml_cpu_has_wasm_simd <- function() ggml_cpu_features()$wasm_simd
 #' @rdname cpu_features
 #' @export
 ggml_cpu_has_llamafile <- function() ggml_cpu_features()$llamafile
+
+#' @rdname cpu_features
+#' @export
+ggml_cpu_has_sme2 <- function() ggml_cpu_has_sme()

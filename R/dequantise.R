@@ -65,6 +65,10 @@ dequantize_row_q1_0 <- function(raw_data, n_elements) dequantise(GGML_TYPE_Q1_0,
 
 #' @rdname dequantise
 #' @export
+dequantize_row_q2_0 <- function(raw_data, n_elements) dequantise(GGML_TYPE_Q2_0, raw_data, n_elements)
+
+#' @rdname dequantise
+#' @export
 dequantize_row_q2_K <- function(raw_data, n_elements) dequantise(GGML_TYPE_Q2_K, raw_data, n_elements)
 
 #' @rdname dequantise

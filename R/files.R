@@ -11,6 +11,8 @@
 #' ggml lacks are widened exactly: BOOL to I8, U8 to I16, U16 to I32, U32 and U64 to I64, and 8-bit floats to F16 or
 #' BF16.
 #'
+#' A PyTorch checkpoint is read as [pth_load()] says, and its numbers and text become the metadata.
+#'
 #' The tensors can be used in the graphs of any context, and do not depend on the file. They share one buffer, which is
 #' released when the last of them is collected. A bad file gives an [error][ggml_error] that names the cause.
 #'

@@ -31,7 +31,7 @@
 #' @section Devices and errors:
 #' [devices], [automatic_device], [ggml_diagnose()], [vulkan], [threads], [cpu_features], [session], [ggml_error].
 #' @section Your own shaders:
-#' [shaders], [vk_objects], [vk_sequences], [vk_operations]. See `vignette("shaders")`.
+#' [array_shader()], [shaders], [vk_objects], [vk_sequences], [vk_operations]. See `vignette("shaders")`.
 #' @section Graphs of tensors:
 #' Work on ggml's graphs goes in four steps:
 #'
@@ -45,13 +45,14 @@
 #' `system.file("examples", "volcano.R", package = "ggmlrs")` is a whole program.
 #'
 #' * Tensors: [handles], [types], [tensor_properties], [tensor_layout], [tensor_labels], [context_usage], [immediate].
-#' * Graphs: [inspect], [op_codes], [graph_allocator], [ggml_gradients()].
-#' * Backends: [backends], [registry], [events], [placement].
-#' * Several GPUs: [meta_device], [split_products], [pipelines], [gpu_links].
-#' * Files and quantised types: [tensor_files], [gguf], [quantised-types], [quantise], [dequantise].
+#' * Graphs: [inspect], [op_codes], [graph_allocator], [ggml_gradients()], [graph_gradients].
+#' * Backends: [backends], [registry], [buffer_types], [events], [placement].
+#' * Several GPUs: [meta_device], [ggml_meta_backend()], [split_products], [pipelines], [gpu_links].
+#' * Files and quantised types: [tensor_files], [gguf], [pth_load()], [quantised-types], [quantise], [dequantise].
 #' @section Operators of tensors:
 #' [arithmetic], [math], [activations], [gates], [products], [rows], [sorting], [views], [copies], [regions],
-#' [triangles], [convolutions], [resampling], [attention], [rope], [positions], [gradients].
+#' [triangles], [convolutions], [volumes], [resampling], [attention], [rope], [positions], [recurrences],
+#' [ggml_rand()], [amendments], [gradients].
 #' @section More of ggmlR's interface:
 #' These serve ggmlR's scripts. See `vignette("from-ggmlR")`.
 #'

@@ -1,9 +1,11 @@
 #' Look into a GGUF file
 #'
-#' `gguf_load()` reads one GGUF file into memory, in its stored types. The others then give its metadata, and its
+#' `gguf_load()` reads one GGUF file into memory, in its stored types, and `gguf_load_raw()` does so from its bytes.
+#' The others then give its metadata, and its
 #' tensors as R arrays. Changing the file afterwards has no effect on them. To compute with the tensors, or to read all
 #' the parts of a split file, use [ggml_read_tensors()].
 #' @param path The path of a GGUF file.
+#' @param raw The bytes of such a file.
 #' @param meta_only Whether to read only the header. Tensors then have no data, and their `shape` is `NA`.
 #' @param x What `gguf_load()` returned.
 #' @param name The name of a tensor.
@@ -11,8 +13,8 @@
 #' @returns `gguf_load()` returns a list of the class `gguf`, with `ptr`, `path`, `version`, `n_tensors`, `n_kv` and
 #'   `meta_only`. `gguf_metadata()` returns a named [list][tensor_files], and `gguf_tensor_names()` a character vector.
 #'   `gguf_tensor_info()` returns a list of `name`, `shape` (fastest first, without trailing 1s), `type` and
-#'   `size_bytes`. `gguf_tensor_data()` returns a double array of that shape. `gguf_free()` releases the memory at once,
-#'   and returns `NULL` invisibly.
+#'   `size_bytes`. `gguf_tensor_ne()` returns that shape, also with `meta_only`, and `gguf_tensor_data()` a double array
+#'   of it. `gguf_free()` releases the memory at once, and returns `NULL` invisibly.
 #' @name gguf
 #' @examples
 #' path <- tempfile(fileext = ".gguf")
@@ -38,6 +40,25 @@ gguf_load <- function(path, meta_only = FALSE) {
 
 #' @rdname gguf
 #' @export
+gguf_load_raw <- function(raw, meta_only = FALSE) {
+  if (!is.raw(raw)) must_be("raw", "a raw vector", raw)
+  path <- tempfile()
+  on.exit(unlink(path))
+  writeBin(as.vector(raw), path)
+  loaded <- tryCatch(gguf_load(path, meta_only), ggml_error = function(error) {
+    error$message <- sub(path, "<memory>", error$message, fixed = TRUE)
+    stop(error)
+  })
+  loaded$path <- NA_character_
+  loaded
+}
+
+#' @rdname gguf
+#' @export
+gguf_tensor_ne <- function(x, name) checked(rs_gguf_extents(gguf_pointer(x), name))
+
+#' @rdname gguf
+#' @export
 gguf_metadata <- function(x) checked(rs_gguf_metadata(gguf_pointer(x)))
 
 #' @rdname gguf
@@ -60,7 +81,7 @@ gguf_free <- function(x) invisible(checked(rs_gguf_free(gguf_pointer(x))))
 #' @export
 print.gguf <- function(x, ...) {
   writeLines(c(
-    paste("GGUF file:", sub(".*[/\\]", "", x$path)),
+    paste("GGUF file:", if (is.na(x$path)) "<memory>" else sub(".*[/\\]", "", x$path)),
     sprintf("  Version:  %d", x$version),
     sprintf("  Tensors:  %d", x$n_tensors),
     sprintf("  Metadata: %d key-value pairs", x$n_kv),

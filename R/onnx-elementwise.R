@@ -17,6 +17,12 @@ arithmetic_operator <- function(f) {
   }
 }
 
+# A product of 32-bit integers may have more bits than a double, so it is made of two that do not.
+onnx_mul <- function(a, b) {
+  by_halves <- function(a, b) a * (b %% 65536) + (a * (b %/% 65536)) %% 65536 * 65536
+  arithmetic_operator(if (a$type %in% c("int32", "uint32")) by_halves else `*`)(a, b)
+}
+
 test_operator <- function(f) function(a, b) nd_map(function(a, b) holds(f(a, b)), a, b, type = "bool")
 
 # Of any number of operands.
@@ -30,7 +36,8 @@ elementwise_operators <- function() {
   )
   c(
     lapply(plain, function(f) function(x) nd_map(f, x)), lapply(activation_formulas(), of_each),
-    lapply(c(Add = `+`, Sub = `-`, Mul = `*`), arithmetic_operator),
+    lapply(c(Add = `+`, Sub = `-`), arithmetic_operator),
+    Mul = onnx_mul,
     lapply(c(Equal = `==`, Less = `<`, LessOrEqual = `<=`, Greater = `>`, GreaterOrEqual = `>=`), test_operator),
     lapply(c(And = `&`, Or = `|`, Xor = function(a, b) (!a) != (!b)), test_operator),
     lapply(c(Sum = `+`, Max = function(a, b) pmax(a, b), Min = function(a, b) pmin(a, b)), folding_operator),

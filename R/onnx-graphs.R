@@ -50,8 +50,8 @@ first_opsets <- c(
 # The opset from which an operator's later inputs are no longer attributes.
 opset_of_inputs <- function(operator) {
   switch(operator,
-    Upsample = 9, Slice = , TopK = 10, Clip = , Pad = 11, Dropout = 12, Split = , Squeeze = , Unsqueeze = , ReduceSum = 13,
-    DFT = 20, if (startsWith(operator, "Reduce")) 18 else 0
+    Upsample = 9, Slice = , TopK = 10, Clip = , Pad = 11, Dropout = 12, Split = , Squeeze = , Unsqueeze = ,
+    ReduceSum = 13, DFT = 20, if (startsWith(operator, "Reduce")) 18 else 0
   )
 }
 

@@ -122,7 +122,7 @@ predict.onnx_model <- function(object, x, batch_size = NULL, ...) {
   samples <- Map(x[names(shapes)], shapes, names(shapes), f = function(values, shape, name) {
     if (is.data.frame(values)) values <- numeric_matrix(values, name)
     width <- prod(shape[-1])
-    has_rows <- !is.array(values) || length(values) == width || prod(dim(values)[-1]) == width
+    has_rows <- !is.array(values) || holds_samples(dim(values), shape[-1])
     if (!is_numbers(values) || length(values) == 0 || !isTRUE(length(values) %% width == 0) || !has_rows) {
       refuse("shape", "`%s` must be numbers with the samples first, each of the shape %s.", name, shape_text(shape[-1]))
     }
@@ -138,6 +138,13 @@ predict.onnx_model <- function(object, x, batch_size = NULL, ...) {
     joined_batches(lapply(batches, `[[`, name), size, count)
   })
   if (length(outputs) == 1) outputs[[1]] else outputs
+}
+
+# Whether an array has one sample, or the samples first. Each is flat or has this shape, apart from extents of 1.
+holds_samples <- function(dims, shape) {
+  is_sample <- function(own) prod(own) == prod(shape) && (sum(own != 1) < 2 || sum(shape != 1) < 2 || same_extents(own))
+  same_extents <- function(own) identical(as.double(own[own != 1]), as.double(shape[shape != 1]))
+  is_sample(dims) || is_sample(dims[-1])
 }
 
 joined_batches <- function(parts, size, count) {

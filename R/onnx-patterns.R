@@ -3,12 +3,14 @@
 # A pattern is a call of operators. In it, a name stands for any value, a number for that constant, and a named argument
 # for an attribute. Each entry has patterns, and gives the node that takes their place from the names that they bound.
 onnx_patterns <- function() {
+  # nolint start: object_usage_linter.
   gaussians <- alist(Add(Erf(Div(x, 1.4142135)), 1), Add(Erf(Mul(x, 0.70710678)), 1))
   gelus <- lapply(gaussians, function(twice) {
     bquote(list(Mul(Mul(x, .(twice)), 0.5), Mul(x, Mul(.(twice), 0.5)), Mul(Mul(x, 0.5), .(twice))))
   })
   centred <- quote(Sub(x, ReduceMean(x, axes = -1)))
   scores <- alist(Div(MatMul(q, keys), divisor), Mul(MatMul(q, keys), factor), MatMul(q, keys))
+  # nolint end
   weights <- lapply(c(lapply(scores, function(own) call("Add", own, quote(mask))), scores), function(own) {
     bquote(Softmax(.(own), axis = axis))
   })
@@ -158,7 +160,7 @@ optimised_graph <- function(graph) {
   is_constant <- vapply(nodes, FUN.VALUE = NA, function(node) {
     is_constant <- !node$operator %in% random_operators && !any(names(node$attributes) %in% graph_attributes) &&
       all(is_among(node$inputs, constants))
-    if (is_constant) for (name in node$outputs[nzchar(node$outputs)]) constants[[name]] <- TRUE
+    if (is_constant) for (name in node$outputs[nzchar(node$outputs)]) assign(name, TRUE, constants)
     is_constant
   })
   c(graph[c("inputs", "outputs", "weights")], list(

@@ -193,11 +193,13 @@ with_recurrence <- function(operator) {
 gate_activations <- function(settings, defaults, directions) {
   left <- list(alpha = settings$activation_alpha, beta = settings$activation_beta)
   wanted <- rep_len(settings$activations %or% defaults, directions * length(defaults))
-  functions <- lapply(recurrent_activations()[wanted], function(f) {
+  # The third of an LSTM's is applied to its memory, which is not clipped.
+  clips <- rep_len(replace(rep(settings$clip, length(defaults)), 3, Inf)[seq_along(defaults)], length(wanted))
+  functions <- Map(recurrent_activations()[wanted], clips, f = function(f, clip) {
     taken <- intersect(names(formals(f)), names(left)[lengths(left) > 0])
     own <- lapply(left[taken], `[`, 1)
     left[taken] <<- lapply(left[taken], `[`, -1)
-    function(x) do.call(f, c(list(if (is.finite(settings$clip)) clamped(x, -settings$clip, settings$clip) else x), own))
+    function(x) do.call(f, c(list(if (is.finite(clip)) clamped(x, -clip, clip) else x), own))
   })
   split(unname(functions), rep(seq_len(directions), each = length(defaults)))
 }

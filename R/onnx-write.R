@@ -4,16 +4,18 @@
 #' uses, such as its fitted parameters, becomes the file's weights.
 #'
 #' The file's inputs and outputs have R's shapes, so a vector has one axis. Nested lists are flattened, and their names
-#' joined with dots. Integers are `int64` there, and cannot be missing. Layers, loops and gradients can be written. What
+#' joined with dots. Integers are `int64` there, and cannot be missing. A missing logical is false.
+#' Layers, loops and gradients can be written. What
 #' ONNX lacks is an error that names it: decompositions, sparse products, gamma functions, random numbers, and an `if`
 #' that depends on the inputs, for which there is [array_if()].
-#' @param f A function of arrays, or a fitted [model][ggml_model_sequential], which takes its samples first.
+#' @param f A function of arrays, or a fitted [model of layers][ggml_model_sequential], which takes its samples first.
 #' @param inputs A list of examples of the arguments, by name or by position. Numbers and logicals become inputs of the
-#'   file, and anything else is fixed.
+#'   file, and anything else is fixed, a factor too.
 #' @param path The path of the file, which is replaced only once it is whole.
 #' @param type The type of the inputs that are plain doubles: `"f32"`, `"f64"` or `"f16"`.
 #' @param batch The axis that may have any extent, or `NULL` for none. A named vector gives one for each input that has
-#'   a batch. `f` is then traced at the sizes 37, 41 and 43, and must treat all sizes as it treats those.
+#'   a batch. `f` is then traced at the sizes 37, 41 and 131, and must treat all sizes as it treats those. So the
+#'   file does not suit a batch that has fewer samples than `f` picks, as `tail(x, 3)` and `x[1:5]` do.
 #' @returns `path`, invisibly.
 #' @seealso [onnx_function()], `vignette("onnx")`
 #' @examples
@@ -38,10 +40,16 @@ onnx_write <- function(f, inputs, path, type = "f32", batch = if (is.function(f)
     if (is_array(x)) x else ggml_array(x, type, "cpu")
   })
   if (length(leaves_of(inputs, is_array)) == 0) must_be("inputs", "a list with some numbers", inputs)
-  sizes <- if (!is.null(batch)) c(37, 41, 43)
-  examples <- if (is.null(batch)) list(inputs) else lapply(sizes, with_batch_of, inputs, batch)
-  checked(rs_onnx_write(lapply(examples, traced_ports, f), as.double(sizes), expanded(path)))
+  traces <- if (is.null(batch)) list(traced_ports(inputs, f)) else traces_by_size(f, inputs, batch)
+  checked(rs_onnx_write(unname(traces), as.double(names(traces)), expanded(path)))
   invisible(path)
+}
+
+# The last size is far from the others, to show up what changes on the way. A function that cannot take so many samples,
+# as one with a table of positions may not, gets a near one.
+traces_by_size <- function(f, inputs, batch) {
+  at <- function(size) stats::setNames(list(traced_ports(with_batch_of(size, inputs, batch), f)), size)
+  c(at(37), at(41), tryCatch(at(131), error = function(error) at(43)))
 }
 
 # Those without a name get that of their parameter, if there is one.

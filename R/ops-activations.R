@@ -17,9 +17,13 @@
 #' | `ggml_gelu_quick()` | `x * plogis(1.702 * x)` |
 #' | `ggml_hardsigmoid()` | `pmin(pmax((x + 3) / 6, 0), 1)` |
 #' | `ggml_hardswish()` | `x * pmin(pmax((x + 3) / 6, 0), 1)` |
+#'
+#' `ggml_xielu()` gives `beta * x`, plus `softplus(alpha_p) * x^2` where `x > 0`, and elsewhere plus
+#' `(beta + softplus(alpha_n)) * (expm1(min(x, eps)) - x)`.
 #' @inheritParams arithmetic
 #' @param negative_slope The slope below zero.
 #' @param inplace Whether to write over `a`.
+#' @param alpha_n,alpha_p,beta,eps Numbers.
 #' @returns A tensor, which has its value once a [graph][graphs] that holds it has been computed.
 #' @name activations
 #' @examples
@@ -108,3 +112,7 @@ ggml_hardsigmoid <- function(ctx, a) operator("HARDSIGMOID", ctx, a)
 #' @rdname activations
 #' @export
 ggml_hardswish <- function(ctx, a) operator("HARDSWISH", ctx, a)
+
+#' @rdname activations
+#' @export
+ggml_xielu <- function(ctx, a, alpha_n, alpha_p, beta, eps) operator("XIELU", ctx, a, alpha_n, alpha_p, beta, eps)

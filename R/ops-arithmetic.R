@@ -4,6 +4,8 @@
 #' and `b` is repeated to fill that shape. The `_inplace` forms write over `a`, each time that the graph is computed.
 #'
 #' `ggml_add1()` takes a `b` of one element. `ggml_fill()` gives `c` everywhere, and leaves `a` alone.
+#'
+#' `ggml_scale_bias()` gives `s * a + b`, where `b` is a number too.
 #' @param c A number.
 #' @param ctx A [context][contexts].
 #' @param a A tensor.
@@ -74,3 +76,11 @@ ggml_add1 <- function(ctx, a, b) operator("ADD1", ctx, a, b)
 #' @rdname arithmetic
 #' @export
 ggml_fill <- function(ctx, a, c) operator("FILL", ctx, a, c)
+
+#' @rdname arithmetic
+#' @export
+ggml_scale_bias <- function(ctx, a, s, b) operator("SCALE_BIAS", ctx, a, s, b)
+
+#' @rdname arithmetic
+#' @export
+ggml_clamp_inplace <- function(ctx, a, min_val, max_val) operator("CLAMP", ctx, a, min_val, max_val, inplace = TRUE)

@@ -15,6 +15,8 @@
 #'   `a`.
 #'
 #' Indices are I32 or I64. One that is out of range is an error when the graph is computed.
+#'
+#' `ggml_cast_numeric()` is `ggml_cast()`.
 #' @inheritParams arithmetic
 #' @param a,b,c Tensors.
 #' @param type A [type code][types].
@@ -65,3 +67,7 @@ ggml_cast <- function(ctx, a, type) operator("CAST", ctx, a, type)
 #' @rdname copies
 #' @export
 ggml_set_rows <- function(ctx, a, b, c) operator("SET_ROWS", ctx, a, b, c)
+
+#' @rdname copies
+#' @export
+ggml_cast_numeric <- function(ctx, a, type) ggml_cast(ctx, a, type)

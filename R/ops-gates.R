@@ -9,10 +9,14 @@
 #' | `GGML_GLU_OP_GEGLU`, `_GEGLU_ERF`, `_GEGLU_QUICK` | [ggml_gelu()] and its other forms |
 #' | `GGML_GLU_OP_SWIGLU` | [ggml_silu()] |
 #' | `GGML_GLU_OP_SWIGLU_OAI` | That of gpt-oss: the quick GELU of `pmin(a, 7)`, times `1 + pmax(pmin(b, 7), -7)` |
+#'
+#' `ggml_swiglu_clamp()` gives `silu(min(a, limit))` times `b` clamped to `limit` either way. Without `b`, it takes the
+#' halves of each row.
 #' @inheritParams arithmetic
 #' @param b A tensor in the shape of `a`.
 #' @param op One of the constants.
 #' @param swapped Whether to activate the second half.
+#' @param limit A number that is not negative.
 #' @format Each constant is one integer.
 #' @returns A tensor, which has its value once a [graph][graphs] that holds it has been computed.
 #' @name gates
@@ -84,3 +88,7 @@ GGML_GLU_OP_GEGLU_ERF <- 4L
 #' @rdname gates
 #' @export
 GGML_GLU_OP_GEGLU_QUICK <- 5L
+
+#' @rdname gates
+#' @export
+ggml_swiglu_clamp <- function(ctx, a, b = NULL, limit) operator("SWIGLU_CLAMP", ctx, a, b, limit)

@@ -5,6 +5,8 @@
 #'
 #' `ggml_sqr()` squares, and `ggml_sgn()` gives the sign. `ggml_step()` is 1 above zero and 0 elsewhere. Unlike
 #' [round()], `ggml_round()` takes halves away from zero. `ggml_expm1()` and `ggml_trunc()` are as in base R.
+#'
+#' `ggml_round_even()` takes halves to the even neighbour.
 #' @inheritParams arithmetic
 #' @returns A tensor, which has its value once a [graph][graphs] that holds it has been computed.
 #' @name math
@@ -112,3 +114,7 @@ ggml_expm1 <- function(ctx, a) operator("EXPM1", ctx, a)
 #' @rdname math
 #' @export
 ggml_trunc <- function(ctx, a) operator("TRUNC", ctx, a)
+
+#' @rdname math
+#' @export
+ggml_round_even <- function(ctx, a) operator("ROUND_EVEN", ctx, a)

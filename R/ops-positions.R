@@ -157,3 +157,14 @@ ggml_get_rel_pos <- function(ctx, a, qh, kh) operator("GET_REL_POS", ctx, a, qh,
 #' @rdname positions
 #' @export
 ggml_add_rel_pos <- function(ctx, a, pw, ph) operator("ADD_REL_POS", ctx, a, pw, ph)
+
+#' @rdname rope
+#' @export
+ggml_rope_multi_back <- function(ctx, a, b, c = NULL, n_dims, sections = c(0L, 0L, 0L, 0L), mode = 0L, n_ctx_orig = 0L,
+                                 freq_base = 10000, freq_scale = 1, ext_factor = 0, attn_factor = 1, beta_fast = 32,
+                                 beta_slow = 1) {
+  operator(
+    "ROPE_BACK", ctx, a, b, c, n_dims, sections, mode, n_ctx_orig, freq_base, freq_scale, ext_factor, attn_factor,
+    beta_fast, beta_slow
+  )
+}

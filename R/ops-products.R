@@ -15,6 +15,8 @@
 #' three decimal digits, and overflows above 65504. Beside a quantised operand, the other may be rounded to F16, or to
 #' within 1/254 of the largest of each 32 values, and an infinity may give NaN. `ggml_mul_mat_set_prec(tensor, "f32")`
 #' forbids all that. `"f16"` also lets a GPU round two F32 operands to F16, which is several times faster.
+#'
+#' `ggml_out_prod_rowsum()` takes two matrices. After their outer product, it has the sum of the rows of `a`.
 #' @inheritParams arithmetic
 #' @param a,b Tensors that match along the axis that is summed. From the third on, each extent of `a` must divide that
 #'   of `b`. For `ggml_mul_mat_id()`, `b` has the axes input, slot (or 1 for all) and token.
@@ -52,3 +54,7 @@ ggml_mul_mat_id <- function(ctx, as, b, ids) operator("MUL_MAT_ID", ctx, as, b, 
 ggml_mul_mat_set_prec <- function(tensor, prec) {
   checked(rs_set_precision(tensor, as_choice(prec, "prec", c("f32", "f16"))))
 }
+
+#' @rdname products
+#' @export
+ggml_out_prod_rowsum <- function(ctx, a, b) operator("OUT_PROD_ROWSUM", ctx, a, b)

@@ -7,6 +7,9 @@
 #' * `ggml_set()` writes `b` over a view of a contiguous copy of `a`, and `ggml_acc()` adds it.
 #' * `ggml_win_part()` cuts `ne1` and `ne2` into squares of side `w`, padded with zeros, and lists them along `ne3`.
 #'   `ggml_win_unpart()` undoes that.
+#'
+#' `ggml_pad_ext()` adds zeros at both ends. `ggml_scatter_elements()` gives a copy of `data`, in which each of the
+#' `updates` goes to its own position, except along `axis`, where it goes to the one that its index names.
 #' @inheritParams arithmetic
 #' @param b A tensor in the shape of the view.
 #' @param p0,p1,p2,p3 How many elements to add to each axis. For `ggml_pad_reflect_1d()`, before and after each row.
@@ -14,6 +17,11 @@
 #' @param nb1,nb2,nb3,offset The view's strides and start, in bytes.
 #' @param w The side of a window.
 #' @param w0,h0 The extents before the cut.
+#' @param lp,rp How many zeros go before and after each of four axes.
+#' @param data,updates Tensors of floats.
+#' @param indices An I32 tensor in the shape of `updates`. A negative index counts from the end.
+#' @param reduction 0 to replace elements, where the last update stays, or 1 to add to them.
+#' @param axis An axis, from 0.
 #' @returns A tensor, which has its value once a [graph][graphs] that holds it has been computed.
 #' @name regions
 #' @examples
@@ -62,6 +70,16 @@ ggml_win_part <- function(ctx, a, w) operator("WIN_PART", ctx, a, w)
 #' @rdname regions
 #' @export
 ggml_win_unpart <- function(ctx, a, w0, h0, w) operator("WIN_UNPART", ctx, a, w0, h0, w)
+
+#' @rdname regions
+#' @export
+ggml_pad_ext <- function(ctx, a, lp = c(0L, 0L, 0L, 0L), rp = c(0L, 0L, 0L, 0L)) operator("PAD_EXT", ctx, a, lp, rp)
+
+#' @rdname regions
+#' @export
+ggml_scatter_elements <- function(ctx, data, updates, indices, reduction = 0L, axis = 0L) {
+  operator("SCATTER_ELEMENTS", ctx, data, updates, indices, reduction, axis)
+}
 
 #' Diagonals and triangles
 #'

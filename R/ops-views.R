@@ -9,7 +9,7 @@
 #' @inheritParams arithmetic
 #' @param a,src A tensor.
 #' @param ne0,ne1,ne2,ne3 The extents of the view.
-#' @param nb1,nb2,nb3 Its strides, in bytes.
+#' @param nb1,nb2,nb3,nb4 Its strides, in bytes.
 #' @param offset Where it starts in `a`, in bytes.
 #' @param axis0,axis1,axis2,axis3 The numbers 0 to 3, in any order.
 #' @returns A tensor.
@@ -70,3 +70,9 @@ ggml_transpose <- function(ctx, a) operator("TRANSPOSE", ctx, a)
 #' @rdname views
 #' @export
 ggml_permute <- function(ctx, a, axis0, axis1, axis2, axis3) operator("PERMUTE", ctx, a, axis0, axis1, axis2, axis3)
+
+#' @rdname views
+#' @export
+ggml_view_5d <- function(ctx, a, ne0, ne1, ne2, ne3, ne4, nb1, nb2, nb3, nb4, offset = 0) {
+  operator("VIEW", ctx, axes = 5, a, ne0, ne1, ne2, ne3, ne4, nb1, nb2, nb3, nb4, offset)
+}

@@ -12,6 +12,9 @@
 #'
 #' The `_direct` forms are the same as the others. `ggml_im2col()` gives what a convolution multiplies: for each
 #' position, a row of the data under the window, for each channel. It uses only the shape of `a`.
+#'
+#' `ggml_col2im_1d()` takes rows that have a run of taps for each channel. It adds up those runs, each `s0` further on
+#' than the last, and cuts `p0` off both ends.
 #' @inheritParams arithmetic
 #' @param a,b The kernel and the data.
 #' @param s0,s1,stride The steps between positions.
@@ -19,6 +22,7 @@
 #' @param d0,d1 The steps between the kernel's elements.
 #' @param is_2D Whether the window has two axes.
 #' @param dst_type The [type][types] of the result.
+#' @param oc The number of channels.
 #' @returns A tensor, which has its value once a [graph][graphs] that holds it has been computed.
 #' @name convolutions
 #' @examples
@@ -76,6 +80,10 @@ ggml_im2col <- function(ctx, a, b, s0, s1, p0, p1, d0, d1,
                         is_2D = TRUE, dst_type = GGML_TYPE_F16) { # nolint: object_name_linter. The name is ggmlR's.
   operator("IM2COL", ctx, a, b, s0, s1, p0, p1, d0, d1, is_2D, dst_type)
 }
+
+#' @rdname convolutions
+#' @export
+ggml_col2im_1d <- function(ctx, a, s0, oc, p0 = 0L) operator("COL2IM_1D", ctx, a, s0, oc, p0)
 
 #' Pool and resample
 #'

@@ -62,6 +62,7 @@ ggml_op_desc <- function(tensor) checked(rs_tensor_property(tensor, "op"))
 #'
 #' * `ggml_is_contiguous()` and `ggml_is_contiguous_0()`: in order, with no gaps. The forms `_1` and `_2` allow gaps
 #'   between the steps along axis 1, and along axes 1 and 2.
+#' * `ggml_is_contiguous_to_1()`, `_2` and `_3`: in order with no gaps, along so many of the first axes.
 #' * `ggml_is_contiguous_rows()`: no gaps along axis 0.
 #' * `ggml_is_contiguous_channels()`: axis 2 varies fastest, then 0, then 1.
 #' * `ggml_is_contiguously_allocated()`: no gaps, in any order.
@@ -129,3 +130,15 @@ ggml_are_same_layout <- function(a, b) checked(rs_compare_tensors(a, b, "layout"
 #' @rdname tensor_layout
 #' @export
 ggml_can_repeat <- function(a, b) checked(rs_compare_tensors(a, b, "repeat"))
+
+#' @rdname tensor_layout
+#' @export
+ggml_is_contiguous_to_1 <- function(tensor) checked(rs_tensor_property(tensor, "contiguous_to_1"))
+
+#' @rdname tensor_layout
+#' @export
+ggml_is_contiguous_to_2 <- function(tensor) checked(rs_tensor_property(tensor, "contiguous_to_2"))
+
+#' @rdname tensor_layout
+#' @export
+ggml_is_contiguous_to_3 <- function(tensor) checked(rs_tensor_property(tensor, "contiguous_to_3"))

@@ -120,6 +120,12 @@ quantize_q1_0 <- function(src_data, n_rows, n_per_row, imatrix = NULL) {
 
 #' @rdname quantise
 #' @export
+quantize_q2_0 <- function(src_data, n_rows, n_per_row, imatrix = NULL) {
+  quantise_rows(GGML_TYPE_Q2_0, src_data, n_rows, n_per_row, imatrix)
+}
+
+#' @rdname quantise
+#' @export
 quantize_q2_K <- function(src_data, n_rows, n_per_row, imatrix = NULL) {
   quantise_rows(GGML_TYPE_Q2_K, src_data, n_rows, n_per_row, imatrix)
 }
@@ -213,6 +219,18 @@ quantize_row_iq4_xs_ref <- function(src_data, n_elements) quantise_row(GGML_TYPE
 #' @rdname quantise
 #' @export
 quantize_row_mxfp4_ref <- function(src_data, n_elements) quantise_row(GGML_TYPE_MXFP4, src_data, n_elements)
+
+#' @rdname quantise
+#' @export
+quantize_row_nvfp4_ref <- function(src_data, n_elements) quantise_row(GGML_TYPE_NVFP4, src_data, n_elements)
+
+#' @rdname quantise
+#' @export
+quantize_row_q1_0_ref <- function(src_data, n_elements) quantise_row(GGML_TYPE_Q1_0, src_data, n_elements)
+
+#' @rdname quantise
+#' @export
+quantize_row_q2_0_ref <- function(src_data, n_elements) quantise_row(GGML_TYPE_Q2_0, src_data, n_elements)
 
 #' @rdname quantise
 #' @export

@@ -10,6 +10,9 @@
 #' `ggml_backend_sched_graph_compute_async()` returns while the devices work. `ggml_backend_sched_synchronize()` waits
 #' for them, as does reading a result or writing an input.
 #'
+#' After `ggml_backend_sched_trace()`, each computation prints every node's name, operator, shape, sum, least and
+#' greatest value to the standard error stream. For that it marks all the graph's nodes as outputs, and waits.
+#'
 #' `ggml_backend_sched_reset()` forgets all placements; tensors keep their values. `ggml_backend_sched_free()` releases
 #' the storage that the scheduler gave, and leaves the backends that it was given alone.
 #' @param backends A list of [backends], the most preferred first.
@@ -17,6 +20,7 @@
 #'   can, and a graph may have any size.
 #' @param sched A scheduler.
 #' @param graph A [graph][graphs].
+#' @param enable Whether to trace.
 #' @param index The position of a backend, from 0.
 #' @returns `ggml_backend_sched_new()` returns a scheduler. Reserving and allocating return `TRUE`, and computing `0L`;
 #'   a failure is an [error][ggml_error]. `ggml_backend_sched_get_backend()` returns a backend, and
@@ -52,11 +56,32 @@ ggml_backend_sched_alloc_graph <- function(sched, graph) checked(rs_sched_alloca
 
 #' @rdname scheduler
 #' @export
-ggml_backend_sched_graph_compute <- function(sched, graph) checked(rs_sched_compute(sched, graph, TRUE))
+ggml_backend_sched_graph_compute <- function(sched, graph) compute_scheduled(sched, graph, wait = TRUE)
 
 #' @rdname scheduler
 #' @export
-ggml_backend_sched_graph_compute_async <- function(sched, graph) checked(rs_sched_compute(sched, graph, FALSE))
+ggml_backend_sched_graph_compute_async <- function(sched, graph) compute_scheduled(sched, graph, wait = FALSE)
+
+#' @rdname scheduler
+#' @export
+ggml_backend_sched_trace <- function(sched, enable = TRUE) invisible(checked(rs_sched_trace(sched, enable)))
+
+compute_scheduled <- function(sched, graph, wait) {
+  if (!checked(rs_sched_property(sched, "is_tracing"))) {
+    return(checked(rs_sched_compute(sched, graph, wait)))
+  }
+  nodes <- lapply(seq_len(ggml_graph_n_nodes(graph)) - 1, function(i) ggml_set_output(ggml_graph_node(graph, i)))
+  status <- checked(rs_sched_compute(sched, graph, TRUE))
+  for (node in nodes) cat(traced_line(node), "\n", sep = "", file = stderr())
+  status
+}
+
+traced_line <- function(node) {
+  values <- tryCatch(ggml_get_f32(node), ggml_error_state = function(error) NULL)
+  summary <- if (length(values) > 0) sprintf("sum=%g min=%g max=%g", sum(values), min(values), max(values))
+  shape <- paste(sprintf("%.0f", ggml_tensor_shape(node)), collapse = ",")
+  paste(ggml_get_name(node), checked(rs_tensor_property(node, "op")), sprintf("[%s]", shape), summary %or% "no values")
+}
 
 #' @rdname scheduler
 #' @export

@@ -6,7 +6,8 @@
 #' beside the file, or for text in the working directory.
 #'
 #' A shader is a compute shader for Vulkan 1.2. It sees its tensors as `buffer` blocks in set 0, with bindings numbered
-#' from 0. An index out of range harms nothing else. Constants are packed by the types that the shader declares.
+#' from 0, and may see a manager's as [images][vk_image].
+#' An index out of range harms nothing else. Constants are packed by the types that the shader declares.
 #'
 #' `ggml_shader_op()` makes a shader a node of an ordinary graph, which reads and writes the tensors where they are on
 #' the GPU. It binds the `inputs`, which it must not write, and then the result, which starts as zeros. The graph needs
@@ -21,7 +22,8 @@
 #'   defaults stand.
 #' @param push_constants A value for each scalar of the push constants, in the order of their declaration.
 #' @returns `vk_compile()` returns a raw vector, and `ggml_shader_op()` a tensor.
-#' @seealso [vk_objects] and [vk_sequences] for running shaders without a graph, and `vignette("shaders")`.
+#' @seealso [array_shader()] for arrays,
+#'   [vk_objects] and [vk_sequences] for running shaders without a graph, and `vignette("shaders")`.
 #' @name shaders
 #' @examples
 #' cube <- "
@@ -101,7 +103,7 @@ find_glslc <- function() {
   found[nzchar(found)][[1]]
 }
 
-# Holds `table`, the SPIR-V by source.
+# Holds `table`, the SPIR-V by source, and `handles`, the shaders of arrays by their SPIR-V.
 compiled <- new.env()
 max_compiled <- 256
 

@@ -183,3 +183,7 @@ GGML_TYPE_NVFP4 <- 40L
 #' @rdname types
 #' @export
 GGML_TYPE_Q1_0 <- 41L
+
+#' @rdname types
+#' @export
+GGML_TYPE_Q2_0 <- 42L

@@ -21,6 +21,7 @@
 \alias{ggml_gelu_quick}
 \alias{ggml_hardsigmoid}
 \alias{ggml_hardswish}
+\alias{ggml_xielu}
 \title{Activation functions}
 \usage{
 ggml_relu(ctx, a)
@@ -60,6 +61,8 @@ ggml_gelu_quick(ctx, a)
 ggml_hardsigmoid(ctx, a)
 
 ggml_hardswish(ctx, a)
+
+ggml_xielu(ctx, a, alpha_n, alpha_p, beta, eps)
 }
 \arguments{
 \item{ctx}{A \link[=contexts]{context}.}
@@ -69,6 +72,8 @@ ggml_hardswish(ctx, a)
 \item{negative_slope}{The slope below zero.}
 
 \item{inplace}{Whether to write over \code{a}.}
+
+\item{alpha_n, alpha_p, beta, eps}{Numbers.}
 }
 \value{
 A tensor, which has its value once a \link[=graphs]{graph} that holds it has been computed.
@@ -93,6 +98,10 @@ write over \code{a}, each time that the graph is computed.
    \code{ggml_hardsigmoid()} \tab \code{pmin(pmax((x + 3) / 6, 0), 1)} \cr
    \code{ggml_hardswish()} \tab \code{x * pmin(pmax((x + 3) / 6, 0), 1)} \cr
 }
+
+
+\code{ggml_xielu()} gives \code{beta * x}, plus \code{softplus(alpha_p) * x^2} where \code{x > 0}, and elsewhere plus
+\code{(beta + softplus(alpha_n)) * (expm1(min(x, eps)) - x)}.
 }
 \examples{
 ctx <- ggml_init()

@@ -58,7 +58,7 @@ Weights and masks come from R's generator.
    Layer \tab Its \code{forward()} \cr
    \code{ag_batch_norm()} \tab Normalises each row. In evaluation it uses \code{running_mean} and \code{running_var}, which is biased \cr
    \code{ag_embedding()} \tab Takes tokens from 0, and gives a column of \code{weight} for each \cr
-   \code{ag_multihead_attention()} \tab Takes \code{q}, \code{k = q}, \code{v = k} and \code{causal_mask = FALSE}, with a column for each position \cr
+   \code{ag_multihead_attention()} \tab Takes \code{q}, \code{k = q}, \code{v = k} and \code{causal_mask = FALSE}. A column is a position \cr
    \code{ag_sequential()} \tab Goes through its \code{layers}. Its parameters are called \verb{layer<i>_<name>} \cr
 }
 }

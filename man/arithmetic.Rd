@@ -15,6 +15,8 @@
 \alias{ggml_clamp}
 \alias{ggml_add1}
 \alias{ggml_fill}
+\alias{ggml_scale_bias}
+\alias{ggml_clamp_inplace}
 \title{Arithmetic}
 \usage{
 ggml_add(ctx, a, b)
@@ -42,6 +44,10 @@ ggml_clamp(ctx, a, min_val, max_val)
 ggml_add1(ctx, a, b)
 
 ggml_fill(ctx, a, c)
+
+ggml_scale_bias(ctx, a, s, b)
+
+ggml_clamp_inplace(ctx, a, min_val, max_val)
 }
 \arguments{
 \item{ctx}{A \link[=contexts]{context}.}
@@ -65,6 +71,8 @@ and \code{b} is repeated to fill that shape. The \verb{_inplace} forms write ove
 }
 \details{
 \code{ggml_add1()} takes a \code{b} of one element. \code{ggml_fill()} gives \code{c} everywhere, and leaves \code{a} alone.
+
+\code{ggml_scale_bias()} gives \code{s * a + b}, where \code{b} is a number too.
 }
 \examples{
 ctx <- ggml_init()

@@ -11,6 +11,7 @@
 \alias{ggml_conv_transpose_1d}
 \alias{ggml_conv_transpose_2d_p0}
 \alias{ggml_im2col}
+\alias{ggml_col2im_1d}
 \title{Convolutions}
 \usage{
 ggml_conv_1d(ctx, a, b, s0 = 1L, p0 = 0L, d0 = 1L)
@@ -72,6 +73,8 @@ ggml_im2col(
   is_2D = TRUE,
   dst_type = GGML_TYPE_F16
 )
+
+ggml_col2im_1d(ctx, a, s0, oc, p0 = 0L)
 }
 \arguments{
 \item{ctx}{A \link[=contexts]{context}.}
@@ -87,6 +90,8 @@ ggml_im2col(
 \item{is_2D}{Whether the window has two axes.}
 
 \item{dst_type}{The \link[=types]{type} of the result.}
+
+\item{oc}{The number of channels.}
 }
 \value{
 A tensor, which has its value once a \link[=graphs]{graph} that holds it has been computed.
@@ -107,6 +112,9 @@ batch extents are 1 or those of the data.
 
 The \verb{_direct} forms are the same as the others. \code{ggml_im2col()} gives what a convolution multiplies: for each
 position, a row of the data under the window, for each channel. It uses only the shape of \code{a}.
+
+\code{ggml_col2im_1d()} takes rows that have a run of taps for each channel. It adds up those runs, each \code{s0} further on
+than the last, and cuts \code{p0} off both ends.
 }
 \examples{
 ctx <- ggml_init()

@@ -11,6 +11,7 @@
 \alias{ggml_get_rows}
 \alias{ggml_cast}
 \alias{ggml_set_rows}
+\alias{ggml_cast_numeric}
 \title{Copy, join and gather}
 \usage{
 ggml_cont(ctx, a)
@@ -30,6 +31,8 @@ ggml_get_rows(ctx, a, b)
 ggml_cast(ctx, a, type)
 
 ggml_set_rows(ctx, a, b, c)
+
+ggml_cast_numeric(ctx, a, type)
 }
 \arguments{
 \item{ctx}{A \link[=contexts]{context}.}
@@ -62,6 +65,8 @@ axis of \code{a}. Floating-point and quantised rows come out as F32.
 }
 
 Indices are I32 or I64. One that is out of range is an error when the graph is computed.
+
+\code{ggml_cast_numeric()} is \code{ggml_cast()}.
 }
 \examples{
 ctx <- ggml_init()

@@ -30,6 +30,7 @@
 \alias{ggml_cpu_has_vxe}
 \alias{ggml_cpu_has_wasm_simd}
 \alias{ggml_cpu_has_llamafile}
+\alias{ggml_cpu_has_sme2}
 \title{What the CPU backend uses}
 \usage{
 ggml_cpu_features()
@@ -87,6 +88,8 @@ ggml_cpu_has_vxe()
 ggml_cpu_has_wasm_simd()
 
 ggml_cpu_has_llamafile()
+
+ggml_cpu_has_sme2()
 }
 \value{
 \code{ggml_cpu_features()} returns a list of all the answers. The \code{has} functions return \code{TRUE} or \code{FALSE}, and

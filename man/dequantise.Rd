@@ -14,6 +14,7 @@
 \alias{dequantize_row_mxfp4}
 \alias{dequantize_row_nvfp4}
 \alias{dequantize_row_q1_0}
+\alias{dequantize_row_q2_0}
 \alias{dequantize_row_q2_K}
 \alias{dequantize_row_q3_K}
 \alias{dequantize_row_q4_0}
@@ -52,6 +53,8 @@ dequantize_row_mxfp4(raw_data, n_elements)
 dequantize_row_nvfp4(raw_data, n_elements)
 
 dequantize_row_q1_0(raw_data, n_elements)
+
+dequantize_row_q2_0(raw_data, n_elements)
 
 dequantize_row_q2_K(raw_data, n_elements)
 

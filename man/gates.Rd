@@ -17,6 +17,7 @@
 \alias{GGML_GLU_OP_SWIGLU_OAI}
 \alias{GGML_GLU_OP_GEGLU_ERF}
 \alias{GGML_GLU_OP_GEGLU_QUICK}
+\alias{ggml_swiglu_clamp}
 \title{Gated linear units}
 \format{
 Each constant is one integer.
@@ -51,6 +52,8 @@ GGML_GLU_OP_SWIGLU_OAI
 GGML_GLU_OP_GEGLU_ERF
 
 GGML_GLU_OP_GEGLU_QUICK
+
+ggml_swiglu_clamp(ctx, a, b = NULL, limit)
 }
 \arguments{
 \item{ctx}{A \link[=contexts]{context}.}
@@ -62,6 +65,8 @@ GGML_GLU_OP_GEGLU_QUICK
 \item{swapped}{Whether to activate the second half.}
 
 \item{b}{A tensor in the shape of \code{a}.}
+
+\item{limit}{A number that is not negative.}
 }
 \value{
 A tensor, which has its value once a \link[=graphs]{graph} that holds it has been computed.
@@ -78,6 +83,10 @@ of \code{a}, and activate the first.
    \code{GGML_GLU_OP_SWIGLU} \tab \code{\link[=ggml_silu]{ggml_silu()}} \cr
    \code{GGML_GLU_OP_SWIGLU_OAI} \tab That of gpt-oss: the quick GELU of \code{pmin(a, 7)}, times \code{1 + pmax(pmin(b, 7), -7)} \cr
 }
+
+
+\code{ggml_swiglu_clamp()} gives \code{silu(min(a, limit))} times \code{b} clamped to \code{limit} either way. Without \code{b}, it takes the
+halves of each row.
 }
 \examples{
 ctx <- ggml_init()

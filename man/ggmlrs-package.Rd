@@ -69,7 +69,7 @@ See \code{vignette("matrices")}.
 
 \section{Your own shaders}{
 
-\link{shaders}, \link{vk_objects}, \link{vk_sequences}, \link{vk_operations}. See \code{vignette("shaders")}.
+\code{\link[=array_shader]{array_shader()}}, \link{shaders}, \link{vk_objects}, \link{vk_sequences}, \link{vk_operations}. See \code{vignette("shaders")}.
 }
 
 \section{Graphs of tensors}{
@@ -87,17 +87,18 @@ arrays go in and out without transposition. What ggml calls a row is thus an R c
 \code{system.file("examples", "volcano.R", package = "ggmlrs")} is a whole program.
 \itemize{
 \item Tensors: \link{handles}, \link{types}, \link{tensor_properties}, \link{tensor_layout}, \link{tensor_labels}, \link{context_usage}, \link{immediate}.
-\item Graphs: \link{inspect}, \link{op_codes}, \link{graph_allocator}, \code{\link[=ggml_gradients]{ggml_gradients()}}.
-\item Backends: \link{backends}, \link{registry}, \link{events}, \link{placement}.
-\item Several GPUs: \link{meta_device}, \link{split_products}, \link{pipelines}, \link{gpu_links}.
-\item Files and quantised types: \link{tensor_files}, \link{gguf}, \link{quantised-types}, \link{quantise}, \link{dequantise}.
+\item Graphs: \link{inspect}, \link{op_codes}, \link{graph_allocator}, \code{\link[=ggml_gradients]{ggml_gradients()}}, \link{graph_gradients}.
+\item Backends: \link{backends}, \link{registry}, \link{buffer_types}, \link{events}, \link{placement}.
+\item Several GPUs: \link{meta_device}, \code{\link[=ggml_meta_backend]{ggml_meta_backend()}}, \link{split_products}, \link{pipelines}, \link{gpu_links}.
+\item Files and quantised types: \link{tensor_files}, \link{gguf}, \code{\link[=pth_load]{pth_load()}}, \link{quantised-types}, \link{quantise}, \link{dequantise}.
 }
 }
 
 \section{Operators of tensors}{
 
 \link{arithmetic}, \link{math}, \link{activations}, \link{gates}, \link{products}, \link{rows}, \link{sorting}, \link{views}, \link{copies}, \link{regions},
-\link{triangles}, \link{convolutions}, \link{resampling}, \link{attention}, \link{rope}, \link{positions}, \link{gradients}.
+\link{triangles}, \link{convolutions}, \link{volumes}, \link{resampling}, \link{attention}, \link{rope}, \link{positions}, \link{recurrences},
+\code{\link[=ggml_rand]{ggml_rand()}}, \link{amendments}, \link{gradients}.
 }
 
 \section{More of ggmlR's interface}{

@@ -3,6 +3,8 @@
 \name{gguf}
 \alias{gguf}
 \alias{gguf_load}
+\alias{gguf_load_raw}
+\alias{gguf_tensor_ne}
 \alias{gguf_metadata}
 \alias{gguf_tensor_names}
 \alias{gguf_tensor_info}
@@ -12,6 +14,10 @@
 \title{Look into a GGUF file}
 \usage{
 gguf_load(path, meta_only = FALSE)
+
+gguf_load_raw(raw, meta_only = FALSE)
+
+gguf_tensor_ne(x, name)
 
 gguf_metadata(x)
 
@@ -30,6 +36,8 @@ gguf_free(x)
 
 \item{meta_only}{Whether to read only the header. Tensors then have no data, and their \code{shape} is \code{NA}.}
 
+\item{raw}{The bytes of such a file.}
+
 \item{x}{What \code{gguf_load()} returned.}
 
 \item{name}{The name of a tensor.}
@@ -40,11 +48,12 @@ gguf_free(x)
 \code{gguf_load()} returns a list of the class \code{gguf}, with \code{ptr}, \code{path}, \code{version}, \code{n_tensors}, \code{n_kv} and
 \code{meta_only}. \code{gguf_metadata()} returns a named \link[=tensor_files]{list}, and \code{gguf_tensor_names()} a character vector.
 \code{gguf_tensor_info()} returns a list of \code{name}, \code{shape} (fastest first, without trailing 1s), \code{type} and
-\code{size_bytes}. \code{gguf_tensor_data()} returns a double array of that shape. \code{gguf_free()} releases the memory at once,
-and returns \code{NULL} invisibly.
+\code{size_bytes}. \code{gguf_tensor_ne()} returns that shape, also with \code{meta_only}, and \code{gguf_tensor_data()} a double array
+of it. \code{gguf_free()} releases the memory at once, and returns \code{NULL} invisibly.
 }
 \description{
-\code{gguf_load()} reads one GGUF file into memory, in its stored types. The others then give its metadata, and its
+\code{gguf_load()} reads one GGUF file into memory, in its stored types, and \code{gguf_load_raw()} does so from its bytes.
+The others then give its metadata, and its
 tensors as R arrays. Changing the file afterwards has no effect on them. To compute with the tensors, or to read all
 the parts of a split file, use \code{\link[=ggml_read_tensors]{ggml_read_tensors()}}.
 }

@@ -8,6 +8,11 @@
 \alias{ggml_soft_max_ext_back_inplace}
 \alias{ggml_repeat_back}
 \alias{ggml_get_rows_back}
+\alias{ggml_gelu_back}
+\alias{ggml_norm_back}
+\alias{ggml_cross_entropy_loss_back}
+\alias{ggml_im2col_back}
+\alias{ggml_pool_2d_back}
 \title{Gradients of operators}
 \usage{
 ggml_silu_back(ctx, a, b)
@@ -21,6 +26,16 @@ ggml_soft_max_ext_back_inplace(ctx, a, b, scale = 1, max_bias = 0)
 ggml_repeat_back(ctx, a, b)
 
 ggml_get_rows_back(ctx, a, b, c)
+
+ggml_gelu_back(ctx, a, b)
+
+ggml_norm_back(ctx, a, b, eps = 1e-05)
+
+ggml_cross_entropy_loss_back(ctx, a, b, c)
+
+ggml_im2col_back(ctx, a, b, ne, s0, s1, p0, p1, d0, d1, is_2D = TRUE)
+
+ggml_pool_2d_back(ctx, a, af, op, k0, k1, s0 = k0, s1 = k1, p0 = 0, p1 = 0)
 }
 \arguments{
 \item{ctx}{A \link[=contexts]{context}.}
@@ -33,7 +48,13 @@ ggml_get_rows_back(ctx, a, b, c)
 
 \item{max_bias}{Not used, since the gradient does not depend on it.}
 
-\item{c}{A tensor in the shape of the table.}
+\item{c}{A tensor in the shape of the table, or the labels.}
+
+\item{ne}{The extents of the input.}
+
+\item{af}{The input of the pooling. Elements that tie for a maximum share its gradient.}
+
+\item{op, k0, k1, s0, s1, p0, p1, d0, d1, is_2D}{The settings that \code{\link[=ggml_pool_2d]{ggml_pool_2d()}} or \code{\link[=ggml_im2col]{ggml_im2col()}} was given.}
 }
 \value{
 A tensor, which has its value once a \link[=graphs]{graph} that holds it has been computed.
@@ -44,7 +65,9 @@ Each takes the gradient \code{a} of an operator's result, and gives that of its 
 \details{
 \tabular{ll}{
    Function \tab \code{b} \cr
-   \code{ggml_silu_back()}, \code{ggml_rms_norm_back()} \tab The operator's input \cr
+   \code{ggml_silu_back()}, \code{ggml_gelu_back()}, \code{ggml_norm_back()}, \code{ggml_rms_norm_back()} \tab The operator's input \cr
+   \code{ggml_cross_entropy_loss_back()} \tab The logits \cr
+   \code{ggml_im2col_back()} \tab The kernel, of which only the shape matters \cr
    \code{ggml_soft_max_ext_back()} \tab The operator's result \cr
    \code{ggml_repeat_back()} \tab A tensor in the shape of the input. The tiles of \code{a} are added up \cr
    \code{ggml_get_rows_back()} \tab The indices. Rows that were taken more than once are added up, in F32 \cr

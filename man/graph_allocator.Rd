@@ -7,6 +7,7 @@
 \alias{ggml_gallocr_alloc_graph}
 \alias{ggml_gallocr_get_buffer_size}
 \alias{ggml_gallocr_free}
+\alias{ggml_gallocr_new_buft}
 \title{The graph allocator}
 \usage{
 ggml_gallocr_new(buft = NULL)
@@ -18,6 +19,8 @@ ggml_gallocr_alloc_graph(galloc, graph)
 ggml_gallocr_get_buffer_size(galloc, buffer_id = 0L)
 
 ggml_gallocr_free(galloc)
+
+ggml_gallocr_new_buft(buft)
 }
 \arguments{
 \item{buft}{A buffer type, from \code{\link[=ggml_backend_get_default_buffer_type]{ggml_backend_get_default_buffer_type()}}. The default is the CPU's.}

@@ -12,7 +12,12 @@
 \alias{ggml_new_graph}
 \alias{ggml_new_graph_custom}
 \alias{ggml_graph_view}
-\alias{ggml_graph_reset}
+\alias{ggml_graph_expand}
+\alias{ggml_graph_order}
+\alias{ggml_graph_add_node}
+\alias{ggml_graph_clear}
+\alias{ggml_graph_cpy}
+\alias{ggml_graph_dup}
 \title{Build and compute graphs}
 \usage{
 ggml_build_forward_expand(ctx, tensor)
@@ -35,14 +40,24 @@ ggml_new_graph_custom(ctx, size, grads = FALSE)
 
 ggml_graph_view(graph, i0, i1)
 
-ggml_graph_reset(graph)
+ggml_graph_expand(graph, tensor)
+
+ggml_graph_order(graph, tensor)
+
+ggml_graph_add_node(graph, tensor)
+
+ggml_graph_clear(graph)
+
+ggml_graph_cpy(src, dst)
+
+ggml_graph_dup(ctx, graph, force_grads = FALSE)
 }
 \arguments{
 \item{ctx}{A \link[=contexts]{context}. For \code{ggml_build_forward_expand()} it may be a graph, which is then extended.}
 
 \item{tensor}{The result to compute, or a list of results, which are computed in that order.}
 
-\item{graph}{A graph.}
+\item{graph, src, dst}{A graph. \code{ggml_graph_cpy()} makes \code{dst} list the tensors of \code{src}, in place of its own.}
 
 \item{n_threads}{The number of threads. With 0 or less, it is \code{\link[=ggml_get_n_threads]{ggml_get_n_threads()}}.}
 
@@ -51,12 +66,15 @@ nodes.}
 
 \item{name}{The name of a node or leaf.}
 
-\item{size, grads}{Taken for the sake of ggml's programs. A graph grows to any size, and holds no gradients.}
+\item{size}{Taken for the sake of ggml's programs. A graph grows to any size.}
+
+\item{grads, force_grads}{Whether the graph can \link[=graph_gradients]{hold gradients}.}
 
 \item{i0, i1}{The view has the nodes from \code{i0} to \code{i1 - 1}.}
 }
 \value{
-\code{ggml_build_forward_expand()} and \code{ggml_graph_view()} return a graph, and \code{ggml_new_graph()} an empty one.
+\code{ggml_build_forward_expand()}, \code{ggml_graph_view()} and \code{ggml_graph_dup()} return a graph, and
+\code{ggml_new_graph()} an empty one.
 \code{ggml_graph_n_nodes()} returns an integer. \code{ggml_graph_node()} returns a tensor, as does \code{ggml_graph_get_tensor()}
 unless the name is unknown, which gives \code{NULL}. The others return \code{NULL} invisibly.
 }
@@ -68,7 +86,10 @@ is replayed after that, so build a graph once and change its inputs.
 \code{ggml_graph_compute()} runs on the CPU. For a GPU, see the \link{scheduler} and \link{backends}.
 
 \code{ggml_graph_view()} makes a graph of some of the nodes, so that a graph can be computed in parts. What they read from
-earlier nodes must have been computed and kept. \code{ggml_graph_reset()} is always an error, as no graph holds gradients.
+earlier nodes must have been computed and kept.
+
+\code{ggml_graph_expand()} adds a result with all that it needs. \code{ggml_graph_order()} gives those their place in the
+order, but they are computed only if a result needs them. \code{ggml_graph_add_node()} adds one node alone.
 }
 \examples{
 ctx <- ggml_init()

@@ -26,6 +26,7 @@
 \alias{ggml_round_inplace}
 \alias{ggml_expm1}
 \alias{ggml_trunc}
+\alias{ggml_round_even}
 \title{Mathematical functions}
 \usage{
 ggml_abs(ctx, a)
@@ -75,6 +76,8 @@ ggml_round_inplace(ctx, a)
 ggml_expm1(ctx, a)
 
 ggml_trunc(ctx, a)
+
+ggml_round_even(ctx, a)
 }
 \arguments{
 \item{ctx}{A \link[=contexts]{context}.}
@@ -91,6 +94,8 @@ write over \code{a}, each time that the graph is computed.
 \details{
 \code{ggml_sqr()} squares, and \code{ggml_sgn()} gives the sign. \code{ggml_step()} is 1 above zero and 0 elsewhere. Unlike
 \code{\link[=round]{round()}}, \code{ggml_round()} takes halves away from zero. \code{ggml_expm1()} and \code{ggml_trunc()} are as in base R.
+
+\code{ggml_round_even()} takes halves to the even neighbour.
 }
 \examples{
 ctx <- ggml_init()

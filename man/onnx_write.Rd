@@ -13,17 +13,18 @@ onnx_write(
 )
 }
 \arguments{
-\item{f}{A function of arrays, or a fitted \link[=ggml_model_sequential]{model}, which takes its samples first.}
+\item{f}{A function of arrays, or a fitted \link[=ggml_model_sequential]{model of layers}, which takes its samples first.}
 
 \item{inputs}{A list of examples of the arguments, by name or by position. Numbers and logicals become inputs of the
-file, and anything else is fixed.}
+file, and anything else is fixed, a factor too.}
 
 \item{path}{The path of the file, which is replaced only once it is whole.}
 
 \item{type}{The type of the inputs that are plain doubles: \code{"f32"}, \code{"f64"} or \code{"f16"}.}
 
 \item{batch}{The axis that may have any extent, or \code{NULL} for none. A named vector gives one for each input that has
-a batch. \code{f} is then traced at the sizes 37, 41 and 43, and must treat all sizes as it treats those.}
+a batch. \code{f} is then traced at the sizes 37, 41 and 131, and must treat all sizes as it treats those. So the
+file does not suit a batch that has fewer samples than \code{f} picks, as \code{tail(x, 3)} and \code{x[1:5]} do.}
 }
 \value{
 \code{path}, invisibly.
@@ -34,7 +35,8 @@ uses, such as its fitted parameters, becomes the file's weights.
 }
 \details{
 The file's inputs and outputs have R's shapes, so a vector has one axis. Nested lists are flattened, and their names
-joined with dots. Integers are \code{int64} there, and cannot be missing. Layers, loops and gradients can be written. What
+joined with dots. Integers are \code{int64} there, and cannot be missing. A missing logical is false.
+Layers, loops and gradients can be written. What
 ONNX lacks is an error that names it: decompositions, sparse products, gamma functions, random numbers, and an \code{if}
 that depends on the inputs, for which there is \code{\link[=array_if]{array_if()}}.
 }

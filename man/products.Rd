@@ -6,6 +6,7 @@
 \alias{ggml_out_prod}
 \alias{ggml_mul_mat_id}
 \alias{ggml_mul_mat_set_prec}
+\alias{ggml_out_prod_rowsum}
 \title{Matrix products}
 \usage{
 ggml_mul_mat(ctx, a, b)
@@ -15,6 +16,8 @@ ggml_out_prod(ctx, a, b)
 ggml_mul_mat_id(ctx, as, b, ids)
 
 ggml_mul_mat_set_prec(tensor, prec)
+
+ggml_out_prod_rowsum(ctx, a, b)
 }
 \arguments{
 \item{ctx}{A \link[=contexts]{context}.}
@@ -51,6 +54,8 @@ Two F32 operands are not rounded. Beside an F16 or BF16 operand, a GPU may round
 three decimal digits, and overflows above 65504. Beside a quantised operand, the other may be rounded to F16, or to
 within 1/254 of the largest of each 32 values, and an infinity may give NaN. \code{ggml_mul_mat_set_prec(tensor, "f32")}
 forbids all that. \code{"f16"} also lets a GPU round two F32 operands to F16, which is several times faster.
+
+\code{ggml_out_prod_rowsum()} takes two matrices. After their outer product, it has the sum of the rows of \code{a}.
 }
 \examples{
 ctx <- ggml_init()

@@ -15,6 +15,7 @@
 \alias{quantize_mxfp4}
 \alias{quantize_nvfp4}
 \alias{quantize_q1_0}
+\alias{quantize_q2_0}
 \alias{quantize_q2_K}
 \alias{quantize_q3_K}
 \alias{quantize_q4_0}
@@ -33,6 +34,9 @@
 \alias{quantize_row_iq4_nl_ref}
 \alias{quantize_row_iq4_xs_ref}
 \alias{quantize_row_mxfp4_ref}
+\alias{quantize_row_nvfp4_ref}
+\alias{quantize_row_q1_0_ref}
+\alias{quantize_row_q2_0_ref}
 \alias{quantize_row_q2_K_ref}
 \alias{quantize_row_q3_K_ref}
 \alias{quantize_row_q4_0_ref}
@@ -75,6 +79,8 @@ quantize_nvfp4(src_data, n_rows, n_per_row, imatrix = NULL)
 
 quantize_q1_0(src_data, n_rows, n_per_row, imatrix = NULL)
 
+quantize_q2_0(src_data, n_rows, n_per_row, imatrix = NULL)
+
 quantize_q2_K(src_data, n_rows, n_per_row, imatrix = NULL)
 
 quantize_q3_K(src_data, n_rows, n_per_row, imatrix = NULL)
@@ -110,6 +116,12 @@ quantize_row_iq4_nl_ref(src_data, n_elements)
 quantize_row_iq4_xs_ref(src_data, n_elements)
 
 quantize_row_mxfp4_ref(src_data, n_elements)
+
+quantize_row_nvfp4_ref(src_data, n_elements)
+
+quantize_row_q1_0_ref(src_data, n_elements)
+
+quantize_row_q2_0_ref(src_data, n_elements)
 
 quantize_row_q2_K_ref(src_data, n_elements)
 

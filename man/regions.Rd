@@ -11,6 +11,8 @@
 \alias{ggml_acc}
 \alias{ggml_win_part}
 \alias{ggml_win_unpart}
+\alias{ggml_pad_ext}
+\alias{ggml_scatter_elements}
 \title{Pad, shift and overwrite parts}
 \usage{
 ggml_pad(ctx, a, p0 = 0L, p1 = 0L, p2 = 0L, p3 = 0L)
@@ -30,6 +32,10 @@ ggml_acc(ctx, a, b, nb1, nb2, nb3, offset)
 ggml_win_part(ctx, a, w)
 
 ggml_win_unpart(ctx, a, w0, h0, w)
+
+ggml_pad_ext(ctx, a, lp = c(0L, 0L, 0L, 0L), rp = c(0L, 0L, 0L, 0L))
+
+ggml_scatter_elements(ctx, data, updates, indices, reduction = 0L, axis = 0L)
 }
 \arguments{
 \item{ctx}{A \link[=contexts]{context}.}
@@ -47,6 +53,16 @@ ggml_win_unpart(ctx, a, w0, h0, w)
 \item{w}{The side of a window.}
 
 \item{w0, h0}{The extents before the cut.}
+
+\item{lp, rp}{How many zeros go before and after each of four axes.}
+
+\item{data, updates}{Tensors of floats.}
+
+\item{indices}{An I32 tensor in the shape of \code{updates}. A negative index counts from the end.}
+
+\item{reduction}{0 to replace elements, where the last update stays, or 1 to add to them.}
+
+\item{axis}{An axis, from 0.}
 }
 \value{
 A tensor, which has its value once a \link[=graphs]{graph} that holds it has been computed.
@@ -62,6 +78,9 @@ These give a new tensor of the type of \code{a}.
 \item \code{ggml_win_part()} cuts \code{ne1} and \code{ne2} into squares of side \code{w}, padded with zeros, and lists them along \code{ne3}.
 \code{ggml_win_unpart()} undoes that.
 }
+
+\code{ggml_pad_ext()} adds zeros at both ends. \code{ggml_scatter_elements()} gives a copy of \code{data}, in which each of the
+\code{updates} goes to its own position, except along \code{axis}, where it goes to the one that its index names.
 }
 \examples{
 ctx <- ggml_init()

@@ -14,6 +14,7 @@
 \alias{GGML_ROPE_TYPE_MROPE}
 \alias{GGML_ROPE_TYPE_VISION}
 \alias{GGML_ROPE_TYPE_IMROPE}
+\alias{ggml_rope_multi_back}
 \title{Rotary position embedding}
 \format{
 Each constant is one integer.
@@ -114,6 +115,23 @@ GGML_ROPE_TYPE_MROPE
 GGML_ROPE_TYPE_VISION
 
 GGML_ROPE_TYPE_IMROPE
+
+ggml_rope_multi_back(
+  ctx,
+  a,
+  b,
+  c = NULL,
+  n_dims,
+  sections = c(0L, 0L, 0L, 0L),
+  mode = 0L,
+  n_ctx_orig = 0L,
+  freq_base = 10000,
+  freq_scale = 1,
+  ext_factor = 0,
+  attn_factor = 1,
+  beta_fast = 32,
+  beta_slow = 1
+)
 }
 \arguments{
 \item{ctx}{A \link[=contexts]{context}.}

@@ -7,6 +7,7 @@
 \alias{ggml_backend_sched_alloc_graph}
 \alias{ggml_backend_sched_graph_compute}
 \alias{ggml_backend_sched_graph_compute_async}
+\alias{ggml_backend_sched_trace}
 \alias{ggml_backend_sched_synchronize}
 \alias{ggml_backend_sched_get_backend}
 \alias{ggml_backend_sched_get_n_backends}
@@ -24,6 +25,8 @@ ggml_backend_sched_alloc_graph(sched, graph)
 ggml_backend_sched_graph_compute(sched, graph)
 
 ggml_backend_sched_graph_compute_async(sched, graph)
+
+ggml_backend_sched_trace(sched, enable = TRUE)
 
 ggml_backend_sched_synchronize(sched)
 
@@ -47,6 +50,8 @@ can, and a graph may have any size.}
 
 \item{graph}{A \link[=graphs]{graph}.}
 
+\item{enable}{Whether to trace.}
+
 \item{index}{The position of a backend, from 0.}
 }
 \value{
@@ -66,6 +71,9 @@ read. \code{ggml_backend_sched_reserve()} only makes room for the intermediates.
 
 \code{ggml_backend_sched_graph_compute_async()} returns while the devices work. \code{ggml_backend_sched_synchronize()} waits
 for them, as does reading a result or writing an input.
+
+After \code{ggml_backend_sched_trace()}, each computation prints every node's name, operator, shape, sum, least and
+greatest value to the standard error stream. For that it marks all the graph's nodes as outputs, and waits.
 
 \code{ggml_backend_sched_reset()} forgets all placements; tensors keep their values. \code{ggml_backend_sched_free()} releases
 the storage that the scheduler gave, and leaves the backends that it was given alone.

@@ -47,7 +47,8 @@ beside the file, or for text in the working directory.
 }
 \details{
 A shader is a compute shader for Vulkan 1.2. It sees its tensors as \code{buffer} blocks in set 0, with bindings numbered
-from 0. An index out of range harms nothing else. Constants are packed by the types that the shader declares.
+from 0, and may see a manager's as \link[=vk_image]{images}.
+An index out of range harms nothing else. Constants are packed by the types that the shader declares.
 
 \code{ggml_shader_op()} makes a shader a node of an ordinary graph, which reads and writes the tensors where they are on
 the GPU. It binds the \code{inputs}, which it must not write, and then the result, which starts as zeros. The graph needs
@@ -70,5 +71,6 @@ if (ggml_vulkan_available() && nzchar(Sys.which("glslc"))) {
 }
 }
 \seealso{
+\code{\link[=array_shader]{array_shader()}} for arrays,
 \link{vk_objects} and \link{vk_sequences} for running shaders without a graph, and \code{vignette("shaders")}.
 }

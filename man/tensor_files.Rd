@@ -39,6 +39,8 @@ file gives the whole model, and so does the \code{.index.json} file of sharded s
 ggml lacks are widened exactly: BOOL to I8, U8 to I16, U16 to I32, U32 and U64 to I64, and 8-bit floats to F16 or
 BF16.
 
+A PyTorch checkpoint is read as \code{\link[=pth_load]{pth_load()}} says, and its numbers and text become the metadata.
+
 The tensors can be used in the graphs of any context, and do not depend on the file. They share one buffer, which is
 released when the last of them is collected. A bad file gives an \link[=ggml_error]{error} that names the cause.
 }

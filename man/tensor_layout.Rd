@@ -15,6 +15,9 @@
 \alias{ggml_are_same_stride}
 \alias{ggml_are_same_layout}
 \alias{ggml_can_repeat}
+\alias{ggml_is_contiguous_to_1}
+\alias{ggml_is_contiguous_to_2}
+\alias{ggml_is_contiguous_to_3}
 \title{Test the layout of tensors}
 \usage{
 ggml_is_contiguous(tensor)
@@ -42,6 +45,12 @@ ggml_are_same_stride(a, b)
 ggml_are_same_layout(a, b)
 
 ggml_can_repeat(a, b)
+
+ggml_is_contiguous_to_1(tensor)
+
+ggml_is_contiguous_to_2(tensor)
+
+ggml_is_contiguous_to_3(tensor)
 }
 \arguments{
 \item{tensor, a, b}{Tensors.}
@@ -57,6 +66,7 @@ contiguous tensor.
 \itemize{
 \item \code{ggml_is_contiguous()} and \code{ggml_is_contiguous_0()}: in order, with no gaps. The forms \verb{_1} and \verb{_2} allow gaps
 between the steps along axis 1, and along axes 1 and 2.
+\item \code{ggml_is_contiguous_to_1()}, \verb{_2} and \verb{_3}: in order with no gaps, along so many of the first axes.
 \item \code{ggml_is_contiguous_rows()}: no gaps along axis 0.
 \item \code{ggml_is_contiguous_channels()}: axis 2 varies fastest, then 0, then 1.
 \item \code{ggml_is_contiguously_allocated()}: no gaps, in any order.

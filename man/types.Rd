@@ -42,6 +42,7 @@
 \alias{GGML_TYPE_MXFP4}
 \alias{GGML_TYPE_NVFP4}
 \alias{GGML_TYPE_Q1_0}
+\alias{GGML_TYPE_Q2_0}
 \title{Element types}
 \format{
 Each constant is one integer, which is ggml's code for the type.
@@ -126,6 +127,8 @@ GGML_TYPE_MXFP4
 GGML_TYPE_NVFP4
 
 GGML_TYPE_Q1_0
+
+GGML_TYPE_Q2_0
 }
 \arguments{
 \item{type}{A type code.}

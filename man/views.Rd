@@ -13,6 +13,7 @@
 \alias{ggml_view_tensor}
 \alias{ggml_transpose}
 \alias{ggml_permute}
+\alias{ggml_view_5d}
 \title{Views}
 \usage{
 ggml_reshape_1d(ctx, a, ne0)
@@ -36,6 +37,8 @@ ggml_view_tensor(ctx, src)
 ggml_transpose(ctx, a)
 
 ggml_permute(ctx, a, axis0, axis1, axis2, axis3)
+
+ggml_view_5d(ctx, a, ne0, ne1, ne2, ne3, ne4, nb1, nb2, nb3, nb4, offset = 0)
 }
 \arguments{
 \item{ctx}{A \link[=contexts]{context}.}
@@ -46,7 +49,7 @@ ggml_permute(ctx, a, axis0, axis1, axis2, axis3)
 
 \item{offset}{Where it starts in \code{a}, in bytes.}
 
-\item{nb1, nb2, nb3}{Its strides, in bytes.}
+\item{nb1, nb2, nb3, nb4}{Its strides, in bytes.}
 
 \item{axis0, axis1, axis2, axis3}{The numbers 0 to 3, in any order.}
 }

@@ -4,6 +4,7 @@
 \alias{vk_objects}
 \alias{vk_manager}
 \alias{vk_tensor}
+\alias{vk_image}
 \alias{vk_data}
 \alias{vk_data<-}
 \alias{vk_algorithm}
@@ -15,6 +16,8 @@
 vk_manager(device = 0L)
 
 vk_tensor(mgr, data, type = "f32")
+
+vk_image(mgr, data, width = NULL, height = NULL, channels = NULL, type = "f32")
 
 vk_data(tensor)
 
@@ -49,7 +52,9 @@ vk_destroy(x)
 
 \item{data, value}{A numeric vector. For the integer types, its values must be whole and in range.}
 
-\item{type}{\code{"f32"}, \code{"f64"}, \code{"i32"} or \code{"u32"}.}
+\item{type}{\code{"f32"}, \code{"i32"}, \code{"u32"} or, except for an image, \code{"f64"}.}
+
+\item{width, height, channels}{The extents of an image, by default from the \code{dim} of \code{data}. It has 1, 2 or 4 channels.}
 
 \item{tensor}{A tensor of a manager.}
 
@@ -57,7 +62,8 @@ vk_destroy(x)
 
 \item{shader}{A shader.}
 
-\item{workgroup}{One to three numbers of workgroups. The default is the first tensor's length.}
+\item{workgroup}{One to three numbers of workgroups. The default is the first tensor's length, or its width and
+height.}
 
 \item{spec_constants}{A value for each specialisation constant, in the order of their ids. With \code{NULL}, the shader's
 defaults stand.}
@@ -69,8 +75,9 @@ defaults stand.}
 \item{x}{A manager, tensor, algorithm or sequence.}
 }
 \value{
-\code{vk_manager()}, \code{vk_tensor()} and \code{vk_algorithm()} return \link{handles}, and \code{vk_rebuild()} its \code{algo},
-invisibly. \code{vk_data()} returns a double vector, or for \code{"i32"} an integer one unless a value is -2^31.
+\code{vk_manager()}, \code{vk_tensor()}, \code{vk_image()} and \code{vk_algorithm()} return \link{handles}, and \code{vk_rebuild()} its
+\code{algo}, invisibly.
+\code{vk_data()} returns a double vector, or for \code{"i32"} an integer one unless a value is -2^31.
 \code{vk_is_init()} is \code{FALSE} once \code{x} is destroyed. \code{vk_destroy()} returns \code{NULL} invisibly.
 }
 \description{
@@ -80,6 +87,11 @@ sequence move values between the two. An algorithm is a \link[=shaders]{shader} 
 bindings. A wrong number of tensors or constants is an error when the algorithm is made.
 }
 \details{
+\code{vk_image()} makes a tensor that a shader sees as an image, such as \verb{layout(binding = 0, rgba32f) uniform image2D}.
+Its formats are \code{r32f}, \code{rg32f} and \code{rgba32f}, or the same with \code{i} or \code{ui} for integers. It is synced as any tensor,
+and can be copied to and from one that has as many values of its type. Its values are an array with the axes channel,
+x and y, or with one channel a matrix, as \code{image()} takes it.
+
 \code{vk_rebuild()} changes an algorithm. A sequence that has recorded it keeps the old one until \code{\link[=vk_rerecord]{vk_rerecord()}}.
 
 \code{vk_destroy()} ends an object now, and a manager with all that it made. Evaluating a sequence that uses a destroyed

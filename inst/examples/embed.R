@@ -32,6 +32,7 @@ if (settings$file != "") {
 
 minilm <- fetch_minilm(settings$backend)
 
+# nolint start: object_usage_linter.
 # A row for each text. Texts of like length share a batch, so that there is little padding.
 embed <- function(texts) {
   batches <- split(order(nchar(texts)), (seq_along(texts) - 1) %/% 32)
@@ -41,6 +42,7 @@ embed <- function(texts) {
   })
   do.call(rbind, rows)[order(unlist(batches)), , drop = FALSE]
 }
+# nolint end
 
 similarities <- c(embed(sentences) %*% t(embed(settings$query)))
 best <- head(order(-similarities), 5)

@@ -8,7 +8,8 @@ fetch_model <- function(repository, type, hub = "https://huggingface.co") {
   if (!requireNamespace("jsonlite", quietly = TRUE)) stop("converting needs the package jsonlite.", call. = FALSE)
   dir.create(folder, recursive = TRUE, showWarnings = FALSE)
   for (file in c("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")) {
-    download_once(paste(hub, repository, "resolve/main", file, sep = "/"), file.path(folder, file))
+    address <- paste(hub, repository, "resolve/main", file, sep = "/")
+    download_once(address, file.path(folder, file)) # nolint: object_usage_linter.
   }
   message("Converting to ", path)
   tryCatch(convert_model(folder, path, type), error = function(error) {

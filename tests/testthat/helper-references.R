@@ -241,3 +241,13 @@ rope_of <- function(a, b, factors = NULL, n_dims, sections = NULL, mode = 0, n_c
     replace(x, c(first, second), c(Re(turned), Im(turned)))
   })
 }
+
+xielu_of <- function(a, alpha_n, alpha_p, beta, eps) {
+  soft <- activations$softplus
+  ifelse(a > 0, soft(alpha_p) * a^2, (beta + soft(alpha_n)) * (expm1(pmin(a, eps)) - a)) + beta * a
+}
+
+gelu_slope <- function(x) {
+  inner <- tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))
+  (1 + inner + x * (1 - inner^2) * sqrt(2 / pi) * (1 + 3 * 0.044715 * x^2)) / 2
+}

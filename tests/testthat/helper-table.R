@@ -60,6 +60,14 @@ elementwise_entries <- function() {
     }),
     entry("add1", "Adds one element to all", function(a, b) a + c(b), function(shape) list(ripple(shape), divisor(1))),
     entry("scale", "Multiplies by a number", function(a, s) a * s, with = list(list(s = -1.75))),
+    entry("scale_bias", "Multiplies and adds numbers", function(a, s, b) a * s + b, with = list(list(-1.75, 0.5))),
+    entry("round_even", "Rounds halves to even", round, function(shape) list(ripple(shape) * 2)),
+    entry("xielu", "An activation", xielu_of, with = list(list(0.5, -1, 0.25, -0.125))),
+    entry("gelu_back", "The gradient of GELU", function(a, b) a * gelu_slope(b), two, result = "f32"),
+    entry(
+      "swiglu_clamp", "Gates `b` by `a`, within a limit", inputs = two, with = list(list(limit = 2)),
+      function(a, b, limit) activations$silu(pmin(a, limit)) * pmin(pmax(b, -limit), limit)
+    ),
     entry("clamp", "Bounds each element", function(a, ...) pmin(pmax(a, -1), 2.5), with = list(list(-1, 2.5))),
     entry("fill", "One value everywhere", function(a, c) 0 * a + c, with = list(list(c = -2.5))),
     entries_of(elementwise, make = function(name, f) {
@@ -91,6 +99,10 @@ copy_entries <- function() {
     entry("dup", "A contiguous copy", identity),
     entry(
       "cast", "A copy in another type", function(a, ...) trunc(a), with = list(list(GGML_TYPE_I32)), result = "i32"
+    ),
+    entry(
+      "cast_numeric", "The same as `ggml_cast()`", function(a, ...) trunc(a), with = list(list(GGML_TYPE_I32)),
+      result = "i32"
     ),
     entry(
       "cpy", "Writes `a` over `b`", function(a, b) array(a, dim(b)),
@@ -156,6 +168,9 @@ region_entries <- function() {
       "pad", "Adds zeros at the ends", function(a, ...) tabulated(dim(a) + c(..., 0), function(...) at(a, ...)),
       with = list(list(3, 1, 0, 2), list(0, 0, 1, 0))
     ),
+    entry("pad_ext", "Adds zeros at both ends", with = list(list(c(2, 1, 0, 1), c(1, 0, 3, 0))), function(a, lp, rp) {
+      tabulated(dim(a) + c(lp + rp, 0), function(i0, i1, i2, i3, i4) at(a, i0 - 2, i1 - 1, i2, i3 - 1, i4))
+    }),
     entry(
       "pad_reflect_1d", "Mirrors the ends of each row", cases = without("single", "empty_rows"),
       with = list(list(2, 1), list(0, 2)),
@@ -238,6 +253,17 @@ row_entries <- function() {
     long("rms_norm_back", "The gradient of an RMS norm", inputs = two, with = eps, function(a, b, eps) {
       by_row(a, function(g, x) (g - rms_norm_of(x, eps) * mean(g * rms_norm_of(x, eps))) / sqrt(mean(x^2) + eps), y = b)
     }),
+    entry("norm_back", "The gradient of a norm", inputs = two, with = eps, result = "f32", function(a, b, eps) {
+      by_row(a, y = b, function(g, x) {
+        y <- rms_norm_of(x - mean(x), eps)
+        (g - mean(g) - y * mean(g * y)) / sqrt(mean((x - mean(x))^2) + eps)
+      })
+    }),
+    entry(
+      "cross_entropy_loss_back", "The gradient of that loss by the logits", cases = without("empty_rows", "no_rows"),
+      inputs = function(shape) c(list(divisor(1)), weights(shape)), result = "f32",
+      function(a, b, c) a[1] * by_row(b, function(x, p) sum(p) * soft_max_of(x) - p, y = c) / prod(dim(b)[-1])
+    ),
     long(
       "l2_norm", "Gives each row length 1", function(a, eps) by_row(a, function(x) x / max(sqrt(sum(x^2)), eps)),
       with = varying(eps = c(0.01, 5))
@@ -404,6 +430,10 @@ position_entries <- function() {
       reference = function(...) rope_of(..., direction = -1)
     ),
     rotary("rope_multi", "With four positions for a token", tokens(4, TRUE), sectioned),
+    rotary(
+      "rope_multi_back", "The gradient of `ggml_rope_multi()`", tokens(4, TRUE), sectioned,
+      reference = function(...) rope_of(..., direction = -1)
+    ),
     entry(
       "get_rel_pos", "Rows for relative positions",
       inputs = function(shape) list(ripple(c(shape[1], max(2 * shape[2] - 1, 0), 1, 1, shape[5]))),
@@ -425,7 +455,7 @@ operator_table <- function() {
   list(
     "Element-wise" = elementwise_entries(), "Copies and indices" = copy_entries(), "Regions" = region_entries(),
     "Rows" = row_entries(), "Products" = product_entries(), "Windows" = window_entries(),
-    "Positions" = position_entries()
+    "Positions" = position_entries(), "Volumes, scattering and recurrences" = c(volume_entries(), recurrence_entries())
   )
 }
 

@@ -1,6 +1,6 @@
 test_that("every type decodes exactly as its definition does", {
   decoders <- exports_like("^dequantize_row_(.*)$")
-  expect_length(decoders, 25)
+  expect_length(decoders, 26)
   for (name in names(decoders)) {
     bytes <- quant_fixture(name)
     expected <- floats_in(tail(bytes, 4 * 512))

@@ -34,7 +34,8 @@ sound_arguments <- function(gpu, spirv) {
       op = "scale", matrix = diag(4), object = diag(4), optimiser = array_sgd(), generator = function() NULL,
       opt_ctx = ggml_opt_init(sched, 3, 0, 2, ctx, samples, outputs), outputs = outputs, dataset = dataset,
       result = ggml_opt_result_init(), data_batch = samples, ibatch = 0, idata_split = 4, A = ag_param(diag(4)),
-      optimizer = optimizer_sgd(list()), make_model = function() ag_linear(4, 4)
+      optimizer = optimizer_sgd(list()), make_model = function() ag_linear(4, 4), devices = c("CPU", "CPU"),
+      buft = ggml_backend_dev_buffer_type(device)
     )
   )
 }
@@ -95,6 +96,11 @@ test_that("no call crashes, panics or fails without a class", {
       path <- onnx_write(function(x) x %*% diag(4), list(x = diag(4)), "sound.onnx")
       sound[c("path", "model", "inputs")] <- list(path, onnx_load(path, "cpu"), list(x = diag(4)))
       sound$f <- if (name == "onnx_weights") onnx_function(path, "cpu") else function(x) x^2
+    }
+    if (startsWith(name, "pth_")) sound$path <- system.file("extdata", "linear.pth", package = "ggmlrs")
+    if (name == "ggml_rand") sound$key <- sound$a
+    if (name == "ggml_tp_forward") {
+      sound[c("weights", "forward")] <- list(list(w = diag(4)), function(ctx, x, w) ggml_mul_mat(ctx, w$w, x))
     }
     if (startsWith(name, "ggmlr_parsnip")) sound$y <- 1:4
     entry <- entries[[sub("_inplace$", "", name)]]

@@ -46,3 +46,13 @@ test_that("freeing releases the tensors at once, and a header alone holds none",
     list(gguf_load(file_of(safetensors_bytes())), "file", "is safetensors")
   ))
 })
+
+test_that("a file loads from its bytes", {
+  bytes <- bytes_in(ggml_write_tensors(list(w = matrix(1:6, 2)), withr::local_tempfile(fileext = ".gguf")))
+  file <- gguf_load_raw(bytes)
+  expect_equal(gguf_tensor_data(file, "w"), matrix(1:6, 2))
+  expect_identical(file$path, NA_character_)
+  expect_output(print(file), "<memory>")
+  expect_identical(gguf_tensor_ne(gguf_load_raw(bytes, meta_only = TRUE), "w"), 2:3)
+  expect_error(gguf_load_raw(bytes[1:40]), "\"<memory>\" is ", class = "ggml_error_file")
+})

@@ -66,3 +66,24 @@ test_that("wrong devices and wrong splits are refused", {
     list(ggml_backend_alloc_ctx_tensors(ctx, answering(axis = 0, ne = c(1, 2, 2))), "shape", "add up to 6")
   ))
 })
+
+test_that("weights are split by their names", {
+  skip_without_gpus(2)
+  weights <- list(up = rippled_matrix(4, 7), down = rippled_matrix(7, 3, 1), bias = c(1, 2, 3))
+  x <- rippled_matrix(4, 2, 2)
+  forward <- function(ctx, input, w) {
+    ggml_add(ctx, ggml_mul_mat(ctx, w$down, ggml_relu(ctx, ggml_mul_mat(ctx, w$up, input))), w$bias)
+  }
+  want <- crossprod(weights$down, pmax(crossprod(weights$up, x), 0)) + weights$bias
+  split <- list(up = "rows", down = list(axis = GGML_SPLIT_AXIS_0, weights = c(1, 2)))
+  expect_values(ggml_tp_forward(weights, forward, x, 0:1, split), want)
+
+  backend <- ggml_meta_backend(c("CPU", "Vulkan0"), function(name, ne) if (name != "down") "rows")
+  ctx <- ggml_init(no_alloc = TRUE)
+  for (name in names(weights)) ggml_set_name(new_like(ctx, weights[[name]]), name)
+  expect_warning(ggml_backend_alloc_ctx_tensors(ctx, backend), "\"bias\".*mirrored")
+  log <- attr(backend, "meta_split_log")
+  expect_identical(log$applied, list(up = "rows", down = "mirror", bias = "mirror"))
+  expect_length(log$warnings, 1)
+  expect_error(ggml_meta_backend(0:1, list(up = "diagonal")), "`split`", class = "ggml_error_argument")
+})

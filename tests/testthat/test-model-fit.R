@@ -86,7 +86,9 @@ test_that("dropout does not inflate predictions, and a batch norm has the statis
   ones <- matrix(1, 64, 20)
   model <- ggml_model_sequential() |> ggml_layer_reshape(
     20, input_shape = 20
-  ) |> ggml_layer_dropout(0.5) |> ggml_layer_dense(1)
+  ) |>
+    ggml_layer_dropout(0.5) |>
+    ggml_layer_dense(1)
   fitted <- fitted_with(on_cpu(model, loss = "mse", learning_rate = 0.02), ones, rep(1, 64), 150)
   expect_equal(c(predict(fitted, ones[1:2, ])), c(1, 1), tolerance = 0.05)
 
@@ -249,7 +251,9 @@ test_that("files hold all the weights, however often they are saved", {
   x <- wave(1, c(6, 3, 2))
   model <- ggml_model_sequential() |> ggml_layer_gru(
     3, input_shape = 3:2
-  ) |> ggml_layer_batch_norm() |> on_cpu(loss = "mse")
+  ) |>
+    ggml_layer_batch_norm() |>
+    on_cpu(loss = "mse")
   fitted <- fitted_with(model, x, wave(2, c(6, 3)))
   reloaded <- function(model) {
     ggml_save_model(model, path)

@@ -213,3 +213,24 @@ test_that("a damaged file is an error of ours, or still a model", {
 test_that("a function that was saved in version 1 still runs", {
   expect_values(readRDS(test_path("fixtures", "onnx-1.rds"))(diag(3), 1)$y, dense_weight + 1)
 })
+
+test_that("a weight that F16 cannot hold keeps its type", {
+  mask <- tensor_message("mask", rep(-1e9, 900), c(30, 30))
+  path <- onnx_file(list(node_message("Add", c("x", "mask"), "y")), list(x = 1), weights = list(mask))
+  expect_values(onnx_function(path, "cpu", type = "f16")(0)$y, matrix(-1e9, 30, 30))
+})
+
+test_that("a product of 32-bit integers wraps exactly", {
+  nodes <- list(node_message("Cast", "x", "i", to = 6L), node_message("Mul", c("i", "i"), "y"))
+  f <- onnx_function(onnx_file(nodes, list(x = 1)), "cpu", type = "f64")
+  # The square of 2^31 - 1 is 2^62 - 2^32 + 1.
+  expect_equal(as.numeric(f(2^31 - 1)$y), 1)
+})
+
+test_that("an LSTM clips its gates, and not its memory", {
+  weights <- list(tensor_message("w", rep(1, 4), c(1, 4, 1)), tensor_message("r", rep(0, 4), c(1, 4, 1)))
+  node <- node_message("LSTM", c("x", "w", "r"), "y", hidden_size = 1L, clip = 0.7)
+  f <- onnx_function(onnx_file(list(node), list(x = c(4, 1, 1)), weights = weights), "cpu")
+  gate <- plogis(0.7)
+  expect_values(as.numeric(f(array(5, c(4, 1, 1)))$y), gate * tanh(cumsum(gate^(1:4)) * tanh(0.7)))
+})

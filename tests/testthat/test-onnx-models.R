@@ -36,6 +36,7 @@ test_that("shapes are fixed at load, but predict() takes any number of samples",
   expect_equal(result, -sweep(x, 3, c(1, 10, 100), `*`), tolerance = 1e-6)
   expect_identical(onnx_graph_info(model, producer_of = "h")$op_type, "Mul")
   expect_identical(onnx_graph_info(model, consumer_of = "h")$output, "y")
+  expect_error(predict(model, aperm(x, c(1, 3, 2))), "samples first", class = "ggml_error_shape")
   expect_error(predict(model, list(z = x)), "Missing input", class = "ggml_error")
   expect_refusals(list(
     list(onnx_run(model, list(z = 1)), "argument", "inference failed"),

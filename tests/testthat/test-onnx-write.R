@@ -45,6 +45,8 @@ test_that("what ONNX cannot express is named, and the old file stays", {
     list(onnx_write(function(x) if (x[1] > 0) x else -x, x, path), "unsupported", "reads the values"),
     list(onnx_write(function(x) x * log(nrow(x)), x, path, batch = 1), "unsupported", "size of the batch"),
     list(onnx_write(function(x) Reduce(`+`, asplit(x, 1)), x, path, batch = 1), "unsupported", "size of the batch"),
+    list(onnx_write(function(x) cumprod(x), list(1:3 / 2), path, batch = 1), "unsupported", "size of the batch"),
+    list(onnx_write(function(x) head(x, 50), x, path, batch = 1), "unsupported", "size of the batch"),
     list(onnx_write(function(x) list(x = x), x, path), "argument", "must all differ"),
     list(onnx_write(function(x) "a", x, path), "argument", "numbers"),
     list(onnx_write(function(x) x, x, path, batch = 3), "argument", "batch"),
@@ -54,4 +56,12 @@ test_that("what ONNX cannot express is named, and the old file stays", {
     onnx_write(function(x) array_dropout(x, 0.5), x, path), "random numbers", class = "ggml_error_unsupported"
   )
   expect_identical(readLines(path), "old")
+})
+
+test_that("a mean over the batch is written for any width, and a missing logical is false", {
+  path <- withr::local_tempfile()
+  onnx_write(function(x) list(mean = mean(x), above = x > 0), list(x = matrix(0.5, 2, 3)), path, batch = 1)
+  f <- onnx_function(path, "cpu")
+  expect_values(f(matrix(1:600, 200))$mean, 300.5)
+  expect_identical(as.vector(f(rbind(c(1, NaN, -1)))$above), c(TRUE, FALSE, FALSE))
 })

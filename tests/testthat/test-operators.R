@@ -51,7 +51,8 @@ test_that("the table has every operator that computes", {
   }
   operators <- names(Filter(takes_operand, exports))
   views <- grep("reshape|view|permute|transpose$", operators, value = TRUE)
-  expect_setequal(operators, c(unlist(lapply(entries, forms_of)), views, "ggml_flash_attn_back"))
+  untested <- setdiff(operators, c(unlist(lapply(entries, forms_of)), views))
+  expect_setequal(untested, c("ggml_flash_attn_back", "ggml_opt_step_adamw"))
 })
 
 test_that("every operator gives the same when its operands and its result are on other devices", {

@@ -26,3 +26,11 @@ test_that("regions that do not fit are refused", {
     list(ggml_swiglu(ctx, new_like(ctx, 1:3)), "shape", "must be even")
   ))
 })
+
+test_that("scattering beyond the axis is an error, and lands nowhere else", {
+  for (index in c(3L, -4L)) {
+    build <- function(ctx, ...) ggml_scatter_elements(ctx, ...)
+    inputs <- list(ripple(c(3, 2)), ripple(1), array(index, rep(1, 5)))
+    expect_error(compute_on(ggml_backend_cpu_init(), build, inputs, c(0, 0, GGML_TYPE_I32)), class = "ggml_error")
+  }
+})

@@ -54,3 +54,11 @@ test_that("a view that leaves its source, or splits an element, is refused", {
     list(ggml_permute(ctx, a, 4, 1, 2, 3), "argument", "in some order")
   ))
 })
+
+test_that("a view has five axes, of which the first few may be packed", {
+  ctx <- ggml_init()
+  view <- ggml_view_5d(ctx, new_holding(ctx, 0:99), 2, 2, 2, 1, 2, 8, 20, 40, 200, offset = 4)
+  expect_equal(ggml_get_f32(view), c(outer(1:4, c(0, 5, 50, 55), `+`)))
+  packed <- c(ggml_is_contiguous_to_1(view), ggml_is_contiguous_to_2(view), ggml_is_contiguous_to_3(view))
+  expect_identical(packed, c(TRUE, TRUE, FALSE))
+})

@@ -14,7 +14,7 @@ relative_error <- function(name, bytes, values, weights = 1) {
 
 test_that("errors are within 2% of ggml's, or less", {
   theirs <- read.csv(test_path("fixtures", "quant", "errors.csv"), row.names = 1)
-  expect_setequal(rownames(theirs), names(decoders))
+  expect_setequal(c(rownames(theirs), "q2_0"), names(decoders))
   for (name in rownames(theirs)) {
     for (kind in c("normal", "heavy")) {
       values <- get(kind)
@@ -36,9 +36,14 @@ test_that("the plain types give the bytes that define them", {
   }
 })
 
+test_that("Q2_0 rounds to -1, 0 or 1 times the largest magnitude, with halves away from zero", {
+  bytes <- quantize_q2_0(rep(c(-2, 0.99, 1, -1), 16), 1, 64)
+  expect_identical(bytes, as.raw(c(0, 0x40, rep(0 + 1 * 4 + 2 * 16 + 0 * 64, 16))))
+})
+
 test_that("the three ways in agree, and ignore a surplus", {
   references <- exports_like("^quantize_row_(.*)_ref$")
-  expect_identical(lengths(list(encoders, references)), c(24L, 20L))
+  expect_identical(lengths(list(encoders, references)), c(25L, 23L))
   expected <- function(name) ggml_quantize_chunk(type_named(name), normal[1:512], 1, 512)
   for (name in names(encoders)) expect_identical(encoders[[name]](c(normal, NA), 2, 256), expected(name), label = name)
   for (name in names(references)) expect_identical(references[[name]](normal, 512), expected(name), label = name)

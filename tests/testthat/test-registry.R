@@ -76,3 +76,14 @@ test_that("a device says what it supports", {
     ask(ggml_backend_dev_supports_buft, ggml_backend_get_default_buffer_type(open_gpu())), c(FALSE, TRUE)
   )
 })
+
+test_that("a device's buffer type describes its memory, and serves an allocator", {
+  buft <- ggml_backend_dev_buffer_type("CPU")
+  expect_identical(list(ggml_backend_buft_name(buft), ggml_backend_buft_is_host(buft)), list("CPU", TRUE))
+  expect_identical(ggml_backend_buft_get_alignment(buft) %% 16, 0)
+  expect_gt(ggml_backend_buft_get_max_size(buft), 2^30)
+  expect_null(ggml_backend_dev_host_buffer_type("CPU"))
+  expect_identical(ggml_gallocr_get_buffer_size(ggml_gallocr_new_buft(buft)), 0)
+  skip_without_gpus()
+  expect_false(ggml_backend_buft_is_host(ggml_backend_dev_buffer_type("Vulkan0")))
+})

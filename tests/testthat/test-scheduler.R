@@ -254,3 +254,15 @@ test_that("random graphs with views, writes in place and mixed placement agree w
     for (backends in list(gpus[1], c(gpus, cpu))) expect_values(run(seed, backends), want, 25 * tolerances[["f32"]])
   }
 })
+
+test_that("a trace prints each node's values", {
+  ctx <- ggml_init(no_alloc = TRUE)
+  inner <- ggml_set_name(ggml_neg(ctx, new_on(ggml_backend_cpu_init(), 1:3)), "inner")
+  graph <- ggml_build_forward_expand(ctx, ggml_sqr(ctx, inner))
+  sched <- ggml_backend_sched_new(list(ggml_backend_cpu_init()))
+  printed <- function() capture.output(invisible(ggml_backend_sched_graph_compute(sched, graph)), type = "message")
+  ggml_backend_sched_trace(sched)
+  expect_identical(printed(), c("inner NEG [3,1,1,1] sum=-6 min=-3 max=-1", "node_1 SQR [3,1,1,1] sum=14 min=1 max=9"))
+  ggml_backend_sched_trace(sched, FALSE)
+  expect_identical(printed(), character())
+})

@@ -131,3 +131,48 @@ test_that("an index beyond a shared or local array counts as 0", {
   shader <- glsl(c(a = "int"), body, "struct Bin { float other; int count[3]; }; shared Bin bins[64];")
   expect_identical(run_once(mgr, vk_algorithm(mgr, a, shader, workgroup = 1), a)[[1]][4], 3111L)
 })
+
+image_shader <- function(format, body) {
+  prefix <- c(f = "", i = "i", ui = "u")[[sub(".*32", "", format)]]
+  bindings <- sprintf("layout(binding = %d, %s) uniform %simage2D %s;", 0:1, format, prefix, c("from", "to"))
+  c("#version 450", bindings, "void main() { ivec2 at = ivec2(gl_GlobalInvocationID.xy);", body, "}")
+}
+
+test_that("a shader reads and writes images, also out of range", {
+  mgr <- new_manager()
+  body <- c(
+    "imageStore(to, at, imageLoad(from, ivec2(imageSize(from).x - 1 - at.x, at.y)));",
+    "imageStore(to, at + 9999, imageLoad(from, at - 9999));"
+  )
+  for (case in list(list("r32f", 1, "f32"), list("rg32i", 2, "i32"), list("rgba32ui", 4, "u32"))) {
+    pixels <- drop(array(seq_len(15 * case[[2]]), c(case[[2]], 5, 3)))
+    images <- lapply(list(pixels, 0 * pixels), vk_image, mgr = mgr, type = case[[3]])
+    algo <- vk_algorithm(mgr, images, image_shader(case[[1]], body))
+    vk_eval(record_all(vk_sequence(mgr), vk_dispatch(algo), vk_sync_local(images)))
+    expect_equal(vk_data(images[[2]]), if (case[[2]] == 1) pixels[5:1, ] else pixels[, 5:1, ])
+  }
+})
+
+test_that("images are synced, and copied to and from tensors", {
+  mgr <- new_manager()
+  images <- replicate(3, vk_image(mgr, numeric(12), 2, 3, 2))
+  between <- vk_tensor(mgr, numeric(12))
+  vk_data(images[[1]]) <- 1:12
+  vk_eval(record_all(
+    vk_sequence(mgr), vk_sync_device(images[1]), vk_copy(images[1], between), vk_copy(between, images[2]),
+    vk_copy(images[2:3]), vk_sync_local(images[3])
+  ))
+  expect_equal(vk_data(images[[3]]), array(1:12, c(2, 2, 3)))
+  expect_output(print(images[[1]]), "rg32f image [2 x 3]", fixed = TRUE)
+  shader <- image_shader("r32f", "imageStore(to, at, imageLoad(from, at));")
+  expect_refusals(list(
+    list(vk_image(mgr, 1:6, 1, 2, 3), "argument", "1, 2 or 4"),
+    list(vk_image(mgr, 1:5, 2, 3), "shape", "has 6"),
+    list(vk_image(mgr, 1:6, 2, 3, type = "f64"), "argument", "`type`"),
+    list(vk_image(mgr, numeric(1e6), 1e6, 1), "unsupported", "a side"),
+    list(vk_copy(images[1], vk_image(mgr, numeric(12), 3, 2, 2)), "shape", "equal images"),
+    list(vk_algorithm(mgr, images[1:2], shader), "argument", "an image of r32f, but it is given an image of rg32f"),
+    list(vk_algorithm(mgr, list(between, between), shader), "argument", "given a buffer"),
+    list(array_shader(shader), "argument", "given a buffer")
+  ))
+})

@@ -1,4 +1,4 @@
-//! Any bytes, as a GGUF or safetensors file. A header that is accepted must describe data that the file has.
+//! Any bytes, as a file of tensors. A header that is accepted must describe data that the file has.
 
 #![no_main]
 
@@ -31,6 +31,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(header) = Header::parse(&mut Cursor::new(bytes), len) else { return };
     let filled = header.entries.iter().filter(|entry| !entry.layout.is_empty());
     assert!(filled.clone().all(|entry| entry.bytes.start < entry.bytes.end && entry.bytes.end <= len));
-    // The widest widening doubles the bytes.
-    assert!(filled.map(|entry| entry.layout.packed_bytes() as u64).sum::<u64>() <= 2 * len);
+    // The widest widening doubles the bytes. A checkpoint's views have a limit of their own.
+    assert!(filled.filter(|entry| entry.view.is_none()).map(|entry| entry.layout.packed_bytes() as u64).sum::<u64>() <= 2 * len);
 });

@@ -14,6 +14,8 @@ for (name in names(cases)) {
   dir.create(folder, recursive = TRUE)
   exported <- helpers$exported_case(cases[[name]], file.path(folder, "model.onnx"))
   if (inherits(exported, "error")) {
+    # Of R's everyday functions, ONNX lacks many.
+    if (!startsWith(name, "everyday")) stop(exported)
     unlink(folder, recursive = TRUE)
     next
   }

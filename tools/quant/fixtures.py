@@ -50,3 +50,10 @@ for name, code in CODES.items():
     errors = [ggml.error(rows, ggml.encode(rows, weights), weights) for rows, weights in cases]
     lines.append(",".join([name, *(f"{error:.5g}" for error in errors)]))
 (folder / "errors.csv").write_text("\n".join(lines) + "\n")
+
+# Neither peer has Q2_0, so its values come from its definition.
+scales = np.linspace(-3, 4, 8).astype("<f2")[:, None]
+packed = np.random.default_rng(3).integers(0, 256, (8, 16), "u1")
+codes = (packed[:, :, None] >> np.arange(0, 8, 2) & 3).reshape(8, 64)
+values = (codes - 1).astype("<f4") * scales.astype("<f4")
+(folder / "q2_0.bin").write_bytes(np.hstack([scales.view("u1"), packed]).tobytes() + values.tobytes())

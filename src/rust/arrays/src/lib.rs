@@ -31,6 +31,7 @@ mod record;
 mod recycling;
 mod reductions;
 mod session;
+mod shader;
 mod standalone;
 mod template;
 mod types;

@@ -83,8 +83,9 @@ impl Session {
     pub fn random(&self, key: &Array, len: usize, for_doubles: bool, backend: &SharedBackend) -> Result<Array> {
         let key = self.operand(key, DType::F32, backend)?;
         let dtype = if for_doubles { DType::F64 } else { DType::F32 };
-        let numbers = self
-            .record(backend, Gradients::Stop, [&key], |[key]| key.reshaped([2]).then(Op::Random { len }).cast(dtype))?;
+        let numbers = self.record(backend, Gradients::Stop, [&key], |[key]| {
+            key.reshaped([2]).then(Op::Random { len, stream: None }).cast(dtype)
+        })?;
         Ok(Array::new(numbers, Type::chosen(Kind::Real, dtype)))
     }
 }

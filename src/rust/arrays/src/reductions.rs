@@ -100,7 +100,7 @@ impl Session {
                 return mean;
             }
             // The same pass adds the values up scaled down, for when their own sum overflows.
-            let scale = (len.next_power_of_two() as f64).recip();
+            let scale = 0.5f64.powi(40);
             let of_large = (x * scale).reduce(Sum, shape) / (count * scale);
             is_finite(mean).select(mean, of_large).with_gradient_of(mean)
         })

@@ -219,7 +219,8 @@ fn in_words_of_arrays(failure: Error) -> Error {
         ErrorKind::Argument => error!(
             Argument,
             "a subscript is out of range. In a compiled function or a loop, one that is an array must lie between 1 \
-             and the extent of its axis, and may not be missing."
+             and the extent of its axis, and may not be missing. In an ONNX model, whose indices count from 0, one must \
+             be below that extent."
         ),
         _ => failure,
     }

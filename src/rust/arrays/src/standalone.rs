@@ -33,8 +33,8 @@ impl Session {
             Ok(Origin::Constant(Array::new(expression.clone(), Type::chosen(Kind::Real, DType::F64))))
         };
         let origins = pending.graph().inputs().map(origin).collect::<Result<_>>()?;
-        // Other numbers may come from the size of a batch, which must not change the graph by being a power of two.
-        let is_ordinary = |number: &f64| (0.125..=8.0).contains(&number.abs());
+        // Other numbers may come from the size of a batch, and their values must not change the graph.
+        let is_ordinary = |number: &f64| (0.125..=8.0).contains(&number.abs()) && (8.0 * number).fract() == 0.0;
         let hints = Hints { number: &|node| sources.expressions[node].number().filter(is_ordinary), group: &|_| 0 };
         Ok((simplify::before_planning(pending.graph(), &hints)?.graph, origins))
     }

@@ -128,6 +128,7 @@ fn rs_device_property(device: Robj, key: Robj) -> Robj {
             "description" => entry.device.info().description.as_str().into(),
             "type" => device_type_code(entry.kind()).into(),
             "memory" => named(["free", "total"], memory()?),
+            "buffer_type" => wrap::<BufferType>(entry.buffer_type.clone()),
             "impls" => [vec!["default"], entry.device.implementations()].concat().into(),
             "props" => {
                 let ([free, total], caps) = (memory()?, entry.caps());
@@ -166,6 +167,21 @@ fn rs_device_supports_buffer_type(device: Robj, buft: Robj) -> Robj {
     guard(|| Ok(device_argument::device(&device, "device")?.supports(&*buft.handle::<BufferType>("buft")?)))
 }
 
+#[extendr]
+fn rs_buffer_type_property(buft: Robj, key: Robj) -> Robj {
+    guard(|| {
+        let memory = buft.handle::<BufferType>("buft")?;
+        let info = memory.device.info();
+        Ok(match key.key() {
+            "name" => Robj::from(memory.name.as_str()),
+            "is_host" => (info.kind == DeviceKind::Cpu).into(),
+            "alignment" => (info.alignment as f64).into(),
+            "max_size" => (info.max_allocation as f64).into(),
+            key => unreachable!("a buffer type has no property {key}"),
+        })
+    })
+}
+
 extendr_module! {
     mod device;
     fn rs_registry_count;
@@ -181,5 +197,6 @@ extendr_module! {
     fn rs_device_register;
     fn rs_device_property;
     fn rs_device_supports_op;
+    fn rs_buffer_type_property;
     fn rs_device_supports_buffer_type;
 }

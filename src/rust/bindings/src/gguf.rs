@@ -118,6 +118,14 @@ fn rs_gguf_info(pointer: Robj, name: Robj) -> Robj {
 }
 
 #[extendr]
+fn rs_gguf_extents(pointer: Robj, name: Robj) -> Robj {
+    guard(|| {
+        let loaded = pointer.contents::<Loaded>("x")?;
+        Ok(extents(&loaded.entries[loaded.position(&name)?]))
+    })
+}
+
+#[extendr]
 fn rs_gguf_data(pointer: Robj, name: Robj) -> Robj {
     guard(|| {
         let loaded = pointer.contents::<Loaded>("x")?;
@@ -140,5 +148,6 @@ extendr_module! {
     fn rs_gguf_metadata;
     fn rs_gguf_names;
     fn rs_gguf_info;
+    fn rs_gguf_extents;
     fn rs_gguf_data;
 }

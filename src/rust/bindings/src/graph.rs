@@ -36,8 +36,11 @@ fn rs_new_graph(ctx: Robj, size: Robj, grads: Robj) -> Robj {
     guard(|| {
         let context = ctx.handle::<Context>("ctx")?;
         size.size("size")?;
-        grads.flag("grads")?;
-        Ok(wrap::<TensorGraph>(context.graph()))
+        let graph = context.graph();
+        if grads.flag("grads")? {
+            graph.allow_gradients();
+        }
+        Ok(wrap::<TensorGraph>(graph))
     })
 }
 
@@ -53,6 +56,28 @@ fn rs_build_forward(ctx: Robj, tensor: Robj) -> Robj {
         roots.iter().try_for_each(|root| graph.expand(root))?;
         Ok(wrap::<TensorGraph>(graph))
     })
+}
+
+#[extendr]
+fn rs_graph_change(graph: Robj, key: Robj, with: Robj) -> Robj {
+    guard(|| {
+        let graph = graph.handle::<TensorGraph>(if key.key() == "copy" { "dst" } else { "graph" })?;
+        match key.key() {
+            "expand" => graph.expand(&with.tensor("tensor")?),
+            "place" => graph.place(&with.tensor("tensor")?),
+            "add_alone" => graph.add_alone(&with.tensor("tensor")?),
+            "copy" => graph.copy_from(&*with.handle::<TensorGraph>("src")?),
+            "empty" => graph.empty(),
+            "backward" => graph.expand_backward(&*with.handle::<Context>("ctx")?),
+            "reset" => graph.reset_gradients(),
+            key => unreachable!("a graph has no change {key}"),
+        }
+    })
+}
+
+#[extendr]
+fn rs_graph_gradient(graph: Robj, node: Robj) -> Robj {
+    guard(|| Ok(wrap_optional(graph.handle::<TensorGraph>("graph")?.gradient_of(&node.tensor("node")?))))
 }
 
 #[extendr]
@@ -132,6 +157,8 @@ extendr_module! {
     mod graph;
     fn rs_new_graph;
     fn rs_build_forward;
+    fn rs_graph_change;
+    fn rs_graph_gradient;
     fn rs_graph_compute;
     fn rs_graph_n_nodes;
     fn rs_graph_node;

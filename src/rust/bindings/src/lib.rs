@@ -41,6 +41,7 @@ mod session;
 mod shaders;
 mod tensor;
 mod threads;
+mod torch;
 mod types;
 mod vulkan;
 
@@ -70,6 +71,7 @@ extendr_api::extendr_module! {
     use shaders;
     use tensor;
     use threads;
+    use torch;
     use types;
     use vulkan;
 }

@@ -16,6 +16,8 @@ use crate::metadata::{self, vector_of, with_attribute};
 use crate::rapi::{new_vector, record};
 use crate::text;
 
+const MAX_F16: f64 = 65504.0;
+
 /// Smaller tensors are plain values, since most of those are shapes, indices and settings.
 const MAX_PLAIN_REALS: usize = 16;
 const MAX_PLAIN_INTEGERS: usize = 1 << 12;
@@ -136,21 +138,35 @@ impl Reader<'_> {
     /// `offset` must be added.
     fn tensor(&self, tensor: &Tensor) -> Result<Robj> {
         let fields = &tensor.fields;
+        // Two readings of a file share their position, so this one ends before the next begins.
+        let fits = self.precision != Some(DType::F16) || self.fits_f16(tensor)?;
         let (data, offset) = match self.file.values(tensor)? {
             None => (Robj::from(()), 0.0),
             Some(values) if values.element == Element::Text => (texts(&fields.texts)?, 0.0),
-            Some(values) => self.data(values, &fields.dims)?,
+            Some(values) => self.data(values, &fields.dims, self.precision.filter(|_| fits))?,
         };
         let code = fields.element.max(0).into();
         Ok(record([("code", code), ("shape", doubles(&fields.dims)?), ("data", data), ("offset", offset.into())]))
     }
 
-    fn data(&self, values: Values, dims: &[i64]) -> Result<(Robj, f64)> {
+    /// Whether no finite value would become infinite, as the -1e9 of a mask would.
+    fn fits_f16(&self, tensor: &Tensor) -> Result<bool> {
+        let mut fits = true;
+        if let Some(values) = self.file.values(tensor)?.filter(|values| matches!(values.element, Element::Real(_))) {
+            values.read(&mut |_, piece| {
+                fits &= piece.iter().all(|value| value.abs() <= MAX_F16 || !value.is_finite());
+                Ok(())
+            })?;
+        }
+        Ok(fits)
+    }
+
+    fn data(&self, values: Values, dims: &[i64], precision: Option<DType>) -> Result<(Robj, f64)> {
         let count = values.count;
         let is_halved = dims.len() >= 2 && count >= MIN_HALVED;
         let (dtype, most_plain) = match values.element {
             Element::Real(own) => {
-                (self.precision.filter(|dtype| dtype.size() > 2 || is_halved).unwrap_or(own), MAX_PLAIN_REALS)
+                (precision.filter(|dtype| dtype.size() > 2 || is_halved).unwrap_or(own), MAX_PLAIN_REALS)
             }
             element if element.bits() <= 8 => (DType::U8, MAX_PLAIN_INTEGERS),
             _ => (DType::F64, MAX_PLAIN_INTEGERS),

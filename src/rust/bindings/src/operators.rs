@@ -1,16 +1,18 @@
 //! The table of operators. An arm reads its arguments in the order of the R function's signature.
 
 use extendr_api::{Robj, extendr, extendr_module};
-use ggmlrs_ggml::{Context, Target, Tensor, TensorNode, modes};
+use ggmlrs_ggml::{Context, Distribution, Recurrence, Target, Tensor, TensorNode, Volume, modes};
 use ggmlrs_ir::{
-    Attention, Composite, Convolution, Function, Op, Precision, Reduction, Resampling, Result, Rope, Window,
+    Attention, Composite, Convolution, Function, Op, Precision, RANK, Reduction, Resampling, Result, Rope, Shape,
+    Window,
 };
 
 use crate::argument::{Argument, Arguments, must_be};
 use crate::guard::guard;
 use crate::handle::wrap;
+use crate::rapi::length;
 
-const STRIDE_NAMES: [&str; 3] = ["nb1", "nb2", "nb3"];
+const STRIDE_NAMES: [&str; 4] = ["nb1", "nb2", "nb3", "nb4"];
 
 fn build(name: &str, ctx: &Context, args: &mut Arguments, target: Target) -> Result<Tensor> {
     // These have a form for each rank, as `ggml_view_3d()` has, which R gives first.
@@ -29,6 +31,21 @@ fn build(name: &str, ctx: &Context, args: &mut Arguments, target: Target) -> Res
     let shape_of = |args: &mut Arguments, name: &str| args.tensor(name).map(|like| like.layout().shape);
     match name {
         "SCALE" => ctx.unary(Function::Scale, &a(args)?, [args.float("s")?, -0.0], target),
+        "SCALE_BIAS" => ctx.unary(Function::Scale, &a(args)?, [args.float("s")?, args.float("b")?], target),
+        "XIELU" => ctx.xielu(&a(args)?, args.several(["alpha_n", "alpha_p", "beta", "eps"], Arguments::float)?),
+        "GELU_BACK" => ctx.gelu_back(&a(args)?, &args.tensor("b")?),
+        "SWIGLU_CLAMP" => {
+            let (a, b) = (a(args)?, args.optional_tensor("b")?);
+            ctx.swiglu_clamp(&with_optional(&[&a], &b), args.float("limit")?)
+        }
+        "OPT_STEP_ADAMW" => ctx.adamw_step(&args.tensors(["a", "grad", "m", "v", "adamw_params"])?),
+        "RAND" => {
+            let key = args.tensor("key")?;
+            let distribution =
+                args.choice("dist", &[Distribution::Uniform, Distribution::Gumbel, Distribution::Normal])?;
+            let shape = shape_in(&args.take(), "dims")?;
+            ctx.rand(&key, distribution, shape, args.take().whole("stream", 0..=u32::MAX.into())? as u32)
+        }
         "CLAMP" => ctx.unary(Function::Clamp, &a(args)?, [args.float("min_val")?, args.float("max_val")?], target),
         "LEAKY_RELU" => ctx.unary(Function::LeakyRelu, &a(args)?, [args.float("negative_slope")?, 0.0], target),
         "FILL" => ctx.unary(Function::Fill, &a(args)?, [args.take().datum("c")? as f32, 0.0], target),
@@ -53,7 +70,12 @@ fn build(name: &str, ctx: &Context, args: &mut Arguments, target: Target) -> Res
             let [a, b] = args.tensors(["a", "b"])?;
             ctx.set(&a, &b, &strides(args, axes)?, args.size("offset")?, name == "ACC")
         }
-        "PAD" => ctx.pad(&a(args)?, args.several(["p0", "p1", "p2", "p3"], Arguments::count)?),
+        "PAD" => ctx.pad(&a(args)?, [0; 4], args.several(["p0", "p1", "p2", "p3"], Arguments::count)?),
+        "PAD_EXT" => ctx.pad(&a(args)?, counts(&args.take(), "lp")?, counts(&args.take(), "rp")?),
+        "SCATTER_ELEMENTS" => {
+            let operands = args.tensors(["data", "updates", "indices"])?;
+            ctx.scatter_elements(operands.each_ref(), args.choice("reduction", &[false, true])?, args.size("axis")?)
+        }
         "PAD_REFLECT" => {
             of_a(args, &|args| Ok(Composite::PadReflect { before: args.count("p0")?, after: args.count("p1")? }.into()))
         }
@@ -96,6 +118,8 @@ fn build(name: &str, ctx: &Context, args: &mut Arguments, target: Target) -> Res
         }),
         "NORM" | "RMS_NORM" => of_a(args, &|args| Ok(Op::Norm { centre: name == "NORM", epsilon: args.float("eps")? })),
         "RMS_NORM_BACK" => of_a_and_b(args, &|args| Ok(Composite::RmsNormBack { epsilon: args.float("eps")? }.into())),
+        "NORM_BACK" => ctx.norm_back(&a(args)?, &args.tensor("b")?, args.float("eps")?),
+        "CROSS_ENTROPY_LOSS_BACK" => ctx.cross_entropy_back(&a(args)?, &args.tensor("b")?, &args.tensor("c")?),
         "L2_NORM" => of_a(args, &|args| Ok(Composite::L2Norm { epsilon: args.float("eps")? }.into())),
         "GROUP_NORM" => of_a(args, &|args| {
             Ok(Composite::GroupNorm { groups: args.count("n_groups")?, epsilon: args.float("eps")? }.into())
@@ -112,6 +136,7 @@ fn build(name: &str, ctx: &Context, args: &mut Arguments, target: Target) -> Res
 
         "MUL_MAT" => of_a_and_b(args, &|_| Ok(Op::MatMul(Precision::Mixed))),
         "OUT_PROD" => of_a_and_b(args, &|_| Ok(Composite::OutProd(Precision::Mixed).into())),
+        "OUT_PROD_ROWSUM" => ctx.out_prod_rowsum(&a(args)?, &args.tensor("b")?),
         "MUL_MAT_ID" => ctx.apply(Op::IndexedMatMul, &args.tensors(["as", "b", "ids"])?.each_ref()),
         "FLASH_ATTN_EXT" => {
             let (operands, mask) = (args.tensors(["q", "k", "v"])?, args.optional_tensor("mask")?);
@@ -136,6 +161,18 @@ fn build(name: &str, ctx: &Context, args: &mut Arguments, target: Target) -> Res
             let window = if args.flag("is_2D")? { window } else { window.along_first_axis() };
             ctx.im2col(&a, &b, window, args.take().dtype("dst_type")?)
         }
+        "IM2COL_BACK" => {
+            let [a, b] = args.tensors(["a", "b"])?;
+            let (data, window) = (shape_in(&args.take(), "ne")?, window(args, 2)?);
+            ctx.im2col_back(&a, &b, data, if args.flag("is_2D")? { window } else { window.along_first_axis() })
+        }
+        "CONV_3D" => ctx.conv_3d(&a(args)?, &args.tensor("b")?, &volume(args)?),
+        "IM2COL_3D" => ctx.im2col_3d(&a(args)?, &args.tensor("b")?, &volume(args)?, args.take().dtype("dst_type")?),
+        "COL2IM_1D" => ctx.col2im_1d(&a(args)?, positive(args, "s0")?, positive(args, "oc")?, args.count("p0")?),
+        "POOL_2D_BACK" => {
+            let [a, data] = args.tensors(["a", "af"])?;
+            ctx.back("POOL_2D_BACK", pool(args, 2)?, &a, &[&data])
+        }
         "POOL" => of_a(args, &|args| pool(args, axes)),
         "UPSCALE" => ctx.upscale(&a(args)?, positive(args, "scale_factor")?, resampling(&args.take())?),
         "INTERPOLATE" => of_a(args, &|args| {
@@ -157,6 +194,18 @@ fn build(name: &str, ctx: &Context, args: &mut Arguments, target: Target) -> Res
         "GET_REL_POS" => ctx.get_rel_pos(&a(args)?, args.count("qh")?, args.count("kh")?),
         "ADD_REL_POS" => ctx.apply(Composite::AddRelPos, &args.tensors(["a", "pw", "ph"])?.each_ref()),
 
+        "SSM_CONV" | "SSM_SCAN" | "RWKV_WKV6" | "RWKV_WKV7" | "GATED_LINEAR_ATTN" | "GATED_DELTA_NET" => {
+            let recurrence = recurrence(name, args)?;
+            let operands =
+                recurrence.operand_names().iter().map(|name| args.tensor(name)).collect::<Result<Vec<_>>>()?;
+            let operands = Vec::from_iter(&operands);
+            // The form that ends in `_back` has one more operand.
+            match args.left() {
+                0 => ctx.recur(recurrence, &operands),
+                _ => ctx.recur_back(recurrence, &operands, &args.tensor("grad")?),
+            }
+        }
+
         // A row of the table of functions needs no arm, unless it takes scalars.
         _ => match Function::from_name(name).expect("R names an operator that exists") {
             function if function.arity() == 1 => ctx.unary(function, &a(args)?, [0.0; 2], target),
@@ -171,6 +220,39 @@ fn with_optional<'a>(tensors: &[&'a Tensor], optional: &'a Option<Tensor>) -> Ve
 
 fn positive(args: &mut Arguments, name: &str) -> Result<usize> {
     Ok(args.take().whole(name, 1..=i32::MAX.into())? as usize)
+}
+
+pub fn shape_in(extents: &Robj, name: &str) -> Result<Shape> {
+    match length(extents) {
+        count @ 1..=RANK => extents.extents(name, count),
+        _ => Err(must_be(name, "one to five extents", extents)),
+    }
+}
+
+/// One count for each of `N` axes, or one for all.
+fn counts<const N: usize>(value: &Robj, name: &str) -> Result<[usize; N]> {
+    let counts = value.sizes(name)?;
+    let all = if let [each] = counts[..] { Some([each; N]) } else { <[usize; N]>::try_from(counts).ok() };
+    let wanted = || must_be(name, &format!("1 or {N} whole numbers below 2^31"), value);
+    all.filter(|all| all.iter().all(|&count| i32::try_from(count).is_ok())).ok_or_else(wanted)
+}
+
+fn volume(args: &mut Arguments) -> Result<Volume> {
+    let channels = positive(args, "IC")?;
+    let [stride, padding, dilation] = args.several(["s", "p", "d"], |args, name| counts(&args.take(), name))?;
+    Ok(Volume { channels, stride, padding, dilation })
+}
+
+/// R gives a recurrence's setting before its operands.
+fn recurrence(name: &str, args: &mut Arguments) -> Result<Recurrence> {
+    Ok(match name {
+        "SSM_CONV" => Recurrence::SsmConv,
+        "SSM_SCAN" => Recurrence::SsmScan { kept: args.count("K")? },
+        "RWKV_WKV6" => Recurrence::Wkv6,
+        "RWKV_WKV7" => Recurrence::Wkv7,
+        "GATED_LINEAR_ATTN" => Recurrence::GatedLinear { scale: args.float("scale")? },
+        _ => Recurrence::GatedDelta { kept: args.count("K")? },
+    })
 }
 
 /// Those of each axis but the first.
@@ -259,9 +341,25 @@ fn rs_set_precision(tensor: Robj, key: Robj) -> Robj {
     })
 }
 
+/// Changes a setting of a tensor that has been made, and gives that tensor.
+#[extendr]
+fn rs_amend(tensor: Robj, key: Robj, value: Robj) -> Robj {
+    guard(|| {
+        match key.key() {
+            "rope_offset" => {
+                tensor.tensor("a")?.set_rope_offset(value.whole("n_offs", 0..=i32::MAX.into())? as usize)?
+            }
+            "exact_attention" => tensor.tensor("tensor")?.set_exact_attention(value.flag("prec")?)?,
+            key => tensor.tensor("tensor")?.add_sinks(&value.tensor("sinks")?, key == "attention_sinks")?,
+        }
+        Ok(&tensor)
+    })
+}
+
 extendr_module! {
     mod operators;
     fn rs_operator;
     fn rs_gradients;
     fn rs_set_precision;
+    fn rs_amend;
 }

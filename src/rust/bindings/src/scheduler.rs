@@ -1,6 +1,7 @@
 //! The scheduler.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use extendr_api::{Robj, extendr, extendr_module, list};
 use ggmlrs_devices::{Instance, registry, threads};
@@ -32,6 +33,7 @@ pub struct Sched {
     engine: Scheduler,
     members: Vec<Member>,
     copies: i32,
+    is_tracing: AtomicBool,
 }
 
 impl Sched {
@@ -100,7 +102,10 @@ fn rs_sched_new(backends: Robj, parallel: Robj, graph_size: Robj) -> Robj {
         let copies = if parallel.flag("parallel")? { PARALLEL_COPIES } else { 1 };
         graph_size.size("graph_size")?;
         let engine = Scheduler::new(members.iter().map(|member| member.backend.clone()).collect());
-        Ok(wrap_with(SchedHandle::new(Arc::new(Sched { engine, members, copies })), &backends))
+        Ok(wrap_with(
+            SchedHandle::new(Arc::new(Sched { engine, members, copies, is_tracing: false.into() })),
+            &backends,
+        ))
     })
 }
 
@@ -117,6 +122,14 @@ fn rs_sched_free(sched: Robj) -> Robj {
 #[extendr]
 fn rs_sched_reset(sched: Robj) -> Robj {
     guard(|| sched.contents::<Sched>("sched").map(|sched| sched.engine.reset()))
+}
+
+#[extendr]
+fn rs_sched_trace(sched: Robj, enable: Robj) -> Robj {
+    guard(|| {
+        sched.contents::<Sched>("sched")?.is_tracing.store(enable.flag("enable")?, Relaxed);
+        Ok(())
+    })
 }
 
 #[extendr]
@@ -171,6 +184,7 @@ fn rs_sched_property(sched: Robj, key: Robj) -> Robj {
             "n_copies" => sched.copies.into(),
             "n_splits" => (sched.engine.split_count() as i32).into(),
             "is_busy" => sched.engine.is_busy().into(),
+            "is_tracing" => sched.is_tracing.load(Relaxed).into(),
             "report" => sched.report(),
             key => unreachable!("a scheduler has no property {key}"),
         })
@@ -225,6 +239,7 @@ extendr_module! {
     fn rs_sched_new;
     fn rs_sched_free;
     fn rs_sched_reset;
+    fn rs_sched_trace;
     fn rs_sched_reserve;
     fn rs_sched_allocate;
     fn rs_sched_compute;

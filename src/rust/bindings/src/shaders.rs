@@ -7,15 +7,17 @@ use extendr_api::{Attributes, Robj, extendr, extendr_module};
 use extendr_ffi::SEXPTYPE;
 use ggmlrs_ggml::{Context, TensorNode};
 use ggmlrs_ir::Op;
-use ggmlrs_runtime::{Layout, RANK, Result, ensure, error, room};
+use ggmlrs_runtime::{Layout, Result, ensure, error, room};
 use ggmlrs_shaders::{
-    Algorithm, Constants, Manager, Operation, Scalar, Sequence, Settings, Tensor, check_spirv, shader_kernel,
+    Algorithm, Constants, GraphShader, Manager, Operation, Picture, Pixel, Scalar, Sequence, Settings, Tensor,
+    check_spirv,
 };
 
 use crate::argument::{Argument, Arguments, must_be};
 use crate::device_argument;
 use crate::guard::guard;
 use crate::handle::{Handle, is_restored, unwrap, wrap};
+use crate::operators::shape_in;
 use crate::rapi::{elements, length, new_vector, type_of};
 
 macro_rules! destroyable {
@@ -40,7 +42,9 @@ destroyable! {
         let name = manager.device().map(|device| device.info().name.clone()).unwrap_or_default();
         format!("{name}, {} objects", manager.child_count())
     };
-    Tensor, "vk_tensor", |tensor: &Tensor| format!("{} [{}]", tensor.scalar, tensor.len);
+    Tensor, "vk_tensor", |tensor: &Tensor| {
+        tensor.picture.map_or_else(|| format!("{} [{}]", tensor.scalar, tensor.len), |picture| picture.to_string())
+    };
     Algorithm, "vk_algorithm", |algorithm: &Algorithm| format!("on {} tensors", algorithm.tensor_count());
     Sequence, "vk_sequence", |sequence: &Sequence| {
         String::from(if sequence.is_running() { "running" } else if sequence.is_recording() { "recording" } else { "idle" })
@@ -61,30 +65,38 @@ impl Handle for Operation {
     }
 }
 
-fn bytes(spirv: &Robj) -> Result<&[u8]> {
+pub fn bytes(spirv: &Robj) -> Result<&[u8]> {
     ensure!(type_of(spirv) == SEXPTYPE::RAWSXP, Internal, "R passed SPIR-V that is not raw.");
     elements(spirv)
 }
 
-fn constants(value: &Robj, name: &str) -> Result<Constants> {
+pub fn constants(value: &Robj, name: &str) -> Result<Constants> {
     Ok(Constants {
         values: value.numbers(name)?.into(),
         names: value.names().into_iter().flatten().map(String::from).collect(),
     })
 }
 
+pub fn groups(workgroup: &Robj) -> Result<Option<[usize; 3]>> {
+    match length(workgroup) {
+        _ if workgroup.is_absent() => Ok(None),
+        count @ 1..=3 => workgroup.extents("workgroup", count).map(|[x, y, z, ..]| Some([x, y, z])),
+        _ => Err(must_be("workgroup", "one to three counts", workgroup)),
+    }
+}
+
+fn scalar_named(name: &Robj) -> Result<Option<Scalar>> {
+    let name = name.string("type")?;
+    Ok(Scalar::OF_TENSORS.into_iter().find(|known| known.to_string().eq_ignore_ascii_case(&name)))
+}
+
 /// Reads a list of the SPIR-V, `workgroup`, `spec_constants` and `push_constants`.
 fn with_settings<T>(list: &Robj, action: impl FnOnce(&Settings) -> Result<T>) -> Result<T> {
     let mut arguments = Arguments::new(list);
     let [spirv, workgroup, spec_constants, push_constants] = std::array::from_fn(|_| arguments.take());
-    let groups = match length(&workgroup) {
-        _ if workgroup.is_absent() => None,
-        count @ 1..=3 => Some(workgroup.extents("workgroup", count)?).map(|[x, y, z, ..]| [x, y, z]),
-        _ => return Err(must_be("workgroup", "one to three counts", &workgroup)),
-    };
     action(&Settings {
         spirv: bytes(&spirv)?,
-        workgroup: groups,
+        workgroup: groups(&workgroup)?,
         spec_constants: &constants(&spec_constants, "spec_constants")?,
         push_constants: &constants(&push_constants, "push_constants")?,
     })
@@ -103,11 +115,33 @@ fn rs_vk_manager(device: Robj) -> Robj {
 #[extendr]
 fn rs_vk_tensor(mgr: Robj, data: Robj, scalar: Robj) -> Robj {
     guard(|| {
-        let (manager, name) = (mgr.handle::<Manager>("mgr")?, scalar.string("type")?);
-        let known = Scalar::OF_TENSORS.into_iter().find(|known| known.to_string().eq_ignore_ascii_case(&name));
+        let (manager, known) = (mgr.handle::<Manager>("mgr")?, scalar_named(&scalar)?);
         let known = known.ok_or_else(|| must_be("type", r#""f32", "f64", "i32" or "u32""#, &scalar))?;
         let values = data.numbers("data")?;
         room::retrying(|| manager.tensor(known, &values)).map(wrap::<Tensor>)
+    })
+}
+
+#[extendr]
+fn rs_vk_image(mgr: Robj, data: Robj, width: Robj, height: Robj, channels: Robj, scalar: Robj) -> Robj {
+    guard(|| {
+        let (manager, values) = (mgr.handle::<Manager>("mgr")?, data.numbers("data")?);
+        let known = scalar_named(&scalar)?.filter(|known| known.size() == 4);
+        let known = known.ok_or_else(|| must_be("type", r#""f32", "i32" or "u32""#, &scalar))?;
+        let pixel =
+            Pixel::new(known, channels.size("channels")?).ok_or_else(|| must_be("channels", "1, 2 or 4", &channels))?;
+        let picture = Picture { pixel, width: width.size("width")?, height: height.size("height")? };
+        room::retrying(|| manager.image(picture, &values)).map(wrap::<Tensor>)
+    })
+}
+
+/// The channels, the width and the height of an image. Another tensor has none.
+#[extendr]
+fn rs_vk_extents(tensor: Robj) -> Robj {
+    guard(|| {
+        let picture = tensor.handle::<Tensor>("tensor")?.picture;
+        let extents = picture.iter().flat_map(|picture| [picture.pixel.channels, picture.width, picture.height]);
+        Ok(Vec::from_iter(extents.map(|extent| extent as i32)))
     })
 }
 
@@ -252,12 +286,13 @@ fn rs_vk_lifetime(x: Robj, destroy: Robj) -> Robj {
 fn rs_shader_op(ctx: Robj, inputs: Robj, shape: Robj, dtype: Robj, settings: Robj) -> Robj {
     guard(|| {
         let (context, inputs) = (ctx.handle::<Context>("ctx")?, inputs.handles::<TensorNode>("inputs")?);
-        if !(1..=RANK).contains(&length(&shape)) {
-            return Err(must_be("shape", "one to five extents", &shape));
-        }
-        let result = Layout::new(dtype.dtype("type")?, shape.extents("shape", length(&shape))?)?;
+        let shape = shape_in(&shape, "shape")?;
+        let result = Layout::new(dtype.dtype("type")?, shape)?;
         let types: Vec<_> = inputs.iter().map(|input| input.layout().dtype).collect();
-        let kernel = with_settings(&settings, |settings| shader_kernel(&types, &result, settings))?;
+        let kernel = with_settings(&settings, |settings| {
+            let shader = GraphShader::new(settings.spirv, settings.spec_constants)?;
+            shader.kernel(&types, &result, settings.workgroup, settings.push_constants)
+        })?;
         context.apply(Op::Custom(kernel, result.tensor_type()), &Vec::from_iter(&inputs)).map(wrap::<TensorNode>)
     })
 }
@@ -267,6 +302,8 @@ extendr_module! {
     fn rs_vk_check_spirv;
     fn rs_vk_manager;
     fn rs_vk_tensor;
+    fn rs_vk_image;
+    fn rs_vk_extents;
     fn rs_vk_read;
     fn rs_vk_write;
     fn rs_vk_algorithm;

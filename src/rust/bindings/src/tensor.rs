@@ -55,6 +55,8 @@ fn rs_tensor_property(tensor: Robj, key: Robj) -> Robj {
         let (strides, element) = (layout.strides, layout.dtype.step());
         let sizes = |sizes: &[usize]| Robj::from(sizes.iter().map(|&size| size as f64).collect::<Vec<_>>());
         let contiguous = |gaps: usize| Robj::from(layout.is_empty() || layout.is_contiguous_above(gaps));
+        let packed =
+            |axes| Robj::from((axes..RANK).fold(*layout, |part, axis| part.with_extent(axis, 1)).is_contiguous());
         Ok(match key.key() {
             "shape" => sizes(&layout.shape[..layout.rank().max(SHOWN_AXES)]),
             "nb" => sizes(&layout.byte_strides()),
@@ -71,6 +73,10 @@ fn rs_tensor_property(tensor: Robj, key: Robj) -> Robj {
             "contiguous_0" => contiguous(0),
             "contiguous_1" => contiguous(1),
             "contiguous_2" => contiguous(2),
+            "contiguous_to_1" => packed(1),
+            "contiguous_to_2" => packed(2),
+            "contiguous_to_3" => packed(3),
+            "is_exact_attention" => tensor.is_exact_attention()?.into(),
             "contiguous_rows" => (layout.shape[0] == 1 || strides[0] == element).into(),
             "contiguous_channels" => {
                 (strides[2] == element && strides[2] < strides[0] && strides[0] < strides[1]).into()
@@ -113,6 +119,7 @@ fn rs_set_flag(tensor: Robj, key: Robj) -> Robj {
             "input" => Flag::Input,
             "output" => Flag::Output,
             "param" => Flag::Parameter,
+            "loss" => Flag::Loss,
             key => unreachable!("a tensor has no flag {key}"),
         };
         node.set_flag(flag)?;

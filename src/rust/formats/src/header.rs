@@ -1,4 +1,4 @@
-//! What a file says before its data, in either format.
+//! What a file says before its data, in any format.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -8,7 +8,7 @@ use ggmlrs_runtime::{DType, Layout, RANK};
 
 use crate::error::{damaged, require};
 use crate::widen::Widening;
-use crate::{Error, Result, Value, quoted};
+use crate::{Error, Result, StorageView, Value, quoted};
 
 pub const MAX_KEYS: usize = 1 << 16;
 pub const MAX_TENSORS: usize = 1 << 20;
@@ -43,6 +43,8 @@ pub struct Entry {
     /// Where the data lies in the file.
     pub bytes: Range<u64>,
     pub(crate) widening: Option<&'static Widening>,
+    /// Only a PyTorch checkpoint has these.
+    pub view: Option<Box<StorageView>>,
 }
 
 impl Entry {
@@ -60,11 +62,28 @@ impl Entry {
         let extent = |axis| extents.get(axis).map_or(1, |&extent| usize::try_from(extent).unwrap_or(usize::MAX));
         let layout = Layout::new(dtype, std::array::from_fn(extent))
             .map_err(|error| damaged!("in the tensor {}, {error}", quoted(&name)))?;
-        Ok(Self { name, layout, axes: extents.len(), bytes: 0..layout.packed_bytes() as u64, widening: None })
+        Ok(Self {
+            name,
+            layout,
+            axes: extents.len(),
+            bytes: 0..layout.packed_bytes() as u64,
+            widening: None,
+            view: None,
+        })
+    }
+
+    /// The bytes of an element in the file, or of a block.
+    pub fn stored_size(&self) -> usize {
+        self.widening.map_or(self.layout.dtype.size(), |widening| widening.size)
+    }
+
+    /// The name of its type in the file.
+    pub fn stored_type(&self) -> String {
+        self.widening.map_or(self.layout.dtype.name().into(), |widening| widening.name.to_lowercase())
     }
 
     /// The extents that a file lists, fastest first.
-    pub(crate) fn extents(&self) -> impl DoubleEndedIterator<Item = u64> + ExactSizeIterator {
+    pub fn extents(&self) -> impl DoubleEndedIterator<Item = u64> + ExactSizeIterator {
         (0..self.axes).map(|axis| self.layout.shape.get(axis).map_or(1, |&extent| extent as u64))
     }
 
@@ -76,7 +95,7 @@ impl Entry {
 
 #[derive(Clone, Debug)]
 pub struct Header {
-    /// That of GGUF. A safetensors file has none.
+    /// That of GGUF. Other files have none.
     pub version: Option<u32>,
     pub metadata: Metadata,
     pub entries: Vec<Entry>,

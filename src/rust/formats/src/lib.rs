@@ -1,8 +1,8 @@
-//! Files of tensors: GGUF and safetensors.
+//! Files of tensors: GGUF, safetensors and, for reading, PyTorch's checkpoints.
 //!
 //! A file is trusted with nothing. Each count is checked against the bytes that are left before anything is allocated
-//! for it, and no two tensors may share bytes, so memory stays in proportion to the file. Data is read and never
-//! mapped, so what happens to a file later cannot reach the tensors.
+//! for it, and tensors share bytes only within a limit, so memory stays in proportion to the file. Data is read and
+//! never mapped, so what happens to a file later cannot reach the tensors.
 
 #![forbid(unsafe_code)]
 
@@ -17,6 +17,7 @@ mod read;
 mod recognise;
 mod replace;
 mod safetensors;
+mod torch;
 mod value;
 mod widen;
 mod write;
@@ -27,6 +28,7 @@ pub use header::{Entry, FileFormat, Header, Metadata};
 pub use index::SPLIT_KEYS;
 pub use read::Model;
 pub use replace::Replacement;
+pub use torch::StorageView;
 pub use value::{Items, Kind, MAX_DEPTH, Number, Value};
 pub use write::{Item, write};
 

@@ -1,11 +1,11 @@
-//! Reads the header of a file in either format, and checks what the two have in common.
+//! Reads the header of a file in any format, and checks what those have in common.
 
 use std::io::{Read, Seek};
 
 use crate::error::damaged;
 use crate::header::{check_names, end_of};
 use crate::recognise::{Content, recognise};
-use crate::{Entry, Error, FileFormat, Header, Result, gguf, quoted, safetensors};
+use crate::{Entry, Error, FileFormat, Header, Result, gguf, quoted, safetensors, torch};
 
 impl Header {
     /// Reads and checks the header of a file of `len` bytes, whose format its first bytes tell.
@@ -13,6 +13,7 @@ impl Header {
         let header = match recognise(file)? {
             Content::Tensors(FileFormat::Gguf) => gguf::parse(file, len)?,
             Content::Tensors(FileFormat::Safetensors) => safetensors::parse(file, len)?,
+            Content::Torch => torch::parse(file, len)?,
             Content::Json => return Err(Error::File("is JSON text, not a file of tensors.".into())),
         };
         check_names("key", header.metadata.iter().map(|(key, _)| &**key))?;
@@ -30,7 +31,8 @@ fn check_extents(entries: &[Entry], len: u64) -> Result<()> {
             quoted(&entry.name)
         )));
     }
-    let mut filled: Vec<&Entry> = entries.iter().filter(|entry| !entry.layout.is_empty()).collect();
+    let mut filled: Vec<&Entry> =
+        entries.iter().filter(|entry| !entry.layout.is_empty() && entry.view.is_none()).collect();
     filled.sort_by_key(|entry| entry.bytes.start);
     match filled.windows(2).find(|pair| pair[0].bytes.end > pair[1].bytes.start) {
         Some(pair) => Err(damaged!("the tensors {} and {} overlap.", quoted(&pair[0].name), quoted(&pair[1].name))),

@@ -1,11 +1,11 @@
 //! Opening files, and reading their data straight into tensors.
 
 use std::fs::{self, File};
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{Cursor, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use ggmlrs_runtime::Elements;
+use ggmlrs_runtime::{Elements, Shape, room};
 
 use crate::error::require;
 use crate::header::check_names;
@@ -31,6 +31,25 @@ fn open(path: &Path) -> Result<(File, Stamp)> {
     stamp(&file).map(|stamp| (file, stamp))
 }
 
+/// The elements of a view in order, from a file that stands at the first of them.
+fn gathered(mut file: &File, entry: &Entry, strides: Shape) -> Result<Vec<u8>> {
+    let mut span: Vec<u8> = room::zeroed((entry.bytes.end - entry.bytes.start) as usize)?;
+    file.read_exact(&mut span).map_err(Error::unreadable)?;
+    let (size, shape) = (entry.stored_size(), entry.layout.shape);
+    let mut elements: Vec<u8> = room::zeroed(entry.layout.elements() * size)?;
+    for (mut rest, row) in elements.chunks_exact_mut(shape[0] * size).enumerate() {
+        let mut first = 0;
+        for (extent, stride) in shape.iter().zip(strides).skip(1) {
+            first += rest % extent * stride;
+            rest /= extent;
+        }
+        for (position, element) in row.chunks_exact_mut(size).enumerate() {
+            element.copy_from_slice(&span[(first + position * strides[0]) * size..][..size]);
+        }
+    }
+    Ok(elements)
+}
+
 /// One file. It stays open, so its data is that of its header even if another file takes its name.
 pub struct Part {
     path: PathBuf,
@@ -50,6 +69,10 @@ impl Part {
         if len > 0 {
             file.seek(SeekFrom::Start(entry.bytes.start)).map_err(Error::unreadable)?;
         }
+        let mut file: Box<dyn Read> = match entry.view.as_ref().and_then(|view| view.strides) {
+            Some(strides) => Box::new(Cursor::new(gathered(file, entry, strides)?)),
+            None => Box::new(file),
+        };
         let mut stored = Vec::new();
         let mut read = |piece: &mut [u8]| {
             let Some(widening) = entry.widening else { return file.read_exact(piece).map_err(Error::unreadable) };
@@ -94,7 +117,7 @@ impl Model {
             let (mut file, (len, _)) = open(path)?;
             let (parts, metadata) = match recognise(&mut file)? {
                 Content::Json => index::shards(path, file, len)?,
-                Content::Tensors(_) => index::splits(path, Part::open(path)?)?,
+                Content::Tensors(_) | Content::Torch => index::splits(path, Part::open(path)?)?,
             };
             let model = Self { parts, metadata };
             check_names("tensor", model.entries().map(|entry| &*entry.name))?;
@@ -106,9 +129,17 @@ impl Model {
     /// Opens just this GGUF file, even if it is a part. Gives its version too.
     pub fn open_gguf(path: &Path) -> Result<(Self, u32)> {
         let mut part = Part::open(path).map_err(|error| error.about(path))?;
-        let other = || Error::File("is safetensors, not GGUF. Read it with `ggml_read_tensors()`.".into()).about(path);
+        let other = || {
+            Error::File("is safetensors or a PyTorch checkpoint, not GGUF. Read it with `ggml_read_tensors()`.".into())
+                .about(path)
+        };
         let (version, metadata) = (part.header.version.ok_or_else(other)?, std::mem::take(&mut part.header.metadata));
         Ok((Self { parts: vec![part], metadata }, version))
+    }
+
+    /// Forgets the entries that are not wanted.
+    pub fn retain(&mut self, is_wanted: impl Fn(&Entry) -> bool) {
+        self.parts.iter_mut().for_each(|part| part.header.entries.retain(&is_wanted));
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> + Clone {

@@ -17,7 +17,10 @@ const STRANGERS: &[(&[u8], &str)] = &[
         b"version https://git-lfs",
         "is a Git LFS pointer, not the file that it points to. Run `git lfs pull`, or download the file itself.",
     ),
-    (b"PK\x03\x04", "is a zip archive, such as a PyTorch checkpoint. Get the model as safetensors or GGUF."),
+    (
+        b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46",
+        "is a PyTorch checkpoint in the format from before version 1.6. Load it there, and save it again.",
+    ),
     (b"\x1f\x8b\x08", "is compressed with gzip. Unpack it first."),
     (b"FUGG", gguf::BIG_ENDIAN),
     (b"lmgg", OLD_GGML),
@@ -29,6 +32,7 @@ const STRANGERS: &[(&[u8], &str)] = &[
 
 pub enum Content {
     Tensors(FileFormat),
+    Torch,
     Json,
 }
 
@@ -44,6 +48,7 @@ pub fn recognise(file: &mut (impl Read + Seek)) -> Result<Content> {
     Err(Error::File(match (&start[..], stranger) {
         _ if start.starts_with(gguf::MAGIC) => return Ok(Content::Tensors(FileFormat::Gguf)),
         ([_, _, _, _, 0, 0, 0, 0, ..], _) if has_json => return Ok(Content::Tensors(FileFormat::Safetensors)),
+        _ if start.starts_with(b"PK\x03\x04") => return Ok(Content::Torch),
         ([], _) => "is empty.".into(),
         (_, Some((_, predicate))) => (*predicate).into(),
         _ if is_text && text.starts_with(b"{") => return Ok(Content::Json),

@@ -39,13 +39,13 @@ fn entry(name: String, json: &RawValue) -> Result<Entry> {
         Error::Unsupported(format!("has the tensor {label} of type {}, which no type here holds.", quoted(&dtype)))
     })?;
     shape.reverse();
-    let entry = Entry::new(name, held, &shape)?;
-    let len = (entry.layout.elements() * widening.map_or(held.size(), |widening| widening.size)) as u64;
+    let entry = Entry { widening, ..Entry::new(name, held, &shape)? };
+    let len = (entry.layout.elements() * entry.stored_size()) as u64;
     require!(
         end.checked_sub(start) == Some(len),
         damaged!("the tensor {label} needs {len} bytes, but its offsets are {start} and {end}.")
     );
-    Ok(Entry { bytes: start..end, widening, ..entry })
+    Ok(Entry { bytes: start..end, ..entry })
 }
 
 pub fn parse(mut file: impl Read, len: u64) -> Result<Header> {

@@ -36,7 +36,7 @@ fn entry(item: &Item) -> ggmlrs_runtime::Result<Entry> {
         tensor.check_readable()?;
     }
     let bytes = 0..layout.packed_bytes() as u64;
-    Ok(Entry { name: item.name.clone(), layout, axes: item.axes, bytes, widening: None })
+    Ok(Entry { name: item.name.clone(), layout, axes: item.axes, bytes, widening: None, view: None })
 }
 
 fn check_names<'a>(argument: &str, names: impl ExactSizeIterator<Item = &'a str>, limit: usize) -> Result<()> {

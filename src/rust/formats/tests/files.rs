@@ -136,3 +136,29 @@ fn a_damaged_file_is_refused_or_loads_within_its_length() {
         assert!((200..15_000).contains(&accepted), "{name}: {accepted}");
     }
 }
+
+#[test]
+fn a_damaged_checkpoint_is_refused_or_loads() {
+    let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(2));
+    let path = folder.path().join("damaged.pth");
+    for name in ["views", "types", "nested", "zip64"] {
+        let fixture = format!("{}/../../../tests/testthat/fixtures/torch/{name}.pth", env!("CARGO_MANIFEST_DIR"));
+        let (sound, mut accepted) = (fs::read(fixture).unwrap(), 0);
+        for round in 0..3000 {
+            let mut bytes = sound.clone();
+            // The pickle comes first, and is reached only while the archive around it is sound.
+            if round % 2 == 0 {
+                bytes[random.usize(60..700)] = random.u8(..);
+            } else {
+                mutate(&mut bytes, &mut random);
+            }
+            let Ok(header) = Header::parse(&mut Cursor::new(&bytes), bytes.len() as u64) else { continue };
+            accepted += 1;
+            if accepted % 4 == 0 {
+                fs::write(&path, &bytes).unwrap();
+                assert_eq!(load(&Model::open(&path).unwrap(), &mut |_| Ok(())).unwrap().len(), header.entries.len());
+            }
+        }
+        assert!((100..2900).contains(&accepted), "{name}: {accepted}");
+    }
+}

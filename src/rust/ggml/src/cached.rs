@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ggmlrs_ir::{Layout, Precision, Result};
+use ggmlrs_ir::{Layout, Op, Result};
 use ggmlrs_runtime::{Backend, Device, Elements, Executor, Pinned, Reason, Usage, interrupt};
 
 use crate::epoch;
@@ -68,7 +68,7 @@ struct Address {
 struct Assumption {
     is_live: bool,
     is_output: bool,
-    precision: Option<Precision>,
+    amendment: Option<Arc<Op>>,
     address: Option<Address>,
 }
 
@@ -83,7 +83,7 @@ impl Assumption {
         Self {
             is_live: tensor.is_live(),
             is_output: tensor.has_flag(Flag::Output),
-            precision: tensor.precision(),
+            amendment: tensor.amendment(),
             address,
         }
     }

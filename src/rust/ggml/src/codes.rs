@@ -40,6 +40,7 @@ pub fn unary_code(tensor: &TensorNode) -> Option<i32> {
 pub fn op_code(tensor: &TensorNode) -> i32 {
     let family = match tensor.operator() {
         _ if matches!(tensor.op(), Op::Composite(Composite::Glu { .. })) => "GLU",
+        "SWIGLU_CLAMP" => "GLU",
         _ if unary_code(tensor).is_some() => "UNARY",
         "REDUCE_SUM" => "REPEAT_BACK",
         name => name,

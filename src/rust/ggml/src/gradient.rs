@@ -3,8 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use ggmlrs_ir::passes::gradient::gradients;
-use ggmlrs_ir::{Builder, Op, Result, Value, ensure, error, postorder};
+use ggmlrs_ir::{Builder, Node, Op, RANK, Result, TensorType, Value, ensure, error, postorder, shape_of, with_extent};
 
+use crate::composed::end_to_end;
 use crate::context::Context;
 use crate::snapshot::Snapshot;
 use crate::tensor::{Flag, Tensor};
@@ -31,22 +32,40 @@ impl Context {
         let read_backward = backward.iter().flat_map(|&node| &graph.nodes()[node].inputs);
         check_overwrites(&forward, read_backward.filter_map(|input| snapshot.tensor_at(input.node)))?;
 
-        let mut made: HashMap<usize, Tensor> = HashMap::new();
+        let mut made: HashMap<Value, Tensor> = HashMap::new();
         for position in backward {
             let node = &graph.nodes()[position];
-            let tensor_of = |input: &Value| snapshot.tensor_at(input.node).unwrap_or_else(|| &made[&input.node]);
-            let tensor = self.apply(node.op.clone(), &Vec::from_iter(node.inputs.iter().map(tensor_of)))?;
-            made.insert(position, tensor);
+            let tensor_of = |input: &Value| snapshot.tensor_at(input.node).unwrap_or_else(|| &made[input]);
+            let results = self.results_of(node, &Vec::from_iter(node.inputs.iter().map(tensor_of)))?;
+            made.extend((0..).map(|result| Value { node: position, result }).zip(results));
         }
         // Each gradient has contiguous bytes of its own, so that it may be changed in place.
         let mut taken = HashSet::new();
         let finish = |output: &Value| {
-            let tensor = &made[&output.node];
+            let tensor = &made[output];
             let is_own = tensor.layout().is_contiguous() && taken.insert(tensor.base().id);
             let gradient = if is_own { tensor.clone() } else { self.cont(tensor)? };
             gradient.set_flag(Flag::Output).map(|()| gradient)
         };
         graph.outputs().iter().map(finish).collect()
+    }
+
+    /// A tensor has one value, so those of a loop are views of one tensor that holds them all.
+    fn results_of(&self, node: &Node, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+        if !matches!(node.op, Op::Control(_)) {
+            return Ok(vec![self.apply(node.op.clone(), inputs)?]);
+        }
+        let all = self.compose(node.op.name(), inputs, |terms| {
+            Ok(end_to_end(&terms[0].builder().apply_all(node.op.clone(), terms)?))
+        })?;
+        let mut first = 0;
+        let part = |of: &TensorType| {
+            let start = with_extent([0; RANK], 0, first);
+            first += of.elements();
+            let elements = self.apply(Op::Slice { start, shape: shape_of([of.elements()]) }, &[&all])?;
+            self.apply(Op::Reshape(of.shape), &[&elements])
+        };
+        node.types.iter().map(part).collect()
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use ggmlrs_ir::Result;
 use ggmlrs_runtime::{Backend, Device, Job, interrupt, lock};
 
+use crate::backward::Gradients;
 use crate::cached::{CachedPlan, Summary};
 use crate::graph_memory::GraphMemory;
 use crate::planning::{Allocate, Options, Pins};
@@ -14,7 +15,11 @@ use crate::tensor_order::TensorOrder;
 
 #[derive(Default)]
 struct State {
-    order: Arc<TensorOrder>,
+    listed: Arc<TensorOrder>,
+    /// Those of the listed tensors that are not idle, once that has been asked.
+    running: Option<Arc<TensorOrder>>,
+    /// None unless the graph was made to hold gradients.
+    gradients: Option<Gradients>,
     /// It is taken out while it runs, so that no lock is held then.
     plan: Option<CachedPlan>,
     job: Option<Arc<Job>>,
@@ -39,6 +44,31 @@ impl TensorGraph {
         self.lifetime.is_live()
     }
 
+    /// Leaves it with no tensors.
+    pub fn empty(&self) -> Result<()> {
+        self.copy_from(&Self::new(self.lifetime.clone()))
+    }
+
+    /// Lists what `source` does, in place of its own tensors. It can hold gradients if either could.
+    pub fn copy_from(&self, source: &Self) -> Result<()> {
+        let job = lock(&self.state).job.clone();
+        job.as_ref().map_or(Ok(()), Job::wait)?;
+        let gradients = source.gradients().or(self.gradients().map(|_| Gradients::default()));
+        let copy = State { listed: source.listed(), gradients, ..State::default() };
+        let old = std::mem::replace(&mut *lock(&self.state), copy);
+        drop(old);
+        Ok(())
+    }
+
+    pub(crate) fn gradients(&self) -> Option<Gradients> {
+        lock(&self.state).gradients.clone()
+    }
+
+    pub(crate) fn set_gradients(&self, gradients: Gradients) {
+        let old = lock(&self.state).gradients.replace(gradients);
+        drop(old);
+    }
+
     pub(crate) fn clear(&self) {
         let old = std::mem::take(&mut *lock(&self.state));
         drop(old);
@@ -46,46 +76,68 @@ impl TensorGraph {
 
     /// Adds a root, which keeps its value after a computation. Tensors without a name get one from their position.
     pub fn expand(&self, root: &Tensor) -> Result<()> {
+        self.extend(|order| order.add(root))
+    }
+
+    /// Gives a tensor and its ancestors their place in the order. They are computed only if a root needs them.
+    pub fn place(&self, tensor: &Tensor) -> Result<()> {
+        self.extend(|order| order.place(tensor))
+    }
+
+    /// Adds a root without its ancestors.
+    pub fn add_alone(&self, root: &Tensor) -> Result<()> {
+        self.extend(|order| order.add_alone(root))
+    }
+
+    fn extend(&self, add: impl FnOnce(&mut TensorOrder) -> Result<()>) -> Result<()> {
         // Adding may collect garbage, and so run any code. No lock is held then.
-        let mut order = std::mem::take(&mut lock(&self.state).order);
+        let mut order = std::mem::take(&mut lock(&self.state).listed);
         lock(&self.state).plan = None;
+        lock(&self.state).running = None;
         let (leaves, nodes) = (order.leaves.len(), order.nodes.len());
-        let outcome = Arc::make_mut(&mut order).add(root);
+        let outcome = add(Arc::make_mut(&mut order));
         for (kind, list, first) in [("leaf", &order.leaves, leaves), ("node", &order.nodes, nodes)] {
             (first..list.len()).for_each(|position| list[position].name_if_unnamed(|| format!("{kind}_{position}")));
         }
-        lock(&self.state).order = order;
+        let mut state = lock(&self.state);
+        (state.listed, state.running) = (order, None);
         outcome
     }
 
     /// A graph of these nodes alone, which all keep their values. What they read from earlier ones must be computed.
     pub fn part(&self, nodes: Range<usize>) -> Self {
-        let order = Arc::new(TensorOrder::of_nodes(&self.order().nodes[nodes]));
-        Self { lifetime: self.lifetime.clone(), state: Mutex::new(State { order, ..State::default() }) }
+        let listed = Arc::new(TensorOrder::of_nodes(&self.listed().nodes[nodes]));
+        Self { lifetime: self.lifetime.clone(), state: Mutex::new(State { listed, ..State::default() }) }
     }
 
+    fn listed(&self) -> Arc<TensorOrder> {
+        lock(&self.state).listed.clone()
+    }
+
+    /// What a computation runs.
     pub(crate) fn order(&self) -> Arc<TensorOrder> {
-        lock(&self.state).order.clone()
+        let State { listed, running, .. } = &mut *lock(&self.state);
+        running.get_or_insert_with(|| listed.without_idle().map_or_else(|| listed.clone(), Arc::new)).clone()
     }
 
     pub fn node_count(&self) -> usize {
-        self.order().nodes.len()
+        self.listed().nodes.len()
     }
 
     pub fn node(&self, index: usize) -> Option<Tensor> {
-        self.order().nodes.get(index).cloned()
+        self.listed().nodes.get(index).cloned()
     }
 
     pub fn nodes(&self) -> Vec<Tensor> {
-        self.order().nodes.clone()
+        self.listed().nodes.clone()
     }
 
     pub fn leaves(&self) -> Vec<Tensor> {
-        self.order().leaves.clone()
+        self.listed().leaves.clone()
     }
 
     pub fn find(&self, name: &str) -> Option<Tensor> {
-        self.order().tensors().find(|tensor| tensor.name() == name).cloned()
+        self.listed().tensors().find(|tensor| tensor.name() == name).cloned()
     }
 
     /// Where the cached plan runs a node or keeps a leaf, or else where the tensor is stored.
@@ -126,10 +178,11 @@ impl TensorGraph {
     fn take_plan(&self, options: &Options) -> Result<CachedPlan> {
         let job = lock(&self.state).job.clone();
         job.as_ref().map_or(Ok(()), Job::wait)?;
-        let (order, mut cached) = {
+        let order = self.order();
+        let mut cached = {
             let mut state = lock(&self.state);
             state.job = None;
-            (state.order.clone(), state.plan.take())
+            state.plan.take()
         };
         if let Some(plan) = cached.take_if(|plan| plan.serves(&order, options)) {
             return Ok(plan);

@@ -8,9 +8,11 @@
 #![forbid(unsafe_code)]
 
 mod allocator;
+mod backward;
 mod buffer;
 mod cached;
 pub mod codes;
+mod composed;
 mod context;
 mod epoch;
 pub mod estimates;
@@ -32,6 +34,7 @@ mod views;
 pub use allocator::GraphAllocator;
 pub use buffer::Buffer;
 pub use cached::{NodeReport, Timing};
+pub use composed::{Distribution, Recurrence, Volume};
 pub use context::Context;
 pub use formula::formula_of;
 pub use graph::TensorGraph;

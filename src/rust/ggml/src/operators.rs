@@ -114,10 +114,11 @@ impl Context {
         self.apply(Op::Concat { axis }, &[a, b])
     }
 
-    /// Adds zeros after the end of each axis.
-    pub fn pad(&self, a: &Tensor, amounts: [usize; 4]) -> Result<Tensor> {
-        let shape = std::array::from_fn(|axis| a.layout().shape[axis] + amounts.get(axis).unwrap_or(&0));
-        self.apply(Op::Pad { start: [0; RANK], shape, value: Literal(0.0) }, &[a])
+    /// Adds zeros before the start of each axis, and after its end.
+    pub fn pad(&self, a: &Tensor, before: [usize; 4], after: [usize; 4]) -> Result<Tensor> {
+        let [start, after] = [before, after].map(|[x, y, z, w]| [x, y, z, w, 0]);
+        let shape = std::array::from_fn(|axis| start[axis] + a.layout().shape[axis] + after[axis]);
+        self.apply(Op::Pad { start, shape, value: Literal(0.0) }, &[a])
     }
 
     pub fn sum(&self, a: &Tensor) -> Result<Tensor> {

@@ -1,7 +1,7 @@
-//! Tensors: an operator and its inputs, which never change, with a name, flags and storage, which may.
+//! Tensors: an operator, its inputs and a layout, with a name, flags, storage and later settings, which may change.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use ggmlrs_ir::{Composite, Description, Layout, Op, Precision, Result, TensorType, ensure, error};
 use ggmlrs_runtime::{Access, Device, Elements, Location, Opened, fresh_id, lock};
@@ -36,6 +36,7 @@ pub enum Flag {
     /// Keeps its value after a computation, so is never fused away or overwritten.
     Output = 2,
     Parameter = 4,
+    Loss = 8,
 }
 
 /// Who gave a tensor its storage.
@@ -74,8 +75,12 @@ pub(crate) struct Definition {
 struct State {
     name: String,
     flags: u8,
-    /// That of a product, if it was set after the tensor was made.
+    /// That of attention, if it was set after the tensor was made.
     precision: Option<Precision>,
+    /// What computes it now, if a setting has been changed.
+    amended: Option<Arc<Op>>,
+    /// Whether any graph has listed it.
+    is_listed: bool,
     annotation: Vec<u8>,
     storage: Storage,
 }
@@ -83,6 +88,8 @@ struct State {
 pub struct TensorNode {
     pub(crate) id: u64,
     definition: Definition,
+    /// All its inputs, if one was added after it was made.
+    more_inputs: OnceLock<Vec<Tensor>>,
     lifetime: Arc<Lifetime>,
     /// The id of the allocation into which the value was last computed, or 0.
     computed_in: AtomicU64,
@@ -92,7 +99,14 @@ pub struct TensorNode {
 impl TensorNode {
     pub(crate) fn new(lifetime: Arc<Lifetime>, definition: Definition, storage: Storage) -> Tensor {
         let state = Mutex::new(State { storage, ..State::default() });
-        Arc::new(Self { id: fresh_id(), definition, lifetime, computed_in: AtomicU64::new(0), state })
+        Arc::new(Self {
+            id: fresh_id(),
+            definition,
+            more_inputs: OnceLock::new(),
+            lifetime,
+            computed_in: AtomicU64::new(0),
+            state,
+        })
     }
 
     pub fn layout(&self) -> &Layout {
@@ -113,7 +127,21 @@ impl TensorNode {
     }
 
     pub fn inputs(&self) -> &[Tensor] {
-        &self.definition.inputs
+        self.more_inputs.get().unwrap_or(&self.definition.inputs)
+    }
+
+    pub(crate) fn has_added_input(&self) -> bool {
+        self.more_inputs.get().is_some()
+    }
+
+    /// `inputs` are all that it has from now on. A graph that lists it would lack the new one.
+    pub(crate) fn add_input(&self, inputs: Vec<Tensor>) -> Result<()> {
+        ensure!(!lock(&self.state).is_listed, State, "`tensor` is already in a graph. Add its sinks before that.");
+        self.more_inputs.set(inputs).map_err(|_| error!(State, "`tensor` already has sinks."))
+    }
+
+    pub(crate) fn mark_as_listed(&self) {
+        lock(&self.state).is_listed = true;
     }
 
     /// Whether no operator computes it.
@@ -174,6 +202,8 @@ impl TensorNode {
             "`tensor` is the result of {}, but only a tensor that no operator computes can be a parameter.",
             self.operator()
         );
+        let is_number = self.layout().elements() == 1 && self.layout().dtype.is_float();
+        ensure!(flag != Flag::Loss || is_number, Shape, "a loss must be one float, but `tensor` is {}.", self.label());
         lock(&self.state).flags |= flag as u8;
         epoch::advance();
         Ok(())
@@ -183,21 +213,31 @@ impl TensorNode {
         lock(&self.state).precision
     }
 
-    pub fn set_precision(&self, precision: Precision) -> Result<()> {
-        let is_product = matches!(self.op(), Op::MatMul(_) | Op::Composite(Composite::OutProd(_)));
-        ensure!(is_product, Argument, "`tensor` must be the result of a product, not of {}.", self.operator());
+    pub(crate) fn note_precision(&self, precision: Precision) {
         lock(&self.state).precision = Some(precision);
-        epoch::advance();
+    }
+
+    pub fn set_precision(&self, precision: Precision) -> Result<()> {
+        self.amend(match self.op() {
+            Op::MatMul(_) => Op::MatMul(precision),
+            Op::Composite(Composite::OutProd(_)) => Composite::OutProd(precision).into(),
+            _ => return Err(error!(Argument, "`tensor` must be the result of a product, not of {}.", self.operator())),
+        });
         Ok(())
     }
 
-    /// Its operator, with the precision that it has now.
+    pub(crate) fn amend(&self, op: Op) {
+        lock(&self.state).amended = Some(Arc::new(op));
+        epoch::advance();
+    }
+
+    pub(crate) fn amendment(&self) -> Option<Arc<Op>> {
+        lock(&self.state).amended.clone()
+    }
+
+    /// Its operator, with the settings that it has now.
     pub(crate) fn current_op(&self) -> Op {
-        match (self.op(), self.precision()) {
-            (Op::MatMul(_), Some(precision)) => Op::MatMul(precision),
-            (Op::Composite(Composite::OutProd(_)), Some(precision)) => Composite::OutProd(precision).into(),
-            (op, _) => op.clone(),
-        }
+        self.amendment().as_deref().unwrap_or(self.op()).clone()
     }
 
     /// Bytes that are kept for the user, and never read.
@@ -319,8 +359,10 @@ impl Drop for TensorNode {
     fn drop(&mut self) {
         self.definition.alias = None;
         let mut orphans = std::mem::take(&mut self.definition.inputs);
+        orphans.extend(self.more_inputs.take().unwrap_or_default());
         while let Some(tensor) = orphans.pop() {
             if let Some(mut node) = Arc::into_inner(tensor) {
+                orphans.extend(node.more_inputs.take().unwrap_or_default());
                 orphans.append(&mut node.definition.inputs);
             }
         }

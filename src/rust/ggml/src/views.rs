@@ -81,7 +81,7 @@ pub(crate) fn positions_of(layout: &Layout, offset: usize) -> Positions {
 /// Checks a user's view, from byte `offset` of a tensor `a` that has `room` bytes. `strides` are as they were given.
 fn check_within(view: &Layout, offset: usize, strides: &[usize], room: usize) -> Result<()> {
     let size = view.dtype.size();
-    for (name, bytes) in ["offset", "nb1", "nb2", "nb3"].into_iter().zip([offset].iter().chain(strides)) {
+    for (name, bytes) in ["offset", "nb1", "nb2", "nb3", "nb4"].into_iter().zip([offset].iter().chain(strides)) {
         ensure!(
             bytes.is_multiple_of(size),
             Argument,

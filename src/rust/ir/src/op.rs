@@ -31,8 +31,12 @@ pub enum Op {
     Table(Table),
     /// For each row of the input, a row of `len` random whole numbers below 2^24. A row of the input is the key of a
     /// Philox generator, as two such numbers. Both are F32.
+    ///
+    /// With a `stream`, they are ggmlR's. The key is then the bits of the row, the stream is the counter's third word,
+    /// and each number is the middle of one of 2^23 equal parts of the interval from 0 to 1.
     Random {
         len: usize,
+        stream: Option<u32>,
     },
 
     /// The same elements in order.

@@ -57,6 +57,7 @@ impl Format {
             Self::MXFP4 => each(bytes, values, mxfp4),
             Self::NVFP4 => each(bytes, values, nvfp4),
             Self::Q1_0 => each(bytes, values, q1_0),
+            Self::Q2_0 => each(bytes, values, q2_0),
         }
     }
 }
@@ -256,6 +257,13 @@ fn q1_0(block: &[u8; 18], values: &mut [f32; 128]) {
     let scale = half_at(block, 0);
     for (values, &byte) in values.as_chunks_mut().0.iter_mut().zip(&block[2..]) {
         *values = SIGNS[usize::from(!byte)].map(|sign| scale * sign);
+    }
+}
+
+fn q2_0(block: &[u8; 18], values: &mut [f32; 64]) {
+    let scale = half_at(block, 0);
+    for (values, &byte) in values.as_chunks_mut::<4>().0.iter_mut().zip(&block[2..]) {
+        *values = from_fn(|at| scale * (f32::from(byte >> (2 * at) & 3) - 1.0));
     }
 }
 

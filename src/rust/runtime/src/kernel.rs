@@ -115,7 +115,7 @@ pub enum Kernel {
     /// No backend is given it, since the executor runs it.
     Nested(Arc<Nested>),
     /// See [`ggmlrs_ir::Op::Random`]. Both operands are contiguous.
-    Random,
+    Random { stream: Option<u32> },
     /// Writes 0, 1, 2 and so on to a contiguous vector of F32, F64 or I32. It has no inputs.
     Iota,
     /// Encodes floats as a quantised output of the same shape.
@@ -213,7 +213,7 @@ impl Kernel {
             Self::Strips(_) => "strips",
             Self::Scalar(_) => "scalar",
             Self::Nested(nested) => nested.name(),
-            Self::Random => "random",
+            Self::Random { .. } => "random",
             Self::Iota => "iota",
             Self::Quantise => "quantise",
             Self::Dequantise => "dequantise",
@@ -400,7 +400,7 @@ impl<P> Task<P> {
             | Kernel::Strips(_)
             | Kernel::Scalar(_)
             | Kernel::Nested(_)
-            | Kernel::Random
+            | Kernel::Random { .. }
             | Kernel::MaxPool(_)
             | Kernel::PickTaps(_)
             | Kernel::FilterGradient(_)

@@ -9,7 +9,10 @@ pub fn allows(features: &Features, capability: Capability, subgroups: vk::Subgro
     use vk::SubgroupFeatureFlags as Subgroup;
     let subgroup = |operation| u32::from(subgroups.contains(operation));
     let enabled = match capability {
-        Capability::Shader | Capability::Matrix | Capability::SignedZeroInfNanPreserve => vk::TRUE,
+        Capability::Shader | Capability::Matrix | Capability::ImageQuery | Capability::SignedZeroInfNanPreserve => {
+            vk::TRUE
+        }
+        Capability::StorageImageExtendedFormats => features.v1_0.shader_storage_image_extended_formats,
         Capability::Float64 => features.v1_0.shader_float64,
         Capability::Int64 => features.v1_0.shader_int64,
         Capability::Int16 => features.v1_0.shader_int16,

@@ -8,9 +8,10 @@ use std::sync::{Arc, Mutex, Weak};
 
 use ggmlrs_runtime::{Charge, Device, Result, ensure, error, lock};
 use ggmlrs_vulkan::VulkanDevice;
-use ggmlrs_vulkan::raw::{Allocation, DeviceMemory, Footprint, Gpu, Location};
+use ggmlrs_vulkan::raw::{Allocation, DeviceMemory, Footprint, Gpu, Image, Location};
 
-use crate::pipeline::{Call, Pipeline};
+use crate::pipeline::{Call, Pipeline, Resource};
+use crate::pixel::Picture;
 use crate::reflect::{Constants, Shader};
 use crate::scalar::Scalar;
 use crate::sequence::{Flights, Sequence};
@@ -122,22 +123,41 @@ impl Manager {
 
     /// Both the host's copy and the device's start with `values`.
     pub fn tensor(&self, scalar: Scalar, values: &[f64]) -> Result<Tensor> {
+        self.filled(scalar, None, values)
+    }
+
+    /// A tensor whose copy on the device is an image. In `values` the channel varies fastest, and then the column.
+    pub fn image(&self, picture: Picture, values: &[f64]) -> Result<Tensor> {
+        let len = picture.width.saturating_mul(picture.height).saturating_mul(picture.pixel.channels);
+        ensure!(values.len() == len, Shape, "`data` has {} values, but an {picture} has {len}.", values.len());
+        self.filled(picture.pixel.scalar, Some(picture), values)
+    }
+
+    fn filled(&self, scalar: Scalar, picture: Option<Picture>, values: &[f64]) -> Result<Tensor> {
         let family = self.family.get()?;
         ensure!(!values.is_empty(), Argument, "`data` must have at least one value.");
         scalar.check("data", values)?;
         let bytes = values.len() * scalar.size();
-        let device = DeviceMemory::new(&family.gpu, bytes)?;
         let mut host = Allocation::new(&family.gpu, bytes, Location::Host)?;
         // SAFETY: nothing has been submitted that uses it.
         let encoded = unsafe { host.mapped(0..bytes) };
         scalar.encode(values, encoded);
-        (&device as &dyn ggmlrs_runtime::Memory).write_from(0, encoded)?;
+        let device = match picture {
+            Some(Picture { pixel, width, height }) => {
+                DeviceCopy::Image(Image::new(&family.gpu, pixel.format, [width, height], &host)?)
+            }
+            None => {
+                let memory = DeviceMemory::new(&family.gpu, bytes)?;
+                (&memory as &dyn ggmlrs_runtime::Memory).write_from(0, encoded)?;
+                DeviceCopy::Buffer(memory)
+            }
+        };
         let _charge = Charge::new(family.device.clone(), bytes);
         let storage = Storage { device, host, bytes, host_lock: Mutex::new(()), family: family.clone(), _charge };
-        Ok(Tensor { scalar, len: values.len(), slot: family.adopt("tensor", storage) })
+        Ok(Tensor { scalar, len: values.len(), picture, slot: family.adopt("tensor", storage) })
     }
 
-    /// By default there is one workgroup for each element of the first tensor.
+    /// By default there is one workgroup for each element or pixel of the first tensor.
     pub fn algorithm(&self, tensors: &[Arc<Tensor>], settings: &Settings) -> Result<Algorithm> {
         let family = self.family.get()?;
         Ok(Algorithm { slot: family.adopt("algorithm", Build::new(&family, tensors, settings)?) })
@@ -157,24 +177,49 @@ impl Manager {
     }
 }
 
+enum DeviceCopy {
+    Buffer(DeviceMemory),
+    Image(Image),
+}
+
 /// A tensor's two copies.
 pub(crate) struct Storage {
-    pub device: DeviceMemory,
-    pub host: Allocation,
-    pub bytes: usize,
+    device: DeviceCopy,
+    host: Allocation,
+    bytes: usize,
     /// Held while the host reads or writes its copy.
     host_lock: Mutex<()>,
     pub family: Arc<Family>,
     _charge: Charge,
 }
 
-pub(crate) fn addresses(allocation: &Allocation) -> Range<u64> {
+/// One of a tensor's copies, with the addresses that stand for it in a [`Footprint`].
+pub(crate) type Place<'a> = (Resource<'a>, Range<u64>);
+
+impl Storage {
+    pub fn on_host(&self) -> Place<'_> {
+        (Resource::Buffer(&self.host, 0..self.bytes), addresses(&self.host))
+    }
+
+    /// An image has no address. It takes those of its copy on the host, which orders more than is needed.
+    pub fn on_device(&self) -> Place<'_> {
+        match &self.device {
+            DeviceCopy::Buffer(memory) => {
+                (Resource::Buffer(&memory.allocation, 0..self.bytes), addresses(&memory.allocation))
+            }
+            DeviceCopy::Image(image) => (Resource::Image(image), addresses(&self.host)),
+        }
+    }
+}
+
+fn addresses(allocation: &Allocation) -> Range<u64> {
     allocation.address..allocation.address + allocation.bytes as u64
 }
 
 pub struct Tensor {
     pub scalar: Scalar,
     pub len: usize,
+    pub picture: Option<Picture>,
     pub(crate) slot: Arc<Slot<Storage>>,
 }
 
@@ -233,12 +278,15 @@ impl Build {
         let shader = Shader::new(settings.spirv, settings.spec_constants)?;
         let types: Vec<_> = tensors.iter().map(|tensor| Some(tensor.scalar)).collect();
         shader.check_tensors(&types, &format!("`tensors` has {}", tensors.len()))?;
+        shader.check_images(|number| tensors[number].picture.map(|picture| picture.pixel))?;
         let storages = tensors.iter().map(|tensor| tensor.slot.get()).collect::<Result<Vec<_>>>()?;
         storages.iter().try_for_each(|storage| family.check_own(&storage.family, "one of `tensors`"))?;
-        let buffers: Vec<_> = storages.iter().map(|storage| (&storage.device.allocation, 0..storage.bytes)).collect();
-        let groups = settings.workgroup.unwrap_or([tensors.first().map_or(1, |tensor| tensor.len), 1, 1]);
+        let resources = Vec::from_iter(storages.iter().map(|storage| storage.on_device().0));
+        let covering =
+            |first: &Arc<Tensor>| first.picture.map_or([first.len, 1, 1], |picture| [picture.width, picture.height, 1]);
+        let groups = settings.workgroup.or(tensors.first().map(covering)).unwrap_or([1; 3]);
         let push = shader.pack_push_constants(settings.push_constants)?;
-        let call = Call::new(Pipeline::new(&family.gpu, &shader, tensors.len())?, &buffers, groups, push)?;
+        let call = Call::new(Pipeline::new(&family.gpu, &shader, &resources)?, &resources, groups, push)?;
         Ok(Self { shader, call, tensors: tensors.to_vec(), family: family.clone() })
     }
 }

@@ -5,13 +5,32 @@ use std::sync::Arc;
 
 use ash::vk;
 use ggmlrs_runtime::{Result, ensure};
-use ggmlrs_vulkan::raw::{Allocation, Core, CustomDispatch, Owned, Recorder, compile_pipeline};
+use ggmlrs_vulkan::raw::{Allocation, Core, CustomDispatch, Image, Owned, Recorder, compile_pipeline};
 
 use crate::capabilities::allows;
 use crate::reflect::Shader;
 
 const STAGE: vk::ShaderStageFlags = vk::ShaderStageFlags::COMPUTE;
 const STORAGE: vk::DescriptorType = vk::DescriptorType::STORAGE_BUFFER;
+const IMAGE: vk::DescriptorType = vk::DescriptorType::STORAGE_IMAGE;
+
+/// What a binding is given.
+#[derive(Clone)]
+pub enum Resource<'a> {
+    /// These bytes of it.
+    Buffer(&'a Allocation, Range<usize>),
+    Image(&'a Image),
+}
+
+impl Resource<'_> {
+    fn kind(&self) -> vk::DescriptorType {
+        if matches!(self, Self::Image(_)) { IMAGE } else { STORAGE }
+    }
+}
+
+fn count_of(kind: vk::DescriptorType, resources: &[Resource]) -> u32 {
+    resources.iter().filter(|resource| resource.kind() == kind).count() as u32
+}
 
 pub struct Pipeline {
     pipeline: Owned<vk::Pipeline>,
@@ -20,7 +39,7 @@ pub struct Pipeline {
 }
 
 /// Drivers do not check these limits themselves.
-fn check_limits(core: &Core, shader: &Shader, buffers: usize) -> Result<()> {
+fn check_limits(core: &Core, shader: &Shader, resources: &[Resource]) -> Result<()> {
     let name = &core.name;
     let limits = &core.adapter.driver_limits;
     for &capability in &shader.capabilities {
@@ -40,7 +59,8 @@ fn check_limits(core: &Core, shader: &Shader, buffers: usize) -> Result<()> {
         ("local size in all", x.saturating_mul(y).saturating_mul(z), limits.max_compute_work_group_invocations),
         ("bytes of shared memory", shader.shared_bytes, limits.max_compute_shared_memory_size),
         ("bytes of push constants", shader.push_bytes() as u64, limits.max_push_constants_size),
-        ("bindings", buffers as u64, limits.max_per_stage_descriptor_storage_buffers),
+        ("bindings", count_of(STORAGE, resources).into(), limits.max_per_stage_descriptor_storage_buffers),
+        ("images", count_of(IMAGE, resources).into(), limits.max_per_stage_descriptor_storage_images),
     ];
     for (what, needed, limit) in needs {
         ensure!(
@@ -53,13 +73,13 @@ fn check_limits(core: &Core, shader: &Shader, buffers: usize) -> Result<()> {
 }
 
 impl Pipeline {
-    /// `buffers` is the number of tensors that passed [`Shader::check_tensors`].
-    pub fn new(core: &Arc<Core>, shader: &Shader, buffers: usize) -> Result<Arc<Self>> {
+    /// `resources` are those of the tensors that passed the checks of the shader.
+    pub fn new(core: &Arc<Core>, shader: &Shader, resources: &[Resource]) -> Result<Arc<Self>> {
         core.check()?;
-        check_limits(core, shader, buffers)?;
-        let binding =
-            vk::DescriptorSetLayoutBinding::default().descriptor_type(STORAGE).descriptor_count(1).stage_flags(STAGE);
-        let bindings: Vec<_> = (0..buffers as u32).map(|number| binding.binding(number)).collect();
+        check_limits(core, shader, resources)?;
+        let binding = vk::DescriptorSetLayoutBinding::default().descriptor_count(1).stage_flags(STAGE);
+        let bindings: Vec<_> =
+            (0..).zip(resources).map(|(number, each)| binding.binding(number).descriptor_type(each.kind())).collect();
         let range = vk::PushConstantRange { stage_flags: STAGE, offset: 0, size: shader.push_bytes() as u32 };
         let ranges = Vec::from_iter((range.size > 0).then_some(range));
         let mut entries = Vec::new();
@@ -107,13 +127,8 @@ pub struct Call {
 }
 
 impl Call {
-    /// `buffers` are aligned, not empty, and as many as the pipeline was made for.
-    pub fn new(
-        pipeline: Arc<Pipeline>,
-        buffers: &[(&Allocation, Range<usize>)],
-        groups: [usize; 3],
-        push: Vec<u8>,
-    ) -> Result<Self> {
+    /// `resources` are of the kinds that the pipeline was made for. Buffers are aligned, and not empty.
+    pub fn new(pipeline: Arc<Pipeline>, resources: &[Resource], groups: [usize; 3], push: Vec<u8>) -> Result<Self> {
         let core = &pipeline.pipeline.core;
         let name = &core.name;
         let limits = &core.adapter.driver_limits;
@@ -128,17 +143,23 @@ impl Call {
             groups[2]
         );
         let mut infos = Vec::new();
-        for (allocation, bytes) in buffers {
+        for resource in resources {
+            let (allocation, bytes) = match resource {
+                Resource::Buffer(allocation, bytes) => (allocation, bytes),
+                Resource::Image(image) => {
+                    infos.push((None, Some(image.descriptor())));
+                    continue;
+                }
+            };
             let len = bytes.len();
             let limit = limits.max_storage_buffer_range as usize;
             ensure!(len <= limit, Unsupported, "a tensor has {len} bytes, but {name} gives a shader at most {limit}.");
-            infos.push([vk::DescriptorBufferInfo {
-                buffer: allocation.buffer(),
-                offset: bytes.start as u64,
-                range: len as u64,
-            }]);
+            let info =
+                vk::DescriptorBufferInfo { buffer: allocation.buffer(), offset: bytes.start as u64, range: len as u64 };
+            infos.push((Some(info), None));
         }
-        let sizes = [vk::DescriptorPoolSize { ty: STORAGE, descriptor_count: buffers.len().max(1) as u32 }];
+        let sizes =
+            [STORAGE, IMAGE].map(|ty| vk::DescriptorPoolSize { ty, descriptor_count: count_of(ty, resources).max(1) });
         // SAFETY: the pool has room for the one set, which goes with it, and the ranges lie in their buffers.
         unsafe {
             let info = vk::DescriptorPoolCreateInfo::default().max_sets(1).pool_sizes(&sizes);
@@ -147,9 +168,13 @@ impl Call {
             let layouts = [pipeline.set_layout.handle];
             let info = vk::DescriptorSetAllocateInfo::default().descriptor_pool(pool.handle).set_layouts(&layouts);
             let set = core.ok(core.api.allocate_descriptor_sets(&info))?[0];
-            let write = vk::WriteDescriptorSet::default().dst_set(set).descriptor_type(STORAGE);
-            let writes: Vec<_> =
-                (0..).zip(&infos).map(|(number, info)| write.dst_binding(number).buffer_info(info)).collect();
+            let writes = Vec::from_iter((0..).zip(&infos).map(|(number, (buffer, image))| {
+                let write = vk::WriteDescriptorSet::default().dst_set(set).dst_binding(number);
+                match buffer {
+                    Some(_) => write.descriptor_type(STORAGE).buffer_info(buffer.as_slice()),
+                    None => write.descriptor_type(IMAGE).image_info(image.as_slice()),
+                }
+            }));
             core.api.update_descriptor_sets(&writes, &[]);
             Ok(Self { pipeline, set, _pool: Arc::new(pool), groups: groups.map(|count| count as u32), push })
         }

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use ggmlrs_runtime::{Error, Result, ensure, error};
 use rspirv::dr::{Instruction, Module, Operand};
-use rspirv::spirv::{BuiltIn, Capability, Decoration, ExecutionMode, Op, StorageClass};
+use rspirv::spirv::{BuiltIn, Capability, Decoration, Dim, ExecutionMode, Op, StorageClass};
 
+use crate::pixel::Pixel;
 use crate::scalar::Scalar;
 use crate::{bounds, spirv};
 
@@ -51,6 +52,8 @@ pub struct Binding {
     /// The type of all of the buffer's elements, if it has one.
     pub element: Option<Scalar>,
     pub written: bool,
+    /// Its format, if it is an image and no buffer.
+    pub pixel: Option<Pixel>,
 }
 
 /// A shader with its specialisation constants.
@@ -81,6 +84,17 @@ fn literal(operand: &Operand) -> Option<u64> {
     match *operand {
         Operand::LiteralBit32(value) => Some(value.into()),
         Operand::LiteralBit64(value) => Some(value),
+        _ => None,
+    }
+}
+
+/// The format of a type that is a plain storage image of two dimensions.
+fn pixel_of(kind: &Instruction) -> Option<Pixel> {
+    use Operand::LiteralBit32 as Word;
+    match kind.operands[..] {
+        [_, Operand::Dim(Dim::Dim2D), _, Word(0), Word(0), Word(2), Operand::ImageFormat(format), ..] => {
+            Pixel::declared_as(format)
+        }
         _ => None,
     }
 }
@@ -398,16 +412,25 @@ impl Shader {
                 StorageClass::StorageBuffer | StorageClass::Uniform | StorageClass::UniformConstant => {
                     let number = reflection.number(variable, None, Decoration::Binding).ok_or_else(malformed)?;
                     let set = reflection.number(variable, None, Decoration::DescriptorSet).ok_or_else(malformed)?;
+                    let pixel = pixel_of(kind);
                     ensure!(
-                        is_buffer && kind.class.opcode == Op::TypeStruct && set == 0,
+                        ((is_buffer && kind.class.opcode == Op::TypeStruct) || pixel.is_some()) && set == 0,
                         Unsupported,
-                        "binding {number} in set {set} of the shader must be one `buffer` block, in set 0."
+                        "binding {number} in set {set} of the shader must be one `buffer` block, or one `image2D` of 1, 2 \
+                         or 4 channels of 32 bits, in set 0."
                     );
+                    let is_one_kind = shader.bindings.get(&(number as u32)).is_none_or(|other| other.pixel == pixel);
+                    ensure!(is_one_kind, Argument, "the shader declares binding {number} as two kinds of thing.");
                     let written = variable.result_id.is_some_and(|id| written.binary_search(&id).is_ok());
                     // A binding that is declared twice is meant to be seen as several types.
-                    let merge =
-                        |other: &mut Binding| *other = Binding { element: None, written: written || other.written };
-                    shader.bindings.entry(number as u32).and_modify(merge).or_insert(Binding { element, written });
+                    let merge = |other: &mut Binding| {
+                        *other = Binding { element: None, written: written || other.written, pixel }
+                    };
+                    shader.bindings.entry(number as u32).and_modify(merge).or_insert(Binding {
+                        element,
+                        written,
+                        pixel,
+                    });
                 }
                 _ => {}
             }
@@ -428,6 +451,22 @@ impl Shader {
             };
             let name = found.map_or("another type".into(), |found| found.to_string());
             ensure!(fits, Argument, "binding {number} of the shader holds {wanted}, but its tensor holds {name}.");
+        }
+        Ok(())
+    }
+
+    /// Fails unless it has images just where it is given those, and of their formats.
+    pub fn check_images(&self, given: impl Fn(usize) -> Option<Pixel>) -> Result<()> {
+        let name = |pixel: Option<Pixel>| pixel.map_or("a buffer".into(), |pixel| format!("an image of {pixel}"));
+        for (&number, binding) in &self.bindings {
+            let [wanted, found] = [binding.pixel, given(number as usize)];
+            ensure!(
+                wanted == found,
+                Argument,
+                "binding {number} of the shader is {}, but it is given {}.",
+                name(wanted),
+                name(found)
+            );
         }
         Ok(())
     }

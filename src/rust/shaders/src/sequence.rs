@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use ash::vk;
 use ggmlrs_runtime::{Result, ensure, error, interrupt, lock};
-use ggmlrs_vulkan::raw::{Allocation, Commands, CustomDispatch, Footprint, Owned, Recorder, barriers};
+use ggmlrs_vulkan::raw::{Commands, CustomDispatch, Footprint, Owned, Recorder, barriers};
 
-use crate::manager::{Algorithm, Child, Family, Slot, Storage, Tensor, addresses};
-use crate::pipeline::Call;
+use crate::manager::{Algorithm, Child, Family, Place, Slot, Storage, Tensor};
+use crate::pipeline::{Call, Resource};
 use crate::reflect::Constants;
 
 const MAX_TIMESTAMPS: usize = 1 << 16;
@@ -43,6 +43,9 @@ impl Operation {
                 to.len,
                 to.scalar
             );
+            if let (Some(source), Some(target)) = (from.picture, to.picture) {
+                ensure!(source == target, Shape, "a copy needs equal images, but has an {source} and an {target}.");
+            }
         }
         Ok(Self::Copy(tensors))
     }
@@ -89,27 +92,24 @@ impl Step {
         Ok(Self { action, storages, sources })
     }
 
-    /// Each copy's source, target and bytes.
-    fn copies(&self) -> impl Iterator<Item = (&Allocation, &Allocation, usize)> {
+    /// Each copy's source and target.
+    fn copies(&self) -> impl Iterator<Item = (Place<'_>, Place<'_>)> {
         // A tensor that is named twice is copied once, as two copies would race.
         let is_first = |&(index, storage): &(usize, &Arc<Storage>)| {
             !self.storages[..index].iter().any(|other| Arc::ptr_eq(other, storage))
         };
         self.storages.iter().enumerate().filter(is_first).filter_map(|(index, storage)| match self.action {
-            Action::SyncDevice => Some((&storage.host, &storage.device.allocation, storage.bytes)),
-            Action::SyncLocal => Some((&storage.device.allocation, &storage.host, storage.bytes)),
-            Action::Copy if index > 0 => {
-                Some((&self.storages[0].device.allocation, &storage.device.allocation, storage.bytes))
-            }
+            Action::SyncDevice => Some((storage.on_host(), storage.on_device())),
+            Action::SyncLocal => Some((storage.on_device(), storage.on_host())),
+            Action::Copy if index > 0 => Some((self.storages[0].on_device(), storage.on_device())),
             Action::Copy | Action::Dispatch(_) | Action::Barrier => None,
         })
     }
 
     fn footprint(&self) -> Footprint {
-        let (reads, mut writes): (Vec<_>, Vec<_>) =
-            self.copies().map(|(from, to, _)| (addresses(from), addresses(to))).unzip();
+        let (reads, mut writes): (Vec<_>, Vec<_>) = self.copies().map(|(from, to)| (from.1, to.1)).unzip();
         if let Action::Dispatch(_) = self.action {
-            writes.extend(self.storages.iter().map(|storage| addresses(&storage.device.allocation)));
+            writes.extend(self.storages.iter().map(|storage| storage.on_device().1));
         }
         Footprint { reads, writes }
     }
@@ -118,7 +118,12 @@ impl Step {
         match &self.action {
             Action::Dispatch(call) => call.record(to),
             Action::Barrier => to.order_all(),
-            _ => self.copies().for_each(|(source, target, bytes)| to.copy(source, 0..bytes, target, 0)),
+            _ => self.copies().for_each(|(source, target)| match (source.0, target.0) {
+                (Resource::Buffer(source, bytes), Resource::Buffer(target, _)) => to.copy(source, bytes, target, 0),
+                (Resource::Buffer(source, _), Resource::Image(target)) => target.copy_from(to, source),
+                (Resource::Image(source), Resource::Buffer(target, _)) => source.copy_to(to, target),
+                (Resource::Image(source), Resource::Image(target)) => source.copy_to_image(to, target),
+            }),
         }
     }
 }

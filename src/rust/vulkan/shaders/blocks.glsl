@@ -207,6 +207,10 @@ Quad unpack(Block b, uint run, uint quad) {
     }
     case TYPE_Q1_0:
         return coded(spread(listed(b, 2, 8 * run + quad, 4)) << 1, 1, half_at(b, 0), 0);
+    case TYPE_Q2_0: {
+        uint pairs = listed(b, 2, 8 * run + quad, 8);
+        return coded((pairs | pairs << 6 | pairs << 12 | pairs << 18) & 0x03030303, 1, half_at(b, 0), 0);
+    }
     case TYPE_TQ1_0: {
         // Digits in base 3 of 32 bytes, then of 16, then of 4.
         uint at = 8 * run + quad, digit = at < 40 ? at / 8 : at < 60 ? (at - 40) / 4 : at - 60;

@@ -1,7 +1,7 @@
 #version 460
 // Philox 4x32-10, as the CPU's random.rs has it. An invocation takes one counter, which gives four elements of a row.
 
-#define PARAMETERS uint len; uint rows;
+#define PARAMETERS uint len; uint rows; uint has_stream; uint stream;
 #include "record.glsl"
 
 void main() {
@@ -9,8 +9,9 @@ void main() {
     uint row = position / counters, counter = position % counters;
     if (row >= record.rows) return;
 
-    uvec2 key = uvec2(load(OPERAND(1), 2 * row), load(OPERAND(1), 2 * row + 1));
-    uvec4 words = uvec4(counter, 0, 0, 0);
+    vec2 given = vec2(load(OPERAND(1), 2 * row), load(OPERAND(1), 2 * row + 1));
+    uvec2 key = record.has_stream != 0 ? floatBitsToUint(given) : uvec2(given);
+    uvec4 words = uvec4(counter, 0, record.stream, 0);
     [[unroll]] for (uint round = 0; round < 10; ++round) {
         uvec2 high, low;
         umulExtended(words.xz, uvec2(0xD2511F53u, 0xCD9E8D57u), high, low);
@@ -19,6 +20,8 @@ void main() {
     }
     [[unroll]] for (uint word = 0; word < 4; ++word) {
         uint index = 4 * counter + word;
-        if (index < record.len) store(OPERAND(0), row * record.len + index, float(words[word] >> 8));
+        uint drawn = words[word];
+        float number = record.has_stream != 0 ? ldexp(float(drawn >> 9) + 0.5, -23) : float(drawn >> 8);
+        if (index < record.len) store(OPERAND(0), row * record.len + index, number);
     }
 }

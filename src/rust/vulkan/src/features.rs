@@ -51,12 +51,13 @@ impl Features {
             ($($group:ident: $($feature:ident)+;)+) => { $($(wanted.$group.$feature = has.$group.$feature;)+)+ };
         }
         want! {
-            v1_0: robust_buffer_access shader_float64 shader_int64 shader_int16 sparse_binding;
+            v1_0: robust_buffer_access shader_float64 shader_int64 shader_int16 sparse_binding
+                shader_storage_image_extended_formats;
             v1_1: storage_buffer16_bit_access storage_push_constant16;
             v1_2: buffer_device_address shader_float16 shader_int8 storage_buffer8_bit_access scalar_block_layout
                 shader_buffer_int64_atomics shader_subgroup_extended_types vulkan_memory_model
                 vulkan_memory_model_device_scope;
-            robustness: robust_buffer_access2;
+            robustness: robust_buffer_access2 robust_image_access2;
             atomics: shader_buffer_float32_atomics shader_buffer_float32_atomic_add shader_shared_float32_atomics
                 shader_shared_float32_atomic_add shader_buffer_float64_atomics shader_buffer_float64_atomic_add;
             subgroups: subgroup_size_control compute_full_subgroups;

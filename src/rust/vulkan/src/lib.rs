@@ -16,6 +16,7 @@ mod features;
 mod gpu;
 mod hazards;
 mod heaps;
+mod image;
 mod instance;
 mod kernels;
 mod loader;
@@ -44,6 +45,7 @@ pub mod raw {
     pub use crate::gpu::Gpu;
     pub use crate::hazards::{Footprint, barriers};
     pub use crate::heaps::Location;
+    pub use crate::image::Image;
     pub use crate::logical::{Core, Owned};
     pub use crate::memory::Allocation;
     pub use crate::pipelines::compile as compile_pipeline;

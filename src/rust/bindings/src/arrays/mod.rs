@@ -14,6 +14,7 @@ mod products;
 mod profile;
 mod saved;
 mod session;
+mod shader;
 mod traces;
 mod trees;
 mod values;
@@ -37,6 +38,7 @@ extendr_module! {
     use operations;
     use products;
     use profile;
+    use shader;
     use traces;
     use values;
 }

@@ -58,7 +58,7 @@ pub fn prepare(task: &Task<Address>, level: Level, threads: usize) -> Box<dyn Pr
         Kernel::Fused(fusion) => return at_level(fused::Fused::new(task, fusion), level),
         Kernel::Strips(strips) => return Box::new(strips::InStrips::new(task, strips, level)),
         Kernel::Scalar(program) => return Box::new(scalar::Scalars::new(task, program)),
-        Kernel::Random => return at_level(random::Random::new(task), level),
+        &Kernel::Random { stream } => return at_level(random::Random::new(task, stream), level),
         _ => {}
     }
     if let Some(product) = quantised::prepare(task, level, threads) {
@@ -124,7 +124,7 @@ fn prepare_in<T: Element>(task: &Task<Address>, level: Level, threads: usize) ->
             let epilogue = epilogue.expect("it has a program");
             Box::new(epilogue::WithEpilogue::new(prepare(&main, level, threads), &epilogue, program, level))
         }
-        Kernel::Fused(_) | Kernel::Strips(_) | Kernel::Scalar(_) | Kernel::Random => {
+        Kernel::Fused(_) | Kernel::Strips(_) | Kernel::Scalar(_) | Kernel::Random { .. } => {
             unreachable!("it is prepared above")
         }
         Kernel::Custom(_) | Kernel::Nested(_) | Kernel::MatMulWithPrologue(_) => {

@@ -1,6 +1,6 @@
 //! Random numbers from Philox 4×32-10, of Salmon and others (2011). `shaders/random.comp` gives the same on a GPU.
 //!
-//! The four words of the counter `n` are the elements `4 n` to `4 n + 3` of a row, less their lowest 8 bits.
+//! The four words of the counter `n` are the elements `4 n` to `4 n + 3` of a row, less their lowest bits.
 
 use ggmlrs_runtime::{Result, Task};
 
@@ -17,8 +17,8 @@ const BLOCK: usize = 16;
 
 /// The words of the counters from `first` on, by word and then by counter.
 #[inline(always)]
-fn philox(first: usize, mut key: [u32; 2]) -> [[u32; BLOCK]; 4] {
-    let mut words = [std::array::from_fn(|lane| (first + lane) as u32), [0; BLOCK], [0; BLOCK], [0; BLOCK]];
+fn philox(first: usize, stream: u32, mut key: [u32; 2]) -> [[u32; BLOCK]; 4] {
+    let mut words = [std::array::from_fn(|lane| (first + lane) as u32), [0; BLOCK], [stream; BLOCK], [0; BLOCK]];
     for _ in 0..10 {
         let [a, b, c, d] = &mut words;
         for lane in 0..BLOCK {
@@ -38,16 +38,17 @@ pub struct Random {
     output: Address,
     keys: Address,
     len: usize,
+    stream: Option<u32>,
     blocks_per_row: usize,
     cut: Cut,
 }
 
 impl Random {
-    pub fn new(task: &Task<Address>) -> Self {
+    pub fn new(task: &Task<Address>, stream: Option<u32>) -> Self {
         let len = task.output.layout.shape[0];
         let blocks_per_row = len.div_ceil(4 * BLOCK);
         let cut = Cut::by_cost(blocks_per_row * task.output.layout.rows(), 16 * BLOCK);
-        Self { output: task.output.place, keys: task.inputs[0].place, len, blocks_per_row, cut }
+        Self { output: task.output.place, keys: task.inputs[0].place, len, stream, blocks_per_row, cut }
     }
 }
 
@@ -67,9 +68,12 @@ impl Work for Random {
                 let output = std::slice::from_raw_parts_mut(start, (self.len - first).min(4 * BLOCK));
                 (*self.keys.0.cast::<[f32; 2]>().add(row), output)
             };
-            let words = philox(first / 4, key.map(|half| half as u32));
+            let has_stream = self.stream.is_some();
+            let key = key.map(|half| if has_stream { half.to_bits() } else { half as u32 });
+            let words = philox(first / 4, self.stream.unwrap_or(0), key);
             for (index, element) in output.iter_mut().enumerate() {
-                *element = (words[index % 4][index / 4] >> 8) as f32;
+                let word = words[index % 4][index / 4];
+                *element = if has_stream { ((word >> 9) as f32 + 0.5) / (1 << 23) as f32 } else { (word >> 8) as f32 };
             }
         }
         Ok(())

@@ -60,7 +60,7 @@ impl Op {
             Self::Input(of) | Self::Constant(_, of) => Ok(of),
             Self::Iota { dtype, len } => positions::iota(dtype, len),
             Self::Table(ref table) => Ok(table.of),
-            Self::Random { len } => positions::random(inputs[0], len),
+            Self::Random { len, .. } => positions::random(inputs[0], len),
 
             Self::Reshape(shape) => regions::reshape(inputs[0], shape),
             Self::Permute(to) => regions::permute(inputs[0], to),
@@ -170,7 +170,8 @@ fn call(graph: &Graph, inputs: &[TensorType]) -> Result<Vec<TensorType>> {
 
 /// The elements are written in order, so the target may have another shape.
 fn overwrite(op: &Op, inputs: &[TensorType], target: TensorType) -> Result<TensorType> {
-    let fits = op.result_type(inputs)?.elements() == target.elements();
+    let result = if let Op::Call(graph) = op { call(graph, inputs)?[0] } else { op.result_type(inputs)? };
+    let fits = result.elements() == target.elements();
     check::shapes(fits, &[("a", inputs[0]), ("b", target)], "they must have the same number of elements")?;
     Ok(target)
 }

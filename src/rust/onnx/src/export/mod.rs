@@ -98,7 +98,12 @@ fn draft(traced: &Traced) -> ggmlrs_ir::Result<Draft> {
     let arguments = Vec::from_iter(traced.sources.iter().zip(traced.graph.input_types()).map(source));
     for (result, port) in writer.graph(&traced.graph, &arguments)?.iter().zip(&traced.outputs) {
         let dims = Vec::from_iter(port.dims.iter().rev().copied());
-        writer.copy_to(&reversed(writer.cast(&writer.view(result, &dims), port.element)), &port.name);
+        let mut result = writer.view(result, &dims);
+        // A cast would make a missing value true.
+        if port.element == Element::Bool && result.element != Element::Bool {
+            result = writer.each("Greater", &[&result, &writer.scalar(result.element, 0.0)]);
+        }
+        writer.copy_to(&reversed(writer.cast(&result, port.element)), &port.name);
     }
     let infos =
         |ports: &[Port]| ports.iter().map(|port| value_info(&port.name, port.element, Some(&port.dims))).collect();

@@ -127,13 +127,17 @@ impl Writer {
                 };
                 let rank = x[0].dims.len();
                 let axes = Vec::from_iter((0..rank).filter(|axis| shape[rank - 1 - axis] == 1));
-                let inputs = [&self.cast(&x[0], element), &self.list(&axes)];
-                self.node(
-                    operator,
-                    &inputs,
-                    &full_dims(&shape)[RANK - rank..],
-                    vec![integer("noop_with_empty_axes", 1)],
-                )
+                let reduced = |operator: &str, x: &Named| {
+                    let attributes = vec![integer("noop_with_empty_axes", 1)];
+                    self.node(operator, &[x, &self.list(&axes)], &full_dims(&shape)[RANK - rank..], attributes)
+                };
+                let x = self.cast(&x[0], element);
+                if reduction != Reduction::Max || !result.dtype.is_real() {
+                    return Some(reduced(operator, &x));
+                }
+                // A runtime's maximum may pass over NaN, but its sum does not.
+                let missing = self.each("Where", &[&self.each("Equal", &[&x, &x]), &self.scalar(element, 0.0), &x]);
+                self.each("Add", &[&reduced(operator, &x), &reduced("ReduceSum", &missing)])
             }
             Op::Scan(reduction) => self.running(reduction, rows())?,
             Op::SoftMax { .. } => rounded(self.each("Softmax", &[&rows()])),

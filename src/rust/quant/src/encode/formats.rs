@@ -248,6 +248,17 @@ pub fn q1_0(input: Input<128>, block: &mut [u8; 18]) {
     pack_bit(&values.map(|value| u8::from(value >= 0.0)), 0, &mut block[2..]);
 }
 
+/// The scale is the largest magnitude, as in ggmlR, so that both give the same bytes.
+pub fn q2_0(input: Input<64>, block: &mut [u8; 18]) {
+    let values = input.bounded();
+    let largest = values.iter().fold(0.0, |largest, value| value.abs().max(largest));
+    put_half(block, 0, to_half(largest));
+    let code = |&value: &f32| if largest > 0.0 { ((value / largest).round() + 1.0) as u8 } else { 1 };
+    for (byte, four) in block[2..].iter_mut().zip(values.as_chunks::<4>().0) {
+        *byte = four.iter().rfold(0, |byte, value| byte << 2 | code(value));
+    }
+}
+
 fn search<const D: usize, const GROUPS: usize>(
     input: Input<256>,
     grid: &'static grid::Grid<D>,

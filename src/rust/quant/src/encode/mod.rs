@@ -82,6 +82,7 @@ impl Format {
             Self::MXFP4 => job.run(mxfp4),
             Self::NVFP4 => job.run(nvfp4),
             Self::Q1_0 => job.run(q1_0),
+            Self::Q2_0 => job.run(q2_0),
         }
     }
 

@@ -55,7 +55,7 @@ impl Dispatches<'_> {
         Ok(())
     }
 
-    pub(super) fn random(&mut self, task: &Bound) {
+    pub(super) fn random(&mut self, task: &Bound, stream: Option<u32>) {
         let len = task.output.layout.shape[0];
         let rows = task.output.layout.rows();
         self.launch(Launch {
@@ -63,7 +63,7 @@ impl Dispatches<'_> {
             task,
             walk: &task.walk(),
             constants: &[],
-            parameters: &[len as u32, rows as u32],
+            parameters: &[len as u32, rows as u32, stream.is_some().into(), stream.unwrap_or(0)],
             groups: (len.div_ceil(4) * rows).div_ceil(GROUP_SIZE),
             work: 4 * GROUP_SIZE * ELEMENT_WORK,
         });

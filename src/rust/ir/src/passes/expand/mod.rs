@@ -13,8 +13,9 @@ pub mod singular;
 mod windows;
 
 pub(crate) use activations::gated_slope;
-pub(crate) use rows::alibi_slopes;
-pub use rows::{alibi_slope, attention, attention_back, norm_in_passes, soft_max_in_passes};
+pub use rows::{
+    alibi_slope, alibi_slopes, attention, attention_back, norm_in_passes, scaled_scores, scores, soft_max_in_passes,
+};
 pub use windows::pool;
 pub(crate) use windows::{Patches, shared_among_largest};
 

@@ -29,9 +29,13 @@ fn with_mask<'a>(scores: Term<'a>, mask: Option<Term<'a>>, slopes: Option<Term<'
     scores + slopes.map_or(mask, |slopes| mask * slopes)
 }
 
-pub fn scaled_soft_max<'a>(x: Term<'a>, mask: Option<Term<'a>>, scale: f32, max_bias: f32) -> Term<'a> {
+pub fn scaled_scores<'a>(x: Term<'a>, mask: Option<Term<'a>>, scale: f32, max_bias: f32) -> Term<'a> {
     let slopes = alibi_slopes(x.builder(), max_bias, x.shape()[2]);
-    with_mask(x * f64::from(scale), mask, slopes).then(Op::SoftMax { masked: false, dtype: x.dtype() })
+    with_mask(x * f64::from(scale), mask, slopes)
+}
+
+pub fn scaled_soft_max<'a>(x: Term<'a>, mask: Option<Term<'a>>, scale: f32, max_bias: f32) -> Term<'a> {
+    scaled_scores(x, mask, scale, max_bias).then(Op::SoftMax { masked: false, dtype: x.dtype() })
 }
 
 /// Attention, with the axes of the queries. It holds all its scores at once, so lowering applies it to blocks of
@@ -43,12 +47,23 @@ pub fn attention<'a>(
     settings: Attention,
     precision: Precision,
 ) -> Term<'a> {
+    v.transposed().matmul(attention_weights(scores([q, k], mask, slopes, settings, precision)), precision)
+}
+
+/// What attention takes the softmax of.
+pub fn scores<'a>(
+    [q, k]: [Term<'a>; 2],
+    mask: Option<Term<'a>>,
+    slopes: Option<Term<'a>>,
+    settings: Attention,
+    precision: Precision,
+) -> Term<'a> {
     let products = k.matmul(q, precision);
     let scores = match settings.soft_cap {
         0.0 => products * f64::from(settings.scale),
         cap => (products * f64::from(settings.scale / cap)).apply(Tanh) * f64::from(cap),
     };
-    v.transposed().matmul(attention_weights(with_mask(scores, mask, slopes)), precision)
+    with_mask(scores, mask, slopes)
 }
 
 fn attention_weights(scores: Term) -> Term {

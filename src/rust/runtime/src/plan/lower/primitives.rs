@@ -17,9 +17,11 @@ impl Emitter<'_> {
                 self.copy(table, output);
             }
 
-            Op::Random { .. } => {
+            Op::Random { stream, .. } => {
                 let keys = self.packed(inputs[0]);
-                self.through_packed(output.layout.dtype, output, |this, to| this.emit(Kernel::Random, to, &[keys]));
+                self.through_packed(output.layout.dtype, output, |this, to| {
+                    this.emit(Kernel::Random { stream }, to, &[keys])
+                });
             }
 
             Op::Reshape(_) | Op::Convert(_) | Op::WithGradient(_) => self.copy(inputs[0], output),

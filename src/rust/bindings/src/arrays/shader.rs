@@ -1,0 +1,48 @@
+//! Users' shaders as functions of arrays.
+
+use extendr_api::{Robj, extendr, extendr_module};
+use ggmlrs_runtime::Layout;
+use ggmlrs_shaders::GraphShader;
+
+use super::object;
+use super::session::session;
+use super::traces::arrays;
+use crate::argument::Argument;
+use crate::guard::guard;
+use crate::handle::{Handle, wrap};
+use crate::operators::shape_in;
+use crate::shaders::{bytes, constants, groups};
+
+impl Handle for GraphShader {
+    const KIND: &'static str = "shader";
+
+    fn describe(&self) -> String {
+        "for arrays".into()
+    }
+}
+
+#[extendr]
+fn rs_array_shader_new(spirv: Robj, spec_constants: Robj) -> Robj {
+    guard(|| GraphShader::new(bytes(&spirv)?, &constants(&spec_constants, "spec_constants")?).map(wrap::<GraphShader>))
+}
+
+/// It runs on the device of the first input.
+#[extendr]
+fn rs_array_shader(shader: Robj, inputs: Robj, dims: Robj, workgroup: Robj, push_constants: Robj) -> Robj {
+    guard(|| {
+        let (shader, inputs) = (shader.handle::<GraphShader>("shader")?, arrays(&inputs, "...")?);
+        let types = Vec::from_iter((0..inputs.len()).map(|binding| shader.dtype_of(binding)));
+        let result = Layout::new(shader.dtype_of(inputs.len()), shape_in(&dims, "dim")?)?;
+        let kernel =
+            shader.kernel(&types, &result, groups(&workgroup)?, &constants(&push_constants, "push_constants")?)?;
+        let backend = inputs[0].backend().clone();
+        let typed = Vec::from_iter(inputs.into_iter().zip(types));
+        session().shader(kernel, &typed, (result.dtype, result.shape), &backend).map(object::wrap)
+    })
+}
+
+extendr_module! {
+    mod shader;
+    fn rs_array_shader_new;
+    fn rs_array_shader;
+}
