@@ -36,7 +36,7 @@ ggmlr_parsnip_fit_classif <- function(x, y, hidden_layers = c(128L, 64L), epochs
                                       activation = "relu", learn_rate = NULL, batch_size = 32L, verbose = 0L,
                                       validation_split = 0, callbacks = list(), optimizer = "adam", backend = "auto",
                                       seed = NULL, ...) {
-  if (!is.atomic(y) || length(y) == 0) must_be("y", "a factor", y)
+  if (!is.atomic(y) || is.raw(y) || length(y) == 0) must_be("y", "a factor", y)
   engine_fit(x, as.factor(plain(y)), mget(engine_settings), list(...)[["weights"]])
 }
 

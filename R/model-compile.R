@@ -138,6 +138,9 @@ generics::compile
 #' @export
 compile.ggml_sequential_model <- function(object, optimizer = "adam", loss = "categorical_crossentropy",
                                           metrics = c("accuracy"), ...) {
+  for (name in setdiff(...names(), c("", names(formals(ggml_compile))[-(1:4)]))) {
+    refuse("argument", "`%s` is no argument of `ggml_compile()`.", name)
+  }
   ggml_compile(object, optimizer, loss, metrics, ...)
 }
 

@@ -62,7 +62,9 @@ if (all(nzchar(c(system.file(package = "mlr3"), system.file(package = "tune"))))
     withr::local_package("parsnip")
     spec <- parsnip::mlp(hidden_units = c(8, 8), epochs = 30, dropout = 0, learn_rate = 0.02, penalty = 1) |>
       parsnip::set_engine("ggml", backend = "cpu", seed = 1)
-    choices <- tune::extract_parameter_dials(update(set_mode(spec, "regression"), activation = tune()), "activation")
+    tuned <- update(parsnip::set_mode(spec, "regression"), activation = tune::tune())
+    choices <- tune::extract_parameter_set_dials(tuned)$object[[1]]
+    expect_contains(choices$values, "relu")
     for (name in choices$values) expect_no_error(ggml_predict(linear_model(1, 1, name), matrix(1)))
     data <- data.frame(flowers$x, Species = iris$Species)
     weights <- parsnip::importance_weights(as.double(data$Species != "virginica"))

@@ -11,7 +11,7 @@ test_that("types have ggml's codes, names and sizes", {
 
 test_that("a code that is not a type is refused", {
   expect_refusals(list(
-    list(ggml_type_name(42), "argument", "type code"),
+    list(ggml_type_name(43), "argument", "type code"),
     list(ggml_blck_size(4), "argument", "type code"),
     list(ggml_type_name("f32"), "argument", "not \"f32\""),
     list(ggml_ftype_to_ggml_type(4), "argument", "one main type")
