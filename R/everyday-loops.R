@@ -3,7 +3,7 @@
 loop_versions <- function() {
   list(
     vapply = always(typed_apply), apply = always(margin_apply), tapply = always(group_apply),
-    rapply = for_trees(recursive_apply)
+    rapply = for_trees(recursive_apply), asplit = always(margin_split)
   )
 }
 
@@ -46,6 +46,16 @@ margin_apply <- function(X, MARGIN, FUN, ..., simplify = TRUE) {
     return(as_written(apply)(X, MARGIN, FUN, ..., simplify = simplify))
   }
   reduced(name, X, others, TRUE, isTRUE(list(...)$na.rm))
+}
+
+# Base R splits the positions of the elements, and each part takes its own.
+margin_split <- function(x, MARGIN, ...) {
+  if (!is_array(x)) {
+    return(asplit(x, MARGIN, ...))
+  }
+  parts <- asplit(named_like(seq_along(x), x), MARGIN, ...)
+  parts[] <- lapply(parts, function(positions) named_like(flattened(x)[c(positions)], positions))
+  parts
 }
 
 group_apply <- function(X, INDEX, FUN = NULL, ..., default = NA, simplify = TRUE) {

@@ -14,6 +14,7 @@
 #' @param ctx A [context][contexts].
 #' @param tensor A tensor. A loss has one element.
 #' @param graph_size Taken for the sake of ggml's programs.
+#' @param graph A graph that `ggml_build_forward_expand_grads()` has made.
 #' @param node A tensor of the graph.
 #' @param a,grad,m,v The weights, their gradient, and the running means of that and of its square.
 #' @param adamw_params A tensor of the rate, `beta1`, `beta2`, `eps`, the decay, `1 / (1 - beta1^t)` and

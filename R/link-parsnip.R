@@ -29,7 +29,10 @@
 #'   `type` `"class"`, `"prob"` or `"numeric"`.
 #' @seealso `vignette("tidymodels")`
 #' @examples
-#' fitted <- ggmlr_parsnip_fit_classif(iris[1:4], iris$Species, 8, learn_rate = 0.03, backend = "cpu", seed = 1)
+#' fitted <- ggmlr_parsnip_fit_classif(
+#'   iris[1:4], iris$Species, 8,
+#'   learn_rate = 0.03, backend = "cpu", seed = 1
+#' )
 #' predict(fitted, iris[c(1, 51, 101), ], type = "prob")
 #' @export
 ggmlr_parsnip_fit_classif <- function(x, y, hidden_layers = c(128L, 64L), epochs = 10L, dropout = 0.2,

@@ -19,7 +19,8 @@
 #'   the `applied` rule of each named tensor and the `warnings`. `ggml_tp_forward()` returns the values of the result.
 #' @examples
 #' product <- function(ctx, input, w) ggml_mul_mat(ctx, w$weight, input)
-#' ggml_tp_forward(list(weight = matrix(1:8, 2)), product, c(1, 10), c("CPU", "CPU"), list(weight = "rows"))
+#' weights <- list(weight = matrix(1:8, 2))
+#' ggml_tp_forward(weights, product, c(1, 10), c("CPU", "CPU"), list(weight = "rows"))
 #' @export
 ggml_meta_backend <- function(devices, split = list(), default = "mirror") {
   if (!is.function(split) && (!is.vector(split) || (length(split) > 0 && is.null(names(split))))) {

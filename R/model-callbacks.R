@@ -35,9 +35,14 @@
 #' @param adamw_lr,sgd_lr The rate of each optimiser. `NA` leaves it alone.
 #' @returns A callback. `ggml_opt_get_lr()` returns the two rates, by the names `adamw` and `sgd`.
 #' @examples
-#' model <- ggml_compile(ggml_default_mlp(4, 3, hidden_layers = 8), learning_rate = 0.1, backend = "cpu")
+#' model <- ggml_default_mlp(4, 3, hidden_layers = 8) |>
+#'   ggml_compile(learning_rate = 0.1, backend = "cpu")
 #' stopping <- ggml_callback_early_stopping(patience = 2, restore_best_weights = TRUE)
-#' ggml_fit(model, iris[1:4], iris$Species, 50, validation_split = 0.3, verbose = 0, callbacks = list(stopping))$history
+#' model <- ggml_fit(
+#'   model, iris[1:4], iris$Species, 50,
+#'   validation_split = 0.3, verbose = 0, callbacks = list(stopping)
+#' )
+#' model$history
 #' @export
 ggml_callback_early_stopping <- function(monitor = "val_loss", patience = 5, min_delta = 0, mode = "auto",
                                          restore_best_weights = FALSE) {

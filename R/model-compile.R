@@ -135,6 +135,7 @@ ggml_model_backend <- function(object, verbose = FALSE) {
 generics::compile
 
 #' @rdname ggml_compile
+#' @method compile ggml_sequential_model
 #' @export
 compile.ggml_sequential_model <- function(object, optimizer = "adam", loss = "categorical_crossentropy",
                                           metrics = c("accuracy"), ...) {
@@ -144,6 +145,7 @@ compile.ggml_sequential_model <- function(object, optimizer = "adam", loss = "ca
   ggml_compile(object, optimizer, loss, metrics, ...)
 }
 
+#' @method compile ggml_functional_model
 #' @export
 compile.ggml_functional_model <- compile.ggml_sequential_model
 

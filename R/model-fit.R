@@ -115,6 +115,7 @@ ggml_fit.ggml_functional_model <- function(model, x = NULL, y = NULL, epochs = 1
 generics::fit
 
 #' @rdname ggml_fit
+#' @method fit ggml_sequential_model
 #' @export
 fit.ggml_sequential_model <- function(object, x = NULL, y = NULL, epochs = 1L, batch_size = 32L, validation_split = 0,
                                       validation_data = NULL, verbose = 1L, shuffle = TRUE, callbacks = list(), ...) {
@@ -123,6 +124,7 @@ fit.ggml_sequential_model <- function(object, x = NULL, y = NULL, epochs = 1L, b
   )
 }
 
+#' @method fit ggml_functional_model
 #' @export
 fit.ggml_functional_model <- fit.ggml_sequential_model
 

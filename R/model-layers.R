@@ -238,7 +238,8 @@ recurrent_config <- function(units, return_sequences, activation, recurrent_acti
 #' @examples
 #' squared <- ggml_layer_custom(ggml_sqr)
 #' x <- ggml_input(3)
-#' model <- ggml_model(x, ggml_layer_concatenate(list(x, squared(x)))) |> ggml_compile(loss = "mse", backend = "cpu")
+#' model <- ggml_model(x, ggml_layer_concatenate(list(x, squared(x)))) |>
+#'   ggml_compile(loss = "mse", backend = "cpu")
 #' ggml_predict(model, rbind(1:3))
 #' @export
 ggml_layer_add <- function(tensors, name = NULL) {
@@ -287,6 +288,7 @@ ggml_layer_custom <- function(forward, name = NULL, output_shape = NULL) {
 #'   `dropout` comes before each residual sum.
 #' @param bias Whether the last projection has one.
 #' @param ff_dim The units of the first dense layer. `NULL` is four times `d_model`.
+#' @param activation That of the first dense layer, as for [ggml_layer_dense()].
 #' @param norm The kind of both norms.
 #' @inheritParams ggml_layer_dense
 #' @returns A node of the shape of `x`.
@@ -361,6 +363,8 @@ ggml_layer_transformer_block <- function(x, d_model, n_heads = 1L, ff_dim = NULL
 #' @inheritParams ggml_layer_attention
 #' @param tensor A node. For attention, it may be a list of the query, the context and perhaps the mask.
 #' @param layer One of these objects.
+#' @param kernel_size,strides The height and the width, or one number for both.
+#' @param dropout The share of the attention's weights to drop.
 #' @returns An object of the class `ggml_layer`. `ggml_apply()` returns a node.
 #' @examples
 #' encoder <- ggml_dense(8, "relu")

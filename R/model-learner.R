@@ -122,7 +122,8 @@ check_loss <- function(loss) {
 #' @param weight_decay In place of the model's own.
 #' @returns An object of the class `ggml_trainer`.
 #' @examples
-#' model <- ggml_compile(ggml_default_mlp(1, 1, "regr", 16, dropout = 0), loss = "mse", backend = "cpu")
+#' model <- ggml_default_mlp(1, 1, "regr", 16, dropout = 0) |>
+#'   ggml_compile(loss = "mse", backend = "cpu")
 #' trainer <- ggml_trainer(model, batch_size = 50)
 #' trainer$set_lr(0.01)
 #' for (round in 1:100) loss <- trainer$step(scale(cars$speed), scale(cars$dist))

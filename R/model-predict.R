@@ -17,7 +17,8 @@
 #'   `ggml_evaluate()` returns a list of the `loss`, the `accuracy`, `n_samples`, and the model's further metrics. With
 #'   several outputs it has the loss and the accuracy of each too, and the other scores are those of the first.
 #' @examples
-#' model <- ggml_compile(ggml_default_mlp(4, 3, hidden_layers = 8), learning_rate = 0.03, backend = "cpu")
+#' model <- ggml_default_mlp(4, 3, hidden_layers = 8) |>
+#'   ggml_compile(learning_rate = 0.03, backend = "cpu")
 #' model <- ggml_fit(model, iris[1:4], iris$Species, epochs = 20, verbose = 0)
 #' table(levels(iris$Species)[ggml_predict_classes(model, iris)], iris$Species)
 #' str(ggml_evaluate(model, iris, iris$Species))

@@ -3,8 +3,8 @@
 # A formula of one operand, whose further arguments are attributes. It may use what only arrays have.
 of_each <- function(formula) {
   operator <- function() {
-    attributes <- mget(names(formals(formula))[-1])
-    nd_map(function(x) do.call(formula, c(list(as_array(x)), attributes)), x) # nolint
+    given <- mget(c("x", names(formals(formula))[-1]))
+    nd_map(function(x) do.call(formula, c(list(as_array(x)), given[-1])), given$x)
   }
   `formals<-`(operator, value = c(alist(x = , ... = ), formals(formula)[-1])) # nolint: spaces_inside.
 }

@@ -3,15 +3,13 @@
 # A pattern is a call of operators. In it, a name stands for any value, a number for that constant, and a named argument
 # for an attribute. Each entry has patterns, and gives the node that takes their place from the names that they bound.
 onnx_patterns <- function() {
-  # nolint start: object_usage_linter.
-  gaussians <- alist(Add(Erf(Div(x, 1.4142135)), 1), Add(Erf(Mul(x, 0.70710678)), 1))
+  gaussians <- expression(Add(Erf(Div(x, 1.4142135)), 1), Add(Erf(Mul(x, 0.70710678)), 1))
   gelus <- lapply(gaussians, function(twice) {
     bquote(list(Mul(Mul(x, .(twice)), 0.5), Mul(x, Mul(.(twice), 0.5)), Mul(Mul(x, 0.5), .(twice))))
   })
   centred <- quote(Sub(x, ReduceMean(x, axes = -1)))
-  scores <- alist(Div(MatMul(q, keys), divisor), Mul(MatMul(q, keys), factor), MatMul(q, keys))
-  # nolint end
-  weights <- lapply(c(lapply(scores, function(own) call("Add", own, quote(mask))), scores), function(own) {
+  scores <- expression(Div(MatMul(q, keys), divisor), Mul(MatMul(q, keys), factor), MatMul(q, keys))
+  weights <- lapply(c(lapply(scores, function(own) call("Add", own, quote(mask))), as.list(scores)), function(own) {
     bquote(Softmax(.(own), axis = axis))
   })
   attention <- function(guards) {
@@ -100,7 +98,15 @@ replacing_nodes <- function(node, makers, entries) {
   }
   product <- if (node$operator == "Cast" && identical(node$attributes$to, "f32")) makers[[node$inputs]]
   if (identical(product$operator, "MatMulInteger")) {
-    return(lapply(float_product_nodes(product, node$outputs), replaced))
+    return(lapply(float_product_nodes(product$inputs, node$outputs, makers), replaced))
+  }
+  if (node$operator == "QLinearMatMul") {
+    sums <- paste0(node$outputs, "\nsums")
+    rounding <- list(
+      run = function(sums, a_scale, ...) requantised(sums, for_each_row(a_scale), ...),
+      inputs = c(sums, node$inputs[c(2, 5, 7, 8)])
+    )
+    return(lapply(c(float_product_nodes(node$inputs[c(1, 4, 3, 6)], sums, makers), list(rounding)), replaced))
   }
   for (entry in entries[[node$operator]]) {
     for (pattern in entry$patterns) {
@@ -113,18 +119,17 @@ replacing_nodes <- function(node, makers, entries) {
   list(node)
 }
 
-# Where a product of bytes is cast to floats, its sums need not be exact beyond those. The weights are exact in 16 bits.
-float_product_nodes <- function(product, output) {
-  inputs <- c(product$inputs, "", "")
-  weights <- paste0(output, "\nweights")
+# The product of bytes with the inputs of a MatMulInteger, as floats. A matrix of weights is arranged once.
+float_product_nodes <- function(inputs, output, makers) {
+  inputs <- c(inputs, "", "")[1:4]
+  shape <- makers[[inputs[2]]]$weight$shape
+  if (length(shape) != 2 || any(shape == 0)) {
+    return(list(list(run = function(...) nd_cast(integer_product(...), "f32"), inputs = inputs, outputs = output)))
+  }
+  arranged <- paste0(output, c("\nbytes", "\nzeros"))
   list(
-    list(
-      run = function(b, zero) nd_cast(nd_centred(b, zero, "f32"), "f16"), inputs = inputs[c(2, 4)], outputs = weights
-    ),
-    list(
-      run = function(a, zero, b) nd_matmul(nd_centred(a, for_each_row(zero), "f32"), b),
-      inputs = c(inputs[c(1, 3)], weights)
-    )
+    list(run = byte_weights, inputs = inputs[c(2, 4)], outputs = arranged),
+    list(run = byte_product, inputs = c(inputs[c(1, 3)], arranged), outputs = output)
   )
 }
 

@@ -82,6 +82,28 @@ integer_product <- function(a, b, a_zero, b_zero) {
   nd_matmul(factors[[1]], factors[[2]])
 }
 
+# A matrix of weights with the bytes of each column together, and the byte that stands for zero in each column.
+byte_weights <- function(b, zero) {
+  least <- integer_bounds(b$type)[1]
+  columns <- nd_transposed(b)
+  zeros <- nd_expanded(zero %or% nd_scalar(0, b$type), b$shape[2])
+  list(
+    nd(linear_op("bytes", array_cast(nd_array(columns), "f32") - least), columns$shape, "uint8"),
+    nd(array_cast(nd_array(zeros), "f32") - least, c(b$shape[2], 1), "uint8")
+  )
+}
+
+# As integer_product(), rounded to floats, for what byte_weights() gives.
+byte_product <- function(a, zero, bytes, zeros) {
+  depth <- bytes$shape[2]
+  if (!identical(as.double(utils::tail(a$shape, 1)), as.double(depth))) {
+    refuse("shape", "%s and %s cannot be multiplied.", shape_text(a$shape), shape_text(rev(bytes$shape)))
+  }
+  rows <- nd_array(nd_centred(a, for_each_row(zero), "f32"), c(prod(a$shape) / depth, depth))
+  sums <- linear_op("byte_product", nd_array(bytes), nd_array(zeros), rows)
+  nd(sums, c(utils::head(a$shape, -1), bytes$shape[1]), "f32")
+}
+
 requantised <- function(sums, first_scale, second_scale, scale, zero) {
   factor <- nd_stored(nd_map(function(a, b, c) a * b / c, first_scale, second_scale, scale))
   nd_quantised(nd_map(`*`, nd_cast(sums, "f32"), factor), nd_scalar(1, "f32"), nd_reshaped(zero, NULL), zero$type)

@@ -8,7 +8,7 @@
 #' leaves the fifth axis in place. `ggml_view_tensor()` shows the whole of `src`.
 #' @inheritParams arithmetic
 #' @param a,src A tensor.
-#' @param ne0,ne1,ne2,ne3 The extents of the view.
+#' @param ne0,ne1,ne2,ne3,ne4 The extents of the view.
 #' @param nb1,nb2,nb3,nb4 Its strides, in bytes.
 #' @param offset Where it starts in `a`, in bytes.
 #' @param axis0,axis1,axis2,axis3 The numbers 0 to 3, in any order.

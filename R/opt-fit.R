@@ -5,7 +5,9 @@
 #' batches for validation, and shuffle the others before each epoch. A graph has one size of batch, so samples past the
 #' last whole one are left out. [ggml_fit()] of a scheduler is `ggml_fit_opt()`.
 #' @inheritParams ggml_opt_init
+#' @param ctx_compute The context of the graph's operators.
 #' @param dataset A dataset.
+#' @param loss_type,optimizer What one of the functions of [ggml_opt_init()] without arguments returns.
 #' @param result_train,result_eval [Results][ggml_opt_result_init] to add the batches to, or `NULL`.
 #' @param idata_split The samples before this are trained on, and the others only scored. -1 trains on all.
 #' @param callback_train,callback_eval `TRUE` for a progress bar, `FALSE`, or a function. After each batch it is given
@@ -26,7 +28,8 @@
 #' ggml_backend_tensor_set_data(ggml_opt_dataset_data(dataset), cars$speed)
 #' ggml_backend_tensor_set_data(ggml_opt_dataset_labels(dataset), cars$dist)
 #' sched <- ggml_backend_sched_new(list(ggml_backend_cpu_init()))
-#' ggml_fit_opt(sched, ctx, x, ggml_mul(ctx, x, slope), dataset, nepoch = 3, nbatch_logical = 10, silent = TRUE)
+#' line <- ggml_mul(ctx, x, slope)
+#' ggml_fit_opt(sched, ctx, x, line, dataset, nepoch = 3, nbatch_logical = 10, silent = TRUE)
 #' @export
 ggml_opt_fit <- function(sched, ctx_compute, inputs, outputs, dataset, loss_type = ggml_opt_loss_type_mse(),
                          optimizer = ggml_opt_optimizer_type_adamw(), nepoch = 1, nbatch_logical = 32, val_split = 0,

@@ -16,7 +16,9 @@ kernels_of <- function(entry) {
 
 row_of <- function(entry) {
   name <- paste0("ggml_", entry$name)
-  result <- switch(entry$name, cast = , cast_numeric = , im2col = , im2col_3d = "as asked", cpy = "as `b`", toupper(entry$result))
+  result <- switch(entry$name,
+    cast = , cast_numeric = , im2col = , im2col_3d = "as asked", cpy = "as `b`", toupper(entry$result)
+  )
   in_place <- if (entry$writes_input) "always" else if (exists(paste0(name, "_inplace"))) "`_inplace`" else ""
   sprintf(
     "| `%s` | %s | %s | %s | %s | %s |", name, toString(names(formals(name))[-1]), entry$about,

@@ -104,7 +104,7 @@ array_function_table <- list(
     rapply = rapply(list(v, "a"), exp, "numeric", 0), try = try(c(0, v)),
     tryCatch = tryCatch(stop("no"), error = \(e) v),
     parent.env = { k <- 2; (\() v * parent.env(environment())$k)() }, parse = eval(parse(text = "c(0, v)")),
-    str2lang = eval(str2lang("c(0, v)")),
+    str2lang = eval(str2lang("c(0, v)")), asplit = Reduce(`*`, asplit(x, 1)), asplit = asplit(x, 2)[[1]],
     `for` = { s <- 0; for (each in x) s <- s + each^2; s }, apply = apply(x, 1, sum),
     apply = apply(x, 2, max, na.rm = TRUE), apply = apply(x, 2, cumsum),
     apply = apply(x, 1:2, function(each) c(1, each)), lapply = lapply(x, exp)[[5]],

@@ -21,6 +21,11 @@ tensor_message <- function(name, values, shape = length(values)) {
   c(field(1, shape), field(2, switch(typeof(values), double = 1, integer = 7, 8)), field(8, name), data)
 }
 
+# Of the type int8 if it is `signed`, and otherwise uint8.
+bytes_message <- function(name, values, signed, shape = length(values)) {
+  c(field(1, shape), field(2, 2 + signed), field(8, name), field(9, as.raw(values %% 256)))
+}
+
 # An attribute's kind follows its R type. A graph is raw, and a name refers to an attribute of a function.
 attribute_message <- function(name, value) {
   is_one <- length(value) == 1 && !inherits(value, "AsIs")

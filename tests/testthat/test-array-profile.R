@@ -50,8 +50,10 @@ test_that("a profile prints and plots its slowest kernels", {
   })
   lines <- capture.output(print(profile, n = 1))
   expect_match(lines[1], "kernels: 4, runs: 4")
-  expect_match(lines[2], "Peak memory on CPU")
-  expect_match(lines[5], "1 more take")
+  # There is a peak for each device that holds arrays, which may be those of other tests.
+  is_peak <- startsWith(lines, "Peak memory on ")
+  expect_match(lines[is_peak], "Peak memory on CPU", all = FALSE)
+  expect_match(lines[!is_peak][4], "1 more take")
   expect_identical(capture.output(profile["kernel"]), capture.output(as.data.frame(profile)["kernel"]))
 
   withr::local_pdf(NULL)

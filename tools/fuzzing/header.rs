@@ -32,5 +32,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let filled = header.entries.iter().filter(|entry| !entry.layout.is_empty());
     assert!(filled.clone().all(|entry| entry.bytes.start < entry.bytes.end && entry.bytes.end <= len));
     // The widest widening doubles the bytes. A checkpoint's views have a limit of their own.
-    assert!(filled.filter(|entry| entry.view.is_none()).map(|entry| entry.layout.packed_bytes() as u64).sum::<u64>() <= 2 * len);
+    assert!(
+        filled.filter(|entry| entry.view.is_none()).map(|entry| entry.layout.packed_bytes() as u64).sum::<u64>()
+            <= 2 * len
+    );
 });

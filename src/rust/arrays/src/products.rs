@@ -1,9 +1,11 @@
 //! Products and distances of matrices.
 
-use ggmlrs_ir::{DType, Function, Op, Precision, Result, Term};
+use ggmlrs_ir::{Composite, DType, Function, Op, Precision, Result, Term};
 
 use crate::array::Array;
+use crate::record::Gradients;
 use crate::session::Session;
+use crate::types::{Kind, Type};
 
 /// R's `x %*% y`, of each matrix or of its transpose.
 pub fn matrix_product<'a>(x: Term<'a>, y: Term<'a>, transposed: [bool; 2], precision: Precision) -> Term<'a> {
@@ -25,6 +27,21 @@ impl Session {
         self.operation("%*%", (of, backend), inputs, |operands| {
             let ([x, y], precision) = self.rounded(operands, precision);
             matrix_product(x, y, transposed, precision)
+        })
+    }
+
+    /// Whole numbers from 0 to 255, stored as bytes.
+    pub fn bytes(&self, x: &Array) -> Result<Array> {
+        let bytes = self.record(x.backend(), Gradients::Stop, [&x.expression], |[x]| x.cast(DType::U8))?;
+        Ok(Array::new(bytes, Type::chosen(Kind::Real, DType::F32)))
+    }
+
+    /// See [`Composite::ByteMatMul`].
+    pub fn byte_product(&self, bytes: &Array, zeros: &Array, numbers: &Array) -> Result<Array> {
+        let (_, backend) = Array::common(&[bytes, zeros, numbers]);
+        let inputs = [(bytes, DType::U8), (zeros, DType::F32), (numbers, DType::F32)];
+        self.operation("%*%", (Type::chosen(Kind::Real, DType::F32), backend), inputs, |operands| {
+            operands[0].builder().apply(Composite::ByteMatMul, &operands)
         })
     }
 

@@ -92,7 +92,7 @@ pub fn operation_name(op: &Op) -> String {
         Op::Composite(Composite::SoftMaxBack { .. }) => "softmax_gradient",
         Op::ArgMax => "which_max",
         Op::ArgSort { .. } => "order",
-        Op::MatMul(_) => "%*%",
+        Op::MatMul(_) | Op::Composite(Composite::ByteMatMul) => "%*%",
         Op::Distance => "dist",
         Op::WithGradient(_) => "copy",
         ref other => return other.name().to_lowercase(),

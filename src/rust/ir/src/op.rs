@@ -225,6 +225,10 @@ pub enum Composite {
 
     /// As [`Op::MatMul`] of the transposed inputs.
     OutProd(Precision),
+    /// The F32 [`Op::MatMul`] of two matrices that hold quantised bytes. The inputs are a U8 matrix, the value that
+    /// stands for zero in each of its rows, and a matrix of whole numbers, which in each row lie within 255 of each
+    /// other and of 0.
+    ByteMatMul,
 
     /// Mirrors each row about its first and its last element.
     PadReflect { before: usize, after: usize },
@@ -363,6 +367,7 @@ impl Composite {
             Self::Pool(..) => "POOL_2D",
             Self::MaxPoolBack(_) => "POOL_2D_BACK",
             Self::PickTaps(_) => "PICK_TAPS",
+            Self::ByteMatMul => "BYTE_MUL_MAT",
             Self::Interpolate(..) => "UPSCALE",
             Self::Arange { .. } => "ARANGE",
             Self::TimestepEmbedding { .. } => "TIMESTEP_EMBEDDING",

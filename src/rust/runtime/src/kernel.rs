@@ -10,7 +10,7 @@
 //! type. In [`Kernel::Reduce`], [`Kernel::Scan`], [`Kernel::GetRows`], [`Kernel::Scatter`], [`Kernel::MatMul`],
 //! [`Kernel::Distance`] and the steps of decompositions, all values are F64 if any is. The kernels that sort or find
 //! the largest take F64 rows, and [`Kernel::Iota`] may write F64. No other kernel is given any. Only a [`Kernel::Map`]
-//! is given Bool operands, and only that and [`Kernel::GetRows`] U8 ones.
+//! is given Bool operands, and only that, [`Kernel::GetRows`] and [`Kernel::ByteMatMul`] U8 ones.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -34,6 +34,8 @@ pub const MAX_FEATURES: usize = 256;
 pub const MAX_REACH: usize = 15;
 /// The most that the window of a [`Kernel::MaxPool`] covers along an axis.
 pub const MAX_POOLING: usize = 16;
+/// The longest sum of a [`Kernel::ByteMatMul`], which then fits 32 bits.
+pub const MAX_BYTE_DEPTH: usize = 1 << 15;
 /// The length of the runs that [`Kernel::Sort`] leaves.
 pub const SORT_RUN: usize = 256;
 
@@ -162,6 +164,9 @@ pub enum Kernel {
     /// As [`Kernel::MatMul`] with the inputs `a`, `x` and `factor`, where `b = prologue(x) * factor`. That row is
     /// computed on the way, and never stored.
     MatMulWithPrologue(Prologue),
+    /// See [`ggmlrs_ir::Composite::ByteMatMul`]. It sums integers, and rounds once. The first input and the output are
+    /// contiguous. Only the CPU has it.
+    ByteMatMul,
     /// Multiplies each row of `b` by the matrix along axis 2 of `a` that the third input names for it. The index -1
     /// gives zeros.
     PickedMatMul,
@@ -196,8 +201,8 @@ pub enum Kernel {
     Panel(Panel),
     /// Only the CPU has it.
     Spectral(Spectral),
-    /// A product or a norm, with an epilogue: a program whose first input is that kernel's result. The program's other
-    /// inputs come after the kernel's own among those of the task.
+    /// A product, a norm or on the CPU a convolution, with an epilogue: a program whose first input is that kernel's
+    /// result. The program's other inputs come after the kernel's own among those of the task.
     /// The output is F32. See [`Task::split_epilogue`].
     WithEpilogue(Box<Kernel>, Program),
     /// A user's shader. It may have any number of operands, which are contiguous and aligned as tensors in a buffer
@@ -231,6 +236,7 @@ impl Kernel {
             Self::Scatter { .. } => "scatter",
             Self::MatMul(_) | Self::MatMulWithPrologue(_) => "mul_mat",
             Self::Distance => "distance",
+            Self::ByteMatMul => "byte_mul_mat",
             Self::PickedMatMul => "mul_mat_id",
             Self::Attention { .. } => "attention",
             Self::Convolve(_) => "convolve",
@@ -256,8 +262,8 @@ impl Kernel {
     /// The number of its own inputs, if it is a kernel that may have an epilogue.
     pub fn inputs_before_epilogue(&self) -> Option<usize> {
         match self.without_epilogue() {
-            Self::MatMulWithPrologue(_) => Some(3),
-            Self::MatMul(_) => Some(2),
+            Self::MatMulWithPrologue(_) | Self::ByteMatMul => Some(3),
+            Self::MatMul(_) | Self::Convolve(_) | Self::Depthwise(_) => Some(2),
             Self::Norm { .. } => Some(1),
             _ => None,
         }
@@ -265,6 +271,9 @@ impl Kernel {
 
     /// Whether no GPU has it. Lowering then composes the same work from other kernels, or leaves it to the CPU.
     pub fn is_only_for_cpu(&self) -> bool {
+        if let Self::WithEpilogue(main, _) = self {
+            return matches!(**main, Self::Convolve(_)) || main.is_only_for_cpu();
+        }
         matches!(
             self,
             Self::Spectral(_)
@@ -274,6 +283,7 @@ impl Kernel {
                 | Self::Depthwise(_)
                 | Self::MaxPool(_)
                 | Self::PickTaps(_)
+                | Self::ByteMatMul
         )
     }
 
@@ -403,6 +413,7 @@ impl<P> Task<P> {
             | Kernel::Random { .. }
             | Kernel::MaxPool(_)
             | Kernel::PickTaps(_)
+            | Kernel::ByteMatMul
             | Kernel::FilterGradient(_)
             | Kernel::WithEpilogue(..) => Walk::new([&self.output.layout], 0..0, Broadcast::Tile),
         }

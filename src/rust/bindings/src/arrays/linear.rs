@@ -34,6 +34,8 @@ fn apply(name: &str, x: &[Array], setting: &Robj) -> Result<Vec<Array>> {
         "reordered" => one(session.reordered(&x[0], &x[1])),
         "sparse_product" => one(session.sparse_product(x, setting.size("columns")?)),
         "batched_product" => one(session.batched_product(&x[0], &x[1])),
+        "bytes" => one(session.bytes(&x[0])),
+        "byte_product" => one(session.byte_product(&x[0], &x[1], &x[2])),
         "diagonal" => one(session.diagonal(&x[0])),
         "identity" => one(session.identity(&x[0])),
         "require" => one(session.required(&x[0], &x[1], setting.key())),

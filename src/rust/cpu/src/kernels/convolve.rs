@@ -1,12 +1,14 @@
 //! Convolutions on [`Planes`], so that the patches are never unfolded. For a dense one, the micro-kernel of products
 //! reads each tap in place.
 
+use std::ops::Range;
+
 use ggmlrs_runtime::{Result, Task, Walk, Window};
 
 use super::cut::Cut;
 use super::gemm::{DEPTH, PITCH};
 use super::line::Line;
-use super::matrix::{Matrix, PACKING};
+use super::matrix::{Matrix, PACKING, each_row};
 use super::micro_kernel::{MAX_COLUMNS, Tile, columns, multiply_by};
 use super::planes::Planes;
 use super::scratch::Scratch;
@@ -22,22 +24,22 @@ const FEW_POSITIONS: usize = 128;
 /// The vectors of a depthwise convolution that are summed side by side.
 const CHAINS: usize = 4;
 
-/// What both kinds have.
-struct Operands {
-    planes: Planes,
+/// What all kernels for convolutions have.
+pub struct Operands {
+    pub planes: Planes,
     images: Walk,
     /// Along the rows of the input.
     data: Line,
     channel_stride: usize,
     /// It has a row for each filter.
-    weights: Matrix,
+    pub weights: Matrix,
     output: Address,
 }
 
 impl Operands {
-    fn new(task: &Task<Address>, window: &Window) -> Self {
+    pub fn new(task: &Task<Address>, planes: Planes) -> Self {
         Self {
-            planes: Planes::new(task, window),
+            planes,
             images: task.walk(),
             data: Line::along(&task.inputs[0], 0),
             channel_stride: task.inputs[0].layout.strides[2],
@@ -46,13 +48,24 @@ impl Operands {
         }
     }
 
-    fn tile_count(&self) -> usize {
+    pub fn tile_count(&self) -> usize {
         self.images.positions() * self.planes.tile_count()
+    }
+
+    /// In multiples of `unit`. Where there are few chunks, each thread should get as many as the others.
+    pub fn cut_filters(&self, unit: usize, threads: usize) -> Cut {
+        let filters = self.weights.rows;
+        let mut parts = filters.div_ceil(MAX_FILTERS);
+        let is_uneven = |chunks: usize| chunks < 4 * threads && !chunks.is_multiple_of(threads);
+        while is_uneven(parts * self.tile_count()) && filters / (parts + 1) >= 2 * MAX_COLUMNS {
+            parts += 1;
+        }
+        Cut { items: filters, per_chunk: filters.div_ceil(parts).next_multiple_of(unit) }
     }
 
     /// The first row of an image's channel, and the plane of the output for that image and a filter.
     #[inline(always)]
-    fn of_image(&self, image: usize) -> (impl Fn(usize) -> Line, impl Fn(usize) -> *mut f32) {
+    pub fn of_image(&self, image: usize) -> (impl Fn(usize) -> Line, impl Fn(usize) -> *mut f32) {
         let offsets = self.images.offsets(image);
         let area = self.planes.tiles[0].items * self.planes.tiles[1].items;
         let output = self.output.0.wrapping_add(offsets[0]).cast::<f32>();
@@ -62,7 +75,21 @@ impl Operands {
         )
     }
 
-    fn rebind(&mut self, places: &[Address]) {
+    /// The tile, the filters and the image of a chunk.
+    #[inline(always)]
+    pub fn part(&self, chunk: usize, filters: Cut) -> ([Range<usize>; 2], Range<usize>, usize) {
+        let (tile, rest) = (chunk % self.planes.tile_count(), chunk / self.planes.tile_count());
+        (self.planes.tile(tile), filters.range(rest % filters.chunks()), rest / filters.chunks())
+    }
+
+    pub fn written(&self, chunk: usize, filters: Cut, each: &mut dyn FnMut(Range<usize>)) {
+        let (tile, own, image) = self.part(chunk, filters);
+        for filter in own {
+            each_row(self.planes.tiles.map(|cut| cut.items), image * filters.items + filter, tile.clone(), each);
+        }
+    }
+
+    pub fn rebind(&mut self, places: &[Address]) {
         self.output = places[0];
         self.data.rebind(places[1]);
         self.weights.rebind(places[2]);
@@ -79,19 +106,12 @@ pub struct Convolve {
 
 impl Convolve {
     pub fn new(task: &Task<Address>, window: &Window, threads: usize) -> Self {
-        let operands = Operands::new(task, window);
+        let operands = Operands::new(task, Planes::new(task, window));
         let planes = &operands.planes;
         let count = window.taps();
         let channels = Cut::evenly(task.inputs[0].layout.shape[2], DEPTH / count);
         let taps = (0..channels.per_chunk * count).map(|k| k / count * planes.per_channel() + planes.starts[k % count]);
-        // Where there are few chunks, each thread should get as many as the others.
-        let filters = operands.weights.rows;
-        let mut parts = filters.div_ceil(MAX_FILTERS);
-        let is_uneven = |chunks: usize| chunks < 4 * threads && !chunks.is_multiple_of(threads);
-        while is_uneven(parts * operands.tile_count()) && filters / (parts + 1) >= 2 * MAX_COLUMNS {
-            parts += 1;
-        }
-        let filters = Cut { items: filters, per_chunk: filters.div_ceil(parts).next_multiple_of(MAX_COLUMNS / 3) };
+        let filters = operands.cut_filters(MAX_COLUMNS / 3, threads);
         Self { taps: taps.collect(), operands, filters, channels }
     }
 }
@@ -104,9 +124,8 @@ impl Work for Convolve {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
         let Operands { planes, weights, .. } = &self.operands;
-        let tile = planes.tile(chunk % planes.tile_count());
-        let filters = self.filters.range(chunk / planes.tile_count() % self.filters.chunks());
-        let (channel_of, output_of) = self.operands.of_image(chunk / planes.tile_count() / self.filters.chunks());
+        let (tile, filters, image) = self.operands.part(chunk, self.filters);
+        let (channel_of, output_of) = self.operands.of_image(image);
         let width = 2 * V::LANES;
         let height = columns::<V>();
         let count = planes.starts.len();
@@ -160,6 +179,10 @@ impl Work for Convolve {
         Ok(())
     }
 
+    fn written(&self, chunk: usize, each: &mut dyn FnMut(Range<usize>)) {
+        self.operands.written(chunk, self.filters, each);
+    }
+
     fn rebind(&mut self, places: &[Address]) {
         self.operands.rebind(places);
     }
@@ -172,7 +195,7 @@ pub struct Depthwise {
 
 impl Depthwise {
     pub fn new(task: &Task<Address>, window: &Window) -> Self {
-        let operands = Operands::new(task, window);
+        let operands = Operands::new(task, Planes::new(task, window));
         let channels = Cut::by_cost(operands.weights.rows, operands.planes.per_channel() * (2 + window.taps() / 8));
         Self { operands, channels }
     }
@@ -186,9 +209,8 @@ impl Work for Depthwise {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
         let Operands { planes, weights, .. } = &self.operands;
-        let tile = planes.tile(chunk % planes.tile_count());
-        let channels = self.channels.range(chunk / planes.tile_count() % self.channels.chunks());
-        let (channel_of, output_of) = self.operands.of_image(chunk / planes.tile_count() / self.channels.chunks());
+        let (tile, channels, image) = self.operands.part(chunk, self.channels);
+        let (channel_of, output_of) = self.operands.of_image(image);
         let width = CHAINS * V::LANES;
         let positions = planes.positions(&tile).next_multiple_of(width);
         let [data, sums, buffer] = scratch.arrays([planes.per_channel() + width, positions, planes.starts.len()]);
@@ -213,6 +235,10 @@ impl Work for Depthwise {
             }
         }
         Ok(())
+    }
+
+    fn written(&self, chunk: usize, each: &mut dyn FnMut(Range<usize>)) {
+        self.operands.written(chunk, self.channels, each);
     }
 
     fn rebind(&mut self, places: &[Address]) {

@@ -9,6 +9,7 @@ mod argument;
 mod attention;
 mod attention_back;
 mod blocks;
+mod byte_product;
 mod convolve;
 mod cut;
 mod deep;
@@ -42,6 +43,7 @@ mod sort;
 mod strips;
 mod top;
 mod transpose;
+mod winograd;
 mod work;
 
 use ggmlrs_runtime::{DType, Kernel, Task};
@@ -107,12 +109,16 @@ fn prepare_in<T: Element>(task: &Task<Address>, level: Level, threads: usize) ->
         Kernel::Scatter { add: true } => at_level(scatter_add::ScatterAdd::<T>::new(task, threads), level),
         Kernel::MatMul(_) => prepare_product::<T>(task, level, threads),
         Kernel::Distance => at_level(gemm::Gemm::<T>::new(task, threads), level),
+        Kernel::ByteMatMul => at_level(byte_product::ByteProduct::new(task, threads), level),
         Kernel::PickedMatMul => at_level(dot::Dot::<f32>::picking(task, threads), level),
         &Kernel::Attention { scale, soft_cap } => at_level(attention::Attention::new(task, scale, soft_cap), level),
         Kernel::SparseProduct => at_level(linear::SparseProduct::<T>::new(task), level),
         Kernel::Fourier => at_level(linear::Fourier::<T>::new(task), level),
         &Kernel::Panel(panel) => at_level(linear::Panels::<T>::new(task, panel), level),
         &Kernel::Spectral(step) => Box::new(linear::Spectra::<T>::new(task, step)),
+        Kernel::Convolve(window) if winograd::Winograd::suits(task, window) => {
+            at_level(winograd::Winograd::new(task, window, threads), level)
+        }
         Kernel::Convolve(window) => at_level(convolve::Convolve::new(task, window, threads), level),
         Kernel::Depthwise(window) => at_level(convolve::Depthwise::new(task, window), level),
         Kernel::FilterGradient(window) => at_level(filter_gradient::FilterGradient::new(task, window), level),

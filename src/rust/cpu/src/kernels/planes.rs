@@ -23,20 +23,27 @@ pub struct Planes {
     row_stride: usize,
     pub tiles: [Cut; 2],
     /// The extents of a plane, and the phase of each that a channel has.
-    size: [usize; 2],
+    pub size: [usize; 2],
     phases: Vec<[usize; 2]>,
     /// Where each tap starts among the planes of a channel.
     pub starts: Vec<usize>,
 }
 
+/// How far a tap starts from the first in a plane, at most.
+fn reach(window: &Window, axis: usize) -> usize {
+    (window.size[axis] - 1) * window.dilation[axis] / window.stride[axis]
+}
+
 impl Planes {
     pub fn new(task: &Task<Address>, window: &Window) -> Self {
-        let data = &task.inputs[0].layout;
         let [width, height, ..] = task.output.layout.shape;
-        let reach = [0, 1].map(|axis| (window.size[axis] - 1) * window.dilation[axis] / window.stride[axis]);
         let across = Cut::evenly(width, TILE / 4 * if height == 1 { 4 } else { 1 });
-        let tiles = [across, Cut::evenly(height, TILE / (across.per_chunk + reach[0]))];
-        let size = [0, 1].map(|axis| tiles[axis].per_chunk + reach[axis]);
+        Self::with_tiles(task, window, [across, Cut::evenly(height, TILE / (across.per_chunk + reach(window, 0)))])
+    }
+
+    pub fn with_tiles(task: &Task<Address>, window: &Window, tiles: [Cut; 2]) -> Self {
+        let data = &task.inputs[0].layout;
+        let size = [0, 1].map(|axis| tiles[axis].per_chunk + reach(window, axis));
         let mut phases = Vec::new();
         let start_of = |tap: usize| {
             let at = [tap % window.size[0] * window.dilation[0], tap / window.size[0] * window.dilation[1]];

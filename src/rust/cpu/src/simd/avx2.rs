@@ -225,4 +225,17 @@ impl Bytes for Avx2Bytes {
             Self(if signed { sum } else { _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, ones)) })
         }
     }
+
+    /// The instruction for bytes would saturate, so it widens the even bytes and the odd ones.
+    #[inline(always)]
+    fn full_dot(self, Self(codes): Self, Self(values): Self) -> Self {
+        // SAFETY: such a vector exists only where the processor has AVX2.
+        unsafe {
+            let even_codes = _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(codes));
+            let even_values = _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(values));
+            let even = _mm256_madd_epi16(even_codes, even_values);
+            let odd = _mm256_madd_epi16(_mm256_srai_epi16::<8>(codes), _mm256_srai_epi16::<8>(values));
+            Self(_mm256_add_epi32(self.0, _mm256_add_epi32(even, odd)))
+        }
+    }
 }

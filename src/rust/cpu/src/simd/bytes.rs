@@ -47,4 +47,10 @@ pub trait Bytes: Copy + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Ou
     /// Adds to each lane the products of its bytes. `values` are signed, and not -128. `codes` are unsigned, and below
     /// 64 unless [`Self::FULL_RANGE`] holds. Where it does not, they may be `signed` instead.
     fn dot<const N: usize>(self, codes: [Self; N], values: [Self; N], signed: bool) -> Self;
+
+    /// As [`Self::dot`], for any bytes. `codes` are unsigned if [`Self::FULL_RANGE`] holds, and otherwise signed.
+    #[inline(always)]
+    fn full_dot(self, codes: Self, values: Self) -> Self {
+        self.dot([codes], [values], !Self::FULL_RANGE)
+    }
 }

@@ -1,5 +1,6 @@
 //! Single tasks on every level, against plain doubles and R.
 
+mod convolutions;
 mod functions;
 mod indexed;
 mod products;

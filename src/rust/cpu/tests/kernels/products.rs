@@ -1,6 +1,6 @@
 //! Products and distances.
 
-use ggmlrs_runtime::DType::{BF16, F16, F32, F64};
+use ggmlrs_runtime::DType::{BF16, F16, F32, F64, U8};
 use ggmlrs_runtime::{Function, Instruction, Kernel, Precision, Program, Register};
 
 use crate::{Array, ORDERS, Order, check, epsilon, exact_sum};
@@ -75,5 +75,26 @@ fn a_matrix_times_itself_fills_both_triangles() {
                 (sign * (0..depth).map(|k| x.at([k, i, batch]) * x.at([k, j, batch])).sum::<f64>(), 0.0)
             });
         }
+    }
+}
+
+#[test]
+fn products_of_bytes_are_exact_and_rounded_once() {
+    let negate = Instruction::new(Function::Neg, &[Register::Input(0)], [0.0; 2]);
+    let kernel = Kernel::WithEpilogue(Box::new(Kernel::ByteMatMul), Program(vec![negate]));
+    let mut random = fastrand::Rng::with_seed(1);
+    for (case, [m, n, depth]) in
+        [[1, 1, 1], [33, 13, 7], [400, 5, 66], [7, 200, 130], [4, 4, 32768]].into_iter().enumerate()
+    {
+        // The first two rows of each have the extremes, which a sum in 16 bits would not hold.
+        let mut byte = |row: usize| if row < 2 { 255.0 * row as f64 } else { f64::from(random.u8(..)) };
+        let a = Array::new(U8, [depth, m, 1], Order::Packed, |index| byte(index / depth));
+        let zeros = Array::new(F32, [1, m, 1], Order::Packed, |row| 255.0 - byte(row));
+        let offsets = Vec::from_iter((0..n).map(|row| 255.0 - byte(row)));
+        let b = Array::new(F32, [depth, n, 1], ORDERS[case % 3], |index| byte(index / depth) - offsets[index / depth]);
+        check(&kernel, &Array::blank(F32, [m, n, 1]), &[&a, &zeros, &b], |[i, j, _]| {
+            let sum: f64 = (0..depth).map(|k| (a.at([k, i, 0]) - zeros.at([0, i, 0])) * b.at([k, j, 0])).sum();
+            (f64::from(-sum as f32), 0.0)
+        });
     }
 }

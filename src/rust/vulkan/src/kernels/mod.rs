@@ -197,6 +197,7 @@ impl<'a> Dispatches<'a> {
             | Kernel::Depthwise(_)
             | Kernel::MaxPool(_)
             | Kernel::PickTaps(_)
+            | Kernel::ByteMatMul
             | Kernel::Nested(_) => {
                 unreachable!("no GPU is given it")
             }

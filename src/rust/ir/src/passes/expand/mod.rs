@@ -20,7 +20,9 @@ pub use windows::pool;
 pub(crate) use windows::{Patches, shared_among_largest};
 
 use crate::builder::Builder;
+use crate::dtype::DType;
 use crate::op::Composite;
+use crate::settings::Precision;
 use crate::shape::TensorType;
 use crate::term::Term;
 
@@ -53,6 +55,10 @@ pub fn expand<'a>(
 
         Composite::AttentionBack { scale } => Term::concat(&rows::attention_back(inputs, scale), 1),
         Composite::OutProd(precision) => inputs[0].transposed().matmul(inputs[1].transposed(), precision),
+        // F16 holds these whole numbers exactly.
+        Composite::ByteMatMul => {
+            (inputs[0].cast(DType::F32) - inputs[1]).cast(DType::F16).matmul(inputs[2], Precision::Mixed)
+        }
 
         Composite::PadReflect { before, after } => regions::pad_reflect(inputs[0], before, after),
         Composite::Diag => regions::diag(inputs[0]),

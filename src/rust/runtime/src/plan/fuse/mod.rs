@@ -55,9 +55,9 @@ pub fn fuse(mut tasks: Vec<PlannedTask>, slots: &mut Slots, placement: &Placemen
     if passes.join {
         // A gate is better left to the product after it than to the one before, since the two products that feed it can
         // then run together. So products take no epilogue until the prologues are folded.
-        tasks = fuse_neighbours(tasks, slots, |producer| !matches!(producer, Kernel::MatMul(_)));
+        tasks = fuse_neighbours(tasks, slots, &placement.backends, |producer| !matches!(producer, Kernel::MatMul(_)));
         prologue::fold(&mut tasks, slots, placement);
-        tasks = fuse_neighbours(tasks, slots, |_| true);
+        tasks = fuse_neighbours(tasks, slots, &placement.backends, |_| true);
         tasks = merge::merge(tasks, slots, &placement.backends);
     }
     if passes.strips {

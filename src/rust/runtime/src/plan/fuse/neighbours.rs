@@ -1,16 +1,20 @@
-//! Folds an element-wise program into the product or norm just before it, or into another program.
+//! Folds an element-wise program into the product, convolution or norm just before it, or into another program.
 //!
 //! This also takes the programs that are no nests, because they work in place or on integers. Nothing is written between
 //! neighbours, so moving the earlier one's reads to the later one is safe unless the merged task overwrites them itself.
 
+use std::sync::Arc;
+
+use crate::device::Backend;
 use crate::kernel::{Instruction, Kernel, MAX_EXTRAS, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Register, Task};
 use crate::plan::tasks::{PlannedTask, Role, Slots, count_uses};
 use crate::plan::view::View;
-use crate::{DType, Function, Layout, RANK};
+use crate::{DType, Function, Layout, RANK, Shape};
 
 pub fn fuse_neighbours(
     tasks: Vec<PlannedTask>,
     slots: &Slots,
+    backends: &[Arc<dyn Backend>],
     may_produce: impl Fn(&Kernel) -> bool,
 ) -> Vec<PlannedTask> {
     let mut uses = count_uses(&tasks, slots);
@@ -26,7 +30,10 @@ pub fn fuse_neighbours(
             if !is_private || !may_join {
                 break;
             }
-            let Some(task) = join(&producer.task, &consumer.task) else { break };
+            let is_supported = |task: &Task<usize>| {
+                !task.kernel.is_only_for_cpu() || backends[consumer.backend].supports(&task.kernel, &task.layouts())
+            };
+            let Some(task) = join(&producer.task, &consumer.task).filter(is_supported) else { break };
             producer.task.operands().chain(consumer.task.operands()).for_each(|operand| uses[operand.place] -= 1);
             task.operands().for_each(|operand| uses[operand.place] += 1);
             consumer.task = task;
@@ -40,14 +47,34 @@ pub fn fuse_neighbours(
 
 /// One task that does the work of both, if there is one.
 fn join(producer: &Task<usize>, consumer: &Task<usize>) -> Option<Task<usize>> {
-    let mut reads = consumer.inputs.iter().filter(|input| input.place == producer.output.place);
-    if !reads.all(|input| input.same_elements(&producer.output)) {
-        write_through_copy(producer, consumer)
-    } else if producer.kernel.inputs_before_epilogue().is_some() {
-        extend_epilogue(producer, consumer)
-    } else {
+    let reads_as_written = |consumer: &Task<usize>| {
+        let mut reads = consumer.inputs.iter().filter(|input| input.place == producer.output.place);
+        reads.all(|input| input.same_elements(&producer.output))
+    };
+    if producer.kernel.inputs_before_epilogue().is_some() {
+        extend_epilogue(producer, &in_shape(consumer, producer.output.shape()).filter(reads_as_written)?)
+    } else if reads_as_written(consumer) {
         merge_programs(producer, consumer)
+    } else {
+        write_through_copy(producer, consumer)
     }
+}
+
+/// An element-wise task that goes over its positions in another shape. A dense layer, for example, multiplies all the
+/// steps of all its sequences as one matrix, and then adds its bias to those sequences.
+fn in_shape(task: &Task<usize>, shape: Shape) -> Option<Task<usize>> {
+    let own = task.output.shape();
+    if own == shape {
+        return Some(task.clone());
+    }
+    let common_axes = (0..RANK).take_while(|&axis| own[axis] == shape[axis]).count();
+    let is_whole = |view: &View| view.shape() == own && view.layout.is_contiguous();
+    let is_repeated = |view: &View| view.shape()[common_axes..].iter().all(|&extent| extent == 1);
+    let suits = matches!(task.kernel, Kernel::Map(_))
+        && task.output.layout.elements() == shape.iter().product::<usize>()
+        && is_whole(&task.output)
+        && task.inputs.iter().all(|input| is_whole(input) || is_repeated(input));
+    suits.then(|| task.map_operands(|view| if is_whole(view) { view.reshaped(shape) } else { *view }))
 }
 
 /// Appends an element-wise consumer to the program that a product or a norm runs on its own result.

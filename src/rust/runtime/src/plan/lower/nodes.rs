@@ -135,7 +135,11 @@ impl Emitter<'_> {
         match op {
             &Op::Composite(Composite::AttentionBack { scale }) => self.attention_back(scale, output, &inputs),
             Op::Composite(composite) => {
-                if self.by_window_kernel(composite, output, &inputs) {
+                let has_kernel = match composite {
+                    Composite::ByteMatMul => self.by_byte_kernel(output, &inputs),
+                    _ => self.by_window_kernel(composite, output, &inputs),
+                };
+                if has_kernel {
                     return;
                 }
                 let types = inputs.iter().map(|input| input.layout.tensor_type());

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::emitter::Emitter;
-use crate::kernel::Kernel;
+use crate::kernel::{Kernel, MAX_BYTE_DEPTH};
 use crate::plan::request::{Shard, Shards};
 use crate::plan::tasks::Role;
 use crate::plan::view::View;
@@ -19,6 +19,17 @@ impl<'a> Emitter<'a> {
                 this.emit(Kernel::MatMul(precision), output, &[a, b]);
             }),
         }
+    }
+
+    /// Uses the kernel for [`ggmlrs_ir::Composite::ByteMatMul`] if it can, and says whether it has.
+    pub fn by_byte_kernel(&mut self, output: View, inputs: &[View]) -> bool {
+        let has_kernel = (1..=MAX_BYTE_DEPTH).contains(&inputs[0].shape()[0])
+            && self.all_have(&Kernel::ByteMatMul, output.layout, inputs);
+        if has_kernel {
+            let inputs = [self.packed(inputs[0]), inputs[1], inputs[2]];
+            self.through_packed(DType::F32, output, |this, output| this.emit(Kernel::ByteMatMul, output, &inputs));
+        }
+        has_kernel
     }
 
     /// The shards of a view, if it is the whole of a port that is split along one of its first two axes.

@@ -1,0 +1,287 @@
+//! Convolutions with windows of 3 × 3 and many channels, by Winograd's minimal filtering F(2 × 2, 3 × 3).
+//!
+//! A *square* of 2 × 2 results comes from 4 × 4 inputs. Those inputs and each window of weights are transformed to 16
+//! *terms*, by sums and halving alone. Each term is then one matrix product over the channels, and sums of the 16
+//! products give the square. That takes 16 multiplications in place of 36.
+//!
+//! The lanes of a vector are channels in the input's transform, and filters everywhere else.
+
+use std::ops::Range;
+
+use ggmlrs_runtime::{Result, Task, Window};
+
+use super::convolve::Operands;
+use super::cut::Cut;
+use super::line::Line;
+use super::matrix::PACKING;
+use super::micro_kernel::{MAX_COLUMNS, Tile, columns, multiply};
+use super::planes::Planes;
+use super::scratch::Scratch;
+use super::work::Work;
+use crate::memory::Address;
+use crate::simd::{MAX_LANES, Vector};
+
+const TERMS: usize = 16;
+const TAPS: usize = 9;
+/// With fewer channels or filters, the transforms cost what they save.
+const MIN_CHANNELS: usize = 32;
+/// More would outgrow the scratch memory.
+const MAX_CHANNELS: usize = 2048;
+/// The channels that one call of the micro-kernel sums.
+const BLOCK: usize = 64;
+/// About how many floats a tile's transformed input has, so that it stays in L2.
+const TILE_FLOATS: usize = 13 << 14;
+/// The most filters that are done together.
+const MAX_WIDTH: usize = 2 * MAX_LANES;
+
+pub struct Winograd {
+    operands: Operands,
+    channels: usize,
+    filters: Cut,
+    /// The squares of a whole tile, with room for the micro-kernel to read whole groups of them.
+    room: usize,
+}
+
+#[inline(always)]
+fn input_terms<V: Vector>([a, b, c, d]: [V; 4]) -> [V; 4] {
+    [a - c, b + c, c - b, b - d]
+}
+
+#[inline(always)]
+fn weight_terms<V: Vector>([a, b, c]: [V; 3]) -> [V; 4] {
+    let (ends, middle) = ((a + c) * V::splat(0.5), b * V::splat(0.5));
+    [a, ends + middle, ends - middle, c]
+}
+
+#[inline(always)]
+fn results<V: Vector>([a, b, c, d]: [V; 4]) -> [V; 2] {
+    [a + b + c, b - c - d]
+}
+
+/// Applies `transform` along both axes of `IN` × `IN` vectors, and stores `OUT` × `OUT`. Each has the steps from one
+/// column to the next, and from one row to the next.
+///
+/// # Safety
+/// Those vectors exist.
+#[inline(always)]
+unsafe fn transform_square<V: Vector, const IN: usize, const OUT: usize>(
+    transform: impl Fn([V; IN]) -> [V; OUT],
+    (from, from_steps): (*const f32, [usize; 2]),
+    (to, to_steps): (*mut f32, [usize; 2]),
+) {
+    let mut columns = [[V::splat(0.0); IN]; OUT];
+    // SAFETY: the caller's promise.
+    unsafe {
+        for y in 0..IN {
+            let mut row = [V::splat(0.0); IN];
+            for (x, value) in row.iter_mut().enumerate() {
+                *value = V::load(from.add(x * from_steps[0] + y * from_steps[1]));
+            }
+            for (column, value) in columns.iter_mut().zip(transform(row)) {
+                column[y] = value;
+            }
+        }
+        for (x, column) in columns.into_iter().enumerate() {
+            for (y, value) in transform(column).into_iter().enumerate() {
+                value.store(to.add(x * to_steps[0] + y * to_steps[1]));
+            }
+        }
+    }
+}
+
+/// The floats from one term's matrix to the next. The padding keeps them in different cache sets.
+fn term_pitch(floats: usize) -> usize {
+    floats + MAX_LANES
+}
+
+impl Winograd {
+    pub fn suits(task: &Task<Address>, window: &Window) -> bool {
+        (window.size, window.stride, window.dilation) == ([3; 2], [1; 2], [1; 2])
+            && (MIN_CHANNELS..=MAX_CHANNELS).contains(&task.inputs[0].layout.shape[2])
+            && task.output.layout.shape[2] >= MIN_CHANNELS
+    }
+
+    pub fn new(task: &Task<Address>, window: &Window, threads: usize) -> Self {
+        let channels = task.inputs[0].layout.shape[2];
+        let [width, height, ..] = task.output.layout.shape;
+        let most = (TILE_FLOATS / (TERMS * channels)).clamp(2 * MAX_COLUMNS, 10 * MAX_COLUMNS);
+        let across = Cut::evenly(width.div_ceil(2), 16).per_chunk;
+        let down = Cut::evenly(height.div_ceil(2), most / across).per_chunk;
+        let tiles = [Cut { items: width, per_chunk: 2 * across }, Cut { items: height, per_chunk: 2 * down }];
+        let operands = Operands::new(task, Planes::with_tiles(task, window, tiles));
+        let filters = operands.cut_filters(MAX_WIDTH, threads);
+        Self { operands, channels, filters, room: (across * down).next_multiple_of(MAX_COLUMNS) }
+    }
+
+    /// The floats of a plane, in whole vectors.
+    fn area(&self) -> usize {
+        self.operands.planes.per_channel().next_multiple_of(MAX_LANES)
+    }
+
+    /// The position in a plane of each square of a tile.
+    #[inline(always)]
+    fn corners(&self, [xs, ys]: &[Range<usize>; 2]) -> impl Iterator<Item = usize> + use<> {
+        let (width, pitch) = (xs.len(), self.operands.planes.size[0]);
+        (0..ys.len()).step_by(2).flat_map(move |y| (0..width).step_by(2).map(move |x| y * pitch + x))
+    }
+
+    /// For each block of channels and each term, writes a row of [`BLOCK`] for each square of the tile.
+    ///
+    /// # Safety
+    /// The image exists, `to` has room for that, and `planes` and `pixels` for `LANES` planes each.
+    #[inline(always)]
+    unsafe fn transform_input<V: Vector>(
+        &self,
+        channel_of: impl Fn(usize) -> Line,
+        tile: &[Range<usize>; 2],
+        [planes, pixels, to]: [*mut f32; 3],
+    ) {
+        let pitch = term_pitch(self.room * BLOCK);
+        let pixel_steps = [V::LANES, self.operands.planes.size[0] * V::LANES];
+        let squares = self.corners(tile).count();
+        // SAFETY: the caller's promise.
+        unsafe {
+            for term in 0..self.channels.div_ceil(BLOCK) * TERMS {
+                to.add(term * pitch + squares * BLOCK).write_bytes(0, (self.room - squares) * BLOCK);
+            }
+            for first in (0..self.channels).step_by(V::LANES) {
+                let mut lines = [std::ptr::null(); MAX_LANES];
+                for (lane, line) in lines.iter_mut().enumerate().take(V::LANES) {
+                    let plane = planes.add(lane * self.area());
+                    self.operands.planes.fill::<V>(channel_of((first + lane).min(self.channels - 1)), tile, plane);
+                    *line = plane;
+                }
+                for position in (0..self.area()).step_by(V::LANES) {
+                    V::transpose(&lines, position, pixels.add(position * V::LANES), V::LANES);
+                }
+                let to = to.add(first / BLOCK * TERMS * pitch + first % BLOCK);
+                for (square, corner) in self.corners(tile).enumerate() {
+                    let from = (pixels.add(corner * V::LANES).cast_const(), pixel_steps);
+                    transform_square(input_terms::<V>, from, (to.add(square * BLOCK), [pitch, 4 * pitch]));
+                }
+            }
+        }
+    }
+
+    /// For each term, writes two vectors of these filters for each channel of a block.
+    ///
+    /// # Safety
+    /// The weights exist, `to` has room for that, `taps` for those of [`MAX_LANES`] channels, and `buffers` for packing.
+    #[inline(always)]
+    unsafe fn transform_weights<V: Vector>(
+        &self,
+        filters: Range<usize>,
+        channels: Range<usize>,
+        [taps, buffers, to]: [*mut f32; 3],
+    ) {
+        let width = 2 * V::LANES;
+        let pitch = term_pitch(BLOCK * width);
+        // SAFETY: the caller's promise.
+        unsafe {
+            if filters.len() < width {
+                taps.write_bytes(0, MAX_LANES * TAPS * width);
+            }
+            for first in channels.clone().step_by(MAX_LANES) {
+                let end = channels.end.min(first + MAX_LANES);
+                let part = self.operands.weights.part(filters.clone(), first * TAPS..end * TAPS);
+                part.transposed().pack::<V, f32>(taps, width, buffers);
+                for channel in first..end {
+                    for half in [0, V::LANES] {
+                        let from = taps.add((channel - first) * TAPS * width + half).cast_const();
+                        let to = to.add((channel - channels.start) * width + half);
+                        transform_square(weight_terms::<V>, (from, [width, 3 * width]), (to, [pitch, 4 * pitch]));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Sums the products of the terms to the results of a tile, and stores those for these filters.
+    ///
+    /// # Safety
+    /// The products and the output exist, and `pixels` and `planes` have room for `LANES` planes each.
+    #[inline(always)]
+    unsafe fn store_results<V: Vector>(
+        &self,
+        output_of: impl Fn(usize) -> *mut f32,
+        (tile, filters): (&[Range<usize>; 2], Range<usize>),
+        [products, pixels, planes]: [*mut f32; 3],
+    ) {
+        let width = 2 * V::LANES;
+        let pitch = term_pitch(self.room * width);
+        let pixel_steps = [V::LANES, self.operands.planes.size[0] * V::LANES];
+        // SAFETY: the caller's promise. Positions between the tile's rows hold anything, and are not stored.
+        unsafe {
+            for first in filters.clone().step_by(V::LANES) {
+                for (square, corner) in self.corners(tile).enumerate() {
+                    let from = products.add(square * width + first - filters.start).cast_const();
+                    let to = pixels.add(corner * V::LANES);
+                    transform_square(results::<V>, (from, [pitch, 4 * pitch]), (to, pixel_steps));
+                }
+                for position in (0..self.operands.planes.positions(tile)).step_by(V::LANES) {
+                    let lines =
+                        std::array::from_fn(|lane| pixels.add((position + lane % V::LANES) * V::LANES).cast_const());
+                    V::transpose(&lines, 0, planes.add(position), self.area());
+                }
+                for filter in first..filters.end.min(first + V::LANES) {
+                    self.operands.planes.store(tile, planes.add((filter - first) * self.area()), output_of(filter));
+                }
+            }
+        }
+    }
+}
+
+impl Work for Winograd {
+    fn chunks(&self) -> usize {
+        self.operands.tile_count() * self.filters.chunks()
+    }
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
+        let (tile, filters, image) = self.operands.part(chunk, self.filters);
+        let (channel_of, output_of) = self.operands.of_image(image);
+        let (width, height) = (2 * V::LANES, columns::<V>());
+        let blocks = Cut { items: self.channels, per_chunk: BLOCK };
+        let pitches = [self.room * BLOCK, BLOCK * width, self.room * width].map(term_pitch);
+        let [inputs, weights, products, planes, pixels, taps, buffers] = scratch.arrays([
+            blocks.chunks() * TERMS * pitches[0],
+            TERMS * pitches[1],
+            TERMS * pitches[2],
+            V::LANES * self.area(),
+            V::LANES * self.area(),
+            MAX_LANES * TAPS * width,
+            PACKING,
+        ]);
+        let squares = self.corners(&tile).count();
+        // SAFETY: see the module above. The micro-kernel reads whole groups of squares, which scratch has room for.
+        unsafe {
+            self.transform_input::<V>(channel_of, &tile, [planes, pixels, inputs]);
+            for first in filters.clone().step_by(width) {
+                let own = first..filters.end.min(first + width);
+                for (block, channels) in blocks.ranges().enumerate() {
+                    self.transform_weights::<V>(own.clone(), channels.clone(), [taps, buffers, weights]);
+                    for term in 0..TERMS {
+                        let a = |channel| weights.add(term * pitches[1] + channel * width);
+                        for square in (0..squares).step_by(height) {
+                            let b = inputs.add((block * TERMS + term) * pitches[0] + square * BLOCK);
+                            let to = products.add(term * pitches[2] + square * width);
+                            let size = [width, height.min((squares - square).next_multiple_of(height / 3))];
+                            let part = Tile { to, stride: width, size, add: block > 0 };
+                            multiply::<V, BLOCK, 1, false>(a, b, channels.len(), part);
+                        }
+                    }
+                }
+                self.store_results::<V>(&output_of, (&tile, own), [products, pixels, planes]);
+            }
+        }
+        Ok(())
+    }
+
+    fn written(&self, chunk: usize, each: &mut dyn FnMut(Range<usize>)) {
+        self.operands.written(chunk, self.filters, each);
+    }
+
+    fn rebind(&mut self, places: &[Address]) {
+        self.operands.rebind(places);
+    }
+}
