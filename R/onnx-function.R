@@ -107,6 +107,9 @@ required_inputs <- function(graph) Filter(function(port) is.null(graph$weights[[
 matched_inputs <- function(graph, arguments) {
   all <- port_names(graph$inputs)
   required <- port_names(required_inputs(graph))
+  if (is.null(names(arguments)) && length(arguments) == length(required)) {
+    return(stats::setNames(arguments, required))
+  }
   given <- names(arguments) %or% character(length(arguments))
   given[given == ""] <- setdiff(required, given)[seq_len(sum(given == ""))]
   wrong <- c(

@@ -16,7 +16,7 @@ use super::scratch::Scratch;
 use super::work::Work;
 use crate::memory::Address;
 use crate::simd::math::{exp, tanh};
-use crate::simd::{MAX_LANES, Vector};
+use crate::simd::{MAX_LANES, Vector, prefetch};
 
 const KEYS: usize = 96;
 const QUERIES: usize = 128;
@@ -178,6 +178,11 @@ impl Attention {
                     }
                     if !std::mem::replace(&mut unpacked, true) {
                         for (index, key) in keys.clone().enumerate() {
+                            // The rows of one head often lie far apart, which the processor does not foresee.
+                            for later in [head.k, head.v].map(|matrix| matrix.row(key + 16).start.0) {
+                                prefetch(later);
+                                prefetch(later.wrapping_add(64));
+                            }
                             head.k.row(key).read::<V>(key_len, k.add(index * PITCH));
                             head.v.row(key).read::<V>(value_len, v.add(index * PITCH));
                         }

@@ -54,7 +54,7 @@ impl ByteProduct {
     pub fn new(task: &Task<Address>, threads: usize) -> Self {
         let [a, b] = [0, 2].map(|input| Matrix::new(&task.inputs[input]));
         let most = (BAND_BYTES / a.depth).clamp(MAX_COLUMNS, BAND_ROWS);
-        let bands = Cut { items: b.rows, per_chunk: Cut::evenly(b.rows, most).per_chunk.next_multiple_of(MAX_COLUMNS) };
+        let bands = Cut::evenly(b.rows, most).in_multiples_of(MAX_COLUMNS);
         let mut parts = a.rows.div_ceil(CHUNK_ROWS);
         if parts * bands.chunks() < 4 * threads {
             parts = parts.next_multiple_of(threads);

@@ -84,8 +84,12 @@ impl Operands {
 
     pub fn written(&self, chunk: usize, filters: Cut, each: &mut dyn FnMut(Range<usize>)) {
         let (tile, own, image) = self.part(chunk, filters);
-        for filter in own {
-            each_row(self.planes.tiles.map(|cut| cut.items), image * filters.items + filter, tile.clone(), each);
+        let [width, height] = self.planes.tiles.map(|cut| cut.items);
+        for plane in own.map(|filter| image * filters.items + filter) {
+            match tile[0].len() == width {
+                true => each((plane * height + tile[1].start) * width..(plane * height + tile[1].end) * width),
+                false => each_row([width, height], plane, tile.clone(), each),
+            }
         }
     }
 

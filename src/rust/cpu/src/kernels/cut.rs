@@ -23,6 +23,10 @@ impl Cut {
         Self { items, per_chunk: items.div_ceil(items.div_ceil(most.max(1))) }
     }
 
+    pub fn in_multiples_of(self, unit: usize) -> Self {
+        Self { per_chunk: self.per_chunk.next_multiple_of(unit), ..self }
+    }
+
     pub fn ranges(self) -> impl Iterator<Item = Range<usize>> {
         (0..self.chunks()).map(move |chunk| self.range(chunk))
     }

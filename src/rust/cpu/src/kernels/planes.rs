@@ -11,7 +11,7 @@ use ggmlrs_runtime::{Task, Window};
 use super::cut::Cut;
 use super::line::Line;
 use crate::memory::Address;
-use crate::simd::Vector;
+use crate::simd::{MAX_LANES, Vector};
 
 /// About how many positions a tile has.
 const TILE: usize = 512;
@@ -34,9 +34,34 @@ fn reach(window: &Window, axis: usize) -> usize {
     (window.size[axis] - 1) * window.dilation[axis] / window.stride[axis]
 }
 
+/// Most rows are too short to pay for a call of `memcpy`. They are copied as two pieces, which may overlap.
+///
+/// # Safety
+/// Both have `len` floats, and are apart.
+#[inline(always)]
+unsafe fn copy_row(from: *const f32, to: *mut f32, len: usize) {
+    // SAFETY: the caller's promise, and no piece is longer than the row.
+    unsafe {
+        for piece in [4, 8, 16, 32] {
+            if (piece..2 * piece).contains(&len) {
+                to.copy_from_nonoverlapping(from, piece);
+                return to.add(len - piece).copy_from_nonoverlapping(from.add(len - piece), piece);
+            }
+        }
+        to.copy_from_nonoverlapping(from, len);
+    }
+}
+
 impl Planes {
     pub fn new(task: &Task<Address>, window: &Window) -> Self {
+        let data = &task.inputs[0].layout;
         let [width, height, ..] = task.output.layout.shape;
+        let is_pointwise = (window.size, window.stride, window.padding) == ([1; 2], [1; 2], [0; 2]);
+        if is_pointwise && data.strides[1] == width * data.strides[0] {
+            // The whole image is one row.
+            let tiles = [Cut::evenly(width * height, TILE).in_multiples_of(2 * MAX_LANES), Cut::evenly(1, 1)];
+            return Self { extents: [width * height, 1], ..Self::with_tiles(task, window, tiles) };
+        }
         let across = Cut::evenly(width, TILE / 4 * if height == 1 { 4 } else { 1 });
         Self::with_tiles(task, window, [across, Cut::evenly(height, TILE / (across.per_chunk + reach(window, 0)))])
     }
@@ -89,7 +114,7 @@ impl Planes {
             // SAFETY: the caller's promise.
             unsafe {
                 let to = plane.add(y * self.tiles[0].items + xs.start);
-                to.copy_from_nonoverlapping(results.add(line * self.size[0]), xs.len());
+                copy_row(results.add(line * self.size[0]), to, xs.len());
             }
         }
     }
@@ -126,7 +151,11 @@ impl Planes {
             for (index, row) in ys.enumerate().filter(|_| !xs.is_empty()) {
                 let from = channel.shifted((y + index * self.window.stride[1]) * self.row_stride).skip(x);
                 let from = from.with_stride(from.stride.wrapping_mul(self.window.stride[0]));
-                from.read::<V>(xs.len(), to.add(row * self.size[0] + xs.start));
+                let to = to.add(row * self.size[0] + xs.start);
+                match from.as_floats() {
+                    Some(floats) => copy_row(floats, to, xs.len()),
+                    None => from.read::<V>(xs.len(), to),
+                }
             }
         }
     }

@@ -13,13 +13,12 @@ use ggmlrs_runtime::{Result, Task, Window};
 use super::convolve::Operands;
 use super::cut::Cut;
 use super::line::Line;
-use super::matrix::PACKING;
 use super::micro_kernel::{MAX_COLUMNS, Tile, columns, multiply};
 use super::planes::Planes;
 use super::scratch::Scratch;
 use super::work::Work;
 use crate::memory::Address;
-use crate::simd::{MAX_LANES, Vector};
+use crate::simd::{MAX_LANES, Vector, prefetch};
 
 const TERMS: usize = 16;
 const TAPS: usize = 9;
@@ -105,7 +104,7 @@ impl Winograd {
         let channels = task.inputs[0].layout.shape[2];
         let [width, height, ..] = task.output.layout.shape;
         let most = (TILE_FLOATS / (TERMS * channels)).clamp(2 * MAX_COLUMNS, 10 * MAX_COLUMNS);
-        let across = Cut::evenly(width.div_ceil(2), 16).per_chunk;
+        let across = Cut::evenly(width.div_ceil(2), most.min(32)).per_chunk;
         let down = Cut::evenly(height.div_ceil(2), most / across).per_chunk;
         let tiles = [Cut { items: width, per_chunk: 2 * across }, Cut { items: height, per_chunk: 2 * down }];
         let operands = Operands::new(task, Planes::with_tiles(task, window, tiles));
@@ -163,10 +162,11 @@ impl Winograd {
         }
     }
 
-    /// For each term, writes two vectors of these filters for each channel of a block.
+    /// For each term, writes two vectors of these filters for each channel of a block. Lanes beyond the last filter
+    /// have that again.
     ///
     /// # Safety
-    /// The weights exist, `to` has room for that, `taps` for those of [`MAX_LANES`] channels, and `buffers` for packing.
+    /// The weights exist, `to` has room for that, and `taps` and `buffers` for those of `LANES` filters and channels.
     #[inline(always)]
     unsafe fn transform_weights<V: Vector>(
         &self,
@@ -178,18 +178,26 @@ impl Winograd {
         let pitch = term_pitch(BLOCK * width);
         // SAFETY: the caller's promise.
         unsafe {
-            if filters.len() < width {
-                taps.write_bytes(0, MAX_LANES * TAPS * width);
-            }
-            for first in channels.clone().step_by(MAX_LANES) {
-                let end = channels.end.min(first + MAX_LANES);
-                let part = self.operands.weights.part(filters.clone(), first * TAPS..end * TAPS);
-                part.transposed().pack::<V, f32>(taps, width, buffers);
-                for channel in first..end {
-                    for half in [0, V::LANES] {
-                        let from = taps.add((channel - first) * TAPS * width + half).cast_const();
-                        let to = to.add((channel - channels.start) * width + half);
-                        transform_square(weight_terms::<V>, (from, [width, 3 * width]), (to, [pitch, 4 * pitch]));
+            for half in [0, V::LANES] {
+                for first in channels.clone().step_by(V::LANES) {
+                    let count = V::LANES.min(channels.end - first);
+                    let mut lines = [std::ptr::null(); MAX_LANES];
+                    for (lane, line) in lines.iter_mut().enumerate().take(V::LANES) {
+                        let row = self.operands.weights.row((filters.start + half + lane).min(filters.end - 1));
+                        let (from, buffer) = (row.skip(first * TAPS), buffers.add(lane * TAPS * V::LANES));
+                        *line = buffer;
+                        match count == V::LANES {
+                            true => *line = from.view::<V>(count * TAPS, buffer),
+                            false => from.read::<V>(count * TAPS, buffer),
+                        }
+                    }
+                    for k in (0..count * TAPS).step_by(V::LANES) {
+                        V::transpose(&lines, k, taps.add(k * V::LANES), V::LANES);
+                    }
+                    for channel in 0..count {
+                        let from = (taps.add(channel * TAPS * V::LANES).cast_const(), [V::LANES, 3 * V::LANES]);
+                        let to = to.add((first + channel - channels.start) * width + half);
+                        transform_square(weight_terms::<V>, from, (to, [pitch, 4 * pitch]));
                     }
                 }
             }
@@ -249,8 +257,8 @@ impl Work for Winograd {
             TERMS * pitches[2],
             V::LANES * self.area(),
             V::LANES * self.area(),
-            MAX_LANES * TAPS * width,
-            PACKING,
+            V::LANES * TAPS * V::LANES,
+            V::LANES * TAPS * V::LANES,
         ]);
         let squares = self.corners(&tile).count();
         // SAFETY: see the module above. The micro-kernel reads whole groups of squares, which scratch has room for.
@@ -260,9 +268,17 @@ impl Work for Winograd {
                 let own = first..filters.end.min(first + width);
                 for (block, channels) in blocks.ranges().enumerate() {
                     self.transform_weights::<V>(own.clone(), channels.clone(), [taps, buffers, weights]);
+                    let [next_filter, next_channel] =
+                        if channels.end < self.channels { [first, channels.end] } else { [own.end, 0] };
                     for term in 0..TERMS {
-                        let a = |channel| weights.add(term * pitches[1] + channel * width);
                         for square in (0..squares).step_by(height) {
+                            // The next weights come from memory meanwhile, those of one filter in each call.
+                            let filter = next_filter + (square / height * TERMS + term).min(width - 1);
+                            let later = self.operands.weights.row(filter).skip(next_channel * TAPS);
+                            let a = |channel| {
+                                prefetch(later.start.0.wrapping_add(channel * TAPS * later.stride));
+                                weights.add(term * pitches[1] + channel * width)
+                            };
                             let b = inputs.add((block * TERMS + term) * pitches[0] + square * BLOCK);
                             let to = products.add(term * pitches[2] + square * width);
                             let size = [width, height.min((squares - square).next_multiple_of(height / 3))];

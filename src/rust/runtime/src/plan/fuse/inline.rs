@@ -10,6 +10,7 @@ use super::nest::{Access, Nest, value_type};
 use super::projection::{Projection, Search};
 use crate::device::{Backend, DeviceKind};
 use crate::fusion::Operation;
+use crate::kernel::Kernel;
 use crate::plan::tasks::{PlannedTask, Slots};
 
 /// How a slot is used.
@@ -99,7 +100,17 @@ pub fn inline(mut tasks: Vec<PlannedTask>, slots: &Slots, backends: &[Arc<dyn Ba
             }
         }
 
-        if is_worth_inlining(&nest, &uses, slots, kinds[reader.backend]) {
+        // An epilogue stores its result for nothing, so several readers do better to share that.
+        let follows_kernel = |access: Access| {
+            let writer = uses[access.slot].writers.last().and_then(|&writer| earlier.get(writer));
+            writer.is_some_and(|writer| writer.task.kernel.inputs_before_epilogue().is_some())
+                && uses[access.slot].loads == 1
+        };
+        let is_shared_epilogue = kinds[reader.backend] == DeviceKind::Cpu
+            && uses[nest.writes[0].access.slot].loads > 1
+            && nest.loads().any(follows_kernel)
+            && matches!(nest.to_task().kernel, Kernel::Map(_));
+        if !is_shared_epilogue && is_worth_inlining(&nest, &uses, slots, kinds[reader.backend]) {
             let next_writer = |access: Access| {
                 let writers = &uses[access.slot].writers;
                 writers.get(writers.partition_point(|&writer| writer <= position)).copied()

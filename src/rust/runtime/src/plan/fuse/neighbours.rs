@@ -11,6 +11,9 @@ use crate::plan::tasks::{PlannedTask, Role, Slots, count_uses};
 use crate::plan::view::View;
 use crate::{DType, Function, Layout, RANK, Shape};
 
+/// The most programs that may lie between a kernel and its epilogue.
+const MAX_PASSED: usize = 3;
+
 pub fn fuse_neighbours(
     tasks: Vec<PlannedTask>,
     slots: &Slots,
@@ -20,7 +23,8 @@ pub fn fuse_neighbours(
     let mut uses = count_uses(&tasks, slots);
     let mut fused: Vec<PlannedTask> = Vec::with_capacity(tasks.len());
     for mut consumer in tasks {
-        while let Some(producer) = fused.last() {
+        while let Some(position) = neighbour(&fused, &consumer.task) {
+            let producer = &fused[position];
             let between = producer.task.output.place;
             let reads = consumer.task.inputs.iter().filter(|input| input.place == between).count();
             let is_private = reads > 0 && slots.is_scratch(between) && uses[between] == reads + 1;
@@ -38,11 +42,29 @@ pub fn fuse_neighbours(
             task.operands().for_each(|operand| uses[operand.place] += 1);
             consumer.task = task;
             consumer.absorb(producer);
-            fused.pop();
+            fused.remove(position);
         }
         fused.push(consumer);
     }
     fused
+}
+
+/// The position of the task that `consumer` might join, which is mostly the last. A kernel that takes an epilogue may
+/// also wait for the few programs after it, if they have nothing to do with it. They often make the epilogue's factors.
+fn neighbour(tasks: &[PlannedTask], consumer: &Task<usize>) -> Option<usize> {
+    let last = tasks.len().checked_sub(1)?;
+    let is_program = |task: &Task<usize>| matches!(task.kernel, Kernel::Map(_));
+    let first_other = (last.saturating_sub(MAX_PASSED)..=last).rfind(|&position| !is_program(&tasks[position].task));
+    let can_wait = |&position: &usize| {
+        let kernel = &tasks[position].task;
+        let touches = |task: &Task<usize>, view: View| task.operands().any(|operand| operand.place == view.place);
+        let is_apart =
+            |later: &PlannedTask| !touches(kernel, later.task.output) && !touches(&later.task, kernel.output);
+        kernel.kernel.inputs_before_epilogue().is_some()
+            && touches(consumer, kernel.output)
+            && tasks[position + 1..].iter().all(is_apart)
+    };
+    Some(first_other.filter(can_wait).unwrap_or(last))
 }
 
 /// One task that does the work of both, if there is one.

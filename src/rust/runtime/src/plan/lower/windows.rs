@@ -78,6 +78,14 @@ impl Emitter<'_> {
         let [width, height, channels, filters, _] = kernel.shape();
         let depth = width * height * channels;
         let kernel = self.packed(kernel).reshaped([depth, filters]);
+        if plane(data) == window.size
+            && plane(output) == [1; 2]
+            && (window.padding, window.dilation) == ([0; 2], [1; 2])
+        {
+            // The window covers all of an image once, so this is a dense layer.
+            let images = self.packed(data).reshaped([depth, output.layout.elements() / filters]);
+            return self.broadcast_matmul(output, kernel, images);
+        }
         if !self.by_direct_kernel(Kernel::Convolve(*window), window, output, [data, kernel]) {
             self.convolve_by_patches(window, output, kernel, data);
         }
