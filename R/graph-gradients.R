@@ -10,7 +10,6 @@
 #' `ggml_graph_get_grad()`.
 #'
 #' `ggml_opt_step_adamw()` is an operator that updates `a`, `m` and `v` in place.
-#' @inheritParams graphs
 #' @param ctx A [context][contexts].
 #' @param tensor A tensor. A loss has one element.
 #' @param graph_size Taken for the sake of ggml's programs.

@@ -8,6 +8,9 @@ max_phases <- 4096
 #' These slide a window of weights along one, two or three axes, as PyTorch's functions of like names do.
 #' `array_conv_transpose()` is the transpose of `array_conv()` with the same `weight`, so it goes from that one's output
 #' channels to its input channels. Neither they nor their gradients hold all the patches, except in `"f64"`.
+#'
+#' On the CPU, windows of 3 by 3 with many channels take Winograd's method. Its rounding errors are like those of the
+#' plain sums, but an infinite value gives `NaN` where those might give an infinity.
 #' @param x An [array][ggml_array] with one to three axes of space, the channels and the batch.
 #' @param weight One with the axes of the window, the input channels of one group, and the output channels.
 #' @param bias A value for each channel of the result, or `NULL`.

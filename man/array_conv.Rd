@@ -50,6 +50,10 @@ These slide a window of weights along one, two or three axes, as PyTorch's funct
 \code{array_conv_transpose()} is the transpose of \code{array_conv()} with the same \code{weight}, so it goes from that one's output
 channels to its input channels. Neither they nor their gradients hold all the patches, except in \code{"f64"}.
 }
+\details{
+On the CPU, windows of 3 by 3 with many channels take Winograd's method. Its rounding errors are like those of the
+plain sums, but an infinite value gives \code{NaN} where those might give an infinity.
+}
 \examples{
 heights <- ggml_array(array(volcano, c(87, 61, 1, 1)), device = "cpu")
 slopes <- array_conv(heights, array(c(-1, 0, 1), c(3, 1, 1, 1)), padding = "same")

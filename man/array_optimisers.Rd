@@ -95,7 +95,9 @@ you. The rules and the defaults are PyTorch's.
 \examples{
 loss <- function(p) mean((p$a + p$b * cars$speed - cars$dist)^2)
 fit <- list(parameters = list(a = 0, b = 0), optimiser = array_adam(array_cosine_schedule(1, 300)))
-step <- array_compile(\(fit) array_update(fit$optimiser, fit$parameters, array_grad(loss)(fit$parameters)))
+step <- array_compile(function(fit) {
+  array_update(fit$optimiser, fit$parameters, array_grad(loss)(fit$parameters))
+})
 for (round in 1:300) fit <- step(fit)
 sapply(fit$parameters, as.numeric)
 }

@@ -92,6 +92,8 @@ ggml_attention(
 
 \item{time_distributed}{Whether to take each step of a sequence alone, and not flatten it.}
 
+\item{kernel_size, strides}{The height and the width, or one number for both.}
+
 \item{padding}{\code{"valid"} for none. \code{"same"} gives \code{ceiling(extent / stride)} positions.}
 
 \item{eps}{What is added to the variance.}
@@ -107,6 +109,8 @@ ggml_attention(
 \item{bias}{Whether the last projection has one.}
 
 \item{rope, rope_base}{Whether to apply \code{\link[=array_rope]{array_rope()}} to neighbouring features, and its base.}
+
+\item{dropout}{The share of the attention's weights to drop.}
 }
 \value{
 An object of the class \code{ggml_layer}. \code{ggml_apply()} returns a node.

@@ -88,7 +88,12 @@ and \code{on_epoch_end(epoch, logs, state)}. For the last, \code{logs} has \code
 }
 
 \examples{
-model <- ggml_compile(ggml_default_mlp(4, 3, hidden_layers = 8), learning_rate = 0.1, backend = "cpu")
+model <- ggml_default_mlp(4, 3, hidden_layers = 8) |>
+  ggml_compile(learning_rate = 0.1, backend = "cpu")
 stopping <- ggml_callback_early_stopping(patience = 2, restore_best_weights = TRUE)
-ggml_fit(model, iris[1:4], iris$Species, 50, validation_split = 0.3, verbose = 0, callbacks = list(stopping))$history
+model <- ggml_fit(
+  model, iris[1:4], iris$Species, 50,
+  validation_split = 0.3, verbose = 0, callbacks = list(stopping)
+)
+model$history
 }

@@ -21,7 +21,7 @@ ggml_compile(
 
 ggml_model_backend(object, verbose = FALSE)
 
-compile.ggml_sequential_model(
+\method{compile}{ggml_sequential_model}(
   object,
   optimizer = "adam",
   loss = "categorical_crossentropy",

@@ -45,7 +45,7 @@ ggml_fit(model, ...)
   ...
 )
 
-fit.ggml_sequential_model(
+\method{fit}{ggml_sequential_model}(
   object,
   x = NULL,
   y = NULL,

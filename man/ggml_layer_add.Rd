@@ -34,6 +34,7 @@ A node. \code{ggml_layer_custom()} returns a function that adds the layer to a n
 \examples{
 squared <- ggml_layer_custom(ggml_sqr)
 x <- ggml_input(3)
-model <- ggml_model(x, ggml_layer_concatenate(list(x, squared(x)))) |> ggml_compile(loss = "mse", backend = "cpu")
+model <- ggml_model(x, ggml_layer_concatenate(list(x, squared(x)))) |>
+  ggml_compile(loss = "mse", backend = "cpu")
 ggml_predict(model, rbind(1:3))
 }

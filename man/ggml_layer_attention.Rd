@@ -59,6 +59,8 @@ ggml_layer_transformer_block(
 
 \item{ff_dim}{The units of the first dense layer. \code{NULL} is four times \code{d_model}.}
 
+\item{activation}{That of the first dense layer, as for \code{\link[=ggml_layer_dense]{ggml_layer_dense()}}.}
+
 \item{norm}{The kind of both norms.}
 }
 \value{

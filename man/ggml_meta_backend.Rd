@@ -71,5 +71,6 @@ tensor that cannot be split so is mirrored, with a warning.
 }
 \examples{
 product <- function(ctx, input, w) ggml_mul_mat(ctx, w$weight, input)
-ggml_tp_forward(list(weight = matrix(1:8, 2)), product, c(1, 10), c("CPU", "CPU"), list(weight = "rows"))
+weights <- list(weight = matrix(1:8, 2))
+ggml_tp_forward(weights, product, c(1, 10), c("CPU", "CPU"), list(weight = "rows"))
 }

@@ -48,10 +48,14 @@ ggml_opt_epoch(
 \arguments{
 \item{sched}{A \link{scheduler}.}
 
+\item{ctx_compute}{The context of the graph's operators.}
+
 \item{inputs, outputs}{Tensors of the graph, with a column for each sample. Without them, each batch needs a call of
 \code{ggml_opt_prepare_alloc()}.}
 
 \item{dataset}{A dataset.}
+
+\item{loss_type, optimizer}{What one of the functions of \code{\link[=ggml_opt_init]{ggml_opt_init()}} without arguments returns.}
 
 \item{nepoch}{The number of epochs.}
 
@@ -91,5 +95,6 @@ dataset <- ggml_opt_dataset_init(GGML_TYPE_F32, GGML_TYPE_F32, 1, 1, 50)
 ggml_backend_tensor_set_data(ggml_opt_dataset_data(dataset), cars$speed)
 ggml_backend_tensor_set_data(ggml_opt_dataset_labels(dataset), cars$dist)
 sched <- ggml_backend_sched_new(list(ggml_backend_cpu_init()))
-ggml_fit_opt(sched, ctx, x, ggml_mul(ctx, x, slope), dataset, nepoch = 3, nbatch_logical = 10, silent = TRUE)
+line <- ggml_mul(ctx, x, slope)
+ggml_fit_opt(sched, ctx, x, line, dataset, nepoch = 3, nbatch_logical = 10, silent = TRUE)
 }

@@ -60,7 +60,8 @@ In the cross-entropy here, a probability is at least 1e-7. The accuracy is the s
 is their class, and is \code{NA} for one output.
 }
 \examples{
-model <- ggml_compile(ggml_default_mlp(4, 3, hidden_layers = 8), learning_rate = 0.03, backend = "cpu")
+model <- ggml_default_mlp(4, 3, hidden_layers = 8) |>
+  ggml_compile(learning_rate = 0.03, backend = "cpu")
 model <- ggml_fit(model, iris[1:4], iris$Species, epochs = 20, verbose = 0)
 table(levels(iris$Species)[ggml_predict_classes(model, iris)], iris$Species)
 str(ggml_evaluate(model, iris, iris$Species))

@@ -52,7 +52,8 @@ in place. It is a list of functions:
 \code{ggml_snapshot_free()} releases the weights of a snapshot. Neither kind of freeing is needed.
 }
 \examples{
-model <- ggml_compile(ggml_default_mlp(1, 1, "regr", 16, dropout = 0), loss = "mse", backend = "cpu")
+model <- ggml_default_mlp(1, 1, "regr", 16, dropout = 0) |>
+  ggml_compile(loss = "mse", backend = "cpu")
 trainer <- ggml_trainer(model, batch_size = 50)
 trainer$set_lr(0.01)
 for (round in 1:100) loss <- trainer$step(scale(cars$speed), scale(cars$dist))

@@ -84,7 +84,10 @@ returns a model that is not compiled, or an \code{\link[=ag_sequential]{ag_seque
 }
 
 \examples{
-fitted <- ggmlr_parsnip_fit_classif(iris[1:4], iris$Species, 8, learn_rate = 0.03, backend = "cpu", seed = 1)
+fitted <- ggmlr_parsnip_fit_classif(
+  iris[1:4], iris$Species, 8,
+  learn_rate = 0.03, backend = "cpu", seed = 1
+)
 predict(fitted, iris[c(1, 51, 101), ], type = "prob")
 }
 \seealso{

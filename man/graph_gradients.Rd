@@ -32,6 +32,8 @@ ggml_opt_step_adamw(ctx, a, grad, m, v, adamw_params)
 
 \item{graph_size}{Taken for the sake of ggml's programs.}
 
+\item{graph}{A graph that \code{ggml_build_forward_expand_grads()} has made.}
+
 \item{node}{A tensor of the graph.}
 
 \item{a, grad, m, v}{The weights, their gradient, and the running means of that and of its square.}

@@ -43,7 +43,8 @@ that depends on the inputs, for which there is \code{\link[=array_if]{array_if()
 \examples{
 beta <- coef(glm(am ~ wt, binomial, mtcars))
 path <- tempfile(fileext = ".onnx")
-onnx_write(function(wt) list(manual = plogis(beta[1] + beta[2] * wt)), list(wt = 1:2 / 2), path, batch = 1)
+fitted <- function(wt) list(manual = plogis(beta[1] + beta[2] * wt))
+onnx_write(fitted, list(wt = 1:2 / 2), path, batch = 1)
 onnx_function(path, "cpu")(c(2, 3, 4))
 unlink(path)
 }

@@ -107,7 +107,8 @@ filled <- function(values, ...) {
 # With one feature, it is a sum that halves at each token.
 ones <- filled(rep(1, 4), 1, 1, 4)
 halves <- filled(rep(0.5, 4), 1, 1, 4)
-result <- ggml_gated_linear_attn(ctx, ones, filled(1:4, 1, 1, 4), ones, halves, filled(0, 1, 1, 1), 1)
+state <- filled(0, 1, 1, 1)
+result <- ggml_gated_linear_attn(ctx, ones, filled(1:4, 1, 1, 4), ones, halves, state, 1)
 y <- ggml_rwkv_output(ctx, result, ones)
 ggml_graph_compute(ctx, ggml_build_forward_expand(ctx, y))
 ggml_get_f32(y)

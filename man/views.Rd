@@ -45,7 +45,7 @@ ggml_view_5d(ctx, a, ne0, ne1, ne2, ne3, ne4, nb1, nb2, nb3, nb4, offset = 0)
 
 \item{a, src}{A tensor.}
 
-\item{ne0, ne1, ne2, ne3}{The extents of the view.}
+\item{ne0, ne1, ne2, ne3, ne4}{The extents of the view.}
 
 \item{offset}{Where it starts in \code{a}, in bytes.}
 

@@ -88,3 +88,23 @@ test_on_implementations("an operand that products share is converted again once 
   })
   expect_values(unlist(got$values), rep(c(1, 1, -1), each = 130^2) * c(crossprod(drop(a))))
 })
+
+test_on_homes("a product takes a chain that sees it in another shape, or whose factor comes after it", function(device) {
+  # The factor is long enough to be stored, and not computed for each row.
+  values <- list(w = wave(1, c(40, 30)), x = wave(2, c(30, 600)), scale = wave(3, 40), rest = wave(4, c(40, 20, 30)))
+  layer <- function(w, x, scale, rest) tanh(`dim<-`(w %*% x, dim(rest)) * exp(scale) + rest)
+  arrays <- lapply(values, ggml_array, "f32", device)
+  profile <- array_profile(array_eval(got <- do.call(layer, arrays)))
+  expect_values(got, do.call(layer, replace(values, "scale", list(c(values$scale)))))
+  expect_match(profile$operations[profile$kernel == "mul_mat"], "tanh")
+})
+
+test_that("on the CPU, a convolution takes its bias and its activation", {
+  for (size in c(1, 3)) {
+    values <- list(x = wave(1, c(9, 7, 32, 2)), weight = wave(2, c(size, size, 32, 40)) / 9, bias = wave(3, 40))
+    layer <- function(type) array_relu(do.call(array_conv, lapply(values, ggml_array, type, "cpu")))
+    profile <- array_profile(array_eval(got <- layer("f32")))
+    expect_values(got, as.array(layer("f64")))
+    expect_identical(setdiff(profile$kernel, "transfer"), "convolve")
+  }
+})

@@ -9,9 +9,9 @@ batches <- 100
 x <- matrix(runif(784 * 128 * batches), 784)
 y <- diag(10)[, sample(10, ncol(x), TRUE)]
 
-compare <- function(name, ours, other) {
+compare <- function(name, ours, other, epochs = 1) {
   seconds <- replicate(8, c(system.time(ours())[["elapsed"]], system.time(other())[["elapsed"]]))
-  ms <- apply(seconds[, -1], 1, median) / batches * 1e3
+  ms <- apply(seconds[, -1], 1, median) / (epochs * batches) * 1e3
   cat(sprintf("%s\t%.3f\t%.3f\n", name, ms[1], ms[2]))
 }
 
@@ -84,6 +84,6 @@ base_step <- function(is_adam) {
 }
 
 compare("opt_fit_1_epoch", graph_fit(1), model_fit(1))
-compare("opt_fit_10_epochs", graph_fit(10), model_fit(10))
+compare("opt_fit_10_epochs", graph_fit(10), model_fit(10), 10)
 compare("tape_sgd", each_batch(tape_step(optimizer_sgd)), each_batch(base_step(FALSE)))
 compare("tape_adam", each_batch(tape_step(optimizer_adam)), each_batch(base_step(TRUE)))
