@@ -199,6 +199,9 @@ mean.ggml_complex <- function(x, ...) sum(x, ...) / length(x)
 
 #' @export
 `[<-.ggml_complex` <- function(x, ..., value) {
+  if (missing(value)) {
+    return(with_last_as_value(`[<-`, x, ...))
+  }
   value <- as_complex_array(value)
   real <- `[<-`(real_part(x), ..., value = real_part(value))
   complex_array(real, `[<-`(imaginary_part(x), ..., value = imaginary_part(value)))

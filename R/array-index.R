@@ -39,6 +39,9 @@ labelled_elements_at <- function(x, index, drop) {
 
 #' @export
 `[<-.ggml_array` <- function(x, ..., value) {
+  if (missing(value)) {
+    return(with_last_as_value(`[<-`, x, ...))
+  }
   if (is_foreign(x) || is_foreign(value)) {
     return(`[<-`(plain(x), ..., value = plain(value)))
   }
@@ -71,10 +74,20 @@ labelled_elements_at <- function(x, index, drop) {
 
 #' @export
 `[[<-.ggml_array` <- function(x, ..., value) {
+  if (missing(value)) {
+    return(with_last_as_value(`[[<-`, x, ...))
+  }
   check_single(...)
   if (length(value) != 1) must_be("value", "one element", value)
   x[...] <- value
   x
+}
+
+# In a call such as `[<-`(x, 1, 0), the value has no name.
+with_last_as_value <- function(assign, x, ...) {
+  given <- indices_in(...)
+  if (length(given) == 0) refuse("argument", "`value` is missing.")
+  call_with(assign, c(list(x), utils::head(given, -1), list(value = given[[length(given)]])))
 }
 
 check_single <- function(...) {

@@ -87,7 +87,11 @@ first_argument <- function(f, arguments) {
 
 # The user's function within those that we have made from it, which pass all their arguments on.
 innermost <- function(f) {
-  while (identical(names(formals(f)), "...") && identical(parent.env(environment(f)), topenv())) f <- environment(f)$f
+  is_wrapper <- function(f) {
+    identical(names(formals(f)), "...") && identical(parent.env(environment(f)), topenv()) &&
+      is.function(environment(f)$f)
+  }
+  while (is_wrapper(f)) f <- environment(f)$f
   f
 }
 

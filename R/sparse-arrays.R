@@ -172,6 +172,9 @@ t.ggml_sparse <- function(x) {
 
 #' @export
 `[<-.ggml_sparse` <- function(x, ..., value) {
+  if (missing(value)) {
+    return(with_last_as_value(`[<-`, x, ...))
+  }
   if (has_array(..., .test = is_sparse_array)) {
     return(`[<-`(densified(x), densified(..1), value = densified(value)))
   }

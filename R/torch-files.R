@@ -4,7 +4,8 @@
 #' use [ggml_read_tensors()] on the same file.
 #'
 #' A checkpoint is a program, but none of it is run. It may hold tensors, numbers and text, in any dicts, lists and
-#' tuples. Anything else, such as a whole module or a NumPy array, is an error that names it.
+#' tuples. Anything else, such as a whole module, a NumPy array or a tensor of more than five axes, is an error that
+#' names it.
 #'
 #' A tensor's name is its keys joined by dots, such as `optimizer.state.0.exp_avg`. If the only state dict is one level
 #' down, its key is left out. Tensors that share a storage become copies, which may together take 64 times the size of
@@ -13,7 +14,7 @@
 #' @param names The names of the tensors to read, or `NULL` for all.
 #' @returns `pth_load()` returns a named list in the order of the file, with the attribute `"file"`. An array has
 #'   PyTorch's shape in reverse as its `dim`, so [aperm()] gives PyTorch's order. Floats are doubles, and booleans are
-#'   logical. Integers are R's, unless a tensor has one that only a double holds.
+#'   logical. Integers are R's, unless a tensor has one that only a double holds. A double rounds those beyond 2^53.
 #'
 #'   `pth_catalogue()` reads no data. It returns a data frame of each tensor's `name`, its `shape` in PyTorch's order,
 #'   its `dtype`, its `n` elements and `bytes`, and the `entry` of the archive that holds it.

@@ -39,10 +39,14 @@ A function of arrays or plain numbers, which returns an array.
 }
 \description{
 The function binds its arguments in order, and then its result, which starts as zeros. All stay on the GPU. Each is
-converted to the type that its binding declares, and is seen as a vector in R's order. The function is as lazy as any
-other of arrays, and works within \code{\link[=array_compile]{array_compile()}}.
+converted to the type that its binding declares, and is seen as a vector in R's order. None is recycled. A binding of
+integers takes only whole numbers in its range, and a result of unsigned ones comes as doubles. Apart from that
+check, the function is as lazy as any other of arrays. It works within \code{\link[=array_compile]{array_compile()}}.
 }
 \details{
+A device may allow as few as 65,535 workgroups along an axis. So a shader for large arrays needs a local size, as in
+the example, or a second axis.
+
 With \code{gradient}, it also works within \code{\link[=array_grad]{array_grad()}}. That function is given the arguments, and then the gradient of
 the loss by the result. It returns the gradient by the one argument, or a list with one for each, in which \code{NULL}
 stands for zero. It may call other shaders.
@@ -50,9 +54,13 @@ stands for zero. It may call other shaders.
 \examples{
 cube <- "
   #version 450
+  layout(local_size_x = 256) in;
   layout(binding = 0) buffer In { float x[]; };
   layout(binding = 1) buffer Out { float y[]; };
-  void main() { uint i = gl_GlobalInvocationID.x; y[i] = x[i] * x[i] * x[i]; }
+  void main() {
+    uint i = gl_GlobalInvocationID.x;
+    if (i < y.length()) y[i] = x[i] * x[i] * x[i];
+  }
 "
 if (ggml_vulkan_available() && nzchar(Sys.which("glslc"))) {
   cubed <- array_shader(cube, gradient = function(x, cotangent) 3 * x^2 * cotangent)

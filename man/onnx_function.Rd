@@ -39,6 +39,9 @@ by those. The function can be saved with \code{\link[=saveRDS]{saveRDS()}}.
 
 A model with an operator or an attribute that is not supported is refused when it is read, with a list of all those.
 Opsets up to 29 are known. Integers are exact up to 2^53. External weights must lie in the model's folder.
+
+Models that are quantised dynamically, or in the QDQ format, run as they are. The QOperator format mostly needs
+operators of onnxruntime's own, which are not supported.
 }
 \examples{
 path <- tempfile(fileext = ".onnx")

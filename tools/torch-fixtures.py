@@ -32,6 +32,8 @@ model(torch.tensor([5.0, 7.0])).sum().backward()
 optimiser.step()
 state = {"epoch": 70000, "loss": -0.25, "note": "caf\u00e9", "model": model.state_dict()}
 torch.save({**state, "optimizer": optimiser.state_dict()}, folder / "nested.pth")
+scheduler = torch.optim.lr_scheduler.MultiStepLR(optimiser, [3, 5]).state_dict()
+torch.save({"x": base[0, 0], "scheduler": scheduler, "device": torch.device("cpu")}, folder / "scheduled.pth")
 
 
 def repack(name, compression):

@@ -192,8 +192,9 @@ test_that("a loop holds no more memory as it goes on, even without zero_grad()",
     replicate(2, gc())
     c(gc()[1, 1], live_bytes())
   }
-  # The first steps fill the list of ids that are used again.
-  before <- held_after(500)
+  # The first steps fill the list of ids that are used again, and R compiles a function at its second call.
+  held_after(500)
+  before <- held_after(10)
   growth <- held_after(if (Sys.getenv("GGMLRS_TEST_CASES") == "all") 10000 else 400) - before
   expect_true(all(growth < c(1000, 2^18)), label = toString(growth))
 })

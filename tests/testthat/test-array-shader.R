@@ -42,3 +42,27 @@ test_that("arguments and the result take the types of their bindings", {
   f <- array_shader(elementwise_shader(c("int", "int"), "y[i] = x[2 * i] ^ x[2 * i + 1];"), function(x) length(x) / 2)
   expect_identical(as.vector(f(c(5L, 3L, 1073741824L, 1L))), c(6L, 1073741825L))
 })
+
+test_that("unsigned integers keep their whole range, and a binding refuses what it cannot hold", {
+  f <- array_shader(elementwise_shader(c("uint", "uint"), "y[i] = ~x[i];"))
+  values <- c(0, 1, 2^31 - 1, 2^31, 3e9, 2^32 - 1)
+  signed <- array_shader(elementwise_shader(c("int", "float"), "y[i] = x[i];"))
+  for (way in list(identity, array_compile)) {
+    expect_identical(as.double(way(f)(ggml_array(values, "f64"))), 2^32 - 1 - values)
+    for (wrong in list(-1, 2^32, 1.5, NA)) {
+      expect_error(as.double(way(f)(ggml_array(c(1, wrong), "f64"))), "whole numbers from 0 to 4294967295")
+    }
+    expect_error(as.double(way(signed)(2^31)), "argument 1 .* from -2147483648", class = "ggml_error")
+  }
+})
+
+test_that("a shader sees its result's length, and a gradient of the wrong form is refused", {
+  source <- elementwise_shader(
+    c("float", "float"), "if (i < y.length()) y[i] = y.length();", "layout(local_size_x = 256) in;"
+  )
+  expect_identical(unique(as.double(array_shader(source)(numeric(70001)))), 70001)
+  slope <- function(gradient) array_grad(function(x) sum(array_shader(source, gradient = gradient)(x)))(matrix(1, 2, 3))
+  expect_error(slope(function(x) x), "then the cotangent", class = "ggml_error_argument")
+  expect_error(slope(function(x, cotangent) t(x)), "`gradient` gave", class = "ggml_error_shape")
+  expect_no_warning(expect_error(onnx_write(array_shader(source), list(1), tempfile()), class = "ggml_error"))
+})

@@ -237,9 +237,10 @@ test_that("an LSTM clips its gates, and not its memory", {
 
 test_on_homes("products of bytes take any zero points, for a batch and for a single row", function(device) {
   bytes <- function(seed, dims) array((seq_len(prod(dims))^2 * seed) %% 257 %% 256, dims)
-  x <- bytes(3, c(2, 3, 70))
+  x <- bytes(3, c(2, 3, 500))
   for (signed in c(TRUE, FALSE)) {
-    w <- bytes(5, c(70, 9)) - 128 * signed
+    # Weights of this size are kept on the device.
+    w <- bytes(5, c(500, 9)) - 128 * signed
     zeros <- if (signed) 0 else 255 - 31 * (0:8)
     model <- function(shape) {
       onnx_function(device = device, onnx_file(
@@ -250,15 +251,15 @@ test_on_homes("products of bytes take any zero points, for a batch and for a sin
         list(x = structure(shape, code = 2)), c("y", "rounded"),
         list(
           bytes_message("w", t(w), signed, dim(w)), bytes_message("w0", zeros, signed), bytes_message("x0", 77, FALSE),
-          tensor_message("small", 2^-5), tensor_message("one", 1)
+          tensor_message("small", 2^-6), tensor_message("one", 1)
         )
       ))
     }
     sums <- array(matrix(x - 77, 6) %*% sweep(w, 2, rep_len(zeros, 9)), c(2, 3, 9))
     results <- model(dim(x))(x)
     expect_identical(as.double(results$y), c(sums))
-    expect_identical(as.double(results$rounded), c(pmin(pmax(round(sums / 1024) + 77, 0), 255)))
-    expect_identical(as.double(model(70)(x[2, 3, ])$y), sums[2, 3, ])
-    expect_error(model(69)(x[1, 1, -1]), "cannot be multiplied", class = "ggml_error_shape")
+    expect_identical(as.double(results$rounded), c(pmin(pmax(round(sums / 4096) + 77, 0), 255)))
+    expect_identical(as.double(model(500)(x[2, 3, ])$y), sums[2, 3, ])
+    expect_error(model(499)(x[1, 1, -1]), "cannot be multiplied", class = "ggml_error_shape")
   }
 })

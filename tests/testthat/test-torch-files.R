@@ -59,3 +59,7 @@ test_that("what a state dict does not need is refused by name, and not run", {
     list(gguf_load(checkpoint("views")), "file", "not GGUF")
   ))
 })
+
+test_that("a scheduler's counter and a device do not keep the tensors from loading", {
+  expect_identical(pth_load(checkpoint("scheduled"))$x, 0:3 + 0)
+})

@@ -22,7 +22,8 @@ impl Session {
         let (common, backend) = Array::common(&[x, y]);
         let of = common.accumulated().fractional();
         // The kernels read 16-bit and quantised operands as they are.
-        let is_native = |side: &Array| of.precision == DType::F32 && side.layout().dtype != DType::F64;
+        let is_native =
+            |side: &Array| of.precision == DType::F32 && !matches!(side.layout().dtype, DType::F64 | DType::U8);
         let inputs = [x, y].map(|side| (side, if is_native(side) { side.layout().dtype } else { of.precision }));
         self.operation("%*%", (of, backend), inputs, |operands| {
             let ([x, y], precision) = self.rounded(operands, precision);

@@ -25,7 +25,7 @@ fn stamp(file: &File) -> Result<Stamp> {
 fn open(path: &Path) -> Result<(File, Stamp)> {
     // Opening a pipe would wait for a writer.
     let about = fs::metadata(path).map_err(Error::unreadable)?;
-    require!(!about.is_dir(), Error::File("is a folder. Name a .gguf, .safetensors or .index.json file.".into()));
+    require!(!about.is_dir(), Error::File("is a folder. Name a .gguf, .safetensors, .index.json or .pth file.".into()));
     require!(about.is_file(), Error::File("is not a regular file.".into()));
     let file = File::open(path).map_err(Error::unreadable)?;
     stamp(&file).map(|stamp| (file, stamp))

@@ -54,6 +54,16 @@ impl GraphShader {
         }
     }
 
+    /// For a binding of integers, the least that it holds and their number.
+    pub fn integers_of(&self, binding: usize) -> Option<[f64; 2]> {
+        let count = |bytes: usize| 256f64.powi(bytes as i32);
+        match self.program.shader.bindings.get(&(binding as u32))?.element? {
+            Scalar::Signed(bytes) => Some([-count(bytes) / 2.0, count(bytes)]),
+            Scalar::Unsigned(bytes) => Some([0.0, count(bytes)]),
+            Scalar::Float(_) | Scalar::Bool => None,
+        }
+    }
+
     /// The kernel of a node with inputs of these types.
     ///
     /// By default there is an invocation for each element of the result: all along x or, if the shader's workgroups

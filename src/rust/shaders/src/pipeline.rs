@@ -137,7 +137,7 @@ impl Call {
             groups.iter().zip([x, y, z]).all(|(&count, limit)| (1..=limit as usize).contains(&count)),
             Argument,
             "`workgroup` is {} × {} × {}, but {name} allows from 1 to {x} × {y} × {z} workgroups. \
-             Give the shader a larger `local_size_x`, and divide `workgroup` by it.",
+             Give the shader a larger `local_size_x`, and divide any `workgroup` that you give by it.",
             groups[0],
             groups[1],
             groups[2]

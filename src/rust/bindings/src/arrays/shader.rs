@@ -26,6 +26,15 @@ fn rs_array_shader_new(spirv: Robj, spec_constants: Robj) -> Robj {
     guard(|| GraphShader::new(bytes(&spirv)?, &constants(&spec_constants, "spec_constants")?).map(wrap::<GraphShader>))
 }
 
+/// See [`GraphShader::integers_of`]. It is empty for other bindings.
+#[extendr]
+fn rs_array_shader_integers(shader: Robj, binding: Robj) -> Robj {
+    guard(|| {
+        let integers = shader.handle::<GraphShader>("shader")?.integers_of(binding.size("binding")?);
+        Ok(Vec::from_iter(integers.into_iter().flatten()))
+    })
+}
+
 /// It runs on the device of the first input.
 #[extendr]
 fn rs_array_shader(shader: Robj, inputs: Robj, dims: Robj, workgroup: Robj, push_constants: Robj) -> Robj {
@@ -44,5 +53,6 @@ fn rs_array_shader(shader: Robj, inputs: Robj, dims: Robj, workgroup: Robj, push
 extendr_module! {
     mod shader;
     fn rs_array_shader_new;
+    fn rs_array_shader_integers;
     fn rs_array_shader;
 }

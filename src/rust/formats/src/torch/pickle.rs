@@ -14,12 +14,12 @@ pub type Id = usize;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Global {
     OrderedDict,
-    Size,
+    /// What another class is made from stands for it, such as the extents of a size.
+    Wrapper,
     /// With the type of its storage, or else with one as its seventh argument.
     Tensor {
         has_type: bool,
     },
-    Parameter,
     /// A class of storage or an element type, by the name that safetensors has for that type.
     Type(&'static str),
 }
@@ -70,10 +70,10 @@ fn global(module: &str, name: &str) -> Result<Global> {
     let full = quoted(&format!("{module}.{name}"));
     Ok(match (module, name, TYPES.iter().find(is_named)) {
         ("collections", "OrderedDict", _) => Global::OrderedDict,
-        ("torch", "Size", _) => Global::Size,
+        ("torch", "Size" | "device", _) | ("collections", "Counter", _) => Global::Wrapper,
         ("torch._utils", "_rebuild_tensor_v2", _) => Global::Tensor { has_type: false },
         ("torch._utils", "_rebuild_tensor_v3", _) => Global::Tensor { has_type: true },
-        ("torch._utils", "_rebuild_parameter", _) => Global::Parameter,
+        ("torch._utils", "_rebuild_parameter", _) => Global::Wrapper,
         ("torch.storage", "UntypedStorage", _) => Global::Type("U8"),
         ("torch", _, Some([.., known])) => Global::Type(known),
         ("torch", ..) if name.ends_with("Storage") => {
@@ -213,7 +213,7 @@ impl<'a> Machine<'a> {
         match (function, &items[..]) {
             (Global::OrderedDict, []) => self.push(Object::Dict(Vec::new())),
             (Global::Tensor { has_type }, _) => self.push(Object::Tensor { arguments, has_type }),
-            (Global::Size | Global::Parameter, &[contents, ..]) => self.stack.push(contents),
+            (Global::Wrapper, &[contents, ..]) => self.stack.push(contents),
             _ => return Err(malformed()),
         }
         Ok(())

@@ -140,7 +140,7 @@ fn preference(pin: Option<usize>, stored: Option<usize>, strongest: Option<Attra
 
 fn unsupported(device: &str, node: &Node, Description { operator, label }: Description) -> Error {
     let advice = match node.op {
-        Op::Custom(..) => "A shader needs a Vulkan backend",
+        Op::Custom(..) => "A shader needs a Vulkan backend, and operands that each fit one of its buffers",
         _ => "A scheduler falls back to the CPU",
     };
     error!(Unsupported, "{device} cannot run {operator} for {label}. {advice}.")

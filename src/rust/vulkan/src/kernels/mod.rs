@@ -65,7 +65,11 @@ pub fn supports(gpu: &Arc<Gpu>, implementation: Implementation, kernel: &Kernel,
         DType::U8 => matches!(kernel, Kernel::Map(_) | Kernel::GetRows),
         _ => can_move(dtype),
     };
-    values.iter().all(|layout| takes(layout.dtype))
+    // Shaders encode a byte as they do a boolean, so they can only copy one.
+    let copies_bytes = layouts.get(1).is_some_and(|input| input.dtype == DType::U8)
+        && !matches!(kernel, Kernel::Map(program) if !program.0.is_empty());
+    (layouts[0].dtype != DType::U8 || copies_bytes)
+        && values.iter().all(|layout| takes(layout.dtype))
         && layouts.iter().all(can_index)
         && Family::needed_for(kernel, layouts).is_none_or(|family| gpu.may_trust(family))
 }

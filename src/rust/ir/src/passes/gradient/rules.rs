@@ -46,7 +46,7 @@ impl<'a> Visit<'a, '_> {
             Op::IndexedMatMul => return Ok(products::indexed_matmul(self, input)),
             Op::Distance => products::distance(self, input),
             Op::Rope(_) if input == 2 => return Err(NoGradient(" by its frequency factors")),
-            Op::Custom(..) => return Err(NoGradient("")),
+            Op::Custom(..) => return Err(NoGradient(", since it is a shader that was given no `gradient`")),
             // The other inputs of the remaining operators are indices, or are overwritten.
             _ if input > 0 => return Ok(None),
             _ => return self.share_of_first(op),
