@@ -187,14 +187,18 @@ test_that("replicas take the step of their mean gradient", {
 test_that("a loop holds no more memory as it goes on, even without zero_grad()", {
   model <- ag_sequential(ag_linear(4, 8, "tanh"), ag_linear(8, 4))
   optimizer <- optimizer_adam(model$parameters())
+  # Ids are used again after a collection, so their number follows the steps between two of those.
   held_after <- function(steps) {
-    for (step in seq_len(steps)) optimizer$step(backward(with_grad_tape(ag_mse_loss(model$forward(samples), samples))))
+    for (step in seq_len(steps)) {
+      optimizer$step(backward(with_grad_tape(ag_mse_loss(model$forward(samples), samples))))
+      if (step %% 100 == 0) gc()
+    }
     replicate(2, gc())
     c(gc()[1, 1], live_bytes())
   }
   # The first steps fill the list of ids that are used again, and R compiles a function at its second call.
-  held_after(500)
-  before <- held_after(10)
+  held_after(300)
+  before <- held_after(200)
   growth <- held_after(if (Sys.getenv("GGMLRS_TEST_CASES") == "all") 10000 else 400) - before
   expect_true(all(growth < c(1000, 2^18)), label = toString(growth))
 })

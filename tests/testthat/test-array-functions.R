@@ -43,8 +43,8 @@ test_on_homes("bytes are numbers to each function that takes them as they lie", 
   values <- matrix(c(3, 200, 255, 0, 17, 9, 128, 1, 64), 3)
   bytes <- ggml_array(matrix(as.raw(values), 3), device = device)
   cases <- alist(
-    x %*% diag(3), crossprod(x), values %*% x, solve(x), x[c(3, 1), ], t(x), rbind(x, x), sort(x), cumsum(x), colSums(x),
-    `[<-`(x, 2, 300.5), `[<-`(x, , 2, 0), `[[<-`(x, 1, 3, -1),
+    x %*% diag(3), crossprod(x), values %*% x, solve(x), x[c(3, 1), ], t(x), rbind(x, x), sort(x), cumsum(x),
+    colSums(x), `[<-`(x, 2, 300.5), `[<-`(x, , 2, 0), `[[<-`(x, 1, 3, -1),
     x / 2, pmax(x, 99), rev(x), diag(x), max(x), ifelse(x > 9, x, -1), dist(x)[1:3]
   )
   for (code in cases) {

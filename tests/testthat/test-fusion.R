@@ -89,7 +89,7 @@ test_on_implementations("an operand that products share is converted again once 
   expect_values(unlist(got$values), rep(c(1, 1, -1), each = 130^2) * c(crossprod(drop(a))))
 })
 
-test_on_homes("a product takes a chain that sees it in another shape, or whose factor comes after it", function(device) {
+test_on_homes("a product takes a chain in another shape, whose factor comes after it", function(device) {
   # The factor is long enough to be stored, and not computed for each row.
   values <- list(w = wave(1, c(40, 30)), x = wave(2, c(30, 600)), scale = wave(3, 40), rest = wave(4, c(40, 20, 30)))
   layer <- function(w, x, scale, rest) tanh(`dim<-`(w %*% x, dim(rest)) * exp(scale) + rest)
