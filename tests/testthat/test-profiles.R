@@ -24,7 +24,7 @@ test_under(all_profiles, "the device has the profile's features and workarounds,
     rdna3 = c("f64, integer_dot, coopmat", "shared_allocations small_buffers"),
     "intel-igpu" = c("integer_dot, unified_memory", "unified_memory no_intel_coopmat"),
     arc = c("integer_dot", "no_intel_coopmat"),
-    m1 = c("unified_memory", "idle_before_freeing drop_precise pipeline_cache unified_memory")
+    m1 = c("unified_memory", "idle_before_freeing drop_precise split_wide_products pipeline_cache unified_memory")
   )
   workarounds <- paste(rs_gpu_diagnosis("Vulkan0", "workarounds")$name, collapse = " ")
   expect_identical(c(ggml_backend_devices()$features[1], workarounds), want[[profile]])

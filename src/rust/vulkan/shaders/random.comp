@@ -14,7 +14,9 @@ void main() {
     uvec4 words = uvec4(counter, 0, record.stream, 0);
     [[unroll]] for (uint round = 0; round < 10; ++round) {
         uvec2 high, low;
-        umulExtended(words.xz, uvec2(0xD2511F53u, 0xCD9E8D57u), high, low);
+        // One at a time, since wide_products.rs rewrites only those of scalars.
+        umulExtended(words.x, 0xD2511F53u, high.x, low.x);
+        umulExtended(words.z, 0xCD9E8D57u, high.y, low.y);
         words = uvec4(high.y ^ words.y ^ key.x, low.y, high.x ^ words.w ^ key.y, low.x);
         key += uvec2(0x9E3779B9u, 0xBB67AE85u);
     }

@@ -35,6 +35,7 @@ mod staging;
 mod submissions;
 mod switches;
 mod transfer;
+mod wide_products;
 mod workarounds;
 
 /// The objects beneath the backend, for a crate that records commands of its own.

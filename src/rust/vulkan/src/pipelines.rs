@@ -13,6 +13,7 @@ use crate::logical::{Core, Owned};
 use crate::pacing::Allowance;
 use crate::prune::{FunctionSet, prune_tables};
 use crate::spirv::without_precise;
+use crate::wide_products::without_wide_products;
 use crate::workarounds::Workaround;
 
 /// The address of the dispatch's record, and the number of its first workgroup.
@@ -205,6 +206,7 @@ impl Pipelines {
         let code = prune_tables(&code, variant.functions);
         let adapter = &self.layout.core.adapter;
         let code = if adapter.needs(Workaround::DropPrecise) { without_precise(&code) } else { code };
+        let code = if adapter.needs(Workaround::SplitWideProducts) { without_wide_products(&code) } else { code };
         let entries: Vec<_> = (0..variant.constants.len() as u32)
             .map(|id| vk::SpecializationMapEntry { constant_id: id, offset: 4 * id, size: 4 })
             .collect();

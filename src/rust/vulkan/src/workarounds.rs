@@ -10,6 +10,7 @@ pub enum Workaround {
     RefuseOldMoltenVk,
     IdleBeforeFreeing,
     DropPrecise,
+    SplitWideProducts,
     PipelineCache,
     UnifiedMemory,
     SharedAllocations,
@@ -33,7 +34,7 @@ pub struct Row {
 /// The most bytes of a buffer under [`Workaround::SmallBuffers`].
 pub const SMALL_BUFFER: usize = 2 << 30;
 
-static TABLE: [Row; 10] = [
+static TABLE: [Row; 11] = [
     Row {
         workaround: Workaround::RefuseOldMoltenVk,
         name: "refuse_old_moltenvk",
@@ -60,6 +61,15 @@ static TABLE: [Row; 10] = [
         reason: "Each precise operation becomes a call that is never optimised. The built-in shaders are compiled with \
                  safe math anyway, so they lose that mark.",
         source: "KhronosGroup/SPIRV-Cross#1999",
+    },
+    Row {
+        workaround: Workaround::SplitWideProducts,
+        name: "split_wide_products",
+        drivers: "MoltenVK",
+        applies: Driver::is_moltenvk,
+        reason: "Each product of 64 bits becomes a call that is never optimised, and quantised products and random \
+                 numbers have many. So the built-in shaders multiply halves.",
+        source: "The Metal code that SPIRV-Cross writes",
     },
     Row {
         workaround: Workaround::PipelineCache,
