@@ -27,7 +27,7 @@ max_phases <- 4096
 #' dim(slopes)
 #' @export
 array_conv <- function(x, weight, bias = NULL, stride = 1, padding = 0, dilation = 1, groups = 1) {
-  weight <- as_weight(weight, length(space_of(x)) + 2)
+  weight <- as_kernel(weight, x)
   window <- kernel_window(weight, stride, dilation)
   channel <- length(window$size) + 1
   groups <- channel_groups(groups, weight)
@@ -52,7 +52,7 @@ array_conv <- function(x, weight, bias = NULL, stride = 1, padding = 0, dilation
 #' @export
 array_conv_transpose <- function(x, weight, bias = NULL, stride = 1, padding = 0, dilation = 1, groups = 1,
                                  output_padding = 0) {
-  weight <- as_weight(weight, length(space_of(x)) + 2)
+  weight <- as_kernel(weight, x)
   window <- kernel_window(weight, stride, dilation)
   rank <- length(window$size)
   groups <- channel_groups(groups, weight)
@@ -74,6 +74,14 @@ per_axis <- function(values, name, rank, least = 1) {
 }
 
 space_of <- function(x) utils::head(layer_dims(x, "x", 3:5, "one to three axes of space, channels and a batch"), -2)
+
+as_kernel <- function(weight, x) {
+  rank <- length(space_of(x)) + 2
+  if (length(dim(weight)) == rank + 1) {
+    refuse("shape", "`x` has %d axes, and `weight` has %d. Give `x` a last axis for the batch.", rank, rank + 1)
+  }
+  as_weight(weight, rank)
+}
 
 kernel_window <- function(weight, stride, dilation) {
   size <- utils::head(dim(weight), -2)

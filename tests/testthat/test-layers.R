@@ -209,3 +209,7 @@ test_that("arrays are quantised, saved and loaded in their own types", {
   expect_error(array_load(path, like = list(steps = 1)), "steps", class = "ggml_error_file")
   expect_error(array_load(path, like = list(step = 1:2)), "step", class = "ggml_error_shape")
 })
+
+test_that("a convolution of one image says that the batch's axis is missing", {
+  expect_refusals(list(list(array_conv(array(0, c(5, 5, 2)), array(0, c(3, 3, 2, 4))), "shape", "axis for the batch")))
+})
