@@ -123,7 +123,7 @@ shader_shares <- function(settings, inputs, cotangent) {
     is_rearranged <- length(share) == length(input) && length(dim(share)) > 1 && length(dim(input)) > 1 &&
       !identical(dim(share)[dim(share) > 1], dim(input)[dim(input) > 1])
     if (is_rearranged) {
-      refuse("shape", "`gradient` gave %s for an argument of %s.", shape_text(dim(share)), shape_text(dim(input)))
+      refuse("shape", "`gradient` gave %s for an argument of %s.", dims_text(dim(share)), dims_text(dim(input)))
     }
     share %or% numeric(length(input))
   })

@@ -11,12 +11,12 @@ use ggmlrs_runtime::{MAX_FEATURES, MAX_OPERANDS, Result, Task, Walk};
 use super::cut::Cut;
 use super::line::{Float, Line, with_float};
 use super::matrix::{Matrix, PACKING};
-use super::micro_kernel::{MAX_COLUMNS, Tile, columns, multiply};
+use super::micro_kernel::{MAX_COLUMNS, MAX_WIDTH, Tile, columns, multiply};
 use super::scratch::Scratch;
 use super::work::Work;
 use crate::memory::Address;
 use crate::simd::math::{exp, tanh};
-use crate::simd::{MAX_LANES, Vector, prefetch};
+use crate::simd::{Vector, prefetch};
 
 const KEYS: usize = 96;
 const QUERIES: usize = 128;
@@ -24,7 +24,6 @@ const QUERIES: usize = 128;
 const MIN_TILED: usize = 6;
 /// Unpacked keys and values are this far apart.
 const PITCH: usize = MAX_FEATURES + 16;
-const MAX_WIDTH: usize = 2 * MAX_LANES;
 
 pub struct Attention {
     heads: Walk,

@@ -11,7 +11,7 @@ use ggmlrs_runtime::{Result, Task};
 use super::cut::Cut;
 use super::line::Line;
 use super::matrix::{Matrix, each_row};
-use super::micro_kernel::{MAX_COLUMNS, columns};
+use super::micro_kernel::{MAX_COLUMNS, MAX_WIDTH, columns};
 use super::scratch::Scratch;
 use super::work::Work;
 use crate::memory::Address;
@@ -22,8 +22,6 @@ const BAND_BYTES: usize = 5 << 16;
 const BAND_ROWS: usize = 16 * MAX_COLUMNS;
 /// The most rows of `a` in a chunk, so that its results are still in L2 for an epilogue.
 const CHUNK_ROWS: usize = 384;
-/// The most rows of `a` in a panel.
-const MAX_WIDTH: usize = 2 * MAX_LANES;
 
 pub struct ByteProduct {
     a: Matrix,

@@ -1,7 +1,10 @@
 //! The innermost loop of products, distances, attention and convolution. It keeps a small tile of the result
 //! `c[m, n] = sum over k of a[k, m] * b[k, n]` in registers.
 
-use crate::simd::Lanes;
+use crate::simd::{Lanes, MAX_LANES};
+
+/// The most rows of `a` in one call, which are two vectors.
+pub const MAX_WIDTH: usize = 2 * MAX_LANES;
 
 /// The most that [`columns`] can be. Each level's number divides it.
 pub const MAX_COLUMNS: usize = 12;

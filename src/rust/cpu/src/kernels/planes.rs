@@ -10,8 +10,9 @@ use ggmlrs_runtime::{Task, Window};
 
 use super::cut::Cut;
 use super::line::Line;
+use super::micro_kernel::MAX_WIDTH;
 use crate::memory::Address;
-use crate::simd::{MAX_LANES, Vector};
+use crate::simd::Vector;
 
 /// About how many positions a tile has.
 const TILE: usize = 512;
@@ -59,7 +60,7 @@ impl Planes {
         let is_pointwise = (window.size, window.stride, window.padding) == ([1; 2], [1; 2], [0; 2]);
         if is_pointwise && data.strides[1] == width * data.strides[0] {
             // The whole image is one row.
-            let tiles = [Cut::evenly(width * height, TILE).in_multiples_of(2 * MAX_LANES), Cut::evenly(1, 1)];
+            let tiles = [Cut::evenly(width * height, TILE).in_multiples_of(MAX_WIDTH), Cut::evenly(1, 1)];
             return Self { extents: [width * height, 1], ..Self::with_tiles(task, window, tiles) };
         }
         let across = Cut::evenly(width, TILE / 4 * if height == 1 { 4 } else { 1 });

@@ -13,7 +13,7 @@ use ggmlrs_runtime::{Result, Task, Window};
 use super::convolve::Operands;
 use super::cut::Cut;
 use super::line::Line;
-use super::micro_kernel::{MAX_COLUMNS, Tile, columns, multiply};
+use super::micro_kernel::{MAX_COLUMNS, MAX_WIDTH, Tile, columns, multiply};
 use super::planes::Planes;
 use super::scratch::Scratch;
 use super::work::Work;
@@ -30,8 +30,6 @@ const MAX_CHANNELS: usize = 2048;
 const BLOCK: usize = 64;
 /// About how many floats a tile's transformed input has, so that it stays in L2.
 const TILE_FLOATS: usize = 13 << 14;
-/// The most filters that are done together.
-const MAX_WIDTH: usize = 2 * MAX_LANES;
 
 pub struct Winograd {
     operands: Operands,
