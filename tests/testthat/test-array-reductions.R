@@ -100,3 +100,13 @@ test_on_homes("minima, running sums, sorting and quantiles work along any axis",
   }
   expect_identical(plain(array_sort(ggml_array(c(2L, NA, 1L), device = device))), c(1L, 2L, NA))
 })
+
+test_on_homes("a long sort keeps the order of ties, with missing values last", function(device) {
+  values <- withr::with_seed(1, sample(c(round(stats::rnorm(4e4) * 50), stats::rnorm(999), NA, NaN, -0, Inf, -Inf)))
+  for (type in c("f32", "f64")) {
+    x <- ggml_array(values, type, device)
+    for (decreasing in c(FALSE, TRUE)) {
+      expect_identical(plain(with_arrays(order(x, decreasing = decreasing))), order(plain(x), decreasing = decreasing))
+    }
+  }
+})

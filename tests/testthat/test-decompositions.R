@@ -38,8 +38,8 @@ test_on_homes("systems and Cholesky factors agree with base R", function(device)
 
 test_on_homes("qr() gives the factors of base R in every shape", function(device) {
   for (type in types_for(device, 2)) {
-    shapes <- list(c(1, 1), c(130, 70), c(5, 1), c(35, 90), c(1, 4), c(67, 67), c(3000, 9))
-    for (shape in affordable(shapes, device, 7, 4)) {
+    shapes <- list(c(1, 1), c(130, 70), c(5, 1), c(35, 90), c(1, 4), c(67, 67), c(3000, 9), c(70000, 3))
+    for (shape in affordable(shapes, device, 4, 4)) {
       x <- ggml_array(normals(shape[1], shape[2]), type, device)
       got <- qr(x)
       want <- qr(plain(x))

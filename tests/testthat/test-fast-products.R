@@ -10,6 +10,7 @@ test_on_implementations("16-bit products of any alignment fill their tiles right
   cases <- list(
     list(c(64, side), c(64, side + 1), c("f16", "f16"), "packed"),
     list(c(100, side + 3), c(100, side), c("f16", "f32"), "transposed"),
+    list(c(4096, 136), c(4096, 72), c("f16", "f16"), "transposed"),
     list(c(96, 60, 2), c(96, 50, 4, 1, 2), c("f32", "f16"), "packed"),
     list(c(72, side), c(72, side), c("bf16", "f32"), "gapped"),
     list(c(512, side * 6), c(512, 5), c("f16", "f32"), "packed"),

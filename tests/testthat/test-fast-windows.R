@@ -56,7 +56,8 @@ test_on_implementations("convolutions over many tiles, channels and filters agre
     list(c(3, 3, 45, 13), c(12, 9, 45, 2), list(p0 = 1, p1 = 1)),
     list(c(2, 3, 6, 250), c(7, 8, 6), list(s0 = 2, s1 = 3, p0 = 2, d1 = 2)),
     list(c(5, 2, 4, 3), c(301, 14, 4), list(s0 = 2, d0 = 3, p0 = 7, p1 = 3)),
-    list(c(2, 1, 2, 3), c(40, 3, 2), list(d0 = 16))
+    list(c(2, 1, 2, 3), c(40, 3, 2), list(d0 = 16)),
+    list(c(3, 3, 64, 70), c(7, 7, 64, 3), list(p0 = 1, p1 = 1))
   )
   for (turn in seq_along(cases)) {
     case <- cases[[turn]]
@@ -66,6 +67,21 @@ test_on_implementations("convolutions over many tiles, channels and filters agre
     for (mix in affordable(list(list("f32", "packed"), list("f16", "transposed")), backend, 2, turn)) {
       got <- compute_on(backend, convolve, arrays, float_types[c(mix[[1]], "f32")], mix[[2]])$values
       expect_values(got, want, label = toString(c(case[[1]], mix)))
+    }
+  }
+})
+
+test_on_implementations("a convolution takes its bias, a shortcut and an activation along", function(backend) {
+  x <- ripple(c(7, 5, 32, 3))
+  kernel <- ripple(c(3, 3, 32, 10), 1)
+  plain <- convolution_of(kernel, x, p0 = 1, p1 = 1)
+  for (extents in affordable(list(c(7, 5, 10, 3), c(1, 1, 10), c(7, 1, 1, 3)), backend, 2)) {
+    extra <- ripple(extents, 2)
+    tiled <- do.call(`[`, c(list(extra), Map(rep_len, lapply(dim(extra), seq_len), dim(plain)), drop = FALSE))
+    layer <- function(ctx, a, b, c) ggml_relu(ctx, ggml_add(ctx, ggml_conv_2d(ctx, a, b, p0 = 1, p1 = 1), c))
+    for (type in affordable(c("f32", "f16"), backend, 2)) {
+      got <- compute_on(backend, layer, list(kernel, x, extra), float_types[c(type, type, "f32")])$values
+      expect_values(got, pmax(plain + tiled, 0), label = toString(c(type, extents)))
     }
   }
 })

@@ -7,8 +7,8 @@ expect_same_complex <- function(got, want, tolerance, label) {
 }
 
 test_on_homes("fft() takes any length and rank", function(device) {
-  shapes <- list(1, 1009, 2, c(6, 50), 49, 4096, 251, 2 * 263, c(3, 1, 5, 4), 3^7, c(64, 35), 61 * 67)
-  for (dims in affordable(shapes, device, 12, 2)) {
+  shapes <- list(1, 1009, 2, c(6, 50), 49, 4096, 251, 2 * 263, c(3, 1, 5, 4), 3^7, c(64, 35), 61 * 67, c(420, 3))
+  for (dims in affordable(shapes, device, 11, 2)) {
     for (type in c("f32", "f64")) {
       x <- ggml_array(signal_of(dims), type, device)
       tolerance <- c(f32 = 3e-6, f64 = 1e-12)[[type]]

@@ -58,6 +58,11 @@ test_that("pooling holds for any window, across tiles, and with ties and NaN", {
   expect_equal(as.double(array_grad(function(x) sum(array_max_pool(x, 2)))(x)), c(1, 0, 0.5, 0.5, NaN, NaN, 0.5, 0.5))
 })
 
+test_on_homes("the gradients of attention hold for shared keys, odd features and closed blocks", function(device) {
+  attend <- function(q, k, v) array_attention(q, k, v, 2, causal = TRUE)
+  expect_like_doubles(attend, list(c(12, 130, 2), c(6, 135, 2), c(5, 135, 2)), device, "attention")
+})
+
 test_on_fast_devices("the gradients of attention hold across panels and blocks", function(backend) {
   device <- if (ggml_backend_is_host(backend)) "cpu" else backend
   cases <- list(

@@ -111,7 +111,10 @@ impl Backend for CpuBackend {
     }
 
     fn supports(&self, kernel: &Kernel, _: &[Layout]) -> bool {
-        !matches!(kernel, Kernel::Custom(_) | Kernel::Nested(_) | Kernel::MatMulWithPrologue(_))
+        !matches!(
+            kernel,
+            Kernel::Custom(_) | Kernel::Nested(_) | Kernel::MatMulWithPrologue(_) | Kernel::RadixPass { .. }
+        )
     }
 
     fn compile(&self, tasks: Vec<Task<Arc<dyn Memory>>>) -> Result<Box<dyn Executable>> {

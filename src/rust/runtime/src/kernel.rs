@@ -146,6 +146,9 @@ pub enum Kernel {
     Sort { descending: bool },
     /// Merges the I64 runs of this length in pairs. The output is as for [`Kernel::Sort`]. F64 rows are a second input.
     Merge { run: usize, descending: bool },
+    /// Orders the rows by one byte of their keys, from the lowest at pass 0, as [`Kernel::Sort`] orders runs. A second
+    /// input is the I64 result of the pass before. Only GPUs have it.
+    RadixPass { pass: usize, descending: bool },
     /// Adds to the one I64 of its output the number of places where two I32 inputs are equal.
     CountEqual,
     /// Divides each row by `sqrt(mean square + epsilon)`, after taking off its mean if `centre` is set.
@@ -180,10 +183,10 @@ pub enum Kernel {
     /// it.
     Depthwise(Window),
     /// See [`ggmlrs_ir::Composite::AttentionBack`]. The keys and values have a head for each of the queries, or one for
-    /// a run of those. Only the CPU has it.
+    /// a run of those.
     AttentionBack { scale: f32 },
     /// Inputs: the cotangent of a convolution, and its F32 data with the padding. The output has a matrix of taps and
-    /// channels by filters for each of several even parts of the positions. All are contiguous. Only the CPU has it.
+    /// channels by filters for each of several even parts of the positions. All are contiguous.
     FilterGradient(Window),
     /// The maxima of a window of at most [`MAX_POOLING`] along each axis, with strides of no more, over a stack of
     /// planes. With the cotangent of those as a second input, it gives their gradient. All are contiguous, and the
@@ -195,13 +198,13 @@ pub enum Kernel {
     /// has a column for each segment. All are contiguous.
     SparseProduct,
     /// As [`ggmlrs_ir::Linear::Fourier`], of one matrix whose height has only small prime factors. The outputs are
-    /// contiguous. Only the CPU has it.
+    /// contiguous.
     Fourier,
     /// A small step of a decomposition.
     Panel(Panel),
     /// Only the CPU has it.
     Spectral(Spectral),
-    /// A product, a norm or on the CPU a convolution, with an epilogue: a program whose first input is that kernel's
+    /// A product, a norm or a convolution, with an epilogue: a program whose first input is that kernel's
     /// result. The program's other inputs come after the kernel's own among those of the task.
     /// The output is F32. See [`Task::split_epilogue`].
     WithEpilogue(Box<Kernel>, Program),
@@ -230,6 +233,7 @@ impl Kernel {
             Self::Top { .. } => "top_k",
             Self::Sort { .. } => "sort",
             Self::Merge { .. } => "merge",
+            Self::RadixPass { .. } => "radix_pass",
             Self::CountEqual => "count_equal",
             Self::Norm { .. } => "norm",
             Self::GetRows => "get_rows",
@@ -271,19 +275,9 @@ impl Kernel {
 
     /// Whether no GPU has it. Lowering then composes the same work from other kernels, or leaves it to the CPU.
     pub fn is_only_for_cpu(&self) -> bool {
-        if let Self::WithEpilogue(main, _) = self {
-            return matches!(**main, Self::Convolve(_)) || main.is_only_for_cpu();
-        }
         matches!(
-            self,
-            Self::Spectral(_)
-                | Self::Fourier
-                | Self::FilterGradient(_)
-                | Self::AttentionBack { .. }
-                | Self::Depthwise(_)
-                | Self::MaxPool(_)
-                | Self::PickTaps(_)
-                | Self::ByteMatMul
+            self.without_epilogue(),
+            Self::Spectral(_) | Self::Depthwise(_) | Self::MaxPool(_) | Self::PickTaps(_) | Self::ByteMatMul
         )
     }
 
@@ -382,6 +376,7 @@ impl<P> Task<P> {
             | Kernel::Largest
             | Kernel::Top { .. }
             | Kernel::Sort { .. }
+            | Kernel::RadixPass { .. }
             | Kernel::Merge { .. } => Walk::new(layouts, 1..RANK, Broadcast::Tile),
             Kernel::GetRows => {
                 let first_row = self.inputs[0].layout.with_extent(1, 1);

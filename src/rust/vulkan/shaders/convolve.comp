@@ -1,74 +1,56 @@
 #version 460
-// A convolution in F32, with a tile of pixels and filters for each workgroup and 8 x 8 results for each invocation.
-// The next slab of taps is fetched while the last is multiplied.
+// A convolution in F32, as a product of its patches and its filters.
 
 #define SIZED_GROUPS
-#define PARAMETERS uint rows[2], taps, pixels, width, extents[2], strides[4], steps[2], paddings[2];
+#include "parts.glsl"
+#define PARAMETERS TILE_PARAMETERS PATCH_PARAMETERS
+#define FIRST_EXTRA 3
 #include "record.glsl"
+#include "epilogue.glsl"
 #include "tiles.glsl"
+#include "tile_product.glsl"
 
-const uint FILTERS = 64, SLAB = 16;
-layout(constant_id = 9) const bool C_QUADS = false;
-#define FIRST_PATCH_ID 10
+layout(constant_id = 12) const bool C_QUADS = false;
+layout(constant_id = 13) const bool B_QUADS = false;
+#include "result.glsl"
+#define FIRST_PATCH_ID 14
 #include "patches.glsl"
 
-const uint PIXELS = 64 * GROUP_SIZE / FILTERS, PIXEL_QUADS = PIXELS / 4, FILTER_QUADS = FILTERS / 4;
-// The quads of each operand that an invocation fetches.
-const uint OWN_PIXELS = SLAB * PIXEL_QUADS / GROUP_SIZE,
-    OWN_FILTERS = (SLAB * FILTER_QUADS + GROUP_SIZE - 1) / GROUP_SIZE;
+// An invocation fetches this many elements of one patch.
+const uint TAPS = SLAB * TILE_M / GROUP_SIZE;
 
-shared vec4 pixels[2 * SLAB * PIXEL_QUADS], weights[2 * SLAB * FILTER_QUADS];
+uvec3 tile;
+Patch own_patch;
+Source filters;
+uint fetched_taps[TAPS];
+vec4 fetched_filters[ITEMS(TILE_N)];
+
+uint first_tap() {
+    return TILE_M == GROUP_SIZE ? 0 : gl_LocalInvocationID.x / TILE_M * TAPS;
+}
+
+void fetch(uint k, uint end) {
+    [[unroll]] for (uint i = 0; i < TAPS; ++i) fetched_taps[i] = fetch_tap(own_patch, k, first_tap() + i);
+    [[unroll]] for (uint i = 0; i < ITEMS(TILE_N); ++i) fetched_filters[i] = fetch_item(filters, i, k, end);
+}
+
+void lay_out(uint k, uint end, uint a_start, uint b_start) {
+    uint pixel = gl_LocalInvocationID.x % TILE_M;
+    [[unroll]] for (uint i = 0; i < TAPS; ++i) {
+        float value = has_tap(own_patch, k, first_tap() + i) ? decode(TYPE_1, uvec4(fetched_taps[i])).x : 0.0;
+        slabs[a_start + (first_tap() + i) * PITCH(TILE_M) + pixel / 4][pixel % 4] = value;
+    }
+    [[unroll]] for (uint i = 0; i < ITEMS(TILE_N); ++i) lay_out_item(filters, i, k, end, b_start, fetched_filters[i]);
+}
+
+void put_sums(uvec2 place, vec4 values, bool has_program) {
+    put_pixels(tile.z, tile.xy + place, values, has_program);
+}
 
 void main() {
-    uvec2 corner = own_tile(uvec2(PIXELS, FILTERS)).xy;
-    uint self = gl_LocalInvocationID.x;
-    Patch patches[4];
-    [[unroll]] for (uint i = 0; i < 4; ++i) patches[i] = patch_at(corner.x + self % PIXEL_QUADS * 4 + i);
-
-    // 32 neighbours cover 8 x 4 blocks, which takes the fewest reads of shared memory.
-    uvec2 own = uvec2(self % 8 + self / 32 % (PIXELS / 64) * 8, self / 8 % 4 + self / (PIXELS / 2) * 4);
-    vec4 sums[16];
-    [[unroll]] for (uint i = 0; i < 16; ++i) sums[i] = vec4(0);
-
-    uint stage = 0;
-    for (uint next = 0; next < record.taps + SLAB; next += SLAB, stage ^= 1) {
-        vec4 own_pixels[OWN_PIXELS], own_weights[OWN_FILTERS];
-        [[unroll]] for (uint i = 0; i < 4 * OWN_PIXELS; ++i) {
-            own_pixels[i / 4][i % 4] = tap(patches[i % 4], next + (self + i / 4 * GROUP_SIZE) / PIXEL_QUADS);
-        }
-        [[unroll]] for (uint i = 0; i < 4 * OWN_FILTERS; ++i) {
-            uint item = self + i / 4 * GROUP_SIZE, k = next + item % SLAB, n = corner.y + item / SLAB * 4 + i % 4;
-            own_weights[i / 4][i % 4] = 0;
-            if (k < record.taps && n < record.rows[1] && item < SLAB * FILTER_QUADS) {
-                own_weights[i / 4][i % 4] = load(OPERAND(2), n * record.taps + k);
-            }
-        }
-        if (next > 0) {
-            [[unroll]] for (uint k = 0; k < SLAB; ++k) {
-                uint line = (stage ^ 1) * SLAB + k;
-                [[unroll]] for (uint block = 0; block < 4; ++block) {
-                    vec4 left = pixels[line * PIXEL_QUADS + own.x + block % 2 * PIXEL_QUADS / 2];
-                    vec4 right = weights[line * FILTER_QUADS + (own.y + block / 2 * FILTER_QUADS / 2 ^ k % 8)];
-                    [[unroll]] for (uint n = 0; n < 4; ++n) {
-                        sums[4 * block + n] = fma(left, vec4(right[n]), sums[4 * block + n]);
-                    }
-                }
-            }
-        }
-        [[unroll]] for (uint i = 0; i < OWN_PIXELS; ++i) {
-            pixels[stage * SLAB * PIXEL_QUADS + self + i * GROUP_SIZE] = own_pixels[i];
-        }
-        [[unroll]] for (uint i = 0; i < OWN_FILTERS; ++i) {
-            uint item = self + i * GROUP_SIZE, k = item % SLAB;
-            if (item < SLAB * FILTER_QUADS) {
-                weights[(stage * SLAB + k) * FILTER_QUADS + (item / SLAB ^ k % 8)] = own_weights[i];
-            }
-        }
-        barrier();
-    }
-
-    [[unroll]] for (uint i = 0; i < 16; ++i) {
-        uvec2 at = corner + 4 * own + uvec2(PIXELS, FILTERS) / 2 * uvec2(i / 4 % 2, i / 8);
-        put_pixels(at.x, at.y + i % 4, sums[i]);
-    }
+    tile = own_patches(uvec2(TILE_M, TILE_N));
+    own_patch = patch_at(tile.x + gl_LocalInvocationID.x % TILE_M);
+    filters = Source(OPERAND(2), 0, uvec2(1, record.depth), 0, B_QUADS, tile.y, record.rows[1], TILE_N);
+    add_up(STRETCH_OF(tile.z));
+    put_all_sums(INSTRUCTIONS > 0);
 }

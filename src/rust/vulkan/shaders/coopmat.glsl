@@ -11,13 +11,13 @@
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 
 #define SIZED_GROUPS
-// This dispatch does the stretch of the sum from `start` to `end`.
+#include "parts.glsl"
 #ifdef PATCHES
-#define PARAMETERS uint rows[2], taps, pixels, width, extents[2], strides[4], steps[2], paddings[2], start, end, pitches[2];
+#define PARAMETERS TILE_PARAMETERS PATCH_PARAMETERS uint pitches[2];
 #else
-#define PARAMETERS uvec2 codebook; uint rows[2], start, end, pitches[2];
-#define FIRST_EXTRA 3
+#define PARAMETERS uvec2 codebook; TILE_PARAMETERS uint pitches[2];
 #endif
+#define FIRST_EXTRA 3
 #include "record.glsl"
 #include "tiles.glsl"
 
@@ -31,15 +31,16 @@ layout(constant_id = 15) const uint SUBGROUP = 32;
 // The subgroups along m.
 layout(constant_id = 16) const uint ACROSS = 2;
 layout(constant_id = 17) const bool C_QUADS = false;
-// The inputs are those of `split.comp`. Their two mixed products come first, while the sum is small.
-layout(constant_id = 18) const bool SPLIT = false;
+// Bit 0 says that the inputs are those of `split.comp`. Their two mixed products come first, while the sum is small.
+// Bits 1 and 2 say that `a` and `b` lie along their rows, of which they then have whole chunks.
+layout(constant_id = 18) const uint FORM = 0;
+const bool SPLIT = (FORM & 1) != 0, A_TRANSPOSED = (FORM & 2) != 0, B_TRANSPOSED = (FORM & 4) != 0;
 
+#include "epilogue.glsl"
+#include "result.glsl"
 #ifdef PATCHES
 #define FIRST_PATCH_ID 19
 #include "patches.glsl"
-#else
-#include "epilogue.glsl"
-#include "result.glsl"
 #endif
 #ifdef BLOCKS
 #define FIRST_BLOCK_ID 19
@@ -49,7 +50,8 @@ layout(constant_id = 18) const bool SPLIT = false;
 const uint SUBGROUPS = GROUP_SIZE / SUBGROUP, OWN_M = TILE_M / ACROSS, OWN_N = TILE_N * ACROSS / SUBGROUPS;
 const uint PIECES_M = OWN_M / PIECE_M, PIECES_N = OWN_N / PIECE_N;
 // The extra chunk in a line spreads the lines over the banks.
-const uint CHUNKS = SLAB / 8, PITCH = CHUNKS + 1, STAGE = (TILE_M + TILE_N) * PITCH;
+const uint CHUNKS = SLAB / 8, PITCH = CHUNKS + 1, STAGE = (TILE_M + TILE_N) * PITCH, B_START = TILE_M * PITCH;
+const uint A_PITCH = A_TRANSPOSED ? TILE_M / 8 + 1 : PITCH, B_PITCH = B_TRANSPOSED ? TILE_N / 8 + 1 : PITCH;
 const uint A_CHUNKS = TILE_M * CHUNKS / GROUP_SIZE, B_CHUNKS = TILE_N * CHUNKS / GROUP_SIZE;
 // Results leave through the same memory, one strip of each subgroup at a time.
 const uint STRIP = PIECE_N * OWN_M / 4;
@@ -58,7 +60,8 @@ shared uvec4 slabs[STAGE > SUBGROUPS * STRIP ? STAGE : SUBGROUPS * STRIP];
 
 layout(buffer_reference, std430, buffer_reference_align = 16) restrict readonly buffer Chunks { uvec4 chunks[]; };
 
-uvec3 tile;
+uvec2 corner;
+uint batch;
 uvec4 fetched_a[A_CHUNKS], fetched_b[B_CHUNKS];
 
 // The line and the chunk of one that this invocation fetches. Eight neighbours write to different banks.
@@ -76,15 +79,30 @@ const bool BY_LINE = BLOCK_LEN > 32;
 const bool BY_LINE = false;
 #endif
 
+// The lines of a transposed input count `k`, and its chunks go along the rows.
+uvec2 own_transposed_chunk(uint number, uint rows) {
+    uint item = gl_LocalInvocationID.x + number * GROUP_SIZE;
+    return uvec2(item / (rows / 8), item % (rows / 8));
+}
+
 uvec2 own_a_chunk(uint number) {
     uint self = gl_LocalInvocationID.x;
+    if (A_TRANSPOSED) return own_transposed_chunk(number, TILE_M);
     return BY_LINE ? uvec2(self % TILE_M, self / TILE_M * A_CHUNKS + number) : own_chunk(number);
 }
 
+uvec2 own_b_chunk(uint number) {
+    return B_TRANSPOSED ? own_transposed_chunk(number, TILE_N) : own_chunk(number);
+}
+
 uvec4 load_chunk(Operand from, uint side, uvec2 own, uint k) {
-    uint first = tile[side], line = min(own.x, record.rows[side] - 1 - first);
-    Chunks lines = Chunks(address_of(from, locate(1 + side, tile.z) + first * record.pitches[side]));
-    return lines.chunks[line * (record.pitches[side] / 8) + own.y + k / 8];
+    uint first = corner[side], pitch = record.pitches[side];
+    if (side == 0 ? A_TRANSPOSED : B_TRANSPOSED) {
+        Chunks lines = Chunks(address_of(from, locate(1 + side, batch) + first + k * pitch));
+        return lines.chunks[own.x * (pitch / 8) + min(own.y, (record.rows[side] - first) / 8 - 1)];
+    }
+    Chunks lines = Chunks(address_of(from, locate(1 + side, batch) + first * pitch));
+    return lines.chunks[min(own.x, record.rows[side] - 1 - first) * (pitch / 8) + own.y + k / 8];
 }
 
 uvec2 pack(vec4 values) {
@@ -96,7 +114,7 @@ Wide fetched_wide;
 
 // The run of a line's element `k`, counted from the start of `a`.
 uint run_at(uint line, uint k) {
-    return (locate(1, tile.z) + min(tile.x + line, record.rows[0] - 1) * record.pitches[0] + k) / 32;
+    return (locate(1, batch) + min(corner.x + line, record.rows[0] - 1) * record.pitches[0] + k) / 32;
 }
 
 uvec2 halves_of(Quad quad) {
@@ -128,69 +146,93 @@ void decode_a(uint k) {
         else fetched_a[i / 2].zw = halves_of(quad);
     }
 }
+#elif defined(PATCHES)
+Patch own_patch;
+uint fetched_taps[8 * A_CHUNKS];
+
+// The data has the type of the matrices, or else those are F16.
+void decode_a(uint k) {
+    [[unroll]] for (uint i = 0; i < 4 * A_CHUNKS; ++i) {
+        uint element = 8 * own_a_chunk(0).y + 2 * i;
+        uvec2 bits = uvec2(fetched_taps[2 * i], fetched_taps[2 * i + 1]);
+        bits = mix(uvec2(0), bits, bvec2(has_tap(own_patch, k, element), has_tap(own_patch, k, element + 1)));
+        fetched_a[i / 4][i % 4] = is_half(TYPE_1) ? bits.x | bits.y << 16 : packHalf2x16(uintBitsToFloat(bits));
+    }
+}
 #else
 void decode_a(uint k) {}
 #endif
 
 // Gives the slab's first `k`.
-uint fetch(uint step, uint steps) {
-    uint pass = SPLIT ? uint(step >= steps) + uint(step >= 2 * steps) : 0,
-        k = record.start + (step - pass * steps) * SLAB;
+uint fetch(uint start, uint step, uint steps) {
+    uint pass = SPLIT ? uint(step >= steps) + uint(step >= 2 * steps) : 0, k = start + (step - pass * steps) * SLAB;
     [[unroll]] for (uint i = 0; i < B_CHUNKS; ++i) {
-        fetched_b[i] = load_chunk(OPERAND(2), 1, own_chunk(i), SPLIT && pass == 1 ? k + record.pitches[1] / 2 : k);
+        fetched_b[i] = load_chunk(OPERAND(2), 1, own_b_chunk(i), SPLIT && pass == 1 ? k + record.pitches[1] / 2 : k);
     }
-#ifdef BLOCKS
+#if defined(BLOCKS)
     uint run = run_at(own_a_chunk(0).x, k);
     if (IS_WIDE) fetched_wide = load_wide(block_at(record.addresses[1], run / 8), run % 8);
+#elif defined(PATCHES)
+    [[unroll]] for (uint i = 0; i < 8 * A_CHUNKS; ++i) {
+        fetched_taps[i] = fetch_tap(own_patch, k, 8 * own_a_chunk(0).y + i);
+    }
 #else
     [[unroll]] for (uint i = 0; i < A_CHUNKS; ++i) {
-        uvec2 own = own_a_chunk(i);
-#ifdef PATCHES
-        mat2x4 values;
-        [[unroll]] for (uint j = 0; j < 8; ++j) values[j / 4][j % 4] = tap(patch_at(tile.x + own.x), k + 8 * own.y + j);
-        fetched_a[i] = uvec4(pack(values[0]), pack(values[1]));
-#else
-        fetched_a[i] = load_chunk(OPERAND(1), 0, own, SPLIT && pass == 0 ? k + record.pitches[0] / 2 : k);
-#endif
+        fetched_a[i] = load_chunk(OPERAND(1), 0, own_a_chunk(i), SPLIT && pass == 0 ? k + record.pitches[0] / 2 : k);
     }
 #endif
     return k;
 }
 
 void lay_out() {
-    [[unroll]] for (uint i = 0; i < A_CHUNKS; ++i) slabs[own_a_chunk(i).x * PITCH + own_a_chunk(i).y] = fetched_a[i];
+    [[unroll]] for (uint i = 0; i < A_CHUNKS; ++i) slabs[own_a_chunk(i).x * A_PITCH + own_a_chunk(i).y] = fetched_a[i];
     [[unroll]] for (uint i = 0; i < B_CHUNKS; ++i) {
-        slabs[(TILE_M + own_chunk(i).x) * PITCH + own_chunk(i).y] = fetched_b[i];
+        slabs[B_START + own_b_chunk(i).x * B_PITCH + own_b_chunk(i).y] = fetched_b[i];
     }
 }
 
+#define BY_ROW gl_CooperativeMatrixLayoutRowMajor
+#define BY_COLUMN gl_CooperativeMatrixLayoutColumnMajor
 #define Sums coopmat<float, gl_ScopeSubgroup, PIECE_N, PIECE_M, gl_MatrixUseAccumulator>
 
 void main() {
-    tile = own_tile(uvec2(TILE_M, TILE_N));
+#ifdef PATCHES
+    uvec3 tile = own_patches(uvec2(TILE_M, TILE_N));
+    uint part = tile.z;
+    batch = 0;
+    own_patch = patch_at(tile.x + own_a_chunk(0).x);
+#else
+    uvec3 tile = own_tile(uvec2(TILE_M, TILE_N), ROWS);
+    uint part = tile.z / record.batches;
+    batch = tile.z % record.batches;
+#endif
+    corner = tile.xy;
     uvec2 own = uvec2(gl_SubgroupID % ACROSS * OWN_M, gl_SubgroupID / ACROSS * OWN_N);
     Sums sums[PIECES_N * PIECES_M];
     [[unroll]] for (uint i = 0; i < PIECES_N * PIECES_M; ++i) sums[i] = Sums(0);
 
-    uint steps = (record.end - record.start) / SLAB, all = SPLIT ? 3 * steps : steps;
-    decode_a(fetch(0, steps));
+    uvec2 stretch = STRETCH_OF(part);
+    uint steps = (stretch.y - stretch.x) / SLAB, all = SPLIT ? 3 * steps : steps;
+    decode_a(fetch(min(stretch.x, record.depth - SLAB), 0, max(steps, 1)));
     lay_out();
     barrier();
     for (uint step = 0; step < all; ++step) {
         if (SPLIT && step == 2 * steps) {
             [[unroll]] for (uint i = 0; i < PIECES_N * PIECES_M; ++i) sums[i] = sums[i] * (1.0 / 2048);
         }
-        uint next = fetch(min(step + 1, all - 1), steps);
+        uint next = fetch(stretch.x, min(step + 1, all - 1), steps);
         [[unroll]] for (uint k = 0; k < CHUNKS; k += PIECE_K / 8) {
             coopmat<ELEMENT, gl_ScopeSubgroup, PIECE_K, PIECE_M, gl_MatrixUseB> a[PIECES_M];
             [[unroll]] for (uint m = 0; m < PIECES_M; ++m) {
-                coopMatLoad(a[m], slabs, (own.x + m * PIECE_M) * PITCH + k, PITCH,
-                    gl_CooperativeMatrixLayoutColumnMajor);
+                uint row = own.x + m * PIECE_M;
+                if (A_TRANSPOSED) coopMatLoad(a[m], slabs, 8 * k * A_PITCH + row / 8, A_PITCH, BY_ROW);
+                else coopMatLoad(a[m], slabs, row * PITCH + k, PITCH, BY_COLUMN);
             }
             [[unroll]] for (uint n = 0; n < PIECES_N; ++n) {
                 coopmat<ELEMENT, gl_ScopeSubgroup, PIECE_N, PIECE_K, gl_MatrixUseA> b;
-                coopMatLoad(b, slabs, (TILE_M + own.y + n * PIECE_N) * PITCH + k, PITCH,
-                    gl_CooperativeMatrixLayoutRowMajor);
+                uint row = own.y + n * PIECE_N;
+                if (B_TRANSPOSED) coopMatLoad(b, slabs, B_START + 8 * k * B_PITCH + row / 8, B_PITCH, BY_COLUMN);
+                else coopMatLoad(b, slabs, B_START + row * PITCH + k, PITCH, BY_ROW);
                 [[unroll]] for (uint m = 0; m < PIECES_M; ++m) {
                     sums[n * PIECES_M + m] = coopMatMulAdd(b, a[m], sums[n * PIECES_M + m]);
                 }
@@ -205,16 +247,15 @@ void main() {
     uint strip = gl_SubgroupID * STRIP;
     [[unroll]] for (uint n = 0; n < PIECES_N; ++n) {
         [[unroll]] for (uint m = 0; m < PIECES_M; ++m) {
-            coopMatStore(sums[n * PIECES_M + m], slabs, strip + m * PIECE_M / 4, OWN_M / 4,
-                gl_CooperativeMatrixLayoutRowMajor);
+            coopMatStore(sums[n * PIECES_M + m], slabs, strip + m * PIECE_M / 4, OWN_M / 4, BY_ROW);
         }
         subgroupBarrier();
         for (uint item = gl_SubgroupInvocationID; item < STRIP; item += SUBGROUP) {
             uvec2 at = tile.xy + own + uvec2(item % (OWN_M / 4) * 4, n * PIECE_N + item / (OWN_M / 4));
 #ifdef PATCHES
-            put_pixels(at.x, at.y, uintBitsToFloat(slabs[strip + item]));
+            put_pixels(part, at, uintBitsToFloat(slabs[strip + item]), true);
 #else
-            finish_and_put(locate(0, tile.z), tile.z, at, uintBitsToFloat(slabs[strip + item]));
+            finish_and_put(locate(0, batch) + OUTPUT_OF(part), batch, at, uintBitsToFloat(slabs[strip + item]));
 #endif
         }
         subgroupBarrier();

@@ -21,6 +21,9 @@ const uint NO_PROLOGUE = 256, NORM_PROLOGUE = 257;
 #include "blocks.glsl"
 #include "epilogue.glsl"
 #include "indices.glsl"
+#ifdef BYTES
+#include "bytes.glsl"
+#endif
 
 const uint TEAMS = GROUP_SIZE / LANES, SUMS = ROWS * COLUMNS, BLOCK_RUNS = BLOCK_LEN / 32, STAGED = 8 * LANES * COLUMNS;
 
@@ -57,25 +60,12 @@ struct Run {
 Run take_run(uint column, uint lane) {
     Run run;
     vec4 values[8];
-    uvec4 largest = uvec4(0);
-    [[unroll]] for (uint quad = 0; quad < 8; ++quad) {
-        values[quad] = staged[slot(column, lane, quad)];
-        // By their bits, NaN is the largest of all, and so reaches the result.
-        largest = max(largest, floatBitsToUint(values[quad]) & 0x7FFFFFFFu);
-    }
+    [[unroll]] for (uint quad = 0; quad < 8; ++quad) values[quad] = staged[slot(column, lane, quad)];
 #ifdef BYTES
-    uint most = max(max(largest.x, largest.y), max(largest.z, largest.w));
-    float factor = 127 / max(uintBitsToFloat(most), 1e-35);
-    run.scale = most < 0x7F800000 ? 1 / factor : NAN;
-    ivec2 totals = ivec2(0);
-    [[unroll]] for (uint quad = 0; quad < 8; ++quad) {
-        precise vec4 rounded = fma(values[quad], vec4(factor), vec4(12582912));
-        uvec4 bytes = floatBitsToUint(rounded);
-        run.codes[quad] = int(bitfieldInsert(bitfieldInsert(bitfieldInsert(bytes.x, bytes.y, 8, 8), bytes.z, 16, 8),
-            bytes.w, 24, 8));
-        totals[TWO_SCALES ? quad / 4 : 0] += dotPacked4x8EXT(run.codes[quad], 0x01010101);
-    }
-    run.totals = vec2(totals);
+    Bytes bytes = rounded_to_bytes(values);
+    run.codes = bytes.codes;
+    run.scale = bytes.scale;
+    run.totals = TWO_SCALES ? vec2(bytes.totals) : vec2(bytes.totals.x + bytes.totals.y, 0);
 #else
     run.values = values;
     run.totals = vec2(0);

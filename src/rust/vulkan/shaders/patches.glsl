@@ -1,10 +1,24 @@
-// The patches of a convolution, as a matrix that is read in place: `m` counts the output's pixels through all images,
-// and `k` the taps through all channels. The kernel has the constant C_QUADS.
+// The patches of a convolution, as a matrix that is read in place. `m` counts the output's pixels through all images,
+// each of which is padded to whole quads. The result is then a batch of matrices of pixels and filters.
+//
+// `k` counts the taps through all channels. With BY_CHANNELS, a slab is instead one tap of SLAB channels, so that its
+// elements share their place in the image.
 
 layout(constant_id = FIRST_PATCH_ID) const uint SIZE_X = 1;
 layout(constant_id = FIRST_PATCH_ID + 1) const uint SIZE_Y = 1;
-layout(constant_id = FIRST_PATCH_ID + 2) const uint DILATION_X = 1;
-layout(constant_id = FIRST_PATCH_ID + 3) const uint DILATION_Y = 1;
+layout(constant_id = FIRST_PATCH_ID + 2) const uint DILATIONS = 0x10001;
+layout(constant_id = FIRST_PATCH_ID + 3) const bool BY_CHANNELS = false;
+
+const uint DILATION_X = DILATIONS & 0xFFFF, DILATION_Y = DILATIONS >> 16;
+
+uint padded_pixels() {
+    return (record.rows[0] + 3) / 4 * 4;
+}
+
+// As `own_tile`, with the number of a part.
+uvec3 own_patches(uvec2 size) {
+    return own_tile(size, uvec2(padded_pixels() * record.batches, record.rows[1]));
+}
 
 // Where its first tap would be, and a bit for each column and, from bit 16, each row of taps that lies in the image.
 struct Patch {
@@ -12,7 +26,7 @@ struct Patch {
 };
 
 Patch patch_at(uint m) {
-    uint pixel = m % record.pixels;
+    uint image = m / padded_pixels(), pixel = m % padded_pixels();
     uvec2 corner = uvec2(pixel % record.width, pixel / record.width) * uvec2(record.steps[0], record.steps[1]);
     corner -= uvec2(record.paddings[0], record.paddings[1]);
     uint inside = 0;
@@ -20,24 +34,33 @@ Patch patch_at(uint m) {
     [[unroll]] for (uint y = 0; y < SIZE_Y; ++y) {
         inside |= uint(corner.y + y * DILATION_Y < record.extents[1]) << 16 + y;
     }
-    uint start = corner.x * record.strides[0] + corner.y * record.strides[1] + m / record.pixels * record.strides[3];
-    return Patch(start, m < record.rows[0] ? inside : 0);
+    uint start = corner.x * record.strides[0] + corner.y * record.strides[1] + image * record.strides[3];
+    return Patch(start, image < record.batches && pixel < record.rows[0] ? inside : 0);
 }
 
-float tap(Patch from, uint k) {
-    uint x = k % SIZE_X, y = k / SIZE_X % SIZE_Y, channel = k / (SIZE_X * SIZE_Y), wanted = 1u << x | 0x10000u << y;
-    uint offset = x * DILATION_X * record.strides[0] + y * DILATION_Y * record.strides[1] + channel * record.strides[2];
-    float value = 0;
-    if (k < record.taps && (from.inside & wanted) == wanted) value = load(OPERAND(1), from.start + offset);
-    return value;
+// The column, the row and the channel of an element of the slab that begins at `k`.
+uvec3 tap_at(uint k, uint element) {
+    uint step = BY_CHANNELS ? k / SLAB : k + element, rest = step / (SIZE_X * SIZE_Y);
+    return uvec3(step % SIZE_X, step / SIZE_X % SIZE_Y, BY_CHANNELS ? rest * SLAB + element : rest);
 }
 
-// Four results from `m` on, for the filter `n`.
-void put_pixels(uint m, uint n, vec4 values) {
-    [[unroll]] for (uint i = 0; i < (C_QUADS ? 1 : 4); ++i) {
-        uint image = (m + i) / record.pixels, at = (image * (record.rows[1] - 1) + n) * record.pixels + m + i;
-        if (m + i >= record.rows[0] || n >= record.rows[1]) continue;
-        if (C_QUADS) store_quad(OPERAND(0), at, values);
-        else store(OPERAND(0), at, values[i]);
-    }
+bool has_tap(Patch from, uint k, uint element) {
+    uvec3 tap = tap_at(k, element);
+    uint wanted = 1u << tap.x | 0x10000u << tap.y;
+    return k + (BY_CHANNELS ? 0 : element) < record.taps && (from.inside & wanted) == wanted;
+}
+
+// For a tap that it lacks, this is the first element of the data.
+uint fetch_tap(Patch from, uint k, uint element) {
+    uvec3 tap = tap_at(k, element);
+    uint offset = tap.x * DILATION_X * record.strides[0] + tap.y * DILATION_Y * record.strides[1];
+    return load_bits(OPERAND(1), has_tap(from, k, element) ? from.start + offset + tap.z * record.strides[2] : 0);
+}
+
+// Four results from the patch `at.x` on, for the filter `at.y`.
+void put_pixels(uint part, uvec2 at, vec4 values, bool has_program) {
+    uint image = at.x / padded_pixels();
+    if (image >= record.batches) return;
+    uint base = OUTPUT_OF(part) + image * record.rows[0] * record.rows[1];
+    put_result(base, image, uvec2(at.x % padded_pixels(), at.y), values, has_program);
 }

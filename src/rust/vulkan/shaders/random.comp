@@ -4,6 +4,8 @@
 #define PARAMETERS uint len; uint rows; uint has_stream; uint stream;
 #include "record.glsl"
 
+layout(constant_id = 8) const bool QUADS = false;
+
 void main() {
     uint counters = (record.len + 3) / 4, position = group() * GROUP_SIZE + gl_LocalInvocationID.x;
     uint row = position / counters, counter = position % counters;
@@ -20,10 +22,10 @@ void main() {
         words = uvec4(high.y ^ words.y ^ key.x, low.y, high.x ^ words.w ^ key.y, low.x);
         key += uvec2(0x9E3779B9u, 0xBB67AE85u);
     }
-    [[unroll]] for (uint word = 0; word < 4; ++word) {
+    vec4 numbers = record.has_stream != 0 ? (vec4(words >> 9) + 0.5) * (1.0 / 8388608) : vec4(words >> 8);
+    if (QUADS) store_quad(OPERAND(0), 4 * position, numbers);
+    [[unroll]] for (uint word = 0; word < (QUADS ? 0 : 4); ++word) {
         uint index = 4 * counter + word;
-        uint drawn = words[word];
-        float number = record.has_stream != 0 ? ldexp(float(drawn >> 9) + 0.5, -23) : float(drawn >> 8);
-        if (index < record.len) store(OPERAND(0), row * record.len + index, number);
+        if (index < record.len) store(OPERAND(0), row * record.len + index, numbers[word]);
     }
 }

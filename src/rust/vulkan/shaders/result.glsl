@@ -33,3 +33,9 @@ void put(uint base, uvec2 at, real4 values) {
 void finish_and_put(uint base, uint batch, uvec2 at, real4 values) {
     if (has_result(at)) put(base, at, finish(totals(base, at, values), batch, places_from(at.x), at.y, C_QUADS));
 }
+
+// As `finish_and_put`, but a call without a program has none of its code.
+void put_result(uint base, uint batch, uvec2 at, real4 values, bool has_program) {
+    if (has_program) finish_and_put(base, batch, at, values);
+    else if (has_result(at)) put(base, at, totals(base, at, values));
+}

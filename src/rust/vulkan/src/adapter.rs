@@ -38,6 +38,8 @@ pub struct Adapter {
     pub has_many_registers: bool,
     /// Whether its quotients and square roots of doubles are correctly rounded, which is known only of NVIDIA's.
     pub divides_doubles_exactly: bool,
+    /// The compute units of a discrete GPU that reports them.
+    pub card_units: Option<usize>,
     has_fast_floats: bool,
     has_fast_doubles: bool,
     /// Whether a compute shader can be given a subgroup size.
@@ -114,6 +116,7 @@ impl Adapter {
             splits_floats: is_for_data_centres,
             has_many_registers: answers.nvidia.shader_warps_per_sm > 0,
             divides_doubles_exactly: answers.nvidia.shader_warps_per_sm > 0,
+            card_units: answers.units().filter(|_| driver.is_discrete()),
             has_fast_floats: driver.is_discrete() || (is_integrated && is_strong),
             has_fast_doubles: is_for_data_centres,
             sizes_subgroups: answers.subgroups.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE),

@@ -42,7 +42,8 @@ impl VulkanExecutable {
     /// `check` is called between the pipelines that it makes, and may stop it.
     pub fn new(dispatches: Dispatches, mode: Barriers, check: fn() -> Result<()>) -> Result<Self> {
         let Dispatches { gpu, list, status, workspace, codebooks, .. } = dispatches;
-        let owned: Vec<_> = workspace.memories.into_iter().chain(codebooks.into_values()).collect();
+        let owned: Vec<_> =
+            workspace.memories.into_iter().chain(workspace.tables).chain(codebooks.into_values()).collect();
         let barriers = barriers(&list, mode)?;
         let variants = list
             .iter()
@@ -67,7 +68,7 @@ impl VulkanExecutable {
             loads.push(load);
         }
         let shows_to_host = status.is_some() || gpu.adapter.has_unified_memory();
-        let submissions = Submissions::new(gpu, steps, Pacing(loads), shows_to_host);
+        let submissions = Submissions::new(gpu, steps, Pacing(loads), shows_to_host)?;
         Ok(Self { submissions, tasks, status, records, _owned: owned, gpu: gpu.clone() })
     }
 

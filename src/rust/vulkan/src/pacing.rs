@@ -33,6 +33,11 @@ impl Default for Allowance {
 }
 
 impl Allowance {
+    /// For a card that reports this many compute units. Each is several times as fast as the slowest integrated GPU.
+    pub fn for_units(units: usize) -> Self {
+        Self((FIRST_ALLOWANCE * units as u64).into())
+    }
+
     fn get(&self) -> f64 {
         self.0.load(Relaxed) as f64
     }

@@ -52,6 +52,8 @@ shaders! {
     GetRows "get_rows",
     Gemm "gemm",
     GemmBlocks "gemm_blocks",
+    GemmBytes "gemm_bytes",
+    RoundToBytes "round_to_bytes",
     Thin "thin",
     Dot "dot",
     DotBlocks "dot_blocks",
@@ -61,12 +63,15 @@ shaders! {
     Transpose "transpose",
     Split "split",
     Convolve "convolve",
+    FilterGradient "filter_gradient",
     Attention "attention",
+    TiledAttention "tiled_attention",
     JoinAttention "join_attention",
     CoopmatF16 "coopmat_f16",
     CoopmatBf16 "coopmat_bf16",
     CoopmatBlocks "coopmat_blocks",
     CoopmatConvolve "coopmat_convolve",
+    CoopmatConvolveBf16 "coopmat_convolve_bf16",
     CoopmatAttention "coopmat_attention",
     TensorAttention "tensor_attention",
     Scatter "scatter",
@@ -74,8 +79,15 @@ shaders! {
     Scan "scan",
     Largest "largest",
     Sort "sort",
+    RadixSort "radix_sort",
+    Fourier "fourier",
+    FourierF64 "fourier_f64",
     CountEqual "count_equal",
-    Panel "panel",
+    Triangle "triangle",
+    Eliminate "eliminate",
+    Swap "swap",
+    Householder "householder",
+    Tridiagonal "tridiagonal",
     Sparse "sparse",
     MapF64 "map_f64",
     IotaF64 "iota_f64",
@@ -88,7 +100,11 @@ shaders! {
     GemmF64 "gemm_f64",
     ThinF64 "thin_f64",
     DotF64 "dot_f64",
-    PanelF64 "panel_f64",
+    TriangleF64 "triangle_f64",
+    EliminateF64 "eliminate_f64",
+    SwapF64 "swap_f64",
+    HouseholderF64 "householder_f64",
+    TridiagonalF64 "tridiagonal_f64",
     SparseF64 "sparse_f64",
 }
 
@@ -112,29 +128,36 @@ impl Shader {
             Self::Thin => Self::ThinF64,
             Self::Gemm => Self::GemmF64,
             Self::Dot => Self::DotF64,
-            Self::Panel => Self::PanelF64,
+            Self::Triangle => Self::TriangleF64,
+            Self::Eliminate => Self::EliminateF64,
+            Self::Swap => Self::SwapF64,
+            Self::Householder => Self::HouseholderF64,
+            Self::Tridiagonal => Self::TridiagonalF64,
+            Self::Fourier => Self::FourierF64,
             Self::Sparse => Self::SparseF64,
             // These handle doubles as bits.
-            Self::Sort | Self::Largest => self,
+            Self::Sort | Self::RadixSort | Self::Largest => self,
             _ => unreachable!("{self:?} is given no doubles"),
         }
     }
 
     /// Whether it includes `epilogue.glsl`.
     pub fn has_epilogue(self) -> bool {
-        use Shader::{CoopmatBf16, CoopmatBlocks, CoopmatF16, Dot, DotBlocks, DotBytes, Gemm, GemmBlocks, Norm, Thin};
+        use Shader::{Convolve, Dot, DotBlocks, DotBytes, FilterGradient, Gemm, GemmBlocks, GemmBytes, Norm, Thin};
         matches!(
             self,
-            Norm | Thin | Dot | DotBlocks | DotBytes | Gemm | GemmBlocks | CoopmatF16 | CoopmatBf16 | CoopmatBlocks
-        )
+            Norm | Thin | Dot | DotBlocks | DotBytes | Gemm | GemmBlocks | GemmBytes | Convolve | FilterGradient
+        ) || self.is_coopmat_product()
+    }
+
+    fn is_coopmat_product(self) -> bool {
+        use Shader::{CoopmatBf16, CoopmatBlocks, CoopmatConvolve, CoopmatConvolveBf16, CoopmatF16};
+        matches!(self, CoopmatF16 | CoopmatBf16 | CoopmatBlocks | CoopmatConvolve | CoopmatConvolveBf16)
     }
 
     /// Whether it is written for whole subgroups of the device's smallest size.
     fn needs_subgroups(self) -> bool {
-        matches!(
-            self,
-            Self::CoopmatF16 | Self::CoopmatBf16 | Self::CoopmatBlocks | Self::CoopmatConvolve | Self::CoopmatAttention
-        )
+        self.is_coopmat_product() || self == Self::CoopmatAttention
     }
 }
 
@@ -215,7 +238,8 @@ impl Pipelines {
         let subgroup = variant.shader.needs_subgroups().then_some(adapter.capabilities.subgroup_min_size);
         // SAFETY: a shader is chosen only where the device has what it needs, and all use this layout.
         let pipeline = unsafe { compile(&self.layout, &code, &constants, subgroup)? };
-        lock(&self.made).entry(variant.clone()).or_insert(Pipeline { owned: pipeline, allowance: Arc::default() });
+        let allowance = Arc::new(adapter.card_units.map_or_else(Allowance::default, Allowance::for_units));
+        lock(&self.made).entry(variant.clone()).or_insert(Pipeline { owned: pipeline, allowance });
         Ok(())
     }
 }

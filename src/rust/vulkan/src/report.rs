@@ -106,10 +106,12 @@ impl VulkanDevice {
             && match family {
                 Family::Doubles | Family::DoubleProducts | Family::DoublePanels => adapter.capabilities.doubles,
                 Family::IntegerDot => adapter.capabilities.integer_dot_product && self.features.multiplies_bytes(),
-                Family::CoopmatBf16 => self.features.multiplies_bf16() && adapter.matrices.bf16.is_some(),
+                Family::CoopmatBf16 | Family::CoopmatBf16Convolution => {
+                    self.features.multiplies_bf16() && adapter.matrices.bf16.is_some()
+                }
                 Family::CoopmatSplit => adapter.splits_floats,
                 Family::CoopmatAttention => crate::kernels::has_coopmat_attention(adapter),
-                Family::Convolution => crate::kernels::has_convolution(adapter),
+                Family::TiledAttention => crate::kernels::has_tiled_attention(adapter),
                 _ => true,
             }
     }

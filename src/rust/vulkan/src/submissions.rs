@@ -49,8 +49,13 @@ pub struct Submissions {
 }
 
 impl Submissions {
-    pub fn new(gpu: &Arc<Gpu>, steps: Vec<Step>, pacing: Pacing, shows_to_host: bool) -> Self {
-        Self { recorded: Vec::new(), flying: 0..0, steps, pacing, shows_to_host, gpu: gpu.clone() }
+    pub fn new(gpu: &Arc<Gpu>, steps: Vec<Step>, pacing: Pacing, shows_to_host: bool) -> Result<Self> {
+        let mut this = Self { recorded: Vec::new(), flying: 0..0, steps, pacing, shows_to_host, gpu: gpu.clone() };
+        // Making a command buffer takes longer than most kernels, so a profile must not count it as their time.
+        if this.can_submit() {
+            this.recorded.push(this.record(this.pacing.span_from(Position::default()))?);
+        }
+        Ok(this)
     }
 
     /// Whether its commands hold the buffers that they use, and not just their addresses.

@@ -133,7 +133,7 @@ fn prepare_in<T: Element>(task: &Task<Address>, level: Level, threads: usize) ->
         Kernel::Fused(_) | Kernel::Strips(_) | Kernel::Scalar(_) | Kernel::Random { .. } => {
             unreachable!("it is prepared above")
         }
-        Kernel::Custom(_) | Kernel::Nested(_) | Kernel::MatMulWithPrologue(_) => {
+        Kernel::Custom(_) | Kernel::Nested(_) | Kernel::MatMulWithPrologue(_) | Kernel::RadixPass { .. } => {
             unreachable!("the CPU does not support it")
         }
     }

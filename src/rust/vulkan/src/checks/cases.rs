@@ -86,7 +86,7 @@ pub fn cases_of(family: Family) -> Vec<Case> {
     const BLOCKS: DType = DType::Quantised(Format::Q4_K);
     // The rows of each operand, and their length.
     const TILED_THIN_AND_NARROW: [[usize; 3]; 3] = [[72, 68, 40], [20, 72, 24], [52, 3, 96]];
-    const NARROW_BLOCKS: [usize; 3] = [52, 2, 256];
+    const WIDE_AND_NARROW_BLOCKS: [[usize; 3]; 2] = [[72, 40, 256], [52, 2, 256]];
     const COOPERATIVE: [usize; 3] = [128, 64, 256];
     match family {
         Family::Elementwise => vec![exponentials(F32)],
@@ -95,18 +95,20 @@ pub fn cases_of(family: Family) -> Vec<Case> {
         Family::Rows => vec![sums(), soft_max()],
         Family::Products => TILED_THIN_AND_NARROW.map(|sizes| product([F32; 2], sizes)).into(),
         Family::DoubleProducts => TILED_THIN_AND_NARROW.map(|sizes| product([F64; 2], sizes)).into(),
-        Family::QuantisedProducts => [[72, 40, 256], NARROW_BLOCKS].map(|sizes| product([BLOCKS, F32], sizes)).into(),
+        Family::QuantisedProducts => WIDE_AND_NARROW_BLOCKS.map(|sizes| product([BLOCKS, F32], sizes)).into(),
         Family::Panels => vec![cholesky(F32)],
         Family::DoublePanels => vec![cholesky(F64)],
-        Family::IntegerDot => vec![product([BLOCKS, F32], NARROW_BLOCKS).with_rounding()],
+        Family::IntegerDot => WIDE_AND_NARROW_BLOCKS.map(|sizes| product([BLOCKS, F32], sizes).with_rounding()).into(),
         Family::CoopmatF16 => vec![product([F16; 2], COOPERATIVE)],
         Family::CoopmatBf16 => vec![product([BF16; 2], COOPERATIVE)],
         Family::CoopmatSplit => vec![product([F32; 2], COOPERATIVE)],
         Family::CoopmatQuantised => vec![product([BLOCKS, F32], COOPERATIVE).with_rounding()],
         Family::Attention => vec![attention(2)],
         Family::CoopmatAttention | Family::Coopmat2Attention => vec![attention(64).with_rounding()],
-        Family::Convolution => vec![convolution(F32)],
-        Family::CoopmatConvolution => vec![convolution(F16).with_rounding()],
+        Family::TiledAttention => vec![attention(64)],
+        Family::Convolution => vec![convolution([F32; 2])],
+        Family::CoopmatConvolution => vec![convolution([F32, F16]).with_rounding()],
+        Family::CoopmatBf16Convolution => vec![convolution([BF16; 2])],
     }
 }
 
@@ -196,12 +198,12 @@ fn attention(queries: usize) -> Case {
 }
 
 /// Windows of 3 × 3, without padding.
-fn convolution(weight_type: DType) -> Case {
+fn convolution([image_type, weight_type]: [DType; 2]) -> Case {
     const SIDE: usize = 14;
     const RESULTS: usize = SIDE - 2;
     const CHANNELS: usize = 4;
     const FILTERS: usize = 8;
-    let image = Values::scattered(DType::F32, [SIDE, SIDE, CHANNELS], 0);
+    let image = Values::scattered(image_type, [SIDE, SIDE, CHANNELS], 0);
     let filters = Values::scattered(weight_type, [9 * CHANNELS, FILTERS], 1);
     let patch = |pixel: usize| {
         let at = |tap: usize| pixel % RESULTS + tap % 3 + SIDE * (pixel / RESULTS + tap / 3 % 3 + SIDE * (tap / 9));

@@ -13,6 +13,7 @@ pub enum Family {
     Products,
     QuantisedProducts,
     Attention,
+    TiledAttention,
     Convolution,
     Doubles,
     DoubleProducts,
@@ -24,6 +25,7 @@ pub enum Family {
     CoopmatQuantised,
     CoopmatSplit,
     CoopmatConvolution,
+    CoopmatBf16Convolution,
     CoopmatAttention,
     Coopmat2Attention,
 }
@@ -31,13 +33,14 @@ pub enum Family {
 use Family::*;
 
 impl Family {
-    pub const ALL: [Self; 19] = [
+    pub const ALL: [Self; 21] = [
         Elementwise,
         Fusions,
         Rows,
         Products,
         QuantisedProducts,
         Attention,
+        TiledAttention,
         Convolution,
         Doubles,
         DoubleProducts,
@@ -49,6 +52,7 @@ impl Family {
         CoopmatQuantised,
         CoopmatSplit,
         CoopmatConvolution,
+        CoopmatBf16Convolution,
         CoopmatAttention,
         Coopmat2Attention,
     ];
@@ -61,6 +65,7 @@ impl Family {
             Products => "products",
             QuantisedProducts => "quantised products",
             Attention => "attention",
+            TiledAttention => "attention of many queries",
             Convolution => "convolution",
             Doubles => "functions of doubles",
             DoubleProducts => "products of doubles",
@@ -72,6 +77,7 @@ impl Family {
             CoopmatQuantised => "quantised products on cooperative matrices",
             CoopmatSplit => "F32 products on cooperative matrices",
             CoopmatConvolution => "convolution on cooperative matrices",
+            CoopmatBf16Convolution => "BF16 convolution on cooperative matrices",
             CoopmatAttention => "attention on cooperative matrices",
             Coopmat2Attention => "attention on cooperative matrices 2",
         }
@@ -81,16 +87,20 @@ impl Family {
     pub fn implementation(self) -> Implementation {
         match self {
             Coopmat2Attention => Implementation::Coopmat2,
-            CoopmatF16 | CoopmatBf16 | CoopmatQuantised | CoopmatSplit | CoopmatConvolution | CoopmatAttention => {
-                Implementation::Coopmat
-            }
+            CoopmatF16
+            | CoopmatBf16
+            | CoopmatQuantised
+            | CoopmatSplit
+            | CoopmatConvolution
+            | CoopmatBf16Convolution
+            | CoopmatAttention => Implementation::Coopmat,
             _ => Implementation::Portable,
         }
     }
 
     /// Whether other kernels of the GPU can do its work.
     pub fn has_substitute(self) -> bool {
-        matches!(self, IntegerDot | Attention | Convolution | Fusions)
+        matches!(self, IntegerDot | Attention | TiledAttention | Convolution | Fusions)
             || self.implementation() > Implementation::Portable
     }
 
@@ -111,7 +121,8 @@ impl Family {
                 }
             }
             Kernel::Attention { .. } => Attention,
-            Kernel::Convolve(_) => Convolution,
+            Kernel::AttentionBack { .. } => TiledAttention,
+            Kernel::Convolve(_) | Kernel::FilterGradient(_) => Convolution,
             Kernel::Panel(_) if has_doubles => DoublePanels,
             Kernel::Panel(_) => Panels,
             _ => return None,

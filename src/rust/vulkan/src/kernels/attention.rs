@@ -1,11 +1,13 @@
-//! Attention in one pass over the keys: for a few queries on any device, and for many on cooperative matrices.
+//! Attention in one pass over the keys: the choice of a kernel, and those for a few queries and for cooperative
+//! matrices.
 
 use std::sync::Arc;
 
-use ggmlrs_runtime::{DType, Layout, Operand, RANK, Result, Task, ensure, shape_of};
+use ggmlrs_runtime::{DType, Kernel, Layout, Operand, RANK, Result, Task, ensure, shape_of};
 
 use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
 use super::operands::{Bound, stride};
+use super::tiled_attention;
 use super::workspace::{is_aligned, padded};
 use crate::adapter::Adapter;
 use crate::checks::Family;
@@ -22,11 +24,18 @@ const MAX_SEGMENT: usize = 1 << 12;
 const MAX_KEYS: usize = 1 << 18;
 
 /// `layouts` are those of the output, the queries, the keys and the values, and of any more inputs.
-pub fn has_kernel(gpu: &Arc<Gpu>, implementation: Implementation, layouts: &[Layout]) -> bool {
+pub fn has_kernel(gpu: &Arc<Gpu>, implementation: Implementation, kernel: &Kernel, layouts: &[Layout]) -> bool {
+    layouts[0].shape[1] <= MAX_FEW
+        || has_cooperative_kernel(gpu, layouts, |family| {
+            implementation >= family.implementation() && gpu.may_trust(family)
+        })
+        || (tiled_attention::suits(&gpu.adapter, kernel, layouts) && gpu.may_trust(Family::TiledAttention))
+}
+
+fn has_cooperative_kernel(gpu: &Gpu, layouts: &[Layout], may_use: impl Fn(Family) -> bool) -> bool {
     let halves = layouts[2..4].iter().all(|layout| layout.dtype == DType::F16) && layouts[2].shape[1] <= MAX_KEYS;
-    let has = |family: Family| halves && implementation >= family.implementation() && gpu.may_trust(family);
     let fits = coopmat_block(&gpu.adapter, layouts[2].shape[0] + layouts[3].shape[0]).is_some();
-    layouts[0].shape[1] <= MAX_FEW || has(Family::Coopmat2Attention) || (fits && has(Family::CoopmatAttention))
+    halves && (may_use(Family::Coopmat2Attention) || (fits && may_use(Family::CoopmatAttention)))
 }
 
 /// Whether it can run `shaders/coopmat_attention.comp` at all. With the least shared memory that cooperative matrices
@@ -60,12 +69,23 @@ fn pitches(task: &Bound) -> [u32; 5] {
 }
 
 impl Dispatches<'_> {
+    /// Planning trusts a kernel whose check could not run at that time.
+    fn ensure_attention(&self, has_passed: bool) -> Result<()> {
+        ensure!(has_passed, Device, "{} failed its check of attention. Try again.", self.gpu.name);
+        Ok(())
+    }
+
     pub(super) fn attention(&mut self, task: &Bound, scale: f32, soft_cap: f32) -> Result<()> {
         let queries = task.output.layout.shape[1];
         let heads = task.walk().positions();
         let keys = task.inputs[1].layout.shape[1];
         let [key_len, value_len] = [1, 2].map(|index| task.inputs[index].layout.shape[0]);
         let few = queries <= MAX_FEW;
+        if !few && !has_cooperative_kernel(self.gpu, &task.layouts(), |family| self.may_use(family).unwrap_or(true)) {
+            let is_tiled = tiled_attention::suits(&self.gpu.adapter, &task.kernel, &task.layouts());
+            self.ensure_attention(is_tiled && self.may_use(Family::TiledAttention)?)?;
+            return self.tiled_attention(task, scale, soft_cap);
+        }
         // As many keys as an invocation can hold its share of the values for.
         let block = (16 * (4 * GROUP_SIZE / value_len)).clamp(64, GROUP_SIZE) / 64 * 64;
         let wanted = if keys <= 2 * block { 1 } else { 2 * self.gpu.adapter.limits.units / (queries * heads) };
@@ -113,12 +133,7 @@ impl Dispatches<'_> {
                 || (whole && self.may_use(Family::Coopmat2Attention)?)
                 || !self.may_use(Family::CoopmatAttention)?
             {
-                ensure!(
-                    self.may_use(Family::Coopmat2Attention)?,
-                    Device,
-                    "{} failed its check of attention. Try again.",
-                    self.gpu.name
-                );
+                self.ensure_attention(self.may_use(Family::Coopmat2Attention)?)?;
                 plain = None;
             }
             let (shader, own, pieces) = match plain {

@@ -16,7 +16,7 @@ use crate::sizes::GROUP_SIZE;
 use crate::transfer::DeviceMemory;
 
 /// The elements that an invocation takes of a row at a time.
-const RUN: usize = 32;
+pub const RUN: usize = 32;
 /// A longer team is no faster, and spends more on adding up its sums.
 const MAX_LANES: usize = 64;
 /// As in `shaders/dot_blocks.glsl`.
@@ -132,6 +132,15 @@ impl Dispatches<'_> {
         Ok(())
     }
 
+    /// Whether a product may round its second input to bytes, and use integer dot products.
+    pub(super) fn may_round_to_bytes(&self, task: &Bound) -> Result<bool> {
+        Ok(self.gpu.adapter.capabilities.integer_dot_product
+            && self.gpu.features.multiplies_bytes()
+            && *task.kernel.without_epilogue() != Kernel::MatMul(Precision::Exact)
+            && has_codes(task.inputs[0].layout.dtype)
+            && self.may_use(Family::IntegerDot)?)
+    }
+
     /// `picks` are the shader's parameters for a third input. Each batch then has one row of the second.
     pub(super) fn dot_blocks(&mut self, task: &Bound, batches: &Walk, picks: Option<[u32; 5]>) -> Result<()> {
         let [a, b] = [&task.inputs[0], &task.inputs[1]];
@@ -168,11 +177,7 @@ impl Dispatches<'_> {
             [lanes(height), height, width, quads.into(), picks.is_some().into(), prologue].map(|n| n as u32);
         let counts = [rows, columns, runs, a.layout.strides[1] / a.layout.dtype.block_len()].map(|n| n as u32);
         let strides = [stride(b, 0), stride(b, 1), stride(&task.inputs[factor], 0)];
-        let bytes = adapter.capabilities.integer_dot_product
-            && self.gpu.features.multiplies_bytes()
-            && *task.kernel.without_epilogue() != Kernel::MatMul(Precision::Exact)
-            && has_codes(a.layout.dtype)
-            && self.may_use(Family::IntegerDot)?;
+        let bytes = self.may_round_to_bytes(task)?;
         let codebook = self.codebook(task)?;
         self.launch(Launch {
             shader: if bytes { Shader::DotBytes } else { Shader::DotBlocks },

@@ -12,6 +12,7 @@ use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
 use super::operands::{Bound, stride};
 use super::products::extents;
 use super::rows::{Teams, rows_have_quads};
+use super::tiles::{Division, Sums, Tile, has_output_quads};
 use super::workspace::{is_aligned, padded};
 use crate::checks::Family;
 use crate::matrices::Implementation;
@@ -29,20 +30,25 @@ const MAX_PITCH: usize = 1 << 22;
 /// 2e-6 where all have one sign. The stretches are then added with ordinary rounding.
 const SPLIT_STRETCH: usize = 1 << 9;
 const STRETCH: usize = 1 << 14;
+const LONG_PART: usize = 1 << 10;
 /// How much faster than plain arithmetic these kernels are, at least.
-const GAIN: usize = 4;
+pub const GAIN: usize = 4;
 
-/// A workgroup of `shaders/coopmat.glsl`.
-#[derive(Clone, Copy)]
-pub struct Tile {
-    pub invocations: usize,
-    pub size: [usize; 2],
-    pub slab: usize,
+/// Whether an operand's rows lie side by side in aligned chunks of 8, so that kernels can read it as it is.
+fn lies_transposed(input: &Operand<u64>) -> bool {
+    let layout = input.layout.permuted(&[1, 0, 2, 3, 4]);
+    layout.shape[0].is_multiple_of(8)
+        && layout.strides[1] <= 2 * MAX_PITCH
+        && is_aligned(&Operand { layout, ..*input }, 16)
 }
 
 impl Dispatches<'_> {
     /// The first constants of `shaders/coopmat.glsl`.
-    pub(super) fn coopmat_constants(&self, Tile { invocations, size: [m, n], slab }: Tile, dtype: DType) -> Vec<u32> {
+    pub(super) fn coopmat_constants(
+        &self,
+        Tile { invocations, size: [m, n], slab, .. }: Tile,
+        dtype: DType,
+    ) -> Vec<u32> {
         let adapter = &self.gpu.adapter;
         let pieces = if dtype == DType::BF16 { adapter.matrices.bf16 } else { adapter.matrices.f16 };
         let subgroup = adapter.capabilities.subgroup_min_size as usize;
@@ -52,7 +58,18 @@ impl Dispatches<'_> {
         [invocations, m, n, slab, down, along, deep, subgroup, across].map(|n| n as u32).to_vec()
     }
 
-    fn multiplies(&self, dtype: DType) -> bool {
+    /// The tile of `shaders/coopmat.glsl` for these sums, and their parts.
+    pub(super) fn divide_for_coopmat(&self, sums: Sums, slab: usize) -> Division {
+        let invocations = if self.gpu.adapter.has_many_registers { 128 } else { 256 };
+        let large = Tile { invocations, size: [128, 128], slab, speed: 700 };
+        let small = Tile { invocations: 128, size: [64, 64], slab, speed: 400 };
+        // The parts of a long sum keep units busy too.
+        let fills = sums.tiles(large.size) * (sums.depth / LONG_PART).max(1) >= self.gpu.adapter.limits.units;
+        let tile = if fills && sums.rows[0].min(sums.rows[1]) > 64 { large } else { small };
+        Division { stretch: STRETCH, ..self.divide(sums, &[tile]) }
+    }
+
+    pub(super) fn multiplies(&self, dtype: DType) -> bool {
         let bf16 = self.gpu.features.multiplies_bf16() && self.gpu.adapter.matrices.bf16.is_some();
         self.implementation >= Implementation::Coopmat && (dtype != DType::BF16 || bf16)
     }
@@ -64,11 +81,10 @@ impl Dispatches<'_> {
         let types = [a.layout.dtype, b.layout.dtype];
         let batches = task.walk().positions();
         let dtype = if types.contains(&DType::BF16) { DType::BF16 } else { DType::F16 };
-        // A long sum for a few tiles is better cut into parts.
         let tiles = rows[0].div_ceil(64) * rows[1].div_ceil(64) * batches;
         let suits = (SLAB..=MAX_PITCH / 2).contains(&depth)
             && (rows[0] * rows[1] * batches).saturating_mul(depth) >= MIN_WORK
-            && (depth <= 4096 || 4 * tiles >= self.gpu.adapter.limits.units)
+            && (depth <= 4096 || rows[0].min(rows[1]) > 32 || 4 * tiles >= self.gpu.adapter.limits.units)
             && a.layout.block_axis() == 0;
         let mixed = dtype == DType::BF16 && types.iter().any(|&other| other != dtype && other != DType::F32);
         if !suits || mixed || (precision == Precision::Exact && types[0] != types[1]) || !self.multiplies(dtype) {
@@ -90,8 +106,8 @@ impl Dispatches<'_> {
         let slab = if depth.is_multiple_of(SLAB) { SLAB } else { 2 * SLAB };
         let copy_of = |input: Operand<u64>| {
             let Layout { dtype: own, strides, .. } = input.layout;
-            let ready =
-                own == dtype && depth.is_multiple_of(slab) && is_aligned(&input, 16) && strides[1] <= 2 * MAX_PITCH;
+            let lies_well = (is_aligned(&input, 16) && strides[1] <= 2 * MAX_PITCH) || lies_transposed(&input);
+            let ready = own == dtype && depth.is_multiple_of(slab) && lies_well;
             (input, (!ready && !own.is_quantised()).then(|| padded(&input.layout, dtype, slab)))
         };
         // The second goes first, since it is the one that products share.
@@ -128,7 +144,8 @@ impl Dispatches<'_> {
             let kernel = Kernel::WithEpilogue(Box::new(whole.kernel.clone()), program);
             this.multiply(&Task::new(kernel, whole.output, vec![a, b, a_factors, b_factors]), true)?;
             let repair = Task { inputs: vec![inputs[0], inputs[1], a_factors, b_factors], ..whole.clone() };
-            this.gemm(&repair, &repair.walk(), 128, [1, depth])
+            let sums = Sums::of_floats(extents(whole).0, depth, whole.walk().positions());
+            this.gemm(&repair, Division::new(sums, this.plain_tiles(4)[0], 1))
         })?;
         Ok(true)
     }
@@ -153,46 +170,35 @@ impl Dispatches<'_> {
     fn multiply(&mut self, task: &Bound, split: bool) -> Result<()> {
         let (rows, len) = extents(task);
         let [a, b] = [&task.inputs[0], &task.inputs[1]];
-        let (depth, stretch) = if split { (len / 2, SPLIT_STRETCH) } else { (len, STRETCH) };
-        let batches = task.walk().positions();
+        let depth = if split { len / 2 } else { len };
+        let batches = &task.walk();
         let codebook = self.codebook(task)?;
-        let tiles = |size: [usize; 2]| rows[0].div_ceil(size[0]) * rows[1].div_ceil(size[1]) * batches;
-        let quads = (rows[0].is_multiple_of(4) && task.output.place.is_multiple_of(16)).into();
         let roomy = self.gpu.adapter.driver_limits.max_compute_shared_memory_size >= 36 << 10;
         let slab = if roomy && depth.is_multiple_of(2 * SLAB) { 2 * SLAB } else { SLAB };
-        let invocations = if self.gpu.adapter.has_many_registers { 128 } else { 256 };
-        let large = Tile { invocations, size: [128, 128], slab };
-        let small = Tile { invocations: 128, size: [64, 64], slab };
-        let fills = tiles(large.size) >= self.gpu.adapter.limits.units && rows[0].min(rows[1]) > 64;
-        let tile = if fills { large } else { small };
+        let mut division = self.divide_for_coopmat(Sums::of_floats(rows, depth, batches.positions()), slab);
+        if split {
+            division.stretch = SPLIT_STRETCH;
+        }
         let shader = match a.layout.dtype {
             DType::Quantised(_) => Shader::CoopmatBlocks,
             DType::BF16 => Shader::CoopmatBf16,
             _ => Shader::CoopmatF16,
         };
-        let size = tile.size;
-        let constants = self.coopmat_constants(tile, a.layout.dtype);
-        let constants = [&constants[..], &[quads, split.into()], &block_constants(task)].concat();
-        let plain = task.split_epilogue().0;
-        let walk = task.walk();
-        for start in (0..depth).step_by(stretch) {
-            let end = depth.min(start + stretch);
-            self.launch(Launch {
+        let are_transposed = [a, b].map(|input| !input.layout.dtype.is_quantised() && !is_aligned(input, 16));
+        let pitches = [0, 1].map(|side| stride(&task.inputs[side], usize::from(!are_transposed[side])));
+        let form = u32::from(split) | u32::from(are_transposed[0]) << 1 | u32::from(are_transposed[1]) << 2;
+        let constants = self.coopmat_constants(division.tile, a.layout.dtype);
+        self.by_stretches(task, division, |this, task, stretch| {
+            this.launch(Launch {
                 shader,
-                task: if end == depth { task } else { &plain },
-                walk: &walk,
-                constants: &constants,
-                parameters: [
-                    codebook,
-                    rows.map(|n| n as u32),
-                    [start as u32, end as u32],
-                    [stride(a, 1), stride(b, 1)],
-                ]
-                .as_flattened(),
-                groups: tiles(size),
-                work: size[0] * size[1] * (if split { 6 } else { 2 } * (end - start) / GAIN + ELEMENT_WORK),
+                task,
+                walk: batches,
+                constants: &[&constants[..], &[has_output_quads(task, rows[0]), form], &block_constants(task)].concat(),
+                parameters: &[&codebook[..], &division.parameters(rows, batches.positions(), stretch), &pitches]
+                    .concat(),
+                groups: division.groups(),
+                work: division.work(stretch, if split { 6 } else { 2 }) / GAIN,
             });
-        }
-        Ok(())
+        })
     }
 }

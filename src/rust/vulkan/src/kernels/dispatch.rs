@@ -83,11 +83,19 @@ pub struct Dispatches<'a> {
 pub struct Workspace {
     /// The last is the largest, and is in use.
     pub memories: Vec<DeviceMemory>,
+    /// The bytes of that which the current task has reserved.
+    pub taken: usize,
+    /// Those that are written once, by the host.
+    pub tables: Vec<DeviceMemory>,
     /// Operands and their copies, for as long as neither is written. Products that share an input convert it once.
     pub copies: Vec<[Operand<u64>; 2]>,
 }
 
 impl Workspace {
+    pub fn has_copy(&self, source: Operand<u64>, copy: Operand<u64>) -> bool {
+        self.copies.contains(&[source, copy])
+    }
+
     pub fn forget_what_changes(&mut self, footprint: &Footprint) {
         let reading =
             |pair: &[Operand<u64>; 2]| Footprint { writes: Vec::new(), reads: pair.iter().map(addresses).collect() };

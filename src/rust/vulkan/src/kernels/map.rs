@@ -6,6 +6,7 @@ use ggmlrs_runtime::{DType, Kernel, Program, Result, Walk};
 use super::dispatch::{DOUBLE_WORK, Dispatches, ELEMENT_WORK, Launch};
 use super::operands::{Bound, has_quads, strides_of};
 use super::program::describe;
+use super::tiles::has_output_quads;
 use crate::pipelines::Shader;
 use crate::sizes::GROUP_SIZE;
 
@@ -62,7 +63,7 @@ impl Dispatches<'_> {
             shader: Shader::Random,
             task,
             walk: &task.walk(),
-            constants: &[],
+            constants: &[has_output_quads(task, len)],
             parameters: &[len as u32, rows as u32, stream.is_some().into(), stream.unwrap_or(0)],
             groups: (len.div_ceil(4) * rows).div_ceil(GROUP_SIZE),
             work: 4 * GROUP_SIZE * ELEMENT_WORK,

@@ -2,9 +2,11 @@
 
 mod attention;
 mod blocks;
+mod bytes;
 mod convolve;
 mod cooperative;
 mod dispatch;
+mod fourier;
 mod fused;
 mod indexed;
 mod map;
@@ -17,6 +19,8 @@ mod rows;
 mod scatter_add;
 mod sparse;
 mod thin;
+mod tiled_attention;
+mod tiles;
 mod workspace;
 
 use std::collections::HashMap;
@@ -25,12 +29,12 @@ use std::sync::Arc;
 use ggmlrs_runtime::{DType, Function, Kernel, Layout, Memory, Operand, Program, RANK, Result, Task, ensure};
 
 pub use self::attention::has_coopmat_attention;
-pub use self::convolve::has_convolution;
 use self::dispatch::links;
 pub use self::dispatch::{Code, Dispatch, Dispatches, Link};
 pub use self::fused::{Body, uses_doubles};
 pub use self::operands::address;
 use self::operands::{Bound, allocation, can_index, footprint};
+pub use self::tiled_attention::has_tiled_attention;
 use crate::checks::Family;
 use crate::custom::shader_of;
 use crate::gpu::Gpu;
@@ -52,10 +56,14 @@ pub fn supports(gpu: &Arc<Gpu>, implementation: Implementation, kernel: &Kernel,
         Kernel::Map(_) | Kernel::Iota => layouts,
         Kernel::GetRows | Kernel::Scatter { .. } => &layouts[..2],
         Kernel::Quantise if !blocks::can_encode(layouts[0].dtype) => return false,
-        Kernel::Attention { .. } if !attention::has_kernel(gpu, implementation, layouts) => return false,
+        Kernel::Attention { .. } if !attention::has_kernel(gpu, implementation, kernel, layouts) => return false,
+        Kernel::AttentionBack { .. } if !tiled_attention::suits(&gpu.adapter, kernel, layouts) => return false,
         &Kernel::MatMulWithPrologue(prologue) if !blocks::takes_prologue(prologue, &layouts[1]) => return false,
-        Kernel::Convolve(_) if !has_convolution(&gpu.adapter) => return false,
+        // It cuts its sums into parts by itself.
+        Kernel::FilterGradient(_) if layouts[0].shape[2] > 1 => return false,
         &Kernel::Panel(panel) if !panels::has_kernel(panel, layouts) => return false,
+        Kernel::Fourier if !fourier::has_kernel(&gpu.adapter, layouts) => return false,
+        Kernel::RadixPass { .. } if !ordering::has_radix_sort(&gpu.adapter) => return false,
         _ if kernel.is_only_for_cpu() => return false,
         _ => &[],
     };
@@ -82,6 +90,7 @@ pub fn is_double(layout: &Layout) -> bool {
 fn takes_doubles(kernel: &Kernel, layouts: &[Layout]) -> bool {
     match kernel {
         Kernel::Map(_) | Kernel::Fused(_) | Kernel::Iota | Kernel::SparseProduct | Kernel::Panel(_) => true,
+        Kernel::Fourier | Kernel::RadixPass { .. } => true,
         Kernel::ArgMax | Kernel::Largest | Kernel::Top { .. } | Kernel::Sort { .. } | Kernel::Merge { .. } => true,
         Kernel::GetRows | Kernel::Scatter { .. } => layouts[..2].iter().all(is_double),
         Kernel::Reduce { .. } | Kernel::Scan(_) | Kernel::MatMul(_) | Kernel::Distance => layouts.iter().all(is_double),
@@ -121,6 +130,7 @@ impl<'a> Dispatches<'a> {
         };
         for (index, task) in tasks.iter().enumerate() {
             dispatches.task = index;
+            dispatches.workspace.taken = 0;
             let first = dispatches.list.len();
             let bound =
                 task.map_operands(|operand| Operand { place: address(operand), offset: 0, layout: operand.layout });
@@ -178,6 +188,8 @@ impl<'a> Dispatches<'a> {
             &Kernel::Top { block_len } => self.top(task, block_len)?,
             Kernel::Distance => self.tiled_product(task)?,
             Kernel::Sort { .. } | Kernel::Merge { .. } => self.sort(task),
+            &Kernel::RadixPass { pass, descending } => self.radix_pass(task, pass, descending)?,
+            Kernel::Fourier => self.fourier(task)?,
             Kernel::CountEqual => self.count_equal(task),
             Kernel::Scatter { add: false } => self.scatter(task, false)?,
             Kernel::Scatter { add: true } => self.scatter_add(task)?,
@@ -189,15 +201,14 @@ impl<'a> Dispatches<'a> {
             &Kernel::MatMul(precision) => self.product(task, precision)?,
             &Kernel::Attention { scale, soft_cap } => self.attention(task, scale, soft_cap)?,
             Kernel::Convolve(window) => self.convolve(task, window)?,
+            Kernel::FilterGradient(window) => self.filter_gradient(task, window)?,
+            &Kernel::AttentionBack { scale } => self.attention_back(task, scale)?,
             Kernel::MatMulWithPrologue(_) => self.dot_blocks(task, &task.walk(), None)?,
             Kernel::SparseProduct => self.sparse_product(task),
-            &Kernel::Panel(panel) => self.panel(task, panel),
+            &Kernel::Panel(panel) => self.panel(task, panel)?,
             Kernel::Strips(_)
             | Kernel::Scalar(_)
             | Kernel::Spectral(_)
-            | Kernel::Fourier
-            | Kernel::FilterGradient(_)
-            | Kernel::AttentionBack { .. }
             | Kernel::Depthwise(_)
             | Kernel::MaxPool(_)
             | Kernel::PickTaps(_)

@@ -4,12 +4,21 @@ use ggmlrs_runtime::{DType, Kernel, Layout, Operand, Result, SORT_RUN, Task};
 
 use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
 use super::indexed::strides;
-use super::operands::Bound;
+use super::operands::{Bound, stride};
 use super::rows::rows_are_interleaved;
+use crate::adapter::Adapter;
 use crate::pipelines::Shader;
 use crate::sizes::GROUP_SIZE;
 
 const _: () = assert!(SORT_RUN == GROUP_SIZE, "a workgroup sorts one run");
+
+/// As in `shaders/radix_sort.comp`.
+const RADIX_TILE: usize = 4096;
+const DIGITS: usize = 256;
+
+pub fn has_radix_sort(adapter: &Adapter) -> bool {
+    adapter.driver_limits.max_compute_shared_memory_size >= 32 << 10
+}
 
 /// What a merge sort orders in each row.
 #[derive(Clone, Copy)]
@@ -42,6 +51,31 @@ impl Dispatches<'_> {
     pub(super) fn sort(&mut self, task: &Bound) {
         let len = task.output.layout.shape[0];
         self.sort_pass(task, Entries { count: len, row_len: len, block_len: None });
+    }
+
+    pub(super) fn radix_pass(&mut self, task: &Bound, pass: usize, descending: bool) -> Result<()> {
+        let rows = task.inputs[0];
+        let len = rows.layout.shape[0];
+        let tiles = len.div_ceil(RADIX_TILE);
+        let counts =
+            self.reserve([Layout::packed(DType::I32, rows.layout.with_extent(0, DIGITS * (tiles + 1)).shape)])?;
+        let entries = task.inputs.get(1).copied().unwrap_or(rows);
+        let task = Task { inputs: vec![rows, entries], further_outputs: counts.into(), ..task.clone() };
+        let walk = task.walk();
+        for (stage, [groups, elements]) in
+            [[tiles, RADIX_TILE], [DIGITS, tiles], [tiles, RADIX_TILE]].into_iter().enumerate()
+        {
+            self.launch(Launch {
+                shader: Shader::RadixSort,
+                task: &task,
+                walk: &walk,
+                constants: &[stage as u32, pass as u32, descending.into()],
+                parameters: &[len as u32, tiles as u32, stride(&task.output, 0), stride(&rows, 0)],
+                groups: groups * walk.positions(),
+                work: 8 * elements * ELEMENT_WORK,
+            });
+        }
+        Ok(())
     }
 
     /// Sorts all candidates, and keeps the first.

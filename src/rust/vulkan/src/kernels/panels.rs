@@ -1,56 +1,179 @@
-//! The small steps of decompositions. See `shaders/panel.comp`.
+//! The small steps of decompositions. See `shaders/panel.glsl`.
 
-use ggmlrs_runtime::Layout;
-use ggmlrs_runtime::panel::{Panel, Side};
+use ggmlrs_runtime::panel::{MAX_PANEL, Panel, Side};
+use ggmlrs_runtime::{Layout, Result};
 
 use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
 use super::operands::{Bound, stride};
+use super::workspace::sliced;
 use crate::pipelines::Shader;
 use crate::sizes::GROUP_SIZE;
 
-/// One workgroup goes down a whole column, and one invocation through all the swaps. Neither can be cut short.
-const MAX_ROWS: usize = 1 << 21;
-const MAX_SWAPS: usize = 1 << 15;
+/// Most steps wait for memory more than they compute, so small workgroups spread them over more units.
+const SMALL_GROUP: usize = 64;
+/// Each workgroup of a QR step adds up what all of them found.
+const MAX_HOUSEHOLDER_GROUPS: usize = GROUP_SIZE;
+/// An invocation goes through all the swaps, and a workgroup through all rows for a dot product.
+const MAX_SQUARE_ROWS: usize = 1 << 16;
+const MAX_TALL_ROWS: usize = 1 << 26;
+/// Swaps stash this many elements at a time, or one column of each matrix.
+const MAX_STASHED: usize = 1 << 24;
 
 pub fn has_kernel(panel: Panel, layouts: &[Layout]) -> bool {
-    layouts[0].shape[0] <= if matches!(panel, Panel::Swap { .. }) { MAX_SWAPS } else { MAX_ROWS }
+    layouts[0].shape[0] <= if panel == Panel::Householder { MAX_TALL_ROWS } else { MAX_SQUARE_ROWS }
+}
+
+/// A dispatch of one of the shaders that include `shaders/panel.glsl`.
+#[derive(Clone, Copy)]
+struct Step<'a> {
+    shader: Shader,
+    /// From the size of a workgroup on.
+    constants: &'a [usize],
+    /// The workgroups of one matrix, and the elements that each of them touches.
+    groups: usize,
+    touched: usize,
+    /// The parameters `step`, `first` and `count`.
+    numbers: [usize; 3],
 }
 
 impl Dispatches<'_> {
-    pub(super) fn panel(&mut self, task: &Bound, panel: Panel) {
+    pub(super) fn panel(&mut self, task: &Bound, panel: Panel) -> Result<()> {
+        match panel {
+            Panel::Cholesky => self.triangle(task, [true, false, false]),
+            Panel::Substitute { side, is_unit } => self.triangle(task, [false, side == Side::Upper, is_unit]),
+            Panel::Eliminate { first } => self.eliminate(task, first)?,
+            Panel::Swap { first, is_reversed } => self.swap(task, first, is_reversed)?,
+            Panel::Householder => self.householder(task)?,
+            Panel::Reflect | Panel::Correct => self.tridiagonal(task, panel)?,
+        }
+        Ok(())
+    }
+
+    /// The flags are those of `shaders/triangle.comp`.
+    fn triangle(&mut self, task: &Bound, [factors, is_backwards, is_unit]: [bool; 3]) {
+        let [rows, columns, ..] = task.output.layout.shape;
+        let side = rows.next_power_of_two().max(8);
+        let constants = &[SMALL_GROUP, factors.into(), side, is_backwards.into(), is_unit.into()];
+        let groups = columns.div_ceil(SMALL_GROUP);
+        let step =
+            Step { shader: Shader::Triangle, constants, groups, touched: 4 * SMALL_GROUP * side, numbers: [0; 3] };
+        let matrices = task.walk().positions();
+        self.launch_step(task, step, if factors { (matrices * side).div_ceil(SMALL_GROUP) } else { matrices * groups });
+    }
+
+    fn eliminate(&mut self, task: &Bound, first: usize) -> Result<()> {
+        let [rows, columns, ..] = task.output.layout.shape;
+        let groups = rows.div_ceil(SMALL_GROUP);
+        let task = self.with_stash(task, [MAX_PANEL + 2, 2 * (groups + 1)])?;
+        for step in 0..=columns {
+            let touched = 2 * SMALL_GROUP * MAX_PANEL;
+            self.step(
+                &task,
+                Step {
+                    shader: Shader::Eliminate,
+                    constants: &[SMALL_GROUP],
+                    groups,
+                    touched,
+                    numbers: [step, first, 0],
+                },
+            );
+        }
+        Ok(())
+    }
+
+    fn swap(&mut self, task: &Bound, first: usize, is_reversed: bool) -> Result<()> {
+        let columns = task.output.layout.shape[1];
+        let count = task.inputs[0].layout.shape[0];
+        if count == 0 {
+            return Ok(());
+        }
+        let at_once = (MAX_STASHED / (2 * count * task.walk().positions())).clamp(1, columns);
+        let mut part = self.with_stash(task, [2 * count, at_once])?;
+        // Following a row through many swaps is repaid by many columns.
+        let own_columns = if count > 256 { 64 } else { 8 };
+        for start in (0..columns).step_by(at_once) {
+            part.output = sliced(task.output, 1, start..columns.min(start + at_once));
+            let groups = (2 * count).div_ceil(SMALL_GROUP) * part.output.layout.shape[1].div_ceil(own_columns);
+            let constants = &[SMALL_GROUP, is_reversed.into(), own_columns];
+            let touched = SMALL_GROUP * (4 * own_columns + count / 8);
+            for step in 0..2 {
+                self.step(
+                    &part,
+                    Step { shader: Shader::Swap, constants, groups, touched, numbers: [step, first, count] },
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn householder(&mut self, task: &Bound) -> Result<()> {
+        let [rows, columns, ..] = task.output.layout.shape;
+        let own_rows = rows.div_ceil(MAX_HOUSEHOLDER_GROUPS).next_multiple_of(GROUP_SIZE);
+        let groups = rows.div_ceil(own_rows);
+        let task = self.with_stash(task, [MAX_PANEL + 1, 2 * (groups + 1)])?;
+        for step in 0..=columns {
+            let touched = 2 * own_rows * columns;
+            self.step(
+                &task,
+                Step {
+                    shader: Shader::Householder,
+                    constants: &[GROUP_SIZE],
+                    groups,
+                    touched,
+                    numbers: [step, 0, own_rows],
+                },
+            );
+        }
+        Ok(())
+    }
+
+    fn tridiagonal(&mut self, task: &Bound, panel: Panel) -> Result<()> {
+        let [rows, columns, ..] = task.output.layout.shape;
+        let by_rows = rows.div_ceil(SMALL_GROUP);
+        let task = self.with_stash(task, [(rows + 2 * by_rows).max(2 * columns), 1])?;
+        // The invocations and the stage of each dispatch, and its workgroups.
+        let stages = match panel {
+            Panel::Reflect => [([SMALL_GROUP, 0], by_rows), ([SMALL_GROUP, 1], by_rows)],
+            _ => [([GROUP_SIZE, 2], 2 * columns - 1), ([SMALL_GROUP, 3], by_rows)],
+        };
+        for (constants, groups) in &stages {
+            let touched = (2 * rows * columns).div_ceil(*groups);
+            self.step(
+                &task,
+                Step { shader: Shader::Tridiagonal, constants, groups: *groups, touched, numbers: [0; 3] },
+            );
+        }
+        Ok(())
+    }
+
+    /// The task with one more output, which has a matrix of these extents for each of its own.
+    fn with_stash(&mut self, task: &Bound, [rows, columns]: [usize; 2]) -> Result<Bound> {
+        let shape = task.output.layout.with_extent(0, rows).with_extent(1, columns).shape;
+        let mut task = task.clone();
+        task.further_outputs.extend(self.reserve([Layout::packed(task.output.layout.dtype, shape)])?);
+        Ok(task)
+    }
+
+    fn step(&mut self, task: &Bound, step: Step) {
+        self.launch_step(task, step, task.walk().positions() * step.groups);
+    }
+
+    fn launch_step(&mut self, task: &Bound, step: Step, all_groups: usize) {
         let walk = task.walk();
         let [rows, columns, ..] = task.output.layout.shape;
-        let count = task.inputs.first().map_or(0, |input| input.layout.shape[0]);
-        // The number of the step, whether it goes backwards, whether the diagonal is ones, and the first row.
-        let (step, is_backwards, is_unit, first) = match panel {
-            Panel::Cholesky => (0, false, false, 0),
-            Panel::Substitute { side, is_unit } => (1, side == Side::Upper, is_unit, 0),
-            Panel::Eliminate { first } => (2, false, false, first),
-            Panel::Swap { first, is_reversed } => (3, is_reversed, false, first),
-            Panel::Householder => (4, false, false, 0),
-            Panel::Reflect => (5, false, false, 0),
-            Panel::Correct => (6, false, false, 0),
-        };
-        let by_column = (columns * walk.positions()).div_ceil(GROUP_SIZE);
-        let (groups, touched) = match panel {
-            Panel::Substitute { .. } => (by_column, GROUP_SIZE * rows * rows / 2),
-            Panel::Swap { .. } => (by_column, 4 * GROUP_SIZE * count),
-            Panel::Reflect | Panel::Correct => (walk.positions(), 8 * rows * columns),
-            _ => (walk.positions(), 4 * rows * columns * columns),
-        };
-        let mut strides = [0; 8];
+        let mut strides = [0; 10];
         for (pair, operand) in strides.chunks_mut(2).zip(task.operands()) {
             pair.copy_from_slice(&[0, 1].map(|axis| stride(operand, axis)));
         }
-        let counts = [walk.positions(), rows, columns, first, count].map(|count| count as u32);
+        let counts = [walk.positions(), step.groups, rows, columns].into_iter().chain(step.numbers);
         self.launch(Launch {
-            shader: Shader::Panel,
+            shader: step.shader,
             task,
             walk: &walk,
-            constants: &[step, is_backwards.into(), is_unit.into()],
-            parameters: &[&counts[..], &strides].concat(),
-            groups,
-            work: touched * ELEMENT_WORK,
+            constants: &Vec::from_iter(step.constants.iter().map(|&constant| constant as u32)),
+            parameters: &Vec::from_iter(counts.map(|count| count as u32).chain(strides)),
+            groups: all_groups,
+            work: step.touched * ELEMENT_WORK,
         });
     }
 }

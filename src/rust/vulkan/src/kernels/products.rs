@@ -1,27 +1,21 @@
-//! Matrix products: the choice of kernel and tile, and the cutting of long sums.
+//! Matrix products: the choice of a kernel, and the launch of the plain ones.
 
-use ggmlrs_runtime::{Kernel, Layout, Lookup, Operand, Precision, Reduction, Result, Task, Walk};
+use ggmlrs_runtime::{Kernel, Layout, Lookup, Operand, Precision, Result, Walk};
 
 use super::blocks::block_constants;
 use super::dispatch::{DOUBLE_WORK, Dispatches, ELEMENT_WORK, Launch};
 use super::operands::{Bound, has_quads, stride, strides_of};
 use super::rows::Teams;
 use super::thin::is_thin;
+use super::tiles::{Division, Sums, has_output_quads};
 use crate::pipelines::Shader;
 use crate::sizes::GROUP_SIZE;
 
 /// Up to this many rows on one side, a product is bound by reading the other.
 const MAX_NARROW: usize = 16;
 const MAX_BESIDE_BLOCKS: usize = 32;
-/// A longer sum takes a dispatch for each `STRETCH`, which bounds a workgroup's time and the growth of rounding errors.
-const MAX_DEPTH: usize = 1 << 13;
-const STRETCH: usize = 1 << 11;
 /// The longest sum for one team.
 const MAX_TEAM_DEPTH: usize = 1 << 16;
-/// A sum is shared among workgroups in parts of at least this length.
-const MIN_PART: usize = 512;
-/// Parts start at multiples of this, which keeps them aligned.
-const PART_ALIGNMENT: usize = 32;
 /// A sum of doubles up to this length is left to one invocation, if there are many such sums.
 const MAX_SOLO_DEPTH: usize = 1 << 10;
 /// The part of a long sum of doubles that one team takes.
@@ -61,12 +55,6 @@ pub fn term_work(task: &Bound) -> usize {
 fn is_symmetric(task: &Bound) -> bool {
     let [a, b] = &task.inputs[..] else { return false };
     a.place == b.place && a.layout.same_elements(&b.layout) && a.layout.shape[0] >= MIN_MIRRORED
-}
-
-/// The square tiles of one matrix of a result. Of a mirrored one, only those of the lower triangle count.
-fn tile_count(rows: [usize; 2], side: usize, is_mirrored: bool) -> usize {
-    let [down, across] = rows.map(|rows| rows.div_ceil(side));
-    if is_mirrored { down * (down + 1) / 2 } else { down * across }
 }
 
 /// Whether teams would be slow with a product that has a few rows on one side. They read the narrow side again for
@@ -114,6 +102,8 @@ impl Dispatches<'_> {
         }
         if narrow && quantised {
             return self.dot_blocks(task, &batches, None);
+        } else if quantised && self.byte_product(task)? {
+            return Ok(());
         } else if narrow && !outgrows_teams(task, units) {
             self.dot(task, &batches, wide, Sharing::Whole, None);
             return Ok(());
@@ -155,47 +145,10 @@ impl Dispatches<'_> {
         if is_mirrored && matches!(task.kernel, Kernel::WithEpilogue(..)) {
             return self.with_separate_epilogue(task, Self::tiled_product);
         }
-        let batches = task.walk();
         let (rows, depth) = extents(task);
-        let units = self.gpu.adapter.limits.units;
-        let tiles = |side: usize| batches.positions() * tile_count(rows, side, is_mirrored);
-        // The large tile is faster for its area, unless it leaves units idle or lies mostly outside the matrices. The
-        // parts of a long sum keep units busy too.
-        let fits = !task.is_double() || self.gpu.adapter.has_many_registers;
-        let fills = tiles(128) * (depth / STRETCH).max(1) >= units;
-        let side = if fits && fills && 3 * tiles(128) <= tiles(64) { 128 } else { 64 };
-        let wanted = (2 * units / tiles(side)).min(depth / MIN_PART).max(1);
-        let part_len = depth.div_ceil(wanted).max(1).next_multiple_of(PART_ALIGNMENT);
-        let parts = depth.div_ceil(part_len);
-        if parts <= 1 && depth <= MAX_DEPTH {
-            return self.gemm(task, &batches, side, [1, part_len]);
-        }
-        self.with_separate_epilogue(task, |this, task| {
-            if parts <= 1 {
-                return this.gemm(task, &task.walk(), side, [1, part_len]);
-            }
-            this.sum_of_parts(task, parts, |this, part| this.gemm(part, &task.walk(), side, [parts, part_len]))
-        })
-    }
-
-    /// Has `multiply` fill this many copies of the output, one after the other, and adds them up.
-    pub(super) fn sum_of_parts(
-        &mut self,
-        task: &Bound,
-        parts: usize,
-        multiply: impl FnOnce(&mut Self, &Bound) -> Result<()>,
-    ) -> Result<()> {
-        let dtype = task.output.layout.dtype;
-        let elements = task.output.layout.elements();
-        let [partial] = self.reserve([Layout::packed(dtype, [elements, parts, 1, 1, 1])])?;
-        multiply(self, &Task { output: partial, ..task.clone() })?;
-        let sum = Task::new(
-            Kernel::Reduce { reduction: Reduction::Sum, scale: 1.0 },
-            Operand { layout: Layout::packed(dtype, [1, elements, 1, 1, 1]), ..task.output },
-            vec![Operand { layout: partial.layout.permuted(&[1, 0, 2, 3, 4]), ..partial }],
-        );
-        self.reduce(&sum, Reduction::Sum, 1.0);
-        Ok(())
+        let size = task.output.layout.dtype.size();
+        let sums = Sums { rows, depth, matrices: task.walk().positions(), is_mirrored, size };
+        self.gemm(task, self.divide(sums, &self.plain_tiles(size)))
     }
 
     pub(super) fn picked_product(&mut self, task: &Bound) -> Result<()> {
@@ -209,42 +162,32 @@ impl Dispatches<'_> {
         Ok(())
     }
 
-    /// Each of `parts` stretches of the sum goes to its own copy of the output. A plain product with two more inputs
-    /// does only the tiles that those mark.
-    pub(super) fn gemm(
-        &mut self,
-        task: &Bound,
-        batches: &Walk,
-        side: usize,
-        [parts, part_len]: [usize; 2],
-    ) -> Result<()> {
-        let (rows, depth) = extents(task);
+    /// A plain product with two more inputs does only the tiles that those mark.
+    pub(super) fn gemm(&mut self, task: &Bound, division: Division) -> Result<()> {
+        let batches = &task.walk();
+        let rows = division.sums.rows;
         let codebook = self.codebook(task)?;
-        let axes = [0, 1].map(|side| closer_axis(&task.inputs[side].layout));
-        let quads = [0, 1].map(|side| input_has_quads(task, batches, side, axes[side]));
-        let output_quads = rows[0].is_multiple_of(4) && task.output.place.is_multiple_of(16);
         let [a, b] = [&task.inputs[0], &task.inputs[1]];
+        let axes = [a, b].map(|input| closer_axis(&input.layout));
+        let quads = [0, 1].map(|side| input_has_quads(task, batches, side, axes[side]));
+        let is_quantised = a.layout.dtype.is_quantised();
         let repairs = matches!(task.kernel, Kernel::MatMul(_)) && task.inputs.len() > 2;
         let is_distance = task.kernel == Kernel::Distance;
-        let mirrors = is_symmetric(task) && task.kernel.without_epilogue() == &task.kernel;
-        let flags = [quads[0], quads[1], output_quads, repairs, is_distance, mirrors].map(u32::from);
-        let constants = [&[side, axes[0], axes[1]].map(|n| n as u32)[..], &flags, &block_constants(task)].concat();
-        let stretch = if part_len <= MAX_DEPTH { MAX_DEPTH } else { STRETCH };
-        for start in (0..part_len).step_by(stretch) {
-            let end = part_len.min(start + stretch);
-            let counts = [rows[0], rows[1], depth, batches.positions(), part_len, start, end].map(|count| count as u32);
-            self.launch(Launch {
-                shader: if a.layout.dtype.is_quantised() { Shader::GemmBlocks } else { Shader::Gemm },
+        let flags = [quads[0] || is_quantised, quads[1], repairs, is_distance, division.sums.is_mirrored];
+        let own = [&axes.map(|axis| axis as u32)[..], &flags.map(u32::from), &block_constants(task)].concat();
+        let strides = [stride(a, 0), stride(a, 1), stride(b, 0), stride(b, 1)];
+        self.by_stretches(task, division, |this, task, stretch| {
+            this.launch(Launch {
+                shader: if is_quantised { Shader::GemmBlocks } else { Shader::Gemm },
                 task,
                 walk: batches,
-                constants: &constants,
-                parameters: &[&codebook[..], &counts, &[stride(a, 0), stride(a, 1), stride(b, 0), stride(b, 1)]]
+                constants: &[&division.tile.constants()[..], &[has_output_quads(task, rows[0])], &own].concat(),
+                parameters: &[&codebook[..], &division.parameters(rows, batches.positions(), stretch), &strides]
                     .concat(),
-                groups: tile_count(rows, side, mirrors) * batches.positions() * parts,
-                work: side * side * (term_work(task) * (end - start) + ELEMENT_WORK),
+                groups: division.groups(),
+                work: division.work(stretch, term_work(task)),
             });
-        }
-        Ok(())
+        })
     }
 
     /// `picks` are the shader's parameters for a third input. Each batch then has one row on the narrow side.

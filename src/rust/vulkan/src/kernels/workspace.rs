@@ -3,9 +3,9 @@
 
 use std::ops::Range;
 
-use ggmlrs_runtime::{DType, Function, Kernel, Layout, Operand, Program, RANK, Result, Task};
+use ggmlrs_runtime::{DType, Function, Kernel, Layout, Memory, Operand, Program, RANK, Result, Task, shape_of};
 
-use super::dispatch::Dispatches;
+use super::dispatch::{Dispatches, Workspace};
 use super::operands::can_index;
 use crate::sizes::ALIGNMENT;
 use crate::transfer::DeviceMemory;
@@ -34,17 +34,20 @@ impl Dispatches<'_> {
         bytes <= self.gpu.adapter.limits.allocation && layouts.iter().all(can_index)
     }
 
-    /// Room for each of these. What an earlier call gave is void.
+    /// Room for each of these, until the next task begins.
     pub(super) fn reserve<const N: usize>(&mut self, layouts: [Layout; N]) -> Result<[Operand<u64>; N]> {
         let sizes = layouts.map(|layout| layout.span().next_multiple_of(ALIGNMENT));
         let bytes = sizes.iter().sum::<usize>();
-        let memories = &mut self.workspace.memories;
-        if memories.last().map_or(0, |last| last.allocation.bytes) < bytes {
-            // Growing in steps bounds the total of those that were outgrown.
-            let roomy = bytes.next_multiple_of(bytes.next_power_of_two() / 8);
+        let Workspace { memories, taken, .. } = &mut self.workspace;
+        let needed = *taken + bytes;
+        if memories.last().map_or(0, |last| last.allocation.bytes) < needed {
+            // Growing in steps bounds the total of those that were outgrown. What was taken stays in the last of those.
+            let roomy = needed.next_multiple_of(needed.next_power_of_two() / 8);
             memories.push(DeviceMemory::new(self.gpu, roomy.min(self.gpu.adapter.limits.allocation).max(bytes))?);
+            *taken = 0;
         }
-        let start = memories.last().map_or(0, |last| last.allocation.address);
+        let start = memories.last().map_or(0, |last| last.allocation.address) + *taken as u64;
+        *taken += bytes;
         let place = |index: usize| start + sizes[..index].iter().sum::<usize>() as u64;
         Ok(std::array::from_fn(|index| Operand { place: place(index), offset: 0, layout: layouts[index] }))
     }
@@ -65,6 +68,22 @@ impl Dispatches<'_> {
         Ok(operands)
     }
 
+    /// A vector of these numbers, which lasts as long as the dispatches.
+    pub(super) fn table(&mut self, dtype: DType, numbers: &[f64]) -> Result<Operand<u64>> {
+        let layout = Layout::packed(dtype, shape_of([numbers.len()]));
+        let mut bytes = vec![0; layout.span()];
+        dtype.encode(numbers, &mut bytes);
+        let memory = DeviceMemory::new(self.gpu, bytes.len())?;
+        (&memory as &dyn Memory).write_from(0, &bytes)?;
+        let place = memory.allocation.address;
+        self.workspace.tables.push(memory);
+        Ok(Operand { place, offset: 0, layout })
+    }
+
+    pub(super) fn copy(&mut self, source: Operand<u64>, output: Operand<u64>) {
+        self.map(&Task::new(Kernel::Map(Program::default()), output, vec![source]), &Program::default());
+    }
+
     pub(super) fn clear(&mut self, operand: Operand<u64>) {
         let zero = Program::single(Function::Fill, [0.0; 2]);
         self.map(&Task::new(Kernel::Map(zero.clone()), operand, Vec::new()), &zero);
@@ -72,8 +91,7 @@ impl Dispatches<'_> {
 
     /// Copies `source` into the start of each row of `copy`, and zeros into the rest, unless that is still there.
     pub(super) fn convert(&mut self, source: Operand<u64>, copy: Operand<u64>) {
-        let name = |pair: &[Operand<u64>; 2]| pair.map(|operand| (operand.place, operand.layout));
-        if self.workspace.copies.iter().any(|pair| name(pair) == name(&[source, copy])) {
+        if self.workspace.has_copy(source, copy) {
             return;
         }
         let len = source.layout.shape[0];
@@ -81,8 +99,7 @@ impl Dispatches<'_> {
             self.clear(sliced(copy, 0, len..copy.layout.shape[0]));
         }
         let output = Operand { layout: copy.layout.with_extent(0, len), ..copy };
-        let task = Task::new(Kernel::Map(Program::default()), output, vec![source]);
-        self.map(&task, &Program::default());
+        self.copy(source, output);
         self.workspace.copies.push([source, copy]);
     }
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use ggmlrs_ir::{Rope, Table, TensorType};
 
+use crate::device::{Backend, DeviceKind};
 use crate::kernel::{Instruction, Kernel, Program, Register, Task};
 use crate::plan::request::Request;
 use crate::plan::tasks::{PlannedTask, Role, SlotKind, Slots};
@@ -100,6 +101,12 @@ impl<'a> Emitter<'a> {
     pub fn all_have(&self, kernel: &Kernel, output: Layout, inputs: &[View]) -> bool {
         let layouts: Vec<Layout> = std::iter::once(output).chain(inputs.iter().map(|input| input.layout)).collect();
         self.request.backends.iter().all(|backend| backend.supports(kernel, &layouts))
+    }
+
+    /// The backend that the current node is pinned to, if that is a GPU's.
+    pub fn gpu(&self) -> Option<&dyn Backend> {
+        let backend = &*self.request.backends[self.pin()?];
+        (backend.device().info().kind != DeviceKind::Cpu).then_some(backend)
     }
 
     /// Adds a task, by way of a temporary if it would overwrite what it has yet to read.

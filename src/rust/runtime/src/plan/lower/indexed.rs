@@ -2,6 +2,7 @@
 
 use super::emitter::Emitter;
 use super::scans::has_interleaved_rows;
+use crate::device::Backend;
 use crate::kernel::{Kernel, SORT_RUN};
 use crate::plan::view::View;
 use crate::{DType, DeviceKind};
@@ -13,6 +14,9 @@ const TOURNAMENT_SEGMENT: usize = 64;
 /// The length of the blocks among which the top elements are sought. Longer ones are slow to read on a GPU.
 const MIN_BLOCK: usize = 4;
 const MAX_BLOCK: usize = 16;
+
+/// From this length on, a GPU sorts a row faster by digits than by merging.
+const MIN_BY_RADIX: usize = 1 << 15;
 
 impl Emitter<'_> {
     /// Whether the plan has no other device. This only guides how work is cut up: every backend takes either cut.
@@ -106,6 +110,11 @@ impl Emitter<'_> {
 
     /// A merge sort, whose last pass writes the positions.
     pub fn sort(&mut self, descending: bool, output: View, rows: View) {
+        let by_radix =
+            |gpu: &dyn Backend| gpu.supports(&Kernel::RadixPass { pass: 0, descending }, &[output.layout, rows.layout]);
+        if rows.shape()[0] >= MIN_BY_RADIX && self.gpu().is_some_and(by_radix) {
+            return self.radix_sort(descending, output, rows);
+        }
         let mut kernel = Kernel::Sort { descending };
         let mut inputs = vec![rows];
         let mut run = SORT_RUN;
@@ -117,6 +126,16 @@ impl Emitter<'_> {
             run *= 2;
         }
         self.emit(kernel, output, &inputs);
+    }
+
+    fn radix_sort(&mut self, descending: bool, output: View, rows: View) {
+        let passes = if rows.layout.dtype == DType::F64 { 8 } else { 4 };
+        let mut inputs = vec![rows];
+        for pass in 0..passes {
+            let entries = if pass + 1 == passes { output } else { self.temporary(DType::I64, rows.shape()) };
+            self.emit(Kernel::RadixPass { pass, descending }, entries, &inputs);
+            inputs = vec![rows, entries];
+        }
     }
 
     pub fn count_equal(&mut self, output: View, inputs: &[View]) {

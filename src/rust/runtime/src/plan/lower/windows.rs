@@ -49,10 +49,14 @@ impl Emitter<'_> {
 
     /// The data, contiguous and with the window's padding of zeros.
     fn padded(&mut self, window: &Window, data: View) -> View {
-        if window.padding == [0; 2] {
+        self.padded_as(data.layout.dtype, window, data)
+    }
+
+    fn padded_as(&mut self, dtype: DType, window: &Window, data: View) -> View {
+        if window.padding == [0; 2] && data.layout.dtype == dtype {
             return self.packed(data);
         }
-        let padded = self.temporary(data.layout.dtype, window.padded(data.shape()));
+        let padded = self.temporary(dtype, window.padded(data.shape()));
         self.pad(window.start(), 0.0, padded, data);
         padded
     }
@@ -131,19 +135,20 @@ impl Emitter<'_> {
             return self.fill(0.0, output);
         }
         let direct = Kernel::FilterGradient(*window);
-        let data = self.padded(window, data);
         self.through_packed(DType::F32, output, |this, output| {
             let output = output.reshaped([depth, filters]);
-            if !this.all_have(&direct, output.layout, &[g, data]) {
+            let whole = Layout::packed(DType::F32, window.padded(data.shape()));
+            if !this.all_have(&direct, output.layout, &[g, View { layout: whole, ..data }]) {
+                let data = this.padded(window, data);
                 return this.filter_gradient_by_patches(window, output, g, data);
             }
-            let data = if data.layout.dtype == DType::F32 { data } else { this.converted(data, DType::F32) };
-            let inputs = [this.packed(g), data];
-            // A small result is too little to share out, so threads take parts of the positions as well.
+            let inputs = [this.packed(g), this.padded_as(DType::F32, window, data)];
+            // A small result is too little to share out, so the CPU's threads take parts of the positions as well.
             let positions = g.layout.elements() / filters;
             let to_share = (positions >> 10).min((1 << 20) / (depth * filters)).min(32);
-            let parts = to_share.max(positions >> 14);
-            let sums = if parts > 1 { this.temporary(DType::F32, shape_of([depth, filters, parts])) } else { output };
+            let parts = Layout::packed(DType::F32, shape_of([depth, filters, to_share.max(positions >> 14)]));
+            let has_parts = parts.shape[2] > 1 && this.all_have(&direct, parts, &inputs);
+            let sums = if has_parts { this.temporary(DType::F32, parts.shape) } else { output };
             this.emit(direct, sums, &inputs);
             this.reduce_axes(Reduction::Sum, output, sums);
         });

@@ -4,48 +4,47 @@ use std::ops::Range;
 
 use ggmlrs_ir::Side::{Lower, Upper};
 
-use super::{half, panel_width};
+use super::half;
 use crate::panel::{MAX_PANEL, Panel};
 use crate::plan::lower::emitter::Emitter;
 use crate::plan::view::View;
 
-/// Up to this side, an update of one triangle computes both.
-const MAX_WHOLE_UPDATE: usize = 256;
+/// Up to this many rows, an update of one triangle computes both. A GPU needs larger products to fill it.
+const MAX_WHOLE_ROWS: usize = 256;
+const MAX_WHOLE_ROWS_ON_GPU: usize = 1024;
 
 impl Emitter<'_> {
+    /// Turns some rows of a matrix, from their diagonal to its last column, into those of its Cholesky factor.
     pub(super) fn factor_in_place(&mut self, a: View) {
-        let len = a.shape()[0];
+        let [len, columns, ..] = a.shape();
         if len <= MAX_PANEL {
-            return self.panel(Panel::Cholesky, &[a], &[]);
+            let square = a.slice(1, 0, len);
+            self.panel(Panel::Cholesky, &[square], &[]);
+            return self.substitute(square.transposed(), Lower, false, a.block(0..len, len..columns));
         }
         let middle = half(len, MAX_PANEL);
-        let [first, corner, last] = [(0..middle, 0..middle), (0..middle, middle..len), (middle..len, middle..len)]
-            .map(|(rows, columns)| a.block(rows, columns));
-        self.factor_in_place(first);
-        self.substitute(first.transposed(), Lower, false, corner);
-        self.subtract_squares(last, corner);
-        self.factor_in_place(last);
+        self.factor_in_place(a.slice(0, 0, middle));
+        self.subtract_squares(a.block(middle..len, middle..columns), a.block(0..middle, middle..columns));
+        self.factor_in_place(a.block(middle..len, middle..columns));
         self.fill(0.0, a.block(middle..len, 0..middle));
     }
 
-    /// Takes `x'x` off the upper triangle of `target`, and perhaps off some of the lower.
+    /// Takes the first rows of `x'x` off `target`, from their diagonal on and perhaps before it.
     fn subtract_squares(&mut self, target: View, x: View) {
-        let len = target.shape()[0];
-        if len <= MAX_WHOLE_UPDATE {
-            return self.subtract_product(target, x.transposed(), x);
+        let [len, columns, ..] = target.shape();
+        if len <= if self.gpu().is_some() { MAX_WHOLE_ROWS_ON_GPU } else { MAX_WHOLE_ROWS } {
+            return self.subtract_product(target, x.slice(1, 0, len).transposed(), x);
         }
         let middle = half(len, MAX_PANEL);
-        let [left, right] = [x.slice(1, 0, middle), x.rest(1, middle)];
-        self.subtract_squares(target.block(0..middle, 0..middle), left);
-        self.subtract_product(target.block(0..middle, middle..len), left.transposed(), right);
-        self.subtract_squares(target.block(middle..len, middle..len), right);
+        self.subtract_squares(target.slice(0, 0, middle), x);
+        self.subtract_squares(target.block(middle..len, middle..columns), x.rest(1, middle));
     }
 
     /// Eliminates below the diagonal in some columns of a square matrix, and swaps rows only within those.
     pub(super) fn eliminate(&mut self, a: View, pivots: View, columns: Range<usize>) {
         let len = a.shape()[0];
         let Range { start, end } = columns;
-        let width = panel_width(len - start);
+        let width = self.panel_width(len - start);
         if columns.len() <= width {
             let outputs = [a.block(start..len, columns.clone()), pivots.slice(0, start, columns.len())];
             return self.panel(Panel::Eliminate { first: start }, &outputs, &[]);

@@ -6,8 +6,10 @@ use crate::kernel::Kernel;
 use crate::plan::lower::emitter::Emitter;
 use crate::plan::view::View;
 
-/// The kernel keeps a vector for each element of a column in the second-level cache.
-const REACH_OF_KERNEL: Reach = Reach { len: 2048, prime: 64 };
+/// The CPU's kernel keeps a vector for each element of a column in the second-level cache, and a GPU's keeps a column in
+/// the registers of a workgroup.
+const REACH_OF_CPU: Reach = Reach { len: 2048, prime: 64 };
+const REACH_OF_GPU: Reach = Reach { len: 4096, prime: 7 };
 
 impl Emitter<'_> {
     pub(super) fn fourier(&mut self, parts: &[View], real: View, imaginary: Option<View>) {
@@ -15,7 +17,11 @@ impl Emitter<'_> {
             return;
         }
         let has_kernel = self.all_have(&Kernel::Fourier, real.layout, parts);
-        let reach = if has_kernel { REACH_OF_KERNEL } else { Reach::OF_PRODUCT };
+        let reach = match self.gpu() {
+            _ if !has_kernel => Reach::OF_PRODUCT,
+            Some(_) => REACH_OF_GPU,
+            None => REACH_OF_CPU,
+        };
         if !has_kernel || !reach.covers(parts[0].shape()[0]) || real.layout.tensor_type().rank() > 2 {
             return self.formulas(&[Some(real), imaginary], parts, |x| fourier::simpler(x[0], x[1], reach));
         }

@@ -18,14 +18,9 @@ use crate::panel::{MAX_PANEL, Panel};
 use crate::plan::view::View;
 use crate::{DType, Function, Precision};
 
-/// One thread or workgroup does a panel, whose work is its rows times the square of its columns.
+/// One thread of the CPU does a panel, whose work is its rows times the square of its columns.
 const MAX_PANEL_WORK: usize = 1 << 22;
 const MAX_TALL_PANEL: usize = 16;
-
-/// The most columns of a panel with this many rows.
-fn panel_width(rows: usize) -> usize {
-    1 << (MAX_PANEL_WORK / rows).isqrt().clamp(1, MAX_TALL_PANEL).ilog2()
-}
 
 /// Where to cut `len` rows or columns in two, so that the first part is whole panels of this width.
 fn half(len: usize, width: usize) -> usize {
@@ -83,6 +78,14 @@ impl Emitter<'_> {
             Linear::Eigen { .. } => self.eigen(a, first, outputs.get(1).copied().flatten()),
             Linear::Svd { .. } => self.svd(a, outputs),
         }
+    }
+
+    /// The most columns of a panel with this many rows. A GPU shares the rows among its workgroups.
+    fn panel_width(&self, rows: usize) -> usize {
+        if self.gpu().is_some() {
+            return MAX_PANEL;
+        }
+        1 << (MAX_PANEL_WORK / rows).isqrt().clamp(1, MAX_TALL_PANEL).ilog2()
     }
 
     /// Has `change` work in place on a contiguous copy of `input`, which ends up in `output`.

@@ -2,7 +2,7 @@
 
 use ggmlrs_ir::Side::{Lower, Upper};
 
-use super::{half, panel_width};
+use super::half;
 use crate::Function;
 use crate::panel::{MAX_PANEL, Panel};
 use crate::plan::lower::emitter::Emitter;
@@ -32,7 +32,7 @@ impl Emitter<'_> {
     /// For a matrix with more rows than columns.
     fn triangularise(&mut self, a: View, reflectors: View) {
         let [rows, columns, ..] = a.shape();
-        let width = panel_width(rows);
+        let width = self.panel_width(rows);
         if columns <= width {
             return self.panel(Panel::Householder, &[a, reflectors], &[]);
         }

@@ -10,6 +10,25 @@ use crate::plan::lower::emitter::Emitter;
 use crate::plan::tasks::Role;
 use crate::plan::view::View;
 
+/// Some rows of a tridiagonal matrix, and the same columns.
+#[derive(Clone, Copy)]
+struct Block {
+    first: usize,
+    len: usize,
+}
+
+impl Block {
+    /// Its two halves, or itself if it is small enough.
+    fn parts(self) -> Vec<Self> {
+        let Self { first, len } = self;
+        if len <= MAX_PANEL {
+            return vec![self];
+        }
+        let split = half(len, MAX_PANEL);
+        vec![Self { first, len: split }, Self { first: first + split, len: len - split }]
+    }
+}
+
 impl Emitter<'_> {
     fn spectral(&mut self, step: Spectral, outputs: &[View], inputs: &[View]) {
         self.role = Role::MayTravel;
@@ -24,31 +43,56 @@ impl Emitter<'_> {
             self.spectral(Spectral::Block { first: 0 }, &[found], &[bands]);
             return self.copy(found, values);
         };
-        let found = self.divide_and_conquer(bands, 0, len);
+        let found = self.divide_and_conquer(bands, &[Block { first: 0, len }])[0];
         self.copy(found[0], values);
         self.on_copy(found[1], vectors, |this, vectors| this.reflect_back(reflectors, vectors));
     }
 
-    /// The values and the vectors of a block of a tridiagonal matrix, by Cuppen's method. Only its products are cubic.
-    fn divide_and_conquer(&mut self, bands: View, first: usize, len: usize) -> [View; 2] {
-        let [values, vectors] = [1, len].map(|columns| self.matrix(bands, [len, columns]));
-        if len <= MAX_PANEL {
-            self.spectral(Spectral::Block { first }, &[values, vectors], &[bands]);
-            return [values, vectors];
+    /// The values and the vectors of blocks of a tridiagonal matrix, by Cuppen's method. Only its products are cubic.
+    /// Each step is done for all blocks before the next, so the work passes to the CPU once for each halving.
+    fn divide_and_conquer(&mut self, bands: View, blocks: &[Block]) -> Vec<[View; 2]> {
+        let room = |this: &mut Self, len: usize| [1, len].map(|columns| this.matrix(bands, [len, columns]));
+        let parts = Vec::from_iter(blocks.iter().flat_map(|block| block.parts()));
+        if parts.len() == blocks.len() {
+            let solve = |&Block { first, len }: &Block| {
+                let found = room(self, len);
+                self.spectral(Spectral::Block { first }, &found, &[bands]);
+                found
+            };
+            return blocks.iter().map(solve).collect();
         }
-        let split = half(len, MAX_PANEL);
-        let [upper_values, upper] = self.divide_and_conquer(bands, first, split);
-        let [lower_values, lower] = self.divide_and_conquer(bands, first + split, len - split);
-        let poles = self.stacked([upper_values, lower_values]);
-        let edges = self.stacked([upper.rest(0, split - 1).transposed(), lower.slice(0, 0, 1).transposed()]);
-        let mixing = self.matrix(bands, [len, len]);
-        self.spectral(Spectral::Join { middle: first + split, split }, &[values, mixing], &[bands, poles, edges]);
-        for (block, start) in [(upper, 0), (lower, split)] {
-            let rows = |matrix: View| matrix.slice(0, start, block.shape()[0]);
-            let product = self.product(block, rows(mixing));
-            self.copy(product, rows(vectors));
+
+        let mut of_parts = self.divide_and_conquer(bands, &parts).into_iter();
+        let mut found = Vec::new();
+        let mut joins = Vec::new();
+        for &Block { first, len } in blocks {
+            let mut next = || of_parts.next().expect("each part has been solved");
+            let [upper_values, upper] = next();
+            if len <= MAX_PANEL {
+                found.push([upper_values, upper]);
+                continue;
+            }
+            let [lower_values, lower] = next();
+            let split = upper.shape()[0];
+            let poles = self.stacked([upper_values, lower_values]);
+            let edges = self.stacked([upper.rest(0, split - 1).transposed(), lower.slice(0, 0, 1).transposed()]);
+            let [values, vectors] = room(self, len);
+            let mixing = self.matrix(bands, [len, len]);
+            let step = Spectral::Join { middle: first + split, split };
+            joins.push((step, [values, mixing], [bands, poles, edges], [upper, lower, vectors]));
+            found.push([values, vectors]);
         }
-        [values, vectors]
+        for (step, outputs, inputs, _) in &joins {
+            self.spectral(*step, outputs, inputs);
+        }
+        for (_, [_, mixing], _, [upper, lower, vectors]) in joins {
+            for (block, start) in [(upper, 0), (lower, upper.shape()[0])] {
+                let rows = |matrix: View| matrix.slice(0, start, block.shape()[0]);
+                let product = self.product(block, rows(mixing));
+                self.copy(product, rows(vectors));
+            }
+        }
+        found
     }
 
     /// Two columns as one.
