@@ -38,8 +38,8 @@ product <- function(type, rows = 128, columns = 64) {
   operation("ggml_mul_mat", list(c(256, rows), c(256, columns)), c(type, GGML_TYPE_F32))
 }
 
-attention <- function(queries) {
-  shapes <- list(c(64, queries), c(64, 128), c(64, 128))
+attention <- function(queries, keys = 128) {
+  shapes <- list(c(64, queries), c(64, keys), c(64, keys))
   operation("ggml_flash_attn_ext", shapes, float_types[c("f32", "f16", "f16")], NULL, 0.125)
 }
 
@@ -80,7 +80,8 @@ test_that("plainer kernels of the GPU take over from fast ones that give wrong a
         "F16 products on cooperative matrices" = product(GGML_TYPE_F16),
         "quantised products on cooperative matrices" = product(GGML_TYPE_Q8_0),
         "convolution on cooperative matrices" = convolution(GGML_TYPE_F16),
-        "attention on cooperative matrices" = attention(70)
+        # Cooperative matrices 2 would take whole blocks of keys.
+        "attention on cooperative matrices" = attention(70, 100)
       )
     }
   )

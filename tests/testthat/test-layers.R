@@ -39,21 +39,21 @@ test_on_homes("the gradients of convolutions hold for any window", function(devi
   }
 })
 
-test_that("pooling holds for any window, across tiles, and with ties and NaN", {
+test_on_homes("pooling holds for any window, across tiles, and with ties and NaN", function(device) {
   withr::local_seed(as.integer(Sys.getenv("GGMLRS_SEED", 1)))
-  for (trial in 1:30) {
+  for (trial in affordable(1:30, device, 9)) {
     size <- sample(5, 2, TRUE)
     stride <- sample(6, 2, TRUE)
     dims <- c(sample(c(5:9, 70, 300), 2), sample(c(1, 19), 1), 1)
     x <- array(sample(prod(dims)), dims)
-    pooled_as <- function(type) {
+    pooled_as <- function(type, home) {
       value_and_gradients(
-        function(x) array_max_pool(x, size, stride, size %/% 2 * trial %% 2), list(ggml_array(x + 0, type, "cpu"))
+        function(x) array_max_pool(x, size, stride, size %/% 2 * trial %% 2), list(ggml_array(x + 0, type, home))
       )
     }
-    expect_all_near(pooled_as("f32"), pooled_as("f64"), 1e-6, deparse1(list(dims, size, stride)))
+    expect_all_near(pooled_as("f32", device), pooled_as("f64", "cpu"), 1e-6, deparse1(list(dims, size, stride)))
   }
-  x <- ggml_array(array(c(3, 1, 3, 3, NaN, 0, -Inf, -Inf), c(8, 1, 1)), device = "cpu")
+  x <- ggml_array(array(c(3, 1, 3, 3, NaN, 0, -Inf, -Inf), c(8, 1, 1)), device = device)
   expect_identical(is.na(as.double(array_max_pool(x, 2))), c(FALSE, FALSE, TRUE, FALSE))
   expect_equal(as.double(array_grad(function(x) sum(array_max_pool(x, 2)))(x)), c(1, 0, 0.5, 0.5, NaN, NaN, 0.5, 0.5))
 })

@@ -8,19 +8,27 @@ invisible(ggml_set_n_threads(as.integer(arguments[2])))
 n <- if (device == "gpu") 8192 else 2048
 set.seed(1)
 
-measure <- function(name, work) {
-  if (!grepl(arguments[3], name)) {
-    return(invisible())
-  }
-  code <- bquote(array_eval(with_arrays(.(substitute(work)))))
+median_ms <- function(run) {
   once <- function() {
-    gc()
+    # This frees the last result, as PyTorch does at once.
+    gc(full = FALSE)
     start <- Sys.time()
-    eval(code, globalenv())
+    run()
     as.numeric(Sys.time() - start, units = "secs") * 1e3
   }
   once()
-  cat(sprintf("%s\t%.2f\n", name, median(replicate(3, once()))))
+  # An idle GPU lowers its clock, and takes a while to raise it again.
+  warm <- Sys.time() + if (device == "gpu") 1 else 0
+  while (Sys.time() < warm) once()
+  median(replicate(5, once()))
+}
+
+measure <- function(name, work) {
+  if (grepl(arguments[3], name)) {
+    gc()
+    ms <- eval(bquote(with_arrays(median_ms(function() array_eval(.(substitute(work)))))), globalenv())
+    cat(sprintf("%s\t%.2f\n", name, ms))
+  }
 }
 
 normals <- function(type, ...) `dim<-`(array_rnorm(prod(...), type = type, device = device), c(...))

@@ -38,7 +38,7 @@ fn work_of(task: &Task<Address>) -> usize {
         Kernel::SparseProduct => 8 * task.inputs[1].layout.shape[0].div_ceil(task.output.layout.shape[1]),
         Kernel::Fourier => 128,
         Kernel::Panel(_) => 8 * MAX_PANEL,
-        Kernel::Spectral(_) => 64 * task.output.layout.shape[0],
+        Kernel::Spectral(_) => 64 * task.output.layout.shape[0].max(task.output.layout.shape[1]),
         Kernel::Fused(fusion) => return fusion.shape.into_iter().fold(32 + 4 * fusion.work(), usize::saturating_mul),
         _ => 0,
     };

@@ -190,7 +190,7 @@ pub enum Kernel {
     FilterGradient(Window),
     /// The maxima of a window of at most [`MAX_POOLING`] along each axis, with strides of no more, over a stack of
     /// planes. With the cotangent of those as a second input, it gives their gradient. All are contiguous, and the
-    /// output is F32. Only the CPU has it.
+    /// output is F32.
     MaxPool(Window),
     /// See [`ggmlrs_ir::Composite::PickTaps`]. Both operands are contiguous F32. Only the CPU has it.
     PickTaps(Arc<[usize]>),
@@ -275,10 +275,7 @@ impl Kernel {
 
     /// Whether no GPU has it. Lowering then composes the same work from other kernels, or leaves it to the CPU.
     pub fn is_only_for_cpu(&self) -> bool {
-        matches!(
-            self.without_epilogue(),
-            Self::Spectral(_) | Self::Depthwise(_) | Self::MaxPool(_) | Self::PickTaps(_) | Self::ByteMatMul
-        )
+        matches!(self.without_epilogue(), Self::Spectral(_) | Self::Depthwise(_) | Self::PickTaps(_) | Self::ByteMatMul)
     }
 
     pub fn works_in_place(&self) -> bool {

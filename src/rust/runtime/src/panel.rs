@@ -6,9 +6,10 @@
 pub use ggmlrs_ir::passes::expand::fourier::{prime_factors, turned};
 pub use ggmlrs_ir::{MAX_SEGMENT, Side};
 
-/// The longest side of the matrices of [`Panel::Cholesky`] and [`Panel::Substitute`], and the most columns of the
-/// others but [`Panel::Swap`].
+/// The most columns of any step but [`Panel::Substitute`] and [`Panel::Swap`].
 pub const MAX_PANEL: usize = 32;
+/// The longest side of the triangle of [`Panel::Substitute`].
+pub const MAX_TRIANGLE: usize = 256;
 
 /// The columns of the outputs of `Eliminate`, `Householder` and the two steps to a tridiagonal matrix have no gaps. Nor
 /// have those of the inputs of the last two.
@@ -42,10 +43,21 @@ pub enum Spectral {
     /// input has a column for each row of the matrix, with the diagonal element and the one below it. The block begins
     /// at `first`, and the size of each element that joins it to the rest is first taken off its diagonal.
     Block { first: usize },
-    /// Joins two such blocks, of which the second begins at `middle`. The inputs are the matrix, the values of both
-    /// blocks, and the last row of the first one's vectors followed by the first row of the second one's. The outputs
-    /// are the values of the whole, and its vectors in the basis of the blocks' vectors. The first has `split` rows.
-    Join { middle: usize, split: usize },
+    /// Joins two such blocks, of which the first has `split` rows and the second begins at `middle`. The inputs are the
+    /// matrix, the values of both blocks, and the last row of the first one's vectors followed by the first row of the
+    /// second one's. The outputs of the earlier stages come after those.
+    Join { middle: usize, split: usize, stage: JoinStage },
     /// The descending singular values of a small square matrix, and as a second output perhaps its right vectors.
     Jacobi,
+}
+
+/// Threads share out each of these, and each needs all of the one before.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum JoinStage {
+    /// Two doubles for each root of the secular equation, in the bits of a column of I64.
+    Roots,
+    /// A double for each pole, likewise.
+    Weights,
+    /// The values of the whole, and its vectors in the basis of the blocks' vectors.
+    Vectors,
 }

@@ -2,7 +2,8 @@
 //
 // The inputs' rows are aligned to 16 bytes, and whole slabs long. Invocations fetch them in chunks of 8 elements, while
 // the last slab is multiplied. The matrices' rows are `n`, so that their results lie along `m`.
-// With BLOCKS `a` is quantised, and with PATCHES it is the patches of a convolution.
+// With BLOCKS `a` is quantised, and with PATCHES it is the patches of a convolution. The data of that has its channels
+// innermost, in whole chunks, and `k` goes through the channels of one tap after another.
 
 #pragma use_vulkan_memory_model
 #extension GL_KHR_cooperative_matrix : require
@@ -70,10 +71,8 @@ uvec2 own_chunk(uint number) {
     return uvec2(line / 8 * 8 + line % together * CHUNKS + line % 8 / together, item % CHUNKS);
 }
 
-// Whether an invocation's chunks of `a` are all of one line, so that they share their patch or their scales.
-#if defined(PATCHES)
-const bool BY_LINE = true;
-#elif defined(BLOCKS)
+// Whether an invocation's chunks of `a` are all of one line, so that they share their scales.
+#ifdef BLOCKS
 const bool BY_LINE = BLOCK_LEN > 32;
 #else
 const bool BY_LINE = false;
@@ -147,17 +146,20 @@ void decode_a(uint k) {
     }
 }
 #elif defined(PATCHES)
-Patch own_patch;
-uint fetched_taps[8 * A_CHUNKS];
+Patch patches[A_CHUNKS];
 
-// The data has the type of the matrices, or else those are F16.
+// The tap and the first channel of this invocation's chunks, in the slab that begins at `k`.
+uvec2 tap_at(uint k) {
+    k += 8 * own_chunk(0).y;
+    return uvec2(k / record.strides[0], k % record.strides[0]);
+}
+
+bool exists(uint k, uint number) {
+    return all(bvec2(tap_at(k).x < SIZE_X * SIZE_Y, has_tap(patches[number], tap_at(k).x)));
+}
+
 void decode_a(uint k) {
-    [[unroll]] for (uint i = 0; i < 4 * A_CHUNKS; ++i) {
-        uint element = 8 * own_a_chunk(0).y + 2 * i;
-        uvec2 bits = uvec2(fetched_taps[2 * i], fetched_taps[2 * i + 1]);
-        bits = mix(uvec2(0), bits, bvec2(has_tap(own_patch, k, element), has_tap(own_patch, k, element + 1)));
-        fetched_a[i / 4][i % 4] = is_half(TYPE_1) ? bits.x | bits.y << 16 : packHalf2x16(uintBitsToFloat(bits));
-    }
+    [[unroll]] for (uint i = 0; i < A_CHUNKS; ++i) fetched_a[i] &= exists(k, i) ? ~0u : 0u;
 }
 #else
 void decode_a(uint k) {}
@@ -173,8 +175,9 @@ uint fetch(uint start, uint step, uint steps) {
     uint run = run_at(own_a_chunk(0).x, k);
     if (IS_WIDE) fetched_wide = load_wide(block_at(record.addresses[1], run / 8), run % 8);
 #elif defined(PATCHES)
-    [[unroll]] for (uint i = 0; i < 8 * A_CHUNKS; ++i) {
-        fetched_taps[i] = fetch_tap(own_patch, k, 8 * own_a_chunk(0).y + i);
+    [[unroll]] for (uint i = 0; i < A_CHUNKS; ++i) {
+        uint index = patches[i].start + offset_of_tap(tap_at(k).x) + tap_at(k).y;
+        fetched_a[i] = Chunks(address_of(OPERAND(1), exists(k, i) ? index : 0)).chunks[0];
     }
 #else
     [[unroll]] for (uint i = 0; i < A_CHUNKS; ++i) {
@@ -200,7 +203,7 @@ void main() {
     uvec3 tile = own_patches(uvec2(TILE_M, TILE_N));
     uint part = tile.z;
     batch = 0;
-    own_patch = patch_at(tile.x + own_a_chunk(0).x);
+    [[unroll]] for (uint i = 0; i < A_CHUNKS; ++i) patches[i] = patch_at(tile.x + own_chunk(i).x);
 #else
     uvec3 tile = own_tile(uvec2(TILE_M, TILE_N), ROWS);
     uint part = tile.z / record.batches;
@@ -245,9 +248,10 @@ void main() {
     }
 
     uint strip = gl_SubgroupID * STRIP;
-    [[unroll]] for (uint n = 0; n < PIECES_N; ++n) {
-        [[unroll]] for (uint m = 0; m < PIECES_M; ++m) {
-            coopMatStore(sums[n * PIECES_M + m], slabs, strip + m * PIECE_M / 4, OWN_M / 4, BY_ROW);
+    // What follows a strip's storing is too long to unroll, and sums with a varying index would leave their registers.
+    [[dont_unroll]] for (uint n = 0; n < PIECES_N; ++n) {
+        [[unroll]] for (uint i = 0; i < PIECES_N * PIECES_M; ++i) {
+            if (i / PIECES_M == n) coopMatStore(sums[i], slabs, strip + i % PIECES_M * PIECE_M / 4, OWN_M / 4, BY_ROW);
         }
         subgroupBarrier();
         for (uint item = gl_SubgroupInvocationID; item < STRIP; item += SUBGROUP) {

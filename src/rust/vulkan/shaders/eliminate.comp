@@ -1,79 +1,90 @@
 #version 460
-// A step of Gaussian elimination in a panel, with an invocation for each row. It eliminates the column before `step`,
-// and then looks for the pivot of that of `step`. The operands are the panel, the pivots and the stash.
+// A step of Gaussian elimination in a panel. It eliminates the column before `step`, and then looks for the pivot of
+// that of `step`. A workgroup has 64 rows, and four invocations for each. The operands are the panel, the pivots and
+// the stash.
 //
-// The stash has a column for each workgroup, with the row that it offers, that row's size and its number. One more has
+// The stash has a column for each workgroup, with the row that it offers, that row's rank and its number. One more has
 // the row of the diagonal. All that is there twice, and steps write each in turn.
 
 #include "panel.glsl"
 
-const uint STASH = 2, SIZE = MAX_PANEL, NUMBER = MAX_PANEL + 1;
+const uint STASH = 2, RANK_AT = MAX_PANEL, NUMBER_AT = MAX_PANEL + 1;
+const uint ROWS = 64, SHARERS = 4, OWN = MAX_PANEL / SHARERS;
 
-shared real pivot_row[MAX_PANEL], diagonal_row[MAX_PANEL];
+#define COLUMN(i) (SELF / ROWS + (i) * SHARERS)
 
-real values[MAX_PANEL];
+shared real pivot_row[NUMBER_AT + 1], diagonal_row[MAX_PANEL];
+// The best offers among the workgroups and among the rows of this one: a rank, above 10 bits that say whose it is.
+shared uint best_group, best_row;
+
+real values[OWN];
 
 uint slot(uint step, uint number) {
     return step % 2 * (record.groups + 1) + number;
 }
 
-real value_at(uint column) {
-    real value = values[0];
-    [[unroll]] for (uint i = 1; i < MAX_PANEL; ++i) value = i == column ? values[i] : value;
-    return value;
+// The leading 21 bits of its size choose a pivot as well as all would. Only 0 and NaN have the lowest rank, which is 1.
+uint rank_of(real x) {
+#ifdef DOUBLE
+    uint bits = unpackDouble2x32(size_of(x)).y;
+#else
+    uint bits = floatBitsToUint(size_of(x));
+#endif
+    return (bits >> 10) + 1 + uint(size_of(x) > 0);
 }
 
-// The first row of the largest size, among those that the invocations offer.
-uint first_largest(real size, uint row) {
-    real largest = combine(size, false);
-    return uint(-combine(size == largest ? -real(row) : real(LOWEST), false));
+// Of equal ranks the first wins.
+uint offer(uint rank, uint number) {
+    return rank << 10 | 1023 - number;
 }
 
-void eliminate(uint step, uint row) {
-    real size = -1;
-    uint pivot = 0;
+uint winner_of(uint best) {
+    return 1023 - best % 1024;
+}
+
+void eliminate(uint step, uint row, real leading) {
     for (uint other = SELF; other < record.groups; other += GROUP_SIZE) {
-        real offered = get(STASH, SIZE, slot(step, other)), number = get(STASH, NUMBER, slot(step, other));
-        if (offered > size) size = offered, pivot = uint(number);
+        atomicMax(best_group, offer(uint(get(STASH, RANK_AT, slot(step, other))), other));
     }
-    pivot = first_largest(size, pivot);
-    if (SELF < MAX_PANEL) {
-        pivot_row[SELF] = get(STASH, SELF, slot(step, pivot / GROUP_SIZE));
-        diagonal_row[SELF] = get(STASH, SELF, slot(step, record.groups));
-    }
+    if (SELF < MAX_PANEL) diagonal_row[SELF] = get(STASH, SELF, slot(step, record.groups));
+    barrier();
+    if (SELF <= NUMBER_AT) pivot_row[SELF] = get(STASH, SELF, slot(step, winner_of(best_group)));
+    // Each invocation of a row must have read its leading element before one overwrites that.
+    groupMemoryBarrier();
     barrier();
     if (row < step || row >= record.rows) return;
-    if (row == step) Bits32(address_of(OPERAND(1), index_of(1, step, 0))).bits = record.first + pivot;
+    uint pivot = uint(pivot_row[NUMBER_AT]);
+    if (SELF == step && row == step) Bits32(address_of(OPERAND(1), index_of(1, step, 0))).bits = record.first + pivot;
 
-    bool is_swapped = row == step || row == pivot;
-    if (is_swapped) {
-        [[unroll]] for (uint i = 0; i < MAX_PANEL; ++i) values[i] = row == step ? pivot_row[i] : diagonal_row[i];
-    }
     // A column of zeros is left as it is, and shows on the diagonal.
-    real factor = over(value_at(step), pivot_row[step] == 0 ? real(1) : pivot_row[step]);
-    [[unroll]] for (uint i = 0; i < MAX_PANEL; ++i) {
-        if (row > step && i >= step) values[i] = i == step ? factor : values[i] - factor * pivot_row[i];
-        if (i < record.columns && (i >= step || is_swapped)) set(0, row, i, values[i]);
+    real factor = over(row == pivot ? diagonal_row[step] : leading, pivot_row[step] == 0 ? real(1) : pivot_row[step]);
+    [[unroll]] for (uint i = 0; i < OWN; ++i) {
+        uint column = COLUMN(i);
+        if (row == pivot) values[i] = diagonal_row[column];
+        if (column >= step) values[i] = column == step ? factor : values[i] - factor * pivot_row[column];
+        if (row == step) values[i] = pivot_row[column];
+        if (column < record.columns && (column >= step || row == step || row == pivot)) set(0, row, column, values[i]);
     }
 }
 
 void stash_row(uint at) {
-    [[unroll]] for (uint i = 0; i < MAX_PANEL; ++i) set(STASH, i, at, values[i]);
+    [[unroll]] for (uint i = 0; i < OWN; ++i) set(STASH, COLUMN(i), at, values[i]);
 }
 
 void main() {
-    uint own = find_matrix(), row = own * GROUP_SIZE + SELF, step = record.step;
-    [[unroll]] for (uint i = 0; i < MAX_PANEL; ++i) {
-        values[i] = get(0, min(row, record.rows - 1), min(i, record.columns - 1));
-    }
-    if (step > 0) eliminate(step - 1, row);
+    uint own = find_matrix(), row = own * ROWS + SELF % ROWS, within = min(row, record.rows - 1), step = record.step;
+    [[unroll]] for (uint i = 0; i < OWN; ++i) values[i] = get(0, within, min(COLUMN(i), record.columns - 1));
+    real leading = get(0, within, max(step, 1) - 1);
+    if (SELF == 0) best_group = best_row = 0;
+    barrier();
+    if (step > 0) eliminate(step - 1, row, leading);
     if (step == record.columns) return;
 
-    real size = row >= step && row < record.rows ? size_of(value_at(step)) : real(-1);
-    if (row == first_largest(size, row)) {
-        stash_row(slot(step, own));
-        set(STASH, SIZE, slot(step, own), size);
-        set(STASH, NUMBER, slot(step, own), real(row));
-    }
+    real next = values[0];
+    [[unroll]] for (uint i = 1; i < OWN; ++i) next = COLUMN(i) == step ? values[i] : next;
+    if (SELF / ROWS == step % SHARERS) atomicMax(best_row, offer(row >= step && row == within ? rank_of(next) : 0, SELF % ROWS));
+    barrier();
+    if (SELF % ROWS == winner_of(best_row)) stash_row(slot(step, own));
     if (row == step) stash_row(slot(step, record.groups));
+    if (SELF < 2) set(STASH, RANK_AT + SELF, slot(step, own), real(SELF == 0 ? best_row >> 10 : own * ROWS + winner_of(best_row)));
 }

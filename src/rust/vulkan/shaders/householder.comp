@@ -1,7 +1,7 @@
 #version 460
 // A step of the QR decomposition of a panel. It applies the reflector of the column before `step`, and then takes the
 // products of the column of `step` with itself and the later ones. The operands are the panel, the reflectors and the
-// stash. A workgroup has `count` rows, which it takes 256 at a time.
+// stash. A workgroup has `count` rows, which it takes CHUNK at a time.
 //
 // The stash has a column for each workgroup, with its products, and their unit: they are divided by the largest size in
 // its part of the column, so that squares neither overflow nor vanish. One more has the row of the diagonal. All that is
@@ -10,8 +10,9 @@
 #include "panel.glsl"
 
 const uint STASH = 2, UNIT = MAX_PANEL;
-// For the later columns, an invocation has 8 rows of each of 4.
-const uint LANES = 32, OWN_ROWS = 8, OWN_COLUMNS = 4;
+layout(constant_id = 10) const uint CHUNK = 256;
+// For the later columns, an invocation has some rows of each of 4.
+const uint LANES = 32, OWN_ROWS = CHUNK / LANES, OWN_COLUMNS = 4;
 
 // The multiple of the reflector that each column loses.
 shared real factors[MAX_PANEL];
@@ -52,7 +53,7 @@ real find_reflector(uint step) {
 // Stores the reflector at a row and updates the column of the step there, which it gives from the diagonal on.
 real reflect_row(uint row, uint step, real len) {
     reflector[SELF] = 0;
-    if (row + 1 < step || row >= record.rows) return 0;
+    if (SELF >= CHUNK || row + 1 < step || row >= record.rows) return 0;
     real value = get(0, row, min(step, record.columns - 1));
     if (step > 0) {
         real element = reflector_element(get(0, row, step - 1), len, row + 1 == step);
@@ -69,7 +70,7 @@ real reflect_row(uint row, uint step, real len) {
 void main() {
     uint own = find_matrix(), step = record.step, lane = SELF % LANES;
     real len = step > 0 ? find_reflector(step - 1) : real(0), unit = 0, products[OWN_COLUMNS] = {0, 0, 0, 0};
-    for (uint start = own * record.count; start < min((own + 1) * record.count, record.rows); start += 256) {
+    for (uint start = own * record.count; start < min((own + 1) * record.count, record.rows); start += CHUNK) {
 #define ROW(i) (lane + i % OWN_ROWS * LANES)
 #define COLUMN(i) (SELF / LANES + i / OWN_ROWS * 8)
 #define IS_LATER(i) (COLUMN(i) > step && COLUMN(i) < record.columns && start + ROW(i) < record.rows)

@@ -6,6 +6,9 @@
 #define SIZED_GROUPS
 #define PARAMETERS uint batches, groups, rows, columns, step, first, count, strides[10];
 #include "record.glsl"
+// Whether the driver's quotients and roots of doubles need no mending. A kernel's own constants have ids from 10.
+layout(constant_id = 9) const bool DIVIDES_EXACTLY = false;
+#define TRUSTS_DIVISION DIVIDES_EXACTLY
 #include "arithmetic.glsl"
 
 #define SELF gl_LocalInvocationID.x

@@ -1,13 +1,11 @@
 // The patches of a convolution, as a matrix that is read in place. `m` counts the output's pixels through all images,
 // each of which is padded to whole quads. The result is then a batch of matrices of pixels and filters.
 //
-// `k` counts the taps through all channels. With BY_CHANNELS, a slab is instead one tap of SLAB channels, so that its
-// elements share their place in the image.
+// `k` counts the taps of all channels, in an order that the kernel chooses.
 
 layout(constant_id = FIRST_PATCH_ID) const uint SIZE_X = 1;
 layout(constant_id = FIRST_PATCH_ID + 1) const uint SIZE_Y = 1;
 layout(constant_id = FIRST_PATCH_ID + 2) const uint DILATIONS = 0x10001;
-layout(constant_id = FIRST_PATCH_ID + 3) const bool BY_CHANNELS = false;
 
 const uint DILATION_X = DILATIONS & 0xFFFF, DILATION_Y = DILATIONS >> 16;
 
@@ -38,23 +36,14 @@ Patch patch_at(uint m) {
     return Patch(start, image < record.batches && pixel < record.rows[0] ? inside : 0);
 }
 
-// The column, the row and the channel of an element of the slab that begins at `k`.
-uvec3 tap_at(uint k, uint element) {
-    uint step = BY_CHANNELS ? k / SLAB : k + element, rest = step / (SIZE_X * SIZE_Y);
-    return uvec3(step % SIZE_X, step / SIZE_X % SIZE_Y, BY_CHANNELS ? rest * SLAB + element : rest);
+// Whether the image has a patch's tap with this number.
+bool has_tap(Patch from, uint tap) {
+    uint wanted = 1u << tap % SIZE_X | 0x10000u << tap / SIZE_X % SIZE_Y;
+    return (from.inside & wanted) == wanted;
 }
 
-bool has_tap(Patch from, uint k, uint element) {
-    uvec3 tap = tap_at(k, element);
-    uint wanted = 1u << tap.x | 0x10000u << tap.y;
-    return k + (BY_CHANNELS ? 0 : element) < record.taps && (from.inside & wanted) == wanted;
-}
-
-// For a tap that it lacks, this is the first element of the data.
-uint fetch_tap(Patch from, uint k, uint element) {
-    uvec3 tap = tap_at(k, element);
-    uint offset = tap.x * DILATION_X * record.strides[0] + tap.y * DILATION_Y * record.strides[1];
-    return load_bits(OPERAND(1), has_tap(from, k, element) ? from.start + offset + tap.z * record.strides[2] : 0);
+uint offset_of_tap(uint tap) {
+    return tap % SIZE_X * DILATION_X * record.strides[0] + tap / SIZE_X % SIZE_Y * DILATION_Y * record.strides[1];
 }
 
 // Four results from the patch `at.x` on, for the filter `at.y`.

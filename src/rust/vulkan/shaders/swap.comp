@@ -7,8 +7,8 @@
 #include "panel.glsl"
 
 // Whether the swaps go from the last to the first.
-layout(constant_id = 9) const bool BACKWARDS = false;
-layout(constant_id = 10) const uint COLUMNS = 8;
+layout(constant_id = 10) const bool BACKWARDS = false;
+layout(constant_id = 11) const uint COLUMNS = 8;
 
 const uint STASH = 2, AT_ONCE = 8;
 

@@ -1,30 +1,36 @@
 #version 460
-// The steps to a tridiagonal matrix, in two dispatches for each half. All but DOTS have an invocation for each row.
+// The steps to a tridiagonal matrix, in two dispatches for each half. In all but DOTS a workgroup has 64
+// rows, and the first of the invocations for each row stores its result.
 
 #include "panel.glsl"
 
 // The operands of the first two are U, the column of A, W, the bands and the stash. Those of the others are W, the
 // image of the reflector, U and the stash.
 const uint COLUMN = 0, REFLECTOR = 1, DOTS = 2, CORRECTION = 3;
-layout(constant_id = 9) const uint STAGE = COLUMN;
+layout(constant_id = 10) const uint STAGE = COLUMN;
 
-const uint STASH = STAGE < DOTS ? 4 : 3, AT_ONCE = 8;
+const uint STASH = STAGE < DOTS ? 4 : 3, ROWS = 64, AT_ONCE = 16;
 
 // Two numbers for each earlier column, and one more.
 shared real weights[2 * MAX_PANEL + 1];
 
+shared real parts[GROUP_SIZE];
+
 // A row of the earlier columns of operands 0 and 2, side by side, times `weights`.
 real weighted(uint row) {
+    const uint SHARERS = GROUP_SIZE / ROWS, OWN = MAX_PANEL / SHARERS;
     uint last = record.columns - 1;
-    real values[2 * MAX_PANEL], sum = 0;
-    [[unroll]] for (uint i = 0; i < 2 * MAX_PANEL; ++i) {
-        values[i] = 0;
-        if (i / 2 < last) values[i] = get(i % 2 * 2, row, i / 2);
-    }
+    real values[2 * OWN], sum = 0;
+    [[unroll]] for (uint i = 0; i < 2 * OWN; ++i) values[i] = get(i % 2 * 2, row, min(SELF / ROWS + i / 2 * SHARERS, last));
     barrier();
-    [[unroll]] for (uint i = 0; i < 2 * MAX_PANEL; ++i) {
-        if (i / 2 < last) sum += values[i] * weights[i];
+    [[unroll]] for (uint i = 0; i < 2 * OWN; ++i) {
+        uint column = SELF / ROWS + i / 2 * SHARERS;
+        sum += column < last ? values[i] * weights[2 * column + i % 2] : real(0);
     }
+    parts[SELF] = sum;
+    barrier();
+    sum = 0;
+    [[unroll]] for (uint i = 0; i < SHARERS; ++i) sum += parts[i * ROWS + SELF % ROWS];
     return sum;
 }
 
@@ -33,8 +39,9 @@ void find_column(uint own, uint row) {
     if (SELF < 2 * (record.columns - 1)) weights[SELF] = get(2 - SELF % 2 * 2, 0, SELF / 2);
     uint within = min(row, record.rows - 1);
     real element = get(1, within, 0) - weighted(within);
-    if (row == within) set(STASH, row, 0, element);
-    if (row == 0 || row != within) element = 0;
+    bool stores = SELF < ROWS && row == within;
+    if (stores) set(STASH, row, 0, element);
+    if (row == 0 || !stores) element = 0;
     real unit = combine(size_of(element), false), scaled = over(element, unit == 0 ? real(1) : unit);
     real squares = combine(scaled * scaled, true);
     if (SELF < 2) set(STASH, record.rows + 2 * own + SELF, 0, SELF == 0 ? unit : squares);
@@ -83,12 +90,13 @@ void correct(uint row) {
     real first = get(2, 0, last), reflector = get(2, within, last), image = get(1, within, 0) - weighted(within);
     // The product of that corrected image with the reflector.
     real along = weights[2 * last];
-    for (uint i = 0; i < last; ++i) along -= 2 * weights[2 * i] * weights[2 * i + 1];
-    if (row == within) set(0, row, last, over(image - over(along, 2 * first) * reflector, first));
+    if (SELF >= ROWS || row != within) return;
+    [[unroll]] for (uint i = 0; i < MAX_PANEL; ++i) along -= i < last ? 2 * weights[2 * i] * weights[2 * i + 1] : real(0);
+    set(0, row, last, over(image - over(along, 2 * first) * reflector, first));
 }
 
 void main() {
-    uint own = find_matrix(), row = own * GROUP_SIZE + SELF;
+    uint own = find_matrix(), row = own * ROWS + SELF % ROWS;
     if (STAGE == COLUMN) find_column(own, row);
     if (STAGE == REFLECTOR) make_reflector(row);
     if (STAGE == DOTS) take_dot(own);

@@ -46,6 +46,7 @@ mod transpose;
 mod winograd;
 mod work;
 
+use ggmlrs_runtime::panel::Spectral;
 use ggmlrs_runtime::{DType, Kernel, Task};
 
 use self::element::Element;
@@ -115,6 +116,9 @@ fn prepare_in<T: Element>(task: &Task<Address>, level: Level, threads: usize) ->
         Kernel::SparseProduct => at_level(linear::SparseProduct::<T>::new(task), level),
         Kernel::Fourier => at_level(linear::Fourier::<T>::new(task), level),
         &Kernel::Panel(panel) => at_level(linear::Panels::<T>::new(task, panel), level),
+        &Kernel::Spectral(Spectral::Join { middle, split, stage }) => {
+            Box::new(linear::Joins::<T>::new(task, middle, split, stage))
+        }
         &Kernel::Spectral(step) => Box::new(linear::Spectra::<T>::new(task, step)),
         Kernel::Convolve(window) if winograd::Winograd::suits(task, window) => {
             at_level(winograd::Winograd::new(task, window, threads), level)

@@ -29,13 +29,16 @@ use self::place::Placement;
 use self::split::Split;
 use self::tasks::{PlannedTask, SlotKind, Slots};
 use crate::allocation::Allocation;
-use crate::device::{Backend, Device};
+use crate::device::{Backend, Device, DeviceKind};
 use crate::kernel::{Kernel, Task};
 use crate::pool::Pool;
 use crate::{Result, room};
 
 /// What the passes after lowering may need for each task, at most.
 const BYTES_PER_TASK: usize = 1 << 10;
+
+/// The most tasks of the steps of a loop that a GPU is given at once.
+const TASKS_AT_ONCE: usize = 256;
 
 /// The passes that change only the speed. Tests compare the results with each and without it.
 #[derive(Clone, Copy, Debug)]
@@ -117,6 +120,23 @@ impl Plan {
         {
             Arc::make_mut(program).condition = Some((operand, inputs[operand].layout.dtype));
         }
+        self
+    }
+
+    /// For the step of a loop, how many a GPU should be given at once. Each submission costs as much as several kernels.
+    fn steps_at_once(&self) -> usize {
+        let [split] = self.splits.as_slice() else { return 1 };
+        let is_plain = split.before.is_empty()
+            && split.after.is_empty()
+            && split.tasks.iter().all(|planned| !matches!(planned.task.kernel, Kernel::Nested(_) | Kernel::Custom(_)));
+        let is_on_gpu = self.backend(split).device().info().kind != DeviceKind::Cpu;
+        if is_plain && is_on_gpu { (TASKS_AT_ONCE / split.tasks.len()).max(1) } else { 1 }
+    }
+
+    /// A step that does this many of its own, which [`Self::steps_at_once`] must allow.
+    fn unrolled(mut self, steps: usize) -> Self {
+        let tasks = &mut self.splits[0].tasks;
+        *tasks = tasks.iter().cycle().take(steps * tasks.len()).cloned().collect();
         self
     }
 

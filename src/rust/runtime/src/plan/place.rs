@@ -194,6 +194,9 @@ impl Placement {
             planned.backend = match planned.role {
                 Role::OnShard => self.backend_beside_shard(planned, slots),
                 Role::MayTravel => self.first_for(backend, planned, slots),
+                Role::OnCpu => {
+                    (0..self.requested).find(|&at| self.backends[at].device().info().kind == DeviceKind::Cpu)
+                }
                 Role::Plain | Role::JoinsShards => None,
             }
             .unwrap_or(backend);

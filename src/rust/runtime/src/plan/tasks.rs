@@ -78,6 +78,7 @@ impl IndexMut<usize> for Slots {
 }
 
 /// A task, with what the passes have learnt about it.
+#[derive(Clone)]
 pub struct PlannedTask {
     pub task: Task<usize>,
     /// The node that it computes, or helps to. A fused task has the last of its nodes.
@@ -133,6 +134,8 @@ pub enum Role {
     JoinsShards,
     /// Its work is small. If the backend of its node lacks its kernel, it alone goes to one that has it.
     MayTravel,
+    /// Its work is small, and lies between tasks that only the CPU has, so it stays there.
+    OnCpu,
 }
 
 /// How often each slot is an operand of these tasks, as an input or as the output.

@@ -10,7 +10,7 @@ use ggmlrs_runtime::{
 use super::blocks::block_constants;
 use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
 use super::operands::{Bound, stride};
-use super::products::extents;
+use super::products::{closer_axis, extents};
 use super::rows::{Teams, rows_have_quads};
 use super::tiles::{Division, Sums, Tile, has_output_quads};
 use super::workspace::{is_aligned, padded};
@@ -24,6 +24,8 @@ pub const SLAB: usize = 32;
 const MIN_WORK: usize = 1 << 21;
 /// Splitting pays only if each operand serves this many rows of the other.
 const MIN_SPLIT: usize = 256;
+/// A larger operand has enough rows to fill the device as it lies, and its copy would take much memory.
+const MAX_TRANSPOSED_BYTES: usize = 32 << 20;
 /// Kernels count the bytes of a tile's rows in 32 bits.
 const MAX_PITCH: usize = 1 << 22;
 /// Tensor cores round their sums towards zero, so that error grows with the length. With this many terms it is
@@ -58,8 +60,13 @@ impl Dispatches<'_> {
         [invocations, m, n, slab, down, along, deep, subgroup, across].map(|n| n as u32).to_vec()
     }
 
+    /// The longest that fits the shared memory.
+    pub(super) fn coopmat_slab(&self) -> usize {
+        if self.gpu.adapter.driver_limits.max_compute_shared_memory_size >= 36 << 10 { 2 * SLAB } else { SLAB }
+    }
+
     /// The tile of `shaders/coopmat.glsl` for these sums, and their parts.
-    pub(super) fn divide_for_coopmat(&self, sums: Sums, slab: usize) -> Division {
+    fn divide_for_coopmat(&self, sums: Sums, slab: usize) -> Division {
         let invocations = if self.gpu.adapter.has_many_registers { 128 } else { 256 };
         let large = Tile { invocations, size: [128, 128], slab, speed: 700 };
         let small = Tile { invocations: 128, size: [64, 64], slab, speed: 400 };
@@ -132,8 +139,8 @@ impl Dispatches<'_> {
             return Ok(false);
         }
         let [a, b, mut a_factors, b_factors] = self.reserve([a, b, a_factors, b_factors])?;
-        self.split(inputs[0], a, a_factors);
-        self.split(inputs[1], b, b_factors);
+        self.split(inputs[0], a, a_factors)?;
+        self.split(inputs[1], b, b_factors)?;
         a_factors.layout = a_factors.layout.permuted(&[1, 0, 2, 3, 4]);
         self.with_separate_epilogue(task, |this, whole| {
             let times = |arguments: [Register; 2]| Instruction::new(Function::Mul, &arguments, [0.0; 2]);
@@ -145,12 +152,17 @@ impl Dispatches<'_> {
             this.multiply(&Task::new(kernel, whole.output, vec![a, b, a_factors, b_factors]), true)?;
             let repair = Task { inputs: vec![inputs[0], inputs[1], a_factors, b_factors], ..whole.clone() };
             let sums = Sums::of_floats(extents(whole).0, depth, whole.walk().positions());
-            this.gemm(&repair, Division::new(sums, this.plain_tiles(4)[0], 1))
+            // Few tiles need it, so the smallest are done soonest.
+            let tile = this.plain_tiles(4).pop().expect("the smallest tile fits any device");
+            this.gemm(&repair, Division::new(sums, tile, 1))
         })?;
         Ok(true)
     }
 
-    fn split(&mut self, input: Operand<u64>, output: Operand<u64>, factors: Operand<u64>) {
+    fn split(&mut self, input: Operand<u64>, output: Operand<u64>, factors: Operand<u64>) -> Result<()> {
+        // A row that lies across memory is read sooner by way of a transposition.
+        let copy = Some(input.layout.tensor_type().packed()).filter(|_| closer_axis(&input.layout) == 1);
+        let [input] = self.converted([(input, copy.filter(|copy| copy.span() <= MAX_TRANSPOSED_BYTES))])?;
         let task = Task { further_outputs: vec![factors], ..Task::new(Kernel::Quantise, output, vec![input]) };
         let walk = task.walk();
         let len = output.layout.shape[0] / 2;
@@ -164,6 +176,7 @@ impl Dispatches<'_> {
             groups: walk.positions().div_ceil(teams.per_group()),
             work: 4 * teams.per_group() * len * ELEMENT_WORK,
         });
+        Ok(())
     }
 
     /// The operands are ready for the kernel.
@@ -173,8 +186,7 @@ impl Dispatches<'_> {
         let depth = if split { len / 2 } else { len };
         let batches = &task.walk();
         let codebook = self.codebook(task)?;
-        let roomy = self.gpu.adapter.driver_limits.max_compute_shared_memory_size >= 36 << 10;
-        let slab = if roomy && depth.is_multiple_of(2 * SLAB) { 2 * SLAB } else { SLAB };
+        let slab = if depth.is_multiple_of(2 * SLAB) { self.coopmat_slab() } else { SLAB };
         let mut division = self.divide_for_coopmat(Sums::of_floats(rows, depth, batches.positions()), slab);
         if split {
             division.stretch = SPLIT_STRETCH;

@@ -10,6 +10,7 @@ mod fourier;
 mod fused;
 mod indexed;
 mod map;
+mod max_pool;
 mod operands;
 mod ordering;
 mod panels;
@@ -64,6 +65,7 @@ pub fn supports(gpu: &Arc<Gpu>, implementation: Implementation, kernel: &Kernel,
         &Kernel::Panel(panel) if !panels::has_kernel(panel, layouts) => return false,
         Kernel::Fourier if !fourier::has_kernel(&gpu.adapter, layouts) => return false,
         Kernel::RadixPass { .. } if !ordering::has_radix_sort(&gpu.adapter) => return false,
+        Kernel::MaxPool(window) if !max_pool::has_kernel(window) => return false,
         _ if kernel.is_only_for_cpu() => return false,
         _ => &[],
     };
@@ -190,6 +192,7 @@ impl<'a> Dispatches<'a> {
             Kernel::Sort { .. } | Kernel::Merge { .. } => self.sort(task),
             &Kernel::RadixPass { pass, descending } => self.radix_pass(task, pass, descending)?,
             Kernel::Fourier => self.fourier(task)?,
+            Kernel::MaxPool(window) => self.max_pool(task, window)?,
             Kernel::CountEqual => self.count_equal(task),
             Kernel::Scatter { add: false } => self.scatter(task, false)?,
             Kernel::Scatter { add: true } => self.scatter_add(task)?,
@@ -210,7 +213,6 @@ impl<'a> Dispatches<'a> {
             | Kernel::Scalar(_)
             | Kernel::Spectral(_)
             | Kernel::Depthwise(_)
-            | Kernel::MaxPool(_)
             | Kernel::PickTaps(_)
             | Kernel::ByteMatMul
             | Kernel::Nested(_) => {

@@ -1,6 +1,6 @@
 //! The small steps of decompositions. See `shaders/panel.glsl`.
 
-use ggmlrs_runtime::panel::{MAX_PANEL, Panel, Side};
+use ggmlrs_runtime::panel::{MAX_PANEL, MAX_TRIANGLE, Panel, Side};
 use ggmlrs_runtime::{Layout, Result};
 
 use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
@@ -9,10 +9,11 @@ use super::workspace::sliced;
 use crate::pipelines::Shader;
 use crate::sizes::GROUP_SIZE;
 
-/// Most steps wait for memory more than they compute, so small workgroups spread them over more units.
+/// Most steps wait for memory more than they compute, so a workgroup has only this many rows or invocations.
 const SMALL_GROUP: usize = 64;
 /// Each workgroup of a QR step adds up what all of them found.
 const MAX_HOUSEHOLDER_GROUPS: usize = GROUP_SIZE;
+const MAX_SHORT_ROWS: usize = 1 << 13;
 /// An invocation goes through all the swaps, and a workgroup through all rows for a dot product.
 const MAX_SQUARE_ROWS: usize = 1 << 16;
 const MAX_TALL_ROWS: usize = 1 << 26;
@@ -27,7 +28,7 @@ pub fn has_kernel(panel: Panel, layouts: &[Layout]) -> bool {
 #[derive(Clone, Copy)]
 struct Step<'a> {
     shader: Shader,
-    /// From the size of a workgroup on.
+    /// The size of a workgroup, and then the shader's own.
     constants: &'a [usize],
     /// The workgroups of one matrix, and the elements that each of them touches.
     groups: usize,
@@ -39,8 +40,8 @@ struct Step<'a> {
 impl Dispatches<'_> {
     pub(super) fn panel(&mut self, task: &Bound, panel: Panel) -> Result<()> {
         match panel {
-            Panel::Cholesky => self.triangle(task, [true, false, false]),
-            Panel::Substitute { side, is_unit } => self.triangle(task, [false, side == Side::Upper, is_unit]),
+            Panel::Cholesky => self.cholesky(task),
+            Panel::Substitute { side, is_unit } => self.substitute(task, side, is_unit),
             Panel::Eliminate { first } => self.eliminate(task, first)?,
             Panel::Swap { first, is_reversed } => self.swap(task, first, is_reversed)?,
             Panel::Householder => self.householder(task)?,
@@ -49,16 +50,22 @@ impl Dispatches<'_> {
         Ok(())
     }
 
-    /// The flags are those of `shaders/triangle.comp`.
-    fn triangle(&mut self, task: &Bound, [factors, is_backwards, is_unit]: [bool; 3]) {
-        let [rows, columns, ..] = task.output.layout.shape;
-        let side = rows.next_power_of_two().max(8);
-        let constants = &[SMALL_GROUP, factors.into(), side, is_backwards.into(), is_unit.into()];
-        let groups = columns.div_ceil(SMALL_GROUP);
+    fn cholesky(&mut self, task: &Bound) {
+        let side = task.output.layout.shape[0].next_power_of_two().max(8);
+        let touched = 4 * SMALL_GROUP * side;
         let step =
-            Step { shader: Shader::Triangle, constants, groups, touched: 4 * SMALL_GROUP * side, numbers: [0; 3] };
-        let matrices = task.walk().positions();
-        self.launch_step(task, step, if factors { (matrices * side).div_ceil(SMALL_GROUP) } else { matrices * groups });
+            Step { shader: Shader::Cholesky, constants: &[SMALL_GROUP, side], groups: 1, touched, numbers: [0; 3] };
+        self.launch_step(task, step, (task.walk().positions() * side).div_ceil(SMALL_GROUP));
+    }
+
+    fn substitute(&mut self, task: &Bound, side: Side, is_unit: bool) {
+        let [rows, columns, ..] = task.output.layout.shape;
+        let invocations = if rows <= MAX_PANEL { MAX_PANEL } else { MAX_TRIANGLE };
+        // More columns share the reading of the triangle, and leave fewer workgroups.
+        let quads = if columns >= 16 * self.gpu.adapter.limits.units { 4 } else { 1 };
+        let constants = &[invocations, quads, (side == Side::Upper).into(), is_unit.into()];
+        let groups = columns.div_ceil(4 * quads);
+        self.step(task, Step { shader: Shader::Substitute, constants, groups, touched: rows * rows, numbers: [0; 3] });
     }
 
     fn eliminate(&mut self, task: &Bound, first: usize) -> Result<()> {
@@ -71,7 +78,7 @@ impl Dispatches<'_> {
                 &task,
                 Step {
                     shader: Shader::Eliminate,
-                    constants: &[SMALL_GROUP],
+                    constants: &[GROUP_SIZE],
                     groups,
                     touched,
                     numbers: [step, first, 0],
@@ -108,7 +115,8 @@ impl Dispatches<'_> {
 
     fn householder(&mut self, task: &Bound) -> Result<()> {
         let [rows, columns, ..] = task.output.layout.shape;
-        let own_rows = rows.div_ceil(MAX_HOUSEHOLDER_GROUPS).next_multiple_of(GROUP_SIZE);
+        let chunk = if rows <= MAX_SHORT_ROWS { SMALL_GROUP } else { GROUP_SIZE };
+        let own_rows = rows.div_ceil(MAX_HOUSEHOLDER_GROUPS).next_multiple_of(chunk);
         let groups = rows.div_ceil(own_rows);
         let task = self.with_stash(task, [MAX_PANEL + 1, 2 * (groups + 1)])?;
         for step in 0..=columns {
@@ -117,7 +125,7 @@ impl Dispatches<'_> {
                 &task,
                 Step {
                     shader: Shader::Householder,
-                    constants: &[GROUP_SIZE],
+                    constants: &[GROUP_SIZE, chunk],
                     groups,
                     touched,
                     numbers: [step, 0, own_rows],
@@ -133,8 +141,8 @@ impl Dispatches<'_> {
         let task = self.with_stash(task, [(rows + 2 * by_rows).max(2 * columns), 1])?;
         // The invocations and the stage of each dispatch, and its workgroups.
         let stages = match panel {
-            Panel::Reflect => [([SMALL_GROUP, 0], by_rows), ([SMALL_GROUP, 1], by_rows)],
-            _ => [([GROUP_SIZE, 2], 2 * columns - 1), ([SMALL_GROUP, 3], by_rows)],
+            Panel::Reflect => [([GROUP_SIZE, 0], by_rows), ([SMALL_GROUP, 1], by_rows)],
+            _ => [([GROUP_SIZE, 2], 2 * columns - 1), ([GROUP_SIZE, 3], by_rows)],
         };
         for (constants, groups) in &stages {
             let touched = (2 * rows * columns).div_ceil(*groups);
@@ -166,11 +174,13 @@ impl Dispatches<'_> {
             pair.copy_from_slice(&[0, 1].map(|axis| stride(operand, axis)));
         }
         let counts = [walk.positions(), step.groups, rows, columns].into_iter().chain(step.numbers);
+        let mut constants = Vec::from_iter(step.constants.iter().map(|&constant| constant as u32));
+        constants.insert(1, self.gpu.adapter.divides_doubles_exactly.into());
         self.launch(Launch {
             shader: step.shader,
             task,
             walk: &walk,
-            constants: &Vec::from_iter(step.constants.iter().map(|&constant| constant as u32)),
+            constants: &constants,
             parameters: &Vec::from_iter(counts.map(|count| count as u32).chain(strides)),
             groups: all_groups,
             work: step.touched * ELEMENT_WORK,

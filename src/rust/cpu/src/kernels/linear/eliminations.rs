@@ -40,22 +40,34 @@ pub unsafe fn cholesky<T: Element>(a: Matrix<T>) {
 pub unsafe fn substitute<T: Element, V: Vector>(matrix: Matrix<T>, side: Side, is_unit: bool, x: Matrix<T>) {
     let [len, columns] = x.shape;
     let row_at = |step: usize| if side == Side::Lower { step } else { len - 1 - step };
-    let places = || (0..columns).flat_map(|column| (0..len).map(move |step| (column, step)));
     let mut solved = [[T::of(0.0); STRIP]; MAX_PANEL];
     // SAFETY: the caller's promise.
     unsafe {
-        places().for_each(|(column, step)| solved[step][column] = *x.at(row_at(step), column));
-        for step in 0..len {
-            let mut row = solved[step];
-            for (earlier, known) in solved[..step].iter().enumerate() {
-                add_multiple(&mut row, -(*matrix.at(row_at(step), row_at(earlier))).into(), known);
+        let coefficient = |step: usize, earlier: usize| -> f64 { (*matrix.at(row_at(step), row_at(earlier))).into() };
+        for first in (0..len).step_by(MAX_PANEL) {
+            let count = MAX_PANEL.min(len - first);
+            let places = || (0..columns).flat_map(|column| (0..count).map(move |step| (column, step)));
+            places().for_each(|(column, step)| solved[step][column] = *x.at(row_at(first + step), column));
+            // Only a plan that was meant for a GPU has a triangle of several panels.
+            for earlier in 0..first {
+                for (column, step) in places() {
+                    let known: f64 = (*x.at(row_at(earlier), column)).into();
+                    solved[step][column] =
+                        T::of(solved[step][column].into() - coefficient(first + step, earlier) * known);
+                }
             }
-            if !is_unit {
-                divide::<T, V>(&mut row, (*matrix.at(row_at(step), row_at(step))).into());
+            for step in 0..count {
+                let mut row = solved[step];
+                for (earlier, known) in solved[..step].iter().enumerate() {
+                    add_multiple(&mut row, -coefficient(first + step, first + earlier), known);
+                }
+                if !is_unit {
+                    divide::<T, V>(&mut row, coefficient(first + step, first + step));
+                }
+                solved[step] = row;
             }
-            solved[step] = row;
+            places().for_each(|(column, step)| *x.at(row_at(first + step), column) = solved[step][column]);
         }
-        places().for_each(|(column, step)| *x.at(row_at(step), column) = solved[step][column]);
     }
 }
 

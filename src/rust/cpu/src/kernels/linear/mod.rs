@@ -4,6 +4,7 @@ mod columns;
 mod eliminations;
 mod fourier;
 mod jacobi;
+mod joins;
 mod operands;
 mod reflections;
 mod secular;
@@ -14,9 +15,10 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use ggmlrs_runtime::panel::{Panel, Spectral};
-use ggmlrs_runtime::{DType, Result, Task};
+use ggmlrs_runtime::{Result, Task};
 
 pub use self::fourier::Fourier;
+pub use self::joins::Joins;
 use self::operands::Batch;
 pub use self::sparse::SparseProduct;
 use super::cut::Cut;
@@ -159,7 +161,6 @@ impl<T: Element> Prepared for Spectra<T> {
     }
 
     unsafe fn run(&self, chunk: usize, _: &mut Scratch) -> Result<()> {
-        let epsilon = if T::DTYPE == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
         for item in self.cut.range(chunk) {
             let operands = self.batch.at(item);
             // SAFETY: see the module above. Each matrix is contiguous, and no two overlap.
@@ -178,10 +179,7 @@ impl<T: Element> Prepared for Spectra<T> {
                 Spectral::Jacobi => {
                     jacobi::singular_values(read(1), len, self.has_vectors).map(|found| store(found, values, vectors))
                 }
-                Spectral::Join { middle, split } => {
-                    let coupling = elements(1)[2 * middle - 1].into();
-                    secular::join(&read(2), &read(3), (split, coupling), epsilon, values, vectors)
-                }
+                Spectral::Join { .. } => unreachable!("it has a kernel of its own"),
             };
             if outcome.is_none() {
                 values.iter_mut().chain(vectors).for_each(|element| *element = T::of(f64::NAN));

@@ -4,6 +4,8 @@
 //! vectors are made from a `z` for which the computed roots are exact, as Gu and Eisenstat (1994) showed, so they are
 //! orthogonal.
 
+use std::ops::Range;
+
 use super::{descending_order, unit_of};
 use crate::simd::Real;
 
@@ -14,7 +16,8 @@ const CHAINS: usize = 4;
 
 /// A root as its distance from the nearer pole, so that its distance from every pole is accurate.
 #[derive(Clone, Copy)]
-struct Root {
+#[repr(C)]
+pub struct Root {
     pole: f64,
     offset: f64,
 }
@@ -33,61 +36,103 @@ struct Rotation {
     sine: f64,
 }
 
-/// See [`ggmlrs_runtime::panel::Spectral::Join`]. `coupling` is the element between the blocks, and `epsilon` the
-/// rounding error of the inputs. It gives none if an input is not finite.
-pub fn join<T: Real>(
-    poles: &[f64],
-    edges: &[f64],
-    (split, coupling): (usize, f64),
-    epsilon: f64,
-    values: &mut [T],
-    vectors: &mut [T],
-) -> Option<()> {
-    let len = poles.len();
-    let unit = unit_of(poles.iter().copied().chain([coupling]))?;
-    let mut all_poles = Vec::from_iter(poles.iter().map(|pole| pole / unit));
-    // Each block's edge has the length 1.
-    let rho = 2.0 * coupling.abs() / unit;
-    let sign = |row: usize| if row < split { 1.0 } else { coupling.signum() };
-    let mut all_weights = Vec::from_iter((0..len).map(|row| sign(row) * edges[row] * std::f64::consts::FRAC_1_SQRT_2));
-    let (rows, rotations) = deflate(&mut all_poles, &mut all_weights, rho, 4.0 * epsilon);
+/// The problem of a [`ggmlrs_runtime::panel::Spectral::Join`], after deflation. Its methods are the stages of that, and
+/// each computes a range of the results. Only the rows that still matter have a root and a weight.
+pub struct Secular {
+    unit: f64,
+    rho: f64,
+    all_poles: Vec<f64>,
+    rotations: Vec<Rotation>,
+    /// The rows that still matter, with their poles and weights.
+    rows: Vec<usize>,
+    poles: Vec<f64>,
+    weights: Vec<f64>,
+}
 
-    let [poles, weights] = [&all_poles, &all_weights].map(|all| Vec::from_iter(rows.iter().map(|&row| all[row])));
-    let squares = Vec::from_iter(weights.iter().map(|weight| weight * weight));
-    let roots = Vec::from_iter((0..rows.len()).map(|number| root(&poles, &squares, rho, number)));
-    let weights = weights_for(&poles, &roots, &weights);
+impl Secular {
+    /// `coupling` is the element between the blocks, and `epsilon` the rounding error of the inputs. There is none if an
+    /// input is not finite.
+    pub fn new(poles: &[f64], edges: &[f64], (split, coupling): (usize, f64), epsilon: f64) -> Option<Self> {
+        let unit = unit_of(poles.iter().copied().chain([coupling]))?;
+        let mut all_poles = Vec::from_iter(poles.iter().map(|pole| pole / unit));
+        // Each block's edge has the length 1.
+        let rho = 2.0 * coupling.abs() / unit;
+        let sign = |row: usize| if row < split { 1.0 } else { coupling.signum() };
+        let weight = |row: usize| sign(row) * edges[row] * std::f64::consts::FRAC_1_SQRT_2;
+        let mut all_weights = Vec::from_iter((0..poles.len()).map(weight));
+        let (rows, rotations) = deflate(&mut all_poles, &mut all_weights, rho, 4.0 * epsilon);
+        let [poles, weights] = [&all_poles, &all_weights].map(|all| Vec::from_iter(rows.iter().map(|&row| all[row])));
+        Some(Self { unit, rho, all_poles, rotations, rows, poles, weights })
+    }
 
-    // A pole that was deflated is an eigenvalue as it stands, with an axis for its vector.
-    let mut root_at = vec![None; len];
-    for (&row, &root) in rows.iter().zip(&roots) {
-        root_at[row] = Some(root);
-        all_poles[row] = root.pole + root.offset;
+    pub fn root_count(&self) -> usize {
+        self.rows.len()
     }
-    let mut elements = vec![0.0; rows.len()];
-    let mut column = vec![0.0; len];
-    for ((row, value), vector) in
-        descending_order(&all_poles).into_iter().zip(values).zip(vectors.chunks_exact_mut(len))
-    {
-        *value = T::of(all_poles[row] * unit);
-        column.fill(0.0);
-        if let Some(root) = root_at[row] {
-            elements
-                .iter_mut()
-                .zip(&weights)
-                .zip(&poles)
-                .for_each(|((element, weight), &pole)| *element = weight / root.below(pole));
-            let scale = elements.iter().map(|element| element * element).sum::<f64>().sqrt().recip();
-            rows.iter().zip(&elements).for_each(|(&row, element)| column[row] = element * scale);
-        } else {
-            column[row] = 1.0;
-        }
-        for &Rotation { rows: [first, second], cosine, sine } in rotations.iter().rev() {
-            (column[first], column[second]) =
-                (cosine * column[first] + sine * column[second], cosine * column[second] - sine * column[first]);
-        }
-        vector.iter_mut().zip(&column).for_each(|(element, &value)| *element = T::of(value));
+
+    pub fn find_roots(&self, numbers: Range<usize>, roots: &mut [Root]) {
+        let squares = Vec::from_iter(self.weights.iter().map(|weight| weight * weight));
+        roots
+            .iter_mut()
+            .zip(numbers)
+            .for_each(|(found, number)| *found = root(&self.poles, &squares, self.rho, number));
     }
-    Some(())
+
+    /// Up to a common factor, the weights with the signs of the old ones for which `roots` are exact.
+    pub fn find_weights(&self, roots: &[Root], numbers: Range<usize>, products: &mut [f64]) {
+        let poles = &self.poles[numbers.clone()];
+        for ((product, root), &pole) in products.iter_mut().zip(&roots[numbers.clone()]).zip(poles) {
+            *product = root.below(pole);
+        }
+        for (number, (root, &own)) in roots.iter().zip(&self.poles).enumerate() {
+            let place = |number: usize| number.clamp(numbers.start, numbers.end) - numbers.start;
+            for others in [0..place(number), place(number + 1)..poles.len()] {
+                let factors = poles[others.clone()].iter().map(|&pole| root.below(pole) / (pole - own));
+                products[others].iter_mut().zip(factors).for_each(|(product, factor)| *product *= factor);
+            }
+        }
+        for (product, &old) in products.iter_mut().zip(&self.weights[numbers]) {
+            *product = product.abs().sqrt().copysign(old);
+        }
+    }
+
+    /// The eigenvalues in descending order from the one numbered `first` on, and their vectors.
+    pub fn find_vectors<T: Real>(
+        mut self,
+        roots: &[Root],
+        weights: &[f64],
+        first: usize,
+        values: &mut [T],
+        vectors: &mut [T],
+    ) {
+        // A pole that was deflated is an eigenvalue as it stands, with an axis for its vector.
+        let len = self.all_poles.len();
+        let mut root_at = vec![None; len];
+        for (&row, &root) in self.rows.iter().zip(roots) {
+            root_at[row] = Some(root);
+            self.all_poles[row] = root.pole + root.offset;
+        }
+        let mut elements = vec![0.0; self.rows.len()];
+        let mut column = vec![0.0; len];
+        let order = descending_order(&self.all_poles);
+        for ((&row, value), vector) in order[first..].iter().zip(values).zip(vectors.chunks_exact_mut(len)) {
+            *value = T::of(self.all_poles[row] * self.unit);
+            column.fill(0.0);
+            if let Some(root) = root_at[row] {
+                for ((element, weight), &pole) in elements.iter_mut().zip(weights).zip(&self.poles) {
+                    *element = weight / root.below(pole);
+                }
+                let scale = elements.iter().map(|element| element * element).sum::<f64>().sqrt().recip();
+                self.rows.iter().zip(&elements).for_each(|(&row, element)| column[row] = element * scale);
+            } else {
+                column[row] = 1.0;
+            }
+            for &Rotation { rows: [first, second], cosine, sine } in self.rotations.iter().rev() {
+                (column[first], column[second]) =
+                    (cosine * column[first] + sine * column[second], cosine * column[second] - sine * column[first]);
+            }
+            vector.iter_mut().zip(&column).for_each(|(element, &value)| *element = T::of(value));
+        }
+    }
 }
 
 /// Gives the rows that still matter, by rising pole. The others have a weight, or a distance from the next pole, that
@@ -178,16 +223,4 @@ fn root(poles: &[f64], squares: &[f64], rho: f64, number: usize) -> Root {
         };
     }
     at
-}
-
-/// Up to a common factor, the weights with the signs of `old` for which these are the exact roots.
-fn weights_for(poles: &[f64], roots: &[Root], old: &[f64]) -> Vec<f64> {
-    let mut products = Vec::from_iter(roots.iter().zip(poles).map(|(root, &pole)| root.below(pole)));
-    for (number, (root, &own)) in roots.iter().zip(poles).enumerate() {
-        for others in [0..number, number + 1..poles.len()] {
-            let factors = poles[others.clone()].iter().map(|&pole| root.below(pole) / (pole - own));
-            products[others].iter_mut().zip(factors).for_each(|(product, factor)| *product *= factor);
-        }
-    }
-    products.iter().zip(old).map(|(product, &old)| product.abs().sqrt().copysign(old)).collect()
 }

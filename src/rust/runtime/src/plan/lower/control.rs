@@ -116,11 +116,24 @@ impl Emitter<'_> {
             return Ok(results);
         }
         let body = fold.body.clone().with_outputs(body_outputs);
-        let plan = self.plan_step(&operands, |builder, terms| fold_step(builder, fold, &body, terms))?;
-        let count = Some(fold.steps).filter(|_| !plan.can_repeat());
-        let step = Arc::new(plan.repeating());
+        let plan_step =
+            |this: &Self| this.plan_step(&operands, |builder, terms| fold_step(builder, fold, &body, terms));
         let written = [&operands[..=fold.states], &operands[1 + inputs.len()..]].concat();
-        self.nested(Nested::Repeat { step, count }, &operands, &written);
+        let mut plan = plan_step(self)?;
+        let mut left = fold.steps;
+        // Even parts leave few single steps.
+        let at_once = fold.steps / fold.steps.div_ceil(plan.steps_at_once());
+        if at_once > 1 {
+            let step = Arc::new(plan.unrolled(at_once));
+            self.nested(Nested::Repeat { step, count: Some(fold.steps / at_once) }, &operands, &written);
+            left %= at_once;
+            if left == 0 {
+                return Ok(results);
+            }
+            plan = plan_step(self)?;
+        }
+        let count = Some(left).filter(|_| !plan.can_repeat());
+        self.nested(Nested::Repeat { step: Arc::new(plan.repeating()), count }, &operands, &written);
         Ok(results)
     }
 

@@ -5,7 +5,7 @@ use super::scans::has_interleaved_rows;
 use crate::device::Backend;
 use crate::kernel::{Kernel, SORT_RUN};
 use crate::plan::view::View;
-use crate::{DType, DeviceKind};
+use crate::{DType, DeviceKind, Layout};
 
 /// Rows replace others in order, so only this many at a time keeps each thread's share short.
 const SCATTER_ROWS: usize = 1 << 12;
@@ -112,7 +112,12 @@ impl Emitter<'_> {
     pub fn sort(&mut self, descending: bool, output: View, rows: View) {
         let by_radix =
             |gpu: &dyn Backend| gpu.supports(&Kernel::RadixPass { pass: 0, descending }, &[output.layout, rows.layout]);
-        if rows.shape()[0] >= MIN_BY_RADIX && self.gpu().is_some_and(by_radix) {
+        // The CPU could not take over.
+        let holds_entries = |gpu: &dyn Backend| {
+            let entries = Layout::packed(DType::I64, rows.shape());
+            [entries, rows.layout].iter().all(|layout| layout.span() <= gpu.device().info().max_allocation)
+        };
+        if rows.shape()[0] >= MIN_BY_RADIX && self.gpu().is_some_and(|gpu| by_radix(gpu) && holds_entries(gpu)) {
             return self.radix_sort(descending, output, rows);
         }
         let mut kernel = Kernel::Sort { descending };

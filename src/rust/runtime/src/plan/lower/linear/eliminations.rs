@@ -14,8 +14,16 @@ const MAX_WHOLE_ROWS: usize = 256;
 const MAX_WHOLE_ROWS_ON_GPU: usize = 1024;
 
 impl Emitter<'_> {
+    pub(super) fn cholesky(&mut self, a: View) {
+        self.factor_in_place(a);
+        // A single panel clears its own lower triangle.
+        if a.shape()[0] > MAX_PANEL {
+            self.formula(a, &[a], |x| x[0].triangle(Upper));
+        }
+    }
+
     /// Turns some rows of a matrix, from their diagonal to its last column, into those of its Cholesky factor.
-    pub(super) fn factor_in_place(&mut self, a: View) {
+    fn factor_in_place(&mut self, a: View) {
         let [len, columns, ..] = a.shape();
         if len <= MAX_PANEL {
             let square = a.slice(1, 0, len);
@@ -26,7 +34,6 @@ impl Emitter<'_> {
         self.factor_in_place(a.slice(0, 0, middle));
         self.subtract_squares(a.block(middle..len, middle..columns), a.block(0..middle, middle..columns));
         self.factor_in_place(a.block(middle..len, middle..columns));
-        self.fill(0.0, a.block(middle..len, 0..middle));
     }
 
     /// Takes the first rows of `x'x` off `target`, from their diagonal on and perhaps before it.

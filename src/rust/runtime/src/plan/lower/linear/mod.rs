@@ -14,7 +14,7 @@ use ggmlrs_ir::{Linear, Pattern, Side};
 use super::emitter::Emitter;
 use crate::kernel::{Kernel, Task};
 use crate::nested::Nested;
-use crate::panel::{MAX_PANEL, Panel};
+use crate::panel::{MAX_PANEL, MAX_TRIANGLE, Panel};
 use crate::plan::view::View;
 use crate::{DType, Function, Precision};
 
@@ -55,7 +55,7 @@ impl Emitter<'_> {
                 self.nested(Nested::Require(message.clone()), &[flags, checked], &[checked]);
                 self.copy(checked, first);
             }
-            Linear::Cholesky => self.on_copy(a, first, Self::factor_in_place),
+            Linear::Cholesky => self.on_copy(a, first, Self::cholesky),
             Linear::TriangularSolve(side) => {
                 self.on_copy(inputs[1], first, |this, x| this.substitute(a, side, false, x));
             }
@@ -137,10 +137,11 @@ impl Emitter<'_> {
     /// Solves `matrix X = x` in place, from one triangle.
     fn substitute(&mut self, matrix: View, side: Side, is_unit: bool, x: View) {
         let len = matrix.shape()[0];
-        if len <= MAX_PANEL {
+        let most = if self.gpu().is_some() { MAX_TRIANGLE } else { MAX_PANEL };
+        if len <= most {
             return self.panel(Panel::Substitute { side, is_unit }, &[x], &[matrix]);
         }
-        let middle = half(len, MAX_PANEL);
+        let middle = half(len, most);
         let [early, late] = if side == Side::Lower { [0..middle, middle..len] } else { [middle..len, 0..middle] };
         let rows = |range: &Range<usize>| x.slice(0, range.start, range.len());
         self.substitute(matrix.block(early.clone(), early.clone()), side, is_unit, rows(&early));

@@ -4,11 +4,15 @@ use ggmlrs_ir::passes::expand::singular;
 use ggmlrs_ir::{Linear, RANK};
 
 use super::half;
+use crate::DType;
 use crate::kernel::Kernel;
-use crate::panel::{MAX_PANEL, Spectral};
+use crate::panel::{JoinStage, MAX_PANEL, Spectral};
 use crate::plan::lower::emitter::Emitter;
 use crate::plan::tasks::Role;
 use crate::plan::view::View;
+
+/// The products that join blocks of up to this many rows take less time than the transfers to a GPU would.
+const MAX_ON_CPU: usize = 256;
 
 /// Some rows of a tridiagonal matrix, and the same columns.
 #[derive(Clone, Copy)]
@@ -29,10 +33,30 @@ impl Block {
     }
 }
 
+/// The joining of a block's halves.
+struct Join {
+    middle: usize,
+    /// The inputs of [`Spectral::Join`], and then the outputs of its stages.
+    operands: [View; 7],
+    /// The vectors of the halves, and those of the whole.
+    halves: [View; 2],
+    vectors: View,
+}
+
 impl Emitter<'_> {
     fn spectral(&mut self, step: Spectral, outputs: &[View], inputs: &[View]) {
         self.role = Role::MayTravel;
         self.step(Kernel::Spectral(step), outputs, inputs);
+    }
+
+    /// Keeps the tasks that `emit` adds from going to the node's GPU.
+    fn on_cpu_if<T>(&mut self, condition: bool, emit: impl FnOnce(&mut Self) -> T) -> T {
+        let first = self.tasks.len();
+        let result = emit(self);
+        if condition && self.gpu().is_some() {
+            self.tasks[first..].iter_mut().for_each(|planned| planned.role = Role::OnCpu);
+        }
+        result
     }
 
     pub(super) fn eigen(&mut self, a: View, values: View, vectors: Option<View>) {
@@ -74,22 +98,29 @@ impl Emitter<'_> {
             }
             let [lower_values, lower] = next();
             let split = upper.shape()[0];
-            let poles = self.stacked([upper_values, lower_values]);
-            let edges = self.stacked([upper.rest(0, split - 1).transposed(), lower.slice(0, 0, 1).transposed()]);
+            let poles = self.on_cpu_if(true, |this| this.stacked([upper_values, lower_values]));
+            let edges = [upper.rest(0, split - 1), lower.slice(0, 0, 1)].map(View::transposed);
+            let edges = self.on_cpu_if(split <= MAX_ON_CPU, |this| this.stacked(edges));
             let [values, vectors] = room(self, len);
             let mixing = self.matrix(bands, [len, len]);
-            let step = Spectral::Join { middle: first + split, split };
-            joins.push((step, [values, mixing], [bands, poles, edges], [upper, lower, vectors]));
+            let [roots, weights] = [2, 1].map(|rows| self.matrix_like(bands, DType::I64, [rows, len]));
+            let operands = [bands, poles, edges, roots, weights, values, mixing];
+            joins.push(Join { middle: first + split, operands, halves: [upper, lower], vectors });
             found.push([values, vectors]);
         }
-        for (step, outputs, inputs, _) in &joins {
-            self.spectral(*step, outputs, inputs);
+        for (stage, outputs) in [(JoinStage::Roots, 3..4), (JoinStage::Weights, 4..5), (JoinStage::Vectors, 5..7)] {
+            for &Join { middle, ref operands, halves: [upper, _], .. } in &joins {
+                let step = Spectral::Join { middle, split: upper.shape()[0], stage };
+                self.spectral(step, &operands[outputs.clone()], &operands[..outputs.start]);
+            }
         }
-        for (_, [_, mixing], _, [upper, lower, vectors]) in joins {
+        for Join { operands: [.., mixing], halves: [upper, lower], vectors, .. } in joins {
             for (block, start) in [(upper, 0), (lower, upper.shape()[0])] {
                 let rows = |matrix: View| matrix.slice(0, start, block.shape()[0]);
-                let product = self.product(block, rows(mixing));
-                self.copy(product, rows(vectors));
+                self.on_cpu_if(mixing.shape()[0] <= MAX_ON_CPU, |this| {
+                    let product = this.product(block, rows(mixing));
+                    this.copy(product, rows(vectors));
+                });
             }
         }
         found

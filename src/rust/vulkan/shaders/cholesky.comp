@@ -1,0 +1,46 @@
+#version 460
+// The Cholesky factors of small matrices, several to a workgroup.
+//
+// An invocation holds a column. Each step finishes the first of its elements that are left, and moves the others up by
+// one as it updates them. So they stay in registers, though the steps are a loop.
+
+#include "panel.glsl"
+
+// A power of two that is at least the number of rows.
+layout(constant_id = 10) const uint SIDE = 32;
+
+// For each step, that row of each matrix, before it is divided by the root of its pivot. What is read beyond a row
+// reaches no result.
+shared real lines[SIDE * GROUP_SIZE + SIDE];
+shared real roots[GROUP_SIZE];
+
+void main() {
+    uint wanted = (group() * GROUP_SIZE + SELF) / SIDE, own = SELF % SIDE, last = record.rows - 1;
+    batch = min(wanted, record.batches - 1);
+    real column[SIDE];
+    [[unroll]] for (uint i = 0; i < SIDE; ++i) column[i] = get(0, min(i, last), min(own, last));
+    [[dont_unroll]] for (uint step = 0; step <= last; ++step) {
+        uint diagonal = step * GROUP_SIZE + SELF - own + step;
+        lines[step * GROUP_SIZE + SELF] = column[0];
+        barrier();
+        real factor = over(column[0], lines[diagonal] > 0 ? lines[diagonal] : real(NAN));
+        [[unroll]] for (uint i = 1; i < SIDE; ++i) column[i - 1] = column[i] - lines[diagonal + i] * factor;
+    }
+
+    // The roots are taken side by side, since no step waits for them.
+    real pivot = lines[min(own, last) * GROUP_SIZE + SELF];
+    roots[SELF] = pivot > 0 ? root_of(pivot) : real(NAN);
+    barrier();
+    if (wanted != batch || own > last) return;
+    for (uint row = 0; row <= last; row += 4) {
+        real4 elements, divisors;
+        [[unroll]] for (uint i = 0; i < 4; ++i) {
+            elements[i] = lines[(row + i) * GROUP_SIZE + SELF];
+            divisors[i] = roots[SELF - own + row + i];
+        }
+        elements = quotient(elements, divisors);
+        [[unroll]] for (uint i = 0; i < 4; ++i) {
+            if (row + i <= last) set(0, row + i, own, row + i > own ? real(0) : row + i == own ? divisors[i] : elements[i]);
+        }
+    }
+}
