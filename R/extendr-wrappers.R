@@ -42,6 +42,8 @@ rs_array_zero_beside <- function(beside, precision) .Call(wrap__rs_array_zero_be
 rs_array_like <- function(x, model) .Call(wrap__rs_array_like, x, model)
 rs_array_is_within <- function(tree) .Call(wrap__rs_array_is_within, tree)
 rs_array_eval <- function(tree) .Call(wrap__rs_array_eval, tree)
+rs_array_prefetch <- function(arrays, count, samples, device) .Call(wrap__rs_array_prefetch, arrays, count, samples, device)
+rs_array_prefetched <- function() .Call(wrap__rs_array_prefetched)
 rs_array_product <- function(x, y, shapes, transposed) .Call(wrap__rs_array_product, x, y, shapes, transposed)
 rs_gpu_product <- function(x, y, shapes, transposed, precision, device) .Call(wrap__rs_gpu_product, x, y, shapes, transposed, precision, device)
 rs_cpu_product <- function(x, y, shapes, transposed) .Call(wrap__rs_cpu_product, x, y, shapes, transposed)

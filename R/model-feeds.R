@@ -9,23 +9,20 @@
 table_feed <- function(model, network, weights, data, rows, validation_data, devices, settings) {
   device <- model_device(model)
   data <- placed_samples(data, device)
-  # F32 counts exactly only so far.
-  beside <- ggml_array(0, if (sample_count(data) < 2^24) "f32" else "f64", array_device(data$inputs[[1]]))
-  pick <- function(cursor, order, offsets) samples_at(data, order[cursor + offsets], device)
-  learner <- new_learner(model, network, weights, pick, beside, devices)
   count <- length(rows$training)
   sizes <- c(rep(settings$batch_size, count %/% settings$batch_size), setdiff(count %% settings$batch_size, 0))
-  positions <- function(values) array_eval(wide_number(as.double(values), beside))[[1]]
-  offsets <- lapply(sizes[c(1, length(sizes))], function(size) positions(seq_len(size)))
+  is_resident <- device == "cpu" || array_device(data$inputs[[1]]) != "CPU"
+  batches <- if (is_resident) resident_batches(data, sizes, device) else streamed_batches(data, sizes, device)
+  learner <- new_learner(model, network, weights, batches$pick, batches$beside, devices)
   held <- if (is.null(validation_data)) rows$validation else seq_len(sample_count(validation_data))
   list(
     learner = learner, rows = rows, fingerprint = function() data_fingerprint(data),
     train = function(tick) {
-      order <- positions(if (settings$shuffle) rows$training[sample.int(count)] else rows$training)
-      for (step in seq_along(sizes)) {
-        learner_step(learner, order, offsets[[1 + (step == length(sizes))]])
+      order <- if (settings$shuffle) rows$training[sample.int(count)] else rows$training
+      batches$each(order, function(step, ...) {
+        learner_step(learner, ...)
         tick(step / length(sizes))
-      }
+      })
       TRUE
     },
     weights = function() {
@@ -35,6 +32,50 @@ table_feed <- function(model, network, weights, data, rows, validation_data, dev
     },
     validate = if (length(held) > 0) {
       function(weights) evaluated(model, network, weights, validation_data %or% data, held, settings$batch_size)
+    }
+  )
+}
+
+# These two give `pick` and `beside` for a learner, and `each(order, action)`. That goes through the samples in this
+# order, and calls `action` with the number of each batch and the arguments for `pick`.
+
+# Each step gathers its own batch on the device.
+resident_batches <- function(data, sizes, device) {
+  # F32 counts exactly only so far.
+  beside <- ggml_array(0, if (sample_count(data) < 2^24) "f32" else "f64", array_device(data$inputs[[1]]))
+  positions <- function(values) array_eval(wide_number(as.double(values), beside))[[1]]
+  offsets <- lapply(sizes[c(1, length(sizes))], function(size) positions(seq_len(size)))
+  list(
+    pick = function(cursor, order, offsets) samples_at(data, order[cursor + offsets], device), beside = beside,
+    each = function(order, action) {
+      order <- positions(order)
+      for (step in seq_along(sizes)) action(step, order, offsets[[1 + (step == length(sizes))]])
+    }
+  )
+}
+
+# Another thread sends the next batch from the host during each step.
+streamed_batches <- function(data, sizes, device) {
+  arrays <- leaves_of(data, is_array)
+  starts <- cumsum(sizes) - sizes
+  in_shape <- function(values, x) {
+    sample_dims <- utils::head(dim(x), -1)
+    shaped(values, c(sample_dims, length(values) / prod(sample_dims)))
+  }
+  list(
+    pick = function(cursor, batch) with_leaves(data, is_array, Map(in_shape, batch, arrays)),
+    each = function(order, action) {
+      send <- function(step) {
+        samples <- as.integer(order[starts[step] + seq_len(sizes[step])])
+        checked(rs_array_prefetch(arrays, sample_count(data), samples, device))
+      }
+      on.exit(rs_array_prefetched())
+      send(1)
+      for (step in seq_along(sizes)) {
+        batch <- checked(rs_array_prefetched())
+        if (step < length(sizes)) send(step + 1)
+        action(step, batch)
+      }
     }
   )
 }

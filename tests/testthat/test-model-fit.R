@@ -51,7 +51,7 @@ test_on_devices("a fit learns, and repeats from a seed", function(backend) {
 test_that("several devices, and data that stays on the host, give the fit of one", {
   skip_without_gpus(2)
   model <- linear_model(4, 3, "softmax", optimizer = "sgd", learning_rate = 0.3)
-  weights_after <- function(model, ...) layer_values(fitted_with(model, flowers$x, flowers$y, batch_size = 75, ...), 1)
+  weights_after <- function(model, ...) layer_values(fitted_with(model, flowers$x, flowers$y, batch_size = 40, ...), 1)
   want <- weights_after(model)
   expect_equal(weights_after(model, devices = c("CPU", "Vulkan1")), want, tolerance = 1e-5)
 
@@ -62,6 +62,16 @@ test_that("several devices, and data that stays on the host, give the fit of one
   expect_equal(
     weights_after(ggml_compile(model, "sgd", backend = "vulkan", learning_rate = 0.3)), want, tolerance = 1e-5
   )
+})
+
+test_on_homes("a prefetched batch has its samples, also across the pieces of a transfer", function(device) {
+  values <- matrix(as.double(seq_len(700001 * 3)), ncol = 3)
+  bytes <- matrix(as.raw(1:15), ncol = 3)
+  arrays <- lapply(list(values, bytes), ggml_array, device = "cpu")
+  checked(rs_array_prefetch(arrays, 3, c(3L, 1L, 3L), device))
+  batch <- checked(rs_array_prefetched())
+  expect_identical(lapply(batch, as.double), lapply(list(values, bytes), function(x) as.double(x[, c(3, 1, 3)])))
+  expect_error(checked(rs_array_prefetch(arrays, 3, 4L, device)), "beyond the 3")
 })
 
 test_that("validation rows are never trained on", {

@@ -25,6 +25,7 @@ mod linear;
 mod not_a_number;
 mod operation;
 mod pending;
+mod prefetch;
 mod products;
 mod profile;
 mod record;

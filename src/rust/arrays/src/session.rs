@@ -12,6 +12,7 @@ use crate::examples::Examples;
 use crate::expression::{Contents, Expression, SharedBackend, WeakList, is_host};
 use crate::not_a_number::Site;
 use crate::pending::PendingGraph;
+use crate::prefetch::Prefetch;
 use crate::profile::{Direction, Profile};
 
 /// The bytes from one number to the next, among those that are sent to a device together.
@@ -33,6 +34,7 @@ pub struct Session {
     pub(crate) plans: RefCell<PlanCache>,
     pub(crate) possible_hoarders: RefCell<WeakList>,
     pub(crate) profile: RefCell<Option<Profile>>,
+    pub(crate) prefetch: RefCell<Option<Prefetch>>,
     counts: RefCell<Counts>,
     /// The ids of the traces that are open, outermost first.
     traces: RefCell<Vec<u64>>,
@@ -60,6 +62,7 @@ impl Session {
             plans: RefCell::default(),
             possible_hoarders: RefCell::default(),
             profile: RefCell::default(),
+            prefetch: RefCell::default(),
             counts: RefCell::default(),
             traces: RefCell::default(),
             examples: RefCell::default(),

@@ -73,6 +73,11 @@ pub trait Memory: Any + Send + Sync {
 
     /// `source` must set every byte that it is given, unless the memory is the host's, where it sees the old bytes.
     fn write(&self, range: Range<usize>, source: &mut dyn FnMut(usize, &mut [u8])) -> Result<()>;
+
+    /// As [`Self::write`], without waiting behind what the device is computing from other bytes.
+    fn write_beside_work(&self, range: Range<usize>, source: &mut dyn FnMut(usize, &mut [u8])) -> Result<()> {
+        self.write(range, source)
+    }
 }
 
 impl dyn Memory {

@@ -24,12 +24,13 @@ pub struct Lane {
 pub struct Staging(Mutex<Vec<Lane>>);
 
 impl Staging {
-    /// Lends out two lanes. They are idle afterwards, whatever happens. After an error they are not used again.
+    /// Lends out two lanes, which are set to the first queue. They are idle afterwards, whatever happens. After an error they are not used again.
     pub fn with_lanes(&self, core: &Arc<Core>, action: impl FnOnce(&mut [Lane; 2]) -> Result<()>) -> Result<()> {
         core.check()?;
         let mut lanes = [self.take(core)?, self.take(core)?];
         action(&mut lanes)?;
         lanes.iter_mut().try_for_each(|lane| lane.commands.finish())?;
+        lanes.iter_mut().for_each(|lane| lane.commands.queue = 0);
         lock(&self.0).extend(lanes);
         Ok(())
     }

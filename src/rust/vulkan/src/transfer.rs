@@ -42,6 +42,33 @@ impl DeviceMemory {
         Ok(memory)
     }
 
+    fn write_by_queue(
+        &self,
+        queue: usize,
+        range: Range<usize>,
+        source: &mut dyn FnMut(usize, &mut [u8]),
+    ) -> Result<()> {
+        if self.allocation.is_mapped() {
+            self.gpu.check()?;
+            // SAFETY: the engine lets nothing else touch these bytes meanwhile.
+            source(0, unsafe { &mut *self.allocation.mapped_pointer(range) });
+            return Ok(());
+        }
+        self.gpu.staging.with_lanes(&self.gpu, |lanes| {
+            lanes.iter_mut().for_each(|lane| lane.commands.queue = queue);
+            for (index, piece) in self.pieces(&range).enumerate() {
+                let Lane { commands, stage } = &mut lanes[index % 2];
+                commands.record(|to| to.copy(stage, 0..piece.len(), &self.allocation, piece.start))?;
+                // SAFETY: recording waited for the lane, and both buffers outlive its work.
+                unsafe {
+                    source(piece.start - range.start, stage.mapped(0..piece.len()));
+                    commands.submit()?;
+                }
+            }
+            Ok(())
+        })
+    }
+
     fn pieces(&self, range: &Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
         assert!(range.start <= range.end && range.end <= self.allocation.bytes, "{range:?} is outside the buffer");
         let end = range.end;
@@ -81,23 +108,10 @@ impl Memory for DeviceMemory {
     }
 
     fn write(&self, range: Range<usize>, source: &mut dyn FnMut(usize, &mut [u8])) -> Result<()> {
-        if self.allocation.is_mapped() {
-            self.gpu.check()?;
-            // SAFETY: the engine lets nothing else touch these bytes meanwhile.
-            source(0, unsafe { &mut *self.allocation.mapped_pointer(range) });
-            return Ok(());
-        }
-        self.gpu.staging.with_lanes(&self.gpu, |lanes| {
-            for (index, piece) in self.pieces(&range).enumerate() {
-                let Lane { commands, stage } = &mut lanes[index % 2];
-                commands.record(|to| to.copy(stage, 0..piece.len(), &self.allocation, piece.start))?;
-                // SAFETY: recording waited for the lane, and both buffers outlive its work.
-                unsafe {
-                    source(piece.start - range.start, stage.mapped(0..piece.len()));
-                    commands.submit()?;
-                }
-            }
-            Ok(())
-        })
+        self.write_by_queue(0, range, source)
+    }
+
+    fn write_beside_work(&self, range: Range<usize>, source: &mut dyn FnMut(usize, &mut [u8])) -> Result<()> {
+        self.write_by_queue(self.gpu.queue_count() - 1, range, source)
     }
 }

@@ -10,6 +10,7 @@ mod layers;
 mod linear;
 mod object;
 mod operations;
+mod prefetch;
 mod products;
 mod profile;
 mod saved;
@@ -36,6 +37,7 @@ extendr_module! {
     use linear;
     use object;
     use operations;
+    use prefetch;
     use products;
     use profile;
     use shader;
