@@ -12,7 +12,7 @@ layout(constant_id = 10) const uint SIDE = 32;
 // For each step, that row of each matrix, before it is divided by the root of its pivot. What is read beyond a row
 // reaches no result.
 shared real lines[SIDE * GROUP_SIZE + SIDE];
-shared real roots[GROUP_SIZE];
+shared real inverses[GROUP_SIZE];
 
 void main() {
     uint wanted = (group() * GROUP_SIZE + SELF) / SIDE, own = SELF % SIDE, last = record.rows - 1;
@@ -29,18 +29,11 @@ void main() {
 
     // The roots are taken side by side, since no step waits for them.
     real pivot = lines[min(own, last) * GROUP_SIZE + SELF];
-    roots[SELF] = pivot > 0 ? root_of(pivot) : real(NAN);
+    real diagonal = pivot > 0 ? root_of(pivot) : real(NAN);
+    inverses[SELF] = over(1, diagonal);
     barrier();
-    if (wanted != batch || own > last) return;
-    for (uint row = 0; row <= last; row += 4) {
-        real4 elements, divisors;
-        [[unroll]] for (uint i = 0; i < 4; ++i) {
-            elements[i] = lines[(row + i) * GROUP_SIZE + SELF];
-            divisors[i] = roots[SELF - own + row + i];
-        }
-        elements = quotient(elements, divisors);
-        [[unroll]] for (uint i = 0; i < 4; ++i) {
-            if (row + i <= last) set(0, row + i, own, row + i > own ? real(0) : row + i == own ? divisors[i] : elements[i]);
-        }
+    [[unroll]] for (uint row = 0; row < SIDE; ++row) {
+        real element = row == own ? diagonal : lines[row * GROUP_SIZE + SELF] * inverses[SELF - own + row];
+        if (wanted == batch && max(row, own) <= last) set(0, row, own, row > own ? real(0) : element);
     }
 }

@@ -60,8 +60,8 @@ void lay_out(uint k, uint end, uint a_start, uint b_start) {
     [[unroll]] for (uint i = 0; i < ITEMS(TILE_N); ++i) lay_out_item(filters, i, k, end, b_start, fetched_filters[i]);
 }
 
-void put_sums(uvec2 place, vec4 values, bool has_program) {
-    put_pixels(tile.z, tile.xy + place, values, has_program);
+void put_sums(uvec2 place, vec4 values, bool is_long) {
+    put_pixels(tile.z, tile.xy + place, values, is_long);
 }
 
 void main() {
@@ -69,5 +69,5 @@ void main() {
     own_patch = patch_at(tile.x + gl_LocalInvocationID.x % TILE_M);
     filters = Source(OPERAND(2), 0, uvec2(1, record.depth), 0, B_QUADS, tile.y, record.rows[1], TILE_N);
     add_up(STRETCH_OF(tile.z));
-    put_all_sums(INSTRUCTIONS > 0);
+    put_all_sums(INSTRUCTIONS > 0 || !C_QUADS);
 }

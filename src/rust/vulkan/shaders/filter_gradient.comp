@@ -56,7 +56,7 @@ void lay_out(uint k, uint end, uint a_start, uint b_start) {
     }
 }
 
-void put_sums(uvec2 place, vec4 values, bool has_program) {
+void put_sums(uvec2 place, vec4 values, bool is_long) {
     put_result(OUTPUT_OF(tile.z), 0, tile.xy + place, values, false);
 }
 
@@ -68,5 +68,5 @@ void main() {
             + line / record.size[1] * record.tap_strides[2];
     }
     add_up(STRETCH_OF(tile.z));
-    put_all_sums(false);
+    put_all_sums(!C_QUADS);
 }

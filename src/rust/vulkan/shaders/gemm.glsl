@@ -55,26 +55,29 @@ void lay_out(uint k, uint end, uint a_start, uint b_start) {
 
 bool is_marked() {
     uint self = gl_LocalInvocationID.x;
-    if (self == 0) slabs[0] = real4(0);
+    if (self == 0) set_quad(0, real4(0));
     barrier();
     uvec2 rows = min(corner + self % uvec2(TILE_M, TILE_N), ROWS - 1);
     if (is_nan(load(OPERAND(3), locate(3, batch) + rows.x)) || is_nan(load(OPERAND(4), locate(4, batch) + rows.y))) {
-        slabs[0] = real4(1);
+        set_quad(0, real4(1));
     }
     barrier();
-    bool marked = slabs[0].x != 0;
+    bool marked = quad_at(0).x != 0;
     barrier();
     return marked;
 }
 
 // At the end of a symmetric product, it stores their mirror images too.
-void put_sums(uvec2 place, real4 values, bool has_program) {
+void put_sums(uvec2 place, real4 values, bool is_long) {
     uvec2 at = corner + place;
-    if (has_program) finish_and_put(base, batch, at, values);
-    if (has_program || !has_result(at)) return;
+    if (!is_long || !SYMMETRIC) {
+        put_result(base, batch, at, values, is_long);
+        return;
+    }
+    if (!has_result(at)) return;
     values = totals(base, at, values);
     put(base, at, values);
-    if (!SYMMETRIC || corner.x == corner.y || record.end < record.part_len) return;
+    if (corner.x == corner.y || record.end < record.part_len) return;
     [[unroll]] for (uint i = 0; i < 4; ++i) {
         if (at.x + i < record.rows[0]) store(OPERAND(0), base + (at.x + i) * record.rows[0] + at.y, values[i]);
     }
@@ -101,5 +104,5 @@ void main() {
     b = Source(OPERAND(2), locate(2, batch), b_strides, B_AXIS, B_QUADS, corner.y, record.rows[1], TILE_N);
     add_up(STRETCH_OF(part));
     base = locate(0, batch) + OUTPUT_OF(part);
-    put_all_sums(INSTRUCTIONS > 0);
+    put_all_sums(INSTRUCTIONS > 0 || !C_QUADS || SYMMETRIC);
 }

@@ -87,8 +87,8 @@ void multiply(uint start, uint stretch, uint down) {
     }
 }
 
-void put_sums(uvec2 place, vec4 values, bool has_program) {
-    put_result(base, batch, corner + place, values, has_program);
+void put_sums(uvec2 place, vec4 values, bool is_long) {
+    put_result(base, batch, corner + place, values, is_long);
 }
 
 void main() {
@@ -108,5 +108,5 @@ void main() {
         barrier();
     }
     base = locate(0, batch) + OUTPUT_OF(part);
-    put_all_sums(INSTRUCTIONS > 0);
+    put_all_sums(INSTRUCTIONS > 0 || !C_QUADS);
 }

@@ -47,9 +47,9 @@ uint offset_of_tap(uint tap) {
 }
 
 // Four results from the patch `at.x` on, for the filter `at.y`.
-void put_pixels(uint part, uvec2 at, vec4 values, bool has_program) {
+void put_pixels(uint part, uvec2 at, vec4 values, bool is_long) {
     uint image = at.x / padded_pixels();
     if (image >= record.batches) return;
     uint base = OUTPUT_OF(part) + image * record.rows[0] * record.rows[1];
-    put_result(base, image, uvec2(at.x % padded_pixels(), at.y), values, has_program);
+    put_result(base, image, uvec2(at.x % padded_pixels(), at.y), values, is_long);
 }

@@ -34,8 +34,8 @@ void finish_and_put(uint base, uint batch, uvec2 at, real4 values) {
     if (has_result(at)) put(base, at, finish(totals(base, at, values), batch, places_from(at.x), at.y, C_QUADS));
 }
 
-// As `finish_and_put`, but a call without a program has none of its code.
-void put_result(uint base, uint batch, uvec2 at, real4 values, bool has_program) {
-    if (has_program) finish_and_put(base, batch, at, values);
+// As `finish_and_put`. Only a call that `is_long` has the code of a program.
+void put_result(uint base, uint batch, uvec2 at, real4 values, bool is_long) {
+    if (is_long) finish_and_put(base, batch, at, values);
     else if (has_result(at)) put(base, at, totals(base, at, values));
 }

@@ -4,7 +4,27 @@
 // A fetch has no branch, and nothing uses its values before they are laid out. So its latency passes while an earlier
 // slab is multiplied.
 
-shared real4 slabs[SHARED_QUADS];
+#ifdef DOUBLE
+// The halves of a quad lie apart, since neighbours read fastest from 16 bytes each, side by side.
+shared dvec2 slabs[2 * SHARED_QUADS];
+
+dvec4 quad_at(uint index) {
+    return dvec4(slabs[index], slabs[SHARED_QUADS + index]);
+}
+
+void set_quad(uint index, dvec4 values) {
+    slabs[index] = values.xy;
+    slabs[SHARED_QUADS + index] = values.zw;
+}
+
+#define ELEMENT_OF_QUAD(index, lane) slabs[(lane) / 2 * SHARED_QUADS + (index)][(lane) % 2]
+#else
+shared vec4 slabs[SHARED_QUADS];
+
+#define quad_at(index) slabs[index]
+#define set_quad(index, values) slabs[index] = values
+#define ELEMENT_OF_QUAD(index, lane) slabs[index][lane]
+#endif
 
 // The extra quad in a line spreads the lines over the banks.
 #define PITCH(width) ((width) / 4 + 1)
@@ -54,12 +74,12 @@ void lay_out_item(Source source, uint number, uint k, uint end, uint start, real
     if (is_spare) return;
     start += at.x * PITCH(source.width) + at.y / 4;
     if (source.axis == 1) {
-        slabs[start] = k + at.x < end ? values : real4(0);
+        set_quad(start, k + at.x < end ? values : real4(0));
         return;
     }
     [[unroll]] for (uint lane = 0; lane < 4; ++lane) {
         bool exists = k + at.x + (source.has_quads ? 0 : lane) < end;
-        slabs[start + lane * PITCH(source.width)][at.y % 4] = exists ? values[lane] : real(0);
+        ELEMENT_OF_QUAD(start + lane * PITCH(source.width), at.y % 4) = exists ? values[lane] : real(0);
     }
 }
 
@@ -76,8 +96,8 @@ struct Share {
 #define ADD_PRODUCTS(sums, first_sum, left, LEFTS, right, RIGHTS) \
     [[unroll]] for (uint k = 0; k < SLAB; ++k) { \
         [[unroll]] for (uint block = 0; block < LEFTS * RIGHTS; ++block) { \
-            real4 x = slabs[left.first + k * left.pitch + block % LEFTS * left.gap]; \
-            real4 y = slabs[right.first + k * right.pitch + block / LEFTS * right.gap]; \
+            real4 x = quad_at(left.first + k * left.pitch + block % LEFTS * left.gap); \
+            real4 y = quad_at(right.first + k * right.pitch + block / LEFTS * right.gap); \
             [[unroll]] for (uint n = 0; n < 4; ++n) { \
                 sums[first_sum + 4 * block + n] = TERM(x, y[n], sums[first_sum + 4 * block + n]); \
             } \

@@ -11,7 +11,7 @@ const uint ACROSS = TILE_M / 4 / OWN_M, DOWN = GROUP_SIZE / ACROSS;
 real4 sums[4 * BLOCKS];
 
 // The kernel stores four sums, from this place in its tile on.
-void put_sums(uvec2 place, real4 values, bool has_program);
+void put_sums(uvec2 place, real4 values, bool is_long);
 
 void clear_sums() {
     [[unroll]] for (uint i = 0; i < 4 * BLOCKS; ++i) sums[i] = real4(0);
@@ -21,12 +21,13 @@ uvec2 place_of_sums(uint i) {
     return 4 * (own_place(ACROSS) + uvec2(i / 4 % OWN_M * ACROSS, i / 4 / OWN_M * DOWN)) + uvec2(0, i % 4);
 }
 
-// A program is too long to unroll, and a loop over the sums themselves would keep them out of registers.
-void put_all_sums(bool has_program) {
+// A driver unrolls only a short loop, and one that is left a loop keeps the sums out of registers while they are added
+// up too. So a long way of storing, such as one with a program, goes over a copy.
+void put_all_sums(bool is_long) {
     real4 results[4 * BLOCKS];
     [[unroll]] for (uint i = 0; i < 4 * BLOCKS; ++i) {
-        if (has_program) results[i] = sums[i];
+        if (is_long) results[i] = sums[i];
         else put_sums(place_of_sums(i), sums[i], false);
     }
-    [[dont_unroll]] for (uint i = 0; has_program && i < 4 * BLOCKS; ++i) put_sums(place_of_sums(i), results[i], true);
+    [[dont_unroll]] for (uint i = 0; is_long && i < 4 * BLOCKS; ++i) put_sums(place_of_sums(i), results[i], true);
 }

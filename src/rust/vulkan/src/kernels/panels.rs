@@ -17,6 +17,10 @@ const MAX_SHORT_ROWS: usize = 1 << 13;
 /// An invocation goes through all the swaps, and a workgroup through all rows for a dot product.
 const MAX_SQUARE_ROWS: usize = 1 << 16;
 const MAX_TALL_ROWS: usize = 1 << 26;
+/// As in `shaders/swap.comp`.
+const SWAPPED_COLUMNS: usize = 8;
+/// Each invocation follows up to this many swaps sooner than a dispatch for that would.
+const MAX_UNTRACED: usize = 128;
 /// Swaps stash this many elements at a time, or one column of each matrix.
 const MAX_STASHED: usize = 1 << 24;
 
@@ -95,15 +99,17 @@ impl Dispatches<'_> {
             return Ok(());
         }
         let at_once = (MAX_STASHED / (2 * count * task.walk().positions())).clamp(1, columns);
-        let mut part = self.with_stash(task, [2 * count, at_once])?;
-        // Following a row through many swaps is repaid by many columns.
-        let own_columns = if count > 256 { 64 } else { 8 };
+        let mut part = self.with_stash(task, [2 * count, at_once + 1])?;
+        let is_traced = count > MAX_UNTRACED;
+        let constants = &[SMALL_GROUP, is_reversed.into(), is_traced.into()];
+        let down = (2 * count).div_ceil(SMALL_GROUP);
         for start in (0..columns).step_by(at_once) {
             part.output = sliced(task.output, 1, start..columns.min(start + at_once));
-            let groups = (2 * count).div_ceil(SMALL_GROUP) * part.output.layout.shape[1].div_ceil(own_columns);
-            let constants = &[SMALL_GROUP, is_reversed.into(), own_columns];
-            let touched = SMALL_GROUP * (4 * own_columns + count / 8);
-            for step in 0..2 {
+            let moving = [down * part.output.layout.shape[1].div_ceil(SWAPPED_COLUMNS), 4 * SWAPPED_COLUMNS];
+            // The workgroups of each step, and the elements for an invocation.
+            let steps = [[down, count / 8], moving, moving];
+            for (step, [groups, own]) in steps.into_iter().enumerate().skip((!is_traced).into()) {
+                let touched = SMALL_GROUP * own;
                 self.step(
                     &part,
                     Step { shader: Shader::Swap, constants, groups, touched, numbers: [step, first, count] },
