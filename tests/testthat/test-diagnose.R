@@ -72,6 +72,12 @@ test_that("plainer kernels of the GPU take over from fast ones that give wrong a
   operations <- list(attention = attention(2), convolution = convolution(GGML_TYPE_F32))
   expect_replaced(with_wrong_shaders(c("attention", "convolve"), operations), TRUE)
 
+  operations <- list(
+    "attention of many queries" = operation("ggml_flash_attn_ext", rep(list(c(16, 20)), 3), rep(0L, 3), NULL, 0.125),
+    "max pooling" = operation("ggml_pool_2d", list(c(6, 6)), GGML_TYPE_F32, GGML_OP_POOL_MAX, 2, 2, 2, 2, 0, 0)
+  )
+  expect_replaced(with_wrong_shaders(c("tiled_attention", "max_pool"), operations), TRUE)
+
   features <- gpu_features()
   operations <- c(
     if ("integer_dot" %in% features) list("quantised products by integer dot products" = product(GGML_TYPE_Q8_0, 8, 1)),
@@ -87,6 +93,17 @@ test_that("plainer kernels of the GPU take over from fast ones that give wrong a
   )
   wrong <- c("dot_bytes", paste0("coopmat_", c("f16", "blocks", "convolve", "attention")))
   expect_replaced(with_wrong_shaders(wrong, operations), TRUE)
+})
+
+test_that("sorts and transforms are right on a GPU whose kernels for those are wrong", {
+  skip_without_gpus()
+  output <- in_child(env = with_switches("wrong=radix_sort", "wrong=fourier"), {
+    options(warn = 1)
+    x <- ggml_array(sin(seq_len(2^15)), device = "gpu")
+    stopifnot(identical(as.vector(with_arrays(order(x))), order(as.vector(x))))
+    stopifnot(Mod(as.vector(with_arrays(fft(x[1:64]))) - fft(sin(1:64))) < 1e-4)
+  })
+  for (family in c("long sorts", "Fourier transforms")) expect_length(grep(paste("check of", family), output), 1)
 })
 
 test_that("arrays are right on a GPU whose fused kernels or doubles are wrong", {

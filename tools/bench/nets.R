@@ -156,6 +156,9 @@ measure <- function(kind, model, precision) {
     as.numeric(Sys.time() - start, units = "secs") * 1e3
   }
   replicate(3, once())
+  # An idle GPU lowers its clock, and takes a while to raise it again.
+  warm <- Sys.time() + if (device == "gpu") 1 else 0
+  while (Sys.time() < warm) once()
   ms <- median(replicate(min(300, max(5, 1000 / once())), once()))
   cat(sprintf("%s\t%.3f\t%.0f\n", name, ms, max(attr(array_profile(work()), "memory")$peak) / 2^20))
 }

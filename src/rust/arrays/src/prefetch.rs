@@ -73,8 +73,8 @@ impl Drop for Prefetch {
 }
 
 impl Session {
-    /// Begins to copy some samples of each array, whose elements are `count` samples one after another. It drops a batch
-    /// that was not taken.
+    /// Begins to copy some samples of each array, whose elements are `count` samples one after another. It drops a
+    /// batch that was not taken.
     pub fn prefetch(&self, arrays: &[Array], count: usize, samples: Vec<usize>, backend: &SharedBackend) -> Result<()> {
         drop(self.prefetch.take());
         ensure!(

@@ -40,7 +40,8 @@ uvec2 tap_at(uint k, uint number) {
 }
 
 bool exists(uint k, uint number) {
-    return all(bvec2(k + (BY_CHANNELS ? 0 : own_element(number)) < record.taps, has_tap(own_patch, tap_at(k, number).x)));
+    bool is_within = k + (BY_CHANNELS ? 0 : own_element(number)) < record.taps;
+    return all(bvec2(is_within, has_tap(own_patch, tap_at(k, number).x)));
 }
 
 void fetch(uint k, uint end) {

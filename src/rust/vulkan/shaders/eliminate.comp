@@ -82,9 +82,12 @@ void main() {
 
     real next = values[0];
     [[unroll]] for (uint i = 1; i < OWN; ++i) next = COLUMN(i) == step ? values[i] : next;
-    if (SELF / ROWS == step % SHARERS) atomicMax(best_row, offer(row >= step && row == within ? rank_of(next) : 0, SELF % ROWS));
+    if (SELF / ROWS == step % SHARERS) {
+        atomicMax(best_row, offer(row >= step && row == within ? rank_of(next) : 0, SELF % ROWS));
+    }
     barrier();
     if (SELF % ROWS == winner_of(best_row)) stash_row(slot(step, own));
     if (row == step) stash_row(slot(step, record.groups));
-    if (SELF < 2) set(STASH, RANK_AT + SELF, slot(step, own), real(SELF == 0 ? best_row >> 10 : own * ROWS + winner_of(best_row)));
+    uint offered = SELF == 0 ? best_row >> 10 : own * ROWS + winner_of(best_row);
+    if (SELF < 2) set(STASH, RANK_AT + SELF, slot(step, own), real(offered));
 }

@@ -69,7 +69,9 @@ complex[8] transformed(complex x[8], uint radix, uint roots) {
     } else {
         [[unroll]] for (uint i = 0; i < radix; ++i) {
             y[i] = x[0];
-            [[unroll]] for (uint j = 1; j < radix; ++j) y[i] += i == 0 ? x[j] : times(x[j], from_table(roots + i * j % radix));
+            [[unroll]] for (uint j = 1; j < radix; ++j) {
+                y[i] += i == 0 ? x[j] : times(x[j], from_table(roots + i * j % radix));
+            }
         }
     }
     return y;
@@ -106,11 +108,14 @@ uint slot(uint index) {
 void exchange(uint radix, uint span, uint next_radix) {
     [[unroll]] for (uint part = 0; part < 2; ++part) {
         [[unroll]] for (uint i = 0; i < count_of(radix); ++i) {
-            uint butterfly = butterfly_of(i, radix), index = (butterfly / span * radix + i % radix) * span + butterfly % span;
+            uint butterfly = butterfly_of(i, radix);
+            uint index = (butterfly / span * radix + i % radix) * span + butterfly % span;
             if (exists(i, radix)) exchanged[slot(index)] = held[i][part];
         }
         barrier();
-        [[unroll]] for (uint i = 0; i < count_of(next_radix); ++i) held[i][part] = exchanged[slot(source_of(i, next_radix))];
+        [[unroll]] for (uint i = 0; i < count_of(next_radix); ++i) {
+            held[i][part] = exchanged[slot(source_of(i, next_radix))];
+        }
         barrier();
     }
 }

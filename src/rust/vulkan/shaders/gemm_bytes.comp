@@ -33,7 +33,9 @@ void put_word(uint run, uint line, uint row, uint word) {
 
 // The runs of a slab that lie past the end repeat the last, and get no weight.
 void put_factors(uint run, uint stretch, uint row, bool exists, vec2 factors) {
-    [[unroll]] for (uint i = 0; i < 2; ++i) put_word(run, 8 + 2 * stretch + i, row, exists ? floatBitsToUint(factors[i]) : 0);
+    [[unroll]] for (uint i = 0; i < 2; ++i) {
+        put_word(run, 8 + 2 * stretch + i, row, exists ? floatBitsToUint(factors[i]) : 0);
+    }
 }
 
 void lay_out_a(uint item, uint first, uint end) {
@@ -46,7 +48,9 @@ void lay_out_a(uint item, uint first, uint end) {
         // With its top bit set, a byte borrows nothing from the next.
         uint codes = quad.zero == 128 ? quad.codes : (quad.codes | 0x80808080u) - uint(quad.zero) * 0x01010101u;
         put_word(own, word, row, quad.zero == 0 ? quad.codes : codes ^ 0x80808080u);
-        if (word % (8 / SCALES) == 0) put_factors(own, word / 4, row, first + own < end, vec2(quad.scale, -quad.offset));
+        if (word % (8 / SCALES) == 0) {
+            put_factors(own, word / 4, row, first + own < end, vec2(quad.scale, -quad.offset));
+        }
     }
 }
 
@@ -59,7 +63,8 @@ void lay_out_b(uint item, uint first, uint end) {
     }
     vec4 factors = uintBitsToFloat(load_quad_bits(OPERAND(2), start + 8));
     [[unroll]] for (uint stretch = 0; stretch < SCALES; ++stretch) {
-        put_factors(own, stretch, TILE_M + row, first + own < end, vec2(factors.x, factors[TWO_SCALES ? 1 + stretch : 3]));
+        put_factors(own, stretch, TILE_M + row, first + own < end,
+            vec2(factors.x, factors[TWO_SCALES ? 1 + stretch : 3]));
     }
 }
 
@@ -82,7 +87,8 @@ void multiply(uint start, uint stretch, uint down) {
         vec4 scales = uintBitsToFloat(lines[left]) * uintBitsToFloat(lines[own.y])[i % 4];
         sums[at] = fma(vec4(wholes[i]), scales, sums[at]);
         if (HAS_OFFSET) {
-            sums[at] = fma(uintBitsToFloat(lines[left + PITCH]), vec4(uintBitsToFloat(lines[own.y + PITCH])[i % 4]), sums[at]);
+            sums[at] = fma(uintBitsToFloat(lines[left + PITCH]), vec4(uintBitsToFloat(lines[own.y + PITCH])[i % 4]),
+                sums[at]);
         }
     }
 }

@@ -4,8 +4,8 @@
 // stash. A workgroup has `count` rows, which it takes CHUNK at a time.
 //
 // The stash has a column for each workgroup, with its products, and their unit: they are divided by the largest size in
-// its part of the column, so that squares neither overflow nor vanish. One more has the row of the diagonal. All that is
-// there twice, and steps write each in turn.
+// its part of the column, so that squares neither overflow nor vanish. One more has the row of the diagonal. All that
+// is there twice, and steps write each in turn.
 
 #include "panel.glsl"
 
@@ -28,7 +28,8 @@ uint slot(uint step, uint number) {
 real find_reflector(uint step) {
     uint column = SELF % MAX_PANEL;
     real first = get(STASH, step, slot(step, record.groups)), top = get(STASH, column, slot(step, record.groups));
-    real own_unit = SELF < record.groups ? get(STASH, UNIT, slot(step, SELF)) : real(0), unit = combine(own_unit, false);
+    real own_unit = SELF < record.groups ? get(STASH, UNIT, slot(step, SELF)) : real(0);
+    real unit = combine(own_unit, false);
     if (unit == 0) unit = 1;
     scaled[SELF] = over(own_unit, unit);
     barrier();

@@ -54,7 +54,8 @@ float gradient_of(uvec2 at, uint plane) {
 
 void main() {
     uvec2 extents = STAGE == GRADIENT ? PAIR(extents) : PAIR(positions);
-    uint item = group() * GROUP_SIZE + gl_LocalInvocationID.x, line = item / extents.x, first = line / extents.y * PLANES;
+    uint item = group() * GROUP_SIZE + gl_LocalInvocationID.x, line = item / extents.x;
+    uint first = line / extents.y * PLANES;
     uvec2 at = uvec2(item % extents.x, line % extents.y);
     vec2 results[PLANES];
     [[unroll]] for (uint i = 0; i < PLANES; ++i) {

@@ -20,9 +20,11 @@ const uint OWN = 16, TILE = OWN * GROUP_SIZE, DIGITS = 256;
 // The extra words spread over the banks what invocations read side by side.
 #define WORD(index) words[(index) + (index) / OWN]
 #define COUNTER(index) counters[(index) + (index) / 32]
-#define STORED_COUNT(digit, tile) Bits32(address_of(OPERAND(3), locate(3, row) + (digit) * (record.tiles + 1) + (tile))).bits
+#define STORED_COUNT(digit, tile) \
+    Bits32(address_of(OPERAND(3), locate(3, row) + (digit) * (record.tiles + 1) + (tile))).bits
 
-shared uint words[TILE + GROUP_SIZE], counters[8 * GROUP_SIZE + GROUP_SIZE / 4], starts[DIGITS], shares[GROUP_SIZE + 16];
+shared uint words[TILE + GROUP_SIZE], counters[8 * GROUP_SIZE + GROUP_SIZE / 4], starts[DIGITS],
+    shares[GROUP_SIZE + 16];
 
 uint row;
 

@@ -35,7 +35,9 @@ void take_step(uint step, uint half_start, real coefficient) {
 
 void main() {
     uint first = find_matrix() * 4 * QUADS, row = in_turn(SELF);
-    [[unroll]] for (uint i = 0; i < 4 * QUADS; ++i) values[i / 4][i % 4] = get(0, row, min(first + i, record.columns - 1));
+    [[unroll]] for (uint i = 0; i < 4 * QUADS; ++i) {
+        values[i / 4][i % 4] = get(0, row, min(first + i, record.columns - 1));
+    }
     real4 diagonal = real4(UNIT ? real(1) : get(1, row, row)), coefficients[AHEAD / 4], fetched[AHEAD / 4];
     [[unroll]] for (uint i = 0; i < AHEAD; ++i) fetched[i / 4][i % 4] = get(1, row, in_turn(min(i, SELF)));
     [[unroll]] for (uint i = 0; i < (UNIT ? 0 : QUADS); ++i) values[i] = quotient(values[i], diagonal);
@@ -43,7 +45,9 @@ void main() {
 
     [[dont_unroll]] for (uint start = 0; start < record.rows; start += AHEAD) {
         [[unroll]] for (uint i = 0; i < AHEAD / 4; ++i) coefficients[i] = UNIT ? fetched[i] : fetched[i] * inverse;
-        [[unroll]] for (uint i = 0; i < AHEAD; ++i) fetched[i / 4][i % 4] = get(1, row, in_turn(min(start + AHEAD + i, SELF)));
+        [[unroll]] for (uint i = 0; i < AHEAD; ++i) {
+            fetched[i / 4][i % 4] = get(1, row, in_turn(min(start + AHEAD + i, SELF)));
+        }
         [[unroll]] for (uint i = 0; i < AHEAD; ++i) take_step(start + i, i % 2 * QUADS, coefficients[i / 4][i % 4]);
     }
     [[unroll]] for (uint i = 0; i < 4 * QUADS; ++i) {

@@ -79,7 +79,8 @@ void multiply_rows(Matrix for_queries, Matrix for_keys, uint len, uint first) {
         vec4 of_a[ITEMS(OWN)], of_b[ITEMS(BLOCK)];
         [[unroll]] for (uint i = 0; i < ITEMS(OWN); ++i) of_a[i] = fetch_item(a, i, next, end);
         [[unroll]] for (uint i = 0; i < ITEMS(BLOCK); ++i) of_b[i] = fetch_item(b, i, next, end);
-        Share left = Share(stage + own.x, ACROSS, PITCH(OWN)), right = Share(stage + OWN_SLAB + own.y, DOWN, PITCH(BLOCK));
+        Share left = Share(stage + own.x, ACROSS, PITCH(OWN));
+        Share right = Share(stage + OWN_SLAB + own.y, DOWN, PITCH(BLOCK));
         ADD_PRODUCTS(products, 0, left, 2, right, OTHERS)
         stage = STAGE - stage;
         [[unroll]] for (uint i = 0; i < ITEMS(OWN); ++i) lay_out_item(a, i, next, end, stage, of_a[i]);
@@ -175,7 +176,9 @@ void take_powers(inout float largest) {
     }
     largest = top;
     barrier();
-    [[unroll]] for (uint i = 0; i < SCORES; ++i) scores[i] = exp2((scores[i] - tops[own.x + i / 4 % 2 * ACROSS]) * LOG2_E);
+    [[unroll]] for (uint i = 0; i < SCORES; ++i) {
+        scores[i] = exp2((scores[i] - tops[own.x + i / 4 % 2 * ACROSS]) * LOG2_E);
+    }
 }
 
 // A row for each of the statistics, with the queries of a quad of scores.

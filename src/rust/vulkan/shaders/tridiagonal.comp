@@ -21,7 +21,9 @@ real weighted(uint row) {
     const uint SHARERS = GROUP_SIZE / ROWS, OWN = MAX_PANEL / SHARERS;
     uint last = record.columns - 1;
     real values[2 * OWN], sum = 0;
-    [[unroll]] for (uint i = 0; i < 2 * OWN; ++i) values[i] = get(i % 2 * 2, row, min(SELF / ROWS + i / 2 * SHARERS, last));
+    [[unroll]] for (uint i = 0; i < 2 * OWN; ++i) {
+        values[i] = get(i % 2 * 2, row, min(SELF / ROWS + i / 2 * SHARERS, last));
+    }
     barrier();
     [[unroll]] for (uint i = 0; i < 2 * OWN; ++i) {
         uint column = SELF / ROWS + i / 2 * SHARERS;
@@ -71,7 +73,8 @@ void make_reflector(uint row) {
 
 // A workgroup multiplies the reflector by an earlier column of U or of W, or the last by the image.
 void take_dot(uint own) {
-    uint last = record.columns - 1, operand = own == 2 * last ? 1 : 2 - own % 2 * 2, column = operand == 1 ? 0 : own / 2;
+    uint last = record.columns - 1, operand = own == 2 * last ? 1 : 2 - own % 2 * 2;
+    uint column = operand == 1 ? 0 : own / 2;
     real sum = 0;
     for (uint first = SELF; first < record.rows; first += AT_ONCE * GROUP_SIZE) {
         [[unroll]] for (uint i = 0; i < AT_ONCE; ++i) {
@@ -91,7 +94,9 @@ void correct(uint row) {
     // The product of that corrected image with the reflector.
     real along = weights[2 * last];
     if (SELF >= ROWS || row != within) return;
-    [[unroll]] for (uint i = 0; i < MAX_PANEL; ++i) along -= i < last ? 2 * weights[2 * i] * weights[2 * i + 1] : real(0);
+    [[unroll]] for (uint i = 0; i < MAX_PANEL; ++i) {
+        along -= i < last ? 2 * weights[2 * i] * weights[2 * i + 1] : real(0);
+    }
     set(0, row, last, over(image - over(along, 2 * first) * reflector, first));
 }
 

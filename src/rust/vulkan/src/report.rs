@@ -112,6 +112,7 @@ impl VulkanDevice {
                 Family::CoopmatSplit => adapter.splits_floats,
                 Family::CoopmatAttention => crate::kernels::has_coopmat_attention(adapter),
                 Family::TiledAttention => crate::kernels::has_tiled_attention(adapter),
+                Family::RadixSort => crate::kernels::has_radix_sort(adapter),
                 _ => true,
             }
     }

@@ -1,8 +1,8 @@
 //! Turns a graph into a plan: all that a run needs but addresses.
 //!
-//! The passes are [`lower`], [`scalars`], [`place`], [`fuse`], [`split`], [`order`] and [`memory`], in that order. They work on
-//! tasks whose operands lie in numbered slots. A slot is a port, a table, an intermediate, or the copy of part of
-//! another slot on another device.
+//! The passes are [`lower`], [`scalars`], [`place`], [`fuse`], [`split`], [`order`] and [`memory`], in that order. They
+//! work on tasks whose operands lie in numbered slots. A slot is a port, a table, an intermediate, or the copy of part
+//! of another slot on another device.
 
 mod arena;
 mod fuse;
@@ -123,7 +123,8 @@ impl Plan {
         self
     }
 
-    /// For the step of a loop, how many a GPU should be given at once. Each submission costs as much as several kernels.
+    /// For the step of a loop, how many a GPU should be given at once. Each submission costs as much as several
+    /// kernels.
     fn steps_at_once(&self) -> usize {
         let [split] = self.splits.as_slice() else { return 1 };
         let is_plain = split.before.is_empty()

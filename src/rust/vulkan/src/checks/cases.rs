@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use ggmlrs_runtime::fusion::{Fusion, Literal, Operation, Segments, Step, Store};
-use ggmlrs_runtime::panel::Panel;
+use ggmlrs_runtime::panel::{Panel, turned};
 use ggmlrs_runtime::{DType, Format, Function, Kernel, Layout, Precision, Program, Reduction, Window, shape_of};
 
 use super::family::Family;
@@ -28,6 +28,10 @@ impl Values {
         let mut numbers = vec![0.0; layout.elements()];
         layout.dtype.decode(&bytes, &mut numbers);
         Self { layout, bytes, numbers }
+    }
+
+    fn zeros(layout: Layout) -> Self {
+        Self::decoded(layout, vec![0; layout.span()])
     }
 
     fn rounded(layout: Layout, numbers: &[f64]) -> Self {
@@ -53,6 +57,8 @@ pub struct Case {
     pub inputs: Vec<Values>,
     /// What the output holds at the start. Memory that an earlier check left must not pass for an answer.
     pub output: Values,
+    /// These are not judged.
+    pub further_outputs: Vec<Values>,
     answers: Vec<f64>,
     error: f64,
 }
@@ -63,7 +69,7 @@ impl Case {
         let is_double = inputs[0].layout.dtype == DType::F64;
         let (dtype, error) = if is_double { (DType::F64, DOUBLE_ERROR) } else { (DType::F32, FLOAT_ERROR) };
         let layout = Layout::packed(dtype, shape_of(extents));
-        Self { kernel, inputs, output: Values::decoded(layout, vec![0; layout.span()]), answers, error }
+        Self { kernel, inputs, output: Values::zeros(layout), further_outputs: Vec::new(), answers, error }
     }
 
     fn with_rounding(self) -> Self {
@@ -106,7 +112,10 @@ pub fn cases_of(family: Family) -> Vec<Case> {
         Family::Attention => vec![attention(2)],
         Family::CoopmatAttention | Family::Coopmat2Attention => vec![attention(64).with_rounding()],
         Family::TiledAttention => vec![attention(64)],
-        Family::Convolution => vec![convolution([F32; 2])],
+        Family::Convolution => vec![convolution([F32; 2]), filter_gradient()],
+        Family::Pooling => vec![max_pool()],
+        Family::Fourier => vec![fourier()],
+        Family::RadixSort => vec![radix_pass()],
         Family::CoopmatConvolution => vec![convolution([F32, F16]).with_rounding()],
         Family::CoopmatBf16Convolution => vec![convolution([BF16; 2])],
     }
@@ -169,16 +178,24 @@ fn product(types: [DType; 2], [m, n, depth]: [usize; 3]) -> Case {
 
 /// The matrix is made from its factor. Its invocations read each other's results, as those of all panels do.
 fn cholesky(dtype: DType) -> Case {
-    const SIDE: usize = 24;
-    let in_upper = |at: usize, value: f64| if at % SIDE <= at / SIDE { value } else { 0.0 };
+    const ORDER: usize = 24;
+    let in_upper = |at: usize, value: f64| if at % ORDER <= at / ORDER { value } else { 0.0 };
     // Eighths, whose products are exact.
-    let element = |at: usize| in_upper(at, if at % SIDE == at / SIDE { 4.0 } else { (at * 7 % 11) as f64 / 8.0 - 0.5 });
-    let factor = Vec::from_iter((0..SIDE * SIDE).map(element));
-    let column = |number: usize| &factor[number * SIDE..][..SIDE];
-    let matrix = Vec::from_iter((0..SIDE * SIDE).map(|at| in_upper(at, dot(column(at % SIDE), column(at / SIDE)))));
-    let output = Values::rounded(Layout::packed(dtype, shape_of([SIDE; 2])), &matrix);
+    let element =
+        |at: usize| in_upper(at, if at % ORDER == at / ORDER { 4.0 } else { (at * 7 % 11) as f64 / 8.0 - 0.5 });
+    let factor = Vec::from_iter((0..ORDER * ORDER).map(element));
+    let column = |number: usize| &factor[number * ORDER..][..ORDER];
+    let matrix = Vec::from_iter((0..ORDER * ORDER).map(|at| in_upper(at, dot(column(at % ORDER), column(at / ORDER)))));
+    let output = Values::rounded(Layout::packed(dtype, shape_of([ORDER; 2])), &matrix);
     let error = if dtype == DType::F64 { DOUBLE_ERROR } else { FLOAT_ERROR };
-    Case { kernel: Kernel::Panel(Panel::Cholesky), inputs: Vec::new(), output, answers: factor, error }
+    Case {
+        kernel: Kernel::Panel(Panel::Cholesky),
+        inputs: Vec::new(),
+        output,
+        further_outputs: Vec::new(),
+        answers: factor,
+        error,
+    }
 }
 
 fn attention(queries: usize) -> Case {
@@ -197,20 +214,68 @@ fn attention(queries: usize) -> Case {
     Case::new(Kernel::Attention { scale: SCALE, soft_cap: 0.0 }, vec![q, k, v], [FEATURES, queries], answers)
 }
 
-/// Windows of 3 × 3, without padding.
-fn convolution([image_type, weight_type]: [DType; 2]) -> Case {
-    const SIDE: usize = 14;
-    const RESULTS: usize = SIDE - 2;
-    const CHANNELS: usize = 4;
-    const FILTERS: usize = 8;
-    let image = Values::scattered(image_type, [SIDE, SIDE, CHANNELS], 0);
-    let filters = Values::scattered(weight_type, [9 * CHANNELS, FILTERS], 1);
+/// Windows of 3 × 3, without padding, on one image.
+const WINDOW: Window = Window { axes: 2, size: [3; 2], stride: [1; 2], dilation: [1; 2], padding: [0; 2] };
+const SIDE: usize = 14;
+const RESULTS: usize = SIDE - 2;
+const CHANNELS: usize = 4;
+const FILTERS: usize = 8;
+
+/// The taps of all channels, for each position of the window.
+fn patches(image: &Values) -> Vec<Vec<f64>> {
     let patch = |pixel: usize| {
         let at = |tap: usize| pixel % RESULTS + tap % 3 + SIDE * (pixel / RESULTS + tap / 3 % 3 + SIDE * (tap / 9));
-        Vec::from_iter((0..9 * CHANNELS).map(|tap| image.numbers[at(tap)]))
+        Vec::from_iter((0..9 * image.layout.shape[2]).map(|tap| image.numbers[at(tap)]))
     };
-    let patches: Vec<_> = (0..RESULTS * RESULTS).map(patch).collect();
+    (0..RESULTS * RESULTS).map(patch).collect()
+}
+
+fn convolution([image_type, weight_type]: [DType; 2]) -> Case {
+    let image = Values::scattered(image_type, [SIDE, SIDE, CHANNELS], 0);
+    let filters = Values::scattered(weight_type, [9 * CHANNELS, FILTERS], 1);
+    let patches = patches(&image);
     let answers = filters.rows().flat_map(|filter| patches.iter().map(|patch| dot(patch, filter))).collect();
-    let window = Window { axes: 2, size: [3; 2], stride: [1; 2], dilation: [1; 2], padding: [0; 2] };
-    Case::new(Kernel::Convolve(window), vec![image, filters], [RESULTS, RESULTS, FILTERS], answers)
+    Case::new(Kernel::Convolve(WINDOW), vec![image, filters], [RESULTS, RESULTS, FILTERS], answers)
+}
+
+fn filter_gradient() -> Case {
+    let cotangent = Values::scattered(DType::F32, [RESULTS, RESULTS, FILTERS], 1);
+    let image = Values::scattered(DType::F32, [SIDE, SIDE, CHANNELS], 0);
+    let patches = &patches(&image);
+    let of_tap = |plane: &[f64], tap: usize| patches.iter().zip(plane).map(|(patch, g)| patch[tap] * g).sum::<f64>();
+    let planes = cotangent.numbers.chunks(RESULTS * RESULTS);
+    let answers = planes.flat_map(|plane| (0..9 * CHANNELS).map(move |tap| of_tap(plane, tap))).collect();
+    Case::new(Kernel::FilterGradient(WINDOW), vec![cotangent, image], [9 * CHANNELS, FILTERS], answers)
+}
+
+fn max_pool() -> Case {
+    let image = Values::scattered(DType::F32, [SIDE, SIDE], 0);
+    let answers = patches(&image).into_iter().map(|patch| patch.into_iter().fold(f64::MIN, f64::max)).collect();
+    Case::new(Kernel::MaxPool(WINDOW), vec![image], [RESULTS, RESULTS], answers)
+}
+
+/// The real parts, for a length with an even radix and an odd one.
+fn fourier() -> Case {
+    const LEN: usize = 56;
+    let [real, imaginary] = [0, 1].map(|seed| Values::scattered(DType::F32, [LEN], seed));
+    let term = |frequency: usize, at: usize| {
+        let [cosine, sine] = turned(frequency * at % LEN, LEN);
+        real.numbers[at] * cosine + imaginary.numbers[at] * sine
+    };
+    let answers = (0..LEN).map(|frequency| (0..LEN).map(|at| term(frequency, at)).sum()).collect();
+    let case = Case::new(Kernel::Fourier, vec![real, imaginary], [1, LEN], answers);
+    Case { further_outputs: vec![Values::zeros(case.output.layout)], ..case }
+}
+
+/// Keys of one byte, in more than one tile.
+fn radix_pass() -> Case {
+    const LEN: usize = 5000;
+    let layout = Layout::packed(DType::I32, shape_of([LEN]));
+    let key = |at: usize| at * at % 251;
+    let mut order = Vec::from_iter(0..LEN);
+    order.sort_by_key(|&at| key(at));
+    let keys = Values::rounded(layout, &Vec::from_iter((0..LEN).map(|at| key(at) as f64)));
+    let answers = order.into_iter().map(|at| at as f64).collect();
+    let case = Case::new(Kernel::RadixPass { pass: 0, descending: false }, vec![keys], [LEN], answers);
+    Case { output: Values::zeros(layout), error: 0.0, ..case }
 }

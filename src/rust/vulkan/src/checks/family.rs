@@ -15,6 +15,9 @@ pub enum Family {
     Attention,
     TiledAttention,
     Convolution,
+    Pooling,
+    Fourier,
+    RadixSort,
     Doubles,
     DoubleProducts,
     Panels,
@@ -33,7 +36,7 @@ pub enum Family {
 use Family::*;
 
 impl Family {
-    pub const ALL: [Self; 21] = [
+    pub const ALL: [Self; 24] = [
         Elementwise,
         Fusions,
         Rows,
@@ -42,6 +45,9 @@ impl Family {
         Attention,
         TiledAttention,
         Convolution,
+        Pooling,
+        Fourier,
+        RadixSort,
         Doubles,
         DoubleProducts,
         Panels,
@@ -67,6 +73,9 @@ impl Family {
             Attention => "attention",
             TiledAttention => "attention of many queries",
             Convolution => "convolution",
+            Pooling => "max pooling",
+            Fourier => "Fourier transforms",
+            RadixSort => "long sorts",
             Doubles => "functions of doubles",
             DoubleProducts => "products of doubles",
             Panels => "decompositions",
@@ -100,7 +109,7 @@ impl Family {
 
     /// Whether other kernels of the GPU can do its work.
     pub fn has_substitute(self) -> bool {
-        matches!(self, IntegerDot | Attention | TiledAttention | Convolution | Fusions)
+        matches!(self, IntegerDot | Attention | TiledAttention | Convolution | Pooling | Fourier | RadixSort | Fusions)
             || self.implementation() > Implementation::Portable
     }
 
@@ -123,6 +132,9 @@ impl Family {
             Kernel::Attention { .. } => Attention,
             Kernel::AttentionBack { .. } => TiledAttention,
             Kernel::Convolve(_) | Kernel::FilterGradient(_) => Convolution,
+            Kernel::MaxPool(_) => Pooling,
+            Kernel::Fourier => Fourier,
+            Kernel::RadixPass { .. } => RadixSort,
             Kernel::Panel(_) if has_doubles => DoublePanels,
             Kernel::Panel(_) => Panels,
             _ => return None,

@@ -91,9 +91,7 @@ fn task_of(gpu: &Arc<Gpu>, case: &Case) -> Result<Task<Arc<dyn Memory>>> {
         place.write_from(0, bytes)?;
         Ok(Operand { place, offset: 0, layout: *layout })
     };
-    Ok(Task::new(
-        case.kernel.clone(),
-        uploaded(&case.output)?,
-        case.inputs.iter().map(uploaded).collect::<Result<_>>()?,
-    ))
+    let all = |operands: &[Values]| operands.iter().map(uploaded).collect::<Result<_>>();
+    let task = Task::new(case.kernel.clone(), uploaded(&case.output)?, all(&case.inputs)?);
+    Ok(Task { further_outputs: all(&case.further_outputs)?, ..task })
 }

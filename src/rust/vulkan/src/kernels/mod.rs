@@ -35,6 +35,7 @@ pub use self::dispatch::{Code, Dispatch, Dispatches, Link};
 pub use self::fused::{Body, uses_doubles};
 pub use self::operands::address;
 use self::operands::{Bound, allocation, can_index, footprint};
+pub use self::ordering::has_radix_sort;
 pub use self::tiled_attention::has_tiled_attention;
 use crate::checks::Family;
 use crate::custom::shader_of;
@@ -64,7 +65,7 @@ pub fn supports(gpu: &Arc<Gpu>, implementation: Implementation, kernel: &Kernel,
         Kernel::FilterGradient(_) if layouts[0].shape[2] > 1 => return false,
         &Kernel::Panel(panel) if !panels::has_kernel(panel, layouts) => return false,
         Kernel::Fourier if !fourier::has_kernel(&gpu.adapter, layouts) => return false,
-        Kernel::RadixPass { .. } if !ordering::has_radix_sort(&gpu.adapter) => return false,
+        Kernel::RadixPass { .. } if !has_radix_sort(&gpu.adapter) => return false,
         Kernel::MaxPool(window) if !max_pool::has_kernel(window) => return false,
         _ if kernel.is_only_for_cpu() => return false,
         _ => &[],

@@ -38,7 +38,8 @@ pub fn has_tiled_attention(adapter: &Adapter) -> bool {
     slab_for(adapter, OWN_ROWS, MAX_BACK_FEATURES).is_some()
 }
 
-/// Whether it suits attention, or its gradients. `layouts` are those of the output, the queries, the keys and the values.
+/// Whether it suits attention, or its gradients. `layouts` are those of the output, the queries, the keys and the
+/// values.
 pub fn suits(adapter: &Adapter, kernel: &Kernel, layouts: &[Layout]) -> bool {
     let [queries, keys, values] = [layouts[1], layouts[2], layouts[3]];
     let heads: usize = queries.shape[2..].iter().product();

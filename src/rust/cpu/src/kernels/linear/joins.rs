@@ -1,4 +1,5 @@
-//! The stages of [`Spectral::Join`]. A chunk deflates the problem anew, which takes little, and has a part of the results.
+//! The stages of [`Spectral::Join`]. A chunk deflates the problem anew, which takes little, and has a part of the
+//! results.
 //!
 //! [`Spectral::Join`]: ggmlrs_runtime::panel::Spectral::Join
 

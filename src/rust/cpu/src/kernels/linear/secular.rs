@@ -50,8 +50,8 @@ pub struct Secular {
 }
 
 impl Secular {
-    /// `coupling` is the element between the blocks, and `epsilon` the rounding error of the inputs. There is none if an
-    /// input is not finite.
+    /// `coupling` is the element between the blocks, and `epsilon` the rounding error of the inputs. There is none if
+    /// an input is not finite.
     pub fn new(poles: &[f64], edges: &[f64], (split, coupling): (usize, f64), epsilon: f64) -> Option<Self> {
         let unit = unit_of(poles.iter().copied().chain([coupling]))?;
         let mut all_poles = Vec::from_iter(poles.iter().map(|pole| pole / unit));

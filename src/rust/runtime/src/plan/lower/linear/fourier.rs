@@ -6,8 +6,8 @@ use crate::kernel::Kernel;
 use crate::plan::lower::emitter::Emitter;
 use crate::plan::view::View;
 
-/// The CPU's kernel keeps a vector for each element of a column in the second-level cache, and a GPU's keeps a column in
-/// the registers of a workgroup.
+/// The CPU's kernel keeps a vector for each element of a column in the second-level cache, and a GPU's keeps a column
+/// in the registers of a workgroup.
 const REACH_OF_CPU: Reach = Reach { len: 2048, prime: 64 };
 const REACH_OF_GPU: Reach = Reach { len: 4096, prime: 7 };
 
