@@ -69,14 +69,7 @@ impl VulkanExecutable {
         }
         let shows_to_host = status.is_some() || gpu.adapter.has_unified_memory();
         let submissions = Submissions::new(gpu, steps, Pacing(loads), shows_to_host)?;
-        Ok(Self {
-            submissions,
-            tasks,
-            status,
-            records,
-            _owned: owned,
-            gpu: gpu.clone(),
-        })
+        Ok(Self { submissions, tasks, status, records, _owned: owned, gpu: gpu.clone() })
     }
 
     /// Submits as much as may be in flight, for as long as `goes_on`.

@@ -33,8 +33,7 @@ impl Dispatches<'_> {
         task.inputs[1] = rounded;
 
         let batches = &task.walk();
-        let wide = 1;
-        let tile = Tile { invocations: 128 * wide, size: [128, 64 * wide], slab: 2 * RUN, speed: 200 };
+        let tile = Tile { invocations: 128, size: [128, 64], slab: 2 * RUN, speed: 200 };
         let division = self.divide(Sums::of_floats(rows, depth, batches.positions()), &[tile]);
         let codebook = self.codebook(&task)?;
         let pitches = [stride(&a, 1), stride(&rounded, 1)];

@@ -107,10 +107,7 @@ impl Dispatches<'_> {
         let [queries, keys] = [0, 1].map(|index| task.inputs[index].layout.shape[1]);
         let [own, other] = if pass == Pass::ByKeys { [keys, queries] } else { [queries, keys] };
         // Longer blocks take fewer reads of shared memory, but more registers, and are less often closed by a mask.
-        let is_long = pass == Pass::Forward
-            && adapter.has_many_registers
-            && lens[1] <= 128
-            && other > FEW_OTHER_ROWS;
+        let is_long = pass == Pass::Forward && adapter.has_many_registers && lens[1] <= 128 && other > FEW_OTHER_ROWS;
         let fitted = |block: usize| Some([block, slab_for(adapter, block, lens[1])?]);
         let long = fitted(2 * OWN_ROWS).filter(|_| is_long);
         let [block, slab] = long.or(fitted(OWN_ROWS)).expect("it was found to suit");

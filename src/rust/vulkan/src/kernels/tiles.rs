@@ -126,30 +126,10 @@ impl Dispatches<'_> {
         let adapter = &self.gpu.adapter;
         let room = adapter.driver_limits.max_compute_shared_memory_size as usize;
         let tiles = [
-            Tile {
-                invocations: 256,
-                size: [128, 128],
-                slab: 8,
-                speed: 100,
-            },
-            Tile {
-                invocations: 128,
-                size: [128, 64],
-                slab: 8,
-                speed: 95,
-            },
-            Tile {
-                invocations: 128,
-                size: [64, 128],
-                slab: 8,
-                speed: 95,
-            },
-            Tile {
-                invocations: 256,
-                size: [64, 64],
-                slab: 32,
-                speed: 65,
-            },
+            Tile { invocations: 256, size: [128, 128], slab: 8, speed: 100 },
+            Tile { invocations: 128, size: [128, 64], slab: 8, speed: 95 },
+            Tile { invocations: 128, size: [64, 128], slab: 8, speed: 95 },
+            Tile { invocations: 256, size: [64, 64], slab: 32, speed: 65 },
         ];
         let fitted = |tile: Tile| {
             let fits = |&slab: &usize| slab <= tile.slab && 2 * slab * (tile.size[0] + tile.size[1] + 8) * size <= room;
