@@ -152,5 +152,8 @@ advice_section <- function(system) {
       "NVIDIA's own driver includes Vulkan. A container needs NVIDIA_DRIVER_CAPABILITIES=all, or /dev/dri."
     )
   )
+  if (nzchar(Sys.getenv("GGML_VK_VISIBLE_DEVICES"))) {
+    advice <- c("GGML_VK_VISIBLE_DEVICES is set, and may hide a GPU. If there is none without it:", advice)
+  }
   c("", sprintf("There is no GPU: %s.", reason), indented(c(advice, "Then start R again. The CPU works meanwhile.")))
 }

@@ -11,7 +11,8 @@ causal_block <- 1024
 #' @param query,key,value,x [Arrays][ggml_array] of features by time, and perhaps by batch. The features are those of
 #'   each head in turn. A key with fewer features than a query has fewer heads, each of which serves a run of those.
 #' @param heads The number of heads of `query` or `x`.
-#' @param causal Whether a query sees only the keys up to its own time. The last query goes with the last key.
+#' @param causal Whether a query sees only the keys up to its own time. The last query goes with the last key, so
+#'   there must be at least as many keys as queries.
 #' @param mask Logical values that say which keys are open, or numbers to add to the scores. Its axes are the key, the
 #'   query, the head and the batch. Any but the first may have the extent 1, and the last ones may be missing. A query
 #'   without any open key gives zeros.

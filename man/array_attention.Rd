@@ -24,7 +24,8 @@ each head in turn. A key with fewer features than a query has fewer heads, each 
 
 \item{heads}{The number of heads of \code{query} or \code{x}.}
 
-\item{causal}{Whether a query sees only the keys up to its own time. The last query goes with the last key.}
+\item{causal}{Whether a query sees only the keys up to its own time. The last query goes with the last key, so
+there must be at least as many keys as queries.}
 
 \item{mask}{Logical values that say which keys are open, or numbers to add to the scores. Its axes are the key, the
 query, the head and the batch. Any but the first may have the extent 1, and the last ones may be missing. A query

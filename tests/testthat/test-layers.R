@@ -56,6 +56,10 @@ test_on_homes("pooling holds for any window, across tiles, and with ties and NaN
   x <- ggml_array(array(c(3, 1, 3, 3, NaN, 0, -Inf, -Inf), c(8, 1, 1)), device = device)
   expect_identical(is.na(as.double(array_max_pool(x, 2))), c(FALSE, FALSE, TRUE, FALSE))
   expect_equal(as.double(array_grad(function(x) sum(array_max_pool(x, 2)))(x)), c(1, 0, 0.5, 0.5, NaN, NaN, 0.5, 0.5))
+  for (type in c("f32", "f64")) {
+    x <- ggml_array(array(c(1, 1, 1, 0), c(2, 2, 1, 1)), type, device)
+    expect_equal(as.double(array_grad(function(x) sum(array_max_pool(x, 2)))(x)), c(1, 1, 1, 0) / 3, tolerance = 1e-6)
+  }
 })
 
 test_on_homes("the gradients of attention hold for shared keys, odd features and closed blocks", function(device) {

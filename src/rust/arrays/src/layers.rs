@@ -46,6 +46,7 @@ impl Session {
     /// See [`Composite::Pool`]. `shape` is that of the result.
     pub fn pool(&self, inputs: &[Array], reduction: Reduction, window: &Window, shape: Shape) -> Result<Array> {
         self.layer(inputs, |terms| match terms[0].dtype() {
+            DType::F64 if reduction == Reduction::Max => expand::whole_window_maxima(terms[0], window, shape),
             DType::F64 => expand::pool(terms[0], reduction, window, shape),
             _ => terms[0].then(Composite::Pool(reduction, Box::new(*window))),
         })

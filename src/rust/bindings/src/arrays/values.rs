@@ -35,7 +35,7 @@ pub fn chosen_backend(device: &Robj, of: Type, elements: usize) -> Result<Arc<dy
         Ok("auto") => automatic_backend(of, elements),
         Ok("gpu") => shared::gpu(),
         name => {
-            let wanted = "\"auto\", \"cpu\", \"gpu\", a backend, or a name that `ggml_backend_devices()` lists";
+            let wanted = "\"auto\", \"cpu\", \"gpu\", a backend object, or a `name` in `ggml_backend_devices()`";
             name.ok().and_then(shared::named).unwrap_or_else(|| Err(must_be("device", wanted, device)))
         }
     }

@@ -16,8 +16,8 @@ pub(crate) use activations::gated_slope;
 pub use rows::{
     alibi_slope, alibi_slopes, attention, attention_back, norm_in_passes, scaled_scores, scores, soft_max_in_passes,
 };
-pub use windows::pool;
 pub(crate) use windows::{Patches, shared_among_largest};
+pub use windows::{pool, whole_window_maxima};
 
 use crate::builder::Builder;
 use crate::dtype::DType;

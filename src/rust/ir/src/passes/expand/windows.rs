@@ -95,6 +95,13 @@ pub fn pool<'a>(data: Term<'a>, reduction: Reduction, window: &Window, result: S
     planes
 }
 
+/// As [`pool`] for a maximum, in one reduction, whose gradient is shared equally among all ties in a window.
+pub fn whole_window_maxima<'a>(data: Term<'a>, window: &Window, result: Shape) -> Term<'a> {
+    let windows = Patches::new(window, data.shape(), &result).unfold(data, f64::NEG_INFINITY);
+    let [_, _, across, down, planes] = windows.shape();
+    windows.reduce(Reduction::Max, [1, 1, across, down, planes]).reshaped([across, down, planes])
+}
+
 /// For each position of a 1-D window, the factor that takes the padding out of its mean.
 fn without_padding<'a>(data: Term<'a>, window: &Window, positions: usize) -> Term<'a> {
     let size = window.size[0];
