@@ -106,7 +106,8 @@ pub fn inline(mut tasks: Vec<PlannedTask>, slots: &Slots, backends: &[Arc<dyn Ba
             writer.is_some_and(|writer| writer.task.kernel.inputs_before_epilogue().is_some())
                 && uses[access.slot].loads == 1
         };
-        let is_shared_epilogue = uses[nest.writes[0].access.slot].loads > 1
+        let is_shared_epilogue = kinds[reader.backend] == DeviceKind::Cpu
+            && uses[nest.writes[0].access.slot].loads > 1
             && nest.loads().any(follows_kernel)
             && matches!(nest.to_task().kernel, Kernel::Map(_));
         if !is_shared_epilogue && is_worth_inlining(&nest, &uses, slots, kinds[reader.backend]) {
