@@ -19,7 +19,7 @@ bars <- function(table, ours, peer, title) {
 }
 
 png("docs/performance.png", 1100, 520, pointsize = 13)
-par(mfrow = c(1, 2), mar = c(4.5, 7, 3, 1))
+par(mfrow = c(1, 2), mar = c(4.5, 7, 3, 1), cex.main = 1)
 gpu <- table_under("### GPU")
 gpu$ggml[gpu$Workload == "gemm_f32"] <- gpu$PyTorch[gpu$Workload == "gemm_f32"]
 bars(gpu, "coopmat2", "ggml", "H100, against ggml (gemm_f32: against cuBLAS)")
