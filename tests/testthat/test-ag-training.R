@@ -75,7 +75,8 @@ test_that("attention has its heads in blocks of rows", {
   }
   expect_equal(layer$forward(samples[, 1:2], samples)$data, attend(samples[, 1:2], samples))
   expect_equal(layer$forward(samples, causal_mask = TRUE)$data, attend(samples, samples, outer(1:6, 1:6, `<=`)))
-  layer <- ag_multihead_attention(4, 2, dropout = 0.3, bias = FALSE)
+  # For a few draws of the weights, the differences' own error is above the tolerance.
+  layer <- withr::with_seed(1, ag_multihead_attention(4, 2, dropout = 0.3, bias = FALSE))
   expect_named(layer$parameters(), c("W_q", "W_k", "W_v", "W_o"))
   expect_exact_gradients(layer, function(x) layer$forward(x, causal_mask = TRUE))
   expect_error(ag_multihead_attention(4, 3), "divisible", class = "ggml_error")
