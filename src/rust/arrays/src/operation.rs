@@ -5,6 +5,7 @@ use ggmlrs_ir::{DType, Function, Op, Result, Term};
 use crate::array::Array;
 use crate::expression::{Expression, SharedBackend};
 use crate::record::Gradients;
+use crate::record::{Formula, on_slice};
 use crate::session::Session;
 use crate::types::{Kind, Type};
 
@@ -44,15 +45,30 @@ impl Session {
     pub(crate) fn operation<const N: usize>(
         &self,
         name: &'static str,
-        (of, backend): (Type, SharedBackend),
+        result: (Type, SharedBackend),
         inputs: [(&Array, DType); N],
         formula: impl for<'a> FnOnce([Term<'a>; N]) -> Term<'a>,
     ) -> Result<Array> {
+        self.any_operation(name, result, &inputs, on_slice(formula))
+    }
+
+    /// It is not generic, so that it is compiled once for all formulas.
+    fn any_operation(
+        &self,
+        name: &'static str,
+        (of, backend): (Type, SharedBackend),
+        inputs: &[(&Array, DType)],
+        formula: Formula,
+    ) -> Result<Array> {
         let operands =
             inputs.iter().map(|&(array, dtype)| self.operand(array, dtype, &backend)).collect::<Result<Vec<_>>>()?;
-        let operands = std::array::from_fn(|index| &operands[index]);
         let gradients = if of.kind == Kind::Real { Gradients::Flow } else { Gradients::Stop };
-        let expression = self.record(&backend, gradients, operands, |terms| formula(terms).cast(of.storage()))?;
+        let expression = self.record_any(
+            &backend,
+            gradients,
+            &Vec::from_iter(&operands),
+            Box::new(|terms| formula(terms).cast(of.storage())),
+        )?;
         let cuts = gradients == Gradients::Stop && inputs.iter().any(|(array, _)| self.is_watched(array));
         let cut_by = if cuts { Some(name) } else { inputs.iter().find_map(|(array, _)| array.cut_by) };
         Ok(Array { expression, of, cut_by })

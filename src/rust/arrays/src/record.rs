@@ -20,6 +20,14 @@ pub enum Gradients {
     StartIn(u64),
 }
 
+pub(crate) type Formula<'f> = Box<dyn for<'a> FnOnce(&[Term<'a>]) -> Term<'a> + 'f>;
+
+pub(crate) fn on_slice<'f, const N: usize>(
+    formula: impl for<'a> FnOnce([Term<'a>; N]) -> Term<'a> + 'f,
+) -> Formula<'f> {
+    Box::new(|terms| formula(terms.try_into().expect("there is a term for each operand")))
+}
+
 impl Session {
     /// The pending result of a formula, which is given a term for each operand.
     pub(crate) fn record<const N: usize>(
@@ -29,10 +37,19 @@ impl Session {
         operands: [&Expression; N],
         formula: impl for<'a> FnOnce([Term<'a>; N]) -> Term<'a>,
     ) -> Result<Expression> {
-        let all = operands.into_iter().cloned().collect();
-        let result =
-            self.record_lazily(backend, gradients, all, |terms| formula(std::array::from_fn(|index| terms[index])))?;
-        self.limit_backlog(&result, pending_depth(operands))?;
+        self.record_any(backend, gradients, &operands, on_slice(formula))
+    }
+
+    /// As [`Self::record`]. It is not generic, so that it is compiled once for all formulas.
+    pub(crate) fn record_any(
+        &self,
+        backend: &SharedBackend,
+        gradients: Gradients,
+        operands: &[&Expression],
+        formula: Formula,
+    ) -> Result<Expression> {
+        let result = self.record_lazily(backend, gradients, operands.iter().copied().cloned().collect(), formula)?;
+        self.limit_backlog(&result, pending_depth(operands.iter().copied()))?;
         Ok(result)
     }
 

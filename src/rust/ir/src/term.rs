@@ -38,9 +38,8 @@ impl Graph {
         formula: impl for<'a> FnOnce(&'a Builder, &[Term<'a>]) -> Vec<Term<'a>>,
     ) -> Result<Self> {
         let builder = Builder::new();
-        let inputs: Vec<Term> = inputs.into_iter().map(|of| builder.input(of)).collect();
-        builder.check()?;
-        let outputs = formula(&builder, &inputs).into_iter().map(Term::value).collect();
+        let inputs = builder.inputs(&mut inputs.into_iter())?;
+        let outputs = values_of(&formula(&builder, &inputs));
         builder.finish(outputs)
     }
 
@@ -50,8 +49,7 @@ impl Graph {
         formula: impl for<'a> FnOnce(&'a Builder, &[Term<'a>]) -> Result<Vec<Term<'a>>>,
     ) -> Result<Self> {
         let builder = Builder::new();
-        let inputs: Vec<Term> = inputs.into_iter().map(|of| builder.input(of)).collect();
-        builder.check()?;
+        let inputs = builder.inputs(&mut inputs.into_iter())?;
         let outputs = values_of(&formula(&builder, &inputs)?);
         Ok(builder.finish(outputs)?.pruned(&[])?.0)
     }
@@ -68,7 +66,13 @@ impl Builder {
 
     /// The first result of an operator.
     pub fn apply<'a>(&'a self, op: impl Into<Op>, inputs: &[Term<'a>]) -> Term<'a> {
-        match self.attempt(|| self.add(op.into(), &values_of(inputs))) {
+        self.apply_op(op.into(), inputs)
+    }
+
+    /// It is not generic, so that it is compiled once for the thousands of places that call it.
+    #[inline(never)]
+    fn apply_op<'a>(&'a self, op: Op, inputs: &[Term<'a>]) -> Term<'a> {
+        match self.attempt(|| self.add(op, &values_of(inputs))) {
             Some(value) => self.term(value),
             None => inputs.first().copied().unwrap_or_else(|| self.failed_term()),
         }
@@ -95,6 +99,11 @@ impl Builder {
 
     pub fn input(&self, of: TensorType) -> Term<'_> {
         self.apply(Op::Input(of), &[])
+    }
+
+    fn inputs(&self, types: &mut dyn Iterator<Item = TensorType>) -> Result<Vec<Term<'_>>> {
+        let inputs = types.map(|of| self.input(of)).collect();
+        self.check().map(|()| inputs)
     }
 
     /// `value`, rounded to the type, in every element.
