@@ -28,6 +28,10 @@ const GPU_CALLS: u64 = 8;
 const HOST_CALL_BYTES: u64 = 128 << 20;
 const GPU_SHARE: u64 = 8;
 
+/// What is in use at a minor collection becomes old, and later only a slower collection frees it. R makes one itself
+/// after 20 minor ones. So the results of that many calls may wait, unless they are large.
+const AGEING_CALLS: u64 = 20;
+
 /// Follows the bytes that are used on one side.
 struct Gauge {
     account: &'static Account,
@@ -43,6 +47,8 @@ struct Gauge {
     largest_step: AtomicU64,
     /// What that step lets them grow by.
     for_calls: AtomicU64,
+    /// The growth that the last minor collection left.
+    aged: AtomicU64,
 }
 
 static HOST: Gauge = Gauge::new(&HOST_BYTES, 48 << 20, HOST_CALLS, || HOST_CALL_BYTES);
@@ -56,8 +62,8 @@ thread_local! {
 
 impl Gauge {
     const fn new(account: &'static Account, min_growth: u64, calls: u64, max_for_calls: fn() -> u64) -> Self {
-        let [floor, last, largest_step, for_calls] = [const { AtomicU64::new(0) }; 4];
-        Self { account, min_growth, calls, max_for_calls, floor, last, largest_step, for_calls }
+        let [floor, last, largest_step, for_calls, aged] = [const { AtomicU64::new(0) }; 5];
+        Self { account, min_growth, calls, max_for_calls, floor, last, largest_step, for_calls, aged }
     }
 
     /// The bytes above the floor.
@@ -76,7 +82,22 @@ impl Gauge {
         self.min_growth.max(self.floor.load(Relaxed) / 2).max(self.for_calls.load(Relaxed))
     }
 
+    fn is_due(&self) -> bool {
+        self.growth() > self.allowance().max(self.aged.load(Relaxed) + self.allowance() / 2)
+    }
+
+    /// Whether a minor collection has left too much. A full one takes time in proportion to R's own objects, so as much
+    /// garbage as those may wait too.
+    fn needs_full_collection(&self, object_bytes: u64) -> bool {
+        let growth = self.growth();
+        self.aged.store(growth, Relaxed);
+        let most = self.min_growth * 4 / 3;
+        let of_calls = Some(AGEING_CALLS * self.largest_step.load(Relaxed)).filter(|&bytes| bytes <= 2 * most);
+        growth > (self.allowance() / 2).max(object_bytes.max(of_calls.unwrap_or(0)).min(most))
+    }
+
     fn reset(&self) {
+        self.aged.store(0, Relaxed);
         self.floor.store(self.account.used(), Relaxed);
         self.largest_step.store(0, Relaxed);
         self.for_calls.store(0, Relaxed);
@@ -89,11 +110,6 @@ fn smallest_gpu() -> u64 {
     let in_use = devices.filter(|device| device.info().kind != DeviceKind::Cpu && live_bytes_on(device) > 0);
     let total = |device: Arc<dyn Device>| device.budget().ok().filter(|_| !device.info().is_software);
     in_use.map(|device| total(device).map_or(0, |budget| budget.total)).min().unwrap_or(0)
-}
-
-/// Whether either side has grown by more than its allowance over `divisor`.
-fn has_grown_beyond(divisor: u64) -> bool {
-    [&HOST, &GPUS].map(|gauge| gauge.growth() * divisor > gauge.allowance()).contains(&true)
 }
 
 fn reset_gauges() {
@@ -135,12 +151,12 @@ pub fn collect_thoroughly() -> Result<()> {
 
 /// It fails if it is interrupted.
 pub fn collect_if_due() -> Result<()> {
-    if has_grown_beyond(1) && !IS_COLLECTING.get() {
+    if [&HOST, &GPUS].map(Gauge::is_due).contains(&true) && !IS_COLLECTING.get() {
         let _collecting = Collecting::begin();
         COLLECTIONS.add_one();
-        rapi::collect_young()?;
+        let object_bytes = rapi::collect_young()?;
         arrays::compute_hoarders()?;
-        if has_grown_beyond(2) {
+        if [&HOST, &GPUS].map(|gauge| gauge.needs_full_collection(object_bytes)).contains(&true) {
             collect_thoroughly()?;
         }
     }

@@ -123,12 +123,16 @@ pub fn collect() {
 }
 
 /// Collects the young garbage, and runs its finalizers. Only R's own `gc()` can, so this may be interrupted.
-pub fn collect_young() -> Result<()> {
+/// Gives the bytes of R's objects, without the elements of large vectors.
+pub fn collect_young() -> Result<u64> {
+    const NODE_BYTES: f64 = 56.0;
     let no = Robj::from(false);
     // SAFETY: the call is protected before anything else allocates.
     let call = unsafe { Robj::from_sexp(Rf_lang4(Rf_install(c"gc".as_ptr()), sexp(&no), sexp(&no), sexp(&no))) };
     // SAFETY: a jump ends in `catching`.
-    catching(|| unsafe { Rf_eval(sexp(&call), R_BaseEnv) }).map(drop).map_err(pass_on)
+    let usage = catching(|| unsafe { Rf_eval(sexp(&call), R_BaseEnv) }).map_err(pass_on)?;
+    let nodes = usage.as_real_slice().and_then(|counts| counts.first().copied());
+    Ok((nodes.expect("gc() gives a matrix of numbers") * NODE_BYTES) as u64)
 }
 
 /// The element of one kind of R vector.

@@ -10,8 +10,8 @@ use crate::gaps::{Gap, Gaps};
 use crate::ledger::SpareBytes;
 
 /// The sizes of the blocks that small values share. A GPU takes long over each allocation, and may allow only a few
-/// thousand.
-const HOST_SLABS: &[usize] = &[64 << 10];
+/// thousand. On the host, only a block of many megabytes gets huge pages.
+const HOST_SLABS: &[usize] = &[64 << 10, 16 << 20];
 const GPU_SLABS: &[usize] = &[4 << 20, 32 << 20];
 /// A range goes into the smallest kind of slab that holds this many like it.
 const MIN_RANGES_PER_SLAB: usize = 4;
