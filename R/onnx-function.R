@@ -72,21 +72,37 @@ graph_of_onnx <- function(model) {
 # Saved functions call this by its name, so that and its arguments must stay.
 run_onnx <- function(model, arguments, weights) {
   graph <- graph_of_onnx(model)
-  device <- cache_of(model)$device
-  inputs <- matched_inputs(graph, arguments)
-  ports <- graph$inputs[match(names(inputs), port_names(graph$inputs))]
-  shapes <- input_shapes(ports, inputs)
-  inputs <- Map(onnx_input, inputs, ports, list(device))
-  weights <- checked_onnx_weights(graph, weights, device)
-  flat_shapes <- toString(shapes[lengths(shapes) > 5])
-  results <- run_planned(model, list(inputs, weights, flat_shapes), function(inputs, weights, ...) {
-    inputs <- Map(from_r_order, inputs, shapes, lapply(ports, `[[`, "type"))
+  cache <- cache_of(model)
+  layout <- input_layout(graph, cache, arguments)
+  inputs <- layout$positions
+  for (index in seq_along(inputs)) {
+    inputs[[index]] <- onnx_input(arguments[[inputs[[index]]]], layout$ports[[index]], cache$device)
+  }
+  weights <- checked_onnx_weights(graph, weights, cache$device)
+  results <- run_planned(model, list(inputs, weights, layout$flat_shapes), function(inputs, weights, ...) {
+    inputs <- Map(from_r_order, inputs, layout$shapes, lapply(layout$ports, `[[`, "type"))
     weights <- Map(
       function(values, old) from_r_order(values, old$shape, old$type), weights, graph$weights[names(weights)]
     )
     lapply(run_graph(graph, inputs, replaced = weights), in_r_order)
   })
-  stats::setNames(lapply(results, with_labels), graph$outputs)
+  `names<-`(lapply(results, with_labels), graph$outputs)
+}
+
+# The `positions` of the inputs among the arguments, with their `ports` and `shapes`. Checking those would be much of
+# the time of a small model, so the last answer is kept.
+input_layout <- function(graph, cache, arguments) {
+  key <- lapply(arguments, function(x) list(typeof(x), class(x), dim(x), length(x)))
+  if (!identical(key, cache$layout$key)) {
+    positions <- matched_inputs(graph, stats::setNames(as.list(seq_along(arguments)), names(arguments)))
+    ports <- graph$inputs[match(names(positions), port_names(graph$inputs))]
+    shapes <- input_shapes(ports, arguments[unlist(positions)])
+    cache$layout <- list(
+      key = key, positions = positions, ports = ports, shapes = shapes,
+      flat_shapes = toString(shapes[lengths(shapes) > 5])
+    )
+  }
+  cache$layout
 }
 
 # `f` is compiled, unless its shapes or branches turn out to depend on the values of its arguments.
@@ -152,13 +168,14 @@ input_shapes <- function(ports, inputs) {
 
 # An array in the port's type. One of more than five axes is flat.
 onnx_input <- function(x, port, device) {
-  if (is.data.frame(x)) x <- numeric_matrix(x, port$name)
+  if (is.list(x) && is.data.frame(x)) x <- numeric_matrix(x, port$name)
   if (is.raw(x)) x <- `attributes<-`(as.double(x), attributes(x))
-  if (!is_real_type(port$type) && !is_traced(x)) check_whole_input(as.double(x), port)
+  if (!is_real_type(port$type) && (!is.object(x) || !is_traced(x))) check_whole_input(as.double(x), port)
   if (length(dim(x)) > 5) dim(x) <- NULL
   if (!is.null(dimnames(x)) || !is.null(names(x))) x <- unname(x)
-  storage <- if (port$type %in% half_types) port$type else storage_of(port$type)
-  if (!is_array(x) && is.double(x) && storage != "logical") {
+  storage <- if (any(port$type == half_types)) port$type else storage_of(port$type)
+  if (storage != "logical" && (is.integer(x) || is.double(x)) && !is_array(x)) {
+    storage.mode(x) <- "double"
     return(ggml_array(x, storage, device))
   }
   x <- array_cast(x, storage)
@@ -167,9 +184,9 @@ onnx_input <- function(x, port, device) {
 
 check_whole_input <- function(values, port) {
   bounds <- if (port$type == "bool") c(0, 2) else integer_bounds(port$type)
-  wrong <- which(is.na(values) | values != trunc(values) | values < bounds[1] | values > bounds[2] - 1)
-  if (length(wrong) > 0) {
-    refuse("argument", "`%s` has %s, but its type is %s.", port$name, format(values[wrong[1]]), port$type)
+  is_right <- !is.na(values) & values == trunc(values) & values >= bounds[1] & values <= bounds[2] - 1
+  if (!all(is_right)) {
+    refuse("argument", "`%s` has %s, but its type is %s.", port$name, format(values[!is_right][1]), port$type)
   }
 }
 

@@ -100,6 +100,10 @@ replacing_nodes <- function(node, makers, entries) {
   if (identical(product$operator, "MatMulInteger")) {
     return(lapply(float_product_nodes(product$inputs, node$outputs, makers), replaced))
   }
+  dynamic <- if (node$operator == "Mul") dynamic_product_nodes(node, makers)
+  if (!is.null(dynamic)) {
+    return(lapply(dynamic, replaced))
+  }
   if (node$operator == "QLinearMatMul") {
     sums <- paste0(node$outputs, "\nsums")
     rounding <- list(
@@ -126,11 +130,40 @@ float_product_nodes <- function(inputs, output, makers) {
   if (length(shape) != 2 || any(shape == 0)) {
     return(list(list(run = function(...) nd_cast(integer_product(...), "f32"), inputs = inputs, outputs = output)))
   }
-  arranged <- paste0(output, c("\nbytes", "\nzeros"))
+  arranged <- paste0(output, c("\npanels", "\ncodings"))
   list(
     list(run = byte_weights, inputs = inputs[c(2, 4)], outputs = arranged),
-    list(run = byte_product, inputs = c(inputs[c(1, 3)], arranged), outputs = output)
+    list(run = byte_product, inputs = c(inputs[c(1, 3)], arranged), outputs = output, attributes = list(shape = shape))
   )
+}
+
+# The nodes for a product that quantises its input and scales its sums, or NULL if this one is none.
+dynamic_product_nodes <- function(node, makers) {
+  pattern <- quote(Mul(Cast(MatMulInteger(a, w, a_zero, w_zero), to = "f32"), Mul(first, second)))
+  bound <- matched_node(pattern, node, makers, list())
+  quantiser <- if (!is.null(bound)) makers[[bound$a]]
+  if (!identical(quantiser$operator, "DynamicQuantizeLinear") || !identical(quantiser$outputs[3], bound$a_zero)) {
+    return(NULL)
+  }
+  w_scale <- setdiff(c(bound$first, bound$second), quantiser$outputs[2])
+  if (length(w_scale) != 1 || bound$first == bound$second || !are_byte_weights(makers[[bound$w]], makers[[w_scale]])) {
+    return(NULL)
+  }
+  arranged <- paste0(node$outputs, c("\npanels", "\ncodings"))
+  list(
+    list(run = byte_weights, inputs = c(bound$w, bound$w_zero, w_scale), outputs = arranged),
+    list(
+      run = dynamic_product, inputs = c(quantiser$inputs, quantiser$outputs[2:3], arranged),
+      attributes = list(shape = makers[[bound$w]]$weight$shape)
+    )
+  )
+}
+
+# Whether these are a matrix, and a scale for all its columns or for each.
+are_byte_weights <- function(matrix, scale) {
+  shape <- matrix$weight$shape
+  length(shape) == 2 && all(shape > 0) && identical(scale$weight$type, "f32") &&
+    length(scale$weight$shape) <= 1 && prod(scale$weight$shape) %in% c(1, shape[2])
 }
 
 # The names that a node or the graphs within it may read.

@@ -82,27 +82,44 @@ integer_product <- function(a, b, a_zero, b_zero) {
   nd_matmul(factors[[1]], factors[[2]])
 }
 
-# A matrix of weights with the bytes of each column together, and the byte that stands for zero in each column.
-byte_weights <- function(b, zero) {
-  least <- integer_bounds(b$type)[1]
-  columns <- nd_transposed(b)
-  zeros <- nd_expanded(zero %or% nd_scalar(0, b$type), b$shape[2])
-  list(
-    nd(linear_op("bytes", array_cast(nd_array(columns), "f32") - least), columns$shape, "uint8"),
-    nd(array_cast(nd_array(zeros), "f32") - least, c(b$shape[2], 1), "uint8")
-  )
+# Rows of a scale and a zero, by which an unsigned byte stands for a real. `zero` is in the model's own `type`.
+byte_codings <- function(scale, zero, type) {
+  as_column <- function(x) nd_reshaped(x, c(prod(x$shape), 1))
+  paired <- function(is_scale, scale, zero) chosen(is_scale == 1, scale, zero - integer_bounds(type)[1])
+  nd_stored(nd_map(
+    paired, nd(c(1, 0), 2, "f32"), as_column(scale %or% nd_scalar(1, "f32")), as_column(zero %or% nd_scalar(0, type)),
+    type = "f32"
+  ))
 }
 
-# As integer_product(), rounded to floats, for what byte_weights() gives.
-byte_product <- function(a, zero, bytes, zeros) {
-  depth <- bytes$shape[2]
-  if (!identical(as.double(utils::tail(a$shape, 1)), as.double(depth))) {
-    refuse("shape", "%s and %s cannot be multiplied.", shape_text(a$shape), shape_text(rev(bytes$shape)))
-  }
-  rows <- nd_array(nd_centred(a, for_each_row(zero), "f32"), c(prod(a$shape) / depth, depth))
-  sums <- linear_op("byte_product", nd_array(bytes), nd_array(zeros), rows)
-  nd(sums, c(utils::head(a$shape, -1), bytes$shape[1]), "f32")
+# A matrix of weights as the engine multiplies it: its panels of bytes, and each column's coding and sum.
+byte_weights <- function(b, zero, scale = NULL) {
+  columns <- array_cast(nd_array(nd_transposed(b)), "f32") - integer_bounds(b$type)[1]
+  codings <- nd_expanded(byte_codings(scale, zero, b$type), c(b$shape[2], 2))
+  parts <- list(linear_op("byte_panels", columns), rbind(array_cast(nd_array(codings), "f32"), colSums(columns)))
+  Map(function(part, type) nd(part, rev(dim(part)), type), parts, c("uint8", "f32"))
 }
+
+# Rounds the reals `x` to bytes by their `codings`, and multiplies them by weights of this `shape`.
+coded_product <- function(x, codings, panels, weight_codings, shape) {
+  if (!identical(as.double(utils::tail(x$shape, 1)), as.double(shape[1]))) {
+    refuse("shape", "%s and %s cannot be multiplied.", shape_text(x$shape), shape_text(shape))
+  }
+  rows <- nd_array(x, c(prod(x$shape) / shape[1], shape[1]))
+  sums <- linear_op("byte_product", nd_array(panels), nd_array(weight_codings), rows, nd_array(codings))
+  nd(sums, c(utils::head(x$shape, -1), shape[2]), "f32")
+}
+
+# As integer_product(), rounded to floats.
+byte_product <- function(a, zero, ...) {
+  zero <- for_each_row(zero)
+  centred <- nd_centred(a, zero, "f32")
+  if (prod(zero$shape) > 1) zero <- nd_expanded(zero, c(utils::head(centred$shape, -1), 1))
+  coded_product(centred, byte_codings(NULL, zero, a$type), ...)
+}
+
+# The product of a dynamically quantised model, with its scales.
+dynamic_product <- function(x, scale, zero, ...) coded_product(x, byte_codings(scale, zero, "uint8"), ...)
 
 requantised <- function(sums, first_scale, second_scale, scale, zero) {
   factor <- nd_stored(nd_map(function(a, b, c) a * b / c, first_scale, second_scale, scale))

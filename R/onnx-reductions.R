@@ -22,7 +22,9 @@ reduction_operators <- function() {
   c(lapply(reductions, reducing_operator), list(
     CumSum = running("sum", 0), CumProd = running("prod", 1),
     Softmax = row_operator(nd_softmax), LogSoftmax = row_operator(nd_log_softmax),
-    GlobalAveragePool = function(x) nd_reduced(x, seq_along(x$shape)[-(1:2)], "mean"),
+    GlobalAveragePool = function(x) {
+      nd_map(function(sums) sums / prod(x$shape[-(1:2)]), nd_reduced(x, seq_along(x$shape)[-(1:2)], "sum"))
+    },
     GlobalMaxPool = function(x) nd_reduced(x, seq_along(x$shape)[-(1:2)], "max"),
     GlobalLpPool = function(x, ..., p = 2) nd_norm(x, seq_along(x$shape)[-(1:2)], p),
     NegativeLogLikelihoodLoss = negative_log_likelihood,

@@ -37,7 +37,7 @@ real_types <- c(half_types, "f32", "f64")
 
 is_real_type <- function(type) type %in% real_types
 
-integer_bits <- function(type) as.double(sub("u?int", "", type))
+integer_bits <- function(type) as.double(substring(type, if (startsWith(type, "u")) 5 else 4))
 
 # The least value, and the one above the greatest.
 integer_bounds <- function(type) (c(0, 1) - startsWith(type, "int") / 2) * 2^integer_bits(type)

@@ -87,9 +87,9 @@ test_on_implementations("a convolution takes its bias, a shortcut and an activat
 })
 
 test_on_implementations("copies across axes go through whole and partial tiles", function(backend) {
-  for (shape in list(c(130, 67, 2), c(16, 1030), c(64, 5, 70))) {
+  for (shape in list(c(130, 67, 2), c(16, 1030), c(64, 5, 70), c(70, 90, 3), c(3, 90, 70))) {
     x <- ripple(shape)
-    axes <- if (shape[2] == 5) c(2, 1, 0, 3) else c(1, 0, 2, 3)
+    axes <- if (shape[2] %in% c(5, 90)) c(2, 1, 0, 3) else c(1, 0, 2, 3)
     for (types in list(c("f32", "f32"), c("f16", "f16"), c("f16", "f32"), c("f32", "bf16"))) {
       turn <- function(ctx, a) ggml_cast(ctx, ggml_permute(ctx, a, axes[1], axes[2], axes[3], 3), float_types[types[2]])
       expect_values(compute_on(backend, turn, list(x), float_types[types[1]])$values, aperm(x, c(axes + 1, 5)), 0)

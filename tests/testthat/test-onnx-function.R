@@ -263,3 +263,32 @@ test_on_homes("products of bytes take any zero points, for a batch and for a sin
     expect_error(model(499)(x[1, 1, -1]), "cannot be multiplied", class = "ggml_error_shape")
   }
 })
+
+test_on_homes("a dynamically quantised product rounds its input, and scales its sums", function(device) {
+  w <- matrix((seq_len(130 * 37)^2 * 5) %% 257 %% 256, 130) - 128
+  # From -16 to 47.75, so that the scale is 1/4 and the zero point 64. Some lie halfway between two bytes.
+  x <- array(c(-16, 47.75, (seq_len(2 * 7 * 130 - 2)^2 %% 499) / 8 - 15), c(2, 7, 130))
+  for (scales in list(0.5, 2^-(1:37 %% 3))) {
+    f <- onnx_function(device = device, onnx_file(
+      list(
+        node_message("DynamicQuantizeLinear", "x", c("bytes", "scale", "x0")),
+        node_message("MatMulInteger", c("bytes", "w", "x0", "w0"), "sums"),
+        node_message("Cast", "sums", "reals", to = 1L),
+        node_message("Mul", c("scales", "scale"), "both"), node_message("Mul", c("reals", "both"), "y")
+      ),
+      list(x = dim(x)), "y",
+      list(bytes_message("w", t(w), TRUE, dim(w)), bytes_message("w0", 3, TRUE), tensor_message("scales", scales))
+    ))
+    wanted <- sweep(matrix(round(4 * x) / 4, 14) %*% (w - 3), 2, rep_len(scales, 37), `*`)
+    expect_identical(as.double(f(x)$y), c(wanted))
+    expect_true(all(is.na(as.double(f(replace(x, 5, NaN))$y))))
+  }
+})
+
+test_that("inputs are checked again when their names, kinds or shapes change", {
+  f <- onnx_function(onnx_file(list(node_message("Sub", c("a", "b"), "y")), list(a = 2, b = 2)), "cpu")
+  expect_identical(as.double(f(a = 3:4, b = 1:2)$y), c(2, 2))
+  expect_identical(as.double(f(b = 3:4, a = 1:2)$y), c(-2, -2))
+  expect_error(f(b = 3:5, a = 1:2), "`b` has the shape", class = "ggml_error_shape")
+  expect_error(f(b = c("3", "4"), a = 1:2), "`b` must be", class = "ggml_error_argument")
+})

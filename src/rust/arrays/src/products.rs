@@ -1,5 +1,6 @@
 //! Products and distances of matrices.
 
+use ggmlrs_ir::passes::expand::bytes;
 use ggmlrs_ir::{Composite, DType, Function, Op, Precision, Result, Term};
 
 use crate::array::Array;
@@ -31,16 +32,16 @@ impl Session {
         })
     }
 
-    /// Whole numbers from 0 to 255, stored as bytes.
-    pub fn bytes(&self, x: &Array) -> Result<Array> {
-        let bytes = self.record(x.backend(), Gradients::Stop, [&x.expression], |[x]| x.cast(DType::U8))?;
-        Ok(Array::new(bytes, Type::chosen(Kind::Real, DType::F32)))
+    /// See [`bytes::panels`].
+    pub fn byte_panels(&self, x: &Array) -> Result<Array> {
+        let panels = self.record(x.backend(), Gradients::Stop, [&x.expression], |[x]| bytes::panels(x))?;
+        Ok(Array::new(panels, Type::chosen(Kind::Real, DType::F32)))
     }
 
     /// See [`Composite::ByteMatMul`].
-    pub fn byte_product(&self, bytes: &Array, zeros: &Array, numbers: &Array) -> Result<Array> {
-        let (_, backend) = Array::common(&[bytes, zeros, numbers]);
-        let inputs = [(bytes, DType::U8), (zeros, DType::F32), (numbers, DType::F32)];
+    pub fn byte_product(&self, [bytes, byte_codings, reals, real_codings]: [&Array; 4]) -> Result<Array> {
+        let (_, backend) = Array::common(&[bytes, byte_codings, reals, real_codings]);
+        let inputs = [(bytes, DType::U8), (byte_codings, DType::F32), (reals, DType::F32), (real_codings, DType::F32)];
         self.operation("%*%", (Type::chosen(Kind::Real, DType::F32), backend), inputs, |operands| {
             operands[0].builder().apply(Composite::ByteMatMul, &operands)
         })

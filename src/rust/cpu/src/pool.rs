@@ -3,6 +3,9 @@
 //! Tasks are gathered into waves, whose chunks do not depend on each other. A thread takes a chunk of a wave only
 //! once the earlier waves are done, and then finishes it without waiting. So a worker that starts late, or never,
 //! holds nobody up, and the caller never waits for anything but a chunk in progress.
+//!
+//! Each thread has its share of a task's chunks, and takes from other shares only when its own is used up. So it mostly
+//! works on the same part of the data in task after task, and in run after run, and finds that in its own cache.
 
 use std::cell::UnsafeCell;
 use std::ops::Range;
@@ -18,7 +21,7 @@ use ggmlrs_runtime::{Error, Executable, Kernel, Memory, Operand, Result, Task, l
 use crate::kernels::{self, Prepared, Scratch};
 use crate::memory::{self, Address};
 use crate::simd::Level;
-use crate::workers::start_workers;
+use crate::workers::{start_workers, worker_number};
 
 /// Tasks of one chunk run back to back on one thread, up to this much work, so that an interrupt need not wait long.
 const SERIAL_WORK: usize = 1 << 26;
@@ -34,6 +37,7 @@ fn work_of(task: &Task<Address>) -> usize {
         Kernel::Convolve(_) | Kernel::Depthwise(_) => task.inputs[1].layout.shape[0],
         Kernel::AttentionBack { .. } => 2 * task.inputs[1].layout.shape[1],
         Kernel::FilterGradient(_) => task.inputs[0].layout.elements() / task.output.layout.rows(),
+        Kernel::ByteMatMul => task.inputs[2].layout.shape[0] / 4,
         Kernel::Quantise => 1 << 12,
         Kernel::SparseProduct => 8 * task.inputs[1].layout.shape[0].div_ceil(task.output.layout.shape[1]),
         Kernel::Fourier => 128,
@@ -123,7 +127,9 @@ struct Padded<T>(T);
 /// The counters of one run. A late worker may hold them long after it, so each run has its own.
 struct Run {
     schedule: Arc<Schedule>,
-    /// For each phase, how many of its chunks have been taken. It may count past the end.
+    /// The number of threads that take part.
+    shares: usize,
+    /// For each share and each phase, how many of its chunks have been taken. It may count past the end.
     taken: Vec<AtomicUsize>,
     done: Padded<AtomicUsize>,
     /// Chunks taken from now on are skipped.
@@ -134,29 +140,53 @@ struct Run {
 }
 
 impl Run {
-    /// Takes and runs chunks until none is left, or until `deadline`.
-    fn work(&self, deadline: Option<Instant>) {
+    fn new(schedule: &Arc<Schedule>) -> Self {
+        let shares = schedule.threads.min(schedule.width);
+        // The counters of different shares lie in different cache lines.
+        let per_share = schedule.phases.len() + if shares > 1 { 16 } else { 0 };
+        Self {
+            schedule: schedule.clone(),
+            shares,
+            taken: (0..shares * per_share).map(|_| AtomicUsize::new(0)).collect(),
+            done: Padded::default(),
+            stopped: AtomicBool::new(false),
+            skipped: Mutex::default(),
+            failure: Mutex::new(None),
+        }
+    }
+
+    /// Takes and runs chunks, first those of its `own` share, until none is left, or until `deadline`.
+    fn work(&self, own: usize, deadline: Option<Instant>) {
+        let per_share = self.taken.len() / self.shares;
         let phases = &self.schedule.phases;
         let is_late = || deadline.is_some_and(|deadline| Instant::now() >= deadline);
         let done = self.done.0.load(Acquire);
         let first = phases.partition_point(|phase| phase.wave < done);
         let first = phases[..first].last().map_or(0, |last| phases.partition_point(|phase| phase.wave < last.wave));
         Scratch::with(|scratch| {
-            for (phase, taken) in phases.iter().zip(&self.taken).skip(first) {
+            for (number, phase) in phases.iter().enumerate().skip(first) {
                 let mut backoff = Backoff::default();
                 while self.done.0.load(Acquire) < phase.wave {
                     if backoff.pause() && is_late() {
                         return;
                     }
                 }
-                while taken.load(Relaxed) < phase.chunks.len() {
-                    let chunk = taken.fetch_add(1, Relaxed);
-                    if chunk < phase.chunks.len() {
-                        self.run_chunk(phase, chunk, scratch);
-                        self.done.0.fetch_add(1, Release);
+                for share in (own..self.shares).chain(0..own) {
+                    let [start, end] = [share, share + 1].map(|edge| (edge * phase.chunks.len()).div_ceil(self.shares));
+                    let taken = &self.taken[share * per_share + number];
+                    while start < end && start + taken.load(Relaxed) < end {
+                        let chunk = start + taken.fetch_add(1, Relaxed);
+                        if chunk < end {
+                            self.run_chunk(phase, chunk, scratch);
+                            self.done.0.fetch_add(1, Release);
+                        }
+                        if is_late() {
+                            return;
+                        }
                     }
-                    if is_late() {
-                        return;
+                    // No later chunk is begun until all of these are taken, so there is then nothing to look for.
+                    if self.done.0.load(Relaxed) >= phase.chunks.end {
+                        break;
                     }
                 }
             }
@@ -186,7 +216,7 @@ impl Run {
 
     /// Works, and then waits for the chunks that others hold. False if `deadline` came first.
     fn finish(&self, deadline: Option<Instant>) -> bool {
-        self.work(deadline);
+        self.work(0, deadline);
         let mut backoff = Backoff::default();
         while self.done.0.load(Acquire) < self.schedule.chunks() {
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
@@ -268,18 +298,11 @@ impl Executable for CpuExecutable {
         if threads != self.schedule.threads {
             self.schedule = Arc::new(Schedule::new(&self.tasks, self.level, threads));
         }
-        let run = self.run.insert(Arc::new(Run {
-            schedule: self.schedule.clone(),
-            taken: self.schedule.phases.iter().map(|_| AtomicUsize::new(0)).collect(),
-            done: Padded::default(),
-            stopped: AtomicBool::new(false),
-            skipped: Mutex::default(),
-            failure: Mutex::new(None),
-        }));
-        let workers = threads.min(self.schedule.width) - 1;
+        let run = self.run.insert(Arc::new(Run::new(&self.schedule)));
+        let workers = run.shares - 1;
         if workers > 0 {
             let run = run.clone();
-            start_workers(workers, move || run.work(None));
+            start_workers(workers, move || run.work(1 + worker_number() % workers, None));
         }
         Ok(())
     }
@@ -291,13 +314,14 @@ impl Executable for CpuExecutable {
         self.run.take().and_then(|run| lock(&run.failure).take()).map_or(Ok(true), Err)
     }
 
-    fn rebind(&mut self, tasks: &[Task<Arc<dyn Memory>>]) -> Result<bool> {
+    fn rebind(&mut self, tasks: &[Option<Task<Arc<dyn Memory>>>]) -> Result<bool> {
         assert!(self.run.is_none(), "an executable is rebound between runs");
         assert_eq!(tasks.len(), self.tasks.len(), "an executable is rebound to the tasks that it was compiled from");
         // SAFETY: there is no run, so no other thread looks at the kernels.
         let kernels = unsafe { &mut *self.schedule.kernels.0.get() };
         let mut places = Vec::new();
         for ((task, own), kernel) in tasks.iter().zip(&mut self.tasks).zip(kernels) {
+            let Some(task) = task else { continue };
             places.clear();
             places.extend(task.operands().map(memory::address_of));
             own.operands_mut().zip(&places).for_each(|(operand, &place)| operand.place = place);

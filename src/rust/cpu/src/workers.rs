@@ -25,6 +25,11 @@ pub fn start_workers(count: usize, work: impl Fn() + Clone + Send + 'static) {
     }
 }
 
+/// The calling worker's place in the pool.
+pub fn worker_number() -> usize {
+    rayon::current_thread_index().unwrap_or(0)
+}
+
 /// Calls `each` with every item, on the calling thread and up to `threads - 1` others.
 pub fn for_each<T: Send>(threads: usize, items: impl ExactSizeIterator<Item = T> + Send, each: impl Fn(T) + Sync) {
     /// Workers may hold this long after the call, but reach `work` only while it is there.

@@ -142,7 +142,15 @@ impl DType {
     /// Rounds whole blocks of `values` to this type. Integers are truncated, and saturate.
     pub fn encode(self, values: &[f64], bytes: &mut [u8]) {
         match self {
-            Self::F32 => encode_each(values, bytes, |value| Self::narrow(value).to_le_bytes()),
+            Self::F32 => {
+                for (values, bytes) in values.chunks(BATCH).zip(bytes.chunks_mut(4 * BATCH)) {
+                    // The processor's own conversion is several times as fast, and is right for all but NaN.
+                    encode_each(values, bytes, |value| (value as f32).to_le_bytes());
+                    if has_nan(bytes) {
+                        encode_each(values, bytes, |value| Self::narrow(value).to_le_bytes());
+                    }
+                }
+            }
             Self::F64 => encode_each(values, bytes, f64::to_le_bytes),
             Self::Bool => encode_each(values, bytes, |value| [Self::is_true(value).into()]),
             Self::U8 => encode_each(values, bytes, |value| [value as u8]),
@@ -180,7 +188,14 @@ impl DType {
 
     pub fn decode(self, bytes: &[u8], values: &mut [f64]) {
         match self {
-            Self::F32 => decode_each(bytes, values, |bytes| Self::widen(f32::from_le_bytes(bytes))),
+            Self::F32 => {
+                for (values, bytes) in values.chunks_mut(BATCH).zip(bytes.chunks(4 * BATCH)) {
+                    match has_nan(bytes) {
+                        true => decode_each(bytes, values, |bytes| Self::widen(f32::from_le_bytes(bytes))),
+                        false => decode_each(bytes, values, |bytes| f32::from_le_bytes(bytes).into()),
+                    }
+                }
+            }
             Self::F64 => decode_each(bytes, values, f64::from_le_bytes),
             Self::Bool | Self::U8 => decode_each(bytes, values, |[byte]| byte.into()),
             Self::I8 => decode_each(bytes, values, |bytes| i8::from_le_bytes(bytes).into()),
@@ -211,6 +226,11 @@ impl fmt::Display for DType {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(self.name())
     }
+}
+
+/// Whether these floats have one. It looks at all of them, so that it can use vectors.
+fn has_nan(bytes: &[u8]) -> bool {
+    bytes.as_chunks().0.iter().fold(false, |found, &float| found | f32::from_le_bytes(float).is_nan())
 }
 
 fn encode_each<T: Copy, const N: usize>(values: &[T], bytes: &mut [u8], encode: impl Fn(T) -> [u8; N]) {

@@ -225,9 +225,11 @@ pub enum Composite {
 
     /// As [`Op::MatMul`] of the transposed inputs.
     OutProd(Precision),
-    /// The F32 [`Op::MatMul`] of two matrices that hold quantised bytes. The inputs are a U8 matrix, the value that
-    /// stands for zero in each of its rows, and a matrix of whole numbers, which in each row lie within 255 of each
-    /// other and of 0.
+    /// The F32 [`Op::MatMul`] of two matrices that are quantised to bytes. The inputs are the first matrix in
+    /// [panels](crate::passes::expand::bytes) and its codings, and an F32 matrix and its codings. That one is rounded
+    /// to bytes first. A coding is a scale and a zero from 0 to 255, by which a byte stands for `(byte - zero) * scale`.
+    /// The first matrix has one for each row, with the sum of the row's bytes after it. The second has one for each
+    /// row, or one for all.
     ByteMatMul,
 
     /// Mirrors each row about its first and its last element.

@@ -139,8 +139,9 @@ pub trait Executable: Send {
     ///
     /// `tasks` are those that it was compiled from, but for where their operands lie. Each has moved by a multiple of
     /// the device's alignment, and operands overlap just as they did. That holds for two inputs too: a kernel that was
-    /// given the same matrix twice may read only one of them. The old memory may be gone.
-    fn rebind(&mut self, tasks: &[Task<Arc<dyn Memory>>]) -> Result<bool>;
+    /// given the same matrix twice may read only one of them. The old memory may be gone. A task is
+    /// left out if none of its operands has moved.
+    fn rebind(&mut self, tasks: &[Option<Task<Arc<dyn Memory>>>]) -> Result<bool>;
 
     /// Drops the work that has not begun, and waits for the rest.
     ///

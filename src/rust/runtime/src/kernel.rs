@@ -266,7 +266,8 @@ impl Kernel {
     /// The number of its own inputs, if it is a kernel that may have an epilogue.
     pub fn inputs_before_epilogue(&self) -> Option<usize> {
         match self.without_epilogue() {
-            Self::MatMulWithPrologue(_) | Self::ByteMatMul => Some(3),
+            Self::ByteMatMul => Some(4),
+            Self::MatMulWithPrologue(_) => Some(3),
             Self::MatMul(_) | Self::Convolve(_) | Self::Depthwise(_) => Some(2),
             Self::Norm { .. } => Some(1),
             _ => None,

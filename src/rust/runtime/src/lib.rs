@@ -34,6 +34,7 @@ pub use data::{Elements, Opened};
 pub use device::{Backend, Device, DeviceInfo, DeviceKind, Executable, Memory, MemoryBudget, same_device};
 pub use executor::{Executor, Pinned, StageTimes, Step, TaskReport, TransferReport, Work, run_once};
 pub use gaps::{Gap, Gaps};
+pub use ggmlrs_ir::passes::expand::bytes::PANEL_ROWS as BYTE_PANEL_ROWS;
 pub use ggmlrs_ir::{
     Custom, DType, Error, ErrorKind, Extents, Format, Function, Layout, Precision, RANK, Reduction, Result, Shape,
     Window, ensure, error, quant, room, shape_of,

@@ -131,7 +131,7 @@ impl Executable for VulkanExecutable {
         }
     }
 
-    fn rebind(&mut self, tasks: &[Task<Arc<dyn Memory>>]) -> Result<bool> {
+    fn rebind(&mut self, tasks: &[Option<Task<Arc<dyn Memory>>>]) -> Result<bool> {
         if self.submissions.binds_buffers() {
             return Ok(false);
         }

@@ -49,16 +49,18 @@ impl Records {
 
     /// # Safety
     /// Nothing from [`Self::submit_before`] is in flight.
-    pub unsafe fn rebind(&mut self, tasks: &[Task<Arc<dyn Memory>>]) -> Result<()> {
+    pub unsafe fn rebind(&mut self, tasks: &[Option<Task<Arc<dyn Memory>>>]) -> Result<()> {
         let gpu = &self.table.gpu;
         let len = self.bytes.len();
         // An inherited mapping must not be touched.
         gpu.check()?;
-        let address = |link: &Link| {
-            let operand = tasks[link.task].operands().nth(link.operand).expect("the tasks are the same");
-            (kernels::address(operand) + link.offset).to_le_bytes()
+        let moved = |link: &Link| {
+            let operand = tasks[link.task].as_ref()?.operands().nth(link.operand).expect("the tasks are the same");
+            let address = (kernels::address(operand) + link.offset).to_le_bytes();
+            (self.bytes[link.at..][..8] != address).then_some((link.at, address))
         };
-        if self.links.iter().all(|link| self.bytes[link.at..][..8] == address(link)) {
+        let changes = Vec::from_iter(self.links.iter().filter_map(moved));
+        if changes.is_empty() {
             return Ok(());
         }
         let refresh = match &mut self.refresh {
@@ -73,7 +75,7 @@ impl Records {
                 empty.insert(Refresh { commands, stage })
             }
         };
-        self.links.iter().for_each(|link| self.bytes[link.at..][..8].copy_from_slice(&address(link)));
+        changes.iter().for_each(|(at, address)| self.bytes[*at..][..8].copy_from_slice(address));
         // SAFETY: the caller's promise.
         unsafe { refresh.stage.mapped(0..len) }.copy_from_slice(&self.bytes);
         self.is_stale = true;

@@ -15,8 +15,8 @@ use super::micro_kernel::{MAX_COLUMNS, MAX_WIDTH, Tile, columns, multiply};
 use super::scratch::Scratch;
 use super::work::Work;
 use crate::memory::Address;
+use crate::simd::Vector;
 use crate::simd::math::{exp, tanh};
-use crate::simd::{Vector, prefetch};
 
 const KEYS: usize = 96;
 const QUERIES: usize = 128;
@@ -158,7 +158,7 @@ impl Attention {
                     buffers,
                 );
             }
-            for keys in (0..blocks.chunks()).map(|block| blocks.range(block)) {
+            for keys in blocks.ranges() {
                 let mut unpacked = false;
                 for panel in 0..panels.chunks() {
                     if let Some(mask) = head.mask {
@@ -176,15 +176,8 @@ impl Attention {
                         }
                     }
                     if !std::mem::replace(&mut unpacked, true) {
-                        for (index, key) in keys.clone().enumerate() {
-                            // The rows of one head often lie far apart, which the processor does not foresee.
-                            for later in [head.k, head.v].map(|matrix| matrix.row(key + 16).start.0) {
-                                prefetch(later);
-                                prefetch(later.wrapping_add(64));
-                            }
-                            head.k.row(key).read::<V>(key_len, k.add(index * PITCH));
-                            head.v.row(key).read::<V>(value_len, v.add(index * PITCH));
-                        }
+                        head.k.part(keys.clone(), 0..key_len).pack::<V, f32>(k, PITCH, buffers);
+                        head.v.part(keys.clone(), 0..value_len).pack::<V, f32>(v, PITCH, buffers);
                     }
                     let q = q.add(panel * width * key_len);
                     let sums = sums.add(panel * width * value_len);
@@ -195,7 +188,13 @@ impl Attention {
                             size: [width, height.min(keys.len() - first)],
                             add: false,
                         };
-                        multiply::<V, PITCH, 1, false>(|at| q.add(at * width), k.add(first * PITCH), key_len, tile);
+                        multiply::<V, PITCH, 1, false>(
+                            |at| q.add(at * width),
+                            k.add(first * PITCH),
+                            key_len,
+                            tile,
+                            None,
+                        );
                     }
                     for half in [0, V::LANES] {
                         let largest = largest.add(panel * width + half);
@@ -229,16 +228,29 @@ impl Attention {
                             size: [width, height.min(value_len - first)],
                             add: true,
                         };
-                        multiply::<V, 1, PITCH, false>(|key| scores.add(key * width), v.add(first), keys.len(), tile);
+                        multiply::<V, 1, PITCH, false>(
+                            |key| scores.add(key * width),
+                            v.add(first),
+                            keys.len(),
+                            tile,
+                            None,
+                        );
                     }
                 }
             }
-            for (index, query) in queries.clone().enumerate() {
-                let own = sums.add(index / width * width * value_len + index % width);
-                let total = *totals.add(index);
-                let factor = if total < 1.0 { 1.0 } else { 1.0 / total };
-                (0..value_len).for_each(|feature| *buffers.add(feature) = *own.add(feature * width) * factor);
-                head.output.row(query).write::<V>(value_len, buffers);
+            for panel in 0..panels.chunks() {
+                let sums = sums.add(panel * width * value_len);
+                for half in [0, V::LANES] {
+                    let factor = V::splat(1.0) / V::load(totals.add(panel * width + half)).at_least(V::splat(1.0));
+                    for at in (0..value_len).map(|feature| feature * width + half) {
+                        (V::load(sums.add(at)) * factor).store(sums.add(at));
+                    }
+                }
+                let results = Matrix::of_array(sums, [width, value_len]).part(0..value_len, 0..rows_of(panel).len());
+                results.transposed().pack::<V, f32>(k, PITCH, buffers);
+                for (index, query) in rows_of(panel).enumerate() {
+                    head.output.row(query).write::<V>(value_len, k.add(index * PITCH));
+                }
             }
         }
     }

@@ -57,7 +57,7 @@ unsafe fn product<V: Vector>(c: Rows, a: Rows, b: (*mut f32, [usize; 2]), [len, 
                     let right =
                         |column: usize, k: usize| b.wrapping_add((row + column) * across + k * along).cast_const();
                     // SAFETY: the caller's promise.
-                    unsafe { multiply_by::<V, false>(|k| a.at(k, first), right, depth, tile) };
+                    unsafe { multiply_by::<V, 2, false>(|k| a.at(k, first), right, depth, tile, None) };
                 }
             }
         },

@@ -1,35 +1,41 @@
-//! The product of matrices that hold quantised bytes, summed exactly as integers.
+//! The product of two matrices that are quantised to bytes, summed exactly as integers.
 //!
-//! Both are shifted into the ranges that the processor multiplies: `a = codes + p` and `b = values + q`, with a `p` or
-//! a `q` for each row. An element is then `sum(codes * values) + q * sum(codes) + p * sum(b)`. Terms may wrap around,
-//! since the total fits.
+//! Less their zeros, both are shifted into the ranges that the processor multiplies: `a = codes + p` and
+//! `b = values + q`, with a `p` or a `q` for each row. A sum is then `sum(codes * values) + q * sum(codes) + p * sum(b)`.
+//! Terms may wrap around, since the total fits.
+//!
+//! `a` comes in panels, and is read in place. The lanes of a vector are its rows, with a word of four bytes each.
 
 use std::ops::Range;
 
-use ggmlrs_runtime::{Result, Task};
+use ggmlrs_runtime::{BYTE_PANEL_ROWS, Result, Task};
 
+use super::ahead::{Ahead, BURST};
 use super::cut::Cut;
-use super::line::Line;
 use super::matrix::{Matrix, each_row};
-use super::micro_kernel::{MAX_COLUMNS, MAX_WIDTH, columns};
+use super::micro_kernel::{MAX_COLUMNS, MAX_WIDTH, Tile, columns};
 use super::scratch::Scratch;
 use super::work::Work;
 use crate::memory::Address;
-use crate::simd::{Bytes, MAX_LANES, ROUNDER, Vector, prefetch};
+use crate::simd::{Bytes, ROUNDER, Vector, copy_short};
 
 /// The most bytes of `b` in a band, so that it stays in L2, and its most rows.
 const BAND_BYTES: usize = 5 << 16;
-const BAND_ROWS: usize = 16 * MAX_COLUMNS;
+const BAND_ROWS: usize = 8 * MAX_COLUMNS;
 /// The most rows of `a` in a chunk, so that its results are still in L2 for an epilogue.
-const CHUNK_ROWS: usize = 384;
+const CHUNK_ROWS: usize = 24 * BYTE_PANEL_ROWS;
+
+/// [`BURST`] words of each of some rows of `b`. One call of the micro-kernel goes through an array of these.
+type Values = [[u32; BURST]; MAX_COLUMNS];
 
 pub struct ByteProduct {
-    a: Matrix,
-    /// Along the rows of `a`.
-    zeros: Line,
+    /// It has a row for each panel.
+    panels: Matrix,
     b: Matrix,
+    /// Those of `a` and of `b`.
+    codings: [Matrix; 2],
     c: Address,
-    /// The length of a row in words of four bytes, with zeros up to whole vectors.
+    /// The length of a row in words.
     words: usize,
     rows: Cut,
     bands: Cut,
@@ -40,115 +46,176 @@ pub struct ByteProduct {
 struct RowOfB {
     q: i32,
     sum: i32,
+    scale: f32,
 }
 
-/// The same for each row of `a` in a panel.
+/// The same for each of the rows of `a` in two vectors.
 struct RowsOfA {
     p: [i32; MAX_WIDTH],
     sums: [i32; MAX_WIDTH],
+    scales: [f32; MAX_WIDTH],
+}
+
+/// The byte of `a` that has the code 0.
+fn shift<B: Bytes>() -> u8 {
+    if B::FULL_RANGE { 0 } else { 128 }
+}
+
+/// The nearest whole number to one of up to 2^22. Unlike `as`, this is vectorised.
+#[inline(always)]
+fn nearest(number: f32) -> i32 {
+    (number + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()).cast_signed()
+}
+
+/// Writes the values of one row of `b`, and then zeros.
+#[inline(always)]
+fn quantise_row(row: &[f32], [scale, zero]: [f32; 2], values: &mut [i8]) -> RowOfB {
+    let q = 128i32.wrapping_sub(nearest(zero));
+    let mut sum = 0i32;
+    for (value, number) in values.iter_mut().zip(row) {
+        let steps = number / scale;
+        let steps = if steps > -zero { steps } else { -zero };
+        let whole = nearest(if steps < 255.0 - zero { steps } else { 255.0 - zero });
+        sum = sum.wrapping_add(whole);
+        *value = whole.wrapping_sub(q) as i8;
+    }
+    values[row.len()..].fill(0);
+    RowOfB { q, sum, scale }
 }
 
 impl ByteProduct {
     pub fn new(task: &Task<Address>, threads: usize) -> Self {
-        let [a, b] = [0, 2].map(|input| Matrix::new(&task.inputs[input]));
-        let most = (BAND_BYTES / a.depth).clamp(MAX_COLUMNS, BAND_ROWS);
+        let [panels, a_codings, b, b_codings] = [0, 1, 2, 3].map(|input| Matrix::new(&task.inputs[input]));
+        let rows = a_codings.rows;
+        let most = (BAND_BYTES / b.depth).clamp(MAX_COLUMNS, BAND_ROWS);
         let bands = Cut::evenly(b.rows, most).in_multiples_of(MAX_COLUMNS);
-        let mut parts = a.rows.div_ceil(CHUNK_ROWS);
+        let mut parts = rows.div_ceil(CHUNK_ROWS);
         if parts * bands.chunks() < 4 * threads {
             parts = parts.next_multiple_of(threads);
         }
         Self {
-            zeros: Line::along(&task.inputs[1], 1),
-            c: task.output.place,
-            words: a.depth.div_ceil(4).next_multiple_of(MAX_LANES),
-            rows: Cut { items: a.rows, per_chunk: a.rows.div_ceil(parts).next_multiple_of(MAX_WIDTH) },
-            a,
+            panels,
             b,
+            codings: [a_codings, b_codings],
+            c: task.output.place,
+            words: b.depth.div_ceil(4),
+            rows: Cut { items: rows, per_chunk: rows.div_ceil(parts) }.in_multiples_of(BYTE_PANEL_ROWS),
             bands,
         }
     }
 
-    /// Writes the values of one row of `b`.
-    #[inline(always)]
-    fn shift_row(row: &[f32], values: &mut [i8]) -> RowOfB {
-        let whole = |number: &f32| ((number + ROUNDER).to_bits() as i32).wrapping_sub(ROUNDER.to_bits() as i32);
-        let (mut least, mut sum) = (i32::MAX, 0i32);
-        for number in row {
-            least = least.min(whole(number));
-            sum = sum.wrapping_add(whole(number));
-        }
-        let q = least.wrapping_add(128);
-        for (value, number) in values.iter_mut().zip(row) {
-            *value = whole(number).wrapping_sub(q) as i8;
-        }
-        values[row.len()..].fill(0);
-        RowOfB { q, sum }
-    }
-
-    /// Writes two vectors for each word, in which each lane has the codes of one of these rows of `a`. Lanes beyond the
-    /// last row have that again.
+    /// Writes an array of [`Values`] for each [`columns`] of these rows of `b`, and what else is needed of each row.
     ///
     /// # Safety
-    /// The rows exist. `panel` has room for that, and `buffer` for the words of `LANES` rows.
+    /// The rows exist, and there is room for both. Each buffer has room for one row.
     #[inline(always)]
-    unsafe fn pack_panel<V: Vector>(&self, rows: Range<usize>, panel: *mut f32, buffer: *mut f32) -> RowsOfA {
-        let shift = if V::Bytes::FULL_RANGE { 0 } else { 128 };
-        let depth = self.a.depth;
-        let mut of_rows = RowsOfA { p: [0; MAX_WIDTH], sums: [0; MAX_WIDTH] };
-        // SAFETY: the caller's promise.
-        unsafe {
-            for half in [0, V::LANES] {
-                let mut lines = [std::ptr::null(); MAX_LANES];
-                for (lane, line) in lines.iter_mut().enumerate().take(V::LANES) {
-                    let row = (rows.start + half + lane).min(rows.end - 1);
-                    let from = self.a.row(row).start.0;
-                    (0..depth).step_by(64).for_each(|at| prefetch(from.wrapping_add(2 * V::LANES * depth + at)));
-                    let to = buffer.add(lane * self.words);
-                    let codes = std::slice::from_raw_parts_mut(to.cast::<u8>(), 4 * self.words);
-                    for (code, byte) in codes.iter_mut().zip(std::slice::from_raw_parts(from, depth)) {
-                        *code = byte ^ shift;
-                    }
-                    codes[depth..].fill(0);
-                    *line = to;
-                    of_rows.p[half + lane] = i32::from(shift).wrapping_sub(self.zeros.get(row) as i32);
-                }
-                let mut sums = [V::Bytes::splat(0); 4];
-                for first in (0..self.words).step_by(V::LANES) {
-                    let to = panel.add(first * 2 * V::LANES + half);
-                    V::transpose(&lines, first, to, 2 * V::LANES);
-                    for word in 0..V::LANES {
-                        let codes = *to.add(word * 2 * V::LANES).cast::<V::Bytes>();
-                        sums[word % 4] = sums[word % 4].full_dot(codes, V::Bytes::splat(0x0101_0101));
-                    }
-                }
-                // These are below 2^24.
-                let sums = (sums[0].to_floats() + sums[1].to_floats()) + (sums[2].to_floats() + sums[3].to_floats());
-                for (lane, sum) in sums.to_array().into_iter().enumerate().take(V::LANES) {
-                    of_rows.sums[half + lane] = sum as i32;
+    unsafe fn pack_band<V: Vector>(
+        &self,
+        rows: Range<usize>,
+        to: *mut Values,
+        of_b: *mut RowOfB,
+        [floats, bytes]: [*mut f32; 2],
+    ) {
+        let bursts = self.words.div_ceil(BURST);
+        for (index, row) in rows.enumerate() {
+            // SAFETY: the caller's promise.
+            unsafe {
+                let coding = self.codings[1].row(row.min(self.codings[1].rows - 1));
+                let row = std::slice::from_raw_parts(self.b.row(row).view::<V>(self.b.depth, floats), self.b.depth);
+                let values = std::slice::from_raw_parts_mut(bytes.cast(), 4 * BURST * bursts);
+                *of_b.add(index) = quantise_row(row, [coding.get(0), coding.get(1)], values);
+                for burst in 0..bursts {
+                    (*to.add(index / columns::<V>() * bursts + burst))[index % columns::<V>()] =
+                        *bytes.add(burst * BURST).cast();
                 }
             }
         }
-        of_rows
     }
 
-    /// Writes `sum(codes * values)` for a panel and `count` rows of values, where `count` is a constant.
+    /// # Safety
+    /// The rows exist, and are at most two vectors.
+    #[inline(always)]
+    unsafe fn rows_of_a<B: Bytes>(&self, rows: Range<usize>) -> RowsOfA {
+        let shift = i32::from(shift::<B>());
+        let depth = self.b.depth as i32;
+        let mut of_a = RowsOfA { p: [0; MAX_WIDTH], sums: [0; MAX_WIDTH], scales: [0.0; MAX_WIDTH] };
+        for (lane, row) in rows.enumerate().take(MAX_WIDTH) {
+            // SAFETY: the caller's promise.
+            let [scale, zero, sum] = [0, 1, 2].map(|at| unsafe { *self.codings[0].row(row).element::<f32>(at) });
+            of_a.scales[lane] = scale;
+            of_a.p[lane] = shift.wrapping_sub(nearest(zero));
+            // Without its middle, the sum is small enough.
+            of_a.sums[lane] = nearest(sum - 128.0 * depth as f32).wrapping_add((128 - shift) * depth);
+        }
+        of_a
+    }
+
+    /// Gives `sum(codes * values)` for two vectors of a panel and so many thirds of [`columns`] rows of `b`.
     ///
     /// # Safety
-    /// Both exist, and `to` has room for two vectors for each of those rows.
+    /// Both exist.
     #[inline(always)]
-    unsafe fn multiply<B: Bytes>(&self, panel: *const [B; 2], values: *const u32, count: usize, to: *mut [B; 2]) {
+    unsafe fn sums<V: Vector<Bytes = B>, B: Bytes, const THIRDS: usize>(
+        &self,
+        panel: *const u32,
+        values: *const Values,
+        ahead: &mut Ahead,
+    ) -> [[B; 2]; MAX_COLUMNS] {
+        let shifts = B::splat(u32::from_ne_bytes([shift::<B>(); 4]));
         let mut sums = [[B::splat(0); 2]; MAX_COLUMNS];
-        // SAFETY: the caller's promise. Scratch is aligned for any vector.
-        unsafe {
-            for word in 0..self.a.depth.div_ceil(4) {
-                let codes = *panel.add(word);
-                for (column, sums) in sums.iter_mut().enumerate().take(count) {
-                    let values = B::splat(*values.add(column * self.words + word));
-                    *sums = [sums[0].full_dot(codes[0], values), sums[1].full_dot(codes[1], values)];
+        for burst in 0..self.words.div_ceil(BURST) {
+            ahead.fetch();
+            // SAFETY: the caller's promise.
+            unsafe {
+                let (panel, values) = (panel.add(burst * BURST * BYTE_PANEL_ROWS), values.add(burst).cast::<u32>());
+                for word in 0..BURST.min(self.words - burst * BURST) {
+                    let [low, high] = panel.add(word * BYTE_PANEL_ROWS).cast::<[B; 2]>().read_unaligned();
+                    let (low, high) = (low ^ shifts, high ^ shifts);
+                    for (column, sums) in sums.iter_mut().enumerate().take(THIRDS * columns::<V>() / 3) {
+                        let values = B::splat(*values.add(column * BURST + word));
+                        *sums = [sums[0].full_dot(low, values), sums[1].full_dot(high, values)];
+                    }
                 }
             }
-            for (column, sums) in sums.into_iter().enumerate().take(count) {
-                *to.add(column) = sums;
+        }
+        sums
+    }
+
+    /// Sets a tile of the product.
+    ///
+    /// # Safety
+    /// The tile exists, and so do its rows of both operands.
+    #[inline(always)]
+    unsafe fn multiply<V: Vector>(
+        &self,
+        (panel, of_a): (*const u32, &RowsOfA),
+        (values, of_b): (*const Values, *const RowOfB),
+        Tile { to, stride, size: [rows, count], .. }: Tile<f32>,
+        ahead: &mut Ahead,
+    ) {
+        let third = columns::<V>() / 3;
+        // SAFETY: the caller's promise. Rows of values beyond the tile hold anything, and give no result.
+        unsafe {
+            let sums = V::Bytes::out_of_line(
+                #[inline(always)]
+                move || match count.div_ceil(third) {
+                    1 => self.sums::<V, _, 1>(panel, values, ahead),
+                    2 => self.sums::<V, _, 2>(panel, values, ahead),
+                    _ => self.sums::<V, _, 3>(panel, values, ahead),
+                },
+            );
+            for (column, sums) in sums.iter().enumerate().take(count) {
+                let RowOfB { q, sum, scale } = *of_b.add(column);
+                let sums = std::slice::from_raw_parts(sums.as_ptr().cast::<i32>(), 2 * V::LANES);
+                let mut results = [0.0; MAX_WIDTH];
+                for (lane, result) in results.iter_mut().enumerate().take(2 * V::LANES) {
+                    let shifts = q.wrapping_mul(of_a.sums[lane]).wrapping_add(of_a.p[lane].wrapping_mul(sum));
+                    *result = shifts.wrapping_add(sums[lane]) as f32 * (of_a.scales[lane] * scale);
+                }
+                match rows == 2 * V::LANES {
+                    true => to.add(column * stride).copy_from_nonoverlapping(results.as_ptr(), 2 * V::LANES),
+                    false => copy_short::<V>(results.as_ptr(), to.add(column * stride), rows),
+                }
             }
         }
     }
@@ -166,42 +233,44 @@ impl Work for ByteProduct {
         let band = chunk / self.rows.chunks();
         let rows = self.rows.range(chunk % self.rows.chunks());
         let band_rows = self.bands.range(band);
-        let (width, height, words) = (2 * V::LANES, columns::<V>(), self.words);
+        let (width, height, bursts) = (2 * V::LANES, columns::<V>(), self.words.div_ceil(BURST));
         let room = self.bands.per_chunk;
-        let lengths = [room * words, 2 * room, width * words, MAX_LANES * words, MAX_COLUMNS * width];
-        let ([values, of_b, panel, buffer, products], is_ready) = scratch.cached_arrays(self, band, lengths);
-        let (values, of_b) = (values.cast::<u32>(), of_b.cast::<RowOfB>());
-        // SAFETY: see the module above. Rows of values beyond the band hold anything, and give no result.
+        let lengths = [
+            room / height * bursts * size_of::<Values>() / 4,
+            room * size_of::<RowOfB>() / 4,
+            self.b.depth,
+            BURST * bursts,
+        ];
+        let ([values, of_b, floats, bytes], is_ready) = scratch.cached_arrays(self, band, lengths);
+        let (values, of_b) = (values.cast::<Values>(), of_b.cast::<RowOfB>());
+        let panel_at = |row: usize| {
+            let first = row / BYTE_PANEL_ROWS;
+            self.panels.part(first..first + usize::from(row < rows.end), 0..self.panels.depth)
+        };
+        // SAFETY: see the module above.
         unsafe {
-            for (index, row) in band_rows.clone().enumerate().filter(|_| !is_ready) {
-                let row = std::slice::from_raw_parts(self.b.row(row).view::<V>(self.b.depth, buffer), self.b.depth);
-                let to = std::slice::from_raw_parts_mut(values.add(index * words).cast(), 4 * words);
-                *of_b.add(index) = Self::shift_row(row, to);
+            if !is_ready {
+                self.pack_band::<V>(band_rows.clone(), values, of_b, [floats, bytes]);
             }
+            let mut ahead = Ahead::NOTHING;
             for first in rows.clone().step_by(width) {
+                if first.is_multiple_of(BYTE_PANEL_ROWS) {
+                    ahead = Ahead::of(panel_at(first + BYTE_PANEL_ROWS));
+                }
                 let own = first..rows.end.min(first + width);
-                let of_a = self.pack_panel::<V>(own.clone(), panel, buffer);
+                let panel = panel_at(first).first_row.element::<u32>(0).add(first % BYTE_PANEL_ROWS);
+                let of_a = self.rows_of_a::<V::Bytes>(own.clone());
                 for start in (0..band_rows.len()).step_by(height) {
-                    let count = height.min(band_rows.len() - start);
-                    let (panel, values, to) = (panel.cast(), values.add(start * words), products.cast());
-                    match count.div_ceil(height / 3) {
-                        1 => self.multiply::<V::Bytes>(panel, values, height / 3, to),
-                        2 => self.multiply::<V::Bytes>(panel, values, 2 * height / 3, to),
-                        _ => self.multiply::<V::Bytes>(panel, values, height, to),
-                    }
-                    for column in 0..count {
-                        let RowOfB { q, sum } = *of_b.add(start + column);
-                        let mut results = [0.0; MAX_WIDTH];
-                        for (lane, result) in results.iter_mut().enumerate().take(width) {
-                            let shifts = q.wrapping_mul(of_a.sums[lane]).wrapping_add(of_a.p[lane].wrapping_mul(sum));
-                            *result = shifts.wrapping_add(*products.cast::<i32>().add(column * width + lane)) as f32;
-                        }
-                        let to = self.c.0.cast::<f32>().add((band_rows.start + start + column) * self.a.rows + first);
-                        match own.len() == width {
-                            true => to.copy_from_nonoverlapping(results.as_ptr(), width),
-                            false => to.copy_from_nonoverlapping(results.as_ptr(), own.len()),
-                        }
-                    }
+                    let to = self.c.0.cast::<f32>().add((band_rows.start + start) * self.rows.items + first);
+                    let size = [own.len(), height.min(band_rows.len() - start)];
+                    let tile = Tile { to, stride: self.rows.items, size, add: false };
+                    tile.fetch();
+                    self.multiply::<V>(
+                        (panel, &of_a),
+                        (values.add(start / height * bursts), of_b.add(start)),
+                        tile,
+                        &mut ahead,
+                    );
                 }
             }
         }
@@ -210,13 +279,14 @@ impl Work for ByteProduct {
 
     fn written(&self, chunk: usize, each: &mut dyn FnMut(Range<usize>)) {
         let part = [self.rows.range(chunk % self.rows.chunks()), self.bands.range(chunk / self.rows.chunks())];
-        each_row([self.a.rows, self.b.rows], 0, part, each);
+        each_row([self.rows.items, self.b.rows], 0, part, each);
     }
 
     fn rebind(&mut self, places: &[Address]) {
         self.c = places[0];
-        self.a.rebind(places[1]);
-        self.zeros.rebind(places[2]);
+        self.panels.rebind(places[1]);
+        self.codings[0].rebind(places[2]);
         self.b.rebind(places[3]);
+        self.codings[1].rebind(places[4]);
     }
 }

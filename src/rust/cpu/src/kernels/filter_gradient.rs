@@ -137,7 +137,7 @@ impl Work for FilterGradient {
                             add: first > start,
                         };
                         let patch = |column: usize, k: usize| rows[column].add(*offsets.get_unchecked(k));
-                        multiply_by::<V, false>(|k| panel.add(k * width), patch, offsets.len(), tile);
+                        multiply_by::<V, 2, false>(|k| panel.add(k * width), patch, offsets.len(), tile, None);
                     }
                 }
             }

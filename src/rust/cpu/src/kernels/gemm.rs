@@ -6,6 +6,9 @@
 //! - `a` becomes panels of two vectors' width in `m`, with `k` running down each. A block of them stays in L2.
 //! - `b` keeps its rows along `k`. The few that one micro-kernel call broadcasts from stay in L1.
 //!
+//! While one part is multiplied, the next is fetched. Where `b` has so few rows that packing `a` would take about as
+//! long as using it, `a` is read in place if it can be.
+//!
 //! Each element is summed in the same order however the tiles are cut. Of a matrix times itself, only the triangle
 //! where `m >= n` is summed, and is then mirrored.
 
@@ -14,10 +17,11 @@ use std::ops::Range;
 
 use ggmlrs_runtime::{Kernel, Result, Task, Walk};
 
+use super::ahead::Ahead;
 use super::cut::Cut;
 use super::element::Element;
 use super::matrix::{MAX_TILE, Matrix, PACKING, each_row};
-use super::micro_kernel::{MAX_COLUMNS, Tile, columns, multiply};
+use super::micro_kernel::{self, MAX_COLUMNS, MAX_WIDTH, Tile, multiply_by};
 use super::scratch::Scratch;
 use super::work::Work;
 use crate::memory::Address;
@@ -31,21 +35,31 @@ const DOUBLE_DEPTH: usize = 256;
 pub const PITCH: usize = DEPTH + 16;
 /// Rows of `a` that are packed at a time.
 const BLOCK_ROWS: usize = 128;
+/// Rows of `b` that are packed at a time. They are whole vectors, and whole calls of the micro-kernel.
+const BAND_ROWS: usize = 4 * MAX_COLUMNS;
+/// The steps along `k` where `a` is read in place. They are short, since its rows may all fall in the same cache sets.
+const IN_PLACE_DEPTH: usize = 64;
+const SHORT_ROW: usize = 256;
 /// Shorter sums cost less than their mirroring.
 const MIN_MIRRORED: usize = 64;
 /// Multiplications in a chunk: enough to be worth a thread, and few enough to stop soon after an interrupt.
 const CHUNK_WORK: Range<usize> = 1 << 18..1 << 31;
+/// From so many multiplications on, a thread gets two tiles, so that a quicker thread can take one over.
+const LONG_TILE: usize = 1 << 25;
 
 pub struct Gemm<T> {
     distance: bool,
     /// Both sides then have the same tiles.
     is_symmetric: bool,
+    reads_a_in_place: bool,
     batches: Walk,
     a: Matrix,
     b: Matrix,
     c: Address,
     /// The tiles along `m` and along `n`.
     tiles: [Cut; 2],
+    /// The steps along `k`.
+    depths: Cut,
     /// All tiles of all batches.
     cut: Cut,
     element: PhantomData<T>,
@@ -58,34 +72,29 @@ impl<T: Element> Gemm<T> {
         let b = Matrix::new(&task.inputs[1]);
         let [left, right] = [&task.inputs[0], &task.inputs[1]];
         let is_symmetric = left.place.0 == right.place.0 && left.layout == right.layout && a.depth >= MIN_MIRRORED;
-        // Packing costs the edge of a tile and serves its area, so tiles are as large and as square as balance allows.
-        let extents = [a.rows, b.rows];
-        let steps = [2 * MAX_LANES, if is_symmetric { 2 * MAX_LANES } else { MAX_COLUMNS }];
-        let cut = |counts: [usize; 2]| {
-            [0, 1].map(|side| Cut {
-                items: extents[side],
-                per_chunk: extents[side].div_ceil(counts[side]).next_multiple_of(steps[side]),
-            })
+        let reads_a_in_place = b.rows <= BAND_ROWS && T::array(a.transposed().first_row).is_some();
+        let most = match T::IS_DOUBLE {
+            _ if reads_a_in_place => IN_PLACE_DEPTH,
+            true => DOUBLE_DEPTH,
+            false => DEPTH,
         };
-        let work = |tiles: [Cut; 2]| (tiles[0].per_chunk * tiles[1].per_chunk).saturating_mul(a.depth.max(8));
-        let mut counts = extents.map(|extent| extent.div_ceil(MAX_TILE));
-        loop {
-            let tiles = cut(counts);
-            let computed = if is_symmetric { counts[0] * (counts[0] + 1) / 2 } else { counts[0] * counts[1] };
-            let too_few = threads > 1 && batches.positions() * computed < 2 * threads;
-            let side = usize::from(tiles[1].per_chunk > tiles[0].per_chunk);
-            let wanted = work(tiles) > CHUNK_WORK.end || (too_few && work(tiles) >= 2 * CHUNK_WORK.start);
-            if !wanted || tiles[side].per_chunk <= steps[0] {
-                let items = batches.positions() * tiles[0].chunks() * tiles[1].chunks();
-                let cut = Cut { items, per_chunk: (CHUNK_WORK.start / work(tiles)).max(1) };
-                let distance = task.kernel == Kernel::Distance;
-                let c = task.output.place;
-                return Self { distance, is_symmetric, batches, a, b, c, tiles, cut, element: PhantomData };
-            }
-            match is_symmetric {
-                true => counts = [counts[0] + 1; 2],
-                false => counts[side] *= 2,
-            }
+        // Equal steps, so that the last is not a sliver.
+        let unit = a.first_row.dtype.block_len().max(MAX_LANES);
+        let per_step = Cut::evenly(a.depth.max(1), most - most % unit).in_multiples_of(unit).per_chunk;
+        let tiles = cut_tiles([a.rows, b.rows], a.depth, is_symmetric, batches.positions(), threads);
+        let items = batches.positions() * tiles[0].chunks() * tiles[1].chunks();
+        Self {
+            distance: task.kernel == Kernel::Distance,
+            is_symmetric,
+            reads_a_in_place,
+            batches,
+            a,
+            b,
+            c: task.output.place,
+            tiles,
+            depths: Cut { items: a.depth, per_chunk: per_step },
+            cut: Cut { items, per_chunk: (CHUNK_WORK.start / work_of(tiles, a.depth)).max(1) },
+            element: PhantomData,
         }
     }
 
@@ -97,6 +106,189 @@ impl<T: Element> Gemm<T> {
             (tile / (across * down), [self.tiles[0].range(tile % across), self.tiles[1].range(tile / across % down)])
         };
         self.cut.range(chunk).map(tile).filter(|(_, [rows, columns])| !self.is_symmetric || rows.start >= columns.start)
+    }
+}
+
+fn work_of(tiles: [Cut; 2], depth: usize) -> usize {
+    (tiles[0].per_chunk * tiles[1].per_chunk).saturating_mul(depth.max(8))
+}
+
+/// Packing costs the edge of a tile and serves its area, so tiles are as large and as square as balance allows.
+fn cut_tiles(extents: [usize; 2], depth: usize, is_symmetric: bool, batches: usize, threads: usize) -> [Cut; 2] {
+    let units = if is_symmetric { [MAX_WIDTH; 2] } else { [MAX_LANES, MAX_COLUMNS / 3] };
+    let mut counts = extents.map(|extent| extent.div_ceil(MAX_TILE));
+    loop {
+        let tiles = [0, 1].map(|side| {
+            Cut { items: extents[side], per_chunk: extents[side].div_ceil(counts[side]) }.in_multiples_of(units[side])
+        });
+        let work = work_of(tiles, depth);
+        let count = batches * if is_symmetric { counts[0] * (counts[0] + 1) / 2 } else { counts[0] * counts[1] };
+        let is_one_each = count == threads && work < LONG_TILE;
+        let are_too_few = threads > 1 && count < 2 * threads && !is_one_each;
+        // Short rows of `c` stay whole, so that an epilogue can go on from one into the next.
+        let keeps_rows = extents[0] <= SHORT_ROW && tiles[1].per_chunk > 2 * MAX_COLUMNS;
+        let side = usize::from(keeps_rows || tiles[1].per_chunk > tiles[0].per_chunk);
+        let wants_more = work > CHUNK_WORK.end || (are_too_few && work >= 2 * CHUNK_WORK.start);
+        if !wants_more || (tiles[side].per_chunk <= MAX_WIDTH && (is_symmetric || !keeps_rows)) {
+            return tiles;
+        }
+        match is_symmetric {
+            true => counts = [counts[0] + 1; 2],
+            false => counts[side] *= 2,
+        }
+    }
+}
+
+/// The rows of `a` that are multiplied at a time. Whole panels may be in place, and the others are packed.
+struct Block<T> {
+    matrix: Matrix,
+    rows_in_place: usize,
+    packed: *mut T,
+}
+
+impl<T: Element> Block<T> {
+    /// # Safety
+    /// The matrix exists, `packed` has room for its panels, and `buffers` for packing.
+    #[inline(always)]
+    unsafe fn new<V: Vector>(matrix: Matrix, is_in_place: bool, packed: *mut T, buffers: *mut T) -> Self {
+        let width = 2 * T::Lanes::<V>::LANES;
+        let whole = matrix.rows - matrix.rows % width;
+        let block = Self { matrix, rows_in_place: if is_in_place { whole } else { 0 }, packed };
+        // SAFETY: the caller's promise.
+        unsafe {
+            let done = if is_in_place { whole } else { matrix.copy_panels::<V, T>(packed) };
+            for row in (done..matrix.rows).step_by(width) {
+                let (to, _) = block.panel::<V>(row);
+                if row == whole {
+                    // What was left there might be subnormal, and so slow to multiply.
+                    to.write_bytes(0, width * matrix.depth);
+                }
+                matrix
+                    .part(row..matrix.rows.min(row + width), 0..matrix.depth)
+                    .transposed()
+                    .pack::<V, T>(to, width, buffers);
+            }
+        }
+        block
+    }
+
+    /// Where the panel from this row on starts, and its elements from one `k` to the next.
+    #[inline(always)]
+    fn panel<V: Vector>(&self, row: usize) -> (*mut T, usize) {
+        match row < self.rows_in_place {
+            true => (self.matrix.row(row).element(0), self.matrix.first_row.stride / size_of::<T>()),
+            false => {
+                (self.packed.wrapping_add((row - self.rows_in_place) * self.matrix.depth), 2 * T::Lanes::<V>::LANES)
+            }
+        }
+    }
+}
+
+impl<T: Element> Gemm<T> {
+    /// One call of the micro-kernel.
+    ///
+    /// # Safety
+    /// As for [`multiply_by`], with a [`Block::panel`] and packed rows of `b`.
+    #[inline(always)]
+    unsafe fn multiply<V: Vector>(
+        &self,
+        (a, step): (*mut T, usize),
+        b: *const T,
+        depth: usize,
+        tile: Tile<T>,
+        ahead: &mut Ahead,
+    ) {
+        let distance = self.distance;
+        V::out_of_line(
+            #[inline(always)]
+            // SAFETY: the caller's promise.
+            move || unsafe {
+                let left = |k: usize| a.add(k * step);
+                let right = |column: usize, k: usize| b.add(column * PITCH + k);
+                match distance {
+                    true => multiply_by::<T::Lanes<V>, 2, true>(left, right, depth, tile, Some(ahead)),
+                    false if tile.size[0] <= T::Lanes::<V>::LANES => {
+                        multiply_by::<T::Lanes<V>, 1, false>(left, right, depth, tile, Some(ahead))
+                    }
+                    false => multiply_by::<T::Lanes<V>, 2, false>(left, right, depth, tile, Some(ahead)),
+                }
+            },
+        );
+    }
+
+    /// Sums one tile of a product.
+    ///
+    /// # Safety
+    /// The matrices exist, and `c` is their product's.
+    #[inline(always)]
+    unsafe fn sum_tile<V: Vector>(
+        &self,
+        [a, b]: [Matrix; 2],
+        c: *mut T,
+        [rows, columns]: [Range<usize>; 2],
+        scratch: &mut Scratch,
+    ) {
+        let width = 2 * T::Lanes::<V>::LANES;
+        let height = micro_kernel::columns::<V>();
+        let block_rows = if self.reads_a_in_place { rows.len() } else { BLOCK_ROWS };
+        // Where `a` is one block, each band of `b` is used once, and the next takes its place.
+        let keeps_bands = rows.len() > block_rows;
+        let room = if keeps_bands { columns.len().next_multiple_of(MAX_COLUMNS) } else { BAND_ROWS };
+        let [packed_a, packed_b, buffers] = scratch.arrays_of::<T, 3>([BLOCK_ROWS * DEPTH, room * PITCH, PACKING]);
+        let block_from =
+            |first: usize, step: usize| a.part(first..rows.end.min(first + block_rows), self.depths.range(step));
+        let band_from =
+            |first: usize, step: usize| b.part(first..columns.end.min(first + BAND_ROWS), self.depths.range(step));
+        let steps = self.depths.chunks().max(1);
+        if self.reads_a_in_place && steps > 1 {
+            Ahead::of(block_from(rows.start, 0)).fetch_all();
+        }
+        for step in 0..steps {
+            let depth = self.depths.range(step).len();
+            for first_row in rows.clone().step_by(block_rows) {
+                // SAFETY: the caller's promise. The micro-kernel reads whole panels, which scratch has room for.
+                unsafe {
+                    let block = Block::new::<V>(block_from(first_row, step), self.reads_a_in_place, packed_a, buffers);
+                    for first_column in columns.clone().step_by(BAND_ROWS) {
+                        let band = band_from(first_column, step);
+                        let packed = packed_b.add(if keeps_bands { (first_column - columns.start) * PITCH } else { 0 });
+                        if first_row == rows.start {
+                            band.pack::<V, T>(packed, PITCH, buffers);
+                            let beyond = band.rows..band.rows.next_multiple_of(height / 3);
+                            beyond.for_each(|row| packed.add(row * PITCH).write_bytes(0, depth));
+                        }
+                        let [next_row, next_column] = [first_row + block_rows, first_column + BAND_ROWS];
+                        let mut ahead = match next_column < columns.end {
+                            true if first_row == rows.start => Ahead::of(band_from(next_column, step)),
+                            true => Ahead::of(Matrix::of_array(packed.add(BAND_ROWS * PITCH), [PITCH, BAND_ROWS])),
+                            false if next_row < rows.end => Ahead::of(block_from(next_row, step)),
+                            false if step + 1 < steps => Ahead::of(block_from(rows.start, step + 1)),
+                            false => Ahead::NOTHING,
+                        };
+                        for column in (0..band.rows).step_by(height) {
+                            for row in (0..block.matrix.rows).step_by(width) {
+                                if self.is_symmetric && first_row + row + width <= first_column + column {
+                                    continue;
+                                }
+                                let to = c.add((first_column + column) * a.rows + first_row + row);
+                                let size = [width.min(block.matrix.rows - row), height.min(band.rows - column)];
+                                let tile = Tile { to, stride: a.rows, size, add: step > 0 };
+                                if !self.reads_a_in_place {
+                                    tile.fetch();
+                                }
+                                self.multiply::<V>(
+                                    block.panel::<V>(row),
+                                    packed.add(column * PITCH),
+                                    depth,
+                                    tile,
+                                    &mut ahead,
+                                );
+                            }
+                        }
+                    }
+                }
+            }
+        }
     }
 }
 
@@ -123,56 +315,15 @@ impl<T: Element> Work for Gemm<T> {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
-        let width = 2 * T::Lanes::<V>::LANES;
-        let height = columns::<V>();
-        let [packed_a, packed_b, buffers] =
-            scratch.arrays_of::<T, 3>([BLOCK_ROWS * DEPTH, self.tiles[1].per_chunk * PITCH, PACKING]);
-        // Equal steps along k, so that the last is not a sliver.
-        let unit = self.a.first_row.dtype.block_len().max(MAX_LANES);
-        let most = if T::IS_DOUBLE { DOUBLE_DEPTH } else { DEPTH };
-        let steps = self.a.depth.div_ceil(most - most % unit).max(1);
-        let depths = Cut { items: self.a.depth, per_chunk: self.a.depth.div_ceil(steps).next_multiple_of(unit) };
-        for (batch, [rows, columns]) in self.tiles_of(chunk) {
+        for (batch, tile) in self.tiles_of(chunk) {
             let offsets = self.batches.offsets(batch);
-            let a = self.a.shifted(offsets[1]);
-            let b = self.b.shifted(offsets[2]);
-            // SAFETY: see the module above. The micro-kernel reads whole panels, which scratch has room for. What lies
-            // beyond a matrix there only reaches elements that are not stored.
+            let operands = [self.a.shifted(offsets[1]), self.b.shifted(offsets[2])];
+            // SAFETY: see the module above.
             unsafe {
-                let c = self.c.0.add(offsets[0]).cast::<T>().add(columns.start * a.rows);
-                for step in 0..steps {
-                    let depth = depths.range(step);
-                    b.part(columns.clone(), depth.clone()).pack::<V, T>(packed_b, PITCH, buffers);
-                    for first in rows.clone().step_by(BLOCK_ROWS) {
-                        let end = rows.end.min(first + BLOCK_ROWS);
-                        let copied = a.part(first..end, depth.clone()).copy_panels::<V, T>(packed_a);
-                        for row in (first + copied..end).step_by(width) {
-                            let panel = packed_a.add((row - first) * depth.len());
-                            a.part(row..end.min(row + width), depth.clone())
-                                .transposed()
-                                .pack::<V, T>(panel, width, buffers);
-                        }
-                        for column in (0..columns.len()).step_by(height) {
-                            for row in (first..end).step_by(width) {
-                                if self.is_symmetric && row + width <= columns.start + column {
-                                    continue;
-                                }
-                                let to = c.add(column * a.rows + row);
-                                let panel = packed_a.add((row - first) * depth.len());
-                                let size = [width.min(end - row), height.min(columns.len() - column)];
-                                let left = |k| panel.add(k * width);
-                                let right = packed_b.add(column * PITCH);
-                                let tile = Tile { to, stride: a.rows, size, add: step > 0 };
-                                match self.distance {
-                                    true => multiply::<T::Lanes<V>, PITCH, 1, true>(left, right, depth.len(), tile),
-                                    false => multiply::<T::Lanes<V>, PITCH, 1, false>(left, right, depth.len(), tile),
-                                }
-                            }
-                        }
-                    }
-                }
+                let c = self.c.0.add(offsets[0]).cast::<T>();
+                self.sum_tile::<V>(operands, c, tile.clone(), scratch);
                 if self.is_symmetric {
-                    mirror(self.c.0.add(offsets[0]).cast::<T>(), a.rows, [rows, columns]);
+                    mirror(c, self.a.rows, tile);
                 }
             }
         }

@@ -214,7 +214,7 @@ impl Line {
             let rest = match self.dtype {
                 DType::Quantised(format) => return self.decode(format, len, to),
                 _ if self.stride == 0 && len > 0 => return std::slice::from_raw_parts_mut(to, len).fill(self.get(0)),
-                // A known step lets the compiler use vectors, and convolutions often have this one.
+                // A known step lets the compiler use vectors, and complex numbers have this one.
                 DType::F32 if self.stride == 2 * size_of::<f32>() => {
                     let from = self.element::<f32>(0);
                     return (0..len).for_each(|index| *to.add(index) = *from.add(2 * index));

@@ -8,18 +8,20 @@ use std::ops::Range;
 use ggmlrs_runtime::{Function, Instruction, MAX_INPUTS, MAX_INSTRUCTIONS, Program, Register, Result, Task, Walk};
 
 use super::argument::{Argument, apply_rare};
+use super::cursor::Cursor;
 use super::cut::Cut;
 use super::element::Element;
 use super::line::{Line, UNCACHED_BYTES, lines_along, rebind_lines};
-use super::scratch::{CacheLine, REGISTER_LEN, Scratch};
+use super::scratch::{CacheLine, REGISTER_BYTES, REGISTER_LEN, Scratch};
 use super::work::Work;
 use crate::memory::Address;
 use crate::simd::functions::{Loop, with_function};
-use crate::simd::{Lanes, Vector, fence, prefetch};
+use crate::simd::{Lanes, MAX_LANES, Vector, copy_short, fence, prefetch};
 
-const BLOCK: usize = REGISTER_LEN;
-/// How many elements ahead operands are fetched.
-const AHEAD: usize = 4 * BLOCK;
+/// How many bytes ahead operands are fetched.
+const AHEAD: usize = 4096;
+/// Blocks end with rows that have at least this many elements, in whole vectors. Operands are then read in place.
+const MIN_ROW: usize = 128;
 /// What an element of a program with a rare function costs, in plain ones.
 const RARE_COST: usize = 32;
 
@@ -47,10 +49,13 @@ pub struct Map<T> {
     instructions: Vec<Decoded<T>>,
     walk: Walk,
     lines: Vec<Line>,
-    /// For each operand, whether its first line runs on through the whole walk.
-    unbroken: Vec<bool>,
-    /// For each operand, whether it is fetched ahead, because it is too large to be in a cache already.
-    prefetched: Vec<bool>,
+    /// A bit for each operand whose first line does not run on through the whole walk.
+    broken: u32,
+    /// A bit for each operand that is fetched ahead, because it is too large to be in a cache already.
+    prefetched: u32,
+    /// The most elements that are worked on at a time.
+    block: usize,
+    stays_within_rows: bool,
     /// Whether the output is stored past the caches. It would not stay in any of them, and it is not an input.
     bypasses_caches: bool,
     cut: Cut,
@@ -63,7 +68,8 @@ impl<T: Element> Map<T> {
         let runs_on = |operand: usize| {
             walk.axes.windows(2).all(|pair| pair[1].strides[operand] == pair[0].strides[operand] * pair[0].extent)
         };
-        let unbroken = (0..lines.len()).map(runs_on).collect();
+        let broken = bits((0..lines.len()).map(|operand| !runs_on(operand)));
+        let row = walk.axes[0].extent;
         // Fetching ahead needs long chunks, which a large task can afford.
         let cost = match program.0.iter().any(|instruction| instruction.function.is_rare()) {
             true => RARE_COST,
@@ -71,17 +77,48 @@ impl<T: Element> Map<T> {
             false => program.0.len().next_power_of_two(),
         };
         let cut = Cut::by_cost(walk.positions(), cost);
-        let prefetched = task.operands().map(|operand| operand.layout.span() > 1 << 20).collect();
+        let prefetched = bits(task.operands().map(|operand| operand.layout.span() > 1 << 20));
         let in_place = task.inputs.iter().any(|input| input.place.0 == task.output.place.0);
         let bypasses_caches = task.output.layout.span() >= UNCACHED_BYTES && !in_place;
         Self {
             instructions: program.0.iter().map(Decoded::new).collect(),
             walk,
             lines,
-            unbroken,
+            broken,
             prefetched,
+            block: block_for::<T>(prefetched),
+            stays_within_rows: broken != 0 && row >= MIN_ROW && row.is_multiple_of(MAX_LANES),
             bypasses_caches,
             cut,
+        }
+    }
+}
+
+fn bits(flags: impl Iterator<Item = bool>) -> u32 {
+    flags.enumerate().map(|(bit, flag)| u32::from(flag) << bit).sum()
+}
+
+/// Long blocks take less interpreting, but would ask memory for too much at once.
+fn block_for<T>(prefetched: u32) -> usize {
+    if prefetched == 0 { REGISTER_LEN * size_of::<f64>() / size_of::<T>() } else { REGISTER_LEN }
+}
+
+/// Reads a piece of a block. It may write up to the end of a vector beyond that.
+///
+/// # Safety
+/// The line has `len` elements, and `to` has that room.
+#[inline(always)]
+unsafe fn read_piece<V: Vector, T: Element>(line: Line, len: usize, to: *mut T) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if let Some(array) = T::array(line) {
+            copy_short::<T::Lanes<V>>(array, to, len);
+        } else if line.stride == 0 && line.dtype == T::DTYPE {
+            let value = T::Lanes::<V>::splat(*line.element(0));
+            (0..len.div_ceil(T::Lanes::<V>::LANES))
+                .for_each(|vector| value.store(to.add(vector * T::Lanes::<V>::LANES)));
+        } else {
+            T::read::<V>(line, len, to);
         }
     }
 }
@@ -136,7 +173,8 @@ impl<T: Element> Work for Map<T> {
 impl Map<f32> {
     /// For an epilogue, whose output and first input are in the cache already.
     pub fn on_cached_output(mut self) -> Self {
-        self.prefetched[..2].fill(false);
+        self.prefetched &= !0b11;
+        self.block = block_for::<f32>(self.prefetched);
         self
     }
 }
@@ -157,72 +195,79 @@ impl<T: Element> Map<T> {
     #[inline(always)]
     unsafe fn interpret<V: Vector>(&self, positions: Range<usize>, buffers: *mut T) {
         let lanes = T::Lanes::<V>::LANES;
-        let per_line = size_of::<CacheLine>() / size_of::<T>();
-        let row = self.walk.axes[0].extent;
-        let results = buffers.wrapping_add(MAX_INPUTS * BLOCK);
-        let any_broken = self.unbroken.contains(&false);
-        // Most operands are one array, and a block is too short to find that out each time.
-        let arrays: [_; MAX_INPUTS + 1] =
-            std::array::from_fn(|operand| T::array(*self.lines.get(operand)?).filter(|_| self.unbroken[operand]));
+        let buffer_of = |register: usize| buffers.wrapping_byte_add(register * REGISTER_BYTES);
+        let is_broken = |operand: usize| self.broken >> operand & 1 == 1;
         // Where the values of each register are. An input that is an array already is read in place.
-        let mut registers: [*const T; REGISTERS] =
-            std::array::from_fn(|register| buffers.wrapping_add(register * BLOCK).cast_const());
-        for start in positions.clone().step_by(BLOCK) {
-            let block = start..positions.end.min(start + BLOCK);
-            let len = block.len();
-            let padded = len.next_multiple_of(lanes);
-            let within_row = (any_broken && start % row + len <= row).then(|| self.walk.offsets(start));
+        let mut registers: [*const T; REGISTERS] = std::array::from_fn(|register| buffer_of(register).cast_const());
+        // For each input, the one element that its buffer repeats, and how often.
+        let mut repeated = [(std::ptr::null_mut(), 0); MAX_INPUTS];
+        let mut cursor = Cursor::new(&self.walk, if self.broken == 0 { 0 } else { positions.start });
+        let mut start = positions.start;
+        while start < positions.end {
+            let mut len = self.block.min(positions.end - start);
+            if self.stays_within_rows {
+                len = len.min(cursor.left_in_row());
+            }
             // The block's elements as one line, if they are one.
-            let line_of = |operand: usize| match within_row {
-                Some(offsets) => Some(self.lines[operand].shifted(offsets[operand])),
-                None => self.unbroken[operand].then(|| self.lines[operand].skip(start)),
+            let line_of = |operand: usize| match is_broken(operand) {
+                true => (len <= cursor.left_in_row()).then(|| self.lines[operand].shifted(cursor.offset(operand))),
+                false => Some(self.lines[operand].skip(start)),
             };
-            let array_of = |operand: usize| match arrays[operand] {
-                _ if padded != len => None,
-                Some(array) => Some(array.wrapping_add(start)),
-                None => T::array(line_of(operand)?),
-            };
+            let array_of = |line: Line| T::array(line).filter(|_| len.is_multiple_of(lanes));
 
-            // SAFETY: see the module above. Vectors go past `len` only in scratch, which has room for a whole block.
+            // SAFETY: see the module above. Vectors go past `len` only in scratch, which has room for that.
             unsafe {
                 let mut ahead = [buffers; MAX_INPUTS + 1];
                 let mut streams = 0;
-                for operand in 1..self.lines.len() {
-                    let buffer = buffers.add((operand - 1) * BLOCK);
-                    registers[operand - 1] = buffer;
-                    if let Some(array) = array_of(operand) {
-                        registers[operand - 1] = array;
+                for (input, operand) in (1..self.lines.len()).enumerate() {
+                    let buffer = buffer_of(input);
+                    registers[input] = buffer;
+                    let Some(line) = line_of(operand) else {
+                        repeated[input].1 = 0;
+                        cursor.over_runs(
+                            len,
+                            #[inline(always)]
+                            |at, run| {
+                                let line = self.lines[operand].shifted(at.offset(operand));
+                                read_piece::<V, T>(line, run.len(), buffer.add(run.start));
+                            },
+                        );
+                        continue;
+                    };
+                    if let Some(array) = array_of(line) {
+                        registers[input] = array;
                         ahead[streams] = array;
-                        streams += usize::from(self.prefetched[operand]);
-                    } else if let Some(line) = line_of(operand) {
-                        T::read::<V>(line, len, buffer);
-                    } else {
-                        for (run, offsets) in self.walk.runs(block.clone()) {
-                            T::read::<V>(
-                                self.lines[operand].shifted(offsets[operand]),
-                                run.len(),
-                                buffer.add(run.start - start),
-                            );
-                        }
+                        streams += (self.prefetched >> operand & 1) as usize;
+                    } else if repeated[input].0 != line.start.0 || repeated[input].1 < len {
+                        read_piece::<V, T>(line, len, buffer);
+                        repeated[input] = (line.start.0, if line.stride == 0 { len } else { 0 });
                     }
                 }
 
-                let bypassing = array_of(0).filter(|array| self.bypasses_caches && array.addr().is_multiple_of(64));
-                let direct = array_of(0).filter(|_| !self.instructions.is_empty() && bypassing.is_none());
+                let output = line_of(0);
+                let array = output.and_then(array_of);
+                let bypassing = array.filter(|array| self.bypasses_caches && array.addr().is_multiple_of(64));
+                let direct = array.filter(|_| !self.instructions.is_empty() && bypassing.is_none());
                 if let Some(array) = direct {
                     ahead[streams] = array;
-                    streams += usize::from(self.prefetched[0]);
+                    streams += (self.prefetched & 1) as usize;
                 }
                 let mut value = registers[0];
                 for (index, instruction) in self.instructions.iter().enumerate() {
                     let [x, y, z] = instruction.arguments;
                     let (x, y, z) = (registers[x], registers[y], registers[z]);
                     // Memory would otherwise be idle while a block is worked on.
-                    for &array in ahead[..streams].iter().skip(index).step_by(self.instructions.len()) {
-                        (0..BLOCK).step_by(per_line).for_each(|line| prefetch(array.wrapping_add(AHEAD + line).cast()));
+                    let mut stream = index;
+                    while stream < streams {
+                        let later = ahead[stream].cast::<u8>().wrapping_add(AHEAD);
+                        (0..len * size_of::<T>())
+                            .step_by(size_of::<CacheLine>())
+                            .for_each(|at| prefetch(later.wrapping_add(at)));
+                        stream += self.instructions.len();
                     }
-                    let result =
-                        direct.filter(|_| index + 1 == self.instructions.len()).unwrap_or(results.add(index * BLOCK));
+                    let result = direct
+                        .filter(|_| index + 1 == self.instructions.len())
+                        .unwrap_or(buffer_of(MAX_INPUTS + index));
                     with_function::<T::Lanes<V>, T::Series<V>>(
                         instruction.function,
                         instruction.scalars,
@@ -235,17 +280,20 @@ impl<T: Element> Map<T> {
                     for index in (0..len / lanes).map(|vector| vector * lanes) {
                         T::Lanes::<V>::load(value.add(index)).stream(array.add(index));
                     }
-                }
-                if direct.or(bypassing).is_some() {
-                    continue;
-                }
-                if let Some(line) = line_of(0) {
+                } else if let Some(line) = output.filter(|_| direct.is_none()) {
                     T::write::<V>(line, len, value);
-                } else {
-                    for (run, offsets) in self.walk.runs(block) {
-                        T::write::<V>(self.lines[0].shifted(offsets[0]), run.len(), value.add(run.start - start));
-                    }
                 }
+                if output.is_none() {
+                    cursor.over_runs(
+                        len,
+                        #[inline(always)]
+                        |at, run| T::write::<V>(self.lines[0].shifted(at.offset(0)), run.len(), value.add(run.start)),
+                    );
+                }
+            }
+            start += len;
+            if self.broken != 0 && start < positions.end {
+                cursor.advance(len);
             }
         }
         if self.bypasses_caches {

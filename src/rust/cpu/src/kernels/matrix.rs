@@ -7,7 +7,7 @@ use ggmlrs_runtime::{DType, Operand};
 use super::element::Element;
 use super::line::Line;
 use crate::memory::Address;
-use crate::simd::{Lanes, MAX_LANES, Vector, prefetch};
+use crate::simd::{Lanes, MAX_LANES, Vector, copy_short, prefetch, transpose_part};
 
 /// The largest extent of a matrix that is packed.
 pub const MAX_TILE: usize = 1536;
@@ -37,6 +37,12 @@ impl Matrix {
             rows: layout.shape[1],
             depth: layout.shape[0],
         }
+    }
+
+    /// Rows without gaps between them, of these extents.
+    #[inline(always)]
+    pub fn of_array<T: Element>(start: *const T, [depth, rows]: [usize; 2]) -> Self {
+        Self { first_row: Line::of_array(start, T::DTYPE), row_stride: depth * size_of::<T>(), rows, depth }
     }
 
     pub fn rebind(&mut self, place: Address) {
@@ -85,7 +91,7 @@ impl Matrix {
         let line = source.first_row;
         let is_half = !T::IS_DOUBLE && line.dtype == DType::F16 && line.is_packed();
         let rows = if is_half || T::array(line).is_some() { self.rows - self.rows % width } else { 0 };
-        for k in 0..self.depth {
+        for k in (0..self.depth).filter(|_| rows > 0) {
             let [from, later] = [k, k + 8].map(|k| source.row(k).start.0);
             for row in (0..rows).step_by(width) {
                 for half in [0, lanes] {
@@ -129,7 +135,10 @@ impl Matrix {
             };
             if along_rows {
                 for row in 0..self.rows {
-                    T::read::<V>(self.row(row), self.depth, to.add(row * pitch));
+                    match T::array(self.row(row)) {
+                        Some(array) => copy_short::<T::Lanes<V>>(array, to.add(row * pitch), self.depth),
+                        None => T::read::<V>(self.row(row), self.depth, to.add(row * pitch)),
+                    }
                 }
                 return;
             }
@@ -138,9 +147,9 @@ impl Matrix {
                 let count = lanes.min(source.rows - first);
                 let mut lines = [std::ptr::null(); MAX_LANES];
                 for (lane, line) in lines.iter_mut().enumerate().take(count) {
-                    // Rows are read in short pieces, which the processor does not foresee.
+                    // Rows that lie apart are read in short pieces, which the processor does not foresee.
                     let later = source.row(first + lane + 2 * lanes);
-                    if later.dtype.is_real() && later.is_packed() {
+                    if later.dtype.is_real() && later.is_packed() && source.row_stride > 128 {
                         (0..source.depth * later.stride)
                             .step_by(64)
                             .for_each(|at| prefetch(later.start.0.wrapping_add(at)));
@@ -151,10 +160,16 @@ impl Matrix {
                 for row in (0..whole).step_by(lanes) {
                     T::Lanes::<V>::transpose(&lines, row, to.add(row * pitch + first), pitch);
                 }
-                for row in whole..source.depth {
-                    for (lane, line) in lines[..count].iter().enumerate() {
-                        *to.add(row * pitch + first + lane) = *line.add(row);
-                    }
+                let last = lines[count - 1];
+                lines[count..].fill(last);
+                for row in (whole..source.depth).step_by(lanes) {
+                    transpose_part(
+                        &lines,
+                        row,
+                        lanes.min(source.depth - row),
+                        #[inline(always)]
+                        |index, vector: T::Lanes<V>| vector.store_part(to.add((row + index) * pitch + first), count),
+                    );
                 }
             }
         }

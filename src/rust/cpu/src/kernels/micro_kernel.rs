@@ -1,7 +1,8 @@
 //! The innermost loop of products, distances, attention and convolution. It keeps a small tile of the result
 //! `c[m, n] = sum over k of a[k, m] * b[k, n]` in registers.
 
-use crate::simd::{Lanes, MAX_LANES};
+use super::ahead::{Ahead, BURST};
+use crate::simd::{Lanes, MAX_LANES, prefetch_far};
 
 /// The most rows of `a` in one call, which are two vectors.
 pub const MAX_WIDTH: usize = 2 * MAX_LANES;
@@ -23,8 +24,19 @@ pub struct Tile<T> {
     pub add: bool,
 }
 
+impl<T> Tile<T> {
+    /// Asks for its cache lines, which then arrive while it is summed.
+    #[inline(always)]
+    pub fn fetch(&self) {
+        for column in (0..self.size[1]).map(|column| self.to.wrapping_add(column * self.stride)) {
+            prefetch_far(column.cast());
+            prefetch_far(column.wrapping_add(self.size[0] - 1).cast());
+        }
+    }
+}
+
 /// The micro-kernel, in the least number of thirds of its columns that covers the tile. For a `DISTANCE`, it sums
-/// squared differences in place of products.
+/// squared differences in place of products. It fetches what is `ahead` as it goes.
 ///
 /// # Safety
 /// `a` gives two vectors for each `k` below `depth`. `b` has [`columns`] rows that deep, with these strides between
@@ -35,29 +47,32 @@ pub unsafe fn multiply<V: Lanes, const ACROSS: usize, const ALONG: usize, const 
     b: *const V::Element,
     depth: usize,
     tile: Tile<V::Element>,
+    ahead: Option<&mut Ahead>,
 ) {
     // SAFETY: the caller's promise.
-    unsafe { multiply_by::<V, DISTANCE>(a, |column, k| b.add(column * ACROSS + k * ALONG), depth, tile) }
+    unsafe { multiply_by::<V, 2, DISTANCE>(a, |column, k| b.add(column * ACROSS + k * ALONG), depth, tile, ahead) }
 }
 
-/// As [`multiply`], where `b` gives the address of each element from its row and its `k`.
+/// As [`multiply`], where `b` gives the address of each element from its row and its `k`, and `a` gives one vector or
+/// two.
 ///
 /// # Safety
 /// As there.
 #[inline(always)]
-pub unsafe fn multiply_by<V: Lanes, const DISTANCE: bool>(
+pub unsafe fn multiply_by<V: Lanes, const VECTORS: usize, const DISTANCE: bool>(
     a: impl Fn(usize) -> *mut V::Element,
     b: impl Fn(usize, usize) -> *const V::Element,
     depth: usize,
     tile: Tile<V::Element>,
+    ahead: Option<&mut Ahead>,
 ) {
     let third = columns::<V>() / 3;
     // SAFETY: the caller's promise.
     unsafe {
         match tile.size[1].div_ceil(third) {
-            1 => store(sums::<V, DISTANCE>(a, b, depth, third), tile, third),
-            2 => store(sums::<V, DISTANCE>(a, b, depth, 2 * third), tile, 2 * third),
-            _ => store(sums::<V, DISTANCE>(a, b, depth, 3 * third), tile, 3 * third),
+            1 => store(sums::<V, VECTORS, DISTANCE>(a, b, depth, third, ahead), tile, third),
+            2 => store(sums::<V, VECTORS, DISTANCE>(a, b, depth, 2 * third, ahead), tile, 2 * third),
+            _ => store(sums::<V, VECTORS, DISTANCE>(a, b, depth, 3 * third, ahead), tile, 3 * third),
         }
     }
 }
@@ -69,54 +84,65 @@ fn term<V: Lanes, const DISTANCE: bool>(a: V, b: V, sum: V) -> V {
 
 /// `count` is a constant.
 #[inline(always)]
-unsafe fn sums<V: Lanes, const DISTANCE: bool>(
+unsafe fn sums<V: Lanes, const VECTORS: usize, const DISTANCE: bool>(
     a: impl Fn(usize) -> *mut V::Element,
     b: impl Fn(usize, usize) -> *const V::Element,
     depth: usize,
     count: usize,
-) -> [[V; 2]; MAX_COLUMNS] {
-    let mut sums = [[V::of(0.0); 2]; MAX_COLUMNS];
-    for k in 0..depth {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let left = [V::load(a(k)), V::load(a(k).add(V::LANES))];
-            for (column, sums) in sums.iter_mut().enumerate().take(count) {
-                let right = V::splat(*b(column, k));
-                *sums = [term::<V, DISTANCE>(left[0], right, sums[0]), term::<V, DISTANCE>(left[1], right, sums[1])];
+    mut ahead: Option<&mut Ahead>,
+) -> [[V; VECTORS]; MAX_COLUMNS] {
+    let mut sums = [[V::of(0.0); VECTORS]; MAX_COLUMNS];
+    let mut k = 0;
+    while k < depth {
+        let mut end = depth;
+        if let Some(ahead) = ahead.as_deref_mut().filter(|ahead| !ahead.is_done()) {
+            ahead.fetch();
+            end = depth.min(k + BURST);
+        }
+        while k < end {
+            let from = a(k);
+            let mut left = [V::of(0.0); VECTORS];
+            // SAFETY: the caller's promise.
+            unsafe {
+                for (vector, left) in left.iter_mut().enumerate() {
+                    *left = V::load(from.add(vector * V::LANES));
+                }
+                for (column, sums) in sums.iter_mut().enumerate().take(count) {
+                    let right = V::splat(*b(column, k));
+                    for (sum, left) in sums.iter_mut().zip(left) {
+                        *sum = term::<V, DISTANCE>(left, right, *sum);
+                    }
+                }
             }
+            k += 1;
         }
     }
     sums
 }
 
 #[inline(always)]
-unsafe fn store<V: Lanes>(
-    sums: [[V; 2]; MAX_COLUMNS],
+unsafe fn store<V: Lanes, const VECTORS: usize>(
+    sums: [[V; VECTORS]; MAX_COLUMNS],
     Tile { to: c, stride, size: [rows, columns], add }: Tile<V::Element>,
     count: usize,
 ) {
     // SAFETY: the caller's promise.
     unsafe {
-        if rows == 2 * V::LANES && columns == count {
+        if rows == VECTORS * V::LANES && columns == count {
             // A loop this simple is unrolled, so the sums never leave their registers.
-            for (column, [low, high]) in sums.into_iter().enumerate().take(count) {
-                let to = c.add(column * stride);
-                if add { low + V::load(to) } else { low }.store(to);
-                if add { high + V::load(to.add(V::LANES)) } else { high }.store(to.add(V::LANES));
+            for (column, sums) in sums.into_iter().enumerate().take(count) {
+                for (vector, sum) in sums.into_iter().enumerate() {
+                    let to = c.add(column * stride + vector * V::LANES);
+                    if add { sum + V::load(to) } else { sum }.store(to);
+                }
             }
             return;
         }
-        for (column, sums) in sums.into_iter().enumerate().take(count) {
-            for (half, sum) in sums.into_iter().enumerate() {
-                let to = c.wrapping_add(column * stride + half * V::LANES);
-                let first = half * V::LANES;
-                if column < columns && first + V::LANES <= rows {
-                    if add { sum + V::load(to) } else { sum }.store(to);
-                } else if column < columns {
-                    for (lane, value) in sum.to_array().into_iter().take(rows.saturating_sub(first)).enumerate() {
-                        *to.add(lane) = if add { value + *to.add(lane) } else { value };
-                    }
-                }
+        for (column, sums) in sums.into_iter().enumerate().take(columns) {
+            for (vector, sum) in sums.into_iter().enumerate().filter(|(vector, _)| vector * V::LANES < rows) {
+                let to = c.add(column * stride + vector * V::LANES);
+                let len = V::LANES.min(rows - vector * V::LANES);
+                if add { sum + V::load_part(to, len) } else { sum }.store_part(to, len);
             }
         }
     }

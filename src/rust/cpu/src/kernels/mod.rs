@@ -5,12 +5,15 @@
 //! memory is alive and left alone during a run. A kernel touches only those elements and its own scratch.
 
 mod across;
+mod ahead;
 mod argument;
 mod attention;
 mod attention_back;
 mod blocks;
 mod byte_product;
+mod channels;
 mod convolve;
+mod cursor;
 mod cut;
 mod deep;
 mod dot;
@@ -29,7 +32,6 @@ mod matrix;
 mod max_pool;
 mod micro_kernel;
 mod pick_taps;
-mod planes;
 mod quantised;
 mod random;
 mod reduce;
@@ -43,7 +45,6 @@ mod sort;
 mod strips;
 mod top;
 mod transpose;
-mod winograd;
 mod work;
 
 use ggmlrs_runtime::panel::Spectral;
@@ -120,11 +121,8 @@ fn prepare_in<T: Element>(task: &Task<Address>, level: Level, threads: usize) ->
             Box::new(linear::Joins::<T>::new(task, middle, split, stage))
         }
         &Kernel::Spectral(step) => Box::new(linear::Spectra::<T>::new(task, step)),
-        Kernel::Convolve(window) if winograd::Winograd::suits(task, window) => {
-            at_level(winograd::Winograd::new(task, window, threads), level)
-        }
-        Kernel::Convolve(window) => at_level(convolve::Convolve::new(task, window, threads), level),
-        Kernel::Depthwise(window) => at_level(convolve::Depthwise::new(task, window), level),
+        Kernel::Convolve(window) => convolve::prepare_dense(task, window, level, threads),
+        Kernel::Depthwise(window) => convolve::prepare_depthwise(task, window, level),
         Kernel::FilterGradient(window) => at_level(filter_gradient::FilterGradient::new(task, window), level),
         &Kernel::AttentionBack { scale } => at_level(attention_back::AttentionBack::new(task, scale), level),
         Kernel::MaxPool(window) => at_level(max_pool::MaxPool::new(task, window), level),

@@ -62,8 +62,12 @@ unsafe fn largest<V: Lanes>(start: *const V::Element, vectors: usize) -> f64 {
         // SAFETY: the caller's promise.
         best = [best[1], max(best[0], unsafe { V::load(start.add(vector * V::LANES)) })];
     }
-    let lanes = max(best[0], best[1]).to_array();
-    lanes[..V::LANES].iter().fold(f64::NEG_INFINITY, |best, &lane| join(Reduction::Max, best, lane.into()))
+    let mut best = max(best[0], best[1]);
+    for half in [8, 4, 2, 1].into_iter().filter(|&half| half < V::LANES) {
+        let lanes = best.to_array();
+        best = max(best, V::from_array(std::array::from_fn(|lane| lanes[lane ^ half])));
+    }
+    best.to_array()[0].into()
 }
 
 /// # Safety

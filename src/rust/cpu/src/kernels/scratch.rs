@@ -6,6 +6,8 @@ use ggmlrs_runtime::{MAX_INPUTS, MAX_INSTRUCTIONS};
 
 /// The elements of a register of an element-wise program. All its registers fit the first-level cache.
 pub const REGISTER_LEN: usize = 256;
+/// A register has room for so many doubles, and for a vector more.
+pub const REGISTER_BYTES: usize = REGISTER_LEN * size_of::<f64>() + size_of::<CacheLine>();
 
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
@@ -52,7 +54,7 @@ impl Scratch {
     /// A register for each input of a program, and then one for each instruction. They hold old values.
     #[inline]
     pub fn registers<T>(&mut self) -> *mut T {
-        const BYTES: usize = (MAX_INPUTS + MAX_INSTRUCTIONS) * REGISTER_LEN * size_of::<f64>();
+        const BYTES: usize = (MAX_INPUTS + MAX_INSTRUCTIONS) * REGISTER_BYTES;
         if self.registers.is_empty() {
             grow(&mut self.registers, BYTES / size_of::<CacheLine>());
         }

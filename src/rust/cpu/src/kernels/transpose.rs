@@ -18,11 +18,42 @@ const SIDE: usize = 256;
 const PITCH: usize = SIDE + MAX_LANES;
 const MIN_EXTENT: usize = 16;
 
+/// The axes along which one operand has no gaps. A short axis, such as that of a small batch, goes on into a second.
+#[derive(Clone, Copy)]
+struct Run([Axis; 2]);
+
+impl Run {
+    /// Takes those axes out of the walk. `size` is that of the operand's elements.
+    fn take(walk: &mut Walk, operand: usize, size: usize) -> Option<Self> {
+        let mut take_axis = |stride: usize| {
+            let axis = walk.axes.iter_mut().find(|axis| axis.strides[operand] == stride && axis.extent > 1)?;
+            Some(std::mem::replace(axis, Axis { extent: 1, ..*axis }))
+        };
+        let first = take_axis(size)?;
+        let second =
+            if first.extent < MIN_EXTENT { take_axis(size * first.extent)? } else { Axis { extent: 1, ..first } };
+        Some(Self([first, second])).filter(|run| run.len() >= MIN_EXTENT)
+    }
+
+    fn len(&self) -> usize {
+        self.0[0].extent * self.0[1].extent
+    }
+
+    #[inline(always)]
+    fn offset(&self, operand: usize, index: usize) -> usize {
+        let [first, second] = &self.0;
+        match second.extent {
+            1 => index * first.strides[operand],
+            _ => index % first.extent * first.strides[operand] + index / first.extent * second.strides[operand],
+        }
+    }
+}
+
 pub struct Transpose<T> {
     from: Line,
     to: Line,
-    /// The axis that the input runs along, and the output's.
-    axes: [Axis; 2],
+    /// The input's, and the output's.
+    runs: [Run; 2],
     tiles: [Cut; 2],
     rest: Walk,
     cut: Cut,
@@ -39,21 +70,17 @@ impl<T: Element> Transpose<T> {
         if task.copies_bits() && lines[0].stride == size_of::<T>() {
             lines.iter_mut().for_each(|line| line.dtype = T::DTYPE);
         }
+        if !lines.iter().all(|line| line.dtype.is_real()) {
+            return None;
+        }
         let mut rest = task.walk();
-        let [output, input] = [0, 1].map(|operand| {
-            rest.axes
-                .iter()
-                .position(|axis| axis.strides[operand] == lines[operand].stride && axis.extent >= MIN_EXTENT)
-        });
-        let found = Some([input?, output?]).filter(|[a, b]| a != b && lines.iter().all(|line| line.dtype.is_real()))?;
-        let axes = found.map(|index| rest.axes[index]);
-        found.into_iter().for_each(|index| rest.axes[index].extent = 1);
-        let tiles = axes.map(|axis| Cut { items: axis.extent, per_chunk: SIDE.min(axis.extent) });
+        let runs = [Run::take(&mut rest, 1, lines[1].stride)?, Run::take(&mut rest, 0, lines[0].stride)?];
+        let tiles = runs.map(|run| Cut { items: run.len(), per_chunk: SIDE.min(run.len()) });
         let cut = Cut::by_cost(
             rest.positions() * tiles[0].chunks() * tiles[1].chunks(),
             tiles[0].per_chunk * tiles[1].per_chunk,
         );
-        Some(Self { from: lines[1], to: lines[0], axes, tiles, rest, cut, element: PhantomData })
+        Some(Self { from: lines[1], to: lines[0], runs, tiles, rest, cut, element: PhantomData })
     }
 }
 
@@ -74,7 +101,7 @@ impl<T: Element> Work for Transpose<T> {
             // SAFETY: see the module above. Squares that reach beyond a tile stay in scratch, and are not stored.
             unsafe {
                 for (index, y) in ys.clone().enumerate() {
-                    let line = self.from.shifted(offsets[1] + y * self.axes[1].strides[1]).skip(xs.start);
+                    let line = self.from.shifted(offsets[1] + self.runs[1].offset(1, y)).skip(xs.start);
                     T::read::<V>(line, xs.len(), tile.add(index * PITCH));
                 }
                 for x in (0..xs.len()).step_by(lanes) {
@@ -83,7 +110,7 @@ impl<T: Element> Work for Transpose<T> {
                         T::Lanes::<V>::transpose(&rows, x, strip.add(y), PITCH);
                     }
                     for lane in 0..lanes.min(xs.len() - x) {
-                        let line = self.to.shifted(offsets[0] + (xs.start + x + lane) * self.axes[0].strides[0]);
+                        let line = self.to.shifted(offsets[0] + self.runs[0].offset(0, xs.start + x + lane));
                         T::write::<V>(line.skip(ys.start), ys.len(), strip.add(lane * PITCH));
                     }
                 }

@@ -24,6 +24,16 @@ fn out_of_line<R>(code: impl FnOnce() -> R) -> R {
     code()
 }
 
+/// The mask of the first `len` words of 32 bits.
+///
+/// # Safety
+/// The processor has AVX2.
+#[inline(always)]
+unsafe fn first_words(len: usize) -> __m256i {
+    // SAFETY: the caller's promise.
+    unsafe { _mm256_cmpgt_epi32(_mm256_set1_epi32(len as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)) }
+}
+
 #[derive(Clone, Copy)]
 struct Avx2(__m256);
 
@@ -45,6 +55,10 @@ impl Lanes for Avx2 {
         fn splat(value: f32) -> Self { Self(_mm256_set1_ps(value)) }
         @unsafe fn load(from: *const f32) -> Self { Self(_mm256_loadu_ps(from)) }
         @unsafe fn store(self, to: *mut f32) { _mm256_storeu_ps(to, self.0) }
+        @unsafe fn load_part(from: *const f32, len: usize) -> Self {
+            Self(_mm256_maskload_ps(from, first_words(len)))
+        }
+        @unsafe fn store_part(self, to: *mut f32, len: usize) { _mm256_maskstore_ps(to, first_words(len), self.0) }
         @unsafe fn stream(self, to: *mut f32) { _mm256_stream_ps(to, self.0) }
         @unsafe fn transpose(rows: &[*const f32; MAX_LANES], column: usize, to: *mut f32, stride: usize) {
             // Loading row i beside row i + 4 leaves only a 4 x 4 transposition within each half.
@@ -131,6 +145,10 @@ impl Lanes for Avx2Doubles {
         fn splat(value: f64) -> Self { Self(_mm256_set1_pd(value)) }
         @unsafe fn load(from: *const f64) -> Self { Self(_mm256_loadu_pd(from)) }
         @unsafe fn store(self, to: *mut f64) { _mm256_storeu_pd(to, self.0) }
+        @unsafe fn load_part(from: *const f64, len: usize) -> Self {
+            Self(_mm256_maskload_pd(from, first_words(2 * len)))
+        }
+        @unsafe fn store_part(self, to: *mut f64, len: usize) { _mm256_maskstore_pd(to, first_words(2 * len), self.0) }
         @unsafe fn stream(self, to: *mut f64) { _mm256_stream_pd(to, self.0) }
         @unsafe fn transpose(rows: &[*const f64; MAX_LANES], column: usize, to: *mut f64, stride: usize) {
             for half in [0, 2] {

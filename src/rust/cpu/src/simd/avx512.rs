@@ -45,6 +45,12 @@ fn out_of_line_with_vnni<R>(code: impl FnOnce() -> R) -> R {
     code()
 }
 
+/// The mask of the first `len` lanes.
+#[inline(always)]
+fn first_lanes(len: usize) -> u32 {
+    (1 << len) - 1
+}
+
 #[derive(Clone, Copy)]
 struct Avx512(__m512);
 
@@ -66,6 +72,12 @@ impl Lanes for Avx512 {
         fn splat(value: f32) -> Self { Self(_mm512_set1_ps(value)) }
         @unsafe fn load(from: *const f32) -> Self { Self(_mm512_loadu_ps(from)) }
         @unsafe fn store(self, to: *mut f32) { _mm512_storeu_ps(to, self.0) }
+        @unsafe fn load_part(from: *const f32, len: usize) -> Self {
+            Self(_mm512_maskz_loadu_ps(first_lanes(len) as u16, from))
+        }
+        @unsafe fn store_part(self, to: *mut f32, len: usize) {
+            _mm512_mask_storeu_ps(to, first_lanes(len) as u16, self.0)
+        }
         @unsafe fn stream(self, to: *mut f32) { _mm512_stream_ps(to, self.0) }
         @unsafe fn transpose(rows: &[*const f32; MAX_LANES], column: usize, to: *mut f32, stride: usize) {
             // Loading rows i, i + 4, i + 8 and i + 12 side by side leaves only a 4 x 4 transposition in each quarter.
@@ -102,6 +114,7 @@ impl Lanes for Avx512 {
         fn split_exponent(self) -> (Self, Self) {
             (Self(_mm512_getmant_ps::<_MM_MANT_NORM_1_2, _MM_MANT_SIGN_ZERO>(self.0)), Self(_mm512_getexp_ps(self.0)))
         }
+        fn one_plus_scaled(self, n: Self) -> Self { Self(_mm512_scalef_ps((self + Self::splat(1.0)).0, n.0)) }
         fn sum(self) -> f32 { _mm512_reduce_add_ps(self.0) }
 
         fn less(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0) }
@@ -155,6 +168,12 @@ impl Lanes for Avx512Doubles {
         fn splat(value: f64) -> Self { Self(_mm512_set1_pd(value)) }
         @unsafe fn load(from: *const f64) -> Self { Self(_mm512_loadu_pd(from)) }
         @unsafe fn store(self, to: *mut f64) { _mm512_storeu_pd(to, self.0) }
+        @unsafe fn load_part(from: *const f64, len: usize) -> Self {
+            Self(_mm512_maskz_loadu_pd(first_lanes(len) as u8, from))
+        }
+        @unsafe fn store_part(self, to: *mut f64, len: usize) {
+            _mm512_mask_storeu_pd(to, first_lanes(len) as u8, self.0)
+        }
         @unsafe fn stream(self, to: *mut f64) { _mm512_stream_pd(to, self.0) }
         @unsafe fn transpose(rows: &[*const f64; MAX_LANES], column: usize, to: *mut f64, stride: usize) {
             // Loading row i beside row i + 4 leaves only a 4 x 4 transposition within each half.

@@ -161,7 +161,7 @@ fn times_sigmoid<V: Lanes, S: Series<V>>(factor: V, x: V) -> V {
 
 #[inline(always)]
 fn hard_sigmoid<V: Lanes>(x: V) -> V {
-    ((x + V::of(3.0)) / V::of(6.0)).at_least(V::of(0.0)).at_most(V::of(1.0))
+    ((x + V::of(3.0)) * V::of(1.0 / 6.0)).at_least(V::of(0.0)).at_most(V::of(1.0))
 }
 
 /// What the sum `1 + x` loses is put back by the slope of the logarithm.

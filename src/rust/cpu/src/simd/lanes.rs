@@ -1,5 +1,6 @@
 //! What vectors of F32 and of F64 have in common.
 
+use std::mem::MaybeUninit;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use ggmlrs_runtime::DType;
@@ -68,6 +69,24 @@ pub trait Lanes:
     fn splat(value: Self::Element) -> Self;
     unsafe fn load(from: *const Self::Element) -> Self;
     unsafe fn store(self, to: *mut Self::Element);
+    /// The first `len` lanes, and then zeros. Only those need to exist, and they are at most a vector.
+    #[inline(always)]
+    unsafe fn load_part(from: *const Self::Element, len: usize) -> Self {
+        let mut lanes = [Self::Element::of(0.0); MAX_LANES];
+        for (lane, value) in lanes.iter_mut().enumerate().take(Self::LANES).filter(|(lane, _)| *lane < len) {
+            // SAFETY: the caller's promise.
+            *value = unsafe { *from.add(lane) };
+        }
+        Self::from_array(lanes)
+    }
+    /// The reverse of [`Self::load_part`].
+    #[inline(always)]
+    unsafe fn store_part(self, to: *mut Self::Element, len: usize) {
+        for (lane, value) in self.to_array().into_iter().enumerate().take(Self::LANES).filter(|(lane, _)| *lane < len) {
+            // SAFETY: the caller's promise.
+            unsafe { *to.add(lane) = value };
+        }
+    }
     /// A store that passes the caches by, and so does not read its line first. It is aligned, and a [`super::fence`]
     /// follows.
     #[inline(always)]
@@ -98,6 +117,26 @@ pub trait Lanes:
     #[inline(always)]
     fn of(value: f64) -> Self {
         Self::splat(Real::of(value))
+    }
+
+    /// `(1 + self) * 2^n`, for a whole `n` from -126 to 128 and a normal or infinite result.
+    #[inline(always)]
+    fn one_plus_scaled(self, n: Self) -> Self {
+        // 128 is one more than a float's exponent can be.
+        let held = n.at_most(Self::of(127.0));
+        let scale = held.power_of_two();
+        self.mul_add(scale, scale) * (n - held + Self::of(1.0))
+    }
+
+    /// The even lanes of this vector, and then those of the next.
+    #[inline(always)]
+    fn even_lanes(self, next: Self) -> Self {
+        let both = [self.to_array(), next.to_array()];
+        let mut lanes = both[0];
+        for (lane, value) in lanes.iter_mut().enumerate().take(Self::LANES) {
+            *value = both[2 * lane / Self::LANES][2 * lane % Self::LANES];
+        }
+        Self::from_array(lanes)
     }
 
     /// A NaN in `self` stays; one in `bound` is passed over.
@@ -151,5 +190,50 @@ pub trait Lanes:
             half /= 2;
         }
         lanes[0]
+    }
+}
+
+/// Copies an array that is too short to pay for a call of `memcpy`.
+///
+/// # Safety
+/// Both have `len` elements, and are the same or apart.
+#[inline(always)]
+pub unsafe fn copy_short<V: Lanes>(from: *const V::Element, to: *mut V::Element, len: usize) {
+    let mut done = 0;
+    // SAFETY: the caller's promise.
+    unsafe {
+        while done + V::LANES < len {
+            V::load(from.add(done)).store(to.add(done));
+            done += V::LANES;
+        }
+        V::load_part(from.add(done), len - done).store_part(to.add(done), len - done);
+    }
+}
+
+/// As [`Lanes::transpose`], for rows that may end before a whole vector. `each` gets a vector for each of `len` columns.
+///
+/// # Safety
+/// Each of the first `LANES` rows has `len` elements from `column` on, which are at most a vector.
+#[inline(always)]
+pub unsafe fn transpose_part<V: Lanes>(
+    rows: &[*const V::Element; MAX_LANES],
+    column: usize,
+    len: usize,
+    mut each: impl FnMut(usize, V),
+) {
+    let mut squares = MaybeUninit::<[[V; MAX_LANES]; 2]>::uninit();
+    let copy = squares.as_mut_ptr().cast::<V::Element>();
+    let mut copied = *rows;
+    // SAFETY: the caller's promise, and only what has been written of the squares is read.
+    unsafe {
+        let columns = copy.add(MAX_LANES * V::LANES);
+        for (lane, row) in copied.iter_mut().enumerate().take(V::LANES) {
+            V::load_part(row.add(column), len).store(copy.add(lane * V::LANES));
+            *row = copy.add(lane * V::LANES);
+        }
+        V::transpose(&copied, 0, columns, V::LANES);
+        for index in 0..len {
+            each(index, V::load(columns.add(index * V::LANES)));
+        }
     }
 }

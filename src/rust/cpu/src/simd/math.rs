@@ -109,12 +109,8 @@ fn reduce_exp<V: Vector>(x: V) -> (V, V) {
 #[inline(always)]
 pub fn exp<V: Vector>(x: V) -> V {
     let lowest = V::splat(-87.336);
-    let one = V::splat(1.0);
     let (n, q) = reduce_exp(x.at_least(lowest).at_most(V::splat(89.0)));
-    // n can be 128, which is one more than a float's exponent.
-    let held = n.at_most(V::splat(127.0));
-    let scale = held.power_of_two();
-    V::select(x.less(lowest), V::splat(0.0), q.mul_add(scale, scale) * (n - held + one))
+    V::select(x.less(lowest), V::splat(0.0), q.one_plus_scaled(n))
 }
 
 /// `exp(x) - 1`, for x up to 20.

@@ -30,7 +30,7 @@ pub mod single;
 mod vector;
 
 pub use bytes::Bytes;
-pub use lanes::{Lanes, MAX_LANES, ROUNDER, Real};
+pub use lanes::{Lanes, MAX_LANES, ROUNDER, Real, copy_short, transpose_part};
 pub use level::Level;
 pub use vector::{Generic, Vector};
 
@@ -46,6 +46,22 @@ pub fn prefetch(address: *const u8) {
     #[cfg(target_arch = "aarch64")]
     unsafe {
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags))
+    };
+    let _ = address;
+}
+
+/// As [`prefetch`], into the second-level cache only, for what is not needed at once.
+#[inline(always)]
+pub fn prefetch_far(address: *const u8) {
+    // SAFETY: neither instruction faults or changes anything.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast())
+    };
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags))
     };
     let _ = address;
 }

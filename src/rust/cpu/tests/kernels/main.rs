@@ -143,7 +143,7 @@ fn execute(level: Level, threads: usize, tasks: Vec<Task<Arc<dyn Memory>>>) -> R
     // It is compiled for zeros elsewhere, so a kernel that rebinding misses gives wrong values.
     let decoys = with_other_memory(&tasks);
     let mut executable = CpuBackend::new(level, threads).compile(decoys.clone())?;
-    assert!(executable.rebind(&tasks)?);
+    assert!(executable.rebind(&Vec::from_iter(tasks.iter().cloned().map(Some)))?);
     replay(&mut *executable)
 }
 

@@ -1,17 +1,19 @@
 //! Products and distances.
 
 use ggmlrs_runtime::DType::{BF16, F16, F32, F64, U8};
-use ggmlrs_runtime::{Function, Instruction, Kernel, Precision, Program, Register};
+use ggmlrs_runtime::{BYTE_PANEL_ROWS, Function, Instruction, Kernel, Precision, Program, Register};
 
 use crate::{Array, ORDERS, Order, check, epsilon, exact_sum};
 
 /// The rows of `a` and of `b`, the depth, and the batches of each.
-const SHAPES: [[usize; 5]; 12] = [
+const SHAPES: [[usize; 5]; 14] = [
     [1, 1, 1, 1, 1],
     [19, 5, 0, 1, 2],
     [19, 1, 0, 1, 1],
     [33, 13, 7, 2, 4],
     [150, 27, 401, 1, 1],
+    [80, 16, 130, 1, 1],
+    [270, 101, 33, 1, 1],
     [1043, 1, 21, 1, 2],
     [1, 131, 11, 2, 2],
     [20, 1, 4200, 1, 1],
@@ -84,17 +86,37 @@ fn products_of_bytes_are_exact_and_rounded_once() {
     let kernel = Kernel::WithEpilogue(Box::new(Kernel::ByteMatMul), Program(vec![negate]));
     let mut random = fastrand::Rng::with_seed(1);
     for (case, [m, n, depth]) in
-        [[1, 1, 1], [33, 13, 7], [400, 5, 66], [7, 200, 130], [4, 4, 32768]].into_iter().enumerate()
+        [[1, 1, 1], [33, 13, 7], [400, 5, 66], [7, 200, 130], [4, 4, 32768], [97, 49, 128]].into_iter().enumerate()
     {
         // The first two rows of each have the extremes, which a sum in 16 bits would not hold.
         let mut byte = |row: usize| if row < 2 { 255.0 * row as f64 } else { f64::from(random.u8(..)) };
         let a = Array::new(U8, [depth, m, 1], Order::Packed, |index| byte(index / depth));
-        let zeros = Array::new(F32, [1, m, 1], Order::Packed, |row| 255.0 - byte(row));
-        let offsets = Vec::from_iter((0..n).map(|row| 255.0 - byte(row)));
-        let b = Array::new(F32, [depth, n, 1], ORDERS[case % 3], |index| byte(index / depth) - offsets[index / depth]);
-        check(&kernel, &Array::blank(F32, [m, n, 1]), &[&a, &zeros, &b], |[i, j, _]| {
-            let sum: f64 = (0..depth).map(|k| (a.at([k, i, 0]) - zeros.at([0, i, 0])) * b.at([k, j, 0])).sum();
-            (f64::from(-sum as f32), 0.0)
+        // Scales are powers of two, so that they round nothing. In every other case, one coding serves all of `b`.
+        let mut coding_at = |row: usize, at: usize| match at {
+            0 => 0.5f64.powi(row as i32 % 3),
+            1 => 255.0 - byte(row),
+            _ => a.values[row * depth..][..depth].iter().sum(),
+        };
+        let a_codings = Array::new(F32, [3, m, 1], Order::Packed, |index| coding_at(index / 3, index % 3));
+        let coded_rows = if case % 2 == 0 { n } else { 1 };
+        let b_codings = Array::new(F32, [2, coded_rows, 1], Order::Packed, |index| coding_at(index / 2, index % 2));
+        let panel_len = BYTE_PANEL_ROWS * depth.next_multiple_of(4);
+        let panels = Array::new(U8, [panel_len, m.div_ceil(BYTE_PANEL_ROWS), 1], Order::Packed, |index| {
+            let row = index / panel_len * BYTE_PANEL_ROWS + index / 4 % BYTE_PANEL_ROWS;
+            let k = index % panel_len / (4 * BYTE_PANEL_ROWS) * 4 + index % 4;
+            if row < m && k < depth { a.at([k, row, 0]) } else { 0.0 }
+        });
+        let coding = |codings: &Array, row: usize| [0, 1].map(|at| codings.at([at, row % codings.layout.shape[1], 0]));
+        // Some lie halfway between two bytes, and some beyond all.
+        let b = Array::new(F32, [depth, n, 1], ORDERS[case % 3], |index| {
+            let [scale, zero] = coding(&b_codings, index / depth);
+            (byte(index / depth) - zero + [0.0, 0.5, -0.25, 40.0, -40.5][index % 5]) * scale
+        });
+        check(&kernel, &Array::blank(F32, [m, n, 1]), &[&panels, &a_codings, &b, &b_codings], |[i, j, _]| {
+            let ([a_scale, a_zero], [b_scale, b_zero]) = (coding(&a_codings, i), coding(&b_codings, j));
+            let rounded = |x: f64| ((x / b_scale).round_ties_even() + b_zero).clamp(0.0, 255.0) - b_zero;
+            let sum: f64 = (0..depth).map(|k| (a.at([k, i, 0]) - a_zero) * rounded(b.at([k, j, 0]))).sum();
+            (f64::from(-sum as f32) * a_scale * b_scale, 0.0)
         });
     }
 }

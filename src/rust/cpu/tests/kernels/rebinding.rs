@@ -83,7 +83,7 @@ fn a_change_of_threads_keeps_the_new_memory() {
     let [old, new] = [(); 2].map(|()| Task::new(Kernel::Iota, zeros(I32, [2, 1, 1]), Vec::new()));
     let backend = CpuBackend::new(Level::best(), 1);
     let mut executable = backend.compile(vec![old.clone()]).unwrap();
-    assert!(executable.rebind(std::slice::from_ref(&new)).unwrap());
+    assert!(executable.rebind(&[Some(new.clone())]).unwrap());
     backend.set_threads(2);
     replay(&mut *executable).unwrap();
     assert_eq!(bytes(&old.output), [0; 8]);

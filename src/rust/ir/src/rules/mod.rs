@@ -136,7 +136,7 @@ impl Composite {
 
             Self::AttentionBack { .. } => products::attention_back([inputs[0], inputs[1], inputs[2], inputs[3]]),
             Self::OutProd(_) => products::out_prod(inputs[0], inputs[1]),
-            Self::ByteMatMul => Ok(TensorType::new(DType::F32, shape_of([inputs[0].shape[1], inputs[2].shape[1]]))),
+            Self::ByteMatMul => Ok(TensorType::new(DType::F32, shape_of([inputs[1].shape[1], inputs[2].shape[1]]))),
 
             Self::PadReflect { before, after } => regions::pad_reflect(inputs[0], before, after),
             Self::Diag => regions::diag(inputs[0]),

@@ -39,6 +39,12 @@ impl Scratch {
     }
 }
 
+/// A task with memory in place of slots.
+type BoundTask = Task<Arc<dyn Memory>>;
+
+/// For each slot in use, the id of its allocation and its offset there.
+pub type Addresses = Vec<Option<(u64, usize)>>;
+
 pub struct Binding {
     /// The plan's slots that are in use, and where each lies.
     slots: Arc<[usize]>,
@@ -92,9 +98,15 @@ impl Binding {
         Self { slots: plan.slots_in_use.clone(), locations, claims, allocations, _scratch: scratch }
     }
 
-    /// The allocation's id and the offset of each slot. Two bindings that agree in these need the same executables.
-    pub fn addresses(&self) -> Vec<(u64, usize)> {
-        self.locations.iter().flatten().map(|location| (location.allocation.id, location.offset)).collect()
+    /// Two bindings that agree in these need the same executables.
+    pub fn addresses(&self) -> Addresses {
+        let address = |location: &Location| (location.allocation.id, location.offset);
+        self.locations.iter().map(|location| location.as_ref().map(address)).collect()
+    }
+
+    /// The slots whose addresses differ, in order. `old` is empty if none are known.
+    pub fn moved_slots(&self, old: &Addresses, new: &Addresses) -> Vec<usize> {
+        (0..new.len()).filter(|&at| old.get(at) != Some(&new[at])).map(|at| self.slots[at]).collect()
     }
 
     fn location(&self, slot: usize) -> &Location {
@@ -132,17 +144,27 @@ impl Binding {
         Ok(Operand { place: allocation.memory()?, offset: offset + view.offset, layout: view.layout })
     }
 
-    /// The split's tasks, with memory in place of slots.
-    pub fn tasks_of(&self, split: &Split) -> Result<Vec<Task<Arc<dyn Memory>>>> {
-        let bind = |task: &Task<usize>| {
-            let operands = |views: &[View]| views.iter().map(|view| self.operand(view)).collect::<Result<_>>();
-            Ok(Task {
-                kernel: task.kernel.clone(),
-                output: self.operand(&task.output)?,
-                inputs: operands(&task.inputs)?,
-                further_outputs: operands(&task.further_outputs)?,
-            })
-        };
-        split.tasks.iter().map(|planned| bind(&planned.task)).collect()
+    fn bound(&self, task: &Task<usize>) -> Result<BoundTask> {
+        let operands = |views: &[View]| views.iter().map(|view| self.operand(view)).collect::<Result<_>>();
+        Ok(Task {
+            kernel: task.kernel.clone(),
+            output: self.operand(&task.output)?,
+            inputs: operands(&task.inputs)?,
+            further_outputs: operands(&task.further_outputs)?,
+        })
+    }
+
+    pub fn tasks_of(&self, split: &Split) -> Result<Vec<BoundTask>> {
+        split.tasks.iter().map(|planned| self.bound(&planned.task)).collect()
+    }
+
+    /// As [`Self::tasks_of`], with only the tasks that touch one of these sorted slots.
+    pub fn tasks_touching(&self, split: &Split, slots: &[usize]) -> Result<Vec<Option<BoundTask>>> {
+        let touches = |task: &Task<usize>| task.operands().any(|view| slots.binary_search(&view.place).is_ok());
+        split
+            .tasks
+            .iter()
+            .map(|planned| touches(&planned.task).then(|| self.bound(&planned.task)).transpose())
+            .collect()
     }
 }

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use ggmlrs_ir::Graph;
 
-use self::binding::{Binding, Scratch};
+use self::binding::{Addresses, Binding, Scratch};
 use self::nested::NestedRun;
 pub use self::profile::{Step, Work};
 pub use self::report::{TaskReport, TransferReport};
@@ -41,7 +41,7 @@ pub struct Executor {
     /// One for each split, from the first binding on.
     stages: Vec<Stage>,
     /// The addresses that the stages were last given: see [`Binding::addresses`].
-    compiled_for: Vec<(u64, usize)>,
+    compiled_for: Addresses,
     binding: Option<Binding>,
 }
 
@@ -135,9 +135,10 @@ impl Executor {
     fn bind_with(&mut self, ports: Vec<Location>, scratch: Scratch, pool: &Pool) -> Result<()> {
         let binding = Binding::new(&self.plan, ports, &self.tables, scratch);
         let addresses = binding.addresses();
-        if self.stages.len() < self.plan.splits.len() || addresses != self.compiled_for {
+        let moved = binding.moved_slots(&self.compiled_for, &addresses);
+        if self.stages.len() < self.plan.splits.len() || !moved.is_empty() {
             self.compiled_for.clear();
-            self.point_stages_at(&binding)?;
+            self.point_stages_at(&binding, &moved)?;
             self.compiled_for = addresses;
         }
         let bind_nested = |(stage, split): (&mut Stage, &Split)| match &mut stage.code {
@@ -149,12 +150,12 @@ impl Executor {
         Ok(())
     }
 
-    fn point_stages_at(&mut self, binding: &Binding) -> Result<()> {
+    fn point_stages_at(&mut self, binding: &Binding, moved_slots: &[usize]) -> Result<()> {
         room::check(self.plan.task_count(), BYTES_PER_TASK)?;
         for (number, split) in self.plan.splits.iter().enumerate() {
             match self.stages.get_mut(number).map(|stage| &mut stage.code) {
                 Some(Code::Compiled(executable)) => {
-                    if !executable.rebind(&binding.tasks_of(split)?)? {
+                    if !executable.rebind(&binding.tasks_touching(split, moved_slots)?)? {
                         *executable = compile(&self.plan, split, binding)?;
                     }
                 }

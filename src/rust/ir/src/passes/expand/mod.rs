@@ -3,6 +3,7 @@
 //! It is the operator's only definition. Lowering turns it into kernels, and the gradient pass differentiates it.
 
 mod activations;
+pub mod bytes;
 pub mod fourier;
 mod indexed;
 mod positions;
@@ -20,9 +21,7 @@ pub(crate) use windows::{Patches, shared_among_largest};
 pub use windows::{pool, whole_window_maxima};
 
 use crate::builder::Builder;
-use crate::dtype::DType;
 use crate::op::Composite;
-use crate::settings::Precision;
 use crate::shape::TensorType;
 use crate::term::Term;
 
@@ -55,10 +54,7 @@ pub fn expand<'a>(
 
         Composite::AttentionBack { scale } => Term::concat(&rows::attention_back(inputs, scale), 1),
         Composite::OutProd(precision) => inputs[0].transposed().matmul(inputs[1].transposed(), precision),
-        // F16 holds these whole numbers exactly.
-        Composite::ByteMatMul => {
-            (inputs[0].cast(DType::F32) - inputs[1]).cast(DType::F16).matmul(inputs[2], Precision::Mixed)
-        }
+        Composite::ByteMatMul => bytes::product(inputs),
 
         Composite::PadReflect { before, after } => regions::pad_reflect(inputs[0], before, after),
         Composite::Diag => regions::diag(inputs[0]),

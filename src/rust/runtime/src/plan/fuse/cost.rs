@@ -63,13 +63,20 @@ impl Nest {
     }
 
     /// The bytes of the operands that lie along another axis than the lanes do.
-    pub fn transposed_bytes(&self) -> usize {
+    pub fn transposed_bytes(&self, device: DeviceKind) -> usize {
         if self.shape.iter().filter(|&&extent| extent >= MIN_RUN).count() < 2 {
             return 0;
         }
         let lanes = self.lane_axis();
         let has_runs = |access: &Access| {
-            (0..RANK).any(|axis| access.strides[axis] == access.dtype.size() && self.shape[axis] >= MIN_RUN)
+            let extent_at = |stride: usize| {
+                let is_next = |&axis: &usize| axis != lanes && access.strides[axis] == stride && self.shape[axis] > 1;
+                (0..RANK).find(is_next).map_or(1, |axis| self.shape[axis])
+            };
+            let first = extent_at(access.dtype.size());
+            // The CPU's tiles go on from a short axis into the next.
+            let goes_on = device == DeviceKind::Cpu && first > 1;
+            first * if goes_on { extent_at(first * access.dtype.size()) } else { 1 } >= MIN_RUN
         };
         let transposed = self.accesses().filter(|access| self.is_scattered(access, lanes) && has_runs(access));
         transposed.map(|access| self.bytes_of(&access)).sum()

@@ -81,7 +81,7 @@ pub fn inline(mut tasks: Vec<PlannedTask>, slots: &Slots, backends: &[Arc<dyn Ba
             let Some(producer) = producers.get_mut(&slot) else { continue };
             let planned = &mut earlier[producer.position];
             let may_move = position < producer.spoilt_at && planned.backend == reader.backend;
-            match may_move.then(|| substituted(&nest, &producer.nest)).flatten() {
+            match may_move.then(|| substituted(&nest, &producer.nest, kinds[reader.backend])).flatten() {
                 Some(fused) => {
                     nest = fused;
                     has_changed = true;
@@ -143,7 +143,7 @@ fn is_worth_inlining(nest: &Nest, uses: &[Uses], slots: &Slots, device: DeviceKi
 }
 
 /// The reader, with the producer's steps in place of each load of its result.
-fn substituted(reader: &Nest, producer: &Nest) -> Option<Nest> {
+fn substituted(reader: &Nest, producer: &Nest, device: DeviceKind) -> Option<Nest> {
     let result = producer.writes[0];
     let is_result = |access: &Access| access.slot == result.access.slot;
     let mut reader = reader.clone();
@@ -167,6 +167,7 @@ fn substituted(reader: &Nest, producer: &Nest) -> Option<Nest> {
 
     // A plain copy has a kernel that transposes by tiles, so fusing it must not leave that to the producer.
     let is_copy = reader.steps.len() == 1 && reader.reduced_axes().is_none();
-    let transposes_more = is_copy && producer.steps.len() > 1 && fused.transposed_bytes() > producer.transposed_bytes();
+    let transposes_more =
+        is_copy && producer.steps.len() > 1 && fused.transposed_bytes(device) > producer.transposed_bytes(device);
     (is_complete && fused.is_within_limits() && !transposes_more).then_some(fused)
 }

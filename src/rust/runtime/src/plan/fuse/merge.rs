@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::nest::{Access, Nest, Write, value_type};
 use super::projection::Projection;
-use crate::device::Backend;
+use crate::device::{Backend, DeviceKind};
 use crate::fusion::Operation;
 use crate::plan::tasks::{PlannedTask, Slots};
 
@@ -40,6 +40,7 @@ struct History {
 
 struct Merger<'a> {
     slots: &'a Slots,
+    backends: &'a [Arc<dyn Backend>],
     groups: Vec<Group>,
     histories: Vec<History>,
     /// For each slot, how many reads of it there are in all tasks.
@@ -59,7 +60,7 @@ pub fn merge(tasks: Vec<PlannedTask>, slots: &Slots, backends: &[Arc<dyn Backend
         }
     }
     let histories = vec![History::default(); slots.count()];
-    let mut merger = Merger { slots, groups: Vec::with_capacity(tasks.len()), histories, reads };
+    let mut merger = Merger { slots, backends, groups: Vec::with_capacity(tasks.len()), histories, reads };
     for (planned, nest) in tasks.into_iter().zip(nests) {
         merger.add(planned, nest);
     }
@@ -165,8 +166,14 @@ impl Merger<'_> {
         };
         nest.writes.retain(is_needed);
         nest.prune();
-        let transposes_more = nest.transposed_bytes() > first.transposed_bytes() + second.transposed_bytes();
-        if nest.writes.is_empty() || !nest.is_within_limits() || transposes_more || takes_a_tiled_copy(first, second) {
+        let device = self.backends[early.planned.backend].device().info().kind;
+        let transposes_more =
+            nest.transposed_bytes(device) > first.transposed_bytes(device) + second.transposed_bytes(device);
+        if nest.writes.is_empty()
+            || !nest.is_within_limits()
+            || transposes_more
+            || takes_a_tiled_copy(first, second, device)
+        {
             return None;
         }
 
@@ -186,8 +193,8 @@ impl Merger<'_> {
 }
 
 /// Whether either is a copy that transposes, which has a faster kernel of its own.
-fn takes_a_tiled_copy(first: &Nest, second: &Nest) -> bool {
-    [first, second].iter().any(|nest| nest.steps.len() == 1 && nest.transposed_bytes() > 0)
+fn takes_a_tiled_copy(first: &Nest, second: &Nest, device: DeviceKind) -> bool {
+    [first, second].iter().any(|nest| nest.steps.len() == 1 && nest.transposed_bytes(device) > 0)
 }
 
 /// Both in one shape, such that they touch some slot in the same way.

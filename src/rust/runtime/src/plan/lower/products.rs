@@ -23,10 +23,10 @@ impl<'a> Emitter<'a> {
 
     /// Uses the kernel for [`ggmlrs_ir::Composite::ByteMatMul`] if it can, and says whether it has.
     pub fn by_byte_kernel(&mut self, output: View, inputs: &[View]) -> bool {
-        let has_kernel = (1..=MAX_BYTE_DEPTH).contains(&inputs[0].shape()[0])
+        let has_kernel = (1..=MAX_BYTE_DEPTH).contains(&inputs[2].shape()[0])
             && self.all_have(&Kernel::ByteMatMul, output.layout, inputs);
         if has_kernel {
-            let inputs = [self.packed(inputs[0]), inputs[1], inputs[2]];
+            let inputs = [self.packed(inputs[0]), inputs[1], inputs[2], inputs[3]];
             self.through_packed(DType::F32, output, |this, output| this.emit(Kernel::ByteMatMul, output, &inputs));
         }
         has_kernel

@@ -29,10 +29,10 @@ fn a_rebound_executable_gives_what_a_new_one_does() {
             };
             let executable = executable.get_or_insert_with(|| gpu(0).compile(steps(&result)).unwrap());
             if round == 3 {
-                assert!(executable.rebind(&steps(&fresh)).unwrap());
+                assert!(executable.rebind(&Vec::from_iter(steps(&fresh).into_iter().map(Some))).unwrap());
             }
             for _ in 0..round.min(2) {
-                assert!(executable.rebind(&steps(&result)).unwrap());
+                assert!(executable.rebind(&Vec::from_iter(steps(&result).into_iter().map(Some))).unwrap());
             }
             replay(&mut **executable).unwrap();
             for step in steps(&fresh) {

@@ -10,15 +10,15 @@ use std::ops::Range;
 
 use ggmlrs_runtime::{Result, Task, Window};
 
-use super::convolve::Operands;
-use super::cut::Cut;
-use super::line::Line;
-use super::micro_kernel::{MAX_COLUMNS, MAX_WIDTH, Tile, columns, multiply};
-use super::planes::Planes;
-use super::scratch::Scratch;
-use super::work::Work;
+use super::operands::{Operands, Part};
+use crate::kernels::ahead::Ahead;
+use crate::kernels::channels::{Area, Channels, Interleaved};
+use crate::kernels::cut::Cut;
+use crate::kernels::micro_kernel::{MAX_COLUMNS, MAX_WIDTH, Tile, columns, multiply};
+use crate::kernels::scratch::Scratch;
+use crate::kernels::work::Work;
 use crate::memory::Address;
-use crate::simd::{MAX_LANES, Vector, prefetch};
+use crate::simd::{MAX_LANES, Vector};
 
 const TERMS: usize = 16;
 const TAPS: usize = 9;
@@ -34,7 +34,8 @@ const TILE_FLOATS: usize = 13 << 14;
 pub struct Winograd {
     operands: Operands,
     channels: usize,
-    filters: Cut,
+    /// The extents of the padded data under a tile.
+    size: [usize; 2],
     /// The squares of a whole tile, with room for the micro-kernel to read whole groups of them.
     room: usize,
 }
@@ -91,6 +92,17 @@ fn term_pitch(floats: usize) -> usize {
     floats + MAX_LANES
 }
 
+/// The first pixel of each square of a tile, counted from the tile's first.
+#[inline(always)]
+fn corners([xs, ys]: &Area) -> impl Iterator<Item = [usize; 2]> + use<> {
+    let width = xs.len();
+    (0..ys.len()).step_by(2).flat_map(move |y| (0..width).step_by(2).map(move |x| [x, y]))
+}
+
+fn square_count([xs, ys]: &Area) -> usize {
+    xs.len().div_ceil(2) * ys.len().div_ceil(2)
+}
+
 impl Winograd {
     pub fn suits(task: &Task<Address>, window: &Window) -> bool {
         (window.size, window.stride, window.dilation) == ([3; 2], [1; 2], [1; 2])
@@ -105,55 +117,32 @@ impl Winograd {
         let across = Cut::evenly(width.div_ceil(2), most.min(32)).per_chunk;
         let down = Cut::evenly(height.div_ceil(2), most / across).per_chunk;
         let tiles = [Cut { items: width, per_chunk: 2 * across }, Cut { items: height, per_chunk: 2 * down }];
-        let operands = Operands::new(task, Planes::with_tiles(task, window, tiles));
-        let filters = operands.cut_filters(MAX_WIDTH, threads);
-        Self { operands, channels, filters, room: (across * down).next_multiple_of(MAX_COLUMNS) }
-    }
-
-    /// The floats of a plane, in whole vectors.
-    fn area(&self) -> usize {
-        self.operands.planes.per_channel().next_multiple_of(MAX_LANES)
-    }
-
-    /// The position in a plane of each square of a tile.
-    #[inline(always)]
-    fn corners(&self, [xs, ys]: &[Range<usize>; 2]) -> impl Iterator<Item = usize> + use<> {
-        let (width, pitch) = (xs.len(), self.operands.planes.size[0]);
-        (0..ys.len()).step_by(2).flat_map(move |y| (0..width).step_by(2).map(move |x| y * pitch + x))
+        let operands = Operands::balanced(task, window, tiles, MAX_WIDTH, threads);
+        let size = tiles.map(|cut| cut.per_chunk + 2);
+        Self { operands, channels, size, room: (across * down).next_multiple_of(MAX_COLUMNS) }
     }
 
     /// For each block of channels and each term, writes a row of [`BLOCK`] for each square of the tile.
     ///
     /// # Safety
-    /// The image exists, `to` has room for that, and `planes` and `pixels` for `LANES` planes each.
+    /// The image exists, `to` has room for that, and `pixels` for the padded data under a tile.
     #[inline(always)]
-    unsafe fn transform_input<V: Vector>(
-        &self,
-        channel_of: impl Fn(usize) -> Line,
-        tile: &[Range<usize>; 2],
-        [planes, pixels, to]: [*mut f32; 3],
-    ) {
+    unsafe fn transform_input<V: Vector>(&self, data: Channels, tile: &Area, pixels: Interleaved, to: *mut f32) {
         let pitch = term_pitch(self.room * BLOCK);
-        let pixel_steps = [V::LANES, self.operands.planes.size[0] * V::LANES];
-        let squares = self.corners(tile).count();
+        let squares = square_count(tile);
+        let (area, corner) = data.under(&self.operands.window, [tile[0].start, tile[1].start], self.size);
         // SAFETY: the caller's promise.
         unsafe {
+            pixels.start.write_bytes(0, self.size[0] * self.size[1] * V::LANES);
             for term in 0..self.channels.div_ceil(BLOCK) * TERMS {
-                to.add(term * pitch + squares * BLOCK).write_bytes(0, (self.room - squares) * BLOCK);
+                let beyond = squares.next_multiple_of(MAX_COLUMNS / 3) - squares;
+                to.add(term * pitch + squares * BLOCK).write_bytes(0, beyond * BLOCK);
             }
             for first in (0..self.channels).step_by(V::LANES) {
-                let mut lines = [std::ptr::null(); MAX_LANES];
-                for (lane, line) in lines.iter_mut().enumerate().take(V::LANES) {
-                    let plane = planes.add(lane * self.area());
-                    self.operands.planes.fill::<V>(channel_of((first + lane).min(self.channels - 1)), tile, plane);
-                    *line = plane;
-                }
-                for position in (0..self.area()).step_by(V::LANES) {
-                    V::transpose(&lines, position, pixels.add(position * V::LANES), V::LANES);
-                }
+                data.part(first..self.channels.min(first + V::LANES)).interleave::<V>(&area, pixels.from::<V>(corner));
                 let to = to.add(first / BLOCK * TERMS * pitch + first % BLOCK);
-                for (square, corner) in self.corners(tile).enumerate() {
-                    let from = (pixels.add(corner * V::LANES).cast_const(), pixel_steps);
+                for (square, corner) in corners(tile).enumerate() {
+                    let from = (pixels.at::<V>(corner).cast_const(), [V::LANES, pixels.pitch * V::LANES]);
                     transform_square(input_terms::<V>, from, (to.add(square * BLOCK), [pitch, 4 * pitch]));
                 }
             }
@@ -202,36 +191,28 @@ impl Winograd {
         }
     }
 
-    /// Sums the products of the terms to the results of a tile, and stores those for these filters.
+    /// Sums the products of the terms to the results of a tile, and stores those for the filters of a panel.
     ///
     /// # Safety
-    /// The products and the output exist, and `pixels` and `planes` have room for `LANES` planes each.
+    /// The products and the output exist, and `pixels` has room for a tile.
     #[inline(always)]
     unsafe fn store_results<V: Vector>(
         &self,
-        output_of: impl Fn(usize) -> *mut f32,
-        (tile, filters): (&[Range<usize>; 2], Range<usize>),
-        [products, pixels, planes]: [*mut f32; 3],
+        output: Channels,
+        tile: &Area,
+        products: *const f32,
+        pixels: Interleaved,
     ) {
         let width = 2 * V::LANES;
         let pitch = term_pitch(self.room * width);
-        let pixel_steps = [V::LANES, self.operands.planes.size[0] * V::LANES];
-        // SAFETY: the caller's promise. Positions between the tile's rows hold anything, and are not stored.
+        // SAFETY: the caller's promise.
         unsafe {
-            for first in filters.clone().step_by(V::LANES) {
-                for (square, corner) in self.corners(tile).enumerate() {
-                    let from = products.add(square * width + first - filters.start).cast_const();
-                    let to = pixels.add(corner * V::LANES);
-                    transform_square(results::<V>, (from, [pitch, 4 * pitch]), (to, pixel_steps));
+            for first in (0..output.count).step_by(V::LANES) {
+                for (square, corner) in corners(tile).enumerate() {
+                    let from = (products.add(square * width + first), [pitch, 4 * pitch]);
+                    transform_square(results::<V>, from, (pixels.at::<V>(corner), [V::LANES, pixels.pitch * V::LANES]));
                 }
-                for position in (0..self.operands.planes.positions(tile)).step_by(V::LANES) {
-                    let lines =
-                        std::array::from_fn(|lane| pixels.add((position + lane % V::LANES) * V::LANES).cast_const());
-                    V::transpose(&lines, 0, planes.add(position), self.area());
-                }
-                for filter in first..filters.end.min(first + V::LANES) {
-                    self.operands.planes.store(tile, planes.add((filter - first) * self.area()), output_of(filter));
-                }
+                output.part(first..output.count.min(first + V::LANES)).set_from::<V>(tile, pixels);
             }
         }
     }
@@ -239,60 +220,57 @@ impl Winograd {
 
 impl Work for Winograd {
     fn chunks(&self) -> usize {
-        self.operands.tile_count() * self.filters.chunks()
+        self.operands.chunks()
     }
 
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, chunk: usize, scratch: &mut Scratch) -> Result<()> {
-        let (tile, filters, image) = self.operands.part(chunk, self.filters);
-        let (channel_of, output_of) = self.operands.of_image(image);
+        let Part { tile, filters, data, output } = self.operands.part(chunk);
         let (width, height) = (2 * V::LANES, columns::<V>());
         let blocks = Cut { items: self.channels, per_chunk: BLOCK };
         let pitches = [self.room * BLOCK, BLOCK * width, self.room * width].map(term_pitch);
-        let [inputs, weights, products, planes, pixels, taps, buffers] = scratch.arrays([
+        let [inputs, weights, products, pixels, taps, buffers] = scratch.arrays([
             blocks.chunks() * TERMS * pitches[0],
             TERMS * pitches[1],
             TERMS * pitches[2],
-            V::LANES * self.area(),
-            V::LANES * self.area(),
+            self.size[0] * self.size[1] * V::LANES,
             V::LANES * TAPS * V::LANES,
             V::LANES * TAPS * V::LANES,
         ]);
-        let squares = self.corners(&tile).count();
+        let pixels = Interleaved { start: pixels, pitch: self.size[0] };
+        let squares = square_count(&tile);
+        let panel_from = |first: usize| first..filters.end.min(first + width);
         // SAFETY: see the module above. The micro-kernel reads whole groups of squares, which scratch has room for.
         unsafe {
-            self.transform_input::<V>(channel_of, &tile, [planes, pixels, inputs]);
-            for first in filters.clone().step_by(width) {
-                let own = first..filters.end.min(first + width);
+            self.transform_input::<V>(data, &tile, pixels, inputs);
+            for own in filters.clone().step_by(width).map(panel_from) {
                 for (block, channels) in blocks.ranges().enumerate() {
                     self.transform_weights::<V>(own.clone(), channels.clone(), [taps, buffers, weights]);
-                    let [next_filter, next_channel] =
-                        if channels.end < self.channels { [first, channels.end] } else { [own.end, 0] };
+                    let (next_filters, next) = match block + 1 < blocks.chunks() {
+                        true => (own.clone(), blocks.range(block + 1)),
+                        false => (panel_from(own.end), blocks.range(0)),
+                    };
+                    let mut ahead =
+                        Ahead::of(self.operands.weights.part(next_filters, next.start * TAPS..next.end * TAPS));
                     for term in 0..TERMS {
                         for square in (0..squares).step_by(height) {
-                            // The next weights come from memory meanwhile, those of one filter in each call.
-                            let filter = next_filter + (square / height * TERMS + term).min(width - 1);
-                            let later = self.operands.weights.row(filter).skip(next_channel * TAPS);
-                            let a = |channel| {
-                                prefetch(later.start.0.wrapping_add(channel * TAPS * later.stride));
-                                weights.add(term * pitches[1] + channel * width)
-                            };
+                            let a = |channel| weights.add(term * pitches[1] + channel * width);
                             let b = inputs.add((block * TERMS + term) * pitches[0] + square * BLOCK);
                             let to = products.add(term * pitches[2] + square * width);
                             let size = [width, height.min((squares - square).next_multiple_of(height / 3))];
                             let part = Tile { to, stride: width, size, add: block > 0 };
-                            multiply::<V, BLOCK, 1, false>(a, b, channels.len(), part);
+                            multiply::<V, BLOCK, 1, false>(a, b, channels.len(), part, Some(&mut ahead));
                         }
                     }
                 }
-                self.store_results::<V>(&output_of, (&tile, own), [products, pixels, planes]);
+                self.store_results::<V>(output.part(own), &tile, products, pixels);
             }
         }
         Ok(())
     }
 
     fn written(&self, chunk: usize, each: &mut dyn FnMut(Range<usize>)) {
-        self.operands.written(chunk, self.filters, each);
+        self.operands.written(chunk, each);
     }
 
     fn rebind(&mut self, places: &[Address]) {
