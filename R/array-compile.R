@@ -103,7 +103,10 @@ traced_result <- function(f, cache, arguments, signature, fixes_counts) {
   replay(trace, with_keys(signature$variables, trace$keys))
 }
 
-with_keys <- function(variables, count) if (count == 0) variables else c(variables, replicate(count, draw_key(), FALSE))
+with_keys <- function(variables, count) {
+  for (key in seq_len(count)) variables[[length(variables) + 1]] <- draw_key()
+  variables
+}
 
 # A list of the result, or NULL if the trace is for other types or devices.
 replay <- function(trace, variables) {

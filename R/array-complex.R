@@ -51,7 +51,13 @@ imaginary_part <- function(z) .subset2(z, 2)
 
 map_parts <- function(z, f) complex_array(f(real_part(z)), f(imaginary_part(z)))
 
-zeros_like <- function(x) if (is_array(x)) named_like(flattened(zeros_beside(x, length(x), 1)), x) else Im(x)
+zeros_like <- function(x) {
+  if (!is_array(x)) {
+    return(Im(x))
+  }
+  zero <- if (has_own_type(x)) checked(rs_array_zero_beside(x, info_of(x)$precision)) else in_type_of(x, 0)
+  named_like(table_op("tile", zero, length(x), dims = 1), x)
+}
 
 as_complex_array <- function(x) {
   if (is_complex_array(x)) {
@@ -80,9 +86,10 @@ transformed <- function(z, inverse, is_by_column) {
   sides <- if (as_flag(inverse, "inverse")) 2:1 else 1:2
   parts <- unclass(z)[sides]
   extents <- if (is_by_column) nrow(z) else dims_of(real_part(z))
+  count <- length(parts[[1]])
   # Each round moves its axis behind the others, so after the last all are in place again.
-  for (extent in extents[extents > 1 & length(z) > 0]) {
-    columns <- lapply(parts, function(part) shaped(flattened(part), c(extent, length(z) / extent)))
+  for (extent in extents[extents > 1 & count > 0]) {
+    columns <- lapply(parts, shaped, c(extent, count / extent))
     parts <- linear_op("fourier", columns[[1]], columns[[2]])
     if (is_by_column) parts <- lapply(parts, t)
   }

@@ -45,8 +45,10 @@ array_runif <- function(n, min = 0, max = 1, type = NULL, device = NULL) {
 array_rnorm <- function(n, mean = 0, sd = 1, type = NULL, device = NULL) {
   n <- draw_count(n)
   like <- random_like(list(mean = mean, sd = sd), type, device)
-  # By Box and Muller. Each pair of uniform numbers gives one normal one.
-  standard <- sqrt(-2 * log(uniform(n, like))) * cos(2 * pi * uniform(n, like))
+  standard <- standard_normal(n, like)
+  if (identical(mean, 0) && identical(sd, 1)) {
+    return(in_type_of(like, standard))
+  }
   sd <- parameter_for(sd, n)
   in_type_of(like, array_where(sd < 0, NaN, parameter_for(mean, n) + sd * standard))
 }
@@ -133,7 +135,7 @@ keys_for_items <- function(keys, count) lapply(keys, function(key) random_bits(f
 
 # Whole numbers below 2^24, on the device of `like`.
 random_bits <- function(key, count, like = key, for_doubles = FALSE) {
-  checked(rs_array_random(key, count, for_doubles, like))
+  checked(rs_array_random(key, count, FALSE, for_doubles, like))
 }
 
 # Uniform numbers ------------------------------------------------------------------------------------------------------
@@ -175,4 +177,15 @@ uniform <- function(n, like) {
   }
   bits <- random_bits(fresh_key(), 2 * n, like, for_doubles = TRUE)
   (bits[seq_len(n)] + (bits[n + seq_len(n)] + 0.5) / 2^24) / 2^24
+}
+
+# By Box and Muller. The engine draws floats itself, by the same formula.
+standard_normal <- function(n, like) {
+  if (array_type(like) != "f64") {
+    return(checked(rs_array_random(fresh_key(), n, TRUE, FALSE, like)))
+  }
+  pairs <- shaped(uniform(n + n %% 2, like), c(2, ceiling(n / 2)))
+  angles <- 2 * pi * pairs[2, , drop = FALSE]
+  both <- flattened(sqrt(-2 * log(pairs[1, , drop = FALSE])) * rbind(cos(angles), sin(angles)))
+  if (n %% 2 == 0) both else both[seq_len(n)]
 }

@@ -2,11 +2,22 @@
 
 # Products -------------------------------------------------------------------------------------------------------------
 
+# Whether both are arrays that one kernel takes as they are.
+share_type_and_device <- function(x, y) {
+  kind_of <- function(array) if (is_array(array)) info_of(array)[c("type", "device", "plain")]
+  kind <- kind_of(x)
+  isFALSE(kind$plain) && kind$type %in% c("f32", "f64") && identical(kind, kind_of(y))
+}
+
 # The one product that has a kernel. It keeps no names.
 dense_times_sparse <- function(dense, sparse) {
-  reals <- in_type(list(dense, entries_of(sparse)), common_type(list(dense, entries_of(sparse))))
-  # An empty vector tells the device that they have together.
-  like <- joined(lapply(reals, function(x) flattened(as_array(x))[0]))
+  reals <- list(dense, entries_of(sparse))
+  like <- reals[[2]]
+  if (!share_type_and_device(dense, like)) {
+    reals <- in_type(reals, common_type(reals))
+    # An empty vector tells the device that they have together.
+    like <- joined(lapply(reals, function(x) flattened(as_array(x))[0]))
+  }
   patterns <- lapply(list(pattern_of(sparse), transposed_pattern(pattern_of(sparse))), pattern_vectors, like)
   checked(rs_array_linear("sparse_product", c(reals, patterns[[1]], patterns[[2]]), ncol(sparse)))[[1]]
 }

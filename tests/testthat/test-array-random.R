@@ -41,6 +41,16 @@ test_on_homes("a seed repeats them on every device, compiled or not, and they ar
   expect_identical(anyDuplicated(c(slices)), 0L)
 })
 
+test_on_homes("normal floats are the doubles rounded, and neighbours are independent", function(device) {
+  draws <- lapply(c("f32", "f64"), function(type) seeded(array_rnorm(20001, type = type, device = device)))
+  # A uniform double lies within 2^-24 of the float, which moves a radius by that over about its own size.
+  expect_lt(max(abs(draws[[1]] - draws[[2]])), 1e-3)
+  expect_lt(median(abs(draws[[1]] - draws[[2]])), 3e-7)
+  pairs <- matrix(draws[[1]][-20001], 2)
+  expect_lt(max(abs(c(cor(pairs[1, ], pairs[2, ]), cor(pairs[1, ]^2, pairs[2, ]^2)))), 0.04)
+  expect_length(array_rnorm(0, type = "f64", device = device), 0)
+})
+
 test_that("a draw has a gradient by its parameters", {
   standard <- seeded(array_rnorm(4, type = "f64", device = "cpu"))
   gradient <- seeded(array_grad(function(p) sum(array_rnorm(4, p[1], p[2])))(c(1, 2)))

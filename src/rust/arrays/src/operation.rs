@@ -1,6 +1,6 @@
 //! What every operation on arrays does: convert its operands, record a formula, and type the result.
 
-use ggmlrs_ir::{DType, Function, Op, Result, Term};
+use ggmlrs_ir::{DType, Draws, Function, Op, Result, Term};
 
 use crate::array::Array;
 use crate::expression::{Expression, SharedBackend};
@@ -96,11 +96,18 @@ impl Session {
 
     /// See [`Op::Random`]. `key` has two whole numbers. Those for doubles are doubles at once, so that they are drawn
     /// on a device that suits those.
-    pub fn random(&self, key: &Array, len: usize, for_doubles: bool, backend: &SharedBackend) -> Result<Array> {
+    pub fn random(
+        &self,
+        key: &Array,
+        len: usize,
+        draws: Draws,
+        for_doubles: bool,
+        backend: &SharedBackend,
+    ) -> Result<Array> {
         let key = self.operand(key, DType::F32, backend)?;
         let dtype = if for_doubles { DType::F64 } else { DType::F32 };
         let numbers = self.record(backend, Gradients::Stop, [&key], |[key]| {
-            key.reshaped([2]).then(Op::Random { len, stream: None }).cast(dtype)
+            key.reshaped([2]).then(Op::Random { len, draws }).cast(dtype)
         })?;
         Ok(Array::new(numbers, Type::chosen(Kind::Real, dtype)))
     }

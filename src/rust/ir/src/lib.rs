@@ -39,8 +39,8 @@ pub use linear::{Linear, MAX_SEGMENT, Pattern, Side};
 pub use op::{Composite, Op};
 pub use postorder::postorder;
 pub use settings::{
-    Attention, Convolution, Custom, Filter, Gate, Literal, Pairing, Positions, Precision, Reduction, Resampling, Rope,
-    Table, Window,
+    Attention, Convolution, Custom, Draws, Filter, Gate, Literal, Pairing, Positions, Precision, Reduction, Resampling,
+    Rope, Table, Window,
 };
 pub use shape::{Extents, RANK, Shape, TensorType, around, element_strides, shape_of, with_extent};
 pub use term::Term;

@@ -9,7 +9,8 @@ use crate::graph::Graph;
 use crate::layout::Layout;
 use crate::linear::Linear;
 use crate::settings::{
-    Attention, Convolution, Custom, Gate, Literal, Positions, Precision, Reduction, Resampling, Rope, Table, Window,
+    Attention, Convolution, Custom, Draws, Gate, Literal, Positions, Precision, Reduction, Resampling, Rope, Table,
+    Window,
 };
 use crate::shape::{Shape, TensorType};
 
@@ -29,14 +30,11 @@ pub enum Op {
         len: usize,
     },
     Table(Table),
-    /// For each row of the input, a row of `len` random whole numbers below 2^24. A row of the input is the key of a
-    /// Philox generator, as two such numbers. Both are F32.
-    ///
-    /// With a `stream`, they are ggmlR's. The key is then the bits of the row, the stream is the counter's third word,
-    /// and each number is the middle of one of 2^23 equal parts of the interval from 0 to 1.
+    /// For each row of the input, a row of `len` random numbers. A row of the input is the key of a Philox generator,
+    /// as two whole numbers below 2^24. Both are F32.
     Random {
         len: usize,
-        stream: Option<u32>,
+        draws: Draws,
     },
 
     /// The same elements in order.

@@ -22,7 +22,7 @@ use crate::scalar::ScalarProgram;
 use crate::strips::Strips;
 pub use crate::walk::MAX_INPUTS;
 use crate::walk::{Broadcast, Walk};
-use crate::{Custom, DType, Error, Function, Layout, Precision, RANK, Reduction, Result, Window, error};
+use crate::{Custom, DType, Draws, Error, Function, Layout, Precision, RANK, Reduction, Result, Window, error};
 
 /// The most instructions that one [`Program`] has.
 pub const MAX_INSTRUCTIONS: usize = 10;
@@ -117,7 +117,7 @@ pub enum Kernel {
     /// No backend is given it, since the executor runs it.
     Nested(Arc<Nested>),
     /// See [`ggmlrs_ir::Op::Random`]. Both operands are contiguous.
-    Random { stream: Option<u32> },
+    Random { draws: Draws },
     /// Writes 0, 1, 2 and so on to a contiguous vector of F32, F64 or I32. It has no inputs.
     Iota,
     /// Encodes floats as a quantised output of the same shape.

@@ -36,8 +36,8 @@ pub use executor::{Executor, Pinned, StageTimes, Step, TaskReport, TransferRepor
 pub use gaps::{Gap, Gaps};
 pub use ggmlrs_ir::passes::expand::bytes::PANEL_ROWS as BYTE_PANEL_ROWS;
 pub use ggmlrs_ir::{
-    Custom, DType, Error, ErrorKind, Extents, Format, Function, Layout, Precision, RANK, Reduction, Result, Shape,
-    Window, ensure, error, quant, room, shape_of,
+    Custom, DType, Draws, Error, ErrorKind, Extents, Format, Function, Layout, Precision, RANK, Reduction, Result,
+    Shape, Window, ensure, error, quant, room, shape_of,
 };
 pub use job::{Job, Pending, cancel_jobs};
 pub use kernel::{

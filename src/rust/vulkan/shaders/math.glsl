@@ -87,6 +87,15 @@ uint turn_bits(uint first) {
     return TURN[first / 32] << first % 32 | TURN[first / 32 + 1] >> 1 >> 31 - first % 32;
 }
 
+// sin(r + quarters * pi / 2), for an r within pi / 4 of 0.
+float small_sine(float r, uint quarters) {
+    float z = r * r;
+    float sine = r + r * z * (-1.0 / 6 + z * (1.0 / 120 + z * (-1.0 / 5040 + z * (1.0 / 362880))));
+    float cosine = 1 + z * (-0.5 + z * (1.0 / 24 + z * (-1.0 / 720 + z * (1.0 / 40320 + z * (-1.0 / 3628800)))));
+    float value = quarters % 2 == 0 ? sine : cosine;
+    return quarters % 4 < 2 ? value : -value;
+}
+
 // sin(|x| + quarters * pi / 2). The fraction of a turn is found in integers, so any x keeps its accuracy.
 float shifted_sine(float x, uint quarters) {
     uint bits = floatBitsToUint(x) & 0x7FFFFFFFu;
@@ -102,11 +111,7 @@ float shifted_sine(float x, uint quarters) {
         quarters += nearest;
         r = (float(int(high - (nearest << 30))) + float(low) / 4294967296.0) * (6.283185307 / 4294967296.0);
     }
-    float z = r * r;
-    float sine = r + r * z * (-1.0 / 6 + z * (1.0 / 120 + z * (-1.0 / 5040 + z * (1.0 / 362880))));
-    float cosine = 1 + z * (-0.5 + z * (1.0 / 24 + z * (-1.0 / 720 + z * (1.0 / 40320 + z * (-1.0 / 3628800)))));
-    float value = quarters % 2 == 0 ? sine : cosine;
-    return quarters % 4 < 2 ? value : -value;
+    return small_sine(r, quarters);
 }
 
 // The sine, or with `quarters` 1 the cosine.

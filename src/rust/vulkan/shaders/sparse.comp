@@ -1,5 +1,6 @@
 #version 460
-// The product of a dense matrix with a sparse one. An invocation sums one segment for one row of the dense matrix.
+// The product of a dense matrix with a sparse one. An invocation sums one segment for a few rows of the dense matrix,
+// which share the reads of the pattern. Neighbouring invocations have neighbouring rows.
 
 #define PARAMETERS uint count, height, segments, width, entries;
 #include "record.glsl"
@@ -10,6 +11,8 @@
 #else
 #define REAL_BYTES 4
 #endif
+
+layout(constant_id = 8) const uint SHARED_ROWS = 1;
 
 const uint SUMS = 0, DENSE = 1, ENTRIES = 2, ROWS = 3, STARTS = 4;
 
@@ -22,16 +25,27 @@ layout(buffer_reference, std430, buffer_reference_align = REAL_BYTES) buffer Ele
 void main() {
     uint item = group() * GROUP_SIZE + gl_LocalInvocationID.x;
     if (item >= record.count) return;
-    uint column = item / record.height, segment = column % record.segments, batch = column / record.segments;
-    uint lane = locate(DENSE, batch) + item % record.height, first_entry = locate(ENTRIES, batch);
+    uint sharers = (record.height + SHARED_ROWS - 1) / SHARED_ROWS;
+    uint column = item / sharers, segment = column % record.segments, batch = column / record.segments;
+    uint dense = locate(DENSE, batch), first_entry = locate(ENTRIES, batch);
     uint starts = locate(STARTS, batch), rows = locate(ROWS, batch);
     // The limits keep a damaged pattern within the operands.
     uint start = min(WHOLE(STARTS, starts + segment), record.entries);
     uint end = min(min(WHOLE(STARTS, starts + segment + 1), record.entries), start + MAX_SEGMENT);
-    real sum = 0;
-    for (uint entry = start; entry < end; ++entry) {
-        uint row = min(WHOLE(ROWS, rows + entry), record.width - 1);
-        sum += REAL(ENTRIES, first_entry + entry) * REAL(DENSE, lane + row * record.height);
+    real sums[SHARED_ROWS];
+    uint lanes[SHARED_ROWS];
+    [[unroll]] for (uint own = 0; own < SHARED_ROWS; ++own) {
+        sums[own] = 0;
+        // Beyond the end, the last row is done again.
+        lanes[own] = min(item % sharers + own * sharers, record.height - 1);
     }
-    REAL(SUMS, locate(SUMS, batch) + item % (record.height * record.segments)) = sum;
+    for (uint entry = start; entry < end; ++entry) {
+        uint first = dense + min(WHOLE(ROWS, rows + entry), record.width - 1) * record.height;
+        real factor = REAL(ENTRIES, first_entry + entry);
+        [[unroll]] for (uint own = 0; own < SHARED_ROWS; ++own) sums[own] += factor * REAL(DENSE, first + lanes[own]);
+    }
+    uint first = locate(SUMS, batch) + segment * record.height;
+    [[unroll]] for (uint own = 0; own < SHARED_ROWS; ++own) {
+        if (item % sharers + own * sharers < record.height) REAL(SUMS, first + lanes[own]) = sums[own];
+    }
 }

@@ -8,7 +8,7 @@ use ggmlrs_runtime::{DType, Result};
 use super::conform::like;
 use super::session::session;
 use super::traces::trace_id;
-use super::trees::{self, has_array_class};
+use super::trees::{self, Stack, has_array_class};
 use super::values::{operand, rounds_any};
 use crate::argument::Argument;
 use crate::guard::guard;
@@ -95,24 +95,29 @@ fn variable(value: &Robj, precisions: &[DType]) -> Result<Array> {
 fn rs_compiled_signature(arguments: Robj, fixes_counts: Robj) -> Robj {
     guard(|| {
         let fixes_counts = fixes_counts.flag("fixes_counts")?;
-        let mut variables = Vec::new();
+        let mut variables = Stack::new();
         let mut has_counts = false;
         // Two numbers for each value, and its attributes or else the value itself.
         let mut outline = Vec::new();
-        let mut details = Vec::new();
+        let mut details = Stack::new();
         trees::walk(&arguments, &mut |value| {
             let role = Role::of(value, fixes_counts);
             let kind = if role.varies() { Role::Variable } else { role };
             outline.extend([f64::from(kind as u8), length(value) as f64]);
-            details.push(if role == Role::Fixed { value.clone() } else { trees::attributes(value) });
-            variables.extend(role.varies().then(|| value.clone()));
+            match role {
+                Role::Fixed => details.push(value),
+                _ => details.push_attributes(value),
+            }
+            if role.varies() {
+                variables.push(value);
+            }
             has_counts |= role == Role::Count;
             role == Role::List
         })?;
-        details.push(outline.into());
+        details.push(&outline.into());
         Ok(record([
-            ("key", List::from_values(details).into()),
-            ("variables", List::from_values(variables).into()),
+            ("key", details.into_list()),
+            ("variables", variables.into_list()),
             ("has_counts", has_counts.into()),
         ]))
     })

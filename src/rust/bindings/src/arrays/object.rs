@@ -119,12 +119,14 @@ pub fn unwrap(value: &Robj) -> Result<Option<Array>> {
 #[extendr]
 fn rs_array_release(tree: Robj) -> Robj {
     guard(|| {
-        for vector in trees::leaves(&tree, trees::has_array_class)?.iter().filter_map(find) {
-            // SAFETY: the tree protects the vector, whose pointer owns an array. No reference to that is alive.
-            let array = unsafe { &mut *R_ExternalPtrAddr(R_altrep_data1(vector)).cast::<Array>() };
-            *array = array.emptied();
-        }
-        Ok(())
+        trees::walk(&tree, &mut |value| {
+            if let Some(vector) = find(value).filter(|_| trees::has_array_class(value)) {
+                // SAFETY: the tree protects the vector, whose pointer owns an array. No reference to that is alive.
+                let array = unsafe { &mut *R_ExternalPtrAddr(R_altrep_data1(vector)).cast::<Array>() };
+                *array = array.emptied();
+            }
+            true
+        })
     })
 }
 

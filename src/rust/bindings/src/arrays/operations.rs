@@ -2,7 +2,7 @@
 
 use extendr_api::{Robj, extendr, extendr_module};
 use ggmlrs_arrays::{Array, Kind, Selection, Type};
-use ggmlrs_runtime::{DType, RANK, Result, Shape};
+use ggmlrs_runtime::{DType, Draws, RANK, Result, Shape};
 
 use super::conform::{Conformed, like, shape_of};
 use super::object;
@@ -153,14 +153,15 @@ fn rs_array_concat(parts: Robj, shapes: Robj, along: Robj) -> Robj {
     })
 }
 
-/// `count` whole numbers below 2^24, from two such, on the device of the array `beside`.
+/// `count` normal numbers, or else whole ones below 2^24. They come from two of the latter, and are on the device of the array `beside`.
 #[extendr]
-fn rs_array_random(key: Robj, count: Robj, for_doubles: Robj, beside: Robj) -> Robj {
+fn rs_array_random(key: Robj, count: Robj, are_normal: Robj, for_doubles: Robj, beside: Robj) -> Robj {
     guard(|| {
         session()
             .random(
                 &operand(&key, "key")?,
                 count.size("n")?,
+                if are_normal.flag("are_normal")? { Draws::Normal } else { Draws::WholeNumbers },
                 for_doubles.flag("for_doubles")?,
                 operand(&beside, "device")?.backend(),
             )

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use ggmlrs_runtime::{MAX_FEATURES, MAX_OPERANDS, Result, Task, Walk};
 
+use super::ahead::Ahead;
 use super::cut::Cut;
 use super::line::{Float, Line, with_float};
 use super::matrix::{Matrix, PACKING};
@@ -124,8 +125,9 @@ impl Attention {
         }
     }
 
+    /// The `next` head is only fetched.
     #[inline(always)]
-    unsafe fn tiled<V: Vector>(&self, head: &Head, queries: Range<usize>, scratch: &mut Scratch) {
+    unsafe fn tiled<V: Vector>(&self, [head, next]: [&Head; 2], queries: Range<usize>, scratch: &mut Scratch) {
         let width = 2 * V::LANES;
         let height = columns::<V>();
         let [key_len, value_len] = [head.k.depth, head.v.depth];
@@ -147,8 +149,10 @@ impl Attention {
         let rows_of = |panel: usize| queries.start + panel * width..queries.start + panels.range(panel).end;
         // SAFETY: see the module above. What the micro-kernel reads beyond a block is in scratch, and is not used.
         unsafe {
-            q.write_bytes(0, QUERIES * key_len);
-            sums.write_bytes(0, QUERIES * value_len);
+            Ahead::of(head.output.part(queries.clone(), 0..value_len)).fetch_all();
+            let whole = queries.len() - queries.len() % width;
+            q.add(whole * key_len).write_bytes(0, (panels.chunks() * width - whole) * key_len);
+            sums.write_bytes(0, panels.chunks() * width * value_len);
             totals.write_bytes(0, QUERIES);
             std::slice::from_raw_parts_mut(largest, QUERIES).fill(f32::MIN);
             for panel in 0..panels.chunks() {
@@ -160,8 +164,15 @@ impl Attention {
             }
             for keys in blocks.ranges() {
                 let mut unpacked = false;
+                // The rows of one head often lie far apart, which the processor does not foresee.
+                let (later, first) = if keys.end < head.k.rows { (head, keys.end) } else { (next, 0) };
+                let later_keys = first..head.k.rows.min(first + KEYS);
+                let [mut keys_ahead, mut values_ahead] =
+                    [later.k, later.v].map(|all| Ahead::of(all.part(later_keys.clone(), 0..all.depth)));
                 for panel in 0..panels.chunks() {
-                    if let Some(mask) = head.mask {
+                    // Most blocks of a mask are open throughout.
+                    let mask = head.mask.filter(|mask| !is_zero::<V>(mask.part(rows_of(panel), keys.clone()), buffers));
+                    if let Some(mask) = mask {
                         let all = std::slice::from_raw_parts_mut(biases, keys.len() * width);
                         if rows_of(panel).len() < width {
                             all.fill(f32::NEG_INFINITY);
@@ -193,7 +204,7 @@ impl Attention {
                             k.add(first * PITCH),
                             key_len,
                             tile,
-                            None,
+                            Some(&mut keys_ahead),
                         );
                     }
                     for half in [0, V::LANES] {
@@ -203,7 +214,7 @@ impl Attention {
                         let mut sum = V::splat(0.0);
                         for at in (0..keys.len()).map(|key| key * width + half) {
                             let mut score = self.score(V::load(scores.add(at)));
-                            if head.mask.is_some() {
+                            if mask.is_some() {
                                 score = V::load(biases.add(at)).mul_add(V::splat(head.slope), score);
                             }
                             score.store(scores.add(at));
@@ -233,7 +244,7 @@ impl Attention {
                             v.add(first),
                             keys.len(),
                             tile,
-                            None,
+                            Some(&mut values_ahead),
                         );
                     }
                 }
@@ -247,10 +258,13 @@ impl Attention {
                     }
                 }
                 let results = Matrix::of_array(sums, [width, value_len]).part(0..value_len, 0..rows_of(panel).len());
-                results.transposed().pack::<V, f32>(k, PITCH, buffers);
-                for (index, query) in rows_of(panel).enumerate() {
-                    head.output.row(query).write::<V>(value_len, k.add(index * PITCH));
+                let output = head.output.part(rows_of(panel), 0..value_len);
+                if let Some(floats) = output.first_row.as_floats() {
+                    results.transposed().pack::<V, f32>(floats, output.row_stride / size_of::<f32>(), buffers);
+                    continue;
                 }
+                results.transposed().pack::<V, f32>(k, PITCH, buffers);
+                (0..output.rows).for_each(|row| output.row(row).write::<V>(value_len, k.add(row * PITCH)));
             }
         }
     }
@@ -269,7 +283,10 @@ impl Work for Attention {
             let head = self.head(self.heads.offsets(chunk / self.queries.chunks()));
             match self.queries.per_chunk {
                 1 => self.single::<V>(&head, queries.start, scratch),
-                _ => self.tiled::<V>(&head, queries, scratch),
+                _ => {
+                    let next = ((chunk + 1) / self.queries.chunks()).min(self.heads.positions() - 1);
+                    self.tiled::<V>([&head, &self.head(self.heads.offsets(next))], queries, scratch);
+                }
             }
         }
         Ok(())
@@ -281,6 +298,26 @@ impl Work for Attention {
             slopes.rebind(places[5]);
         }
     }
+}
+
+/// # Safety
+/// The matrix exists, and `buffer` has room for a row.
+#[inline(always)]
+unsafe fn is_zero<V: Vector>(matrix: Matrix, buffer: *mut f32) -> bool {
+    for row in 0..matrix.rows {
+        // SAFETY: the caller's promise.
+        let values =
+            unsafe { std::slice::from_raw_parts(matrix.row(row).view::<V>(matrix.depth, buffer), matrix.depth) };
+        let mut bits = 0;
+        for value in values {
+            bits |= value.to_bits();
+        }
+        // The sign does not matter.
+        if bits << 1 != 0 {
+            return false;
+        }
+    }
+    true
 }
 
 /// Sets a score for each of these keys.

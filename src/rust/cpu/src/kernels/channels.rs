@@ -8,6 +8,7 @@ use std::ops::Range;
 use ggmlrs_runtime::{Operand, Window};
 
 use super::line::Line;
+use super::matrix::Matrix;
 use crate::memory::Address;
 use crate::simd::{MAX_LANES, Vector, transpose_part};
 
@@ -93,6 +94,12 @@ impl Channels {
     #[inline(always)]
     pub fn line(&self, channel: usize, [x, y]: [usize; 2]) -> Line {
         self.first_row.shifted(channel * self.stride + y * self.row_stride).skip(x)
+    }
+
+    /// Whole rows of planes without gaps, with a row of the matrix for each channel.
+    pub fn rows_as_matrix(&self, ys: Range<usize>) -> Matrix {
+        let first_row = self.line(0, [0, ys.start]);
+        Matrix { first_row, row_stride: self.stride, rows: self.count, depth: ys.len() * self.extents[0] }
     }
 
     /// A window goes over `size` pixels of the padded planes, from its position `first` on. Gives the area of these

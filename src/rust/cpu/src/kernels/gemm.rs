@@ -25,7 +25,7 @@ use super::micro_kernel::{self, MAX_COLUMNS, MAX_WIDTH, Tile, multiply_by};
 use super::scratch::Scratch;
 use super::work::Work;
 use crate::memory::Address;
-use crate::simd::{Lanes, MAX_LANES, Vector};
+use crate::simd::{Lanes, MAX_LANES, Vector, prefetch};
 
 /// Elements along `k` that are packed at a time.
 pub const DEPTH: usize = 384;
@@ -39,6 +39,8 @@ const BLOCK_ROWS: usize = 128;
 const BAND_ROWS: usize = 4 * MAX_COLUMNS;
 /// The steps along `k` where `a` is read in place. They are short, since its rows may all fall in the same cache sets.
 const IN_PLACE_DEPTH: usize = 64;
+/// How many `k` ahead the micro-kernel asks for `a`.
+const PANEL_AHEAD: usize = 8;
 const SHORT_ROW: usize = 256;
 /// Shorter sums cost less than their mirroring.
 const MIN_MIRRORED: usize = 64;
@@ -203,7 +205,12 @@ impl<T: Element> Gemm<T> {
             #[inline(always)]
             // SAFETY: the caller's promise.
             move || unsafe {
-                let left = |k: usize| a.add(k * step);
+                let left = |k: usize| {
+                    // The panel comes from L2.
+                    let later = a.wrapping_add((k + PANEL_AHEAD) * step).cast::<u8>();
+                    (0..2 * size_of::<V>()).step_by(64).for_each(|at| prefetch(later.wrapping_add(at)));
+                    a.add(k * step)
+                };
                 let right = |column: usize, k: usize| b.add(column * PITCH + k);
                 match distance {
                     true => multiply_by::<T::Lanes<V>, 2, true>(left, right, depth, tile, Some(ahead)),

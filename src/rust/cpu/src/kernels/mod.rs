@@ -62,7 +62,7 @@ pub fn prepare(task: &Task<Address>, level: Level, threads: usize) -> Box<dyn Pr
         Kernel::Fused(fusion) => return at_level(fused::Fused::new(task, fusion), level),
         Kernel::Strips(strips) => return Box::new(strips::InStrips::new(task, strips, level)),
         Kernel::Scalar(program) => return Box::new(scalar::Scalars::new(task, program)),
-        &Kernel::Random { stream } => return at_level(random::Random::new(task, stream), level),
+        &Kernel::Random { draws } => return at_level(random::Random::new(task, draws), level),
         _ => {}
     }
     if let Some(product) = quantised::prepare(task, level, threads) {

@@ -2,13 +2,17 @@
 //!
 //! The four words of the counter `n` are the elements `4 n` to `4 n + 3` of a row, less their lowest bits.
 
-use ggmlrs_runtime::{Result, Task};
+use std::f32::consts::FRAC_PI_2;
+
+use ggmlrs_runtime::{Draws, Result, Task};
 
 use super::cut::Cut;
 use super::scratch::Scratch;
 use super::work::Work;
 use crate::memory::Address;
 use crate::simd::Vector;
+use crate::simd::functions::{Series, polynomial};
+use crate::simd::math::Singles;
 
 const MULTIPLIERS: [u32; 2] = [0xD251_1F53, 0xCD9E_8D57];
 const KEY_STEPS: [u32; 2] = [0x9E37_79B9, 0xBB67_AE85];
@@ -34,21 +38,49 @@ fn philox(first: usize, stream: u32, mut key: [u32; 2]) -> [[u32; BLOCK]; 4] {
     words
 }
 
+/// Turns pairs of uniform numbers into pairs of normal ones.
+#[inline(always)]
+fn make_normal<V: Vector>(first: &mut [f32; BLOCK], second: &mut [f32; BLOCK]) {
+    for lane in (0..BLOCK).step_by(V::LANES) {
+        let (first, second) = (first[lane..].as_mut_ptr(), second[lane..].as_mut_ptr());
+        // SAFETY: a block is whole vectors.
+        unsafe {
+            let radius = (V::splat(-2.0) * Singles::log(V::load(first))).sqrt();
+            let [cosine, sine] = on_circle(V::load(second));
+            (radius * cosine).store(first);
+            (radius * sine).store(second);
+        }
+    }
+}
+
+/// The cosine and the sine of a fraction of a turn.
+#[inline(always)]
+fn on_circle<V: Vector>(turn: V) -> [V; 2] {
+    let quarters = turn.mul_add(V::splat(4.0), V::splat(0.5)).floor();
+    let r = (turn * V::splat(4.0) - quarters) * V::splat(FRAC_PI_2);
+    let sine = r * polynomial(r * r, [1.0 / 362_880.0, -1.0 / 5040.0, 1.0 / 120.0, -1.0 / 6.0, 1.0]);
+    let cosine = polynomial(r * r, [-1.0 / 3_628_800.0, 1.0 / 40320.0, -1.0 / 720.0, 1.0 / 24.0, -0.5, 1.0]);
+    let is_odd = (quarters - V::splat(2.0)).abs().equal(V::splat(1.0));
+    let is_opposite = (quarters - V::splat(2.5)).abs().less(V::splat(1.0));
+    let [x, y] = [V::select(is_odd, -sine, cosine), V::select(is_odd, cosine, sine)];
+    [V::select(is_opposite, -x, x), V::select(is_opposite, -y, y)]
+}
+
 pub struct Random {
     output: Address,
     keys: Address,
     len: usize,
-    stream: Option<u32>,
+    draws: Draws,
     blocks_per_row: usize,
     cut: Cut,
 }
 
 impl Random {
-    pub fn new(task: &Task<Address>, stream: Option<u32>) -> Self {
+    pub fn new(task: &Task<Address>, draws: Draws) -> Self {
         let len = task.output.layout.shape[0];
         let blocks_per_row = len.div_ceil(4 * BLOCK);
         let cut = Cut::by_cost(blocks_per_row * task.output.layout.rows(), 16 * BLOCK);
-        Self { output: task.output.place, keys: task.inputs[0].place, len, stream, blocks_per_row, cut }
+        Self { output: task.output.place, keys: task.inputs[0].place, len, draws, blocks_per_row, cut }
     }
 }
 
@@ -68,13 +100,28 @@ impl Work for Random {
                 let output = std::slice::from_raw_parts_mut(start, (self.len - first).min(4 * BLOCK));
                 (*self.keys.0.cast::<[f32; 2]>().add(row), output)
             };
-            let has_stream = self.stream.is_some();
-            let key = key.map(|half| if has_stream { half.to_bits() } else { half as u32 });
-            let words = philox(first / 4, self.stream.unwrap_or(0), key);
-            for (index, element) in output.iter_mut().enumerate() {
-                let word = words[index % 4][index / 4];
-                *element = if has_stream { ((word >> 9) as f32 + 0.5) / (1 << 23) as f32 } else { (word >> 8) as f32 };
+            let (stream, key) = match self.draws {
+                Draws::Stream(stream) => (stream, key.map(f32::to_bits)),
+                _ => (0, key.map(|half| half as u32)),
+            };
+            let words = philox(first / 4, stream, key);
+            let mut numbers = [[0.0; BLOCK]; 4];
+            for (number, &word) in numbers.as_flattened_mut().iter_mut().zip(words.as_flattened()) {
+                *number = match self.draws {
+                    Draws::WholeNumbers => (word >> 8) as f32,
+                    _ => ((word >> 9) as f32 + 0.5) / (1 << 23) as f32,
+                };
             }
+            if self.draws == Draws::Normal {
+                for [first, second] in numbers.as_chunks_mut().0 {
+                    make_normal::<V>(first, second);
+                }
+            }
+            let mut in_order = [[0.0; 4]; BLOCK];
+            for (counter, four) in in_order.iter_mut().enumerate() {
+                *four = [numbers[0][counter], numbers[1][counter], numbers[2][counter], numbers[3][counter]];
+            }
+            output.copy_from_slice(&in_order.as_flattened()[..output.len()]);
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::f64::consts::TAU;
 
 use ggmlrs_ir::Function::{Cos, Expm1, Log, Silu, Sqrt, Step};
-use ggmlrs_ir::{Composite, DType, Gate, Layout, Op, Precision, RANK, Result, Shape, check, ensure};
+use ggmlrs_ir::{Composite, DType, Draws, Gate, Layout, Op, Precision, RANK, Result, Shape, check, ensure};
 
 use super::{check_filled, flat};
 use crate::context::Context;
@@ -96,7 +96,7 @@ impl Context {
         ensure!(of.dtype == DType::F32 && of.elements() >= 2, Argument, "`key` must be F32, with at least 2 elements.");
         let count = Layout::new(DType::F32, shape)?.elements();
         self.compose("RAND", &[key], |terms| {
-            let words = flat(terms[0]).slice(0, 0, 2).then(Op::Random { len: 4 * count, stream: Some(stream) });
+            let words = flat(terms[0]).slice(0, 0, 2).then(Op::Random { len: 4 * count, draws: Draws::Stream(stream) });
             let [u, v] = [0, 1].map(|word| words.reshaped([4, count]).slice(0, word, 1));
             let values = match distribution {
                 Distribution::Uniform => u,

@@ -10,6 +10,18 @@ use std::sync::Arc;
 pub use rope::{Pairing, Rope};
 pub use window::{Convolution, Filter, Resampling, Window};
 
+/// What [`crate::Op::Random`] makes of its generator's words. The uniform number of a word is the middle of one of 2^23
+/// equal parts of the interval from 0 to 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Draws {
+    /// Each is below 2^24.
+    WholeNumbers,
+    /// By Box and Muller. Two uniform numbers give a radius and an angle, and those two normal numbers.
+    Normal,
+    /// Uniform numbers, as ggmlR has them. The key is the bits of the row, and this is the counter's third word.
+    Stream(u32),
+}
+
 use crate::function::Function;
 use crate::shape::{Shape, TensorType};
 

@@ -1,7 +1,7 @@
 //! Kernels in which each element stands alone.
 
 use ggmlrs_runtime::fusion::function_work;
-use ggmlrs_runtime::{DType, Kernel, Program, Result, Walk};
+use ggmlrs_runtime::{DType, Draws, Kernel, Program, Result, Walk};
 
 use super::dispatch::{DOUBLE_WORK, Dispatches, ELEMENT_WORK, Launch};
 use super::operands::{Bound, has_quads, strides_of};
@@ -56,15 +56,20 @@ impl Dispatches<'_> {
         Ok(())
     }
 
-    pub(super) fn random(&mut self, task: &Bound, stream: Option<u32>) {
+    pub(super) fn random(&mut self, task: &Bound, draws: Draws) {
+        let (kind, stream) = match draws {
+            Draws::WholeNumbers => (0, 0),
+            Draws::Normal => (1, 0),
+            Draws::Stream(stream) => (2, stream),
+        };
         let len = task.output.layout.shape[0];
         let rows = task.output.layout.rows();
         self.launch(Launch {
             shader: Shader::Random,
             task,
             walk: &task.walk(),
-            constants: &[has_output_quads(task, len)],
-            parameters: &[len as u32, rows as u32, stream.is_some().into(), stream.unwrap_or(0)],
+            constants: &[has_output_quads(task, len), kind],
+            parameters: &[len as u32, rows as u32, stream],
             groups: (len.div_ceil(4) * rows).div_ceil(GROUP_SIZE),
             work: 4 * GROUP_SIZE * ELEMENT_WORK,
         });

@@ -180,7 +180,7 @@ impl<'a> Dispatches<'a> {
             Kernel::Map(program) => self.map(task, program),
             Kernel::Fused(fusion) => self.fused(task, fusion)?,
             Kernel::Iota => self.iota(task),
-            &Kernel::Random { stream } => self.random(task, stream),
+            &Kernel::Random { draws } => self.random(task, draws),
             Kernel::Quantise => self.quantise(task),
             Kernel::Dequantise => self.dequantise(task)?,
             Kernel::GetRows if task.inputs[0].layout.dtype.is_quantised() => self.dequantise(task)?,

@@ -60,6 +60,10 @@ impl Work for Dense {
         // SAFETY: see the module above. The micro-kernel reads at most a panel beyond the planes, and whole groups of
         // filters, for both of which scratch has room.
         unsafe {
+            let mut results = match tile[0].len() == output.extents[0] {
+                true => Ahead::of(output.part(filters.clone()).rows_as_matrix(tile[1].clone())),
+                false => Ahead::NOTHING,
+            };
             filled.write_bytes(0, room);
             packed.write_bytes(0, MAX_COLUMNS * PITCH);
             for (step, channels) in self.channels.ranges().enumerate() {
@@ -74,6 +78,8 @@ impl Work for Dense {
                         false => Ahead::NOTHING,
                     };
                     for first in (0..positions).step_by(width) {
+                        // The output's lines arrive meanwhile.
+                        (0..if step + 1 == self.channels.chunks() { 3 } else { 0 }).for_each(|_| results.fetch());
                         let a = |k: usize| filled.add(first + *taps.get_unchecked(k));
                         let to = sums.add((first_filter - filters.start) * positions + first);
                         let part = Tile { to, stride: positions, size: [width, group.rows], add: step > 0 };

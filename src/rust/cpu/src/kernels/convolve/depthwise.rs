@@ -6,6 +6,7 @@ use ggmlrs_runtime::{Result, Task, Window};
 
 use super::operands::{Operands, Part};
 use super::planes::Planes;
+use crate::kernels::ahead::Ahead;
 use crate::kernels::channels::Interleaved;
 use crate::kernels::cut::Cut;
 use crate::kernels::matrix::PACKING;
@@ -58,10 +59,18 @@ impl AcrossChannels {
     /// # Safety
     /// `data` has the padded tile, and `weights` a vector for each tap. `to` has room for whole [`CHAINS`].
     #[inline(always)]
-    unsafe fn sum<V: Vector>(&self, data: Interleaved, weights: *const f32, [width, height]: [usize; 2], to: *mut f32) {
+    unsafe fn sum<V: Vector>(
+        &self,
+        data: Interleaved,
+        weights: *const f32,
+        [width, height]: [usize; 2],
+        to: *mut f32,
+        mut ahead: Ahead,
+    ) {
         let stride = self.operands.window.stride;
         let [mut x, mut y] = [0; 2];
         for first in (0..width * height).step_by(CHAINS) {
+            ahead.fetch();
             let mut corners = [data.start; CHAINS];
             for corner in &mut corners {
                 *corner = data.at::<V>([x * stride[0], y * stride[1]]);
@@ -108,7 +117,9 @@ impl Work for AcrossChannels {
                 let taps = self.operands.weights.part(own.clone(), 0..self.taps.len());
                 taps.transposed().pack::<V, f32>(weights, V::LANES, buffers);
                 data.part(own.clone()).interleave::<V>(&area, padded.from::<V>(corner));
-                self.sum::<V>(padded, weights, extents, sums);
+                let results = output.part(own.clone()).rows_as_matrix(tile[1].clone());
+                let ahead = if extents[0] == output.extents[0] { Ahead::of(results) } else { Ahead::NOTHING };
+                self.sum::<V>(padded, weights, extents, sums, ahead);
                 output.part(own).set_from::<V>(&tile, Interleaved { start: sums, pitch: extents[0] });
             }
         }

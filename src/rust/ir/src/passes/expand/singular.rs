@@ -8,6 +8,7 @@ use crate::dtype::DType;
 use crate::function::Function;
 use crate::linear::{Linear, Side};
 use crate::op::Op;
+use crate::settings::Draws;
 use crate::settings::Reduction;
 use crate::shape::{RANK, TensorType, shape_of, with_extent};
 use crate::term::Term;
@@ -38,7 +39,8 @@ pub fn left_vectors<'a>(a: Term<'a>, right: Term<'a>) -> Term<'a> {
 fn random_rotation(like: Term) -> Term {
     let side = like.shape()[0];
     let key = like.builder().constant(TensorType::new(DType::F32, shape_of([2])), 1.0);
-    let uniform = key.then(Op::Random { len: side * side, stream: None }).affine(1.0 / f64::from(1 << 23), -1.0);
+    let uniform =
+        key.then(Op::Random { len: side * side, draws: Draws::WholeNumbers }).affine(1.0 / f64::from(1 << 23), -1.0);
     uniform.reshaped([side, side]).cast(like.dtype()).qr()[1].q_factor(side)
 }
 

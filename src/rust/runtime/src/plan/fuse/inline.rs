@@ -22,6 +22,8 @@ struct Uses {
     /// How many loads of nests read it, and how many elements they take, counting repeats.
     loads: usize,
     elements_read: usize,
+    /// Some nest that reads it has a reduction.
+    is_reduced: bool,
     /// Some task reads it that is no nest, or reads it as the table of a gather.
     needs_memory: bool,
 }
@@ -51,6 +53,7 @@ fn count_uses(tasks: &[PlannedTask], nests: &[Option<Nest>], slots: &Slots) -> V
                 Operation::Load(Access { slot, .. }) => {
                     uses[slot].last_reader = position;
                     uses[slot].loads += 1;
+                    uses[slot].is_reduced |= nest.reduced_axes().is_some();
                     uses[slot].elements_read = uses[slot].elements_read.saturating_add(nest.positions());
                 }
                 Operation::Gather { table, .. } => uses[table.slot].needs_memory = true,
@@ -100,17 +103,22 @@ pub fn inline(mut tasks: Vec<PlannedTask>, slots: &Slots, backends: &[Arc<dyn Ba
             }
         }
 
-        // An epilogue stores its result for nothing, so several readers do better to share that.
+        // An epilogue stores its result for nothing, so several readers do better to share that. So does a reduction
+        // after a convolution, whose planes are often too small for a fusion.
+        let is_shared = uses[nest.writes[0].access.slot].loads > 1;
+        let suits_epilogue = |kernel: &Kernel| match kernel {
+            Kernel::Convolve(_) | Kernel::Depthwise(_) => true,
+            _ => is_shared && kernel.inputs_before_epilogue().is_some(),
+        };
         let follows_kernel = |access: Access| {
             let writer = uses[access.slot].writers.last().and_then(|&writer| earlier.get(writer));
-            writer.is_some_and(|writer| writer.task.kernel.inputs_before_epilogue().is_some())
-                && uses[access.slot].loads == 1
+            writer.is_some_and(|writer| suits_epilogue(&writer.task.kernel)) && uses[access.slot].loads == 1
         };
-        let is_shared_epilogue = kinds[reader.backend] == DeviceKind::Cpu
-            && uses[nest.writes[0].access.slot].loads > 1
+        let is_epilogue = kinds[reader.backend] == DeviceKind::Cpu
+            && (is_shared || uses[nest.writes[0].access.slot].is_reduced)
             && nest.loads().any(follows_kernel)
             && matches!(nest.to_task().kernel, Kernel::Map(_));
-        if !is_shared_epilogue && is_worth_inlining(&nest, &uses, slots, kinds[reader.backend]) {
+        if !is_epilogue && is_worth_inlining(&nest, &uses, slots, kinds[reader.backend]) {
             let next_writer = |access: Access| {
                 let writers = &uses[access.slot].writers;
                 writers.get(writers.partition_point(|&writer| writer <= position)).copied()

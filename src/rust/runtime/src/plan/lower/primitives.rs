@@ -17,10 +17,10 @@ impl Emitter<'_> {
                 self.copy(table, output);
             }
 
-            Op::Random { stream, .. } => {
+            Op::Random { draws, .. } => {
                 let keys = self.packed(inputs[0]);
                 self.through_packed(output.layout.dtype, output, |this, to| {
-                    this.emit(Kernel::Random { stream }, to, &[keys])
+                    this.emit(Kernel::Random { draws }, to, &[keys])
                 });
             }
 
