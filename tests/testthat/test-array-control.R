@@ -60,6 +60,32 @@ test_that("a scan is traced as often, whatever its length", {
   expect_identical(calls_for(1e5), calls_for(2))
 })
 
+test_on_homes("a long scan gives what a plain loop does, also where its steps are planned in rounds", function(device) {
+  weight <- matrix(sin(1:16) / 3, 4)
+  step <- function(state, x) {
+    state <- tanh(weight %*% state + x)
+    list(state = state, output = list(state, state, state[2:3, ] * 2))
+  }
+  # On a GPU, 53 steps are 13 rounds of four, and one more.
+  x <- array(cos(seq_len(4 * 3 * 53)), c(4, 3, 53))
+  state <- matrix(0, 4, 3)
+  path <- x
+  for (time in 1:53) path[, , time] <- state <- step(state, x[, , time])$state
+  scanned <- function(x) array_scan(step, matrix(0, 4, 3), x)
+  got <- scanned(ggml_array(x, device = device))
+  expect_near(got$state, state, 1e-5)
+  for (part in 1:3) expect_near(got$output[[part]], list(path, path, 2 * path[2:3, , ])[[part]], 1e-5)
+
+  shares <- x
+  later <- 0
+  for (time in 53:1) {
+    shares[, , time] <- (time + later) * (1 - path[, , time]^2)
+    later <- crossprod(weight, shares[, , time])
+  }
+  loss <- function(x) sum(scanned(x)$output[[2]] * rep(1:53, each = 12))
+  expect_near(array_grad(loss)(ggml_array(x, device = device)), shares, 1e-5)
+})
+
 test_on_homes("a while loop runs as long as its values say, with gradients", function(device) {
   root <- function(a) array_while(function(x) abs(x^2 - a) > 1e-13 * a, function(x) (x + a / x) / 2, a)
   a <- c(2, 1, 1e4)

@@ -122,3 +122,12 @@ test_that("a traced function finds the generics where the package is not attache
   environment(f) <- baseenv()
   expect_identical(as.matrix(array_compile(array_grad(f))(rbind(1:2, c(3, 0)))), rbind(c(-1, 0), c(1, 0)))
 })
+
+test_on_homes("the shares of slices are joined if they cut up an array, and are added if they do not", function(device) {
+  x <- matrix(sin(1:54), 9)
+  for (starts in list(c(6, 0, 3), c(0, 3), c(0, 3, 3), c(0, 3, 6, 2))) {
+    loss <- function(x) sum(x) + Reduce(`+`, lapply(starts, function(start) (start + 1) * sum(x[start + 1:3, ]^2)))
+    factors <- vapply(1:9, function(row) sum((starts + 1)[row > starts & row <= starts + 3]), 0)
+    expect_near(array_grad(loss)(ggml_array(x, device = device)), 1 + 2 * factors * x, 1e-6, toString(starts))
+  }
+})

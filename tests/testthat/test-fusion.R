@@ -72,7 +72,8 @@ test_on_implementations("RoPEs share their angles, and write straight into a cac
   })
   expect_values(unlist(got$values), rep(turned(c(4, 9)), 2), tolerances[["f16"]])
   expect_identical(sum(as.array(cache)[, -2, , ] != 0), 0L)
-  expect_length(got$kernels, 5)
+  # One for the angles, and one for each result.
+  expect_length(got$kernels, 3)
 
   moved <- function(ctx) ggml_cpy(ctx, new_on(backend, c(1, 2), GGML_TYPE_I32), positions)
   got <- fused(backend, function(ctx) list(turn(ctx), moved(ctx), turn(ctx)))
@@ -107,4 +108,17 @@ test_that("on the CPU, a convolution takes its bias and its activation", {
     expect_values(got, as.array(layer("f64")))
     expect_identical(setdiff(profile$kernel, "transfer"), "convolve")
   }
+})
+
+test_on_homes("heads are cut from one product without a copy", function(device) {
+  values <- list(x = wave(1, c(16, 8, 2)), weight = wave(2, c(16, 96)), bias = wave(3, 96))
+  cut_up <- function(x, weight, bias) {
+    all <- array_dense(x, weight, bias)
+    lapply(c(32, 0, 64), function(start) all[start + 1:32, , , drop = FALSE])
+  }
+  attend <- function(parts) array_attention(parts[[1]], parts[[2]], parts[[3]], 2)
+  arrays <- array_eval(lapply(values, ggml_array, device = device))[[1]]
+  profile <- array_profile(got <- array_compile(function(...) attend(cut_up(...)))(arrays$x, arrays$weight, arrays$bias))
+  expect_identical(setdiff(profile$kernel, "transfer"), c("mul_mat", "attention"))
+  expect_values(plain(got), plain(attend(lapply(do.call(cut_up, arrays), function(x) ggml_array(plain(x), "f64", "cpu")))))
 })

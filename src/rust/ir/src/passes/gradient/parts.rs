@@ -6,7 +6,7 @@
 use super::rules::unpermuted;
 use crate::op::Op;
 use crate::settings::Positions;
-use crate::shape::Shape;
+use crate::shape::{RANK, Shape};
 use crate::term::Term;
 
 /// A step from a value to another with the same elements.
@@ -18,6 +18,7 @@ pub enum Rearrangement {
 
 #[derive(Clone, Copy)]
 pub enum Pick<'a> {
+    Whole,
     Slice { start: Shape },
     Strided(Positions),
     Gather { axis: usize, indices: Term<'a> },
@@ -34,11 +35,34 @@ pub struct Part<'a> {
 
 /// The cotangent `sum`, or zeros, with all of `parts` added.
 pub fn add_all<'a>(mut sum: Option<Term<'a>>, parts: Vec<Part<'a>>) -> Option<Term<'a>> {
-    for part in with_gathers_joined(parts) {
+    for part in with_gathers_joined(with_slices_joined(parts)) {
         let rearranged = sum.map(|sum| part.path.iter().fold(sum, |term, step| step.applied_to(term)));
         sum = Some(part.path.iter().rfold(part.added_to(rearranged), |term, step| step.undone_on(term)));
     }
     sum
+}
+
+/// Slices that cut a value up along one axis, as the gates of a recurrent layer do, become one share for all of it.
+fn with_slices_joined(parts: Vec<Part>) -> Vec<Part> {
+    let cut_of = |part: &Part| {
+        let Pick::Slice { start } = part.pick else { return None };
+        let axis = (0..RANK).find(|&axis| part.g.shape()[axis] < part.shape[axis])?;
+        (part.g.shape_with(axis, part.shape[axis]) == part.shape).then_some((axis, start[axis]))
+    };
+    let Some((first, (axis, _))) = parts.iter().find_map(|part| Some((part, cut_of(part)?))) else { return parts };
+    let (path, shape, dtype) = (first.path.clone(), first.shape, first.g.dtype());
+    let start_of = |part: &Part| {
+        cut_of(part).filter(|cut| cut.0 == axis && part.path == path && part.g.dtype() == dtype).map(|cut| cut.1)
+    };
+    let mut slices = Vec::from_iter(parts.iter().filter_map(|part| Some((start_of(part)?, part.g))));
+    slices.sort_by_key(|&(start, _)| start);
+    let end = slices.iter().try_fold(0, |end, (start, g)| (*start == end).then(|| end + g.shape()[axis]));
+    if end != Some(shape[axis]) {
+        return parts;
+    }
+    let g = Term::concat(&Vec::from_iter(slices.into_iter().map(|(_, g)| g)), axis);
+    let others = Vec::from_iter(parts.into_iter().filter(|part| start_of(part).is_none()));
+    std::iter::once(Part { path, shape, pick: Pick::Whole, g }).chain(others).collect()
 }
 
 /// A scatter writes the whole, so all gathers along one axis share one.
@@ -98,6 +122,7 @@ impl<'a> Part<'a> {
 
     fn among_zeros(&self) -> Term<'a> {
         match self.pick {
+            Pick::Whole => self.g,
             Pick::Slice { start } => self.g.padded(start, self.shape, 0.0),
             Pick::Strided(positions) => self.g.spread(positions, self.shape),
             Pick::Gather { axis, indices } => self.g.scatter_add(axis, indices, self.shape[axis]),

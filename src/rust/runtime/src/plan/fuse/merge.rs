@@ -235,7 +235,8 @@ fn joined(first: &Nest, second: &Nest) -> Option<Nest> {
     for write in &second.writes {
         let written = second.region(&write.access);
         let reads = nest.steps.iter().filter_map(|step| nest.region_read_by(step));
-        if reads.chain(writes.iter().map(|write| nest.region(&write.access))).any(|region| region.overlaps(&written)) {
+        let others = writes.iter().filter(|other| !other.interleaves_with(write, &nest.shape));
+        if reads.chain(others.map(|other| nest.region(&other.access))).any(|region| region.overlaps(&written)) {
             return None;
         }
     }

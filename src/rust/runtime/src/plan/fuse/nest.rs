@@ -44,6 +44,20 @@ pub struct Write {
     pub store: Store,
 }
 
+impl Write {
+    /// Whether they are known to share no element, though their bytes may span the same range. The parts of an array
+    /// that is joined along its first axis are such writes.
+    pub fn interleaves_with(&self, other: &Self, shape: &Shape) -> bool {
+        let [ours, theirs] = [self.access, other.access];
+        let mut both = ours.view(shape).layout;
+        let is_twin = Access { offset: theirs.offset, ..ours } == theirs && ours.offset != theirs.offset;
+        let is_plain = self.store.reduction.is_none() && other.store.reduction.is_none() && both.shape[RANK - 1] == 1;
+        both.shape[RANK - 1] = 2;
+        both.strides[RANK - 1] = ours.offset.abs_diff(theirs.offset);
+        is_twin && is_plain && !both.may_self_overlap()
+    }
+}
+
 /// Some bytes of a slot.
 pub struct Region(pub usize, pub Range<usize>);
 

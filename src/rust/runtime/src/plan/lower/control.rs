@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use ggmlrs_ir::passes::gradient::pullback;
 use ggmlrs_ir::passes::simplify::{Hints, before_planning};
-use ggmlrs_ir::{Builder, Control, Fold, Graph, Op, TensorType, Term};
+use ggmlrs_ir::{Builder, Control, Fold, Graph, Op, TensorType, Term, Value};
 
 use super::emitter::Emitter;
 use crate::kernel::{Kernel, Program, Task};
@@ -15,6 +15,13 @@ use crate::nested::Nested;
 use crate::plan::view::View;
 use crate::plan::{Plan, Port, Request};
 use crate::{DType, Function, Result, shape_of};
+
+/// The limits of [`steps_together`]: the steps, their nodes, the elements that they read and write, and the least
+/// number of such rounds.
+const MAX_TOGETHER: usize = 16;
+const TOGETHER_NODES: usize = 2048;
+const TOGETHER_ELEMENTS: usize = 1 << 23;
+const MIN_ROUNDS: usize = 12;
 
 /// Writes each new value over its old one. All are copied first, since one may show the memory of another's old value.
 fn overwrite_all<'a>(old: &[Term<'a>], new: &[Term<'a>]) {
@@ -100,13 +107,19 @@ impl Emitter<'_> {
         self.fill(fold.steps as f64, remaining);
         let mut operands = [vec![remaining], self.loop_operands(inputs, fold.states)].concat();
         let mut results = operands[1..=fold.states].to_vec();
-        let mut body_outputs = fold.body.outputs()[..fold.states].to_vec();
-        for (&value, output) in fold.body.outputs().iter().zip(outputs).skip(fold.states) {
+        let body = before_planning(&fold.body, &Hints::NONE)?.graph;
+        let mut body_outputs = body.outputs()[..fold.states].to_vec();
+        for (&value, output) in body.outputs().iter().zip(outputs).skip(fold.states) {
             let Some(output) = output else {
                 // Nothing is copied from this.
                 results.push(remaining);
                 continue;
             };
+            let value = original_of(&body, value);
+            if let Some(earlier) = body_outputs[fold.states..].iter().position(|&other| other == value) {
+                results.push(operands[1 + inputs.len() + earlier].reshaped(output.shape()));
+                continue;
+            }
             let sequence = self.temporary(output.layout.dtype, output.shape());
             operands.push(sequence);
             results.push(sequence);
@@ -115,25 +128,24 @@ impl Emitter<'_> {
         if fold.steps == 0 {
             return Ok(results);
         }
-        let body = fold.body.clone().with_outputs(body_outputs);
-        let plan_step =
-            |this: &Self| this.plan_step(&operands, |builder, terms| fold_step(builder, fold, &body, terms));
+        let body = before_planning(&body.with_outputs(body_outputs), &Hints::NONE)?.graph;
         let written = [&operands[..=fold.states], &operands[1 + inputs.len()..]].concat();
-        let mut plan = plan_step(self)?;
+        let plan_of = |this: &Self, together: usize| {
+            this.plan_step(&operands, |builder, terms| fold_steps(builder, fold, &body, terms, together))
+        };
+        let single = plan_of(self, 1)?;
         let mut left = fold.steps;
-        // Even parts leave few single steps.
-        let at_once = fold.steps / fold.steps.div_ceil(plan.steps_at_once());
-        if at_once > 1 {
-            let step = Arc::new(plan.unrolled(at_once));
-            self.nested(Nested::Repeat { step, count: Some(fold.steps / at_once) }, &operands, &written);
-            left %= at_once;
-            if left == 0 {
-                return Ok(results);
-            }
-            plan = plan_step(self)?;
+        let mut runs = Vec::new();
+        let together = if single.steps_at_once() > 1 { steps_together(fold, &body) } else { 1 };
+        if together > 1 {
+            runs.extend(repeated(plan_of(self, together)?, left / together, || plan_of(self, together))?);
+            left %= together;
         }
-        let count = Some(left).filter(|_| !plan.can_repeat());
-        self.nested(Nested::Repeat { step: Arc::new(plan.repeating()), count }, &operands, &written);
+        match left == fold.steps && single.steps_at_once() == 1 && single.can_repeat() {
+            true => runs.push(Nested::Repeat { step: Arc::new(single.repeating()), count: None }),
+            false => runs.extend(repeated(single, left, || plan_of(self, 1))?),
+        }
+        runs.into_iter().for_each(|run| self.nested(run, &operands, &written));
         Ok(results)
     }
 
@@ -168,25 +180,74 @@ impl Emitter<'_> {
     }
 }
 
-/// `body` is the fold's, with only the outputs that are needed. `operands` are those of [`Emitter::fold`].
-fn fold_step<'a>(builder: &'a Builder, fold: &Fold, body: &Graph, operands: &[Term<'a>]) -> Result<()> {
+/// The value of which this one is only a copy, or else this one.
+fn original_of(graph: &Graph, value: Value) -> Value {
+    let node = &graph.nodes()[value.node];
+    let is_copy = matches!(node.op, Op::Convert(_)) && graph.type_of(node.inputs[0]) == node.types[0];
+    if is_copy { node.inputs[0] } else { value }
+}
+
+/// Runs a step `count` times, in as few submissions as its device allows. `again` gives another plan of it.
+fn repeated(plan: Plan, count: usize, again: impl FnOnce() -> Result<Plan>) -> Result<Vec<Nested>> {
+    if count == 0 {
+        return Ok(Vec::new());
+    }
+    let run = |step: Plan, count| Nested::Repeat { step: Arc::new(step), count: Some(count) };
+    // Even parts leave few single steps.
+    let at_once = count / count.div_ceil(plan.steps_at_once());
+    let mut runs = vec![run(plan.unrolled(at_once), count / at_once)];
+    if !count.is_multiple_of(at_once) {
+        runs.push(run(again()?, count % at_once));
+    }
+    Ok(runs)
+}
+
+/// How many steps of a fold on a GPU are planned as one graph. They then share the dispatches that count the steps,
+/// read and write the sequences, and copy the states, which are most of a small step's.
+fn steps_together(fold: &Fold, body: &Graph) -> usize {
+    let elements = body.input_types().into_iter().take(fold.states + fold.sequences).map(|of| of.elements());
+    let elements = elements.chain(body.outputs().iter().map(|&output| body.type_of(output).elements())).sum::<usize>();
+    let most = (TOGETHER_NODES / body.nodes().len()).min(TOGETHER_ELEMENTS / elements.max(1));
+    // A short fold would not repay the larger shaders.
+    let most = most.min(MAX_TOGETHER).min(fold.steps / MIN_ROUNDS).max(1);
+    (most.div_ceil(2)..=most).rfind(|&count| fold.steps.is_multiple_of(count)).unwrap_or(most)
+}
+
+/// Takes `count` steps. `body` is the fold's, simplified and with only the outputs that are needed. `operands` are those of
+/// [`Emitter::fold`].
+fn fold_steps<'a>(builder: &'a Builder, fold: &Fold, body: &Graph, operands: &[Term<'a>], count: usize) -> Result<()> {
     let types = body.input_types();
-    let count = |value: usize| builder.constant(TensorType::new(DType::I32, shape_of([1])), value as f64);
+    let numbers = |number: &dyn Fn(usize) -> usize| match count {
+        1 => builder.constant(TensorType::new(DType::I32, shape_of([1])), number(0) as f64),
+        _ => builder.table(DType::I32, count, |step| number(step) as f64),
+    };
     let minus = |x: Term<'a>, y: Term<'a>| x.then_with(Op::map(Function::Sub, [0.0; 2], DType::I32), y);
-    let remaining = minus(operands[0], count(1));
-    let row = if fold.is_reversed { remaining } else { minus(count(fold.steps), operands[0]) };
+    let remaining = minus(operands[0], builder.constant(operands[0].tensor_type(), count as f64));
+    let rows = match fold.is_reversed {
+        true if count == 1 => remaining,
+        true => minus(operands[0].tiled(shape_of([count])), numbers(&|step| step + 1)),
+        false => minus(numbers(&|step| fold.steps + step), operands[0]),
+    };
 
     let (inputs, written) = operands[1..].split_at(types.len());
+    let sequences = fold.states..fold.states + fold.sequences;
+    let blocks = Vec::from_iter(inputs[sequences.clone()].iter().map(|sequence| sequence.get_rows(rows)));
     let mut arguments = inputs.to_vec();
-    for (argument, of) in arguments.iter_mut().zip(types).skip(fold.states).take(fold.sequences) {
-        *argument = argument.get_rows(row).reshaped(of.shape);
+    let mut outputs = vec![Vec::new(); written.len()];
+    for step in 0..count {
+        for (position, block) in sequences.clone().zip(&blocks) {
+            arguments[position] = block.slice(1, step, 1).reshaped(types[position].shape);
+        }
+        let results = builder.call(body, &arguments)?;
+        arguments[..fold.states].copy_from_slice(&results[..fold.states]);
+        for ((rows, output), sequence) in outputs.iter_mut().zip(&results[fold.states..]).zip(written) {
+            rows.push(output.reshaped([sequence.shape()[0]]));
+        }
     }
-    let results = call_simplified(builder, body, &arguments)?;
-    let (states, outputs) = results.split_at(fold.states);
-    for (&sequence, output) in written.iter().zip(outputs) {
-        let set_row = Op::Overwrite { op: Box::new(Op::SetRows), target: 2 };
-        builder.apply(set_row, &[output.reshaped([sequence.shape()[0]]), row, sequence]);
+    for (&sequence, parts) in written.iter().zip(&outputs) {
+        let block = if count == 1 { parts[0] } else { Term::concat(parts, 1) };
+        builder.apply(Op::Overwrite { op: Box::new(Op::SetRows), target: 2 }, &[block, rows, sequence]);
     }
-    overwrite_all(operands, &[&[remaining], states].concat());
+    overwrite_all(operands, &[&[remaining], &arguments[..fold.states]].concat());
     Ok(())
 }

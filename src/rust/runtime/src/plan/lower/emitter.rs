@@ -104,9 +104,14 @@ impl<'a> Emitter<'a> {
     }
 
     /// The backend that the current node is pinned to, if that is a GPU's.
-    pub fn gpu(&self) -> Option<&dyn Backend> {
+    pub fn pinned_gpu(&self) -> Option<&dyn Backend> {
         let backend = &*self.request.backends[self.pin()?];
         (backend.device().info().kind != DeviceKind::Cpu).then_some(backend)
+    }
+
+    /// Whether the plan has no other device. This only guides how work is cut up: every backend takes either cut.
+    pub fn is_for_cpu(&self) -> bool {
+        self.request.backends.iter().all(|backend| backend.device().info().kind == DeviceKind::Cpu)
     }
 
     /// Adds a task, by way of a temporary if it would overwrite what it has yet to read.

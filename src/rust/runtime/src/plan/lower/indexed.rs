@@ -5,7 +5,7 @@ use super::scans::has_interleaved_rows;
 use crate::device::Backend;
 use crate::kernel::{Kernel, SORT_RUN};
 use crate::plan::view::View;
-use crate::{DType, DeviceKind, Layout};
+use crate::{DType, Layout};
 
 /// Rows replace others in order, so only this many at a time keeps each thread's share short.
 const SCATTER_ROWS: usize = 1 << 12;
@@ -19,11 +19,6 @@ const MAX_BLOCK: usize = 16;
 const MIN_BY_RADIX: usize = 1 << 15;
 
 impl Emitter<'_> {
-    /// Whether the plan has no other device. This only guides how work is cut up: every backend takes either cut.
-    pub fn is_for_cpu(&self) -> bool {
-        self.request.backends.iter().all(|backend| backend.device().info().kind == DeviceKind::Cpu)
-    }
-
     pub fn get_rows(&mut self, output: View, table: View, indices: View) {
         let table = self.with_blocks_within(1, table);
         self.emit(Kernel::GetRows, output, &[table, indices.as_rows()]);
@@ -117,7 +112,7 @@ impl Emitter<'_> {
             let entries = Layout::packed(DType::I64, rows.shape());
             [entries, rows.layout].iter().all(|layout| layout.span() <= gpu.device().info().max_allocation)
         };
-        if rows.shape()[0] >= MIN_BY_RADIX && self.gpu().is_some_and(|gpu| by_radix(gpu) && holds_entries(gpu)) {
+        if rows.shape()[0] >= MIN_BY_RADIX && self.pinned_gpu().is_some_and(|gpu| by_radix(gpu) && holds_entries(gpu)) {
             return self.radix_sort(descending, output, rows);
         }
         let mut kernel = Kernel::Sort { descending };

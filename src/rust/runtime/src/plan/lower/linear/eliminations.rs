@@ -39,7 +39,7 @@ impl Emitter<'_> {
     /// Takes the first rows of `x'x` off `target`, from their diagonal on and perhaps before it.
     fn subtract_squares(&mut self, target: View, x: View) {
         let [len, columns, ..] = target.shape();
-        if len <= if self.gpu().is_some() { MAX_WHOLE_ROWS_ON_GPU } else { MAX_WHOLE_ROWS } {
+        if len <= if self.pinned_gpu().is_some() { MAX_WHOLE_ROWS_ON_GPU } else { MAX_WHOLE_ROWS } {
             return self.subtract_product(target, x.slice(1, 0, len).transposed(), x);
         }
         let middle = half(len, MAX_PANEL);

@@ -17,7 +17,7 @@ impl Emitter<'_> {
             return;
         }
         let has_kernel = self.all_have(&Kernel::Fourier, real.layout, parts);
-        let reach = match self.gpu() {
+        let reach = match self.pinned_gpu() {
             _ if !has_kernel => Reach::OF_PRODUCT,
             Some(_) => REACH_OF_GPU,
             None => REACH_OF_CPU,

@@ -82,7 +82,7 @@ impl Emitter<'_> {
 
     /// The most columns of a panel with this many rows. A GPU shares the rows among its workgroups.
     fn panel_width(&self, rows: usize) -> usize {
-        if self.gpu().is_some() {
+        if self.pinned_gpu().is_some() {
             return MAX_PANEL;
         }
         1 << (MAX_PANEL_WORK / rows).isqrt().clamp(1, MAX_TALL_PANEL).ilog2()
@@ -137,7 +137,7 @@ impl Emitter<'_> {
     /// Solves `matrix X = x` in place, from one triangle.
     fn substitute(&mut self, matrix: View, side: Side, is_unit: bool, x: View) {
         let len = matrix.shape()[0];
-        let most = if self.gpu().is_some() { MAX_TRIANGLE } else { MAX_PANEL };
+        let most = if self.pinned_gpu().is_some() { MAX_TRIANGLE } else { MAX_PANEL };
         if len <= most {
             return self.panel(Panel::Substitute { side, is_unit }, &[x], &[matrix]);
         }

@@ -53,7 +53,7 @@ impl Emitter<'_> {
     fn on_cpu_if<T>(&mut self, condition: bool, emit: impl FnOnce(&mut Self) -> T) -> T {
         let first = self.tasks.len();
         let result = emit(self);
-        if condition && self.gpu().is_some() {
+        if condition && self.pinned_gpu().is_some() {
             self.tasks[first..].iter_mut().for_each(|planned| planned.role = Role::OnCpu);
         }
         result
