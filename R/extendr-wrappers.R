@@ -171,6 +171,7 @@ rs_sched_trace <- function(sched, enable) .Call(wrap__rs_sched_trace, sched, ena
 rs_sched_reserve <- function(sched, graph) .Call(wrap__rs_sched_reserve, sched, graph)
 rs_sched_allocate <- function(sched, graph) .Call(wrap__rs_sched_allocate, sched, graph)
 rs_sched_compute <- function(sched, graph, wait) .Call(wrap__rs_sched_compute, sched, graph, wait)
+rs_sched_compute_untraced <- function(sched, graph) .Call(wrap__rs_sched_compute_untraced, sched, graph)
 rs_sched_profile <- function(sched, graph) .Call(wrap__rs_sched_profile, sched, graph)
 rs_sched_synchronize <- function(sched) .Call(wrap__rs_sched_synchronize, sched)
 rs_sched_property <- function(sched, key) .Call(wrap__rs_sched_property, sched, key)

@@ -56,7 +56,10 @@ ggml_backend_sched_alloc_graph <- function(sched, graph) checked(rs_sched_alloca
 
 #' @rdname scheduler
 #' @export
-ggml_backend_sched_graph_compute <- function(sched, graph) compute_scheduled(sched, graph, wait = TRUE)
+ggml_backend_sched_graph_compute <- function(sched, graph) {
+  status <- checked(rs_sched_compute_untraced(sched, graph))
+  if (is.null(status)) compute_scheduled(sched, graph, wait = TRUE) else status
+}
 
 #' @rdname scheduler
 #' @export

@@ -152,6 +152,20 @@ fn rs_sched_compute(sched: Robj, graph: Robj, wait: Robj) -> Robj {
     })
 }
 
+/// As [`rs_sched_compute`] with a wait, but it gives `NULL` if the scheduler traces. Asking first would double the time
+/// of a tiny graph.
+#[extendr]
+fn rs_sched_compute_untraced(sched: Robj, graph: Robj) -> Robj {
+    guard(|| {
+        let (sched, graph) = (sched.contents::<Sched>("sched")?, graph.handle::<TensorGraph>("graph")?);
+        if sched.is_tracing.load(Relaxed) {
+            return Ok(Robj::from(()));
+        }
+        sched.apply_threads();
+        sched.engine.compute(&graph).map(|()| SUCCESS.into())
+    })
+}
+
 #[extendr]
 fn rs_sched_profile(sched: Robj, graph: Robj) -> Robj {
     guard(|| {
@@ -243,6 +257,7 @@ extendr_module! {
     fn rs_sched_reserve;
     fn rs_sched_allocate;
     fn rs_sched_compute;
+    fn rs_sched_compute_untraced;
     fn rs_sched_profile;
     fn rs_sched_synchronize;
     fn rs_sched_property;
