@@ -28,6 +28,21 @@ pub trait Element: Real {
         (line.dtype == Self::DTYPE && line.stride == size_of::<Self>()).then_some(line.start.0.cast())
     }
 
+    /// As [`Self::write`], past the caches, if the line is an array that allows it. Says whether it did. A fence must
+    /// follow.
+    #[inline(always)]
+    unsafe fn stream<V: Vector>(line: Line, len: usize, from: *const Self) -> bool {
+        let lanes = Self::Lanes::<V>::LANES;
+        let Some(to) = Self::array(line).filter(|to| to.addr().is_multiple_of(64) && len.is_multiple_of(lanes)) else {
+            return false;
+        };
+        for index in (0..len).step_by(lanes) {
+            // SAFETY: the caller's promise.
+            unsafe { Self::Lanes::<V>::load(from.add(index)).stream(to.add(index)) };
+        }
+        true
+    }
+
     /// The elements as an array: in place if they are one, and otherwise in `buffer`.
     #[inline(always)]
     unsafe fn view<V: Vector>(line: Line, len: usize, buffer: *mut Self) -> *const Self {

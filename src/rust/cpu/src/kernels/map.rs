@@ -246,8 +246,7 @@ impl<T: Element> Map<T> {
 
                 let output = line_of(0);
                 let array = output.and_then(array_of);
-                let bypassing = array.filter(|array| self.bypasses_caches && array.addr().is_multiple_of(64));
-                let direct = array.filter(|_| !self.instructions.is_empty() && bypassing.is_none());
+                let direct = array.filter(|_| !self.instructions.is_empty() && !self.bypasses_caches);
                 if let Some(array) = direct {
                     ahead[streams] = array;
                     streams += (self.prefetched & 1) as usize;
@@ -276,11 +275,9 @@ impl<T: Element> Map<T> {
                     value = result;
                 }
 
-                if let Some(array) = bypassing {
-                    for index in (0..len / lanes).map(|vector| vector * lanes) {
-                        T::Lanes::<V>::load(value.add(index)).stream(array.add(index));
-                    }
-                } else if let Some(line) = output.filter(|_| direct.is_none()) {
+                if let Some(line) = output.filter(|_| direct.is_none())
+                    && !(self.bypasses_caches && T::stream::<V>(line, len, value))
+                {
                     T::write::<V>(line, len, value);
                 }
                 if output.is_none() {

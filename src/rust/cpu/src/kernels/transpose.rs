@@ -7,11 +7,11 @@ use ggmlrs_runtime::{Axis, Kernel, Result, Task, Walk};
 
 use super::cut::Cut;
 use super::element::Element;
-use super::line::Line;
+use super::line::{Line, UNCACHED_BYTES};
 use super::scratch::Scratch;
 use super::work::Work;
 use crate::memory::Address;
-use crate::simd::{Lanes, MAX_LANES, Vector};
+use crate::simd::{Lanes, MAX_LANES, Vector, fence};
 
 const SIDE: usize = 256;
 /// The padding keeps a tile's rows in different cache sets.
@@ -57,6 +57,7 @@ pub struct Transpose<T> {
     tiles: [Cut; 2],
     rest: Walk,
     cut: Cut,
+    bypasses_caches: bool,
     element: PhantomData<T>,
 }
 
@@ -80,7 +81,8 @@ impl<T: Element> Transpose<T> {
             rest.positions() * tiles[0].chunks() * tiles[1].chunks(),
             tiles[0].per_chunk * tiles[1].per_chunk,
         );
-        Some(Self { from: lines[1], to: lines[0], runs, tiles, rest, cut, element: PhantomData })
+        let bypasses_caches = task.output.layout.span() >= UNCACHED_BYTES;
+        Some(Self { from: lines[1], to: lines[0], runs, tiles, rest, cut, bypasses_caches, element: PhantomData })
     }
 }
 
@@ -111,10 +113,16 @@ impl<T: Element> Work for Transpose<T> {
                     }
                     for lane in 0..lanes.min(xs.len() - x) {
                         let line = self.to.shifted(offsets[0] + self.runs[0].offset(0, xs.start + x + lane));
-                        T::write::<V>(line.skip(ys.start), ys.len(), strip.add(lane * PITCH));
+                        let (line, values) = (line.skip(ys.start), strip.add(lane * PITCH));
+                        if !(self.bypasses_caches && T::stream::<V>(line, ys.len(), values)) {
+                            T::write::<V>(line, ys.len(), values);
+                        }
                     }
                 }
             }
+        }
+        if self.bypasses_caches {
+            fence();
         }
         Ok(())
     }

@@ -302,7 +302,7 @@ impl Fused {
             let dtype = self.program.values[store.value].step.dtype;
             let is_streamed = self.program.bypasses_caches
                 && dtype != DType::I32
-                && with_element!(dtype, T => steps::stream::<V, T>(output, lanes.len(), values));
+                && with_element!(dtype, T => T::stream::<V>(output, lanes.len(), values.cast()));
             if !is_streamed && output.start.0.cast_const() != values {
                 steps::write::<V>(output, lanes.len(), dtype, values);
             }

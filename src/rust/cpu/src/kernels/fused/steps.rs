@@ -176,17 +176,3 @@ unsafe fn gather_bits<B: Copy>(table: Line, stride: usize, indices: &[i32], to: 
         one_by_one(rest, to.add(runs.len() * MAX_LANES));
     }
 }
-
-/// As [`write`], past the caches, if the line is an array that allows it. Says whether it did.
-#[inline(always)]
-pub unsafe fn stream<V: Vector, T: Element>(line: Line, len: usize, from: *const u8) -> bool {
-    let lanes = T::Lanes::<V>::LANES;
-    let Some(to) = T::array(line).filter(|to| to.addr().is_multiple_of(64) && len.is_multiple_of(lanes)) else {
-        return false;
-    };
-    for index in (0..len).step_by(lanes) {
-        // SAFETY: the caller's promise.
-        unsafe { T::Lanes::<V>::load(from.cast::<T>().add(index)).stream(to.add(index)) };
-    }
-    true
-}
