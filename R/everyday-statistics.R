@@ -127,12 +127,27 @@ ordering <- function(..., na.last = TRUE, decreasing = FALSE, method = "auto") {
 }
 
 ranks <- function(x, na.last = TRUE, ties.method = "average") {
-  if (!na.last %in% c(TRUE, "keep") || !ties.method %in% c("average", "first")) {
+  if (!na.last %in% c(TRUE, "keep") || !ties.method %in% c("average", "first", "last", "min", "max")) {
     return(rank(plain(x, TRUE), na.last, ties.method))
   }
   first <- ordering(ordering(x))
-  result <- if (ties.method == "first") first else (first + rev(ordering(ordering(rev(flattened(x)))))) / 2
+  last <- function() rev(ordering(ordering(rev(flattened(x)))))
+  result <- switch(ties.method,
+    first = first, last = last(), average = (first + last()) / 2,
+    min = first_of_ties(x, first), max = first + last() - first_of_ties(x, first)
+  )
   `names<-`(array_where(flattened(is.na(x)), if (na.last == "keep") NA else first, result), names(x))
+}
+
+# For each element, the least of the `ranks` of those that equal it.
+first_of_ties <- function(x, ranks) {
+  if (length(x) < 2) {
+    return(ranks)
+  }
+  order <- ordering(x)
+  sorted <- flattened(x)[order]
+  is_tied <- c(FALSE, sorted[-1] == sorted[-length(x)])
+  cummax(array_where(!is.na(is_tied) & is_tied, 0L, ranks[order]))[ranks]
 }
 
 position_of_max <- function(x) {

@@ -20,8 +20,7 @@
 #' An error that only arrays cause is not hidden by `tryCatch()`: if the traced code catches one, it is run once more on
 #' plain values to see whether those fail too.
 #'
-#' `order()` and `rank()` read the values if `na.last` is `FALSE` or `NA`, and so does `rank()` for a `ties.method`
-#' other than `"average"` and `"first"`.
+#' `order()` and `rank()` read the values if `na.last` is `FALSE` or `NA`, and so does `rank()` for random ties.
 #'
 #' The functions that R computes on the host are exact in their values and in their slopes by the first argument. Their
 #' other slopes come from extrapolated differences. Those have at least six digits, and are NaN otherwise.

@@ -170,3 +170,13 @@ test_on_homes("a sum that leaves the type's range gives the right gradient, or N
     expect_near(array_hessian(f)(ggml_array(c(1, 1), "f64", device)), c(2, -2, -2, 2), 1e-12)
   }
 })
+
+test_on_homes("ranks settle ties as base R does, also when they are compiled", function(device) {
+  values <- c(a = 2, b = NA, c = -Inf, d = 2, e = 0.5, f = NA, g = 2, h = -Inf, i = 7)
+  methods <- c("average", "first", "last", "min", "max")
+  all_ranks <- function(x) {
+    c(lapply(methods, function(ties) rank(x, ties.method = ties)), list(rank(x, "keep", "max"), rank(x[1], TRUE, "min")))
+  }
+  got <- array_compile(all_ranks)(ggml_array(values, device = device))
+  expect_identical(plain_tree(got), all_ranks(values))
+})

@@ -111,7 +111,7 @@ pub fn cases_of(family: Family) -> Vec<Case> {
         Family::CoopmatQuantised => vec![product([BLOCKS, F32], COOPERATIVE).with_rounding()],
         Family::Attention => vec![attention(2)],
         Family::CoopmatAttention | Family::Coopmat2Attention => vec![attention(64).with_rounding()],
-        Family::TiledAttention => vec![attention(64)],
+        Family::TiledAttention => vec![attention(64), attention_back()],
         Family::Convolution => vec![convolution([F32; 2]), filter_gradient()],
         Family::Pooling => vec![max_pool()],
         Family::Fourier => vec![fourier()],
@@ -212,6 +212,31 @@ fn attention(queries: usize) -> Case {
         answers.extend((0..FEATURES).map(weighted));
     }
     Case::new(Kernel::Attention { scale: SCALE, soft_cap: 0.0 }, vec![q, k, v], [FEATURES, queries], answers)
+}
+
+fn attention_back() -> Case {
+    const FEATURES: usize = 64;
+    const ROWS: usize = 64;
+    const SCALE: f64 = 0.5;
+    let inputs = [0, 1, 2, 3].map(|seed| Values::scattered(DType::F32, [FEATURES, ROWS], seed));
+    let [q, k, v, g] = &inputs;
+    // The rows of the queries' gradient, then the keys' and the values'.
+    let mut answers = vec![0.0; 3 * ROWS * FEATURES];
+    let mut add_to_row = |row: usize, factor: f64, terms: &[f64]| {
+        answers[row * FEATURES..].iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
+    };
+    for (at, (query, cotangent)) in q.rows().zip(g.rows()).enumerate() {
+        let weights = softened(k.rows().map(|key| SCALE * dot(query, key)));
+        let slopes = Vec::from_iter(v.rows().map(|value| dot(cotangent, value)));
+        let mean = dot(&weights, &slopes);
+        for (other, key) in k.rows().enumerate() {
+            let share = SCALE * weights[other] * (slopes[other] - mean);
+            add_to_row(at, share, key);
+            add_to_row(ROWS + other, share, query);
+            add_to_row(2 * ROWS + other, weights[other], cotangent);
+        }
+    }
+    Case::new(Kernel::AttentionBack { scale: SCALE as f32 }, inputs.into(), [FEATURES, 3 * ROWS], answers)
 }
 
 /// Windows of 3 × 3, without padding, on one image.

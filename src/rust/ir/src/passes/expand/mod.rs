@@ -15,7 +15,8 @@ mod windows;
 
 pub(crate) use activations::gated_slope;
 pub use rows::{
-    alibi_slope, alibi_slopes, attention, attention_back, norm_in_passes, scaled_scores, scores, soft_max_in_passes,
+    alibi_slope, alibi_slopes, attention, attention_back, mean_square, norm_in_passes, rms_norm_back, scaled_scores,
+    scores, soft_max_in_passes,
 };
 pub(crate) use windows::{Patches, shared_among_largest};
 pub use windows::{pool, whole_window_maxima};

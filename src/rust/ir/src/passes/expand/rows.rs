@@ -99,7 +99,7 @@ pub fn norm_in_passes(x: Term, centre: bool, epsilon: f32) -> Term {
     x / mean_square(x, epsilon).apply(Sqrt)
 }
 
-fn mean_square(x: Term, epsilon: f32) -> Term {
+pub fn mean_square(x: Term, epsilon: f32) -> Term {
     x.squared().sum_along(0).affine(1.0 / x.shape()[0] as f64, epsilon.into())
 }
 

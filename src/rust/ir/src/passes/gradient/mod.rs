@@ -25,7 +25,9 @@ pub use self::control::pullback;
 use self::parts::{Part, Pick, Rearrangement};
 use self::share::{NoGradient, Visit};
 use crate::builder::Builder;
+use crate::dtype::DType;
 use crate::error::{Error, Result};
+use crate::function::Function;
 use crate::graph::{Describe, Description, Node, Value};
 use crate::op::{Composite, Op};
 use crate::passes::expand;
@@ -155,6 +157,12 @@ impl<'a> Pass<'a> {
             self.hold_part(node.inputs[0], pick, self.cotangents[&Value::of(position)]);
             return Ok(());
         }
+        let inputs = match node.op {
+            Op::Map { function: Function::Mul, .. } => {
+                inputs.into_iter().map(|factor| self.recomputed(factor)).collect()
+            }
+            _ => inputs,
+        };
         for result in reached {
             let original = self.originals.get(&result).copied().unwrap_or(result);
             let visit = Visit { inputs: &inputs, result: self.builder.term(original), g: self.cotangents[&result] };
@@ -168,6 +176,21 @@ impl<'a> Pass<'a> {
             }
         }
         Ok(())
+    }
+
+    /// A factor as the share of the other factor should read it. A layer norm is worked out again from its input, which
+    /// is kept anyway. Its weights can then be its epilogue, and it is not kept for their gradient.
+    fn recomputed(&self, factor: Term<'a>) -> Term<'a> {
+        let mut node = self.builder.node(factor.value().node).clone();
+        while let Op::Reshape(_) = node.op {
+            node = self.builder.node(node.inputs[0].node).clone();
+        }
+        match node.op {
+            Op::Norm { centre: true, epsilon } if self.builder.type_of(node.inputs[0]).dtype == DType::F32 => {
+                rules::normalised_again(self.builder.term(node.inputs[0]), epsilon).reshaped(factor.shape())
+            }
+            _ => factor,
+        }
     }
 
     /// For a node whose rule gives all the shares at once.

@@ -2,7 +2,9 @@
 
 use super::share::{NoGradient, Share, Visit};
 use super::{convolution, indexed, products, scans, slopes};
+use crate::function::Function;
 use crate::op::{Composite, Op};
+use crate::passes::expand;
 use crate::passes::expand::{Patches, shared_among_largest};
 use crate::settings::{Reduction, Rope};
 use crate::shape::{RANK, Shape, permuted};
@@ -72,7 +74,7 @@ impl<'a> Visit<'a, '_> {
             Op::Scan(Reduction::Max) => scans::share_of_running_maximum(g, x, z),
             Op::SoftMax { .. } => g.then_with(Composite::SoftMaxBack { scale: 1.0 }, z),
             Op::Norm { centre: false, epsilon } => g.then_with(Composite::RmsNormBack { epsilon }, x),
-            Op::Norm { centre: true, epsilon } => centred(g.then_with(Composite::RmsNormBack { epsilon }, centred(x))),
+            Op::Norm { centre: true, epsilon } => centred(expand::rms_norm_back(g, centred(x), epsilon)),
 
             Op::Pad { start, .. } => g.cropped(start, x.shape()),
             Op::Spread { positions, .. } => g.strided(positions),
@@ -138,4 +140,9 @@ pub fn unpermuted(g: Term, to: Shape) -> Term {
 
 fn centred(rows: Term) -> Term {
     rows - rows.mean_along(0)
+}
+
+/// A layer norm, from the statistics that its own share has too.
+pub fn normalised_again(x: Term, epsilon: f32) -> Term {
+    centred(x) / expand::mean_square(centred(x), epsilon).apply(Function::Sqrt)
 }
