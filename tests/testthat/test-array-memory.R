@@ -39,3 +39,22 @@ test_that("the means of a loop's states do not keep the states", {
   expect_lt(with(memory, (peak - before)[device == "CPU"]), 100e6)
   expect_values(vapply(means, as.numeric, 0), Reduce(\(x, round) exp(-x), 1:100, 0.5, accumulate = TRUE)[-1], 1e-12)
 })
+
+test_on_homes("the gradient of a deep network does not keep each layer's cotangent", function(device) {
+  weights <- lapply(1:12, function(layer) wave(layer, c(32, 32)) / 20)
+  x <- wave(0, c(32, 4096))
+  layers <- function(weights, x) Reduce(function(x, weight) exp(weight %*% x), weights, x, accumulate = TRUE)
+  gradient <- array_compile(array_grad(function(weights, x) sum(layers(weights, x)[[13]])))
+  arrays <- array_eval(lapply(weights, ggml_array, device = device), ggml_array(x, device = device))
+  memory <- attr(array_profile(got <- gradient(arrays[[1]], arrays[[2]])), "memory")
+  # Each layer keeps its result. Cotangents would make that 24.
+  expect_lt(max(memory$peak - memory$before), 17 * 4 * length(x))
+
+  values <- layers(weights, x)
+  cotangent <- 1
+  for (layer in 12:1) {
+    cotangent <- cotangent * values[[layer + 1]]
+    expect_near(got[[layer]], tcrossprod(cotangent, values[[layer]]), 1e-4)
+    cotangent <- crossprod(weights[[layer]], cotangent)
+  }
+})

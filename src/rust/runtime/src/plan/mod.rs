@@ -1,11 +1,12 @@
 //! Turns a graph into a plan: all that a run needs but addresses.
 //!
-//! The passes are [`lower`], [`scalars`], [`place`], [`fuse`], [`split`], [`order`] and [`memory`], in that order. They
-//! work on tasks whose operands lie in numbered slots. A slot is a port, a table, an intermediate, or the copy of part
-//! of another slot on another device.
+//! The passes are [`lower`], [`scalars`], [`place`], [`fuse`], [`split`], [`hoist`], [`order`] and [`memory`], in that
+//! order. They work on tasks whose operands lie in numbered slots. A slot is a port, a table, an intermediate, or the
+//! copy of part of another slot on another device.
 
 mod arena;
 mod fuse;
+mod hoist;
 mod lower;
 pub(crate) mod memory;
 mod order;
@@ -90,6 +91,7 @@ impl Plan {
         }
         let tasks = fuse::fuse(tasks, &mut slots, &placement, passes);
         let mut splits = split::split(tasks, &mut slots, &placement, request.stepwise);
+        hoist::hoist(&mut splits, &slots);
         order::order(&mut splits, &slots);
         let scratch = memory::plan(&splits, &slots);
         let is_in_use = |&slot: &usize| !slots.is_scratch(slot) || scratch.ranges[slot].is_some();
