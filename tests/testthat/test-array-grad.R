@@ -123,7 +123,7 @@ test_that("a traced function finds the generics where the package is not attache
   expect_identical(as.matrix(array_compile(array_grad(f))(rbind(1:2, c(3, 0)))), rbind(c(-1, 0), c(1, 0)))
 })
 
-test_on_homes("the shares of slices are joined if they cut up an array, and are added if they do not", function(device) {
+test_on_homes("the shares of slices are joined if they cut up an array, and otherwise added", function(device) {
   x <- matrix(sin(1:54), 9)
   for (starts in list(c(6, 0, 3), c(0, 3), c(0, 3, 3), c(0, 3, 6, 2))) {
     loss <- function(x) sum(x) + Reduce(`+`, lapply(starts, function(start) (start + 1) * sum(x[start + 1:3, ]^2)))

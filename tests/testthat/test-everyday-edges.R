@@ -175,7 +175,7 @@ test_on_homes("ranks settle ties as base R does, also when they are compiled", f
   values <- c(a = 2, b = NA, c = -Inf, d = 2, e = 0.5, f = NA, g = 2, h = -Inf, i = 7)
   methods <- c("average", "first", "last", "min", "max")
   all_ranks <- function(x) {
-    c(lapply(methods, function(ties) rank(x, ties.method = ties)), list(rank(x, "keep", "max"), rank(x[1], TRUE, "min")))
+    c(lapply(methods, function(ties) rank(x, TRUE, ties)), list(rank(x, "keep", "max"), rank(x[1], TRUE, "min")))
   }
   got <- array_compile(all_ranks)(ggml_array(values, device = device))
   expect_identical(plain_tree(got), all_ranks(values))

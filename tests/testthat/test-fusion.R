@@ -118,7 +118,9 @@ test_on_homes("heads are cut from one product without a copy", function(device) 
   }
   attend <- function(parts) array_attention(parts[[1]], parts[[2]], parts[[3]], 2)
   arrays <- array_eval(lapply(values, ggml_array, device = device))[[1]]
-  profile <- array_profile(got <- array_compile(function(...) attend(cut_up(...)))(arrays$x, arrays$weight, arrays$bias))
+  compiled <- array_compile(function(...) attend(cut_up(...)))
+  profile <- array_profile(got <- compiled(arrays$x, arrays$weight, arrays$bias))
   expect_identical(setdiff(profile$kernel, "transfer"), c("mul_mat", "attention"))
-  expect_values(plain(got), plain(attend(lapply(do.call(cut_up, arrays), function(x) ggml_array(plain(x), "f64", "cpu")))))
+  copies <- lapply(do.call(cut_up, arrays), function(x) ggml_array(plain(x), "f64", "cpu"))
+  expect_values(plain(got), plain(attend(copies)))
 })
