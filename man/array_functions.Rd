@@ -42,8 +42,7 @@ Such are functions written in C, and those that methods of operators call. \code
 An error that only arrays cause is not hidden by \code{tryCatch()}: if the traced code catches one, it is run once more on
 plain values to see whether those fail too.
 
-\code{order()} and \code{rank()} read the values if \code{na.last} is \code{FALSE} or \code{NA}, and so does \code{rank()} for a \code{ties.method}
-other than \code{"average"} and \code{"first"}.
+\code{order()} and \code{rank()} read the values if \code{na.last} is \code{FALSE} or \code{NA}, and so does \code{rank()} for random ties.
 
 The functions that R computes on the host are exact in their values and in their slopes by the first argument. Their
 other slopes come from extrapolated differences. Those have at least six digits, and are NaN otherwise.
