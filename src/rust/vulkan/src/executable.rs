@@ -72,27 +72,30 @@ impl VulkanExecutable {
         Ok(Self { submissions, tasks, status, records, _owned: owned, gpu: gpu.clone() })
     }
 
-    /// Submits as much as may be in flight, for as long as `goes_on`.
-    fn feed(&mut self, goes_on: impl Fn(&Self) -> bool) -> Result<()> {
-        while self.submissions.can_submit() && goes_on(self) {
+    /// Submits as much as may be in flight, for as long as `end` gives a dispatch to go on to.
+    fn feed(&mut self, end: impl Fn(&Self) -> Option<usize>) -> Result<()> {
+        while self.submissions.can_submit()
+            && let Some(end) = end(self)
+        {
             // SAFETY: only a run feeds, under the contract of `start`; the rest is owned here.
-            self.submissions.submit_next(|commands| unsafe { self.records.submit_before(commands) })?;
+            self.submissions.submit_next(end, |commands| unsafe { self.records.submit_before(commands) })?;
         }
         Ok(())
     }
 
-    /// Whether a run that ended with what has been submitted would leave a protected range begun but not finished.
-    fn would_split(&self, protected: &[Range<usize>]) -> bool {
+    /// The dispatch after the protected range that what has been submitted begins but does not finish, if there is one.
+    fn end_of_open_range(&self, protected: &[Range<usize>]) -> Option<usize> {
         let Position { dispatch, group } = self.submissions.position();
-        let last = if group > 0 { Some(dispatch) } else { dispatch.checked_sub(1) };
-        let (Some(last), Some(&next)) = (last, self.tasks.get(dispatch)) else { return false };
-        protected.iter().any(|range| range.start <= self.tasks[last] && next < range.end)
+        let last = if group > 0 { dispatch } else { dispatch.checked_sub(1)? };
+        let next = *self.tasks.get(dispatch)?;
+        let range = protected.iter().find(|range| range.start <= self.tasks[last] && next < range.end)?;
+        Some(dispatch + self.tasks[dispatch..].iter().take_while(|&&task| task < range.end).count())
     }
 
     fn finish_protected(&mut self, protected: &[Range<usize>]) -> Result<()> {
         while !self.submissions.is_idle() {
             self.submissions.wait_for_oldest(Duration::MAX)?;
-            self.feed(|this| this.would_split(protected))?;
+            self.feed(|this| this.end_of_open_range(protected))?;
         }
         Ok(())
     }
@@ -112,7 +115,7 @@ impl Executable for VulkanExecutable {
         self.gpu.check()?;
         self.submissions.rewind()?;
         self.take_status();
-        self.feed(|_| true)
+        self.feed(|this| Some(this.tasks.len()))
     }
 
     fn advance(&mut self, patience: Duration) -> Result<bool> {
@@ -121,7 +124,7 @@ impl Executable for VulkanExecutable {
             if !self.submissions.wait_for_oldest(patience.saturating_sub(start.elapsed()))? {
                 return Ok(false);
             }
-            self.feed(|_| true)?;
+            self.feed(|this| Some(this.tasks.len()))?;
         }
         match self.take_status() {
             [0, ..] => Ok(true),

@@ -94,10 +94,11 @@ impl Submissions {
         self.flying.len() < IN_FLIGHT && self.position() < self.pacing.end()
     }
 
-    /// Has `submit` submit the next commands.
-    pub fn submit_next(&mut self, submit: impl FnOnce(&mut Commands) -> Result<()>) -> Result<()> {
+    /// Has `submit` submit the next commands. If they have yet to be recorded, they stop before the dispatch `end`.
+    pub fn submit_next(&mut self, end: usize, submit: impl FnOnce(&mut Commands) -> Result<()>) -> Result<()> {
         if self.flying.end == self.recorded.len() {
-            self.recorded.push(self.record(self.pacing.span_from(self.position()))?);
+            let span = self.pacing.span_from(self.position());
+            self.recorded.push(self.record(span.start..span.end.min(Position { dispatch: end, group: 0 }))?);
         }
         let next = &mut self.recorded[self.flying.end];
         next.submitted = Instant::now();
