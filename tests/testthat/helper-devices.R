@@ -117,3 +117,9 @@ in_child <- function(code, env = character()) {
 with_switches <- function(...) c(GGMLRS_VK_TEST = paste(c(Sys.getenv("GGMLRS_VK_TEST"), ...), collapse = ","))
 
 live_bytes <- function() sum(ggml_memory_usage()$bytes)
+
+# Fills R's heap until the test ends, as many packages would. The engine then lets the most garbage wait.
+local_large_heap <- function(frame = parent.frame()) {
+  assign(".nodes", vector("pairlist", 3e6), frame)
+  gc()
+}

@@ -20,6 +20,7 @@ test_on_homes("kept memory is given back on request", function(device) {
 })
 
 test_that("pending results do not hold on to their inputs", {
+  local_large_heap()
   chunk <- matrix(1, 2^15, 32)
   growth <- function(code) with(attr(array_profile(code), "memory"), (peak - before)[device == "CPU"])
   # Each takes 800 MB of inputs.
@@ -31,6 +32,7 @@ test_that("pending results do not hold on to their inputs", {
 })
 
 test_that("the means of a loop's states do not keep the states", {
+  local_large_heap()
   state <- ggml_array(rep(0.5, 2^19), "f64", "cpu")
   means <- list()
   for (round in 1:100) means[[round]] <- mean(state <- exp(-state))

@@ -88,7 +88,7 @@ test_on_devices("a tensor outlives the handles of its context, buffer and schedu
 })
 
 test_on_devices("dropped memory comes back without a call of gc()", function(backend) {
-  gc()
+  local_large_heap()
   before <- live_bytes()
   peak <- 0
   for (turn in 1:24) {

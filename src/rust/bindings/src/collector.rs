@@ -31,6 +31,8 @@ const GPU_SHARE: u64 = 8;
 /// What is in use at a minor collection becomes old, and later only a slower collection frees it. R makes one itself
 /// after 20 minor ones. So the results of that many calls may wait, unless they are large.
 const AGEING_CALLS: u64 = 20;
+/// The most old garbage that may wait for that.
+const MAX_AGED: u64 = 64 << 20;
 
 /// Follows the bytes that are used on one side.
 struct Gauge {
@@ -91,9 +93,8 @@ impl Gauge {
     fn needs_full_collection(&self, object_bytes: u64) -> bool {
         let growth = self.growth();
         self.aged.store(growth, Relaxed);
-        let most = self.min_growth * 4 / 3;
-        let of_calls = Some(AGEING_CALLS * self.largest_step.load(Relaxed)).filter(|&bytes| bytes <= 2 * most);
-        growth > (self.allowance() / 2).max(object_bytes.max(of_calls.unwrap_or(0)).min(most))
+        let of_calls = Some(AGEING_CALLS * self.largest_step.load(Relaxed)).filter(|&bytes| bytes <= 2 * MAX_AGED);
+        growth > (self.allowance() / 2).max(object_bytes.max(of_calls.unwrap_or(0)).min(MAX_AGED))
     }
 
     fn reset(&self) {
