@@ -2,7 +2,8 @@
 # Arguments: the package's folder, a folder that the processes share, and a pattern for the names of the test files.
 #
 # A process claims a test file by making a folder of that name in the shared one, which only one process can do. When
-# the file has run, it writes the counts of passes, failures and skips there. So a claim without counts marks a crash.
+# the file has run, it writes its reports there, and the counts of passes, failures and skips. So a claim without counts
+# marks a crash.
 
 # The slowest files come first, so that the processes finish together.
 names_to_run <- function(root, pattern) {
@@ -35,9 +36,9 @@ run_unclaimed <- function(root, claims, pattern) {
     results <- results_of(root, name)
     kinds <- vapply(results, kind_of, "")
     counts <- c(sum(kinds == "success"), sum(kinds %in% c("failure", "error")), sum(kinds == "skip"))
-    line <- sprintf("%-24s %6d ok %6.1f s of CPU", name, counts[1], cpu_seconds() - start)
-    # One write keeps the lines of different processes apart.
-    writeLines(paste(c(line, vapply(results[kinds != "success"], report_of, "")), collapse = "\n"))
+    others <- if (any(kinds != "success")) paste(",", sum(kinds != "success"), "NOT OK") else ""
+    writeLines(sprintf("%-24s %6d ok %6.1f s of CPU%s", name, counts[1], cpu_seconds() - start, others))
+    writeLines(vapply(results[kinds != "success"], report_of, ""), file.path(claims, name, "reports"))
     writeLines(paste(counts, collapse = " "), file.path(claims, name, "counts"))
   }
 }
