@@ -12,16 +12,21 @@
 //! Each element is summed in the same order however the tiles are cut. Of a matrix times itself, only the triangle
 //! where `m >= n` is summed, and is then mirrored.
 
+mod block;
+mod tiles;
+
 use std::marker::PhantomData;
 use std::ops::Range;
 
 use ggmlrs_runtime::{Kernel, Result, Task, Walk};
 
+use self::block::Block;
+use self::tiles::{cut_tiles, into_chunks};
 use super::ahead::Ahead;
 use super::cut::Cut;
 use super::element::Element;
-use super::matrix::{MAX_TILE, Matrix, PACKING, each_row};
-use super::micro_kernel::{self, MAX_COLUMNS, MAX_WIDTH, Tile, multiply_by};
+use super::matrix::{Matrix, PACKING, each_row};
+use super::micro_kernel::{self, MAX_COLUMNS, Tile, multiply_by};
 use super::scratch::Scratch;
 use super::work::Work;
 use crate::memory::Address;
@@ -41,13 +46,8 @@ const BAND_ROWS: usize = 4 * MAX_COLUMNS;
 const IN_PLACE_DEPTH: usize = 64;
 /// How many `k` ahead the micro-kernel asks for `a`.
 const PANEL_AHEAD: usize = 8;
-const SHORT_ROW: usize = 256;
 /// Shorter sums cost less than their mirroring.
 const MIN_MIRRORED: usize = 64;
-/// Multiplications in a chunk: enough to be worth a thread, and few enough to stop soon after an interrupt.
-const CHUNK_WORK: Range<usize> = 1 << 18..1 << 31;
-/// From so many multiplications on, a thread gets two tiles, so that a quicker thread can take one over.
-const LONG_TILE: usize = 1 << 25;
 
 pub struct Gemm<T> {
     distance: bool,
@@ -95,7 +95,7 @@ impl<T: Element> Gemm<T> {
             c: task.output.place,
             tiles,
             depths: Cut { items: a.depth, per_chunk: per_step },
-            cut: Cut { items, per_chunk: (CHUNK_WORK.start / work_of(tiles, a.depth)).max(1) },
+            cut: into_chunks(items, tiles, a.depth),
             element: PhantomData,
         }
     }
@@ -109,84 +109,7 @@ impl<T: Element> Gemm<T> {
         };
         self.cut.range(chunk).map(tile).filter(|(_, [rows, columns])| !self.is_symmetric || rows.start >= columns.start)
     }
-}
 
-fn work_of(tiles: [Cut; 2], depth: usize) -> usize {
-    (tiles[0].per_chunk * tiles[1].per_chunk).saturating_mul(depth.max(8))
-}
-
-/// Packing costs the edge of a tile and serves its area, so tiles are as large and as square as balance allows.
-fn cut_tiles(extents: [usize; 2], depth: usize, is_symmetric: bool, batches: usize, threads: usize) -> [Cut; 2] {
-    let units = if is_symmetric { [MAX_WIDTH; 2] } else { [MAX_LANES, MAX_COLUMNS / 3] };
-    let mut counts = extents.map(|extent| extent.div_ceil(MAX_TILE));
-    loop {
-        let tiles = [0, 1].map(|side| {
-            Cut { items: extents[side], per_chunk: extents[side].div_ceil(counts[side]) }.in_multiples_of(units[side])
-        });
-        let work = work_of(tiles, depth);
-        let count = batches * if is_symmetric { counts[0] * (counts[0] + 1) / 2 } else { counts[0] * counts[1] };
-        let is_one_each = count == threads && work < LONG_TILE;
-        let are_too_few = threads > 1 && count < 2 * threads && !is_one_each;
-        // Short rows of `c` stay whole, so that an epilogue can go on from one into the next.
-        let keeps_rows = extents[0] <= SHORT_ROW && tiles[1].per_chunk > 2 * MAX_COLUMNS;
-        let side = usize::from(keeps_rows || tiles[1].per_chunk > tiles[0].per_chunk);
-        let wants_more = work > CHUNK_WORK.end || (are_too_few && work >= 2 * CHUNK_WORK.start);
-        if !wants_more || (tiles[side].per_chunk <= MAX_WIDTH && (is_symmetric || !keeps_rows)) {
-            return tiles;
-        }
-        match is_symmetric {
-            true => counts = [counts[0] + 1; 2],
-            false => counts[side] *= 2,
-        }
-    }
-}
-
-/// The rows of `a` that are multiplied at a time. Whole panels may be in place, and the others are packed.
-struct Block<T> {
-    matrix: Matrix,
-    rows_in_place: usize,
-    packed: *mut T,
-}
-
-impl<T: Element> Block<T> {
-    /// # Safety
-    /// The matrix exists, `packed` has room for its panels, and `buffers` for packing.
-    #[inline(always)]
-    unsafe fn new<V: Vector>(matrix: Matrix, is_in_place: bool, packed: *mut T, buffers: *mut T) -> Self {
-        let width = 2 * T::Lanes::<V>::LANES;
-        let whole = matrix.rows - matrix.rows % width;
-        let block = Self { matrix, rows_in_place: if is_in_place { whole } else { 0 }, packed };
-        // SAFETY: the caller's promise.
-        unsafe {
-            let done = if is_in_place { whole } else { matrix.copy_panels::<V, T>(packed) };
-            for row in (done..matrix.rows).step_by(width) {
-                let (to, _) = block.panel::<V>(row);
-                if row == whole {
-                    // What was left there might be subnormal, and so slow to multiply.
-                    to.write_bytes(0, width * matrix.depth);
-                }
-                matrix
-                    .part(row..matrix.rows.min(row + width), 0..matrix.depth)
-                    .transposed()
-                    .pack::<V, T>(to, width, buffers);
-            }
-        }
-        block
-    }
-
-    /// Where the panel from this row on starts, and its elements from one `k` to the next.
-    #[inline(always)]
-    fn panel<V: Vector>(&self, row: usize) -> (*mut T, usize) {
-        match row < self.rows_in_place {
-            true => (self.matrix.row(row).element(0), self.matrix.first_row.stride / size_of::<T>()),
-            false => {
-                (self.packed.wrapping_add((row - self.rows_in_place) * self.matrix.depth), 2 * T::Lanes::<V>::LANES)
-            }
-        }
-    }
-}
-
-impl<T: Element> Gemm<T> {
     /// One call of the micro-kernel.
     ///
     /// # Safety
