@@ -118,8 +118,9 @@ with_switches <- function(...) c(GGMLRS_VK_TEST = paste(c(Sys.getenv("GGMLRS_VK_
 
 live_bytes <- function() sum(ggml_memory_usage()$bytes)
 
-# Fills R's heap until the test ends, as many packages would. The engine then lets the most garbage wait.
+# Fills R's heap until the test ends, as many packages would. The engine then lets the most garbage wait. It also
+# forgets the large calls of earlier tests, which would let more wait.
 local_large_heap <- function(frame = parent.frame()) {
   assign(".nodes", vector("pairlist", 3e6), frame)
-  gc()
+  ggml_release_memory()
 }
