@@ -25,7 +25,8 @@ const BAND_ROWS: usize = 8 * MAX_COLUMNS;
 /// The most rows of `a` in a chunk, so that its results are still in L2 for an epilogue.
 const CHUNK_ROWS: usize = 24 * BYTE_PANEL_ROWS;
 
-/// [`BURST`] words of each of some rows of `b`. One call of the micro-kernel goes through an array of these.
+/// [`BURST`] words for each pass of each of some rows of `b`. One call of the micro-kernel goes through an array of
+/// these.
 type Values = [[u32; BURST]; MAX_COLUMNS];
 
 pub struct ByteProduct {
@@ -56,9 +57,9 @@ struct RowsOfA {
     scales: [f32; MAX_WIDTH],
 }
 
-/// The byte of `a` that has the code 0.
-fn shift<B: Bytes>() -> u8 {
-    if B::FULL_RANGE { 0 } else { 128 }
+/// The rows of `b` in one call of the micro-kernel. Passes need registers of their own, which leaves fewer for the sums.
+const fn height<V: Vector>() -> usize {
+    if V::Bytes::PASSES == 1 { columns::<V>() } else { columns::<V>() * 2 / 3 }
 }
 
 /// The nearest whole number to one of up to 2^22. Unlike `as`, this is vectorised.
@@ -104,7 +105,7 @@ impl ByteProduct {
         }
     }
 
-    /// Writes an array of [`Values`] for each [`columns`] of these rows of `b`, and what else is needed of each row.
+    /// Writes an array of [`Values`] for each [`height`] of these rows of `b`, and what else is needed of each row.
     ///
     /// # Safety
     /// The rows exist, and there is room for both. Each buffer has room for one row.
@@ -125,8 +126,12 @@ impl ByteProduct {
                 let values = std::slice::from_raw_parts_mut(bytes.cast(), 4 * BURST * bursts);
                 *of_b.add(index) = quantise_row(row, [coding.get(0), coding.get(1)], values);
                 for burst in 0..bursts {
-                    (*to.add(index / columns::<V>() * bursts + burst))[index % columns::<V>()] =
-                        *bytes.add(burst * BURST).cast();
+                    let words: [u32; BURST] = *bytes.add(burst * BURST).cast();
+                    let values = &mut *to.add(index / height::<V>() * bursts + burst);
+                    for pass in 0..V::Bytes::PASSES {
+                        values[index % height::<V>() * V::Bytes::PASSES + pass] =
+                            words.map(|word| V::Bytes::values_of_pass(word, pass));
+                    }
                 }
             }
         }
@@ -136,7 +141,7 @@ impl ByteProduct {
     /// The rows exist, and are at most two vectors.
     #[inline(always)]
     unsafe fn rows_of_a<B: Bytes>(&self, rows: Range<usize>) -> RowsOfA {
-        let shift = i32::from(shift::<B>());
+        let shift = i32::from(B::CODE_SHIFT);
         let depth = self.b.depth as i32;
         let mut of_a = RowsOfA { p: [0; MAX_WIDTH], sums: [0; MAX_WIDTH], scales: [0.0; MAX_WIDTH] };
         for (lane, row) in rows.enumerate().take(MAX_WIDTH) {
@@ -161,7 +166,6 @@ impl ByteProduct {
         values: *const Values,
         ahead: &mut Ahead,
     ) -> [[B; 2]; MAX_COLUMNS] {
-        let shifts = B::splat(u32::from_ne_bytes([shift::<B>(); 4]));
         let mut sums = [[B::splat(0); 2]; MAX_COLUMNS];
         for burst in 0..self.words.div_ceil(BURST) {
             ahead.fetch();
@@ -169,11 +173,13 @@ impl ByteProduct {
             unsafe {
                 let (panel, values) = (panel.add(burst * BURST * BYTE_PANEL_ROWS), values.add(burst).cast::<u32>());
                 for word in 0..BURST.min(self.words - burst * BURST) {
-                    let [low, high] = panel.add(word * BYTE_PANEL_ROWS).cast::<[B; 2]>().read_unaligned();
-                    let (low, high) = (low ^ shifts, high ^ shifts);
-                    for (column, sums) in sums.iter_mut().enumerate().take(THIRDS * columns::<V>() / 3) {
-                        let values = B::splat(*values.add(column * BURST + word));
-                        *sums = [sums[0].full_dot(low, values), sums[1].full_dot(high, values)];
+                    for pass in 0..B::PASSES {
+                        let [low, high] = panel.add(word * BYTE_PANEL_ROWS).cast::<[B; 2]>().read_unaligned();
+                        let (low, high) = (low.codes_of_pass(pass), high.codes_of_pass(pass));
+                        for (column, sums) in sums.iter_mut().enumerate().take(THIRDS * columns::<V>() / 3) {
+                            let values = B::splat(*values.add((column * B::PASSES + pass) * BURST + word));
+                            *sums = [sums[0].full_dot(low, values), sums[1].full_dot(high, values)];
+                        }
                     }
                 }
             }
@@ -200,8 +206,8 @@ impl ByteProduct {
                 #[inline(always)]
                 move || match count.div_ceil(third) {
                     1 => self.sums::<V, _, 1>(panel, values, ahead),
-                    2 => self.sums::<V, _, 2>(panel, values, ahead),
-                    _ => self.sums::<V, _, 3>(panel, values, ahead),
+                    3 if height::<V>() == 3 * third => self.sums::<V, _, 3>(panel, values, ahead),
+                    _ => self.sums::<V, _, 2>(panel, values, ahead),
                 },
             );
             for (column, sums) in sums.iter().enumerate().take(count) {
@@ -233,7 +239,7 @@ impl Work for ByteProduct {
         let band = chunk / self.rows.chunks();
         let rows = self.rows.range(chunk % self.rows.chunks());
         let band_rows = self.bands.range(band);
-        let (width, height, bursts) = (2 * V::LANES, columns::<V>(), self.words.div_ceil(BURST));
+        let (width, height, bursts) = (2 * V::LANES, height::<V>(), self.words.div_ceil(BURST));
         let room = self.bands.per_chunk;
         let lengths = [
             room / height * bursts * size_of::<Values>() / 4,

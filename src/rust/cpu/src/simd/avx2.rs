@@ -196,6 +196,9 @@ impl Bytes for Avx2Bytes {
     type Floats = Avx2;
     const GROUPS: usize = 2;
     const FULL_RANGE: bool = false;
+    /// The instruction for bytes would saturate, so the even bytes and then the odd ones are widened to 16 bits.
+    const PASSES: usize = 2;
+    const CODE_SHIFT: u8 = 0;
 
     #[inline(always)]
     fn out_of_line<R>(code: impl FnOnce() -> R) -> R {
@@ -242,18 +245,23 @@ impl Bytes for Avx2Bytes {
             }
             Self(if signed { sum } else { _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, ones)) })
         }
+        fn full_dot(self, codes: Self, values: Self) -> Self {
+            Self(_mm256_add_epi32(self.0, _mm256_madd_epi16(codes.0, values.0)))
+        }
     }
 
-    /// The instruction for bytes would saturate, so it widens the even bytes and the odd ones.
     #[inline(always)]
-    fn full_dot(self, Self(codes): Self, Self(values): Self) -> Self {
-        // SAFETY: such a vector exists only where the processor has AVX2.
-        unsafe {
-            let even_codes = _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(codes));
-            let even_values = _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(values));
-            let even = _mm256_madd_epi16(even_codes, even_values);
-            let odd = _mm256_madd_epi16(_mm256_srai_epi16::<8>(codes), _mm256_srai_epi16::<8>(values));
-            Self(_mm256_add_epi32(self.0, _mm256_add_epi32(even, odd)))
+    fn codes_of_pass(self, pass: usize) -> Self {
+        match pass {
+            0 => self & Self::splat(0x00FF_00FF),
+            // SAFETY: such a vector exists only where the processor has AVX2.
+            _ => Self(unsafe { _mm256_srli_epi16::<8>(self.0) }),
         }
+    }
+
+    #[inline(always)]
+    fn values_of_pass(word: u32, pass: usize) -> u32 {
+        let widened = |byte: usize| u32::from(i16::from((word >> (8 * byte)) as i8).cast_unsigned());
+        widened(pass) | widened(pass + 2) << 16
     }
 }

@@ -11,6 +11,10 @@ pub trait Bytes: Copy + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Ou
     const GROUPS: usize;
     /// Whether [`Self::dot`] takes codes above 127.
     const FULL_RANGE: bool;
+    /// In how many passes [`Self::full_dot`] multiplies the bytes of a lane.
+    const PASSES: usize = 1;
+    /// What [`Self::codes_of_pass`] subtracts from each byte.
+    const CODE_SHIFT: u8 = if Self::FULL_RANGE { 0 } else { 128 };
 
     /// As [`super::Vector::out_of_line`], for code that uses [`Self::dot`].
     fn out_of_line<R>(code: impl FnOnce() -> R) -> R;
@@ -48,7 +52,19 @@ pub trait Bytes: Copy + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Ou
     /// 64 unless [`Self::FULL_RANGE`] holds. Where it does not, they may be `signed` instead.
     fn dot<const N: usize>(self, codes: [Self; N], values: [Self; N], signed: bool) -> Self;
 
-    /// As [`Self::dot`], for any bytes. `codes` are unsigned if [`Self::FULL_RANGE`] holds, and otherwise signed.
+    /// Unsigned bytes, as one pass of [`Self::full_dot`] takes them.
+    #[inline(always)]
+    fn codes_of_pass(self, _pass: usize) -> Self {
+        self ^ Self::splat(u32::from_ne_bytes([Self::CODE_SHIFT; 4]))
+    }
+
+    /// The same for the four signed bytes of a lane.
+    #[inline(always)]
+    fn values_of_pass(word: u32, _pass: usize) -> u32 {
+        word
+    }
+
+    /// One pass of what [`Self::dot`] does, for any bytes.
     #[inline(always)]
     fn full_dot(self, codes: Self, values: Self) -> Self {
         self.dot([codes], [values], !Self::FULL_RANGE)
