@@ -9,7 +9,7 @@ const LINE: usize = size_of::<CacheLine>();
 /// The lines that are asked for at a time. Many more would stall the kernel.
 pub const BURST: usize = 8;
 
-/// Goes through the cache lines of a matrix, in the order of memory. An inner loop asks for about one line in each
+/// Goes through the cache lines of a matrix, in the order of memory. An inner loop asks for at most one line in each
 /// round, which is as fast as memory gives them.
 #[derive(Clone, Copy)]
 pub struct Ahead {
@@ -19,10 +19,13 @@ pub struct Ahead {
     run_bytes: usize,
     run_stride: usize,
     runs_left: usize,
+    /// The rounds of an inner loop from one burst to the next.
+    pub interval: usize,
 }
 
 impl Ahead {
-    pub const NOTHING: Self = Self { run: std::ptr::null(), done: 0, run_bytes: 0, run_stride: 0, runs_left: 0 };
+    pub const NOTHING: Self =
+        Self { run: std::ptr::null(), done: 0, run_bytes: 0, run_stride: 0, runs_left: 0, interval: BURST };
 
     /// The matrix need not exist.
     pub fn of(matrix: Matrix) -> Self {
@@ -35,7 +38,13 @@ impl Ahead {
         if matrix.row_stride == run_bytes {
             (run_bytes, runs_left) = (run_bytes * runs_left, 1);
         }
-        Self { run: line.start.0, done: 0, run_bytes, run_stride: matrix.row_stride, runs_left }
+        Self { run: line.start.0, done: 0, run_bytes, run_stride: matrix.row_stride, runs_left, interval: BURST }
+    }
+
+    /// Spreads the bursts over so many rounds. Otherwise the first would wait for memory, which idles in the last.
+    pub fn spread_over(self, rounds: usize) -> Self {
+        let lines = self.runs_left * self.run_bytes.div_ceil(LINE);
+        Self { interval: (BURST * rounds / lines.max(1)).max(BURST), ..self }
     }
 
     #[inline(always)]

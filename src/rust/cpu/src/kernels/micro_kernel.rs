@@ -1,7 +1,7 @@
 //! The innermost loop of products, distances, attention and convolution. It keeps a small tile of the result
 //! `c[m, n] = sum over k of a[k, m] * b[k, n]` in registers.
 
-use super::ahead::{Ahead, BURST};
+use super::ahead::Ahead;
 use crate::simd::{Lanes, MAX_LANES, prefetch_far};
 
 /// The most rows of `a` in one call, which are two vectors.
@@ -97,7 +97,7 @@ unsafe fn sums<V: Lanes, const VECTORS: usize, const DISTANCE: bool>(
         let mut end = depth;
         if let Some(ahead) = ahead.as_deref_mut().filter(|ahead| !ahead.is_done()) {
             ahead.fetch();
-            end = depth.min(k + BURST);
+            end = depth.min(k + ahead.interval);
         }
         while k < end {
             let from = a(k);

@@ -188,13 +188,15 @@ impl<T: Element> Gemm<T> {
                             beyond.for_each(|row| packed.add(row * PITCH).write_bytes(0, depth));
                         }
                         let [next_row, next_column] = [first_row + block_rows, first_column + BAND_ROWS];
-                        let mut ahead = match next_column < columns.end {
+                        let next = match next_column < columns.end {
                             true if first_row == rows.start => Ahead::of(band_from(next_column, step)),
                             true => Ahead::of(Matrix::of_array(packed.add(BAND_ROWS * PITCH), [PITCH, BAND_ROWS])),
                             false if next_row < rows.end => Ahead::of(block_from(next_row, step)),
                             false if step + 1 < steps => Ahead::of(block_from(rows.start, step + 1)),
                             false => Ahead::NOTHING,
                         };
+                        let calls = band.rows.div_ceil(height) * block.matrix.rows.div_ceil(width);
+                        let mut ahead = next.spread_over(calls * depth);
                         for column in (0..band.rows).step_by(height) {
                             for row in (0..block.matrix.rows).step_by(width) {
                                 if self.is_symmetric && first_row + row + width <= first_column + column {
