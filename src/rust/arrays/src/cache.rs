@@ -1,11 +1,12 @@
 //! The plans of recent graphs, and which of their intermediates were needed again.
 
-use std::collections::{BTreeSet, HashMap};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault};
 
 use ggmlrs_runtime::Executor;
 
 use crate::expression::Occurrence;
+use crate::hashing::{HashMap, WordHasher};
 use crate::pending::PendingGraph;
 
 /// A plan may hold memory in proportion to its values. So the cache is bounded by their bytes, with a least for each
@@ -44,7 +45,7 @@ pub struct PlanCache {
 }
 
 fn key(graph: &PendingGraph) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one((graph.hash, graph.graph().outputs()))
+    BuildHasherDefault::<WordHasher>::new().hash_one((graph.hash, graph.graph().outputs()))
 }
 
 impl PlanCache {

@@ -1,11 +1,10 @@
 //! Finds the chains of small updates in a pending graph, such as a loop of `x[i, ] <- v` leaves.
 
-use std::collections::{HashMap, HashSet};
-
 use ggmlrs_ir::Op;
 use ggmlrs_runtime::{is_small_part, is_update};
 
 use crate::expression::Expression;
+use crate::hashing::{HashMap, HashSet};
 
 /// Copying an array of fewer bytes costs less than the work of avoiding it.
 pub const MIN_BYTES: usize = 64 << 10;
@@ -40,7 +39,7 @@ fn changed_by(update: &Expression) -> Expression {
 /// `expressions` come after their operands. Where chains fork, all but one start at the fork.
 pub fn chains_in(expressions: &[Expression]) -> Vec<Chain> {
     let mut chains = Vec::new();
-    let mut listed = HashSet::new();
+    let mut listed = HashSet::default();
     for last in expressions.iter().rev() {
         let mut updates = Vec::new();
         let mut start = last.clone();
@@ -53,7 +52,7 @@ pub fn chains_in(expressions: &[Expression]) -> Vec<Chain> {
             chains.push(Chain { start, updates, is_alone: true });
         }
     }
-    let mut counts: HashMap<_, usize> = HashMap::new();
+    let mut counts: HashMap<_, usize> = HashMap::default();
     chains.iter().for_each(|chain| *counts.entry(chain.start.key()).or_default() += 1);
     chains.iter_mut().for_each(|chain| chain.is_alone = counts[&chain.start.key()] == 1);
     chains

@@ -1,7 +1,6 @@
 //! Functions of arrays that are traced once, and then replayed on other values.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -10,6 +9,7 @@ use ggmlrs_runtime::{Cell, Executor};
 
 use crate::array::Array;
 use crate::expression::{Expression, SharedBackend, needed_for};
+use crate::hashing::{HashMap, HashSet};
 use crate::pending::{PendingGraph, Sources};
 use crate::record::Gradients;
 use crate::session::{InputCells, Session};
@@ -69,9 +69,9 @@ impl Compiled {
 
 /// The constants beneath `roots` that are computed once. Those that only repeat fewer values are better fused.
 pub(crate) fn worth_storing(roots: &[Expression]) -> Result<Vec<Expression>> {
-    let mut fused = HashSet::new();
+    let mut fused = HashSet::default();
     // Those of them that have one number in every element.
-    let mut uniform = HashSet::new();
+    let mut uniform = HashSet::default();
     for expression in needed_for(roots, Expression::is_pending)?.into_iter().filter(Expression::is_pending) {
         let op = &expression.source.op;
         let operands = expression.operands();
@@ -209,7 +209,8 @@ impl Session {
     }
 
     fn run_planned(&self, planned: &Planned, arguments: &[Expression]) -> Result<Vec<Expression>> {
-        let mut in_use: HashSet<*const Cell> = HashSet::new();
+        let mut in_use: HashSet<*const Cell> = HashSet::default();
+        in_use.reserve(arguments.len());
         let cell_for = |input: &Input| match *input {
             Input::Constant(position) => Ok(planned.constants.cells[position].clone()),
             Input::Argument(position) => {

@@ -4,7 +4,7 @@
 //! intermediate that turns out to be needed again is kept then. That is remembered for the graph which first computed
 //! it, and which keeps it from the next time on. So a loop soon computes each value once.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use ggmlrs_ir::{Result, Value};
 
@@ -12,6 +12,7 @@ use crate::chains::{Chain, chains_in};
 use crate::donation::{Donation, Handover};
 use crate::examples::no_values;
 use crate::expression::{Expression, Occurrence, needed_for};
+use crate::hashing::HashSet;
 use crate::pending::{PendingGraph, Sources};
 use crate::session::Session;
 

@@ -7,9 +7,10 @@ use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use ggmlrs_ir::{Layout, Op, Result, postorder};
+use ggmlrs_ir::{Layout, Op, Result, room};
 use ggmlrs_runtime::{Backend, Cell, DeviceKind, fresh_id};
 
+use crate::hashing::HashSet;
 use crate::not_a_number::Site;
 
 /// The backend on whose device an array lies, and which computes it.
@@ -200,6 +201,11 @@ impl Expression {
         self.source.state.borrow().operands.iter().map(Self::current).collect()
     }
 
+    /// As [`Self::operands`], one at a time.
+    pub fn into_operands(self) -> Operands {
+        Operands { of: self, next: 0 }
+    }
+
     /// What it shows, if it is a view.
     pub fn viewed(&self) -> Option<Self> {
         self.source.is_view.then(|| self.source.state.borrow().operands[0].current())
@@ -208,6 +214,21 @@ impl Expression {
     /// The expression in whose memory it lies: itself, unless it is a view or has been replaced.
     pub fn origin(&self) -> Self {
         std::iter::successors(Some(self.current()), Self::viewed).last().expect("it starts with itself")
+    }
+}
+
+pub struct Operands {
+    of: Expression,
+    next: usize,
+}
+
+impl Iterator for Operands {
+    type Item = Expression;
+
+    fn next(&mut self) -> Option<Expression> {
+        let operand = self.of.source.state.borrow().operands.get(self.next)?.current();
+        self.next += 1;
+        Some(operand)
     }
 }
 
@@ -253,7 +274,24 @@ fn first_result(application: &Weak<Application>) -> Option<Expression> {
 
 /// All that `roots` need, each after its operands. It goes no further than an expression that is not `open`.
 pub fn needed_for(roots: &[Expression], open: impl Fn(&Expression) -> bool) -> Result<Vec<Expression>> {
-    let operands =
-        |expression: &Expression| if open(expression) { expression.operands() } else { Vec::new() }.into_iter();
-    postorder(roots.iter().cloned(), Expression::key, operands)
+    // Most graphs are small, and growing a table takes longer than filling it.
+    const FIRST_CAPACITY: usize = 14;
+    let mut roots = roots.iter().cloned();
+    let mut seen = HashSet::with_capacity_and_hasher(FIRST_CAPACITY, Default::default());
+    let mut order = Vec::with_capacity(FIRST_CAPACITY);
+    // The open expressions from a root down to the current one.
+    let mut path: Vec<Operands> = Vec::new();
+    loop {
+        match path.last_mut().map_or_else(|| roots.next(), Iterator::next) {
+            Some(expression) if seen.insert(expression.key()) => {
+                room::check_growth(seen.len(), 8 * size_of::<Operands>())?;
+                if open(&expression) { path.push(expression.into_operands()) } else { order.push(expression) }
+            }
+            Some(_) => {}
+            None => match path.pop() {
+                Some(visited) => order.push(visited.of),
+                None => return Ok(order),
+            },
+        }
+    }
 }

@@ -1,6 +1,5 @@
 //! Gradients of arrays, by the graph's pass.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use ggmlrs_ir::passes::gradient::{Backward, backward};
@@ -9,6 +8,7 @@ use ggmlrs_ir::{Builder, Op, Result, Value, ensure, error};
 
 use crate::array::Array;
 use crate::expression::{Expression, is_host};
+use crate::hashing::HashSet;
 use crate::not_a_number::Site;
 use crate::pending::Sources;
 use crate::record::Gradients;

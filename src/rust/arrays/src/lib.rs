@@ -17,6 +17,7 @@ mod evaluate;
 mod examples;
 mod expression;
 mod gradient;
+mod hashing;
 mod hoarding;
 mod indexing;
 mod layers;

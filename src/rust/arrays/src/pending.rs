@@ -1,7 +1,7 @@
 //! The graph of what is pending: what a plan is made from, and found by.
 
-use std::collections::{BTreeSet, HashMap};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::collections::BTreeSet;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use ggmlrs_ir::passes::simplify::{self, Hints, Simplified, is_small_power};
@@ -9,6 +9,7 @@ use ggmlrs_ir::{Builder, Function, Graph, Literal, Op, Result, Value, room};
 use ggmlrs_runtime::{Executor, Plan, Port, Request};
 
 use crate::expression::{Expression, SharedBackend, is_host, needed_for};
+use crate::hashing::{HashMap, WordHasher};
 
 /// Which expression each node of a graph stands for.
 pub struct Sources {
@@ -22,16 +23,17 @@ impl Sources {
     pub fn add(builder: &Builder, roots: &[Expression], open: impl Fn(&Expression) -> bool) -> Result<Self> {
         let needed = needed_for(roots, &open)?;
         room::check(needed.len(), 4 * size_of::<(Expression, Value)>())?;
-        let mut sources =
-            Self { expressions: Vec::with_capacity(needed.len()), values: HashMap::with_capacity(needed.len()) };
+        let mut sources = Self { expressions: Vec::with_capacity(needed.len()), values: HashMap::default() };
+        sources.values.reserve(needed.len());
+        let mut inputs: Vec<Value> = Vec::new();
         for expression in needed {
             // Another result of its application may have brought it in.
             if sources.values.contains_key(&expression.key()) {
                 continue;
             }
             if open(&expression) {
-                let inputs: Vec<Value> =
-                    expression.operands().iter().map(|operand| sources.value_of(operand)).collect();
+                inputs.clear();
+                inputs.extend(expression.clone().into_operands().map(|operand| sources.value_of(&operand)));
                 let node = builder.add(expression.source.op.clone(), &inputs)?.node;
                 let results = 0..expression.source.layouts.len();
                 sources.values.extend(results.map(|result| ((expression.source.id, result), Value { node, result })));
@@ -128,7 +130,7 @@ impl PendingGraph {
         };
         let assignments: Vec<Assignment> = sources.expressions.iter().zip(fixed).map(assign).collect();
 
-        let mut hasher = DefaultHasher::new();
+        let mut hasher = WordHasher::default();
         (&graph, &assignments).hash(&mut hasher);
         backends.iter().for_each(|backend| Arc::as_ptr(backend).addr().hash(&mut hasher));
         Ok((Self { graph, assignments, backends, hash: hasher.finish() }, sources))

@@ -94,7 +94,9 @@ impl Session {
 
     /// Computes an expression that is not a view. A number gets a cell of its own.
     pub(crate) fn cell_of(&self, expression: &Expression) -> Result<Rc<Cell>> {
-        self.compute([expression])?;
+        if expression.contents().is_none() {
+            self.compute([expression])?;
+        }
         match expression.origin().contents().expect("it was computed") {
             Contents::Stored(cell) => Ok(cell),
             Contents::Number(number) => {
@@ -114,7 +116,7 @@ fn stored_run(array: &Array) -> Option<(Rc<Cell>, Range<usize>)> {
     let mut steps = Vec::new();
     let mut source = array.expression.current();
     while source.is_pending() && steps.len() < MAX_PICKING_STEPS {
-        let operand = source.operands().into_iter().next()?;
+        let operand = source.clone().into_operands().next()?;
         steps.push(std::mem::replace(&mut source, operand));
     }
     let Contents::Stored(cell) = source.contents()? else { return None };
