@@ -81,6 +81,11 @@ blamed <- function(condition) {
   condition
 }
 
+finds_nan <- function() {
+  option <- getOption("ggmlrs.find_nan")
+  !is.null(option) && isTRUE(option)
+}
+
 # Numbers the place of the operation that is about to be recorded.
 note_site <- function() {
   scope$sites[[length(scope$sites) + 1]] <- users_call()

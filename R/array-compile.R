@@ -45,15 +45,20 @@ cache_of <- function(state) {
   cache
 }
 
-# Saved functions call this by its name, so that and its arguments must stay.
-run_compiled <- function(f, state, arguments) {
+# Saved functions call this by its name, so that and its first three arguments must stay. See `R/array-carrying.R` for
+# the last.
+run_compiled <- function(f, state, arguments, carries = FALSE) {
   cache <- cache_of(state)
-  fixes_counts <- isTRUE(cache$fixes_counts)
-  signature <- checked(rs_compiled_signature(arguments, fixes_counts))
+  fixes_counts <- !is.null(cache$fixes_counts)
+  signature <- if (carries) {
+    carrying_signature(cache, arguments, fixes_counts)
+  } else {
+    checked(rs_compiled_signature(arguments, fixes_counts))
+  }
   if (is_tracing()) {
     return(run_within_trace(f, cache, arguments, signature))
   }
-  if (isTRUE(getOption("ggmlrs.find_nan"))) {
+  if (finds_nan()) {
     return(in_scope(finished(call_traced(f, map_leaves(arguments, is_plain_reals, as_array)))))
   }
   if (!signature$has_counts) {
@@ -67,9 +72,9 @@ run_compiled <- function(f, state, arguments) {
   if (!is.null(result)) {
     return(result[[1]])
   }
-  on.exit(cache$fixes_counts <- FALSE)
+  on.exit(cache$fixes_counts <- NULL)
   cache$fixes_counts <- TRUE
-  result <- run_compiled(f, state, arguments)
+  result <- run_compiled(f, state, arguments, carries)
   on.exit()
   result
 }
@@ -99,18 +104,16 @@ traced_result <- function(f, cache, arguments, signature, fixes_counts) {
     }
   }
   trace <- new_trace(f, arguments, fixes_counts)
+  if (!is.null(signature$carried)) trace <- with_carried_packed(trace, signature$carried, fixes_counts)
   remember(cache, c(trace, list(key = signature$key, label = arguments_text(arguments))))
   replay(trace, with_keys(signature$variables, trace$keys))
 }
 
-with_keys <- function(variables, count) {
-  for (key in seq_len(count)) variables[[length(variables) + 1]] <- draw_key()
-  variables
-}
+with_keys <- function(variables, count) if (count == 0) variables else c(variables, draw_keys(count))
 
 # A list of the result, or NULL if the trace is for other types or devices.
 replay <- function(trace, variables) {
-  replayed <- checked(rs_compiled_replay(trace$graph, variables, trace$result))
+  replayed <- checked(rs_compiled_replay(trace$graph, variables, trace$result, trace$packed))
   if (trace$has_array_attributes && !is.null(replayed)) list(attributes_put_back(replayed[[1]])) else replayed
 }
 

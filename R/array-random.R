@@ -98,7 +98,15 @@ array_sample <- function(x, size, replace = FALSE, prob = NULL, device = NULL) {
 
 # Keys -----------------------------------------------------------------------------------------------------------------
 
-draw_key <- function() floor(stats::runif(2) * 2^24)
+draw_key <- function() draw_keys(1)[[1]]
+
+# In one draw, since R copies the state of its generator for each.
+draw_keys <- function(count) {
+  numbers <- floor(stats::runif(2 * count) * 2^24)
+  keys <- vector("list", count)
+  for (key in seq_len(count)) keys[[key]] <- numbers[2 * key - 1:0]
+  keys
+}
 
 # A function that is traced takes its keys as further arguments.
 fresh_key <- function() if (is.null(scope$next_key)) draw_key() else scope$next_key()

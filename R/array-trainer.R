@@ -60,8 +60,8 @@ first_loss_scale <- 2^16
 # The scale doubles after so many steps without an overflow.
 loss_scale_patience <- 2000
 
-# An environment. What is `carried` from step to step is in R objects that no other code has, so each step can release
-# those of the last at once. Waiting for R's collector would take both time and memory.
+# An environment. What is `carried` from step to step is in R objects that no other code has, so each step can reuse or
+# release those of the last at once. Waiting for R's collector would take both time and memory.
 new_training <- function(loss, parameters, optimiser, state = NULL, precision = "f32", accumulate = 1) {
   check_function(loss, "loss")
   check_optimiser(optimiser)
@@ -91,9 +91,6 @@ new_training <- function(loss, parameters, optimiser, state = NULL, precision = 
   ))
 }
 
-# The same values in new R objects.
-own_objects <- function(tree) array_eval(map_leaves(tree, is_array, array_constant))[[1]]
-
 carried_part <- function(training, name) own_objects(training$carried[[name]])
 
 set_training_rate <- function(training, rate) {
@@ -107,14 +104,11 @@ take_step <- function(.training, ...) {
   if (is_tracing()) refuse("unsupported", "a trainer cannot step within a traced function. Use `array_update()`.")
   before <- .training$carried
   step <- function(carried, updates, batch) traced_step(.training$settings, carried, updates, batch)
-  result <- run_compiled(
-    step, .training$traces, list(before, (.training$steps + 1) %% .training$accumulate == 0, list(...))
-  )
+  updates <- (.training$steps + 1) %% .training$accumulate == 0
+  result <- run_compiled(step, .training$traces, list(before, updates, list(...)), carries = TRUE)
   suspendInterrupts({
-    .training$carried <- result$carried
+    .training$carried <- carried_on(before, result$carried)
     .training$steps <- .training$steps + 1
-    # While NaNs are looked for, the step is not compiled, and users' code has had these very objects.
-    if (!isTRUE(getOption("ggmlrs.find_nan"))) checked(rs_array_release(before))
   })
   result$value
 }

@@ -106,6 +106,9 @@ as_ggml_tensor <- function(x) checked(rs_array_tensor(x))
 
 is_array <- function(x) inherits(x, "ggml_array")
 
+# One of numbers, with no further class that could have methods.
+is_bare_array <- function(x) identical(oldClass(x), "ggml_array") && (is.double(x) || is.integer(x) || is.logical(x))
+
 # Plain values count as doubles on the CPU.
 info_of <- function(x) {
   if (has_parts(x)) x <- .subset2(x, 1)
@@ -113,18 +116,15 @@ info_of <- function(x) {
   if (is.null(info)) checked(rs_array_info(array_to(x, "cpu"))) else info
 }
 
-is_abstract <- function(x) is_array(x) && isTRUE(checked(rs_array_info(x))$abstract)
+is_abstract <- function(x) is_array(x) && checked(rs_array_is(x, "abstract"))
 
-is_watched <- function(x) is_array(x) && isTRUE(checked(rs_array_info(x))$watched)
+is_watched <- function(x) is_array(x) && checked(rs_array_is(x, "watched"))
 
 # Whether its values cannot be read, or have a gradient that reading them would lose.
-is_traced <- function(x) {
-  info <- if (is_array(x)) checked(rs_array_info(x))
-  !is.null(info) && (info$abstract || info$watched)
-}
+is_traced <- function(x) is_array(x) && checked(rs_array_is(x, "traced"))
 
 # Plain values as an array that takes the type and the device of any that it meets.
-as_array <- function(x) if (is_array(x) && !is.null(checked(rs_array_info(x)))) x else array_cast(x, typeof(x))
+as_array <- function(x) if (is_array(x) && checked(rs_array_is(x, "held"))) x else array_cast(x, typeof(x))
 
 # Integers that share a matrix with reals take their type.
 check_exact_columns <- function(frame, type) {

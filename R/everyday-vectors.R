@@ -126,7 +126,7 @@ sequence_from <- function(from = NULL, to = NULL, by = NULL, length.out = NULL, 
     return(seq_along(from))
   }
   # Counts and other plain arguments of a compiled function give a plain sequence.
-  is_setting <- function(x) !is_array(x) || (!info_of(x)$watched && (!is.double(x) || info_of(x)$plain))
+  is_setting <- function(x) !is_array(x) || (!is_watched(x) && (!is.double(x) || info_of(x)$plain))
   if (!holds_array(ends) || (is.null(count) && all(vapply(ends, is_setting, NA)))) {
     return(call_with(seq.default, c(lapply(ends, plain), length.out = count)))
   }

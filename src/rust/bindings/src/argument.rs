@@ -110,6 +110,15 @@ fn truncate(number: f64, range: &RangeInclusive<i64>) -> Option<i64> {
     (number >= *range.start() as f64 && number.trunc() <= *range.end() as f64).then_some(number as i64)
 }
 
+fn as_size(number: f64) -> Option<usize> {
+    truncate(number, &(0..=MAX_SIZE)).and_then(|size| size.try_into().ok())
+}
+
+/// An element of the vector `name`. Only a wrong one becomes an R object, for its message.
+fn size_in(name: &str, position: usize, number: f64) -> Result<usize> {
+    as_size(number).map_or_else(|| Robj::from(number).size(&format!("{name}[{position}]")), Ok)
+}
+
 pub trait Argument {
     fn value(&self) -> &Robj;
 
@@ -142,8 +151,7 @@ pub trait Argument {
 
     /// An extent, an index or a number of bytes.
     fn size(&self, name: &str) -> Result<usize> {
-        let size = truncate(self.number(name)?, &(0..=MAX_SIZE)).and_then(|size| size.try_into().ok());
-        size.ok_or_else(|| must_be(name, "between 0 and 2^53", self.value()))
+        as_size(self.number(name)?).ok_or_else(|| must_be(name, "between 0 and 2^53", self.value()))
     }
 
     /// The first `count` numbers of a vector, as extents.
@@ -151,7 +159,7 @@ pub trait Argument {
         let mut shape = [1; RANK];
         for (axis, extent) in shape.iter_mut().enumerate().take(count) {
             let number = number_at(self.value(), axis).ok_or_else(|| must_be(name, "numeric", self.value()))?;
-            *extent = Robj::from(number).size(&format!("{name}[{}]", axis + 1))?;
+            *extent = size_in(name, axis + 1, number)?;
         }
         Ok(shape)
     }
@@ -173,8 +181,7 @@ pub trait Argument {
     }
 
     fn sizes(&self, name: &str) -> Result<Vec<usize>> {
-        let size = |(number, &value): (usize, &f64)| Robj::from(value).size(&format!("{name}[{number}]"));
-        (1..).zip(self.numbers(name)?.iter()).map(size).collect()
+        (1..).zip(self.numbers(name)?.iter()).map(|(position, &number)| size_in(name, position, number)).collect()
     }
 
     fn string(&self, name: &str) -> Result<String> {

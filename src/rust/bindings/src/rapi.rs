@@ -3,12 +3,16 @@
 //! Everything here must be called on R's thread, with no lock held.
 
 use std::cell::RefCell;
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
 
 use extendr_api::{GetSexp, Robj};
 use extendr_ffi::{
-    DATAPTR_OR_NULL, DATAPTR_RO, INTEGER, R_BaseEnv, R_CHAR, R_ClassSymbol, R_NaString, R_NilValue, RAW, REAL,
-    Rf_allocVector, Rf_getAttrib, Rf_install, Rf_xlength, SEXP, SEXPTYPE, STRING_ELT, TYPEOF, cetype_t,
+    DATAPTR_OR_NULL, DATAPTR_RO, INTEGER, R_BaseEnv, R_CHAR, R_ClassSymbol, R_NaString, R_NamesSymbol, R_NilValue, RAW,
+    REAL, Rf_allocVector, Rf_getAttrib, Rf_install, Rf_mkCharLenCE, Rf_protect, Rf_setAttrib, Rf_unprotect, Rf_xlength,
+    SET_STRING_ELT, SET_VECTOR_ELT, SEXP, SEXPTYPE, STRING_ELT, TYPEOF, VECTOR_ELT, cetype_t,
 };
 use ggmlrs_runtime::{Error, Result, error, room};
 
@@ -43,6 +47,70 @@ thread_local! {
 pub fn sexp(value: &Robj) -> SEXP {
     // SAFETY: the pointer stays protected for as long as `value` lives.
     unsafe { value.get() }
+}
+
+/// A `Robj` that extendr does not protect. It does that in a large table, which takes as long as a small operation.
+///
+/// # Safety
+/// Something else protects the object for as long as the result is used.
+unsafe fn unprotected(value: SEXP) -> ManuallyDrop<Robj> {
+    // SAFETY: a `Robj` is transparently its pointer, and this one is never dropped.
+    ManuallyDrop::new(unsafe { std::mem::transmute::<SEXP, Robj>(value) })
+}
+
+/// An object on R's own stack of protected ones, so these are dropped in reverse order.
+pub struct Local(ManuallyDrop<Robj>);
+
+impl Local {
+    /// # Safety
+    /// It is an object, and nothing has been allocated since it was last protected.
+    pub unsafe fn new(value: SEXP) -> Self {
+        // SAFETY: it stays protected until this is dropped.
+        Self(unsafe { unprotected(Rf_protect(value)) })
+    }
+
+    pub fn of(value: &Robj) -> Self {
+        // SAFETY: it is protected.
+        unsafe { Self::new(sexp(value)) }
+    }
+
+    /// The same object, to be dropped in any order.
+    pub fn into_robj(self) -> Robj {
+        Robj::clone(&self)
+    }
+}
+
+impl Deref for Local {
+    type Target = Robj;
+
+    fn deref(&self) -> &Robj {
+        &self.0
+    }
+}
+
+impl Drop for Local {
+    fn drop(&mut self) {
+        // SAFETY: it is the last that was protected.
+        unsafe { Rf_unprotect(1) };
+    }
+}
+
+/// An item of a list, which protects it.
+pub struct Item<'a>(ManuallyDrop<Robj>, PhantomData<&'a Robj>);
+
+impl Deref for Item<'_> {
+    type Target = Robj;
+
+    fn deref(&self) -> &Robj {
+        &self.0
+    }
+}
+
+/// For a list that our own R code has made, and that nothing changes meanwhile.
+pub fn items_of(list: &Robj) -> impl ExactSizeIterator<Item = Item<'_>> + Clone {
+    assert!(type_of(list) == SEXPTYPE::VECSXP, "R passes a list");
+    // SAFETY: the index is in range, and the item cannot outlive its list.
+    (0..length(list) as isize).map(|index| Item(unsafe { unprotected(VECTOR_ELT(sexp(list), index)) }, PhantomData))
 }
 
 pub fn type_of(value: &Robj) -> SEXPTYPE {
@@ -240,5 +308,16 @@ pub fn first_string(vector: &Robj) -> Option<String> {
 
 /// A list with names. Unlike extendr's `list!`, it takes names that are Rust's keywords.
 pub fn record<const N: usize>(fields: [(&str, Robj); N]) -> Robj {
-    extendr_api::List::from_pairs(fields).into()
+    // SAFETY: both vectors are protected and have a place for each field, and each name is UTF-8 of that length.
+    unsafe {
+        let list = Robj::from_sexp(Rf_allocVector(SEXPTYPE::VECSXP, N as isize));
+        let names = Local::new(Rf_allocVector(SEXPTYPE::STRSXP, N as isize));
+        for (index, (name, value)) in (0..).zip(&fields) {
+            let name = Rf_mkCharLenCE(name.as_ptr().cast(), name.len() as c_int, cetype_t::CE_UTF8);
+            SET_STRING_ELT(sexp(&names), index, name);
+            SET_VECTOR_ELT(sexp(&list), index, sexp(value));
+        }
+        Rf_setAttrib(sexp(&list), R_NamesSymbol, sexp(&names));
+        list
+    }
 }

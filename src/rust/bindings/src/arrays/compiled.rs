@@ -1,11 +1,14 @@
 //! Compiling R functions of arrays, and replaying them.
 
+use std::cell::RefCell;
+
 use extendr_api::{List, Robj, extendr, extendr_module};
-use extendr_ffi::{R_NilValue, Rboolean, Rf_isObject, SEXP, SEXPTYPE};
+use extendr_ffi::{R_NilValue, Rboolean, Rf_isObject, SET_VECTOR_ELT, SEXP, SEXPTYPE};
 use ggmlrs_arrays::{Array, Compiled, Kind, Type};
 use ggmlrs_runtime::{DType, Result};
 
-use super::conform::like;
+use super::conform::local_like;
+use super::object;
 use super::session::session;
 use super::traces::trace_id;
 use super::trees::{self, Stack, has_array_class};
@@ -13,7 +16,7 @@ use super::values::{operand, rounds_any};
 use crate::argument::Argument;
 use crate::guard::guard;
 use crate::handle::{self, Handle};
-use crate::rapi::{inherits, length, record, sexp, type_of};
+use crate::rapi::{Local, inherits, items_of, length, record, sexp, type_of};
 
 #[allow(improper_ctypes, reason = "an R object is opaque, and is passed only by pointer")]
 unsafe extern "C" {
@@ -26,6 +29,17 @@ impl Handle for Compiled {
 
     fn describe(&self) -> String {
         "of a compiled function".into()
+    }
+}
+
+/// Results that have no R objects, since they are to go into those of the arguments.
+struct Packed(RefCell<Vec<Array>>);
+
+impl Handle for Packed {
+    const KIND: &'static str = "pack";
+
+    fn describe(&self) -> String {
+        format!("of {} arrays", self.0.borrow().len())
     }
 }
 
@@ -64,7 +78,7 @@ impl Role {
 
 /// For a list with a class. One such as a date or a fitted model has numbers that are no data to compute with.
 fn holds_variables(list: &Robj) -> bool {
-    inherits(list, "data.frame") || trees::leaves(list, has_array_class).is_ok_and(|arrays| !arrays.is_empty())
+    inherits(list, "data.frame") || trees::holds_array(list).unwrap_or(false)
 }
 
 fn arrays(values: &[Robj], name: &str) -> Result<Vec<Array>> {
@@ -132,14 +146,14 @@ fn rs_compiled_placeholders(trace: Robj, arguments: Robj, fixes_counts: Robj) ->
         let fixes_counts = fixes_counts.flag("fixes_counts")?;
         let precisions = precisions_in(&arguments)?;
         let mut placeholders = Vec::new();
-        let arguments =
-            trees::map_leaves(&arguments, &|list| Role::of(list, fixes_counts) == Role::List, &mut |leaf| {
-                if !Role::of(&leaf, fixes_counts).varies() {
-                    return Ok(leaf);
-                }
-                like(session().placeholder(trace, &variable(&leaf, &precisions)?), &leaf)
-                    .inspect(|placeholder| placeholders.push(placeholder.clone()))
-            })?;
+        let mapped = trees::map_leaves(&arguments, &|list| Role::of(list, fixes_counts) == Role::List, &mut |leaf| {
+            if !Role::of(leaf, fixes_counts).varies() {
+                return Ok(Local::of(leaf));
+            }
+            local_like(session().placeholder(trace, &variable(leaf, &precisions)?), leaf)
+                .inspect(|placeholder| placeholders.push(Robj::clone(placeholder)))
+        })?;
+        let arguments = items_of(&mapped).next().expect("there is one tree").clone();
         Ok(record([("arguments", arguments), ("placeholders", List::from_values(placeholders).into())]))
     })
 }
@@ -156,14 +170,17 @@ fn rs_compiled_new(placeholders: Robj, result: Robj) -> Robj {
 
 /// A list of one tree, which is like the traced `result`. `NULL` if the trace is for other types or devices. Within
 /// another trace, its arrays are left pending.
+///
+/// Unless `packed` is `NULL`, `result` lacks so many of the first arrays. The first item of the tree is then a handle of
+/// those, for [`rs_compiled_unpack`].
 #[extendr]
-fn rs_compiled_replay(compiled: Robj, variables: Robj, result: Robj) -> Robj {
+fn rs_compiled_replay(compiled: Robj, variables: Robj, result: Robj, packed: Robj) -> Robj {
     guard(|| {
         let compiled = compiled.handle::<Compiled>("compiled")?;
-        let values = variables.items().expect("R passes a list");
-        let has_integers = values.iter().any(|value| type_of(value) == SEXPTYPE::INTSXP && !has_array_class(value));
+        let values = items_of(&variables);
+        let has_integers = values.clone().any(|value| type_of(&value) == SEXPTYPE::INTSXP && !has_array_class(&value));
         let precisions = if has_integers { precisions_in(&variables)? } else { Vec::new() };
-        let arguments = values.iter().map(|value| variable(value, &precisions)).collect::<Result<Vec<_>>>()?;
+        let arguments = values.map(|value| variable(&value, &precisions)).collect::<Result<Vec<_>>>()?;
         if !compiled.accepts(&arguments) {
             return Ok(Robj::from(()));
         }
@@ -176,12 +193,35 @@ fn rs_compiled_replay(compiled: Robj, variables: Robj, result: Robj) -> Robj {
             false => session().replay(&compiled, &arguments)?,
         };
         let mut results = results.into_iter();
-        let tree = trees::map_leaves(&result, &|_| true, &mut |leaf| match has_array_class(&leaf) {
-            true => like(results.next().expect("each array of the result was compiled"), &leaf),
-            false => Ok(leaf),
+        let packed = (!packed.is_absent()).then(|| packed.size("packed")).transpose()?;
+        let packed = packed.map(|count| Packed(RefCell::new(results.by_ref().take(count).collect())));
+        let mapped = trees::map_leaves(&result, &|_| true, &mut |leaf| match has_array_class(leaf) {
+            true => local_like(results.next().expect("each array of the result was compiled"), leaf),
+            false => Ok(Local::of(leaf)),
         })?;
-        Ok(List::from_values([tree]).into())
+        if let Some(packed) = packed {
+            let tree = items_of(&mapped).next().expect("there is one tree");
+            assert!(items_of(&tree).len() > 0, "the tree has a place for the handle");
+            // SAFETY: the tree is a new list that has this place, and both objects are protected.
+            unsafe { SET_VECTOR_ELT(sexp(&tree), 0, sexp(&handle::wrap(packed))) };
+        }
+        Ok(mapped)
     })
+}
+
+/// Moves packed results into the arrays of `tree`, which no other code may have.
+#[extendr]
+fn rs_compiled_unpack(packed: Robj, tree: Robj) -> Robj {
+    guard(|| {
+        let mut arrays = packed.handle::<Packed>("packed")?.0.take().into_iter();
+        object::replace_all(&tree, |_| arrays.next().expect("there is a result for each array"))
+    })
+}
+
+/// Unlike `identical()`, it reads no values.
+#[extendr]
+fn rs_is_same_object(a: Robj, b: Robj) -> Robj {
+    guard(|| Ok(sexp(&a) == sexp(&b)))
 }
 
 /// Holds `value` for as long as `key` lives, but is saved without it.
@@ -212,6 +252,8 @@ extendr_module! {
     fn rs_compiled_placeholders;
     fn rs_compiled_new;
     fn rs_compiled_replay;
+    fn rs_compiled_unpack;
+    fn rs_is_same_object;
     fn rs_weak_new;
     fn rs_weak_value;
 }

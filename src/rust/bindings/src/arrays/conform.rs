@@ -10,7 +10,7 @@ use ggmlrs_runtime::{RANK, Result, Shape, ensure};
 
 use super::object;
 use crate::argument::Argument;
-use crate::rapi::{inherits, length, sexp};
+use crate::rapi::{Local, inherits, length, sexp};
 
 #[allow(improper_ctypes, reason = "an R object is opaque, and is passed only by pointer")]
 unsafe extern "C" {
@@ -54,7 +54,7 @@ fn dims_of(value: &Robj, name: &str) -> Result<Option<Vec<usize>>> {
 }
 
 pub fn shape_of(value: &Robj, name: &str) -> Result<Shape> {
-    Ok(padded(&dims_of(value, name)?.unwrap_or_else(|| vec![length(value)])))
+    Ok(dims_of(value, name)?.map_or_else(|| padded(&[length(value)]), |dims| padded(&dims)))
 }
 
 /// For a new object of as many elements. Each extent is one that R has had.
@@ -83,8 +83,12 @@ pub fn with_dims(array: Array, rank: usize) -> Result<Robj> {
 
 /// An object for `array`, with the attributes of `source`, which has as many elements.
 pub fn like(array: Array, source: &Robj) -> Result<Robj> {
+    local_like(array, source).map(Local::into_robj)
+}
+
+pub fn local_like(array: Array, source: &Robj) -> Result<Local> {
     let operands = [(source, "x")];
-    Ok(Conformed::new("", &operands)?.wrap(array, true))
+    Ok(Conformed::new("", &operands)?.local(array, true))
 }
 
 /// Operands whose shapes broadcast.
@@ -107,14 +111,18 @@ impl<'a> Conformed<'a> {
 
     /// The first operand's attributes win. Arithmetic `keeps_all`, and a test only names and dims.
     pub fn wrap(&self, array: Array, keeps_all: bool) -> Robj {
+        self.local(array, keeps_all).into_robj()
+    }
+
+    fn local(&self, array: Array, keeps_all: bool) -> Local {
         let result = object::bare(array);
         let whole =
             || self.operands.iter().map(|(value, _)| *value).filter(|value| length(value) == self.recycling.result.len);
         // SAFETY: any R object can be asked. Of other attributes, only a class could harm the result.
         unsafe {
             let is_ours = |value: &&Robj| Rf_isObject(sexp(value)) == Rboolean::FALSE || inherits(value, object::CLASS);
-            let sources: Vec<&Robj> = whole().filter(|_| keeps_all).filter(is_ours).collect();
-            sources.iter().rev().for_each(|source| Rf_copyMostAttrib(sexp(source), sexp(&result)));
+            let sources = whole().filter(|_| keeps_all).filter(is_ours);
+            sources.rev().for_each(|source| Rf_copyMostAttrib(sexp(source), sexp(&result)));
         }
         // An operand may have given it further classes.
         let result = if inherits(&result, object::CLASS) { result } else { object::classed(result) };
@@ -135,6 +143,9 @@ impl<'a> Conformed<'a> {
             .zip(&self.recycling.operands)
             .filter_map(|((value, _), own)| Some((own.dims.as_ref()?, Attribute::DimNames.of(value)?)));
         let named: Vec<(&Vec<usize>, Robj)> = named.collect();
+        if named.is_empty() {
+            return None;
+        }
         if let Some((_, names)) = named.iter().find(|(own, _)| *own == dims) {
             return Some(names.clone());
         }

@@ -18,7 +18,7 @@ use super::values;
 use super::vectors::upload;
 use crate::argument::{Argument, is_numeric};
 use crate::guard::guard;
-use crate::rapi::{inherits, length, sexp, type_of};
+use crate::rapi::{inherits, items_of, length, sexp, type_of};
 
 #[allow(improper_ctypes, reason = "an R object is opaque, and is passed only by pointer")]
 unsafe extern "C" {
@@ -117,8 +117,7 @@ fn selections(indices: &Robj, dim: &Robj) -> Result<Option<Vec<Selection>>> {
     if length(indices) != length(dim) {
         return Ok(None);
     }
-    let indices = indices.items().expect("R passes a list");
-    indices.iter().zip(extents(dim)?).map(|(index, extent)| selection(index, extent)).collect()
+    items_of(indices).zip(extents(dim)?).map(|(index, extent)| selection(&index, extent)).collect()
 }
 
 /// If one index wraps a long axis around, as `c(n, 1:(n - 1))` does, and the others take all: that axis, and the position

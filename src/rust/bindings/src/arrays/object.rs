@@ -19,7 +19,7 @@ use super::{saved, trees, vectors};
 use crate::altrep::{CLASSES, Classes, classes, find};
 use crate::argument::Argument;
 use crate::guard::{guard, guard_without_collecting};
-use crate::rapi::{Rf_eval, Rf_lang2, inherits, sexp};
+use crate::rapi::{Local, Rf_eval, Rf_lang2, inherits, sexp};
 
 pub const CLASS: &str = "ggml_array";
 
@@ -49,9 +49,9 @@ unsafe fn new_vector(array: Array) -> SEXP {
     }
 }
 
-pub fn bare(array: Array) -> Robj {
+pub fn bare(array: Array) -> Local {
     // SAFETY: nothing allocates in between.
-    unsafe { Robj::from_sexp(new_vector(array)) }
+    unsafe { Local::new(new_vector(array)) }
 }
 
 /// Whether new arrays get the S4 bit. `R/generics.R` says when they need it.
@@ -70,17 +70,19 @@ unsafe fn marked(vector: SEXP) -> SEXP {
 }
 
 /// Gives a new vector the class.
-pub fn classed(vector: Robj) -> Robj {
-    // SAFETY: the vector is protected, and is known to nobody else.
+pub fn classed(vector: Local) -> Local {
+    // SAFETY: the vector is known to nobody else, and nothing allocates while the result is not protected.
     unsafe {
         Rf_setAttrib(sexp(&vector), R_ClassSymbol, classes().attribute);
-        Robj::from_sexp(marked(sexp(&vector)))
+        let marked = marked(sexp(&vector));
+        drop(vector);
+        Local::new(marked)
     }
 }
 
 /// An object with no attribute but its class.
 pub fn wrap(array: Array) -> Robj {
-    classed(bare(array))
+    classed(bare(array)).into_robj()
 }
 
 /// # Safety
@@ -114,20 +116,29 @@ pub fn unwrap(value: &Robj) -> Result<Option<Array>> {
     find(value).filter(|_| inherits(value, CLASS)).map(current).transpose()
 }
 
+/// Puts `other` of each array of a nested list in its place, within the same R object. It must have the same kind and
+/// length, and no other code may have those objects.
+pub fn replace_all(tree: &Robj, mut other: impl FnMut(&Array) -> Array) -> Result<()> {
+    trees::walk(tree, &mut |value| {
+        if let Some(vector) = find(value).filter(|_| trees::has_array_class(value)) {
+            // SAFETY: the tree protects the vector, whose pointer owns an array. No reference to that is alive.
+            let array = unsafe { &mut *R_ExternalPtrAddr(R_altrep_data1(vector)).cast::<Array>() };
+            let new = other(array);
+            let fits = new.of.kind == array.of.kind && new.layout().elements() == array.layout().elements();
+            assert!(fits, "an R vector keeps its type and its length");
+            *array = new;
+            // SAFETY: the vector is ours, and a copy there would be of the old values.
+            unsafe { R_set_altrep_data2(vector, R_NilValue) };
+        }
+        true
+    })
+}
+
 /// Takes the values from the arrays of a nested list, so that their memory need not wait for R's collector. No other
 /// code may have them, since any later use is an error.
 #[extendr]
 fn rs_array_release(tree: Robj) -> Robj {
-    guard(|| {
-        trees::walk(&tree, &mut |value| {
-            if let Some(vector) = find(value).filter(|_| trees::has_array_class(value)) {
-                // SAFETY: the tree protects the vector, whose pointer owns an array. No reference to that is alive.
-                let array = unsafe { &mut *R_ExternalPtrAddr(R_altrep_data1(vector)).cast::<Array>() };
-                *array = array.emptied();
-            }
-            true
-        })
-    })
+    guard(|| replace_all(&tree, Array::emptied))
 }
 
 /// The value of `body`, whose failure is signalled as an R error.
@@ -208,7 +219,8 @@ unsafe extern "C" fn save(vector: SEXP) -> SEXP {
 unsafe extern "C" fn restore(_class: SEXP, state: SEXP, mut attributes: SEXP, _object: c_int, _flags: c_int) -> SEXP {
     // SAFETY: R protects the state and the attributes, which are a pairlist.
     unsafe {
-        let vector = Rf_protect(or_signal(|| saved::restore(&Robj::from_sexp(state)).map(bare)));
+        let vector =
+            Rf_protect(or_signal(|| saved::restore(&Robj::from_sexp(state)).map(|array| bare(array).into_robj())));
         while TYPEOF(attributes) == SEXPTYPE::LISTSXP {
             Rf_setAttrib(vector, TAG(attributes), CAR(attributes));
             attributes = CDR(attributes);

@@ -12,7 +12,7 @@ use super::values::{self, chosen_backend, operand};
 use super::vectors::precision_named;
 use crate::argument::{Argument, Arguments, must_be};
 use crate::guard::guard;
-use crate::rapi::length;
+use crate::rapi::{items_of, length};
 
 #[extendr]
 fn rs_array_unary(name: Robj, x: Robj) -> Robj {
@@ -143,12 +143,9 @@ fn rs_array_top_k(x: Robj, along: Robj, k: Robj) -> Robj {
 #[extendr]
 fn rs_array_concat(parts: Robj, shapes: Robj, along: Robj) -> Robj {
     guard(|| {
-        let [parts, shapes] = [&parts, &shapes].map(|list| list.items().expect("R passes a list"));
-        let shaped = parts
-            .iter()
-            .zip(&shapes)
-            .map(|(part, dim)| Ok((part, "...", extents(dim)?)))
-            .collect::<Result<Vec<_>>>()?;
+        let parts = Vec::from_iter(items_of(&parts));
+        let shaped = parts.iter().zip(items_of(&shapes)).map(|(part, dim)| Ok((&**part, "...", extents(&dim)?)));
+        let shaped = shaped.collect::<Result<Vec<_>>>()?;
         session().concat(&values::operands(&shaped)?, along.size("along")? - 1).map(object::wrap)
     })
 }
@@ -191,7 +188,7 @@ fn rs_array_like(x: Robj, model: Robj) -> Robj {
 /// Whether a value is an array, or a nested list that holds one.
 #[extendr]
 fn rs_array_is_within(tree: Robj) -> Robj {
-    guard(|| Ok(!trees::leaves(&tree, trees::has_array_class)?.is_empty()))
+    guard(|| trees::holds_array(&tree))
 }
 
 /// Computes the arrays in a nested list.

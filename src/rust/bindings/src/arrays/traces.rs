@@ -1,6 +1,7 @@
 //! Following R functions of arrays, for their gradients or to compile them.
 
 use extendr_api::{List, Robj, extendr, extendr_module};
+use extendr_ffi::{Rboolean, Rf_xlength, SEXP, SEXPTYPE, STRING_ELT};
 use ggmlrs_arrays::Array;
 use ggmlrs_runtime::Result;
 
@@ -12,19 +13,23 @@ use super::values::operand;
 use super::vectors::peek;
 use crate::argument::Argument;
 use crate::guard::guard;
-use crate::rapi::record;
+use crate::rapi::{Local, items_of, record, sexp, type_of};
 
-fn items(list: &Robj) -> Vec<Robj> {
-    list.items().expect("R passes a list")
+#[allow(improper_ctypes, reason = "an R object is opaque, and is passed only by pointer")]
+unsafe extern "C" {
+    fn R_EnvironmentIsLocked(environment: SEXP) -> Rboolean;
+    fn R_lsInternal3(environment: SEXP, all: Rboolean, sorted: Rboolean) -> SEXP;
+    fn R_removeVarFromFrame(symbol: SEXP, environment: SEXP);
+    fn Rf_installTrChar(name: SEXP) -> SEXP;
 }
 
 pub fn arrays(list: &Robj, name: &str) -> Result<Vec<Array>> {
-    items(list).iter().map(|value| operand(value, name)).collect()
+    items_of(list).map(|value| operand(&value, name)).collect()
 }
 
 /// Each of `arrays`, with the attributes of its like in `templates`.
 pub fn all_like(arrays: Vec<Array>, templates: &Robj) -> Result<List> {
-    let objects = arrays.into_iter().zip(items(templates)).map(|(array, template)| like(array, &template));
+    let objects = arrays.into_iter().zip(items_of(templates)).map(|(array, template)| like(array, &template));
     Ok(List::from_values(objects.collect::<Result<Vec<_>>>()?))
 }
 
@@ -108,6 +113,27 @@ fn rs_trace_origin_of_nan(tree: Robj) -> Robj {
     })
 }
 
+/// Removes all bindings from each of a list of our own environments, unless it has been locked. Each trace ends with
+/// this, and R's `rm()` takes longer to start than several operations do.
+#[extendr]
+fn rs_clear_environments(environments: Robj) -> Robj {
+    guard(|| {
+        for environment in items_of(&environments) {
+            assert!(type_of(&environment) == SEXPTYPE::ENVSXP, "R passes environments");
+            // SAFETY: the names are protected and are those of symbols, and R refuses only a locked environment.
+            unsafe {
+                if R_EnvironmentIsLocked(sexp(&environment)) == Rboolean::FALSE {
+                    let names = Local::new(R_lsInternal3(sexp(&environment), Rboolean::TRUE, Rboolean::FALSE));
+                    for index in 0..Rf_xlength(sexp(&names)) {
+                        R_removeVarFromFrame(Rf_installTrChar(STRING_ELT(sexp(&names), index)), sexp(&environment));
+                    }
+                }
+            }
+        }
+        Ok(())
+    })
+}
+
 extendr_module! {
     mod traces;
     fn rs_trace_open;
@@ -120,4 +146,5 @@ extendr_module! {
     fn rs_trace_guard;
     fn rs_trace_site;
     fn rs_trace_origin_of_nan;
+    fn rs_clear_environments;
 }

@@ -1,7 +1,6 @@
 //! Nested lists with arrays at their leaves. Each call of a compiled function walks several, which would take R longer
 //! than a GPU takes for the call.
 
-use std::mem::ManuallyDrop;
 use std::ops::Range;
 
 use extendr_api::Robj;
@@ -9,7 +8,7 @@ use extendr_ffi::*;
 use ggmlrs_runtime::{Result, ensure};
 
 use super::object;
-use crate::rapi::{Rf_eval, Rf_lang2, inherits, length, sexp, type_of};
+use crate::rapi::{Local, Rf_eval, Rf_lang2, inherits, length, sexp, type_of};
 
 /// The walks recurse, and must not overflow the stack.
 const MAX_DEPTH: usize = 2000;
@@ -26,26 +25,6 @@ pub fn has_array_class(value: &Robj) -> bool {
 
 pub fn is_list(value: &Robj) -> bool {
     matches!(type_of(value), SEXPTYPE::VECSXP | SEXPTYPE::LISTSXP)
-}
-
-/// An object on R's own stack of protected ones, so these are dropped in reverse order. A `Robj` is protected in a
-/// large table, which takes as long as all the rest of a walk.
-struct Local(ManuallyDrop<Robj>);
-
-impl Local {
-    /// # Safety
-    /// It is an object, and nothing has been allocated since it was last protected.
-    unsafe fn new(value: SEXP) -> Self {
-        // SAFETY: a `Robj` is transparently its pointer, and this one is never dropped.
-        Self(ManuallyDrop::new(unsafe { std::mem::transmute::<SEXP, Robj>(Rf_protect(value)) }))
-    }
-}
-
-impl Drop for Local {
-    fn drop(&mut self) {
-        // SAFETY: it is the last that was protected.
-        unsafe { Rf_unprotect(1) };
-    }
 }
 
 /// A list that grows at its start.
@@ -67,7 +46,7 @@ impl Stack {
         // SAFETY: such a value evaluates to itself, and the primitive takes any.
         unsafe {
             let call = Local::new(Rf_lang2(Rf_install(c"attributes".as_ptr()), sexp(value)));
-            self.push(&Local::new(Rf_eval(sexp(&call.0), R_BaseEnv)).0);
+            self.push(&Local::new(Rf_eval(sexp(&call), R_BaseEnv)));
         }
     }
 
@@ -108,10 +87,10 @@ pub fn walk(tree: &Robj, visit: &mut dyn FnMut(&Robj) -> bool) -> Result<()> {
         // SAFETY: each value is passed on at once.
         unsafe {
             let tree = without_pairs(tree, depth)?;
-            if !visit(&tree.0) {
+            if !visit(&tree) {
                 return Ok(());
             }
-            positions(&tree.0).try_for_each(|index| descend(VECTOR_ELT(sexp(&tree.0), index), depth + 1, visit))
+            positions(&tree).try_for_each(|index| descend(VECTOR_ELT(sexp(&tree), index), depth + 1, visit))
         }
     }
     // SAFETY: it is protected.
@@ -128,25 +107,40 @@ pub fn leaves(tree: &Robj, wanted: impl Fn(&Robj) -> bool) -> Result<Vec<Robj>> 
     Ok(leaves)
 }
 
-type Change<'a> = &'a mut dyn FnMut(Robj) -> Result<Robj>;
+/// Whether any leaf has the class of arrays.
+pub fn holds_array(tree: &Robj) -> Result<bool> {
+    let mut found = false;
+    walk(tree, &mut |value| {
+        found |= !is_list(value) && has_array_class(value);
+        true
+    })?;
+    Ok(found)
+}
 
-/// The same tree, with `change` of each leaf. A list that is not `open` counts as one.
+/// Gives what takes the place of a leaf.
+type Change<'a> = &'a mut dyn FnMut(&Robj) -> Result<Local>;
+
+/// A list of one tree, which is `tree` with `change` of each leaf. A list that is not `open` counts as a leaf.
 pub fn map_leaves(tree: &Robj, open: &dyn Fn(&Robj) -> bool, change: Change) -> Result<Robj> {
-    unsafe fn descend(tree: SEXP, depth: usize, open: &dyn Fn(&Robj) -> bool, change: Change) -> Result<Robj> {
-        // SAFETY: each value is passed on at once. The copy is a list of this length, which nobody else knows.
-        unsafe {
-            let tree = without_pairs(tree, depth)?;
-            if type_of(&tree.0) != SEXPTYPE::VECSXP || !open(&tree.0) {
-                return change(Robj::clone(&tree.0));
+    unsafe fn change_items(list: &Robj, depth: usize, open: &dyn Fn(&Robj) -> bool, change: Change) -> Result<()> {
+        for index in positions(list) {
+            // SAFETY: each value is protected at once, and nobody else knows the list or a copy of its item.
+            unsafe {
+                let item = without_pairs(VECTOR_ELT(sexp(list), index), depth)?;
+                let is_open = type_of(&item) == SEXPTYPE::VECSXP && open(&item);
+                let changed = if is_open { Local::new(Rf_shallow_duplicate(sexp(&item))) } else { change(&item)? };
+                if is_open {
+                    change_items(&changed, depth + 1, open, change)?;
+                }
+                SET_VECTOR_ELT(sexp(list), index, sexp(&changed));
             }
-            let copy = Robj::from_sexp(Rf_shallow_duplicate(sexp(&tree.0)));
-            for index in positions(&copy) {
-                let changed = descend(VECTOR_ELT(sexp(&tree.0), index), depth + 1, open, change)?;
-                SET_VECTOR_ELT(sexp(&copy), index, sexp(&changed));
-            }
-            Ok(copy)
         }
+        Ok(())
     }
-    // SAFETY: it is protected.
-    unsafe { descend(sexp(tree), 0, open, change) }
+    // SAFETY: the list is new, has one place, and is protected before anything else allocates.
+    unsafe {
+        let list = Robj::from_sexp(Rf_allocVector(SEXPTYPE::VECSXP, 1));
+        SET_VECTOR_ELT(sexp(&list), 0, sexp(tree));
+        change_items(&list, 0, open, change).map(|()| list)
+    }
 }

@@ -190,10 +190,22 @@ fn rs_array_info(x: Robj) -> Robj {
             ("type", name.into()),
             ("precision", array.of.precision.name().into()),
             ("device", array.backend().device().info().name.as_str().into()),
-            ("abstract", array.is_abstract().into()),
-            ("watched", session().is_watched(&array).into()),
             ("plain", array.of.is_plain.into()),
         ]))
+    })
+}
+
+/// Whether an array is "held" by the value, and whether that is "abstract", "watched", or either, which is "traced".
+#[extendr]
+fn rs_array_is(x: Robj, property: Robj) -> Robj {
+    guard(|| {
+        Ok(object::unwrap(&x)?.is_some_and(|array| match property.key() {
+            "held" => true,
+            "abstract" => array.is_abstract(),
+            "watched" => session().is_watched(&array),
+            "traced" => array.is_abstract() || session().is_watched(&array),
+            property => unreachable!("there is no property {property}"),
+        }))
     })
 }
 
@@ -236,5 +248,6 @@ extendr_module! {
     fn rs_array_new;
     fn rs_array_read;
     fn rs_array_info;
+    fn rs_array_is;
     fn rs_array_tensor;
 }
