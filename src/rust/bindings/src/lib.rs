@@ -2,7 +2,8 @@
 //!
 //! Each routine is an `#[extendr]` function named `rs_*`. It takes and returns `Robj`, so that extendr has nothing to
 //! refuse, and runs its body under [`guard::guard`]. It reads its arguments through [`argument::Argument`], and gives
-//! objects to R through [`handle::wrap`]. `tools/document` writes the R wrappers.
+//! objects to R through [`handle::wrap`]. `tools/document` writes the R wrappers. Those of arrays borrow their
+//! arguments, and are listed in [`routines::routines`] instead.
 
 // The boundary.
 mod altrep;
@@ -14,6 +15,7 @@ mod handle;
 mod metadata;
 mod progress;
 mod rapi;
+mod routines;
 mod text;
 
 // The routines, a topic each.

@@ -53,7 +53,7 @@ pub fn sexp(value: &Robj) -> SEXP {
 ///
 /// # Safety
 /// Something else protects the object for as long as the result is used.
-unsafe fn unprotected(value: SEXP) -> ManuallyDrop<Robj> {
+pub unsafe fn unprotected(value: SEXP) -> ManuallyDrop<Robj> {
     // SAFETY: a `Robj` is transparently its pointer, and this one is never dropped.
     ManuallyDrop::new(unsafe { std::mem::transmute::<SEXP, Robj>(value) })
 }

@@ -1,7 +1,7 @@
 //! Loops, batches and users' own gradients. A body is a list of a trace's id, its placeholders, and the results that a
 //! function gave for them. The arrays that these routines give have no dims.
 
-use extendr_api::{List, Robj, extendr, extendr_module};
+use extendr_api::{List, Robj};
 use ggmlrs_arrays::{Array, Body};
 use ggmlrs_runtime::Result;
 
@@ -12,6 +12,7 @@ use super::traces::{all_like, arrays, trace_id};
 use super::values::operand;
 use crate::argument::{Argument, Arguments};
 use crate::guard::guard;
+use crate::routines::routines;
 
 fn read_body(body: &Robj) -> Result<Body> {
     let mut parts = Arguments::new(body);
@@ -24,48 +25,41 @@ fn wrapped(arrays: Vec<Array>) -> List {
 }
 
 /// `NULL` if the types of the states hold the next ones.
-#[extendr]
-fn rs_body_widened_states(states: Robj, following: Robj) -> Robj {
-    guard(|| match session().widened_states(&arrays(&states, "init")?, &arrays(&following, "f")?)? {
-        Some(widened) => all_like(widened, &states).map(Robj::from),
+fn rs_body_widened_states(states: &Robj, following: &Robj) -> Robj {
+    guard(|| match session().widened_states(&arrays(states, "init")?, &arrays(following, "f")?)? {
+        Some(widened) => all_like(widened, states).map(Robj::from),
         None => Ok(Robj::from(())),
     })
 }
 
-#[extendr]
-fn rs_body_fold(body: Robj, states: Robj, sequences: Robj, steps: Robj) -> Robj {
+fn rs_body_fold(body: &Robj, states: &Robj, sequences: &Robj, steps: &Robj) -> Robj {
     guard(|| {
-        let [states, sequences] = [arrays(&states, "init")?, arrays(&sequences, "x")?];
-        session().fold(&read_body(&body)?, &states, &sequences, steps.size("steps")?).map(wrapped)
+        let [states, sequences] = [arrays(states, "init")?, arrays(sequences, "x")?];
+        session().fold(&read_body(body)?, &states, &sequences, steps.size("steps")?).map(wrapped)
     })
 }
 
-#[extendr]
-fn rs_body_repeat(body: Robj, states: Robj, is_branch: Robj) -> Robj {
-    guard(|| {
-        session().repeated(&read_body(&body)?, &arrays(&states, "init")?, is_branch.flag("is_branch")?).map(wrapped)
-    })
+fn rs_body_repeat(body: &Robj, states: &Robj, is_branch: &Robj) -> Robj {
+    guard(|| session().repeated(&read_body(body)?, &arrays(states, "init")?, is_branch.flag("is_branch")?).map(wrapped))
 }
 
-#[extendr]
-fn rs_body_batch(body: Robj, arguments: Robj, count: Robj) -> Robj {
-    guard(|| session().batched(&read_body(&body)?, &arrays(&arguments, "...")?, count.size("count")?).map(wrapped))
+fn rs_body_batch(body: &Robj, arguments: &Robj, count: &Robj) -> Robj {
+    guard(|| session().batched(&read_body(body)?, &arrays(arguments, "...")?, count.size("count")?).map(wrapped))
 }
 
 /// `body` may be `NULL`. The result has the attributes of `value`.
-#[extendr]
-fn rs_body_gradient(body: Robj, value: Robj, targets: Robj) -> Robj {
+fn rs_body_gradient(body: &Robj, value: &Robj, targets: &Robj) -> Robj {
     guard(|| {
-        let rule = (!body.is_absent()).then(|| read_body(&body)).transpose()?;
-        like(session().with_gradient(&operand(&value, "f")?, &arrays(&targets, "...")?, rule.as_ref())?, &value)
+        let rule = (!body.is_absent()).then(|| read_body(body)).transpose()?;
+        like(session().with_gradient(&operand(value, "f")?, &arrays(targets, "...")?, rule.as_ref())?, value)
     })
 }
 
-extendr_module! {
-    mod bodies;
-    fn rs_body_widened_states;
-    fn rs_body_fold;
-    fn rs_body_repeat;
-    fn rs_body_batch;
-    fn rs_body_gradient;
+routines! {
+    get_bodies_metadata;
+    rs_body_widened_states(states, following);
+    rs_body_fold(body, states, sequences, steps);
+    rs_body_repeat(body, states, is_branch);
+    rs_body_batch(body, arguments, count);
+    rs_body_gradient(body, value, targets);
 }

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use extendr_api::{List, Robj, extendr, extendr_module};
+use extendr_api::{List, Robj};
 use extendr_ffi::{R_BaseEnv, SEXP};
 use ggmlrs_arrays::HostFunction;
 use ggmlrs_runtime::{Result, ensure, shape_of};
@@ -15,6 +15,7 @@ use super::traces::arrays;
 use crate::argument::Argument;
 use crate::guard::guard;
 use crate::rapi::{Rf_lang2, elements, inherits, new_vector, pass_on, sexp};
+use crate::routines::routines;
 
 #[allow(improper_ctypes, reason = "an R object is opaque, and is passed only by pointer")]
 unsafe extern "C" {
@@ -55,16 +56,15 @@ impl Callback {
 }
 
 /// A vector of `len` reals, which the function behind a weak reference gives for `inputs`.
-#[extendr]
-fn rs_array_callback(reference: Robj, inputs: Robj, len: Robj) -> Robj {
+fn rs_array_callback(reference: &Robj, inputs: &Robj, len: &Robj) -> Robj {
     guard(|| {
         let callback = Callback(reference.clone());
         let function = HostFunction(Arc::new(move |inputs| callback.call(inputs)));
-        session().on_host(function, &arrays(&inputs, "...")?, shape_of([len.size("len")?])).map(object::wrap)
+        session().on_host(function, &arrays(inputs, "...")?, shape_of([len.size("len")?])).map(object::wrap)
     })
 }
 
-extendr_module! {
-    mod callback;
-    fn rs_array_callback;
+routines! {
+    get_callback_metadata;
+    rs_array_callback(reference, inputs, len);
 }

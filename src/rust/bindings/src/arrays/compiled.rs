@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use extendr_api::{List, Robj, extendr, extendr_module};
+use extendr_api::{List, Robj};
 use extendr_ffi::{R_NilValue, Rboolean, Rf_isObject, SET_VECTOR_ELT, SEXP, SEXPTYPE};
 use ggmlrs_arrays::{Array, Compiled, Kind, Type};
 use ggmlrs_runtime::{DType, Result};
@@ -17,6 +17,7 @@ use crate::argument::Argument;
 use crate::guard::guard;
 use crate::handle::{self, Handle};
 use crate::rapi::{Local, inherits, items_of, length, record, sexp, type_of};
+use crate::routines::routines;
 
 #[allow(improper_ctypes, reason = "an R object is opaque, and is passed only by pointer")]
 unsafe extern "C" {
@@ -105,8 +106,7 @@ fn variable(value: &Robj, precisions: &[DType]) -> Result<Array> {
 
 /// The `variables` among the arguments, whether any is a count, and a `key`, which is identical for two calls if they
 /// differ only in the values, types and devices of their variables.
-#[extendr]
-fn rs_compiled_signature(arguments: Robj, fixes_counts: Robj) -> Robj {
+fn rs_compiled_signature(arguments: &Robj, fixes_counts: &Robj) -> Robj {
     guard(|| {
         let fixes_counts = fixes_counts.flag("fixes_counts")?;
         let mut variables = Stack::new();
@@ -114,7 +114,7 @@ fn rs_compiled_signature(arguments: Robj, fixes_counts: Robj) -> Robj {
         // Two numbers for each value, and its attributes or else the value itself.
         let mut outline = Vec::new();
         let mut details = Stack::new();
-        trees::walk(&arguments, &mut |value| {
+        trees::walk(arguments, &mut |value| {
             let role = Role::of(value, fixes_counts);
             let kind = if role.varies() { Role::Variable } else { role };
             outline.extend([f64::from(kind as u8), length(value) as f64]);
@@ -138,15 +138,14 @@ fn rs_compiled_signature(arguments: Robj, fixes_counts: Robj) -> Robj {
 }
 
 /// The `arguments` with an array without values in place of each variable, and a list of those `placeholders`.
-#[extendr]
-fn rs_compiled_placeholders(trace: Robj, arguments: Robj, fixes_counts: Robj) -> Robj {
+fn rs_compiled_placeholders(trace: &Robj, arguments: &Robj, fixes_counts: &Robj) -> Robj {
     guard(|| {
-        let trace = trace_id(&trace)?;
+        let trace = trace_id(trace)?;
         session().begin_compilation(trace);
         let fixes_counts = fixes_counts.flag("fixes_counts")?;
-        let precisions = precisions_in(&arguments)?;
+        let precisions = precisions_in(arguments)?;
         let mut placeholders = Vec::new();
-        let mapped = trees::map_leaves(&arguments, &|list| Role::of(list, fixes_counts) == Role::List, &mut |leaf| {
+        let mapped = trees::map_leaves(arguments, &|list| Role::of(list, fixes_counts) == Role::List, &mut |leaf| {
             if !Role::of(leaf, fixes_counts).varies() {
                 return Ok(Local::of(leaf));
             }
@@ -159,11 +158,10 @@ fn rs_compiled_placeholders(trace: Robj, arguments: Robj, fixes_counts: Robj) ->
 }
 
 /// `result` is what the function gave for the placeholders.
-#[extendr]
-fn rs_compiled_new(placeholders: Robj, result: Robj) -> Robj {
+fn rs_compiled_new(placeholders: &Robj, result: &Robj) -> Robj {
     guard(|| {
         let placeholders = arrays(&placeholders.items().expect("R passes a list"), "...")?;
-        let results = arrays(&trees::leaves(&result, has_array_class)?, "f")?;
+        let results = arrays(&trees::leaves(result, has_array_class)?, "f")?;
         Ok(handle::wrap(session().compile(placeholders, &results)?))
     })
 }
@@ -173,29 +171,26 @@ fn rs_compiled_new(placeholders: Robj, result: Robj) -> Robj {
 ///
 /// Unless `packed` is `NULL`, `result` lacks so many of the first arrays. The first item of the tree is then a handle of
 /// those, for [`rs_compiled_unpack`].
-#[extendr]
-fn rs_compiled_replay(compiled: Robj, variables: Robj, result: Robj, packed: Robj) -> Robj {
+fn rs_compiled_replay(compiled: &Robj, variables: &Robj, result: &Robj, packed: &Robj) -> Robj {
     guard(|| {
         let compiled = compiled.handle::<Compiled>("compiled")?;
-        let values = items_of(&variables);
+        let values = items_of(variables);
         let has_integers = values.clone().any(|value| type_of(&value) == SEXPTYPE::INTSXP && !has_array_class(&value));
-        let precisions = if has_integers { precisions_in(&variables)? } else { Vec::new() };
+        let precisions = if has_integers { precisions_in(variables)? } else { Vec::new() };
         let arguments = values.map(|value| variable(&value, &precisions)).collect::<Result<Vec<_>>>()?;
         if !compiled.accepts(&arguments) {
             return Ok(Robj::from(()));
         }
         let results = match session().is_tracing() {
-            true => session().substituted(
-                &compiled,
-                &arrays(&trees::leaves(&result, has_array_class)?, "f")?,
-                &arguments,
-            )?,
+            true => {
+                session().substituted(&compiled, &arrays(&trees::leaves(result, has_array_class)?, "f")?, &arguments)?
+            }
             false => session().replay(&compiled, &arguments)?,
         };
         let mut results = results.into_iter();
         let packed = (!packed.is_absent()).then(|| packed.size("packed")).transpose()?;
         let packed = packed.map(|count| Packed(RefCell::new(results.by_ref().take(count).collect())));
-        let mapped = trees::map_leaves(&result, &|_| true, &mut |leaf| match has_array_class(leaf) {
+        let mapped = trees::map_leaves(result, &|_| true, &mut |leaf| match has_array_class(leaf) {
             true => local_like(results.next().expect("each array of the result was compiled"), leaf),
             false => Ok(Local::of(leaf)),
         })?;
@@ -210,27 +205,24 @@ fn rs_compiled_replay(compiled: Robj, variables: Robj, result: Robj, packed: Rob
 }
 
 /// Moves packed results into the arrays of `tree`, which no other code may have.
-#[extendr]
-fn rs_compiled_unpack(packed: Robj, tree: Robj) -> Robj {
+fn rs_compiled_unpack(packed: &Robj, tree: &Robj) -> Robj {
     guard(|| {
         let mut arrays = packed.handle::<Packed>("packed")?.0.take().into_iter();
-        object::replace_all(&tree, |_| arrays.next().expect("there is a result for each array"))
+        object::replace_all(tree, |_| arrays.next().expect("there is a result for each array"))
     })
 }
 
 /// Unlike `identical()`, it reads no values.
-#[extendr]
-fn rs_is_same_object(a: Robj, b: Robj) -> Robj {
-    guard(|| Ok(sexp(&a) == sexp(&b)))
+fn rs_is_same_object(a: &Robj, b: &Robj) -> Robj {
+    guard(|| Ok(sexp(a) == sexp(b)))
 }
 
 /// Holds `value` for as long as `key` lives, but is saved without it.
-#[extendr]
-fn rs_weak_new(key: Robj, value: Robj) -> Robj {
+fn rs_weak_new(key: &Robj, value: &Robj) -> Robj {
     guard(|| {
-        assert!(type_of(&key) == SEXPTYPE::ENVSXP, "a key is an environment");
+        assert!(type_of(key) == SEXPTYPE::ENVSXP, "a key is an environment");
         // SAFETY: both are protected, and R takes this key.
-        Ok(unsafe { Robj::from_sexp(R_MakeWeakRef(sexp(&key), sexp(&value), R_NilValue, Rboolean::FALSE)) })
+        Ok(unsafe { Robj::from_sexp(R_MakeWeakRef(sexp(key), sexp(value), R_NilValue, Rboolean::FALSE)) })
     })
 }
 
@@ -241,19 +233,18 @@ pub fn weak_value(reference: &Robj) -> Robj {
     (type_of(reference) == SEXPTYPE::WEAKREFSXP).then(value).unwrap_or_default()
 }
 
-#[extendr]
-fn rs_weak_value(reference: Robj) -> Robj {
-    guard(|| Ok(weak_value(&reference)))
+fn rs_weak_value(reference: &Robj) -> Robj {
+    guard(|| Ok(weak_value(reference)))
 }
 
-extendr_module! {
-    mod compiled;
-    fn rs_compiled_signature;
-    fn rs_compiled_placeholders;
-    fn rs_compiled_new;
-    fn rs_compiled_replay;
-    fn rs_compiled_unpack;
-    fn rs_is_same_object;
-    fn rs_weak_new;
-    fn rs_weak_value;
+routines! {
+    get_compiled_metadata;
+    rs_compiled_signature(arguments, fixes_counts);
+    rs_compiled_placeholders(trace, arguments, fixes_counts);
+    rs_compiled_new(placeholders, result);
+    rs_compiled_replay(compiled, variables, result, packed);
+    rs_compiled_unpack(packed, tree);
+    rs_is_same_object(a, b);
+    rs_weak_new(key, value);
+    rs_weak_value(reference);
 }

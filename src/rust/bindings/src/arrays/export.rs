@@ -1,6 +1,6 @@
 //! Writing traces as an ONNX file.
 
-use extendr_api::{Robj, extendr, extendr_module};
+use extendr_api::Robj;
 use ggmlrs_arrays::{Array, Kind, Origin};
 use ggmlrs_onnx::{Element, Port, Source, Traced};
 use ggmlrs_runtime::{DType, Result};
@@ -12,6 +12,7 @@ use crate::argument::Argument;
 use crate::files::guard_file;
 use crate::metadata::named_items;
 use crate::rapi::length;
+use crate::routines::routines;
 use crate::text;
 
 fn port(name: String, value: &Robj) -> Result<(Port, Array)> {
@@ -55,16 +56,15 @@ fn traced(trace: &Robj) -> Result<Traced> {
 
 /// Each of the `traces` has a named list of placeholders, and one of results. There is one for each of the
 /// `batch_sizes`, or else just one.
-#[extendr]
-fn rs_onnx_write(traces: Robj, batch_sizes: Robj, path: Robj) -> Robj {
+fn rs_onnx_write(traces: &Robj, batch_sizes: &Robj, path: &Robj) -> Robj {
     guard_file(|| {
         let traces = traces.items().expect("R passes a list");
         let traces = traces.iter().map(|trace| Ok(traced(trace)?));
-        ggmlrs_onnx::write(traces, &batch_sizes.sizes("batch")?, &text::path(&path)?)
+        ggmlrs_onnx::write(traces, &batch_sizes.sizes("batch")?, &text::path(path)?)
     })
 }
 
-extendr_module! {
-    mod export;
-    fn rs_onnx_write;
+routines! {
+    get_export_metadata;
+    rs_onnx_write(traces, batch_sizes, path);
 }

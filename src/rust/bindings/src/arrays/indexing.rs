@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use extendr_api::{Robj, extendr, extendr_module};
+use extendr_api::Robj;
 use extendr_ffi::{R_xlen_t, SEXP, SEXPTYPE};
 use ggmlrs_arrays::{Array, Kind, Selection, Type};
 use ggmlrs_runtime::{Result, Shape};
@@ -19,6 +19,7 @@ use super::vectors::upload;
 use crate::argument::{Argument, is_numeric};
 use crate::guard::guard;
 use crate::rapi::{inherits, items_of, length, sexp, type_of};
+use crate::routines::routines;
 
 #[allow(improper_ctypes, reason = "an R object is opaque, and is passed only by pointer")]
 unsafe extern "C" {
@@ -138,18 +139,17 @@ fn rotation(indices: &Robj, shape: Shape) -> Result<Option<(usize, usize)>> {
 }
 
 /// `x` is taken in the shape `dim`. This gives `NULL` unless each index is a [`selection`].
-#[extendr]
-fn rs_array_take(x: Robj, dim: Robj, indices: Robj) -> Robj {
+fn rs_array_take(x: &Robj, dim: &Robj, indices: &Robj) -> Robj {
     guard(|| {
-        if let Some((vector, selection)) = in_storage_order(&x, &indices)? {
+        if let Some((vector, selection)) = in_storage_order(x, indices)? {
             return session().take(&vector, &[selection]).map(object::wrap);
         }
-        let array = values::shaped(&x, "x", extents(&dim)?, None)?;
-        let Some(selections) = selections(&indices, &dim)? else { return Ok(Robj::from(())) };
+        let array = values::shaped(x, "x", extents(dim)?, None)?;
+        let Some(selections) = selections(indices, dim)? else { return Ok(Robj::from(())) };
         // The CPU reads two slices more quickly than it gathers.
         let may_rotate = selections.iter().any(|along| matches!(along, Selection::Positions(_)))
             && Arc::ptr_eq(array.backend(), session().host());
-        let result = match may_rotate.then(|| rotation(&indices, array.shape())).transpose()?.flatten() {
+        let result = match may_rotate.then(|| rotation(indices, array.shape())).transpose()?.flatten() {
             Some((axis, first)) => session().rotated(&array, axis, first)?,
             None => session().take(&array, &selections)?,
         };
@@ -158,18 +158,17 @@ fn rs_array_take(x: Robj, dim: Robj, indices: Robj) -> Robj {
 }
 
 /// `x` is taken in the shape `dim`, and each index is a [`selection`]. The result has no dims.
-#[extendr]
-fn rs_array_assign(x: Robj, dim: Robj, indices: Robj, value: Robj) -> Robj {
+fn rs_array_assign(x: &Robj, dim: &Robj, indices: &Robj, value: &Robj) -> Robj {
     guard(|| {
-        let vector = ggmlrs_runtime::shape_of([length(&value)]);
-        let arrays = values::operands(&[(&x, "x", extents(&dim)?), (&value, "value", vector)])?;
-        let selections = selections(&indices, &dim)?.expect("R has worked out the positions");
+        let vector = ggmlrs_runtime::shape_of([length(value)]);
+        let arrays = values::operands(&[(x, "x", extents(dim)?), (value, "value", vector)])?;
+        let selections = selections(indices, dim)?.expect("R has worked out the positions");
         session().assign(&arrays[0], &selections, &arrays[1]).map(object::wrap)
     })
 }
 
-extendr_module! {
-    mod indexing;
-    fn rs_array_take;
-    fn rs_array_assign;
+routines! {
+    get_indexing_metadata;
+    rs_array_take(x, dim, indices);
+    rs_array_assign(x, dim, indices, value);
 }

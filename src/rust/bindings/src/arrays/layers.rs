@@ -1,6 +1,6 @@
 //! The layers of networks, and ggml's operators on arrays.
 
-use extendr_api::{Robj, extendr, extendr_module};
+use extendr_api::Robj;
 use ggmlrs_arrays::Array;
 use ggmlrs_ggml::{TensorNode, formula_of};
 use ggmlrs_ir::{Convolution, Reduction, Window};
@@ -13,6 +13,7 @@ use super::session::session;
 use super::values::{self, from_tensor, operand, read_precision};
 use crate::argument::{Argument, Arguments};
 use crate::guard::guard;
+use crate::routines::routines;
 
 fn pair(value: &Robj) -> Result<[usize; 2]> {
     value.extents("window", 2).map(|extents| [extents[0], extents[1]])
@@ -46,27 +47,24 @@ fn apply(name: &str, x: &[Array], args: &mut Arguments) -> Result<Array> {
 }
 
 /// Takes a list of operands, and one of settings. The result has no dims.
-#[extendr]
-fn rs_array_layer(name: Robj, operands: Robj, settings: Robj) -> Robj {
+fn rs_array_layer(name: &Robj, operands: &Robj, settings: &Robj) -> Robj {
     guard(|| {
         let operands = operands.items().expect("R passes a list");
         let shaped = operands.iter().map(|x| Ok((x, "x", conform::shape_of(x, "x")?))).collect::<Result<Vec<_>>>()?;
-        apply(name.key(), &values::operands(&shaped)?, &mut Arguments::new(&settings)).map(object::wrap)
+        apply(name.key(), &values::operands(&shaped)?, &mut Arguments::new(settings)).map(object::wrap)
     })
 }
 
 /// `precision` is a 16-bit type, or `NULL`.
-#[extendr]
-fn rs_array_rounding(precision: Robj) -> Robj {
+fn rs_array_rounding(precision: &Robj) -> Robj {
     guard(|| {
-        session().set_rounding((!precision.is_absent()).then(|| read_precision(&precision)).transpose()?);
+        session().set_rounding((!precision.is_absent()).then(|| read_precision(precision)).transpose()?);
         Ok(())
     })
 }
 
 /// What the tensor `result` would be if each of `tensors` held the array that goes with it.
-#[extendr]
-fn rs_array_of_formula(result: Robj, tensors: Robj, arrays: Robj) -> Robj {
+fn rs_array_of_formula(result: &Robj, tensors: &Robj, arrays: &Robj) -> Robj {
     guard(|| {
         let (graph, leaves) = formula_of(&result.tensor("op()")?)?;
         let tensors = tensors.handles::<TensorNode>("tensors")?;
@@ -82,18 +80,17 @@ fn rs_array_of_formula(result: Robj, tensors: Robj, arrays: Robj) -> Robj {
 }
 
 /// The leaves that a tensor is computed from.
-#[extendr]
-fn rs_formula_leaves(result: Robj) -> Robj {
+fn rs_formula_leaves(result: &Robj) -> Robj {
     guard(|| {
         let (_, leaves) = formula_of(&result.tensor("outputs")?)?;
         Ok(extendr_api::List::from_values(leaves.into_iter().map(crate::handle::wrap::<TensorNode>)))
     })
 }
 
-extendr_module! {
-    mod layers;
-    fn rs_array_layer;
-    fn rs_array_rounding;
-    fn rs_formula_leaves;
-    fn rs_array_of_formula;
+routines! {
+    get_layers_metadata;
+    rs_array_layer(name, operands, settings);
+    rs_array_rounding(precision);
+    rs_formula_leaves(result);
+    rs_array_of_formula(result, tensors, arrays);
 }

@@ -1,6 +1,6 @@
 //! Decompositions, solvers and the Fourier transform.
 
-use extendr_api::{List, Robj, extendr, extendr_module};
+use extendr_api::{List, Robj};
 use ggmlrs_arrays::Array;
 use ggmlrs_ir::{Linear, Side};
 use ggmlrs_runtime::Result;
@@ -10,6 +10,7 @@ use super::session::session;
 use super::values;
 use crate::argument::Argument;
 use crate::guard::guard;
+use crate::routines::routines;
 
 /// `setting` is the one further argument of those that have any.
 fn apply(name: &str, x: &[Array], setting: &Robj) -> Result<Vec<Array>> {
@@ -45,18 +46,17 @@ fn apply(name: &str, x: &[Array], setting: &Robj) -> Result<Vec<Array>> {
 }
 
 /// Takes a list of matrices, and gives one.
-#[extendr]
-fn rs_array_linear(name: Robj, operands: Robj, setting: Robj) -> Robj {
+fn rs_array_linear(name: &Robj, operands: &Robj, setting: &Robj) -> Robj {
     guard(|| {
         let operands = operands.items().expect("R passes a list");
         let shaped = operands.iter().map(|x| Ok((x, "x", shape_of(x, "x")?))).collect::<Result<Vec<_>>>()?;
-        let results = apply(name.key(), &values::operands(&shaped)?, &setting)?;
+        let results = apply(name.key(), &values::operands(&shaped)?, setting)?;
         let rank = if name.key() == "batched_product" { 3 } else { 2 };
         Ok(List::from_values(results.into_iter().map(|result| with_dims(result, rank)).collect::<Result<Vec<_>>>()?))
     })
 }
 
-extendr_module! {
-    mod linear;
-    fn rs_array_linear;
+routines! {
+    get_linear_metadata;
+    rs_array_linear(name, operands, setting);
 }

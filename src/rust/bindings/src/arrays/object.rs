@@ -10,7 +10,7 @@ use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use extendr_api::{Robj, extendr, extendr_module};
+use extendr_api::Robj;
 use extendr_ffi::*;
 use ggmlrs_arrays::{Array, Kind};
 use ggmlrs_runtime::Result;
@@ -20,6 +20,7 @@ use crate::altrep::{CLASSES, Classes, classes, find};
 use crate::argument::Argument;
 use crate::guard::{guard, guard_without_collecting};
 use crate::rapi::{Local, Rf_eval, Rf_lang2, inherits, sexp};
+use crate::routines::routines;
 
 pub const CLASS: &str = "ggml_array";
 
@@ -57,8 +58,7 @@ pub fn bare(array: Array) -> Local {
 /// Whether new arrays get the S4 bit. `R/generics.R` says when they need it.
 static ARE_S4: AtomicBool = AtomicBool::new(false);
 
-#[extendr]
-fn rs_array_mark_as_s4(are_s4: Robj) -> Robj {
+fn rs_array_mark_as_s4(are_s4: &Robj) -> Robj {
     guard(|| are_s4.flag("are_s4").map(|are_s4| ARE_S4.store(are_s4, Ordering::Relaxed)))
 }
 
@@ -136,9 +136,8 @@ pub fn replace_all(tree: &Robj, mut other: impl FnMut(&Array) -> Array) -> Resul
 
 /// Takes the values from the arrays of a nested list, so that their memory need not wait for R's collector. No other
 /// code may have them, since any later use is an error.
-#[extendr]
-fn rs_array_release(tree: Robj) -> Robj {
-    guard(|| replace_all(&tree, Array::emptied))
+fn rs_array_release(tree: &Robj) -> Robj {
+    guard(|| replace_all(tree, Array::emptied))
 }
 
 /// The value of `body`, whose failure is signalled as an R error.
@@ -233,7 +232,6 @@ unsafe extern "C" fn restore(_class: SEXP, state: SEXP, mut attributes: SEXP, _o
 }
 
 /// Saved arrays name these classes, so the names must stay.
-#[extendr]
 fn rs_array_classes() -> Robj {
     guard(|| {
         let (attribute, package, library) = (Robj::from(CLASS), c"ggmlrs".as_ptr(), std::ptr::null_mut());
@@ -263,9 +261,9 @@ fn rs_array_classes() -> Robj {
     })
 }
 
-extendr_module! {
-    mod object;
-    fn rs_array_classes;
-    fn rs_array_release;
-    fn rs_array_mark_as_s4;
+routines! {
+    get_object_metadata;
+    rs_array_classes();
+    rs_array_release(tree);
+    rs_array_mark_as_s4(are_s4);
 }

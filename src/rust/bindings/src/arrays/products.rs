@@ -3,7 +3,7 @@
 //! In each routine, `shapes` has the rows and columns of both operands, and `transposed` says whether to transpose
 //! each.
 
-use extendr_api::{Robj, extendr, extendr_module};
+use extendr_api::Robj;
 use ggmlrs_arrays::{Kind, Type, matrix_product};
 use ggmlrs_devices::{automatic, shared};
 use ggmlrs_ir::{Graph, Precision, TensorType};
@@ -15,6 +15,7 @@ use super::{values, vectors};
 use crate::argument::Argument;
 use crate::guard::guard;
 use crate::rapi::new_vector;
+use crate::routines::routines;
 
 fn matrices(shapes: &Robj) -> Result<[Shape; 2]> {
     let extents = shapes.extents("shapes", 4)?;
@@ -30,38 +31,35 @@ fn storage(precision: &Robj) -> DType {
     if precision.key() == "f64" { DType::F64 } else { DType::F32 }
 }
 
-#[extendr]
-fn rs_array_product(x: Robj, y: Robj, shapes: Robj, transposed: Robj) -> Robj {
+fn rs_array_product(x: &Robj, y: &Robj, shapes: &Robj, transposed: &Robj) -> Robj {
     guard(|| {
-        let [first, second] = matrices(&shapes)?;
-        let arrays = values::operands(&[(&x, "x", first), (&y, "y", second)])?;
-        with_dims(session().product(&arrays[0], &arrays[1], both(&transposed)?, Precision::Mixed)?, 2)
+        let [first, second] = matrices(shapes)?;
+        let arrays = values::operands(&[(x, "x", first), (y, "y", second)])?;
+        with_dims(session().product(&arrays[0], &arrays[1], both(transposed)?, Precision::Mixed)?, 2)
     })
 }
 
 /// From plain values to plain values, which leaves nothing for the collector. `y` is `NULL` if it is `x`.
-#[extendr]
-fn rs_gpu_product(x: Robj, y: Robj, shapes: Robj, transposed: Robj, precision: Robj, device: Robj) -> Robj {
+fn rs_gpu_product(x: &Robj, y: &Robj, shapes: &Robj, transposed: &Robj, precision: &Robj, device: &Robj) -> Robj {
     guard(|| {
-        let [first, second] = matrices(&shapes)?;
-        let of = Type::chosen(Kind::Real, storage(&precision));
+        let [first, second] = matrices(shapes)?;
+        let of = Type::chosen(Kind::Real, storage(precision));
         let rounding = if precision.key() == "f16" { Precision::Rounded } else { Precision::Mixed };
         let backend = match device.key() {
             "gpu" => shared::gpu()?,
             name => shared::named(name).ok_or_else(|| error!(Device, "{name} cannot be used."))??,
         };
-        let left = vectors::upload(&x, first, of, backend.clone())?;
-        let right = if y.is_absent() { left.clone() } else { vectors::upload(&y, second, of, backend)? };
-        vectors::read(&session().product(&left, &right, both(&transposed)?, rounding)?)
+        let left = vectors::upload(x, first, of, backend.clone())?;
+        let right = if y.is_absent() { left.clone() } else { vectors::upload(y, second, of, backend)? };
+        vectors::read(&session().product(&left, &right, both(transposed)?, rounding)?)
     })
 }
 
 /// As [`rs_gpu_product`], in double and in R's own memory.
-#[extendr]
-fn rs_cpu_product(x: Robj, y: Robj, shapes: Robj, transposed: Robj) -> Robj {
+fn rs_cpu_product(x: &Robj, y: &Robj, shapes: &Robj, transposed: &Robj) -> Robj {
     guard(|| {
-        let transposed = both(&transposed)?;
-        let [first, second] = matrices(&shapes)?.map(|shape| TensorType::new(DType::F64, shape));
+        let transposed = both(transposed)?;
+        let [first, second] = matrices(shapes)?.map(|shape| TensorType::new(DType::F64, shape));
         let mut operands = vec![(x.numbers("A")?, first)];
         if !y.is_absent() {
             operands.push((y.numbers("B")?, second));
@@ -85,19 +83,18 @@ fn rs_cpu_product(x: Robj, y: Robj, shapes: Robj, transposed: Robj) -> Robj {
 }
 
 /// The name of the device for a product that moves this many elements.
-#[extendr]
-fn rs_product_device(precision: Robj, multiplications: Robj, moved: Robj) -> Robj {
+fn rs_product_device(precision: &Robj, multiplications: &Robj, moved: &Robj) -> Robj {
     guard(|| {
         let multiplications = multiplications.number("multiplications")? as usize;
-        let gpu = automatic::for_product(storage(&precision), multiplications, moved.number("moved")? as usize);
+        let gpu = automatic::for_product(storage(precision), multiplications, moved.number("moved")? as usize);
         Ok(gpu.as_ref().map_or("CPU", |gpu| gpu.name()).to_owned())
     })
 }
 
-extendr_module! {
-    mod products;
-    fn rs_array_product;
-    fn rs_gpu_product;
-    fn rs_cpu_product;
-    fn rs_product_device;
+routines! {
+    get_products_metadata;
+    rs_array_product(x, y, shapes, transposed);
+    rs_gpu_product(x, y, shapes, transposed, precision, device);
+    rs_cpu_product(x, y, shapes, transposed);
+    rs_product_device(precision, multiplications, moved);
 }

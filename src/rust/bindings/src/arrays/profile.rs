@@ -1,6 +1,6 @@
 //! Profiles of arrays, and the counters of their work.
 
-use extendr_api::{Robj, extendr, extendr_module};
+use extendr_api::Robj;
 use ggmlrs_arrays::{Profile, operation_name};
 use ggmlrs_runtime::{ALLOCATIONS, COMPILATIONS, DeviceKind, Layout, PoolUsage, Step, Work, same_device};
 
@@ -10,6 +10,7 @@ use crate::collector::COLLECTIONS;
 use crate::guard::guard;
 use crate::handle::shape_text;
 use crate::rapi::record;
+use crate::routines::routines;
 
 /// One row of a profile. What does not apply is empty.
 #[derive(Default)]
@@ -91,20 +92,17 @@ fn memory_columns(profile: &Profile) -> Robj {
     ])
 }
 
-#[extendr]
 fn rs_profile_start() -> Robj {
     guard(|| session().start_profile())
 }
 
 /// The columns of the steps and of the memory, or `NULL` if no profile was being taken.
-#[extendr]
 fn rs_profile_stop() -> Robj {
     let tables = |profile| record([("steps", step_columns(&profile)), ("memory", memory_columns(&profile))]);
     guard(|| Ok(session().stop_profile().map(tables).unwrap_or_default()))
 }
 
 /// The plans that have been made, the graphs that have been run, and their tasks.
-#[extendr]
 fn rs_array_counts() -> Robj {
     guard(|| {
         let counts = session().counts();
@@ -113,7 +111,6 @@ fn rs_array_counts() -> Robj {
 }
 
 /// The bytes that those tasks have moved, and the allocations, compilations and collections of the whole engine.
-#[extendr]
 fn rs_array_costs() -> Robj {
     guard(|| {
         let costs = [session().counts().bytes, ALLOCATIONS.count(), COMPILATIONS.count(), COLLECTIONS.count()];
@@ -121,10 +118,10 @@ fn rs_array_costs() -> Robj {
     })
 }
 
-extendr_module! {
-    mod profile;
-    fn rs_profile_start;
-    fn rs_profile_stop;
-    fn rs_array_counts;
-    fn rs_array_costs;
+routines! {
+    get_profile_metadata;
+    rs_profile_start();
+    rs_profile_stop();
+    rs_array_counts();
+    rs_array_costs();
 }

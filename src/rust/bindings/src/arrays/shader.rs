@@ -1,6 +1,6 @@
 //! Users' shaders as functions of arrays.
 
-use extendr_api::{Robj, extendr, extendr_module};
+use extendr_api::Robj;
 use ggmlrs_runtime::Layout;
 use ggmlrs_shaders::GraphShader;
 
@@ -11,6 +11,7 @@ use crate::argument::Argument;
 use crate::guard::guard;
 use crate::handle::{Handle, wrap};
 use crate::operators::shape_in;
+use crate::routines::routines;
 use crate::shaders::{bytes, constants, groups};
 
 impl Handle for GraphShader {
@@ -21,14 +22,12 @@ impl Handle for GraphShader {
     }
 }
 
-#[extendr]
-fn rs_array_shader_new(spirv: Robj, spec_constants: Robj) -> Robj {
-    guard(|| GraphShader::new(bytes(&spirv)?, &constants(&spec_constants, "spec_constants")?).map(wrap::<GraphShader>))
+fn rs_array_shader_new(spirv: &Robj, spec_constants: &Robj) -> Robj {
+    guard(|| GraphShader::new(bytes(spirv)?, &constants(spec_constants, "spec_constants")?).map(wrap::<GraphShader>))
 }
 
 /// See [`GraphShader::integers_of`]. It is empty for other bindings.
-#[extendr]
-fn rs_array_shader_integers(shader: Robj, binding: Robj) -> Robj {
+fn rs_array_shader_integers(shader: &Robj, binding: &Robj) -> Robj {
     guard(|| {
         let integers = shader.handle::<GraphShader>("shader")?.integers_of(binding.size("binding")?);
         Ok(Vec::from_iter(integers.into_iter().flatten()))
@@ -36,23 +35,22 @@ fn rs_array_shader_integers(shader: Robj, binding: Robj) -> Robj {
 }
 
 /// It runs on the device of the first input.
-#[extendr]
-fn rs_array_shader(shader: Robj, inputs: Robj, dims: Robj, workgroup: Robj, push_constants: Robj) -> Robj {
+fn rs_array_shader(shader: &Robj, inputs: &Robj, dims: &Robj, workgroup: &Robj, push_constants: &Robj) -> Robj {
     guard(|| {
-        let (shader, inputs) = (shader.handle::<GraphShader>("shader")?, arrays(&inputs, "...")?);
+        let (shader, inputs) = (shader.handle::<GraphShader>("shader")?, arrays(inputs, "...")?);
         let types = Vec::from_iter((0..inputs.len()).map(|binding| shader.dtype_of(binding)));
-        let result = Layout::new(shader.dtype_of(inputs.len()), shape_in(&dims, "dim")?)?;
+        let result = Layout::new(shader.dtype_of(inputs.len()), shape_in(dims, "dim")?)?;
         let kernel =
-            shader.kernel(&types, &result, groups(&workgroup)?, &constants(&push_constants, "push_constants")?)?;
+            shader.kernel(&types, &result, groups(workgroup)?, &constants(push_constants, "push_constants")?)?;
         let backend = inputs[0].backend().clone();
         let typed = Vec::from_iter(inputs.into_iter().zip(types));
         session().shader(kernel, &typed, (result.dtype, result.shape), &backend).map(object::wrap)
     })
 }
 
-extendr_module! {
-    mod shader;
-    fn rs_array_shader_new;
-    fn rs_array_shader_integers;
-    fn rs_array_shader;
+routines! {
+    get_shader_metadata;
+    rs_array_shader_new(spirv, spec_constants);
+    rs_array_shader_integers(shader, binding);
+    rs_array_shader(shader, inputs, dims, workgroup, push_constants);
 }

@@ -1,6 +1,6 @@
 //! Following R functions of arrays, for their gradients or to compile them.
 
-use extendr_api::{List, Robj, extendr, extendr_module};
+use extendr_api::{List, Robj};
 use extendr_ffi::{Rboolean, Rf_xlength, SEXP, SEXPTYPE, STRING_ELT};
 use ggmlrs_arrays::Array;
 use ggmlrs_runtime::Result;
@@ -14,6 +14,7 @@ use super::vectors::peek;
 use crate::argument::Argument;
 use crate::guard::guard;
 use crate::rapi::{Local, items_of, record, sexp, type_of};
+use crate::routines::routines;
 
 #[allow(improper_ctypes, reason = "an R object is opaque, and is passed only by pointer")]
 unsafe extern "C" {
@@ -37,63 +38,49 @@ pub fn trace_id(trace: &Robj) -> Result<u64> {
     Ok(trace.size("trace")? as u64)
 }
 
-#[extendr]
 fn rs_trace_open() -> Robj {
     guard(|| Ok(session().open_trace() as f64))
 }
 
-#[extendr]
-fn rs_trace_close(trace: Robj) -> Robj {
-    guard(|| trace_id(&trace).map(|trace| session().close_trace(trace)))
+fn rs_trace_close(trace: &Robj) -> Robj {
+    guard(|| trace_id(trace).map(|trace| session().close_trace(trace)))
 }
 
-#[extendr]
 fn rs_is_tracing() -> Robj {
     guard(|| Ok(session().is_tracing()))
 }
 
-#[extendr]
-fn rs_trace_watch(trace: Robj, parameters: Robj) -> Robj {
+fn rs_trace_watch(trace: &Robj, parameters: &Robj) -> Robj {
     guard(|| {
-        let trace = trace_id(&trace)?;
-        all_like(
-            arrays(&parameters, "x")?.iter().map(|x| session().watch(trace, x)).collect::<Result<_>>()?,
-            &parameters,
-        )
+        let trace = trace_id(trace)?;
+        all_like(arrays(parameters, "x")?.iter().map(|x| session().watch(trace, x)).collect::<Result<_>>()?, parameters)
     })
 }
 
-#[extendr]
-fn rs_trace_gradients(trace: Robj, loss: Robj, watched: Robj) -> Robj {
-    guard(|| {
-        all_like(session().gradients(trace_id(&trace)?, &operand(&loss, "f")?, &arrays(&watched, "x")?)?, &watched)
-    })
+fn rs_trace_gradients(trace: &Robj, loss: &Robj, watched: &Robj) -> Robj {
+    guard(|| all_like(session().gradients(trace_id(trace)?, &operand(loss, "f")?, &arrays(watched, "x")?)?, watched))
 }
 
 /// A placeholder for each of a list of values.
-#[extendr]
-fn rs_trace_placeholders(trace: Robj, originals: Robj) -> Robj {
+fn rs_trace_placeholders(trace: &Robj, originals: &Robj) -> Robj {
     guard(|| {
-        let trace = trace_id(&trace)?;
-        all_like(arrays(&originals, "x")?.iter().map(|x| session().placeholder(trace, x)).collect(), &originals)
+        let trace = trace_id(trace)?;
+        all_like(arrays(originals, "x")?.iter().map(|x| session().placeholder(trace, x)).collect(), originals)
     })
 }
 
 /// The values that an array has in the call that is being traced, without attributes. No guard covers them.
-#[extendr]
-fn rs_trace_example(x: Robj) -> Robj {
-    guard(|| peek(&session().example(&operand(&x, "x")?)?))
+fn rs_trace_example(x: &Robj) -> Robj {
+    guard(|| peek(&session().example(&operand(x, "x")?)?))
 }
 
 /// `NULL` if the function that is being compiled has read nothing.
-#[extendr]
 fn rs_trace_guard() -> Robj {
     guard(|| Ok(session().guard().map(object::wrap).unwrap_or_default()))
 }
 
 /// `NULL` ends the search for NaN.
-#[extendr]
-fn rs_trace_site(number: Robj) -> Robj {
+fn rs_trace_site(number: &Robj) -> Robj {
     guard(|| {
         session().set_site((!number.is_absent()).then(|| number.size("site")).transpose()?.map(|number| number as u32));
         Ok(())
@@ -101,10 +88,9 @@ fn rs_trace_site(number: Robj) -> Robj {
 }
 
 /// `NULL` if no operation made a NaN that is in the arrays of a nested list.
-#[extendr]
-fn rs_trace_origin_of_nan(tree: Robj) -> Robj {
+fn rs_trace_origin_of_nan(tree: &Robj) -> Robj {
     guard(|| {
-        let leaves = List::from_values(trees::leaves(&tree, trees::has_array_class)?).into();
+        let leaves = List::from_values(trees::leaves(tree, trees::has_array_class)?).into();
         let Some((site, operation)) = session().origin_of_nan(&arrays(&leaves, "x")?)? else {
             return Ok(Robj::from(()));
         };
@@ -115,10 +101,9 @@ fn rs_trace_origin_of_nan(tree: Robj) -> Robj {
 
 /// Removes all bindings from each of a list of our own environments, unless it has been locked. Each trace ends with
 /// this, and R's `rm()` takes longer to start than several operations do.
-#[extendr]
-fn rs_clear_environments(environments: Robj) -> Robj {
+fn rs_clear_environments(environments: &Robj) -> Robj {
     guard(|| {
-        for environment in items_of(&environments) {
+        for environment in items_of(environments) {
             assert!(type_of(&environment) == SEXPTYPE::ENVSXP, "R passes environments");
             // SAFETY: the names are protected and are those of symbols, and R refuses only a locked environment.
             unsafe {
@@ -134,17 +119,17 @@ fn rs_clear_environments(environments: Robj) -> Robj {
     })
 }
 
-extendr_module! {
-    mod traces;
-    fn rs_trace_open;
-    fn rs_trace_close;
-    fn rs_is_tracing;
-    fn rs_trace_watch;
-    fn rs_trace_gradients;
-    fn rs_trace_placeholders;
-    fn rs_trace_example;
-    fn rs_trace_guard;
-    fn rs_trace_site;
-    fn rs_trace_origin_of_nan;
-    fn rs_clear_environments;
+routines! {
+    get_traces_metadata;
+    rs_trace_open();
+    rs_trace_close(trace);
+    rs_is_tracing();
+    rs_trace_watch(trace, parameters);
+    rs_trace_gradients(trace, loss, watched);
+    rs_trace_placeholders(trace, originals);
+    rs_trace_example(x);
+    rs_trace_guard();
+    rs_trace_site(number);
+    rs_trace_origin_of_nan(tree);
+    rs_clear_environments(environments);
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use extendr_api::{Robj, extendr, extendr_module};
+use extendr_api::Robj;
 use extendr_ffi::SEXPTYPE;
 use ggmlrs_arrays::{Array, Kind, Type};
 use ggmlrs_devices::{automatic, shared};
@@ -18,6 +18,7 @@ use crate::data;
 use crate::guard::guard;
 use crate::handle::{self, BackendHandle};
 use crate::rapi::{elements, inherits, length, record, type_of};
+use crate::routines::routines;
 
 pub fn automatic_backend(of: Type, elements: usize) -> Result<Arc<dyn Backend>> {
     automatic::for_array(of.precision, of.storage(), elements)
@@ -137,50 +138,47 @@ pub fn read_precision(value: &Robj) -> Result<DType> {
 }
 
 /// `given` says whether the user gave the precision, and the device. An array or a tensor otherwise keeps its own.
-#[extendr]
-fn rs_array_new(x: Robj, precision: Robj, device: Robj, given: Robj) -> Robj {
+fn rs_array_new(x: &Robj, precision: &Robj, device: &Robj, given: &Robj) -> Robj {
     guard(|| {
-        let (precision, given) = (read_precision(&precision)?, elements::<i32>(&given)?);
-        let (wanted, place) = ((given[0] != 0).then_some(precision), (given[1] != 0).then_some(&device));
-        if inherits(&x, "ggml_tensor") {
+        let (precision, given) = (read_precision(precision)?, elements::<i32>(given)?);
+        let (wanted, place) = ((given[0] != 0).then_some(precision), (given[1] != 0).then_some(device));
+        if inherits(x, "ggml_tensor") {
             return from_tensor(&x.tensor("x")?, wanted, place).map(object::wrap);
         }
-        let array = match object::unwrap(&x)? {
-            None if type_of(&x) == SEXPTYPE::RAWSXP => from_bytes(&x, wanted, &device)?,
+        let array = match object::unwrap(x)? {
+            None if type_of(x) == SEXPTYPE::RAWSXP => from_bytes(x, wanted, device)?,
             Some(array) => {
-                let (array, keeps) = (operand(&x, "x")?, !array.of.is_plain);
+                let (array, keeps) = (operand(x, "x")?, !array.of.is_plain);
                 let of =
                     Type::chosen(array.of.kind, wanted.unwrap_or(if keeps { array.of.precision } else { precision }));
                 let array = if keeps && wanted.is_none() { array } else { session().cast(&array, of)? };
                 if keeps && place.is_none() {
                     array
                 } else {
-                    session().moved(&array, &chosen_backend(&device, of, length(&x))?)?
+                    session().moved(&array, &chosen_backend(device, of, length(x))?)?
                 }
             }
             None => {
-                let of = Type::chosen(kind_of(&x, "x")?, precision);
-                upload(&x, shape_of(&x, "x")?, of, chosen_backend(&device, of, length(&x))?)?
+                let of = Type::chosen(kind_of(x, "x")?, precision);
+                upload(x, shape_of(x, "x")?, of, chosen_backend(device, of, length(x))?)?
             }
         };
-        like(array, &x)
+        like(array, x)
     })
 }
 
-#[extendr]
-fn rs_array_read(x: Robj, is_printed: Robj) -> Robj {
+fn rs_array_read(x: &Robj, is_printed: &Robj) -> Robj {
     guard(|| {
         let array =
-            object::unwrap(&x)?.map_or_else(|| shaped(&x, "x", ggmlrs_runtime::shape_of([length(&x)]), None), Ok)?;
+            object::unwrap(x)?.map_or_else(|| shaped(x, "x", ggmlrs_runtime::shape_of([length(x)]), None), Ok)?;
         if is_printed.flag("is_printed")? { peek(&array) } else { read(&array) }
     })
 }
 
 /// `NULL` for plain values.
-#[extendr]
-fn rs_array_info(x: Robj) -> Robj {
+fn rs_array_info(x: &Robj) -> Robj {
     guard(|| {
-        let Some(array) = object::unwrap(&x)? else { return Ok(Robj::from(())) };
+        let Some(array) = object::unwrap(x)? else { return Ok(Robj::from(())) };
         let name = match array.of.kind {
             Kind::Real if array.of.is_wide => array.of.precision.name(),
             Kind::Real => array.layout().dtype.name(),
@@ -196,10 +194,9 @@ fn rs_array_info(x: Robj) -> Robj {
 }
 
 /// Whether an array is "held" by the value, and whether that is "abstract", "watched", or either, which is "traced".
-#[extendr]
-fn rs_array_is(x: Robj, property: Robj) -> Robj {
+fn rs_array_is(x: &Robj, property: &Robj) -> Robj {
     guard(|| {
-        Ok(object::unwrap(&x)?.is_some_and(|array| match property.key() {
+        Ok(object::unwrap(x)?.is_some_and(|array| match property.key() {
             "held" => true,
             "abstract" => array.is_abstract(),
             "watched" => session().is_watched(&array),
@@ -234,20 +231,19 @@ pub fn tensor_of_reals(value: &Robj, name: &str) -> Result<Option<Tensor>> {
     is_real.then(|| tensor_of(&operand(value, name)?)).transpose()
 }
 
-#[extendr]
-fn rs_array_tensor(x: Robj) -> Robj {
+fn rs_array_tensor(x: &Robj) -> Robj {
     guard(|| {
-        let array = operand(&x, "x")?;
+        let array = operand(x, "x")?;
         let array = if array.of.is_wide { session().cast(&array, array.of.fractional())? } else { array };
         tensor_of(&array).map(handle::wrap::<TensorNode>)
     })
 }
 
-extendr_module! {
-    mod values;
-    fn rs_array_new;
-    fn rs_array_read;
-    fn rs_array_info;
-    fn rs_array_is;
-    fn rs_array_tensor;
+routines! {
+    get_values_metadata;
+    rs_array_new(x, precision, device, given);
+    rs_array_read(x, is_printed);
+    rs_array_info(x);
+    rs_array_is(x, property);
+    rs_array_tensor(x);
 }
