@@ -44,7 +44,7 @@ code_text <- function(code) {
 # The name that the user's workspace has for a function that has been lifted, if any.
 global_name <- function(f) {
   is_it <- function(name) {
-    !bindingIsActive(name, globalenv()) && identical(utils::gethash(scope$functions, globalenv()[[name]]), f)
+    !bindingIsActive(name, globalenv()) && identical(gethash(scope$functions, globalenv()[[name]]), f)
   }
   if (!is.null(f)) Find(is_it, names(globalenv()))
 }

@@ -55,17 +55,17 @@ array_constant <- function(x) checked(rs_array_constant(x))
 value_and_gradient <- function(f, arguments) {
   position <- first_argument(f, arguments)
   parameters <- arguments[[position]]
-  leaves <- leaves_of(parameters, is_given)
+  leaves <- given_leaves(parameters)
   # Computing on the way in and on the way out gives each round of a loop the same graphs.
   if (!is_tracing()) checked(rs_array_eval(leaves))
 
   in_scope(finished(with_gradient_trace(function(trace) {
     watched <- checked(rs_trace_watch(trace, leaves))
-    arguments[position] <- list(with_leaves(parameters, is_given, watched))
+    arguments[position] <- list(with_given_leaves(parameters, watched))
     value <- call_traced(f, arguments)
     loss <- as_loss(if (is.list(value) && length(value) > 0) value[[1]] else value)
     gradients <- checked(rs_trace_gradients(trace, loss, watched))
-    list(value = if (is.list(value)) value else loss, gradient = with_leaves(parameters, is_given, gradients))
+    list(value = if (is.list(value)) value else loss, gradient = with_given_leaves(parameters, gradients))
   })))
 }
 

@@ -24,12 +24,21 @@ aperm.ggml_array <- function(a, perm = NULL, resize = TRUE, ...) {
 
 # All elements as one vector without names.
 joined <- function(parts) {
-  parts <- Filter(Negate(is.null), parts)
-  checked(rs_array_concat(parts, as.list(lengths(parts)), 1))
+  counts <- lengths(parts)
+  if (any(counts == 0)) {
+    parts <- Filter(Negate(is.null), parts)
+    counts <- lengths(parts)
+  }
+  checked(rs_array_concat(parts, as.list(counts), 1))
 }
 
 holds_numbers <- function(parts) {
-  all(vapply(parts, function(part) is.null(part) || is.numeric(part) || is.logical(part), NA))
+  for (part in parts) {
+    if (!is.null(part) && !is.numeric(part) && !is.logical(part)) {
+      return(FALSE)
+    }
+  }
+  TRUE
 }
 
 # Whether these are all numbers of some kind, and one is a sparse or a complex array.
@@ -150,16 +159,22 @@ bind_dimnames <- function(axis, parts, counts, extent) {
 
 # The statistics broadcast, so they are written out only for a function that may not know how to.
 sweep_margin <- function(x, margin, stats, action, ...) {
-  if (is.null(dim(x))) must_be("x", "an array with dims", x)
+  whole <- dim(x)
+  if (is.null(whole)) must_be("x", "an array with dims", x)
   axes <- axes_of(x, margin, "MARGIN")
-  count <- prod(dim(x)[axes])
-  if (length(stats) != count && length(stats) != 1) {
-    refuse("shape", "`STATS` has %.0f values, but the margin has %.0f.", length(stats), count)
+  count <- length(stats)
+  if (count != prod(whole[axes]) && count != 1) {
+    refuse("shape", "`STATS` has %.0f values, but the margin has %.0f.", count, prod(whole[axes]))
   }
-  dims <- replace(rep(1L, length(dim(x))), axes, if (length(stats) == count) dim(x)[axes] else 1L)
-  if (length(stats) > 1 && is.unsorted(axes)) stats <- aperm(shaped(c(stats), dim(x)[axes]), order(axes))
-  stats <- shaped(unname(c(stats)), dims)
-  action(x, if (is.primitive(action)) stats else shaped(table_op("tile", stats, dim(x)), dim(x)), ...)
+  dims <- rep(1L, length(whole))
+  if (count != 1) dims[axes] <- whole[axes]
+  if (count > 1 && length(axes) > 1 && is.unsorted(axes)) stats <- aperm(shaped(c(stats), whole[axes]), order(axes))
+  if (is_bare_array(stats)) {
+    attributes(stats) <- list(dim = dims, class = "ggml_array")
+  } else {
+    stats <- shaped(unname(c(stats)), dims)
+  }
+  action(x, if (is.primitive(action)) stats else shaped(table_op("tile", stats, whole), whole), ...)
 }
 
 #' @export

@@ -18,7 +18,10 @@ Ops.ggml_array <- function(e1, e2) {
   if (is.complex(e1) || is.complex(e2)) {
     return(match.fun(name)(plain(e1), plain(e2)))
   }
-  checked(rs_array_binary(name, e1, e2))
+  # This is checked(), written out for the commonest call of all.
+  if (scope$finds_nan) note_site()
+  result <- rs_array_binary(name, e1, e2)
+  if (is.list(result)) signal(result) else result
 }
 
 # R gives up on an operator whose two operands have different methods.
@@ -120,11 +123,11 @@ is.infinite.ggml_array <- function(x) !is.na(x) & abs(x) == Inf
 
 # pmin() or pmax(), whose result has the attributes of the first argument.
 parallel_extreme <- function(name, values, skips_missing) {
-  pair <- function(x, y) {
-    both <- checked(rs_array_binary(name, x, y))
-    if (skips_missing) array_where(is.na(x), y, array_where(is.na(y), x, both)) else both
+  result <- values[[1]]
+  for (value in values[-1]) {
+    both <- checked(rs_array_binary(name, result, value))
+    result <- if (skips_missing) array_where(is.na(result), value, array_where(is.na(value), result, both)) else both
   }
-  result <- Reduce(pair, values)
   if (length(values) > 2 && is_traced(result) && is.double(result)) result <- shared_among_ties(result, values)
   if (length(values[[1]]) == length(result)) {
     kept <- attributes(values[[1]])

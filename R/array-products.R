@@ -2,13 +2,13 @@
 
 # The rows and columns of both operands. As in base R, a vector is a row or a column, whichever conforms.
 product_dims <- function(x, y, transposed) {
-  lefts <- list(if (is.list(x)) dim(x) else attr(x, "dim", TRUE))
-  rights <- list(if (is.list(y)) dim(y) else attr(y, "dim", TRUE))
-  if (length(lefts[[1]]) != 2) lefts <- list(c(1, length(x)), c(length(x), 1))[if (any(transposed)) 2:1 else 1:2]
-  if (length(rights[[1]]) != 2) rights <- list(c(length(y), 1), c(1, length(y)))
+  left <- if (is.list(x)) dim(x) else attr(x, "dim", TRUE)
+  right <- if (is.list(y)) dim(y) else attr(y, "dim", TRUE)
   # The product sums over the columns of `x` and the rows of `y`, or the other axis of one that is transposed.
-  left_axis <- if (transposed[1]) 1 else 2
-  right_axis <- if (transposed[2]) 2 else 1
+  left_axis <- 2 - transposed[1]
+  right_axis <- 1 + transposed[2]
+  lefts <- if (length(left) == 2) list(left) else vector_dims(x)[if (any(transposed)) 1:2 else 2:1]
+  rights <- if (length(right) == 2) list(right) else vector_dims(y)
   for (left in lefts) {
     for (right in rights) {
       if (left[left_axis] == right[right_axis]) {
@@ -23,6 +23,9 @@ product_dims <- function(x, y, transposed) {
   shown <- vapply(list(x, y), function(operand) paste(dims_of(operand), collapse = " \u00d7 "), "")
   refuse("shape", "non-conformable arguments: %s and %s.", shown[1], shown[2])
 }
+
+# As a column, and as a row.
+vector_dims <- function(x) list(c(length(x), 1), c(1, length(x)))
 
 product_dimnames <- function(x, y, transposed) {
   along <- function(operand, axis) {

@@ -155,7 +155,7 @@ axes_of <- function(x, along, name = "along") {
     return(seq_len(rank))
   }
   axes <- if (is.character(along)) match(along, names(dimnames(x))) else if (is.numeric(along)) match(along, 1:rank)
-  if (length(axes) == 0 || anyNA(axes) || anyDuplicated(axes) > 0) {
+  if (length(axes) == 0 || anyNA(axes) || (length(axes) > 1 && anyDuplicated(axes) > 0)) {
     must_be(name, sprintf("different axes of `x`, by name or from 1 to %d", rank), along)
   }
   axes
@@ -174,7 +174,8 @@ along_one <- function(name, x, along) {
 collapsed <- function(x, axes, drop, action) {
   force(axes)
   if (!isTRUE(drop) && !isFALSE(drop)) must_be("drop", "TRUE or FALSE", drop)
-  dims <- replace(dims_of(x), axes, 1L)
+  dims <- dims_of(x)
+  dims[axes] <- 1L
   result <- action(dims)
   labels <- dimnames(x)
   if (!drop && !is.null(dim(x))) {

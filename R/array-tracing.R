@@ -2,7 +2,8 @@
 
 check_function <- function(f, name = "f") if (!is.function(f)) must_be(name, "a function", f)
 
-is_tracing <- function() checked(rs_is_tracing())
+# A trace is open only within a scope.
+is_tracing <- function() scope$is_open && checked(rs_is_tracing())
 
 # Calls `body` with the id of a new trace, and closes that however the call ends. An interrupt just after the opening or
 # just before the closing would leave it open for good, so interrupts are taken only within `body`.
@@ -26,12 +27,18 @@ with_settings <- function(settings, code) {
 
 # As with_trace(), for a gradient. Derivatives that users give are traced to as many `orders` as are being taken.
 with_gradient_trace <- function(body) {
-  with_trace(function(trace) with_settings(list(orders = scope$orders + 1), body(trace)))
+  with_trace(function(trace) {
+    orders <- scope$orders
+    on.exit(scope$orders <- orders)
+    scope$orders <- orders + 1
+    body(trace)
+  })
 }
 
 # Calls `f` without writing the values into the call, which a traceback would have to print.
 call_with <- function(f, arguments, envir = baseenv()) {
-  references <- lapply(seq_along(arguments), function(position) call("[[", quote(.arguments), position))
+  references <- vector("list", length(arguments))
+  for (position in seq_along(references)) references[[position]] <- call("[[", quote(.arguments), position)
   call <- as.call(c(quote(f), `names<-`(references, names(arguments))))
   eval(call, list(f = f, .arguments = arguments), envir)
 }
@@ -39,16 +46,20 @@ call_with <- function(f, arguments, envir = baseenv()) {
 # Calls a user's function as traced code. If a handler of its own has caught a failure of the trace, it has gone another
 # way than it would with plain values, so the failure is signalled again.
 call_traced <- function(f, arguments) {
-  if (!is.primitive(f)) scope$home <- unique(c(scope$home, topenv(environment(f))))
+  if (!is.primitive(f)) {
+    home <- list(topenv(environment(f)))
+    scope$home <- if (is.null(scope$home)) home else unique(c(scope$home, home))
+  }
   signal_failure <- function(error = NULL) {
     if (!is.null(scope$failure) && !identical(error, scope$failure) && is_tracing()) stop(scope$failure)
   }
-  with_settings(list(caught = NULL), {
-    result <- withCallingHandlers(call_with(lifted(f), arguments, scope$root), error = signal_failure)
-    signal_failure()
-    if (length(scope$caught) > 0 && is_tracing()) check_caught_errors(scope$caught, f, arguments)
-    result
-  })
+  caught <- scope$caught
+  on.exit(scope$caught <- caught)
+  scope$caught <- NULL
+  result <- withCallingHandlers(call_with(lifted(f), arguments, scope$root), error = signal_failure)
+  if (!is.null(scope$failure)) signal_failure()
+  if (length(scope$caught) > 0 && is_tracing()) check_caught_errors(scope$caught, f, arguments)
+  result
 }
 
 # The value of `code`, or of `otherwise` if that fails with one of these classes. That is no failure of the trace.

@@ -24,6 +24,11 @@ with_leaves <- function(tree, wanted, leaves) {
 
 is_given <- function(leaf) !is.null(leaf)
 
+# As leaves_of() and with_leaves() for `is_given`, without a call in R for each leaf.
+given_leaves <- function(tree) checked(rs_tree_leaves(tree))
+
+with_given_leaves <- function(tree, leaves) checked(rs_tree_with_leaves(tree, leaves))[[1]]
+
 is_numbers <- function(leaf) is.numeric(leaf) || is.logical(leaf)
 
 holds_array <- function(tree) if (is.list(tree)) checked(rs_array_is_within(tree)) else is_array(tree)

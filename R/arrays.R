@@ -60,15 +60,18 @@
 #' as.numeric(mean(z > 0))
 #' @export
 ggml_array <- function(x, type = "f32", device = "auto") {
-  if (!is.atomic(x) && is_sparse(x)) {
-    settings <- list(type = type, device = device)[c(!missing(type), !missing(device))]
+  given <- c(!missing(type), !missing(device))
+  if (is.atomic(x)) {
+    return(checked(rs_array_new(x, type, device, given)))
+  }
+  if (is_sparse(x)) {
     x <- as_sparse(x)
     entries <- if (has_own_type(entries_of(x))) entries_of(x) else plain(entries_of(x))
-    return(with_entries(x, call_with(ggml_array, c(list(entries), settings))))
+    return(with_entries(x, call_with(ggml_array, c(list(entries), list(type = type, device = device)[given]))))
   }
   if (is_dense_matrix_object(x)) x <- as.matrix(x)
   if (is.list(x) && is.data.frame(x)) x <- numeric_matrix(check_exact_columns(x, type), "x")
-  result <- checked(rs_array_new(x, type, device, c(!missing(type), !missing(device))))
+  result <- checked(rs_array_new(x, type, device, given))
   if (!is.atomic(x) && length(dim(x)) > 1) shaped(result, dim(x)) else result
 }
 

@@ -34,6 +34,9 @@ on_first_of_class <- function(name, f) {
   on_first(function(x, ...) (class_method(name, x) %or% f)(x, ...))
 }
 
+# Those of an array, beside its own.
+further_classes <- function(x) if (length(oldClass(x)) > 1) setdiff(oldClass(x), "ggml_array")
+
 class_method <- function(name, x) {
   for (class in setdiff(oldClass(x), "ggml_array")) {
     method <- utils::getS3method(name, class, optional = TRUE)
@@ -59,7 +62,7 @@ plain_attributes <- function(x) {
   if (!is_array(x)) {
     return(kept)
   }
-  classes <- c(setdiff(kept$class, "ggml_array"), if (!is.null(kept[["tsp"]])) "ts")
+  classes <- c(further_classes(x), if (!is.null(kept[["tsp"]])) "ts")
   kept$class <- if (length(classes) > 0) classes
   if (length(kept) > 0) kept
 }

@@ -135,8 +135,11 @@ is_bare <- function(x) (is.double(x) || is.integer(x) || is.logical(x)) && (!is.
 recycled_operation <- function(name, x, y) {
   if (scope$finds_nan) note_site()
   result <- rs_array_binary(name, x, y)
-  if (is.list(result)) result <- after_warnings(result)
-  if (!is.list(result) || !inherits(result, "ggml_error_shape") || !may_recycle(x, y)) {
+  if (!is.list(result)) {
+    return(result)
+  }
+  result <- after_warnings(result)
+  if (!inherits(result, "ggml_error_shape") || !may_recycle(x, y)) {
     return(checked(result))
   }
   count <- recycled_length(list(x, y))
@@ -185,6 +188,9 @@ summary_version <- function(name) {
 
 recycled_extreme <- function(name, ..., na.rm = FALSE) {
   values <- list(...)
+  if (length(values) == 2 && needs_no_recycling(values[[1]], values[[2]])) {
+    return(parallel_extreme(name, values, na.rm))
+  }
   count <- recycled_length(values)
   has_dims <- vapply(values, function(x) !is.null(dim(x)), NA)
   if (sum(has_dims) > 1 && count > 0) {
@@ -195,6 +201,12 @@ recycled_extreme <- function(name, ..., na.rm = FALSE) {
 }
 
 # nolint end
+
+# Whether `y` is one value without attributes, beside an array. Such is the usual `pmax(x, 0)`.
+needs_no_recycling <- function(x, y) {
+  is_number <- is.null(attributes(y)) && is.numeric(y) && length(y) == 1
+  is_number && is_bare_array(x) && length(x) > 0
+}
 
 # As in R, a branch that a plain test never takes is not evaluated.
 chosen_by_test <- function(test, yes, no) {

@@ -5,6 +5,7 @@
 # turn. Functions are known by their values, so one that the user has defined under the same name stays theirs.
 
 # What lasts from one trace to the next. Both tables are keyed by address, and are emptied when they grow large.
+#' @importFrom utils clrhash gethash numhash sethash
 lifting <- new.env(parent = emptyenv())
 max_remembered <- 4000
 
@@ -19,9 +20,11 @@ unlifted_packages <- c("cli", "compiler", "graphics", "grDevices", "methods", "t
 start_lifting <- function() {
   lifting$code <- utils::hashtab("address")
   lifting$functions <- utils::hashtab("address")
-  for (f in mget(never_lifted, baseenv())) utils::sethash(lifting$functions, f, f)
+  for (f in mget(never_lifted, baseenv())) sethash(lifting$functions, f, f)
   lifting$as_written <- utils::hashtab("address")
-  for (entry in array_versions()) utils::sethash(lifting$functions, entry$original, entry$version)
+  # Each scope fills and empties this, which is quicker than making its own.
+  lifting$of_scope <- utils::hashtab("address")
+  for (entry in array_versions()) sethash(lifting$functions, entry$original, entry$version)
 }
 
 # Runs `code` as a scope, which is the outermost trace or `with_arrays()`. Users' closures are lifted anew for each,
@@ -46,10 +49,10 @@ in_scope <- function(code) {
 scope <- list2env(list(is_open = FALSE, finds_nan = FALSE), parent = emptyenv())
 
 open_scope <- function() {
-  if (is.null(lifting$code) || length(lifting$code) + length(lifting$functions) > max_remembered) start_lifting()
+  if (is.null(lifting$of_scope) || numhash(lifting$code) + numhash(lifting$functions) > max_remembered) start_lifting()
   list2env(envir = scope, list(
-    is_open = TRUE, first_frame = sys.nframe(), functions = utils::hashtab("address"), overlays = list(), orders = 0,
-    finds_nan = isTRUE(getOption("ggmlrs.find_nan"))
+    is_open = TRUE, first_frame = sys.nframe(), functions = lifting$of_scope, overlays = list(), orders = 0,
+    finds_nan = finds_nan()
   ))
   # Traced functions are called from here, so that a generic among them has an overlay for its methods.
   scope$root <- new_overlay(character(), globalenv())
@@ -57,10 +60,10 @@ open_scope <- function() {
 
 # A closure that was made within the scope may outlive it. With its overlay empty, it is an ordinary one.
 close_scope <- function() {
-  for (overlay in scope$overlays) clear_environment(overlay)
   if (scope$finds_nan) rs_trace_site(NULL)
-  clear_environment(scope)
-  list2env(list(is_open = FALSE, finds_nan = FALSE), scope)
+  if (scope$is_open) clrhash(scope$functions)
+  rs_clear_environments(c(scope$overlays, list(scope)))
+  scope$is_open <- scope$finds_nan <- FALSE
 }
 
 clear_environment <- function(environment) rm(list = names(environment), envir = environment)
@@ -70,46 +73,51 @@ lifted <- function(f) {
   if (!scope$is_open || !is.function(f)) {
     return(f)
   }
-  known <- utils::gethash(lifting$functions, f)
-  if (is.null(known)) known <- utils::gethash(scope$functions, f)
+  known <- gethash(lifting$functions, f)
+  if (is.null(known)) known <- gethash(scope$functions, f)
   if (is.null(known)) {
-    known <- if (needs_lifting(f)) lifted_closure(f) else if (is_s4_generic(f)) generic_version(f) else f
-    utils::sethash(if (is_lasting(f)) lifting$functions else scope$functions, f, known)
+    lasts <- is_lasting(f)
+    known <- if (needs_lifting(f)) lifted_closure(f, lasts) else if (is_s4_generic(f)) generic_version(f) else f
+    sethash(if (lasts) lifting$functions else scope$functions, f, known)
   }
   known
 }
 
 # A function of R's that has a version, lifted as if it had none.
 as_written <- function(f) {
-  if (is.null(utils::gethash(lifting$as_written, f))) utils::sethash(lifting$as_written, f, lifted_closure(f))
-  utils::gethash(lifting$as_written, f)
+  if (is.null(gethash(lifting$as_written, f))) sethash(lifting$as_written, f, lifted_closure(f))
+  gethash(lifting$as_written, f)
 }
 
 is_s4_generic <- function(f) isS4(f) && methods::is(f, "genericFunction")
 
-is_lasting <- function(f) is.primitive(f) || isNamespace(environment(f))
+# Only a primitive has no environment.
+is_lasting <- function(f) is.null(home <- environment(f)) || isNamespace(home)
 
 needs_lifting <- function(f) {
-  if (is.primitive(f) || isS4(f) || !is.null(overlay_around(environment(f)))) {
+  own <- environment(f)
+  if (is.null(own) || isS4(f) || !is.null(overlay_around(own))) {
     return(FALSE)
   }
-  home <- topenv(environment(f))
-  !identical(home, environment(lifted)) && !environmentName(home) %in% unlifted_packages
+  home <- topenv(own)
+  !identical(home, environment(lifted)) && !any(environmentName(home) == unlifted_packages)
 }
 
 overlay_around <- function(environment) get0(".overlay", environment, mode = "environment")
 
 # The closure itself, if it calls nothing that has to be lifted.
-lifted_closure <- function(f) {
-  code <- if (is.call(body(f))) utils::gethash(lifting$code, body(f))
-  if (is.null(code) || !identical(code$formals, formals(f))) {
-    code <- c(list(formals = formals(f)), rewritten_function(formals(f), body(f)))
-    if (is.call(body(f))) utils::sethash(lifting$code, body(f), code)
+lifted_closure <- function(f, lasts = is_lasting(f)) {
+  body <- body(f)
+  formals <- formals(f)
+  code <- if (is.call(body)) gethash(lifting$code, body)
+  if (is.null(code) || !identical(code$formals, formals)) {
+    code <- c(list(formals = formals), rewritten_function(formals, body))
+    if (is.call(body)) sethash(lifting$code, body, code)
   }
   if (code$is_plain) {
     return(f)
   }
-  copy <- eval(code$definition, new_overlay(code$called, environment(f), is_lasting(f)))
+  copy <- eval(code$definition, new_overlay(code$called, environment(f), lasts))
   `attributes<-`(copy, attributes(f))
 }
 
@@ -117,13 +125,13 @@ lifted_closure <- function(f) {
 operator_methods <- c("Ops.ggml_array", "Ops.ggml_complex", "Ops.ggml_sparse", "Ops.ts", "Ops.data.frame")
 
 new_overlay <- function(called, parent, is_lasting = FALSE) {
-  overlay <- new.env(parent = parent)
+  overlay <- new.env(TRUE, parent, length(called) + length(operator_methods) + 4L)
   promise <- function(name) delayedAssign(name, lifted(get0(name, parent, mode = "function")), assign.env = overlay)
   # The promises of a lasting overlay may be reached after the scope has closed, when they would lift nothing.
   lasting_promise <- function(name) {
     delayedAssign(name, in_scope(lifted(get0(name, parent, mode = "function"))), assign.env = overlay)
   }
-  for (name in called) if (exists(name, parent)) (if (is_lasting) lasting_promise else promise)(name)
+  for (name in called) if (exists(name, envir = parent)) (if (is_lasting) lasting_promise else promise)(name)
   overlay$.overlay <- overlay
   for (method in operator_methods) overlay[[method]] <- operator_version
   if (!is_lasting) scope$overlays[[length(scope$overlays) + 1]] <- overlay
@@ -137,7 +145,7 @@ eval_lifted <- function(code, envir) {
   on.exit({
     assigned <- setdiff(names(inner), ".assigned")
     list2env(mget(assigned, inner), envir)
-    clear_environment(inner)
+    checked(rs_clear_environments(list(inner)))
   })
   eval(rewritten$definition[[3]], inner)
 }
@@ -155,14 +163,30 @@ lift_methods <- function(generic, object, caller) {
   }
   overlay <- overlay_around(caller)
   registered <- topenv(parent.frame())[[".__S3MethodsTable__."]]
+  own_name <- paste0(generic, ".ggml_array")
+  own <- if (is_bare_array(object)) registered[[own_name]]
+  if (is.function(own) && ends_dispatch(own)) {
+    if (!is.null(overlay)) overlay[[own_name]] <- lifted(own)
+    return()
+  }
+  beyond <- parent.env(overlay %or% caller)
   # Versions go by address, so our own methods must not come from a copy of the namespace, such as testthat makes.
   method <- function(name) {
-    own <- if (endsWith(name, ".ggml_array")) registered[[name]]
-    own %or% get0(name, parent.env(overlay %or% caller), mode = "function") %or% registered[[name]]
+    found <- if (endsWith(name, ".ggml_array")) registered[[name]]
+    if (is.null(found)) found <- get0(name, beyond, mode = "function")
+    if (is.null(found)) registered[[name]] else found
   }
-  names <- paste(generic, c(.class2(object), if (is_array(object)) .class2(stand_in(object)), "default"), sep = ".")
-  if (!is.null(overlay)) for (name in names) overlay[[name]] <- lifted(method(name))
-  if (is_array(object) && is.null(method(paste0(generic, ".ggml_array")))) stand_in(object)
+  plain_like <- if (is_array(object)) stand_in(object)
+  if (!is.null(overlay)) {
+    classes <- c(.class2(object), if (!is.null(plain_like)) .class2(plain_like), "default")
+    for (name in paste(generic, classes, sep = ".")) overlay[[name]] <- lifted(method(name))
+  }
+  if (!is.null(plain_like) && is.null(method(own_name))) plain_like
+}
+
+# Whether it is a method of ours, and leads to no other.
+ends_dispatch <- function(method) {
+  identical(environment(method), environment(lifted)) && !any(all.names(body(method)) == "NextMethod")
 }
 
 #' Evaluate ordinary R code on arrays

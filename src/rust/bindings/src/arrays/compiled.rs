@@ -16,6 +16,7 @@ use super::values::{operand, rounds_any};
 use crate::argument::Argument;
 use crate::guard::guard;
 use crate::handle::{self, Handle};
+use crate::metadata::vector_of;
 use crate::rapi::{Local, inherits, items_of, length, record, sexp, type_of};
 use crate::routines::routines;
 
@@ -112,7 +113,7 @@ fn rs_compiled_signature(arguments: &Robj, fixes_counts: &Robj) -> Robj {
         let mut variables = Stack::new();
         let mut has_counts = false;
         // Two numbers for each value, and its attributes or else the value itself.
-        let mut outline = Vec::new();
+        let mut outline: Vec<f64> = Vec::new();
         let mut details = Stack::new();
         trees::walk(arguments, &mut |value| {
             let role = Role::of(value, fixes_counts);
@@ -128,7 +129,7 @@ fn rs_compiled_signature(arguments: &Robj, fixes_counts: &Robj) -> Robj {
             has_counts |= role == Role::Count;
             role == Role::List
         })?;
-        details.push(&outline.into());
+        details.push(&vector_of(outline.into_iter())?);
         Ok(record([
             ("key", details.into_list()),
             ("variables", variables.into_list()),

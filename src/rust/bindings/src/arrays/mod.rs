@@ -42,5 +42,6 @@ extendr_module! {
     use profile;
     use shader;
     use traces;
+    use trees;
     use values;
 }

@@ -8,7 +8,10 @@ use extendr_ffi::*;
 use ggmlrs_runtime::{Result, ensure};
 
 use super::object;
-use crate::rapi::{Local, Rf_eval, Rf_lang2, inherits, length, sexp, type_of};
+use crate::argument::Argument;
+use crate::guard::guard;
+use crate::rapi::{Local, Rf_eval, Rf_lang2, inherits, items_of, length, sexp, type_of};
+use crate::routines::routines;
 
 /// The walks recurse, and must not overflow the stack.
 const MAX_DEPTH: usize = 2000;
@@ -143,4 +146,35 @@ pub fn map_leaves(tree: &Robj, open: &dyn Fn(&Robj) -> bool, change: Change) -> 
         SET_VECTOR_ELT(sexp(&list), 0, sexp(tree));
         change_items(&list, 0, open, change).map(|()| list)
     }
+}
+
+/// The leaves that are not `NULL`, in order.
+fn rs_tree_leaves(tree: &Robj) -> Robj {
+    guard(|| {
+        let mut leaves = Stack::new();
+        walk(tree, &mut |value| {
+            if !is_list(value) && !value.is_absent() {
+                leaves.push(value);
+            }
+            true
+        })?;
+        Ok(leaves.into_list())
+    })
+}
+
+/// A list of one tree, which has `leaves` in place of those that are not `NULL`.
+fn rs_tree_with_leaves(tree: &Robj, leaves: &Robj) -> Robj {
+    guard(|| {
+        let mut leaves = items_of(leaves);
+        map_leaves(tree, &|_| true, &mut |leaf| match leaf.is_absent() {
+            true => Ok(Local::of(leaf)),
+            false => Ok(Local::of(&leaves.next().expect("there is one for each leaf"))),
+        })
+    })
+}
+
+routines! {
+    get_trees_metadata;
+    rs_tree_leaves(tree);
+    rs_tree_with_leaves(tree, leaves);
 }
