@@ -42,6 +42,24 @@ test_that("transfers are listed, and a fallback has its reason", {
   ))
 })
 
+test_that("small values go to a GPU before its work begins, and random keys go together", {
+  skip_without_gpus()
+  on_both <- function(f, ...) {
+    compiled <- array_compile(f)
+    values <- lapply(c("cpu", "gpu"), function(device) {
+      set.seed(1)
+      as.numeric(compiled(ggml_array(wave(1, c(4, 4)), device = device), ...))
+    })
+    expect_equal(values[[2]], values[[1]], tolerance = 1e-5)
+    x <- ggml_array(wave(1, c(4, 4)), device = "gpu")
+    profile <- as.data.frame(array_profile(compiled(x, ...)))
+    expect_false(is.unsorted(profile$device != "CPU" & profile$kernel != "transfer"))
+    sum(profile$kernel == "transfer")
+  }
+  on_both(function(x, a, b, row) (x %*% x * a + (1 - b)) %*% x - row, 0.5, 0.25, c(1, 2, 3, 4))
+  expect_identical(on_both(function(x) array_dropout(array_dropout(x, 0.5) %*% x, 0.5)), 1L)
+})
+
 test_that("a profile prints and plots its slowest kernels", {
   x <- ggml_array(volcano, device = "cpu")
   profile <- array_profile({

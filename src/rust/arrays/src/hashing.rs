@@ -1,7 +1,7 @@
 //! A hash for ids, addresses and graphs, which every small computation takes several times.
 //!
-//! The standard one withstands keys that were chosen to collide, and takes as long as a small kernel. These keys are the
-//! engine's own, and a collision only costs time.
+//! The standard one withstands keys that were chosen to collide, and takes as long as a small kernel. These keys are
+//! the engine's own, and a collision only costs time.
 
 use std::hash::{BuildHasherDefault, Hasher};
 

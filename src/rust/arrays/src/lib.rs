@@ -32,6 +32,7 @@ mod profile;
 mod record;
 mod recycling;
 mod reductions;
+mod sending;
 mod session;
 mod shader;
 mod standalone;

@@ -10,6 +10,7 @@ use ggmlrs_runtime::{Executor, Plan, Port, Request};
 
 use crate::expression::{Expression, SharedBackend, is_host, needed_for};
 use crate::hashing::{HashMap, WordHasher};
+use crate::sending::{Pinned, with_small_values_first};
 
 /// Which expression each node of a graph stands for.
 pub struct Sources {
@@ -201,7 +202,9 @@ impl PendingGraph {
             group: &|node| self.assignments[node].backend,
         };
         let Simplified { graph, origins } = simplify::before_planning(&self.graph, &hints)?;
-        let pin = |node: usize| Some(self.assignments[origins[node]].backend);
-        Executor::new(Plan::new(&graph, &Request { pin: &pin, ..Request::new(&backends, &ports) })?)
+        let pins = (0..graph.nodes().len()).map(|node| self.assignments[origins[node]].backend).collect();
+        let pinned = with_small_values_first(Pinned { graph, backends: pins }, &|backend| is_host(&backends[backend]))?;
+        let pin = |node: usize| Some(pinned.backends[node]);
+        Executor::new(Plan::new(&pinned.graph, &Request { pin: &pin, ..Request::new(&backends, &ports) })?)
     }
 }
