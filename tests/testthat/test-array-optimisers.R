@@ -37,6 +37,9 @@ test_on_homes("a step is one replayed plan that takes no new memory, and reads n
   values <- flat(kept)
   for (step in 1:2) trainer$step()
   expect_identical(work_of(trainer$step())[c("plans", "runs")], c(plans = 0, runs = 1))
+  # The losses wait for R's collector. This makes room for them, however full earlier tests have left the small blocks.
+  lapply(1:200, function(loss) ggml_array(c(0, 0), device = device))
+  gc()
   costs <- costs_of(for (step in 1:100) trainer$step())
   expect_identical(unname(costs[c("allocations", "compilations", "collections")]), c(0, 0, 0))
   expect_identical(sum(array_profile(invisible(length(trainer$step())))$to_host), 0)
@@ -64,6 +67,26 @@ test_that("a trainer carries state, accumulates, and goes on after saving or an 
   }
   expect_error(array_trainer(loss, 1:2, trainer$optimiser()), "other parameters", class = "ggml_error_shape")
   expect_error(array_update(array_sgd(), list(a = 1, b = 2), list(b = 1, a = 2)), class = "ggml_error_shape")
+})
+
+test_that("later steps leave alone what a trainer has given out, whichever way they run", {
+  x <- ggml_array(c(a = 1, b = 2), device = "cpu")
+  # The state's `fixed` is an array of the user's own.
+  loss <- function(p, state, batch) {
+    list(sum(p * batch[1]), state = list(count = state$count + 1, same = state$count + 1, fixed = x))
+  }
+  trainer <- array_trainer(loss, x, array_sgd(1), list(count = 0, same = 0, fixed = x))
+  batches <- list(1, 1, 1, c(1, 5), 1, 1L, c(1, 5), 1, 1, 1)
+  given <- Map(batches, seq_along(batches), f = function(batch, step) {
+    withr::local_options(ggmlrs.find_nan = step == 8)
+    if (step == 5) trainer$set_rate(1)
+    list(trainer$step(batch), trainer$parameters(), trainer$state())
+  })
+  for (step in seq_along(given)) {
+    expect_identical(flat(given[[step]]), c(5 - 2 * step, 1:2 - step, step, step, 1, 2))
+    expect_named(given[[step]][[2]], c("a", "b"))
+  }
+  expect_identical(flat(x), c(1, 2))
 })
 
 test_on_homes("mixed precision rounds products both ways, and scales the loss for F16", function(device) {
