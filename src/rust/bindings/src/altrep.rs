@@ -30,7 +30,8 @@ pub fn find(value: &Robj) -> Option<SEXP> {
     let mut vector = sexp(value);
     // SAFETY: the data are asked only of ALTREP objects, and are protected by them.
     unsafe {
-        while ALTREP(vector) != 0 && TYPEOF(vector) == type_of(value) && Rf_xlength(vector) == Rf_xlength(sexp(value)) {
+        let is_like = |inner| TYPEOF(inner) == type_of(value) && Rf_xlength(inner) == Rf_xlength(sexp(value));
+        while ALTREP(vector) != 0 && (vector == sexp(value) || is_like(vector)) {
             if classes().vectors.iter().any(|&class| R_altrep_inherits(vector, class) == Rboolean::TRUE) {
                 return Some(vector);
             }

@@ -170,8 +170,8 @@ fn rs_compiled_new(placeholders: &Robj, result: &Robj) -> Robj {
 /// A list of one tree, which is like the traced `result`. `NULL` if the trace is for other types or devices. Within
 /// another trace, its arrays are left pending.
 ///
-/// Unless `packed` is `NULL`, `result` lacks so many of the first arrays. The first item of the tree is then a handle of
-/// those, for [`rs_compiled_unpack`].
+/// Unless `packed` is `NULL`, `result` lacks so many of the first arrays. The first item of the tree is then a handle
+/// of those, for [`rs_compiled_unpack`].
 fn rs_compiled_replay(compiled: &Robj, variables: &Robj, result: &Robj, packed: &Robj) -> Robj {
     guard(|| {
         let compiled = compiled.handle::<Compiled>("compiled")?;

@@ -12,7 +12,7 @@ use super::trees;
 use super::values::operand;
 use super::vectors::peek;
 use crate::argument::Argument;
-use crate::guard::guard;
+use crate::guard::{guard, guard_without_collecting};
 use crate::rapi::{Local, items_of, record, sexp, type_of};
 use crate::routines::routines;
 
@@ -102,7 +102,8 @@ fn rs_trace_origin_of_nan(tree: &Robj) -> Robj {
 /// Removes all bindings from each of a list of our own environments, unless it has been locked. Each trace ends with
 /// this, and R's `rm()` takes longer to start than several operations do.
 fn rs_clear_environments(environments: &Robj) -> Robj {
-    guard(|| {
+    // A collection could be interrupted, which would leave them full.
+    guard_without_collecting(|| {
         for environment in items_of(environments) {
             assert!(type_of(&environment) == SEXPTYPE::ENVSXP, "R passes environments");
             // SAFETY: the names are protected and are those of symbols, and R refuses only a locked environment.
