@@ -4,8 +4,8 @@
 //! collection follows only when a minor one has freed too little.
 
 use std::cell::Cell;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use ggmlrs_devices::registry;
@@ -155,6 +155,7 @@ pub fn collect_if_due() -> Result<()> {
     if [&HOST, &GPUS].map(Gauge::is_due).contains(&true) && !IS_COLLECTING.get() {
         let _collecting = Collecting::begin();
         COLLECTIONS.add_one();
+        keep_freed_pages();
         let object_bytes = rapi::collect_young()?;
         arrays::compute_hoarders()?;
         if [&HOST, &GPUS].map(|gauge| gauge.needs_full_collection(object_bytes)).contains(&true) {
@@ -163,6 +164,21 @@ pub fn collect_if_due() -> Result<()> {
     }
     release_surplus_if_due();
     Ok(())
+}
+
+/// A collection also frees the R vectors that a loop has read. glibc would give their pages back, and fault them in
+/// again for the next rounds, which takes longer than reading. It keeps twice the largest block up to 32 MB that has
+/// ever been freed, so this frees one. Its pages are never touched, and `MALLOC_TRIM_THRESHOLD_` still overrides that.
+fn keep_freed_pages() {
+    const BLOCK_BYTES: usize = 31 << 20;
+    static FREED: Once = Once::new();
+    if cfg!(all(target_os = "linux", target_env = "gnu")) {
+        FREED.call_once(|| {
+            let mut block = Vec::<u8>::new();
+            let _ = block.try_reserve_exact(BLOCK_BYTES);
+            std::hint::black_box(&block);
+        });
+    }
 }
 
 fn release_surplus_if_due() {
