@@ -194,7 +194,8 @@ ends_dispatch <- function(method) {
 #' Within `expr`, and within all that it calls, the functions of `?array_functions` take [arrays][ggml_array] and give
 #' arrays, as they do under [array_grad()]. So the results stay on their device, where `dnorm()` or `matrix()` would
 #' otherwise read the values.
-#' @param expr An expression. What it assigns is assigned in the calling environment.
+#' @param expr An expression. What it assigns is assigned in the calling environment, and `return()` leaves the
+#'   calling function. `break` and `next` cannot reach a loop outside it.
 #' @returns The value of `expr`.
 #' @examples
 #' x <- ggml_array(faithful$eruptions, device = "cpu")
@@ -203,11 +204,23 @@ ends_dispatch <- function(method) {
 with_arrays <- function(expr) {
   code <- substitute(expr)
   caller <- parent.frame()
+  # A `return()` in the code ends only its evaluation, before this has run.
+  returns <- "return" %in% all.names(code)
+  if (returns) code <- as.call(list(function(value) on_value(value, returns <<- FALSE), code))
   outcome <- in_scope({
     scope$home <- c(scope$home, topenv(caller))
     outcome <- withVisible(eval_lifted(code, caller))
     check_for_nan(outcome$value)
     outcome
   })
+  result <- function() if (outcome$visible) outcome$value else invisible(outcome$value)
+  if (returns) do.call(return, list(as.call(list(result))), envir = caller)
+  result()
+}
+
+# `value`, as visible as it is. `then` is evaluated once that is known.
+on_value <- function(value, then) {
+  outcome <- withVisible(value)
+  force(then)
   if (outcome$visible) outcome$value else invisible(outcome$value)
 }

@@ -7,7 +7,8 @@
 with_arrays(expr)
 }
 \arguments{
-\item{expr}{An expression. What it assigns is assigned in the calling environment.}
+\item{expr}{An expression. What it assigns is assigned in the calling environment, and \code{return()} leaves the
+calling function. \code{break} and \code{next} cannot reach a loop outside it.}
 }
 \value{
 The value of \code{expr}.

@@ -35,6 +35,20 @@ test_that("users' own definitions stay theirs, and plain code means what it did"
   expect_identical(count, 2)
 })
 
+test_that("return() within with_arrays() leaves the calling function", {
+  guarded <- function(x) {
+    with_arrays({
+      sizes <- vapply(1:2, function(i) return(i), 0L) # nolint: return_linter.
+      if (any(x < 0)) return(quote(negative))
+    })
+    sizes
+  }
+  expect_identical(guarded(ggml_array(-1, device = "cpu")), quote(negative))
+  expect_identical(guarded(ggml_array(1, device = "cpu")), 1:2)
+  expect_identical(with_arrays(guarded(ggml_array(-1, device = "cpu"))), quote(negative))
+  expect_invisible(with_arrays(y <- if (FALSE) return(1) else 2))
+})
+
 test_that("with_arrays() assigns where it is called, and leaves nothing behind", {
   x <- ggml_array(1:2, device = "cpu")
   with_arrays({
