@@ -175,7 +175,7 @@ as_rate <- function(rate, name) {
   if (!is.numeric(rate) || length(rate) != 1 || (!is_array(rate) && !isTRUE(rate >= 0 && rate < 1))) {
     must_be(name, "one number from 0 to below 1", rate)
   }
-  rate
+  if (is_array(rate)) required(rate, rate >= 0 & rate < 1, sprintf("`%s` must be from 0 to below 1.", name)) else rate
 }
 
 # `x * weight + bias`, where each of those is NULL or has a value for each position along an axis.

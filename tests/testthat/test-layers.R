@@ -136,6 +136,10 @@ test_that("dropout keeps the mean, and is fresh at each call", {
   expect_false(identical(plain(drop(x)), first))
   expect_identical(plain(array_dropout(x, 0.25, training = FALSE)), plain(x))
 
+  at_rate <- array_compile(array_dropout)
+  expect_setequal(plain(at_rate(x, 0.5)), c(0, 6))
+  for (rate in c(1.5, -0.5, NaN)) expect_error(at_rate(x, rate), "from 0 to below 1")
+
   q <- wave(1, c(4, 3, 1))[, , rep(1, 4000)]
   dropped <- plain(array_attention(q, q, q, 2, TRUE, dropout = 0.2))
   expect_equal(rowMeans(dropped, dims = 2), plain(array_attention(q, q, q, 2, TRUE))[, , 1], tolerance = 0.03)
