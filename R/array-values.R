@@ -63,6 +63,10 @@ all.equal.ggml_array <- function(target, current, ...) all.equal(plain(target, T
 #' @export
 summary.ggml_array <- function(object, ...) summary(plain(object), ...)
 
+# Otherwise R would rank logical values by comparing them in pairs, each as an array.
+#' @export
+xtfrm.ggml_array <- function(x) if (is.logical(x)) xtfrm(plain(x, TRUE)) else NextMethod()
+
 #' @export
 unique.ggml_array <- function(x, ...) unique(plain(x), ...)
 

@@ -100,8 +100,12 @@ without_missing <- function(x) {
   or_else(if (has_missing) x[!is.na(x)] else x, "ggml_error_trace", named_like(array_where(has_missing, NA, x), x))
 }
 
-sorted <- function(x, decreasing = FALSE, na.last = NA, index.return = FALSE, ...) {
+sorted <- function(x, decreasing = FALSE, na.last = NA, index.return = FALSE, partial = NULL, ...) {
   x <- if (is.na(na.last)) without_missing(c(x)) else c(x)
+  if (!is.null(partial)) {
+    check_positions(partial, length(x), "partial")
+    x <- unname(x)
+  }
   if (is.null(names(x)) && !isFALSE(na.last) && !index.return) {
     return(array_sort(x, decreasing = decreasing))
   }
@@ -109,11 +113,15 @@ sorted <- function(x, decreasing = FALSE, na.last = NA, index.return = FALSE, ..
   if (index.return) list(x = x[positions], ix = positions) else x[positions]
 }
 
+#' @export
+sort.ggml_array <- function(x, decreasing = FALSE, ...) sorted(x, decreasing, ...)
+
 ordering <- function(..., na.last = TRUE, decreasing = FALSE, method = "auto") {
   keys <- list(...)
   if (!isTRUE(na.last)) {
     return(call_with(order, c(shown_values(keys), na.last = na.last, list(decreasing = decreasing))))
   }
+  if (length(unique(lengths(keys))) > 1) refuse("shape", "argument lengths differ.")
   # Each sort keeps the order of ties, so the last key goes first.
   decreasing <- rep_len(decreasing, length(keys))
   positions <- NULL

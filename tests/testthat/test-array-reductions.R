@@ -110,3 +110,28 @@ test_on_homes("a long sort keeps the order of ties, with missing values last", f
     }
   }
 })
+
+test_that("sort() and order() check their arguments, and take logical arrays, as base R does", {
+  x <- ggml_array(c(b = 2, c = 1, d = 5), device = "cpu")
+  expect_identical(plain(sort(x)), sort(plain(x)))
+  expect_identical(plain(sort(x, partial = 2)), c(1, 2, 5))
+  expect_error(sort(x, partial = 9), "`partial` has 9", class = "ggml_error_argument")
+  expect_error(with_arrays(order(x, c(2, 1))), "lengths differ", class = "ggml_error_shape")
+  flags <- array_eval(ggml_array(c(1:50, NA) %% 3, device = "cpu") > 0)[[1]]
+  expect_identical(work_of(positions <- order(flags))[["runs"]], 0)
+  expect_identical(positions, order(plain(flags)))
+})
+
+test_on_homes("sort() keeps the very values of a long array, and finds them on its device", function(device) {
+  reals <- withr::with_seed(1, sample(c(stats::rnorm(4e4), NA, NaN, 0, -0, Inf, -Inf)))
+  for (values in list(reals, withr::with_seed(1, sample(-2e4:2e4) * 50000L))) {
+    x <- ggml_array(values, device = device)
+    want <- plain(x)[order(plain(x), decreasing = TRUE)]
+    got <- plain(sort(x, decreasing = TRUE, na.last = TRUE))
+    expect_identical(list(got, 1 / got, is.nan(got)), list(want, 1 / want, is.nan(want)))
+    expect_identical(plain(array_top_k(x, 30000)$values), want[1:30000])
+    expect_identical(plain(sort(x)), sort(plain(x)))
+  }
+  steps <- array_profile(array_eval(sort(x)))
+  expect_lt(sum(steps$to_host), 100)
+})
