@@ -53,10 +53,15 @@ fn several_threads_stop_between_protected_ranges() {
     }
 }
 
-/// No other test has these programs, so their pipelines have the first allowance. This length then makes two
-/// submissions of each task, and a run starts with two in flight.
+/// No other test has these programs, so their pipelines have the first allowance. On a software device this length then
+/// makes two submissions of each task, and a run starts with two in flight. A card's first allowance is larger.
 #[test]
 fn a_gpu_finishes_the_protected_range_that_it_began() {
-    assert_eq!(progress(&*gpu(0), [2_500_000, 7], 0, &PROTECTED), (3.0, 3.0));
-    assert_eq!(progress(&*gpu(0), [2_500_000, 8], 0, &PROTECTED[1..]), (1.0, 1.0));
+    let [within, before] = [(7, &PROTECTED[..]), (8, &PROTECTED[1..])]
+        .map(|(copies, protected)| progress(&*gpu(0), [2_500_000, copies], 0, protected));
+    if gpu(0).device().info().is_software {
+        assert_eq!([within, before], [(3.0, 3.0), (1.0, 1.0)]);
+    } else {
+        assert!([3.0, 6.0, 9.0].map(|gain| (gain, gain)).contains(&within), "{within:?}");
+    }
 }

@@ -32,9 +32,12 @@ const FORMULAS: [(Formula, usize); 15] = [
     (|x| x.apply(Sqrt).squared(), 2),
 ];
 
+fn is_missing(value: f64) -> bool {
+    value.is_nan() && value.to_bits() & 0xFFFF == 1954
+}
+
 /// Results may differ by rounding, but NA, NaN and infinities must stay what they are.
 fn assert_same(got: &[f64], want: &[f64], label: &str) {
-    let is_missing = |value: f64| value.is_nan() && value.to_bits() & 0xFFFF == 1954;
     for (&got, &want) in got.iter().zip(want) {
         let same = got == want || ((got - want) / want).abs() < 1e-6 || (got.is_nan() && want.is_nan());
         assert!(same && is_missing(got) == is_missing(want), "{label}: {got} for {want}");
@@ -44,6 +47,7 @@ fn assert_same(got: &[f64], want: &[f64], label: &str) {
 #[test]
 fn rules_keep_special_values() {
     for (name, backend) in backends().into_iter().rev().take(2) {
+        let is_card = name == "vulkan" && !backend.device().info().is_software;
         for dtype in [F32, F64] {
             let graph =
                 Graph::of_formula([vector(dtype, SPECIAL.len())], |_, x| FORMULAS.map(|row| row.0(x[0])).to_vec())
@@ -51,7 +55,13 @@ fn rules_keep_special_values() {
             let [want, got] =
                 [&graph, &simplified(&graph)].map(|graph| run_fused(graph, &backend, &[SPECIAL.to_vec()]));
             for (row, (got, want)) in got.iter().zip(&want).enumerate() {
-                assert_same(got, want, &format!("row {row} in {dtype} on {name}"));
+                // A card's product turns NA into NaN, so there a formula without one may be the first to keep it.
+                let mut want = want.clone();
+                let last = SPECIAL.len() - 1;
+                if is_card && want[last].is_nan() && is_missing(got[last]) {
+                    want[last] = NA;
+                }
+                assert_same(got, &want, &format!("row {row} in {dtype} on {name}"));
             }
         }
     }
