@@ -46,6 +46,15 @@ test_on_homes("the Math group agrees with base R", function(device) {
   }
 })
 
+test_on_homes("quotients and roots that are whole come out whole", function(device) {
+  whole <- as.double(1:4000)
+  on_device <- function(values) ggml_array(values, "f32", device)
+  divisors <- rep_len(c(3, 7, 49, 255, 1001), length(whole))
+  expect_identical(plain(on_device(whole * divisors) / on_device(divisors)), whole)
+  expect_identical(plain(on_device(c(3e38, 2^126 * 3)) / on_device(c(3e38, -2^127))), c(1, -1.5))
+  expect_identical(plain(sqrt(on_device(whole^2))), whole)
+})
+
 test_on_homes("pmin() and pmax() keep the attributes of the first", function(device) {
   for_trials(device, 60, function(type) {
     dims <- random_dims() + 1

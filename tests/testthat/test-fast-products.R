@@ -75,6 +75,14 @@ test_on_implementations("large F32 products keep F32's accuracy, range and missi
   expect_true(all(got[7, ] == Inf, is.nan(got[8, ]), got[9, ] == -Inf, is.finite(got[-(7:9), ])))
 })
 
+test_on_implementations("a large F32 product runs its epilogue once, also for a row of wide range", function(backend) {
+  side <- if (is_hardware(backend)) 1100 else 260
+  arrays <- list(ripple(c(256, side, 2)), ripple(c(256, side), 1), ripple(c(side, side, 2), 2))
+  arrays[[1]][7, 200, 2, , ] <- 2^-60
+  got <- compute_on(backend, function(ctx, a, b, c) ggml_add(ctx, ggml_mul_mat(ctx, b, a), c), arrays)$values
+  expect_equal(got, batched_crossprod(arrays[[2]], arrays[[1]]) + arrays[[3]], tolerance = 1e-6)
+})
+
 test_on_implementations("the precision f32 keeps an F32 operand whole beside any type", function(backend) {
   b <- uneven(c(256, 100), 3)
   for (type in c(GGML_TYPE_F16, GGML_TYPE_Q8_0)) {
@@ -85,5 +93,31 @@ test_on_implementations("the precision f32 keeps an F32 operand whole beside any
       })
       expect_lt(product_error(got, a$values, columns), 1e-6)
     }
+  }
+})
+
+test_on_homes("a cast to 16 bits after a product or a norm rounds its result once", function(device) {
+  on_device <- function(dims, type, seed = 0) array_eval(ggml_array(drop(uneven(dims, seed)), type, device))[[1]]
+  x <- on_device(c(256, 130), "f32")
+  weights <- list(on_device(c(256, 70), "f16", 1), on_device(c(256, 70), "f32", 1), on_device(c(256, 2), "f16", 1))
+  steps <- c(lapply(weights, function(weight) function() crossprod(weight, x) + 1), function() array_layer_norm(x))
+  for (step in steps) {
+    whole <- array_eval(step())[[1]]
+    for (type in c("f16", "bf16")) expect_identical(plain(array_cast(step(), type)), plain(array_cast(whole, type)))
+  }
+})
+
+test_on_homes("what only 16-bit products read is stored in 16 bits, with the same result", function(device) {
+  has_matrices <- !is.character(device) && "coopmat" %in% ggml_backend_dev_get_impls(ggml_backend_get_device(device))
+  # The first product's type, and its depth. A long sum takes several dispatches, and one of F32 another kernel.
+  for (case in list(list("f16", 256), list("f16", 2^14 + 64), list("f32", 256))) {
+    on_device <- function(values, type) array_eval(ggml_array(drop(values), type, device))[[1]]
+    x <- on_device(uneven(c(case[[2]], 161)), "f32")
+    first <- on_device(ripple(c(case[[2]], 64)) / 64, case[[1]])
+    second <- on_device(ripple(c(64, 210), 1), "f16")
+    layers <- function(keep) crossprod(second, keep(tanh(crossprod(first, keep(array_layer_norm(x))))))
+    expect_identical(plain(layers(identity)), plain(layers(function(x) array_eval(x)[[1]])))
+    inputs <- array_profile(array_eval(layers(identity)))$inputs
+    expect_identical(grepl("f16 [64 x 161]", tail(inputs, 1), fixed = TRUE), has_matrices)
   }
 })

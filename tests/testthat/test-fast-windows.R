@@ -51,6 +51,27 @@ test_on_implementations("attention over many heads and positions is right at bot
   }
 })
 
+test_on_homes("attention with BF16 keys and values, and its gradients, keep to the bound of BF16", function(device) {
+  # The features, heads and positions. Only real GPUs have cooperative matrices of this type.
+  cases <- list(c(32, 2, 70), c(64, 3, 128), c(128, 1, 45))
+  for (case in if (is_sampled(device)) cases[1] else cases) {
+    dims <- c(case[1] * case[2], case[3], 2)
+    values <- withr::with_seed(1, replicate(4, array(stats::rnorm(prod(dims)), dims), simplify = FALSE))
+    results <- function(home, type, causal) {
+      inputs <- lapply(values, ggml_array, "f32", home)
+      attend <- function(p) array_attention(p[[1]], array_cast(p[[2]], type), array_cast(p[[3]], type), case[2], causal)
+      gradients <- array_grad(function(p) sum(attend(p) * inputs[[4]]))(inputs[1:3])
+      lapply(c(list(attend(inputs)), gradients), plain)
+    }
+    for (causal in c(FALSE, TRUE)) {
+      errors <- mapply(results(device, "bf16", causal), results("cpu", "f32", causal), FUN = function(got, want) {
+        max(abs(got - want)) / max(abs(want))
+      })
+      expect_lt(max(errors), 2^-6)
+    }
+  }
+})
+
 test_on_implementations("convolutions over many tiles, channels and filters agree with base R", function(backend) {
   cases <- list(
     list(c(3, 3, 45, 13), c(12, 9, 45, 2), list(p0 = 1, p1 = 1)),

@@ -93,7 +93,8 @@ new_transformer <- function(words, layers, width) {
 transformer <- function(p, x, heads, causal) {
   x <- array_embedding(x, p$words)
   for (block in p$blocks) {
-    qkv <- dense(layer_norm(x, block$norms[[1]]), block$qkv)
+    # Attention gets the type of the weights, which all values have in the peer.
+    qkv <- array_cast(dense(layer_norm(x, block$norms[[1]]), block$qkv), array_type(block$qkv$weight))
     parts <- lapply(0:2, function(part) qkv[part * nrow(x) + seq_len(nrow(x)), , , drop = FALSE])
     x <- x + dense(array_attention(parts[[1]], parts[[2]], parts[[3]], heads, causal), block$out)
     x <- x + dense(array_gelu(dense(layer_norm(x, block$norms[[2]]), block$up)), block$down)

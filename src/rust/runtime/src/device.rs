@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Kernel, Layout, Result, Task};
+use crate::{DType, Kernel, Layout, Precision, Result, Task};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeviceKind {
@@ -115,6 +115,17 @@ pub trait Backend: Any + Send + Sync {
     /// Whether the planner may join its tasks into a [`Kernel::Fused`].
     fn fuses(&self) -> bool {
         self.members().iter().all(|member| member.fuses())
+    }
+
+    /// Whether its products, norms and attention take an output of F16 or BF16.
+    fn has_narrow_outputs(&self) -> bool {
+        false
+    }
+
+    /// The type of 16 bits to which it rounds the F32 input of a product with these layouts, if it does. Only a backend
+    /// that [has narrow outputs](Self::has_narrow_outputs) may give one.
+    fn rounds_product_to(&self, _precision: Precision, _layouts: &[Layout]) -> Option<DType> {
+        None
     }
 
     /// Prepares tasks to run in order. Their memory is this device's; the result must not keep it alive.

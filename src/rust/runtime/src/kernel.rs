@@ -147,7 +147,8 @@ pub enum Kernel {
     /// Merges the I64 runs of this length in pairs. The output is as for [`Kernel::Sort`]. F64 rows are a second input.
     Merge { run: usize, descending: bool },
     /// Orders the rows by one byte of their keys, from the lowest at pass 0, as [`Kernel::Sort`] orders runs. A second
-    /// input is the I64 result of the pass before. Only GPUs have it.
+    /// input is the I64 result of the pass before. The last pass over F32 or I32 may have a further output for the
+    /// sorted values, which is contiguous like the first. Only GPUs have it.
     RadixPass { pass: usize, descending: bool },
     /// Adds to the one I64 of its output the number of places where two I32 inputs are equal.
     CountEqual,

@@ -28,9 +28,7 @@ real4 unless_false(real4 value, real4 x) {
 }
 
 #ifdef DOUBLE
-// A kernel that has both precisions includes this file for F32 first, where these four are macros.
-#undef quotient
-#undef root
+// A kernel that has both precisions includes this file for F32 first, where these two are macros.
 #undef split_exponent
 #undef join_exponent
 
@@ -102,8 +100,23 @@ vec4 copy_sign(vec4 x, vec4 sign) {
     return uintBitsToFloat(floatBitsToUint(x) & 0x7FFFFFFFu | floatBitsToUint(sign) & 0x80000000u);
 }
 
-#define quotient(x, y) ((x) / (y))
-#define root sqrt
+// Vulkan lets a quotient or a root be some units off in its last place, so that 21 / 7 may be under 3. A step of
+// Newton's method mends that. It is taken only if it comes closer, since a device may round the product within `fma`.
+vec4 quotient(vec4 x, vec4 y) {
+    // Vulkan promises nothing for a divisor whose inverse is subnormal.
+    vec4 scale = mix(vec4(1), vec4(0.25), greaterThan(abs(y), vec4(8e37)));
+    x *= scale, y *= scale;
+    precise vec4 value = x / y, inverse = 1 / y;
+    precise vec4 miss = fma(-value, y, x), mended = fma(miss, inverse, value), rest = fma(-mended, y, x);
+    return mix(value, mended, lessThan(abs(rest), abs(miss)));
+}
+
+vec4 root(vec4 x) {
+    vec4 value = sqrt(x), slope = 0.5 * inversesqrt(x);
+    precise vec4 miss = fma(-value, value, x), mended = fma(miss, slope, value), rest = fma(-mended, mended, x);
+    return mix(value, mended, lessThan(abs(rest), abs(miss)));
+}
+
 #define split_exponent frexp
 #define join_exponent ldexp
 #endif

@@ -1,7 +1,7 @@
 // c[m, n] = sum over k of a[k, m] * b[k, n], on KHR cooperative matrices of ELEMENT, with a tile for each workgroup.
 //
 // The inputs' rows are aligned to 16 bytes, and whole slabs long. Invocations fetch them in chunks of 8 elements, while
-// the last slab is multiplied. The matrices' rows are `n`, so that their results lie along `m`.
+// the last slab is multiplied.
 // With BLOCKS `a` is quantised, and with PATCHES it is the patches of a convolution. The data of that has its channels
 // innermost, in whole chunks, and `k` goes through the channels of one tap after another.
 
@@ -22,23 +22,8 @@
 #include "record.glsl"
 #include "tiles.glsl"
 
-layout(constant_id = 9) const uint TILE_M = 128;
-layout(constant_id = 10) const uint TILE_N = 128;
-layout(constant_id = 11) const uint SLAB = 32;
-layout(constant_id = 12) const uint PIECE_N = 16;
-layout(constant_id = 13) const uint PIECE_M = 16;
-layout(constant_id = 14) const uint PIECE_K = 16;
-layout(constant_id = 15) const uint SUBGROUP = 32;
-// The subgroups along m.
-layout(constant_id = 16) const uint ACROSS = 2;
-layout(constant_id = 17) const bool C_QUADS = false;
-// Bit 0 says that the inputs are those of `split.comp`. Their two mixed products come first, while the sum is small.
-// Bits 1 and 2 say that `a` and `b` lie along their rows, of which they then have whole chunks.
-layout(constant_id = 18) const uint FORM = 0;
-const bool SPLIT = (FORM & 1) != 0, A_TRANSPOSED = (FORM & 2) != 0, B_TRANSPOSED = (FORM & 4) != 0;
+#include "pieces.glsl"
 
-#include "epilogue.glsl"
-#include "result.glsl"
 #ifdef PATCHES
 #define FIRST_PATCH_ID 19
 #include "patches.glsl"
@@ -48,14 +33,10 @@ const bool SPLIT = (FORM & 1) != 0, A_TRANSPOSED = (FORM & 2) != 0, B_TRANSPOSED
 #include "blocks.glsl"
 #endif
 
-const uint SUBGROUPS = GROUP_SIZE / SUBGROUP, OWN_M = TILE_M / ACROSS, OWN_N = TILE_N * ACROSS / SUBGROUPS;
-const uint PIECES_M = OWN_M / PIECE_M, PIECES_N = OWN_N / PIECE_N;
 // The extra chunk in a line spreads the lines over the banks.
 const uint CHUNKS = SLAB / 8, PITCH = CHUNKS + 1, STAGE = (TILE_M + TILE_N) * PITCH, B_START = TILE_M * PITCH;
 const uint A_PITCH = A_TRANSPOSED ? TILE_M / 8 + 1 : PITCH, B_PITCH = B_TRANSPOSED ? TILE_N / 8 + 1 : PITCH;
 const uint A_CHUNKS = TILE_M * CHUNKS / GROUP_SIZE, B_CHUNKS = TILE_N * CHUNKS / GROUP_SIZE;
-// Results leave through the same memory, one strip of each subgroup at a time.
-const uint STRIP = PIECE_N * OWN_M / 4;
 
 shared uvec4 slabs[STAGE > SUBGROUPS * STRIP ? STAGE : SUBGROUPS * STRIP];
 
@@ -165,12 +146,8 @@ void decode_a(uint k) {
 void decode_a(uint k) {}
 #endif
 
-// Gives the slab's first `k`.
-uint fetch(uint start, uint step, uint steps) {
-    uint pass = SPLIT ? uint(step >= steps) + uint(step >= 2 * steps) : 0, k = start + (step - pass * steps) * SLAB;
-    [[unroll]] for (uint i = 0; i < B_CHUNKS; ++i) {
-        fetched_b[i] = load_chunk(OPERAND(2), 1, own_b_chunk(i), SPLIT && pass == 1 ? k + record.pitches[1] / 2 : k);
-    }
+void fetch(uint k) {
+    [[unroll]] for (uint i = 0; i < B_CHUNKS; ++i) fetched_b[i] = load_chunk(OPERAND(2), 1, own_b_chunk(i), k);
 #if defined(BLOCKS)
     uint run = run_at(own_a_chunk(0).x, k);
     if (IS_WIDE) fetched_wide = load_wide(block_at(record.addresses[1], run / 8), run % 8);
@@ -180,11 +157,8 @@ uint fetch(uint start, uint step, uint steps) {
         fetched_a[i] = Chunks(address_of(OPERAND(1), exists(k, i) ? index : 0)).chunks[0];
     }
 #else
-    [[unroll]] for (uint i = 0; i < A_CHUNKS; ++i) {
-        fetched_a[i] = load_chunk(OPERAND(1), 0, own_a_chunk(i), SPLIT && pass == 0 ? k + record.pitches[0] / 2 : k);
-    }
+    [[unroll]] for (uint i = 0; i < A_CHUNKS; ++i) fetched_a[i] = load_chunk(OPERAND(1), 0, own_a_chunk(i), k);
 #endif
-    return k;
 }
 
 void lay_out() {
@@ -193,10 +167,6 @@ void lay_out() {
         slabs[B_START + own_b_chunk(i).x * B_PITCH + own_b_chunk(i).y] = fetched_b[i];
     }
 }
-
-#define BY_ROW gl_CooperativeMatrixLayoutRowMajor
-#define BY_COLUMN gl_CooperativeMatrixLayoutColumnMajor
-#define Sums coopmat<float, gl_ScopeSubgroup, PIECE_N, PIECE_M, gl_MatrixUseAccumulator>
 
 void main() {
 #ifdef PATCHES
@@ -210,20 +180,19 @@ void main() {
     batch = tile.z % record.batches;
 #endif
     corner = tile.xy;
-    uvec2 own = uvec2(gl_SubgroupID % ACROSS * OWN_M, gl_SubgroupID / ACROSS * OWN_N);
+    uvec2 own = own_pieces();
     Sums sums[PIECES_N * PIECES_M];
     [[unroll]] for (uint i = 0; i < PIECES_N * PIECES_M; ++i) sums[i] = Sums(0);
 
     uvec2 stretch = STRETCH_OF(part);
-    uint steps = (stretch.y - stretch.x) / SLAB, all = SPLIT ? 3 * steps : steps;
-    decode_a(fetch(min(stretch.x, record.depth - SLAB), 0, max(steps, 1)));
+    uint steps = (stretch.y - stretch.x) / SLAB, first = min(stretch.x, record.depth - SLAB);
+    fetch(first);
+    decode_a(first);
     lay_out();
     barrier();
-    for (uint step = 0; step < all; ++step) {
-        if (SPLIT && step == 2 * steps) {
-            [[unroll]] for (uint i = 0; i < PIECES_N * PIECES_M; ++i) sums[i] = sums[i] * (1.0 / 2048);
-        }
-        uint next = fetch(stretch.x, min(step + 1, all - 1), steps);
+    for (uint step = 0; step < steps; ++step) {
+        uint next = stretch.x + min(step + 1, steps - 1) * SLAB;
+        fetch(next);
         [[unroll]] for (uint k = 0; k < CHUNKS; k += PIECE_K / 8) {
             coopmat<ELEMENT, gl_ScopeSubgroup, PIECE_K, PIECE_M, gl_MatrixUseB> a[PIECES_M];
             [[unroll]] for (uint m = 0; m < PIECES_M; ++m) {
@@ -255,7 +224,7 @@ void main() {
         }
         subgroupBarrier();
         for (uint item = gl_SubgroupInvocationID; item < STRIP; item += SUBGROUP) {
-            uvec2 at = tile.xy + own + uvec2(item % (OWN_M / 4) * 4, n * PIECE_N + item / (OWN_M / 4));
+            uvec2 at = tile.xy + place_in_strip(n, item);
 #ifdef PATCHES
             put_pixels(part, at, uintBitsToFloat(slabs[strip + item]), true);
 #else

@@ -2,11 +2,12 @@
 
 #define SIZED_GROUPS
 #include "parts.glsl"
-#define PARAMETERS uvec2 codebook; TILE_PARAMETERS uint a_strides[2], b_strides[2];
+#define PARAMETERS uvec2 codebook, ranges; TILE_PARAMETERS uint a_strides[2], b_strides[2];
 #define FIRST_EXTRA 3
 #include "record.glsl"
 #include "epilogue.glsl"
 #include "tiles.glsl"
+#include "ranges.glsl"
 
 layout(constant_id = 12) const bool C_QUADS = false;
 // The axis along which each input is read: 0 for k.
@@ -14,7 +15,7 @@ layout(constant_id = 13) const uint A_AXIS = 0;
 layout(constant_id = 14) const uint B_AXIS = 0;
 layout(constant_id = 15) const bool A_QUADS = false;
 layout(constant_id = 16) const bool B_QUADS = false;
-// Does only the tiles that have a row which `split.comp` marked. Two more inputs are the marks.
+// Does only the tiles that `coopmat_split.comp` leaves out.
 layout(constant_id = 17) const bool REPAIRS = false;
 layout(constant_id = 18) const bool DISTANCE = false;
 // The inputs are the same, the tiles are square, and no program follows. The tiles below the diagonal then stand for
@@ -53,20 +54,6 @@ void lay_out(uint k, uint end, uint a_start, uint b_start) {
     [[unroll]] for (uint i = 0; i < ITEMS(TILE_N); ++i) lay_out_item(b, i, k, end, b_start, fetched_b[i]);
 }
 
-bool is_marked() {
-    uint self = gl_LocalInvocationID.x;
-    if (self == 0) set_quad(0, real4(0));
-    barrier();
-    uvec2 rows = min(corner + self % uvec2(TILE_M, TILE_N), ROWS - 1);
-    if (is_nan(load(OPERAND(3), locate(3, batch) + rows.x)) || is_nan(load(OPERAND(4), locate(4, batch) + rows.y))) {
-        set_quad(0, real4(1));
-    }
-    barrier();
-    bool marked = quad_at(0).x != 0;
-    barrier();
-    return marked;
-}
-
 // At the end of a symmetric product, it stores their mirror images too.
 void put_sums(uvec2 place, real4 values, bool is_long) {
     uvec2 at = corner + place;
@@ -97,7 +84,7 @@ void main() {
     uint part = tile.z / record.batches;
     corner = tile.xy;
     batch = tile.z % record.batches;
-    if (REPAIRS && !is_marked()) return;
+    if (REPAIRS && tile_fits(batch, corner, uvec2(TILE_M, TILE_N))) return;
     uvec2 a_strides = uvec2(record.a_strides[0], record.a_strides[1]);
     uvec2 b_strides = uvec2(record.b_strides[0], record.b_strides[1]);
     a = Source(OPERAND(1), locate(1, batch), a_strides, A_AXIS, A_QUADS, corner.x, record.rows[0], TILE_M);

@@ -1,6 +1,7 @@
 #version 460
 // A pass of a radix sort, which orders entries by one byte of their keys and keeps the order of ties. An entry is a
-// position and half of its key. The operands are the output, the rows, the entries so far and the counts.
+// position and half of its key. The operands are the output, the rows, the entries so far, the counts and
+// perhaps the sorted values.
 //
 // COUNT has a workgroup for each tile of a row, and counts its digits. SCAN has one for each digit of a row, and sums
 // its counts over the earlier tiles, with the total last. SCATTER sorts each tile, and so writes whole runs of entries.
@@ -13,6 +14,8 @@ const uint COUNT = 0, SCAN = 1, SCATTER = 2;
 layout(constant_id = 8) const uint STAGE = COUNT;
 layout(constant_id = 9) const uint PASS = 0;
 layout(constant_id = 10) const bool DESCENDING = false;
+
+layout(constant_id = 11) const bool HAS_VALUES = false;
 
 const uint OWN = 16, TILE = OWN * GROUP_SIZE, DIGITS = 256;
 
@@ -39,6 +42,15 @@ uvec2 entry_at(uint index) {
 
 uint digit_of(uvec2 entry) {
     return entry.y >> PASS % 4 * 8 & 255;
+}
+
+// The bits of an element of F32 or I32. Its key has them, but for the sign of a zero and the kind of a NaN.
+uint value_of(uvec2 entry) {
+    const uint SIGN = 0x80000000u;
+    uint rising = DESCENDING ? ~entry.y : entry.y;
+    if (TYPE_1 == TYPE_I32) return rising ^ SIGN;
+    if (rising != SIGN && entry.y != LAST_KEY.y) return rising > SIGN ? rising ^ SIGN : ~rising;
+    return load_bits(OPERAND(1), locate(1, row) + entry.x * record.strides[1]);
 }
 
 // Of the values of the earlier invocations, and of all.
@@ -121,15 +133,17 @@ void scatter(uint tile) {
         sorted[i] = WORD(rank);
         if (rank > 0 && WORD(before) >> 12 != sorted[i] >> 12) starts[sorted[i] >> 12] -= rank;
     }
-    [[unroll]] for (uint part = 0; part < (TYPE_0 == TYPE_I64 ? 2 : 1); ++part) {
+    [[unroll]] for (uint part = 0; part < (TYPE_0 == TYPE_I64 || HAS_VALUES ? 2 : 1); ++part) {
         barrier();
         [[unroll]] for (uint i = 0; i < OWN; ++i) words[i * GROUP_SIZE + SELF] = entries[i][part];
         barrier();
         [[unroll]] for (uint i = 0; i < OWN; ++i) entries[i][part] = words[sorted[i] % TILE];
     }
     [[unroll]] for (uint i = 0; i < OWN; ++i) {
-        uint rank = i * GROUP_SIZE + SELF, to = locate(0, row) + (starts[sorted[i] >> 12] + rank) * record.strides[0];
+        uint rank = i * GROUP_SIZE + SELF, place = starts[sorted[i] >> 12] + rank;
+        uint to = locate(0, row) + place * record.strides[0];
         if (rank >= len) continue;
+        if (HAS_VALUES) store_bits(OPERAND(4), locate(4, row) + place, value_of(entries[i]));
         if (TYPE_0 == TYPE_I64) Bits64(address_of(OPERAND(0), to)).bits = entries[i];
         else store_bits(OPERAND(0), to, entries[i].x);
     }

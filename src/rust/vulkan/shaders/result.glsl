@@ -19,7 +19,7 @@ real4 totals(uint base, uvec2 at, real4 values) {
 }
 
 void put(uint base, uvec2 at, real4 values) {
-    Operand c = Operand(REAL_TYPE, record.addresses[0]);
+    Operand c = Operand(is_half(TYPE_0) ? TYPE_0 : REAL_TYPE, record.addresses[0]);
     uint first = base + at.y * record.rows[0] + at.x;
     if (C_QUADS) {
         store_quad(c, first, values);

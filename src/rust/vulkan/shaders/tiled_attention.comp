@@ -1,33 +1,16 @@
 #version 460
-// Attention and its gradients in F32, for many queries on any device.
+// The passes of `attention_passes.glsl` in F32, on any device.
 //
-// A workgroup has 64 queries as its own rows, and goes through the keys, which are the other rows, a block at a time.
-// For the gradients of keys and values the two change places. A block's scores stay in registers, and their weights
-// pass through shared memory to the product that sums them. A block that the mask closes wholly is passed over.
-//
-// The operands are the output, the queries, the keys, the values and the mask. Then come the mask's factors, or for a
-// gradient the cotangent and the statistics. All rows are in aligned quads, but perhaps those of the output.
+// A workgroup has 64 own rows. A block's scores stay in registers, and their weights pass through shared memory to the
+// product that sums them. A block that the mask closes wholly is passed over. All rows are in aligned quads, but
+// perhaps those of the output.
 
-#define SIZED_GROUPS
-#define PARAMETERS uint queries, keys, pitches[6]; float scale, soft_cap;
-#include "record.glsl"
-#include "math.glsl"
+#include "attention_passes.glsl"
 #include "tiles.glsl"
 
-// The statistics of a query are its largest score, the inverse of its total of powers, and the mean by its weights of
-// the weights' cotangents. The gradients of the values follow those of the keys in the output.
-const uint FORWARD = 0, STATISTICS = 1, BY_QUERIES = 2, BY_KEYS = 3;
-layout(constant_id = 9) const uint PASS = FORWARD;
-layout(constant_id = 10) const uint BLOCK = 64;
-layout(constant_id = 11) const uint SLAB = 8;
-layout(constant_id = 12) const uint KEY_LEN = 128;
-layout(constant_id = 13) const uint VALUE_LEN = 128;
-layout(constant_id = 14) const bool MASKED = false;
-layout(constant_id = 15) const bool SLOPED = false;
-layout(constant_id = 16) const bool CAPPED = false;
+layout(constant_id = 16) const uint SLAB = 8;
 layout(constant_id = 17) const bool OUTPUT_QUADS = true;
 
-const float LOG2_E = 1.44269504;
 // Invocations form a grid of 8 x 16. Of the scores, each has two quads of own rows by OTHERS quads of the block. Of a
 // result, it has FEATURES quads of features by one quad of own rows.
 const uint OWN = 64, ACROSS = 8, DOWN = 16, OTHERS = BLOCK / 64, SCORES = 8 * OTHERS;
@@ -40,30 +23,14 @@ const uint WEIGHTS = 2 * STAGE, SHARED_QUADS = WEIGHTS + BLOCK * (OWN / 4 + 1);
 
 // For each own row: its largest score so far, and the factor on what was summed before.
 shared vec4 tops[OWN / 4], factors[OWN / 4];
-shared uint last_open;
 
-uint head, first_own;
 uvec2 own;
 vec4 products[SCORES], scores[SCORES], sums[2 * SUMS];
-
-uint own_rows() {
-    return PASS == BY_KEYS ? record.keys : record.queries;
-}
-
-uint other_rows() {
-    return PASS == BY_KEYS ? record.queries : record.keys;
-}
 
 // The first own row and the other row of a quad of scores, in the block from `first` on.
 uvec2 place_of_scores(uint i, uint first) {
     return uvec2(first_own, first) + 4 * (own + uvec2(i / 4 % 2 * ACROSS, i / 8 * DOWN)) + uvec2(0, i % 4);
 }
-
-#define INPUT(index) Matrix(OPERAND(index), locate(index, head), record.pitches[index])
-struct Matrix {
-    Operand operand;
-    uint base, pitch;
-};
 
 // Into `products`, those of the own rows of one matrix with a block of the rows of another.
 void multiply_rows(Matrix for_queries, Matrix for_keys, uint len, uint first) {
@@ -217,10 +184,8 @@ void put_rows(uint first_sum, uint first_row, vec4 row_factors) {
 }
 
 void main() {
-    // Under a causal mask, the last queries and the first keys have the most work, so those begin.
-    uint blocks = (own_rows() + OWN - 1) / OWN, number = group() % blocks, self = gl_LocalInvocationID.x;
-    head = group() / blocks;
-    first_own = OWN * (PASS == BY_KEYS ? number : blocks - 1 - number);
+    uint self = gl_LocalInvocationID.x;
+    find_own_rows(OWN);
     own = own_place(ACROSS);
     [[unroll]] for (uint i = 0; i < 2 * SUMS; ++i) sums[i] = vec4(0);
     if (self == 0) last_open = ~0u;

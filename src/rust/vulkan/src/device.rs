@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex, Weak};
 
 use ggmlrs_runtime::{
-    Backend, DType, Device, DeviceInfo, Executable, Kernel, Layout, Memory, MemoryBudget, Result, Task, interrupt, lock,
+    Backend, DType, Device, DeviceInfo, Executable, Kernel, Layout, Memory, MemoryBudget, Precision, Result, Task,
+    interrupt, lock,
 };
 
 use crate::adapter::Adapter;
@@ -138,6 +139,14 @@ impl Backend for VulkanBackend {
 
     fn fuses(&self) -> bool {
         self.gpu.may_trust(Family::Fusions)
+    }
+
+    fn has_narrow_outputs(&self) -> bool {
+        true
+    }
+
+    fn rounds_product_to(&self, precision: Precision, layouts: &[Layout]) -> Option<DType> {
+        kernels::rounds_product_to(&self.gpu, self.implementation, precision, layouts)
     }
 
     fn compile(&self, tasks: Vec<Task<Arc<dyn Memory>>>) -> Result<Box<dyn Executable>> {

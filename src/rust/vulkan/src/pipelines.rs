@@ -61,7 +61,7 @@ shaders! {
     Quantise "quantise",
     Dequantise "dequantise",
     Transpose "transpose",
-    Split "split",
+    Ranges "ranges",
     Convolve "convolve",
     FilterGradient "filter_gradient",
     MaxPool "max_pool",
@@ -70,10 +70,12 @@ shaders! {
     JoinAttention "join_attention",
     CoopmatF16 "coopmat_f16",
     CoopmatBf16 "coopmat_bf16",
+    CoopmatSplit "coopmat_split",
     CoopmatBlocks "coopmat_blocks",
     CoopmatConvolve "coopmat_convolve",
     CoopmatConvolveBf16 "coopmat_convolve_bf16",
     CoopmatAttention "coopmat_attention",
+    CoopmatAttentionBf16 "coopmat_attention_bf16",
     TensorAttention "tensor_attention",
     Scatter "scatter",
     ScatterAdd "scatter_add",
@@ -155,13 +157,13 @@ impl Shader {
     }
 
     fn is_coopmat_product(self) -> bool {
-        use Shader::{CoopmatBf16, CoopmatBlocks, CoopmatConvolve, CoopmatConvolveBf16, CoopmatF16};
-        matches!(self, CoopmatF16 | CoopmatBf16 | CoopmatBlocks | CoopmatConvolve | CoopmatConvolveBf16)
+        use Shader::{CoopmatBf16, CoopmatBlocks, CoopmatConvolve, CoopmatConvolveBf16, CoopmatF16, CoopmatSplit};
+        matches!(self, CoopmatF16 | CoopmatBf16 | CoopmatSplit | CoopmatBlocks | CoopmatConvolve | CoopmatConvolveBf16)
     }
 
     /// Whether it is written for whole subgroups of the device's smallest size.
     fn needs_subgroups(self) -> bool {
-        self.is_coopmat_product() || self == Self::CoopmatAttention
+        self.is_coopmat_product() || matches!(self, Self::CoopmatAttention | Self::CoopmatAttentionBf16)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ash::vk;
-use ggmlrs_runtime::{Device, Result};
+use ggmlrs_runtime::{DType, Device, Result};
 
 use crate::adapter::Adapter;
 use crate::checks::{Family, Verdict};
@@ -110,7 +110,10 @@ impl VulkanDevice {
                     self.features.multiplies_bf16() && adapter.matrices.bf16.is_some()
                 }
                 Family::CoopmatSplit => adapter.splits_floats,
-                Family::CoopmatAttention => crate::kernels::has_coopmat_attention(adapter),
+                Family::CoopmatAttention => crate::kernels::has_coopmat_attention(adapter, DType::F16),
+                Family::CoopmatBf16Attention => {
+                    self.features.multiplies_bf16() && crate::kernels::has_coopmat_attention(adapter, DType::BF16)
+                }
                 Family::TiledAttention => crate::kernels::has_tiled_attention(adapter),
                 Family::RadixSort => crate::kernels::has_radix_sort(adapter),
                 _ => true,

@@ -109,9 +109,10 @@ pub fn cases_of(family: Family) -> Vec<Case> {
         Family::CoopmatBf16 => vec![product([BF16; 2], COOPERATIVE)],
         Family::CoopmatSplit => vec![product([F32; 2], COOPERATIVE)],
         Family::CoopmatQuantised => vec![product([BLOCKS, F32], COOPERATIVE).with_rounding()],
-        Family::Attention => vec![attention(2)],
-        Family::CoopmatAttention | Family::Coopmat2Attention => vec![attention(64).with_rounding()],
-        Family::TiledAttention => vec![attention(64), attention_back()],
+        Family::Attention => vec![attention(F16, 2)],
+        Family::CoopmatAttention | Family::Coopmat2Attention => vec![attention(F16, 64).with_rounding()],
+        Family::TiledAttention => vec![attention(F16, 64), attention_back(F32)],
+        Family::CoopmatBf16Attention => [attention(BF16, 64), attention_back(BF16)].map(Case::with_rounding).into(),
         Family::Convolution => vec![convolution([F32; 2]), filter_gradient()],
         Family::Pooling => vec![max_pool()],
         Family::Fourier => vec![fourier()],
@@ -198,12 +199,13 @@ fn cholesky(dtype: DType) -> Case {
     }
 }
 
-fn attention(queries: usize) -> Case {
+/// With keys and values of this type, as in the next.
+fn attention(dtype: DType, queries: usize) -> Case {
     const FEATURES: usize = 64;
     const KEYS: usize = 128;
     const SCALE: f32 = 0.5;
     let q = Values::scattered(DType::F32, [FEATURES, queries], 0);
-    let [k, v] = [1, 2].map(|seed| Values::scattered(DType::F16, [FEATURES, KEYS], seed));
+    let [k, v] = [1, 2].map(|seed| Values::scattered(dtype, [FEATURES, KEYS], seed));
     let mut answers = Vec::new();
     for query in q.rows() {
         let weights = softened(k.rows().map(|key| f64::from(SCALE) * dot(query, key)));
@@ -214,11 +216,12 @@ fn attention(queries: usize) -> Case {
     Case::new(Kernel::Attention { scale: SCALE, soft_cap: 0.0 }, vec![q, k, v], [FEATURES, queries], answers)
 }
 
-fn attention_back() -> Case {
+fn attention_back(dtype: DType) -> Case {
     const FEATURES: usize = 64;
     const ROWS: usize = 64;
     const SCALE: f64 = 0.5;
-    let inputs = [0, 1, 2, 3].map(|seed| Values::scattered(DType::F32, [FEATURES, ROWS], seed));
+    let inputs =
+        [0, 1, 2, 3].map(|at| Values::scattered(if at % 3 == 0 { DType::F32 } else { dtype }, [FEATURES, ROWS], at));
     let [q, k, v, g] = &inputs;
     // The rows of the queries' gradient, then the keys' and the values'.
     let mut answers = vec![0.0; 3 * ROWS * FEATURES];

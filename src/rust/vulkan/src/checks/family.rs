@@ -30,13 +30,14 @@ pub enum Family {
     CoopmatConvolution,
     CoopmatBf16Convolution,
     CoopmatAttention,
+    CoopmatBf16Attention,
     Coopmat2Attention,
 }
 
 use Family::*;
 
 impl Family {
-    pub const ALL: [Self; 24] = [
+    pub const ALL: [Self; 25] = [
         Elementwise,
         Fusions,
         Rows,
@@ -60,6 +61,7 @@ impl Family {
         CoopmatConvolution,
         CoopmatBf16Convolution,
         CoopmatAttention,
+        CoopmatBf16Attention,
         Coopmat2Attention,
     ];
 
@@ -88,6 +90,7 @@ impl Family {
             CoopmatConvolution => "convolution on cooperative matrices",
             CoopmatBf16Convolution => "BF16 convolution on cooperative matrices",
             CoopmatAttention => "attention on cooperative matrices",
+            CoopmatBf16Attention => "BF16 attention on cooperative matrices",
             Coopmat2Attention => "attention on cooperative matrices 2",
         }
     }
@@ -102,7 +105,8 @@ impl Family {
             | CoopmatSplit
             | CoopmatConvolution
             | CoopmatBf16Convolution
-            | CoopmatAttention => Implementation::Coopmat,
+            | CoopmatAttention
+            | CoopmatBf16Attention => Implementation::Coopmat,
             _ => Implementation::Portable,
         }
     }

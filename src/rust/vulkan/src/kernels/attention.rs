@@ -1,15 +1,17 @@
 //! Attention in one pass over the keys: the choice of a kernel, and those for a few queries and for cooperative
-//! matrices.
+//! matrices 2.
 
 use std::sync::Arc;
 
-use ggmlrs_runtime::{DType, Kernel, Layout, Operand, RANK, Result, Task, ensure, shape_of};
+use ggmlrs_runtime::{DType, Kernel, Layout, Operand, Result, Task, ensure, shape_of};
 
+use super::attention_passes::{Blocking, Pass, feature_lens};
+use super::coopmat_attention;
 use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
 use super::operands::{Bound, stride};
+use super::products::has_narrow_output;
 use super::tiled_attention;
 use super::workspace::{is_aligned, padded};
-use crate::adapter::Adapter;
 use crate::checks::Family;
 use crate::gpu::Gpu;
 use crate::matrices::Implementation;
@@ -20,6 +22,8 @@ use crate::sizes::GROUP_SIZE;
 const MAX_FEW: usize = 8;
 /// The most keys for one workgroup of those, which bounds its time and the growth of rounding errors.
 const MAX_SEGMENT: usize = 1 << 12;
+/// The features of a key and a value together, up to which a head counts as small.
+const MAX_SMALL_HEAD: usize = 64;
 /// A workgroup on cooperative matrices cannot be cut short, and goes through all keys.
 const MAX_KEYS: usize = 1 << 18;
 
@@ -33,30 +37,14 @@ pub fn has_kernel(gpu: &Arc<Gpu>, implementation: Implementation, kernel: &Kerne
 }
 
 fn has_cooperative_kernel(gpu: &Gpu, layouts: &[Layout], may_use: impl Fn(Family) -> bool) -> bool {
-    let halves = layouts[2..4].iter().all(|layout| layout.dtype == DType::F16) && layouts[2].shape[1] <= MAX_KEYS;
-    let fits = coopmat_block(&gpu.adapter, layouts[2].shape[0] + layouts[3].shape[0]).is_some();
-    halves && (may_use(Family::Coopmat2Attention) || (fits && may_use(Family::CoopmatAttention)))
-}
-
-/// Whether it can run `shaders/coopmat_attention.comp` at all. With the least shared memory that cooperative matrices
-/// are used with, heads of 64 fit if any do.
-pub fn has_coopmat_attention(adapter: &Adapter) -> bool {
-    coopmat_block(adapter, 128).is_some()
-}
-
-/// The invocations, queries and keys of `shaders/coopmat_attention.comp`, for keys and values that have these features
-/// together. None if the device cannot run it.
-fn coopmat_block(adapter: &Adapter, features: usize) -> Option<[usize; 3]> {
-    let capabilities = &adapter.capabilities;
-    let [rows, ..] = adapter.matrices.f16?;
-    let subgroup = capabilities.subgroup_min_size as usize;
-    let keys = 32;
-    let invocations = 4 * subgroup;
-    let queries = invocations / subgroup * rows as usize;
-    let sharers = subgroup / rows as usize;
-    let bytes = keys * (2 * features + 32) + queries * (4 * keys + 20);
-    let fits = bytes <= adapter.driver_limits.max_compute_shared_memory_size as usize;
-    (fits && capabilities.subgroup_shuffle && (1..=keys / 8).contains(&sharers)).then_some([invocations, queries, keys])
+    let [k, v] = [layouts[2], layouts[3]];
+    let fits = coopmat_attention::blocking(&gpu.adapter, k.dtype, k.shape[0] + v.shape[0], Pass::Forward).is_some();
+    k.dtype == v.dtype
+        && k.shape[1] <= MAX_KEYS
+        && match k.dtype {
+            DType::F16 => may_use(Family::Coopmat2Attention) || (fits && may_use(Family::CoopmatAttention)),
+            _ => fits && gpu.features.multiplies_bf16() && may_use(Family::CoopmatBf16Attention),
+        }
 }
 
 /// The distances between the rows of the output and the first four inputs.
@@ -68,6 +56,24 @@ fn pitches(task: &Bound) -> [u32; 5] {
     std::array::from_fn(|index| task.operands().nth(index).map_or(0, pitch))
 }
 
+/// The features of the keys and the values, and whether there is a mask, a factor for it, and a cap.
+fn shape_constants(task: &Bound, soft_cap: f32) -> [usize; 5] {
+    let [key_len, value_len] = feature_lens(task);
+    [key_len, value_len, (task.inputs.len() > 3).into(), (task.inputs.len() > 4).into(), (soft_cap != 0.0).into()]
+}
+
+/// The queries and the keys of a block on cooperative matrices 2, and whether no load reaches beyond its matrix.
+fn tensor_side(task: &Bound, gpu: &Gpu) -> (usize, bool) {
+    let [queries, keys] = Pass::Forward.rows(task);
+    let [key_len, value_len] = feature_lens(task);
+    let is_large = key_len + value_len <= 256 && task.walk().positions() * queries >= 512 * gpu.adapter.limits.units;
+    let side = if is_large && keys.is_multiple_of(128) && queries.is_multiple_of(128) { 128 } else { 64 };
+    let is_whole = keys.is_multiple_of(side)
+        && (task.inputs.len() == 3 || queries.is_multiple_of(side))
+        && (key_len | value_len).is_multiple_of(32);
+    (side, is_whole)
+}
+
 impl Dispatches<'_> {
     /// Planning trusts a kernel whose check could not run at that time.
     fn ensure_attention(&self, has_passed: bool) -> Result<()> {
@@ -76,91 +82,101 @@ impl Dispatches<'_> {
     }
 
     pub(super) fn attention(&mut self, task: &Bound, scale: f32, soft_cap: f32) -> Result<()> {
-        let queries = task.output.layout.shape[1];
-        let heads = task.walk().positions();
-        let keys = task.inputs[1].layout.shape[1];
-        let [key_len, value_len] = [1, 2].map(|index| task.inputs[index].layout.shape[0]);
-        let few = queries <= MAX_FEW;
-        if !few && !has_cooperative_kernel(self.gpu, &task.layouts(), |family| self.may_use(family).unwrap_or(true)) {
+        let is_few = task.output.layout.shape[1] <= MAX_FEW;
+        let is_cooperative =
+            !is_few && has_cooperative_kernel(self.gpu, &task.layouts(), |family| self.may_use(family).unwrap_or(true));
+        if is_cooperative && let Some(blocking) = self.plain_cooperative_blocking(task)? {
+            let own = task.inputs[1].layout.dtype;
+            let task = self.with_aligned_inputs(
+                task,
+                |index, dtype| if dtype == own || index == 3 { dtype } else { DType::F32 },
+            )?;
+            self.attention_pass(&task, Pass::Forward, blocking, task.inputs.len() > 3);
+            Ok(())
+        } else if has_narrow_output(task) {
+            self.through_floats(task, |this, task| this.attention(task, scale, soft_cap))
+        } else if is_few {
+            self.attention_of_few(task, scale, soft_cap)
+        } else if is_cooperative {
+            self.tensor_attention(task, scale, soft_cap)
+        } else {
             let is_tiled = tiled_attention::suits(&self.gpu.adapter, &task.kernel, &task.layouts());
             self.ensure_attention(is_tiled && self.may_use(Family::TiledAttention)?)?;
-            return self.tiled_attention(task, scale, soft_cap);
+            self.tiled_attention(task)
         }
+    }
+
+    /// Unless cooperative matrices 2 are to do the task. Loads that are checked cost those their lead, and so do small
+    /// heads.
+    fn plain_cooperative_blocking(&self, task: &Bound) -> Result<Option<Blocking>> {
+        let has_lead = tensor_side(task, self.gpu).1 && feature_lens(task).iter().sum::<usize>() > MAX_SMALL_HEAD;
+        let is_plain = task.inputs[1].layout.dtype == DType::BF16
+            || (!(has_lead && self.may_use(Family::Coopmat2Attention)?) && self.may_use(Family::CoopmatAttention)?);
+        Ok(self.cooperative_blocking(task, Pass::Forward).filter(|_| is_plain))
+    }
+
+    /// The task with its rows aligned to 16 bytes. `wanted` gives the type for an input, from its position and its own.
+    fn with_aligned_inputs(&mut self, task: &Bound, wanted: impl Fn(usize, DType) -> DType) -> Result<Bound> {
+        let mut task = task.clone();
+        for (index, input) in task.inputs.iter_mut().enumerate().take(4) {
+            let dtype = wanted(index, input.layout.dtype);
+            if dtype != input.layout.dtype || !is_aligned(input, 16) {
+                [*input] = self.converted([(*input, Some(padded(&input.layout, dtype, 8)))])?;
+            }
+        }
+        Ok(task)
+    }
+
+    /// See `shaders/tensor_attention.comp`.
+    fn tensor_attention(&mut self, task: &Bound, scale: f32, soft_cap: f32) -> Result<()> {
+        self.ensure_attention(self.may_use(Family::Coopmat2Attention)?)?;
+        let task = &self
+            .with_aligned_inputs(task, |index, own| if index > 0 && own == DType::F16 { own } else { DType::F32 })?;
+        let [queries, keys] = Pass::Forward.rows(task);
+        let (side, is_whole) = tensor_side(task, self.gpu);
+        let constants = [2 * side, (!is_whole).into(), side, side].into_iter().chain(shape_constants(task, soft_cap));
+        let walk = task.walk();
+        self.launch(Launch {
+            shader: Shader::TensorAttention,
+            task,
+            walk: &walk,
+            constants: &Vec::from_iter(constants.map(|n| n as u32)),
+            parameters: &[&[queries as u32, keys as u32][..], &pitches(task), &[scale, soft_cap].map(f32::to_bits)]
+                .concat(),
+            groups: walk.positions() * queries.div_ceil(side),
+            work: side * keys * feature_lens(task).iter().sum::<usize>(),
+        });
+        Ok(())
+    }
+
+    /// See `shaders/attention.comp`.
+    fn attention_of_few(&mut self, task: &Bound, scale: f32, soft_cap: f32) -> Result<()> {
+        let [queries, keys] = Pass::Forward.rows(task);
+        let [key_len, value_len] = feature_lens(task);
+        let heads = task.walk().positions();
         // As many keys as an invocation can hold its share of the values for.
         let block = (16 * (4 * GROUP_SIZE / value_len)).clamp(64, GROUP_SIZE) / 64 * 64;
         let wanted = if keys <= 2 * block { 1 } else { 2 * self.gpu.adapter.limits.units / (queries * heads) };
         // A smaller block lets more workgroups share a few keys.
         let block = if wanted > 1 { block.min(keys.div_ceil(wanted).next_multiple_of(64)) } else { block };
         let segment_len = keys.div_ceil(wanted.max(1)).min(MAX_SEGMENT).next_multiple_of(block);
-        let segments = if few { keys.div_ceil(segment_len) } else { 1 };
+        let segments = keys.div_ceil(segment_len);
 
-        let mut room = [Layout::packed(DType::F32, [0; RANK]); 5];
-        for (index, input) in task.inputs.iter().enumerate().take(if few { 3 } else { 4 }) {
-            let own = input.layout.dtype;
-            let dtype = if few || (index > 0 && own == DType::F16) { own } else { DType::F32 };
-            if own != dtype || !is_aligned(input, if few { 4 * own.size() } else { 16 }) {
-                room[index] = padded(&input.layout, dtype, 8);
-            }
-        }
-        if segments > 1 {
-            room[4] = Layout::packed(DType::F32, shape_of([value_len + 4, segments * queries * heads]));
-        }
-        let room = self.reserve(room)?;
         let mut task = task.clone();
-        for (input, copy) in task.inputs.iter_mut().zip(&room[..4]).filter(|(_, copy)| !copy.layout.is_empty()) {
-            self.convert(*input, *copy);
-            *input = *copy;
-        }
-
+        self.align_rows(&mut task.inputs[..3])?;
+        let rows = if segments > 1 { segments * queries * heads } else { 0 };
+        let [parts] = self.reserve([Layout::packed(DType::F32, shape_of([value_len + 4, rows]))])?;
         let walk = task.walk();
         let settings = [scale, soft_cap].map(f32::to_bits);
-        let shape = [
-            key_len,
-            value_len,
-            (task.inputs.len() > 3).into(),
-            (task.inputs.len() > 4).into(),
-            (soft_cap != 0.0).into(),
-        ];
-        if !few {
-            let large = key_len + value_len <= 256 && heads * queries >= 512 * self.gpu.adapter.limits.units;
-            let side = if large && keys.is_multiple_of(128) && queries.is_multiple_of(128) { 128 } else { 64 };
-            let whole = keys.is_multiple_of(side)
-                && (task.inputs.len() == 3 || queries.is_multiple_of(side))
-                && (key_len | value_len).is_multiple_of(32);
-            let mut plain = coopmat_block(&self.gpu.adapter, key_len + value_len).zip(self.gpu.adapter.matrices.f16);
-            // Loads that are checked cost cooperative matrices 2 their lead.
-            if plain.is_none()
-                || (whole && self.may_use(Family::Coopmat2Attention)?)
-                || !self.may_use(Family::CoopmatAttention)?
-            {
-                self.ensure_attention(self.may_use(Family::Coopmat2Attention)?)?;
-                plain = None;
-            }
-            let (shader, own, pieces) = match plain {
-                Some(([invocations, queries, keys], pieces)) => {
-                    let subgroup = self.gpu.adapter.capabilities.subgroup_min_size as usize;
-                    (Shader::CoopmatAttention, [invocations, subgroup, queries, keys], pieces)
-                }
-                None => (Shader::TensorAttention, [2 * side, (!whole).into(), side, side], [0; 3]),
-            };
-            self.launch(Launch {
-                shader,
-                task: &task,
-                walk: &walk,
-                constants: &Vec::from_iter(own.into_iter().chain(shape).map(|n| n as u32).chain(pieces)),
-                parameters: &[&[queries as u32, keys as u32][..], &pitches(&task), &settings].concat(),
-                groups: heads * queries.div_ceil(own[2]),
-                work: own[2] * keys * (key_len + value_len),
-            });
-            return Ok(());
-        }
-
-        let constants = [GROUP_SIZE, 1, 0, 0].into_iter().chain(shape).chain([block, (segments > 1).into()]);
+        let constants = [GROUP_SIZE, 1, 0, 0]
+            .into_iter()
+            .chain(shape_constants(&task, soft_cap))
+            .chain([block, (segments > 1).into()]);
         let counts = [queries, keys, segments, segment_len];
         let mask_stride = task.inputs.get(3).map_or(0, |mask| stride(mask, 0));
         self.launch(Launch {
             shader: Shader::Attention,
-            task: &Task { output: if segments > 1 { room[4] } else { task.output }, ..task.clone() },
+            task: &Task { output: if segments > 1 { parts } else { task.output }, ..task.clone() },
             walk: &walk,
             constants: &Vec::from_iter(constants.map(|n| n as u32)),
             parameters: &[&counts.map(|n| n as u32)[..], &pitches(&task), &[mask_stride], &settings].concat(),
@@ -170,7 +186,7 @@ impl Dispatches<'_> {
         if segments > 1 {
             self.launch(Launch {
                 shader: Shader::JoinAttention,
-                task: &Task { inputs: vec![room[4]], ..task.clone() },
+                task: &Task { inputs: vec![parts], ..task.clone() },
                 walk: &walk,
                 constants: &[],
                 parameters: &[

@@ -1,20 +1,20 @@
 //! Products on cooperative matrices.
 //!
-//! Their kernels read aligned rows of one 16-bit type, so other operands are converted first. F32 is split into two
-//! F16 parts, whose three products keep its accuracy: see `shaders/split.comp`.
+//! Their kernels read aligned rows of one 16-bit type, so other operands are converted first. Two operands of F32 keep
+//! their accuracy by way of [`super::split`].
 
-use ggmlrs_runtime::{
-    DType, Function, Instruction, Kernel, Layout, Operand, Precision, Program, Register, Result, Task,
-};
+use std::sync::Arc;
+
+use ggmlrs_runtime::{DType, Layout, Operand, Precision, Result};
 
 use super::blocks::block_constants;
-use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
+use super::dispatch::{Dispatches, Launch};
 use super::operands::{Bound, stride};
-use super::products::{closer_axis, extents};
-use super::rows::{Teams, rows_have_quads};
+use super::products::{extents, has_narrow_output};
 use super::tiles::{Division, Sums, Tile, has_output_quads};
 use super::workspace::{is_aligned, padded};
 use crate::checks::Family;
+use crate::gpu::Gpu;
 use crate::matrices::Implementation;
 use crate::pipelines::Shader;
 
@@ -22,15 +22,14 @@ use crate::pipelines::Shader;
 pub const SLAB: usize = 32;
 /// With fewer multiplications, converting an operand takes longer than the product.
 const MIN_WORK: usize = 1 << 21;
+/// With up to this many rows on one side, other kernels may be faster.
+const FEW_ROWS: usize = 32;
 /// Splitting pays only if each operand serves this many rows of the other.
 const MIN_SPLIT: usize = 256;
-/// A larger operand has enough rows to fill the device as it lies, and its copy would take much memory.
-const MAX_TRANSPOSED_BYTES: usize = 32 << 20;
 /// Kernels count the bytes of a tile's rows in 32 bits.
 const MAX_PITCH: usize = 1 << 22;
-/// Tensor cores round their sums towards zero, so that error grows with the length. With this many terms it is
-/// 2e-6 where all have one sign. The stretches are then added with ordinary rounding.
-const SPLIT_STRETCH: usize = 1 << 9;
+/// Tensor cores round their sums towards zero, so that error grows with the length. Stretches of this many terms are
+/// added with ordinary rounding.
 const STRETCH: usize = 1 << 14;
 const LONG_PART: usize = 1 << 10;
 /// How much faster than plain arithmetic these kernels are, at least.
@@ -42,6 +41,31 @@ fn lies_transposed(input: &Operand<u64>) -> bool {
     layout.shape[0].is_multiple_of(8)
         && layout.strides[1] <= 2 * MAX_PITCH
         && is_aligned(&Operand { layout, ..*input }, 16)
+}
+
+/// See [`ggmlrs_runtime::Backend::rounds_product_to`]. It answers only for the wide products that surely come here.
+pub fn rounds_product_to(
+    gpu: &Arc<Gpu>,
+    implementation: Implementation,
+    precision: Precision,
+    layouts: &[Layout],
+) -> Option<DType> {
+    let [a, b] = [layouts[1], layouts[2]];
+    let (dtype, family) = match [a.dtype, b.dtype] {
+        [DType::F16, DType::F32] | [DType::F32, DType::F16] => (DType::F16, Family::CoopmatF16),
+        [DType::BF16, DType::F32] | [DType::F32, DType::BF16] => (DType::BF16, Family::CoopmatBf16),
+        _ => return None,
+    };
+    let suits = (SLAB..=MAX_PITCH / 2).contains(&a.shape[0])
+        && a.shape[1].min(b.shape[1]) > FEW_ROWS
+        && layouts[0].elements().saturating_mul(a.shape[0]) >= MIN_WORK;
+    (suits && precision != Precision::Exact && multiplies(gpu, implementation, dtype) && gpu.may_trust(family))
+        .then_some(dtype)
+}
+
+fn multiplies(gpu: &Gpu, implementation: Implementation, dtype: DType) -> bool {
+    let bf16 = gpu.features.multiplies_bf16() && gpu.adapter.matrices.bf16.is_some();
+    implementation >= Implementation::Coopmat && (dtype != DType::BF16 || bf16)
 }
 
 impl Dispatches<'_> {
@@ -77,8 +101,7 @@ impl Dispatches<'_> {
     }
 
     pub(super) fn multiplies(&self, dtype: DType) -> bool {
-        let bf16 = self.gpu.features.multiplies_bf16() && self.gpu.adapter.matrices.bf16.is_some();
-        self.implementation >= Implementation::Coopmat && (dtype != DType::BF16 || bf16)
+        multiplies(self.gpu, self.implementation, dtype)
     }
 
     /// False if the product is not one for cooperative matrices.
@@ -91,16 +114,20 @@ impl Dispatches<'_> {
         let tiles = rows[0].div_ceil(64) * rows[1].div_ceil(64) * batches;
         let suits = (SLAB..=MAX_PITCH / 2).contains(&depth)
             && (rows[0] * rows[1] * batches).saturating_mul(depth) >= MIN_WORK
-            && (depth <= 4096 || rows[0].min(rows[1]) > 32 || 4 * tiles >= self.gpu.adapter.limits.units)
+            && (depth <= 4096 || rows[0].min(rows[1]) > FEW_ROWS || 4 * tiles >= self.gpu.adapter.limits.units)
             && a.layout.block_axis() == 0;
         let mixed = dtype == DType::BF16 && types.iter().any(|&other| other != dtype && other != DType::F32);
         if !suits || mixed || (precision == Precision::Exact && types[0] != types[1]) || !self.multiplies(dtype) {
             return Ok(false);
         }
         if types == [DType::F32; 2] && precision != Precision::Rounded {
-            let pays = rows[0].min(rows[1]).min(depth) >= MIN_SPLIT && tiles >= 2 * self.gpu.adapter.limits.units;
+            let pays = rows[0].min(rows[1]).min(depth) >= MIN_SPLIT
+                && tiles * (depth / LONG_PART).max(1) >= 2 * self.gpu.adapter.limits.units;
             let is_wanted = (pays && self.gpu.adapter.splits_floats) || self.checking.is_some();
-            return Ok(is_wanted && self.may_use(Family::CoopmatSplit)? && self.split_product(task)?);
+            return Ok(is_wanted
+                && !has_narrow_output(task)
+                && self.may_use(Family::CoopmatSplit)?
+                && self.split_product(task)?);
         }
         let family = match dtype {
             _ if types[0].is_quantised() => Family::CoopmatQuantised,
@@ -125,71 +152,19 @@ impl Dispatches<'_> {
         let [b, a] = self.converted(wanted)?;
         let mut task = task.clone();
         task.inputs[..2].copy_from_slice(&[a, b]);
-        self.multiply(&task, false).map(|()| true)
-    }
-
-    fn split_product(&mut self, task: &Bound) -> Result<bool> {
-        let depth = extents(task).1;
-        let inputs = [task.inputs[0], task.inputs[1]];
-        let len = depth.next_multiple_of(2 * SLAB);
-        let [a, b] = inputs.map(|input| Layout::packed(DType::F16, input.layout.with_extent(0, 2 * len).shape));
-        let [a_factors, b_factors] =
-            inputs.map(|input| Layout::packed(DType::F32, input.layout.with_extent(0, 1).shape));
-        if !self.has_room(&[a, b, a_factors, b_factors]) {
-            return Ok(false);
-        }
-        let [a, b, mut a_factors, b_factors] = self.reserve([a, b, a_factors, b_factors])?;
-        self.split(inputs[0], a, a_factors)?;
-        self.split(inputs[1], b, b_factors)?;
-        a_factors.layout = a_factors.layout.permuted(&[1, 0, 2, 3, 4]);
-        self.with_separate_epilogue(task, |this, whole| {
-            let times = |arguments: [Register; 2]| Instruction::new(Function::Mul, &arguments, [0.0; 2]);
-            let program = Program(vec![
-                times([Register::Input(1), Register::Input(2)]),
-                times([Register::Input(0), Register::Result(0)]),
-            ]);
-            let kernel = Kernel::WithEpilogue(Box::new(whole.kernel.clone()), program);
-            this.multiply(&Task::new(kernel, whole.output, vec![a, b, a_factors, b_factors]), true)?;
-            let repair = Task { inputs: vec![inputs[0], inputs[1], a_factors, b_factors], ..whole.clone() };
-            let sums = Sums::of_floats(extents(whole).0, depth, whole.walk().positions());
-            // Few tiles need it, so the smallest are done soonest.
-            let tile = this.plain_tiles(4).pop().expect("the smallest tile fits any device");
-            this.gemm(&repair, Division::new(sums, tile, 1))
-        })?;
-        Ok(true)
-    }
-
-    fn split(&mut self, input: Operand<u64>, output: Operand<u64>, factors: Operand<u64>) -> Result<()> {
-        // A row that lies across memory is read sooner by way of a transposition.
-        let copy = Some(input.layout.tensor_type().packed()).filter(|_| closer_axis(&input.layout) == 1);
-        let [input] = self.converted([(input, copy.filter(|copy| copy.span() <= MAX_TRANSPOSED_BYTES))])?;
-        let task = Task { further_outputs: vec![factors], ..Task::new(Kernel::Quantise, output, vec![input]) };
-        let walk = task.walk();
-        let len = output.layout.shape[0] / 2;
-        let teams = Teams::for_rows(&task, &walk, len, rows_have_quads(&task, &walk, 1));
-        self.launch(Launch {
-            shader: Shader::Split,
-            task: &task,
-            walk: &walk,
-            constants: &teams.constants(&[]),
-            parameters: &[walk.positions() as u32, input.layout.shape[0] as u32, len as u32, stride(&input, 0)],
-            groups: walk.positions().div_ceil(teams.per_group()),
-            work: 4 * teams.per_group() * len * ELEMENT_WORK,
-        });
-        Ok(())
+        self.multiply(&task).map(|()| true)
     }
 
     /// The operands are ready for the kernel.
-    fn multiply(&mut self, task: &Bound, split: bool) -> Result<()> {
-        let (rows, len) = extents(task);
+    fn multiply(&mut self, task: &Bound) -> Result<()> {
+        let (rows, depth) = extents(task);
         let [a, b] = [&task.inputs[0], &task.inputs[1]];
-        let depth = if split { len / 2 } else { len };
         let batches = &task.walk();
         let codebook = self.codebook(task)?;
         let slab = if depth.is_multiple_of(2 * SLAB) { self.coopmat_slab() } else { SLAB };
-        let mut division = self.divide_for_coopmat(Sums::of_floats(rows, depth, batches.positions()), slab);
-        if split {
-            division.stretch = SPLIT_STRETCH;
+        let division = self.divide_for_coopmat(Sums::of_floats(rows, depth, batches.positions()), slab);
+        if has_narrow_output(task) && !division.is_direct() {
+            return self.through_floats(task, Self::multiply);
         }
         let shader = match a.layout.dtype {
             DType::Quantised(_) => Shader::CoopmatBlocks,
@@ -198,7 +173,7 @@ impl Dispatches<'_> {
         };
         let are_transposed = [a, b].map(|input| !input.layout.dtype.is_quantised() && !is_aligned(input, 16));
         let pitches = [0, 1].map(|side| stride(&task.inputs[side], usize::from(!are_transposed[side])));
-        let form = u32::from(split) | u32::from(are_transposed[0]) << 1 | u32::from(are_transposed[1]) << 2;
+        let form = u32::from(are_transposed[0]) | u32::from(are_transposed[1]) << 1;
         let constants = self.coopmat_constants(division.tile, a.layout.dtype);
         self.by_stretches(task, division, |this, task, stretch| {
             this.launch(Launch {
@@ -209,7 +184,7 @@ impl Dispatches<'_> {
                 parameters: &[&codebook[..], &division.parameters(rows, batches.positions(), stretch), &pitches]
                     .concat(),
                 groups: division.groups(),
-                work: division.work(stretch, if split { 6 } else { 2 }) / GAIN,
+                work: division.work(stretch, 2) / GAIN,
             });
         })
     }

@@ -146,6 +146,11 @@ impl Dispatches<'_> {
         });
     }
 
+    /// Notes that the last dispatch reads a part of the workspace whose address is among its parameters.
+    pub fn also_reads(&mut self, operand: &Operand<u64>) {
+        self.list.last_mut().expect("it has been launched").footprint.reads.push(addresses(operand));
+    }
+
     /// The first parameters of a kernel that may have a bad index to report: where, and as what.
     pub fn status(&mut self, lookup: Lookup) -> Result<[u32; 3]> {
         let status = self.status.take().map_or_else(|| Allocation::new(self.gpu, 16, Location::Host), Ok)?;

@@ -1,10 +1,12 @@
 //! Which tasks the shaders can do, and the dispatches that each becomes.
 
 mod attention;
+mod attention_passes;
 mod blocks;
 mod bytes;
 mod convolve;
 mod cooperative;
+mod coopmat_attention;
 mod dispatch;
 mod fourier;
 mod fused;
@@ -19,6 +21,7 @@ mod program;
 mod rows;
 mod scatter_add;
 mod sparse;
+mod split;
 mod thin;
 mod tiled_attention;
 mod tiles;
@@ -29,7 +32,8 @@ use std::sync::Arc;
 
 use ggmlrs_runtime::{DType, Function, Kernel, Layout, Memory, Operand, Program, RANK, Result, Task, ensure};
 
-pub use self::attention::has_coopmat_attention;
+pub use self::cooperative::rounds_product_to;
+pub use self::coopmat_attention::has_coopmat_attention;
 use self::dispatch::links;
 pub use self::dispatch::{Code, Dispatch, Dispatches, Link};
 pub use self::fused::{Body, uses_doubles};
@@ -206,7 +210,7 @@ impl<'a> Dispatches<'a> {
             &Kernel::Attention { scale, soft_cap } => self.attention(task, scale, soft_cap)?,
             Kernel::Convolve(window) => self.convolve(task, window)?,
             Kernel::FilterGradient(window) => self.filter_gradient(task, window)?,
-            &Kernel::AttentionBack { scale } => self.attention_back(task, scale)?,
+            Kernel::AttentionBack { .. } => self.attention_back(task)?,
             Kernel::MatMulWithPrologue(_) => self.dot_blocks(task, &task.walk(), None)?,
             Kernel::SparseProduct => self.sparse_product(task),
             &Kernel::Panel(panel) => self.panel(task, panel)?,

@@ -60,7 +60,9 @@ impl Dispatches<'_> {
         let counts =
             self.reserve([Layout::packed(DType::I32, rows.layout.with_extent(0, DIGITS * (tiles + 1)).shape)])?;
         let entries = task.inputs.get(1).copied().unwrap_or(rows);
-        let task = Task { inputs: vec![rows, entries], further_outputs: counts.into(), ..task.clone() };
+        let has_values = !task.further_outputs.is_empty();
+        let further_outputs = [&counts[..], &task.further_outputs].concat();
+        let task = Task { inputs: vec![rows, entries], further_outputs, ..task.clone() };
         let walk = task.walk();
         for (stage, [groups, elements]) in
             [[tiles, RADIX_TILE], [DIGITS, tiles], [tiles, RADIX_TILE]].into_iter().enumerate()
@@ -69,7 +71,7 @@ impl Dispatches<'_> {
                 shader: Shader::RadixSort,
                 task: &task,
                 walk: &walk,
-                constants: &[stage as u32, pass as u32, descending.into()],
+                constants: &[stage as u32, pass as u32, descending.into(), has_values.into()],
                 parameters: &[len as u32, tiles as u32, stride(&task.output, 0), stride(&rows, 0)],
                 groups: groups * walk.positions(),
                 work: 8 * elements * ELEMENT_WORK,

@@ -1,10 +1,10 @@
 //! Matrix products: the choice of a kernel, and the launch of the plain ones.
 
-use ggmlrs_runtime::{Kernel, Layout, Lookup, Operand, Precision, Result, Walk};
+use ggmlrs_runtime::{DType, Kernel, Layout, Lookup, Operand, Precision, Result, Task, Walk};
 
 use super::blocks::block_constants;
 use super::dispatch::{DOUBLE_WORK, Dispatches, ELEMENT_WORK, Launch};
-use super::operands::{Bound, has_quads, stride, strides_of};
+use super::operands::{Bound, has_quads, stride, strides_of, words};
 use super::rows::Teams;
 use super::thin::is_thin;
 use super::tiles::{Division, Sums, has_output_quads};
@@ -44,6 +44,11 @@ pub fn closer_axis(layout: &Layout) -> usize {
         return layout.block_axis();
     }
     usize::from(layout.shape[1] > 1 && layout.strides[1] < layout.strides[0])
+}
+
+/// Whether the output is F16 or BF16.
+pub fn has_narrow_output(task: &Bound) -> bool {
+    task.output.layout.dtype.size() == 2
 }
 
 /// The work of one term of a sum.
@@ -100,7 +105,9 @@ impl Dispatches<'_> {
         if !(narrow && few) && self.cooperative_product(task, precision)? {
             return Ok(());
         }
-        if narrow && quantised {
+        if has_narrow_output(task) {
+            return self.through_floats(task, |this, task| this.product(task, precision));
+        } else if narrow && quantised {
             return self.dot_blocks(task, &batches, None);
         } else if quantised && self.byte_product(task)? {
             return Ok(());
@@ -109,6 +116,18 @@ impl Dispatches<'_> {
             return Ok(());
         }
         self.tiled_product(task)
+    }
+
+    /// Has `multiply` write F32, and rounds that to the output.
+    pub(super) fn through_floats(
+        &mut self,
+        task: &Bound,
+        multiply: impl FnOnce(&mut Self, &Bound) -> Result<()>,
+    ) -> Result<()> {
+        let [floats] = self.reserve([Layout::packed(DType::F32, task.output.layout.shape)])?;
+        multiply(self, &Task { output: floats, ..task.clone() })?;
+        self.copy(floats, task.output);
+        Ok(())
     }
 
     /// Most devices are slow with doubles, so a narrow product cannot afford tiles that are mostly empty.
@@ -138,7 +157,9 @@ impl Dispatches<'_> {
 
     /// A product or a distance.
     pub(super) fn tiled_product(&mut self, task: &Bound) -> Result<()> {
-        if is_thin(task) {
+        if self.small_product(task) {
+            return Ok(());
+        } else if is_thin(task) {
             return self.thin_product(task);
         }
         let is_mirrored = is_symmetric(&task.split_epilogue().0);
@@ -162,32 +183,45 @@ impl Dispatches<'_> {
         Ok(())
     }
 
-    /// A plain product with two more inputs does only the tiles that those mark.
-    pub(super) fn gemm(&mut self, task: &Bound, division: Division) -> Result<()> {
+    fn gemm(&mut self, task: &Bound, division: Division) -> Result<()> {
         let batches = &task.walk();
-        let rows = division.sums.rows;
         let codebook = self.codebook(task)?;
+        self.by_stretches(task, division, |this, task, stretch| {
+            this.gemm_stretch(task, batches, division, stretch, codebook, None);
+        })
+    }
+
+    /// With the `ranges` of a split product, it does only the tiles which that left out.
+    pub(super) fn gemm_stretch(
+        &mut self,
+        task: &Bound,
+        batches: &Walk,
+        division: Division,
+        stretch: [usize; 2],
+        codebook: [u32; 2],
+        ranges: Option<Operand<u64>>,
+    ) {
+        let rows = division.sums.rows;
         let [a, b] = [&task.inputs[0], &task.inputs[1]];
         let axes = [a, b].map(|input| closer_axis(&input.layout));
         let quads = [0, 1].map(|side| input_has_quads(task, batches, side, axes[side]));
         let is_quantised = a.layout.dtype.is_quantised();
-        let repairs = matches!(task.kernel, Kernel::MatMul(_)) && task.inputs.len() > 2;
         let is_distance = task.kernel == Kernel::Distance;
-        let flags = [quads[0] || is_quantised, quads[1], repairs, is_distance, division.sums.is_mirrored];
+        let flags = [quads[0] || is_quantised, quads[1], ranges.is_some(), is_distance, division.sums.is_mirrored];
         let own = [&axes.map(|axis| axis as u32)[..], &flags.map(u32::from), &block_constants(task)].concat();
+        let addresses = [codebook, words(ranges.map_or(0, |ranges| ranges.place))];
         let strides = [stride(a, 0), stride(a, 1), stride(b, 0), stride(b, 1)];
-        self.by_stretches(task, division, |this, task, stretch| {
-            this.launch(Launch {
-                shader: if is_quantised { Shader::GemmBlocks } else { Shader::Gemm },
-                task,
-                walk: batches,
-                constants: &[&division.tile.constants()[..], &[has_output_quads(task, rows[0])], &own].concat(),
-                parameters: &[&codebook[..], &division.parameters(rows, batches.positions(), stretch), &strides]
-                    .concat(),
-                groups: division.groups(),
-                work: division.work(stretch, term_work(task)),
-            });
-        })
+        self.launch(Launch {
+            shader: if is_quantised { Shader::GemmBlocks } else { Shader::Gemm },
+            task,
+            walk: batches,
+            constants: &[&division.tile.constants()[..], &[has_output_quads(task, rows[0])], &own].concat(),
+            parameters: &[addresses.as_flattened(), &division.parameters(rows, batches.positions(), stretch), &strides]
+                .concat(),
+            groups: division.groups(),
+            work: division.work(stretch, term_work(task)),
+        });
+        ranges.iter().for_each(|ranges| self.also_reads(ranges));
     }
 
     /// `picks` are the shader's parameters for a third input. Each batch then has one row on the narrow side.

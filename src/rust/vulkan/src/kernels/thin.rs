@@ -24,6 +24,9 @@ const MIN_SLICED: usize = 256;
 /// The least terms of a part of a sum, and the most for one invocation, which bounds the growth of rounding errors.
 const MIN_PART: usize = 128;
 const MAX_TERMS: usize = 1 << 11;
+/// The tiles of a small product, in quads, and the longest sums that it has.
+const SMALL_SIDES: [[usize; 2]; 4] = [[8, 8], [8, 4], [4, 4], [4, 2]];
+const MAX_SMALL_DEPTH: usize = 1 << 10;
 
 /// Whether the shapes of a product or a distance suit this kernel better than square tiles.
 pub fn is_thin(task: &Bound) -> bool {
@@ -51,12 +54,16 @@ impl Tile {
         let wide_side = if quads[wide] > 4 * most { most - most % 8 } else { evenly(quads[wide], most) };
         let mut sides = [narrow_side; 2];
         sides[wide] = wide_side;
+        Self::with_sides(sides, depth, MIN_SLICED)
+    }
 
+    /// Sums of at least `min_sliced` terms are shared among slices.
+    fn with_sides(sides: [usize; 2], depth: usize, min_sliced: usize) -> Self {
         let power_of_two_within = |limit: usize| 1 << limit.ilog2();
-        let room = power_of_two_within(SLAB_SIZE / (4 * (narrow_side + wide_side) + 1));
+        let room = power_of_two_within(SLAB_SIZE / (4 * (sides[0] + sides[1]) + 1));
         let slab_quads = depth.div_ceil(4).next_power_of_two().min(room);
-        let spare = power_of_two_within(GROUP_SIZE / (narrow_side * wide_side));
-        let slices = if depth >= MIN_SLICED { spare.min(slab_quads) } else { 1 };
+        let spare = power_of_two_within(GROUP_SIZE / (sides[0] * sides[1]));
+        let slices = if depth >= min_sliced { spare.min(slab_quads) } else { 1 };
         Self { sides, slab_quads, slices }
     }
 
@@ -67,6 +74,23 @@ impl Tile {
 }
 
 impl Dispatches<'_> {
+    /// Does a product whose square tiles would leave most of the device idle, or else gives false. Its time is that of
+    /// one workgroup, so small tiles and short slices end it soonest.
+    pub(super) fn small_product(&mut self, task: &Bound) -> bool {
+        let (rows, depth) = extents(task);
+        let [matrices, units] = [task.walk().positions(), self.gpu.adapter.limits.units];
+        let tiles = SMALL_SIDES.map(|sides| Tile::with_sides(sides, depth, 0));
+        let suits = (1..=MAX_SMALL_DEPTH).contains(&depth)
+            && !task.inputs[0].layout.dtype.is_quantised()
+            && tiles[0].count(rows) * matrices <= 2 * units;
+        if suits {
+            let fills = |tile: &&Tile| 4 * tile.count(rows) * matrices >= 3 * units;
+            let tile = tiles.iter().find(fills).unwrap_or(&tiles[SMALL_SIDES.len() - 1]);
+            self.thin(task, task, tile, depth);
+        }
+        suits
+    }
+
     /// A product or a distance.
     pub(super) fn thin_product(&mut self, task: &Bound) -> Result<()> {
         let (rows, depth) = extents(task);

@@ -86,6 +86,11 @@ impl Division {
         self.sums.depth.div_ceil(self.part_len).max(1)
     }
 
+    /// Whether one dispatch finishes the sums, so that none is read back from the output.
+    pub fn is_direct(&self) -> bool {
+        self.parts() == 1 && self.part_len <= self.stretch
+    }
+
     pub fn groups(&self) -> usize {
         self.sums.tiles(self.tile.size) * self.parts()
     }

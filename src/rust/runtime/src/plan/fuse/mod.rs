@@ -10,6 +10,7 @@ mod cost;
 mod from_task;
 mod inline;
 mod merge;
+mod narrow;
 mod neighbours;
 mod nest;
 mod pieces;
@@ -63,7 +64,11 @@ pub fn fuse(mut tasks: Vec<PlannedTask>, slots: &mut Slots, placement: &Placemen
     if passes.strips {
         tasks = strips::mine(tasks, slots, placement);
     }
-    schedule::schedule(tasks, slots, placement)
+    tasks = schedule::schedule(tasks, slots, placement);
+    if passes.join {
+        narrow::narrow(&mut tasks, slots, &placement.backends);
+    }
+    tasks
 }
 
 /// Whether a task that may be a nest has shapes that do not suit its own kernel.

@@ -35,7 +35,11 @@ pub fn fuse_neighbours(
                 break;
             }
             let is_supported = |task: &Task<usize>| {
-                !task.kernel.is_only_for_cpu() || backends[consumer.backend].supports(&task.kernel, &task.layouts())
+                let backend = &backends[consumer.backend];
+                let is_narrow =
+                    task.kernel.inputs_before_epilogue().is_some() && task.output.layout.dtype != DType::F32;
+                (!is_narrow || backend.has_narrow_outputs())
+                    && (!task.kernel.is_only_for_cpu() || backend.supports(&task.kernel, &task.layouts()))
             };
             let Some(task) = join(&producer.task, &consumer.task).filter(is_supported) else { break };
             producer.task.operands().chain(consumer.task.operands()).for_each(|operand| uses[operand.place] -= 1);
@@ -109,7 +113,10 @@ fn extend_epilogue(producer: &Task<usize>, consumer: &Task<usize>) -> Option<Tas
     };
     // The first input is the kernel's own result.
     let extras = &inputs[1..];
-    let fits = [output, result].iter().all(|view| view.layout.dtype == DType::F32)
+    let can_narrow = matches!(head.kernel, Kernel::MatMul(_) | Kernel::Norm { .. });
+    let fits = result.layout.dtype == DType::F32
+        && (output.layout.dtype == DType::F32
+            || (can_narrow && matches!(output.layout.dtype, DType::F16 | DType::BF16)))
         && output.layout.is_contiguous()
         && program.0.iter().all(|instruction| instruction.function.folds())
         && extras.len() <= MAX_EXTRAS.min(MAX_INPUTS - head.inputs.len());

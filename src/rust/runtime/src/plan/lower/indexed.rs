@@ -3,7 +3,7 @@
 use super::emitter::Emitter;
 use super::scans::has_interleaved_rows;
 use crate::device::Backend;
-use crate::kernel::{Kernel, SORT_RUN};
+use crate::kernel::{Kernel, SORT_RUN, Task};
 use crate::plan::view::View;
 use crate::{DType, Layout};
 
@@ -17,6 +17,11 @@ const MAX_BLOCK: usize = 16;
 
 /// From this length on, a GPU sorts a row faster by digits than by merging.
 const MIN_BY_RADIX: usize = 1 << 15;
+
+/// The blocks of a row among which its `count` top elements are sought. If they can, the chosen ones make a single run.
+fn blocks_for_top(len: usize, count: usize) -> usize {
+    len.div_ceil((SORT_RUN / count).clamp(MIN_BLOCK, MAX_BLOCK))
+}
 
 impl Emitter<'_> {
     pub fn get_rows(&mut self, output: View, table: View, indices: View) {
@@ -87,8 +92,7 @@ impl Emitter<'_> {
         if len <= SORT_RUN {
             return self.emit(Kernel::Top { block_len: 1 }, output, &[rows]);
         }
-        // If they can, the chosen blocks make up a single run.
-        let blocks = len.div_ceil((SORT_RUN / count).clamp(MIN_BLOCK, MAX_BLOCK));
+        let blocks = blocks_for_top(len, count);
         if blocks < 2 * count {
             let order = self.temporary(DType::I32, rows.shape());
             self.sort(true, order, rows);
@@ -103,17 +107,42 @@ impl Emitter<'_> {
         self.emit(Kernel::Top { block_len: len.div_ceil(blocks) }, output, &[rows, chosen]);
     }
 
+    /// The positions and the values of [`Self::top`], if a sort by digits finds them. That has the values at hand,
+    /// where gathering them would take a third of the time.
+    pub fn top_by_radix(&mut self, outputs: [View; 2], rows: View) -> bool {
+        let [count, len] = [outputs[0], rows].map(|view| view.shape()[0]);
+        let suits = matches!(rows.layout.dtype, DType::F32 | DType::I32)
+            && blocks_for_top(len, count) < 2 * count
+            && self.sorts_by_radix(rows);
+        if suits {
+            let [order, values] = outputs.map(|output| {
+                let is_ready = count == len && output.layout.is_contiguous() && output.place != rows.place;
+                if is_ready { output } else { self.temporary(output.layout.dtype, rows.shape()) }
+            });
+            self.radix_sort(true, order, Some(values), rows);
+            for (sorted, output) in [order, values].into_iter().zip(outputs).filter(|(sorted, output)| sorted != output)
+            {
+                self.copy(sorted.slice(0, 0, count), output);
+            }
+        }
+        suits
+    }
+
+    fn sorts_by_radix(&self, rows: View) -> bool {
+        let [order, entries] = [DType::I32, DType::I64].map(|dtype| Layout::packed(dtype, rows.shape()));
+        let can_sort = |gpu: &dyn Backend| {
+            // The CPU could not take over.
+            let holds_all =
+                [entries, rows.layout].iter().all(|layout| layout.span() <= gpu.device().info().max_allocation);
+            holds_all && gpu.supports(&Kernel::RadixPass { pass: 0, descending: true }, &[order, rows.layout])
+        };
+        rows.shape()[0] >= MIN_BY_RADIX && self.pinned_gpu().is_some_and(can_sort)
+    }
+
     /// A merge sort, whose last pass writes the positions.
     pub fn sort(&mut self, descending: bool, output: View, rows: View) {
-        let by_radix =
-            |gpu: &dyn Backend| gpu.supports(&Kernel::RadixPass { pass: 0, descending }, &[output.layout, rows.layout]);
-        // The CPU could not take over.
-        let holds_entries = |gpu: &dyn Backend| {
-            let entries = Layout::packed(DType::I64, rows.shape());
-            [entries, rows.layout].iter().all(|layout| layout.span() <= gpu.device().info().max_allocation)
-        };
-        if rows.shape()[0] >= MIN_BY_RADIX && self.pinned_gpu().is_some_and(|gpu| by_radix(gpu) && holds_entries(gpu)) {
-            return self.radix_sort(descending, output, rows);
+        if self.sorts_by_radix(rows) {
+            return self.radix_sort(descending, output, None, rows);
         }
         let mut kernel = Kernel::Sort { descending };
         let mut inputs = vec![rows];
@@ -128,13 +157,19 @@ impl Emitter<'_> {
         self.emit(kernel, output, &inputs);
     }
 
-    fn radix_sort(&mut self, descending: bool, output: View, rows: View) {
-        let passes = if rows.layout.dtype == DType::F64 { 8 } else { 4 };
+    /// `values` is contiguous and apart from the rows.
+    fn radix_sort(&mut self, descending: bool, output: View, values: Option<View>, rows: View) {
+        let last = if rows.layout.dtype == DType::F64 { 7 } else { 3 };
         let mut inputs = vec![rows];
-        for pass in 0..passes {
-            let entries = if pass + 1 == passes { output } else { self.temporary(DType::I64, rows.shape()) };
+        for pass in 0..last {
+            let entries = self.temporary(DType::I64, rows.shape());
             self.emit(Kernel::RadixPass { pass, descending }, entries, &inputs);
             inputs = vec![rows, entries];
+        }
+        let kernel = Kernel::RadixPass { pass: last, descending };
+        match values {
+            Some(values) => self.push(Task { further_outputs: vec![values], ..Task::new(kernel, output, inputs) }),
+            None => self.emit(kernel, output, &inputs),
         }
     }
 

@@ -137,6 +137,9 @@ impl Emitter<'_> {
             Op::Composite(composite) => {
                 let has_kernel = match composite {
                     Composite::ByteMatMul => self.by_byte_kernel(output, &inputs),
+                    Composite::TopK { .. } => {
+                        outputs[1].is_some_and(|values| self.top_by_radix([output, values], inputs[0]))
+                    }
                     _ => self.by_window_kernel(composite, output, &inputs),
                 };
                 if has_kernel {
