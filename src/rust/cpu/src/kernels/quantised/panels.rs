@@ -142,6 +142,13 @@ impl<F: Unpack> Product<F> {
         totals: *mut [V; 2],
     ) {
         let mut sums = [[V::splat(0.0); 2]; MAX_COLUMNS];
+        // The pairs of words that share a scale. If the compiler unrolls four, it loads all their codes first, and 16
+        // registers cannot hold those.
+        let pairs = match F::TWO_SCALES {
+            true => 2,
+            false if V::REGISTERS < 32 => std::hint::black_box(4),
+            false => 4,
+        };
         // SAFETY: the caller's promise. Scratch is aligned for any vector.
         unsafe {
             for index in 0..count {
@@ -154,13 +161,13 @@ impl<F: Unpack> Product<F> {
                     {
                         *wholes = [V::Bytes::splat(run(column).starts[own]); 2];
                     }
-                    for pair in if F::TWO_SCALES { 2 * own..2 * own + 2 } else { 0..4 } {
+                    for pair in 2 * own..2 * own + pairs {
                         let half = pair / 2;
                         let word = pair % 2 * 2;
                         let codes: [[V::Bytes; 2]; 2] =
                             [*a[0].add(half * V::LANES + word).cast(), *a[1].add(half * V::LANES + word).cast()];
                         for (column, wholes) in wholes.iter_mut().enumerate().take(columns::<V>()) {
-                            let words = &run(column).words[half];
+                            let words = &run(column).words[half % 2];
                             let values = [V::Bytes::splat(words[word]), V::Bytes::splat(words[word + 1])];
                             wholes[0] = wholes[0].dot(codes[0], values, is_signed::<V>(F::ZERO));
                             wholes[1] = wholes[1].dot(codes[1], values, is_signed::<V>(F::ZERO));
