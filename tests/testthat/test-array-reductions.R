@@ -132,6 +132,7 @@ test_on_homes("sort() keeps the very values of a long array, and finds them on i
     expect_identical(plain(array_top_k(x, 30000)$values), want[1:30000])
     expect_identical(plain(sort(x)), sort(plain(x)))
   }
-  steps <- array_profile(array_eval(sort(x)))
+  x <- ggml_array(reals, device = device)
+  steps <- array_profile(array_eval(sort(x, na.last = TRUE)))
   expect_lt(sum(steps$to_host), 100)
 })

@@ -100,6 +100,10 @@ vec4 copy_sign(vec4 x, vec4 sign) {
     return uintBitsToFloat(floatBitsToUint(x) & 0x7FFFFFFFu | floatBitsToUint(sign) & 0x80000000u);
 }
 
+#ifdef ROUGH_FLOATS
+#define quotient(x, y) ((x) / (y))
+#define root sqrt
+#else
 // Vulkan lets a quotient or a root be some units off in its last place, so that 21 / 7 may be under 3. A step of
 // Newton's method mends that. It is taken only if it comes closer, since a device may round the product within `fma`.
 vec4 quotient(vec4 x, vec4 y) {
@@ -116,6 +120,7 @@ vec4 root(vec4 x) {
     precise vec4 miss = fma(-value, value, x), mended = fma(miss, slope, value), rest = fma(-mended, mended, x);
     return mix(value, mended, lessThan(abs(rest), abs(miss)));
 }
+#endif
 
 #define split_exponent frexp
 #define join_exponent ldexp

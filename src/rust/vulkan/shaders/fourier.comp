@@ -5,7 +5,6 @@
 // The operands are the real parts of the result, both parts of the input, the table and the imaginary parts. With a
 // span of S, a pass of radix R finds its twiddles at S to S R in the table. Its 8 roots follow those of all passes.
 
-#define SIZED_GROUPS
 #define PARAMETERS uint columns, strides[4];
 #include "record.glsl"
 
@@ -15,24 +14,20 @@
 #define complex vec2
 #endif
 
-layout(constant_id = 9) const uint LEN = 64;
+layout(constant_id = 8) const uint LEN = 64;
 // A sixteenth of the length or more, and a power of two.
-layout(constant_id = 10) const uint LANES = 4;
-layout(constant_id = 11) const uint PASSES = 2;
+layout(constant_id = 9) const uint LANES = 4;
+layout(constant_id = 10) const uint PASSES = 2;
 // Four bits for each pass.
-layout(constant_id = 12) const uint RADICES = 0x88;
+layout(constant_id = 11) const uint RADICES = 0x88;
 
 const uint TEAMS = GROUP_SIZE / LANES, HELD = 21;
 
-const uint ROOM = (TEAMS * LEN + 31) / 32 * 32;
-shared real exchanged[ROOM];
-
-layout(buffer_reference, std430, buffer_reference_align = 16) restrict readonly buffer Table { complex roots[]; };
+shared real exchanged[(TEAMS * LEN + 31) / 32 * 32];
 
 complex held[HELD];
 
-// All operands have the type that it computes in.
-#define PART(index) Operand(REAL_TYPE, record.addresses[index])
+layout(buffer_reference, std430, buffer_reference_align = 16) restrict readonly buffer Table { complex roots[]; };
 
 complex times(complex x, complex y) {
     return complex(x.x * y.x - x.y * y.y, x.x * y.y + x.y * y.x);
@@ -72,8 +67,7 @@ complex[8] transformed(complex x[8], uint radix, uint roots) {
         x[3] = times(x[3], from_table(roots + 1));
         x[5] = times_minus_i(x[5]);
         x[7] = times(x[7], from_table(roots + 3));
-        transform_two(x[0], x[1]), transform_two(x[2], x[3]), transform_two(x[4], x[5]), transform_two(x[6], x[7]);
-        y = complex[8](x[0], x[2], x[4], x[6], x[1], x[3], x[5], x[7]);
+        [[unroll]] for (uint i = 0; i < 4; ++i) y[i] = x[2 * i] + x[2 * i + 1], y[i + 4] = x[2 * i] - x[2 * i + 1];
     } else {
         [[unroll]] for (uint i = 0; i < radix; ++i) {
             y[i] = x[0];
@@ -113,49 +107,34 @@ uint slot(uint index) {
     return index ^ index >> 5 & 7 ^ index >> 3 & 24;
 }
 
-// Of the real parts, or the imaginary ones.
-void exchange(uint radix, uint span, uint next_radix, bool is_real) {
-    [[unroll]] for (uint i = 0; i < count_of(radix); ++i) {
-        uint butterfly = butterfly_of(i, radix);
-        uint index = (butterfly / span * radix + i % radix) * span + butterfly % span;
-        if (exists(i, radix)) exchanged[slot(index)] = is_real ? held[i].x : held[i].y;
+void exchange(uint radix, uint span, uint next_radix) {
+    [[unroll]] for (uint part = 0; part < 2; ++part) {
+        [[unroll]] for (uint i = 0; i < count_of(radix); ++i) {
+            uint butterfly = butterfly_of(i, radix);
+            uint index = (butterfly / span * radix + i % radix) * span + butterfly % span;
+            if (exists(i, radix)) exchanged[slot(index)] = held[i][part];
+        }
+        barrier();
+        [[unroll]] for (uint i = 0; i < count_of(next_radix); ++i) {
+            held[i][part] = exchanged[slot(source_of(i, next_radix))];
+        }
+        barrier();
     }
-    barrier();
-    [[unroll]] for (uint i = 0; i < count_of(next_radix); ++i) {
-        real value = exchanged[slot(source_of(i, next_radix))];
-        if (is_real) held[i].x = value;
-        else held[i].y = value;
-    }
-    barrier();
-}
-
-// NVIDIA's compiler unrolls no loop whose body is long, as arithmetic on doubles soon makes it.
-#define STEP(index, count, body) if (index < (count)) { const uint i = index; body; }
-#define FOUR_STEPS(first, count, body) \
-    STEP(first, count, body) STEP(first + 1, count, body) STEP(first + 2, count, body) STEP(first + 3, count, body)
-#define UP_TO_EIGHT(count, body) FOUR_STEPS(0, count, body) FOUR_STEPS(4, count, body)
-
-complex[8] butterfly(complex x[8], uint pass, uint span, uint first) {
-    uint radix = radix_of(pass), place = butterfly_of(first, radix) % span;
-    if (pass > 0) {
-        UP_TO_EIGHT(radix, if (i > 0) x[i] = times(x[i], from_table(i * span + place)))
-    }
-    return transformed(x, radix, LEN + 8 * pass);
 }
 
 void do_pass(uint pass, inout uint span) {
     if (pass >= PASSES) return;
-    uint radix = radix_of(pass), count = count_of(radix);
-    [[unroll]] for (uint first = 0; first < count; first += radix) {
+    uint radix = radix_of(pass);
+    [[unroll]] for (uint first = 0; first < count_of(radix); first += radix) {
         complex x[8];
-        UP_TO_EIGHT(radix, x[i] = held[first + i])
-        x = butterfly(x, pass, span, first);
-        UP_TO_EIGHT(radix, held[first + i] = x[i])
+        [[unroll]] for (uint i = 0; i < radix; ++i) {
+            x[i] = held[first + i];
+            if (pass > 0 && i > 0) x[i] = times(x[i], from_table(i * span + butterfly_of(first, radix) % span));
+        }
+        x = transformed(x, radix, LEN + 8 * pass);
+        [[unroll]] for (uint i = 0; i < radix; ++i) held[first + i] = x[i];
     }
-    if (pass + 1 < PASSES) {
-        exchange(radix, span, radix_of(pass + 1), true);
-        exchange(radix, span, radix_of(pass + 1), false);
-    }
+    if (pass + 1 < PASSES) exchange(radix, span, radix_of(pass + 1));
     span *= radix;
 }
 
@@ -163,8 +142,8 @@ void main() {
     uint wanted = group() * TEAMS + gl_LocalInvocationID.x / LANES, column = min(wanted, record.columns - 1);
     [[unroll]] for (uint i = 0; i < count_of(radix_of(0)); ++i) {
         uint row = source_of(i, radix_of(0));
-        held[i].x = load(PART(1), row * record.strides[0] + column * record.strides[1]);
-        held[i].y = load(PART(2), row * record.strides[2] + column * record.strides[3]);
+        held[i].x = load(OPERAND(1), row * record.strides[0] + column * record.strides[1]);
+        held[i].y = load(OPERAND(2), row * record.strides[2] + column * record.strides[3]);
     }
     // Without a loop, the bounds of those within a pass are constants from the start.
     uint span = 1;
@@ -172,7 +151,8 @@ void main() {
     do_pass(4, span), do_pass(5, span), do_pass(6, span);
     uint radix = radix_of(PASSES - 1);
     [[unroll]] for (uint i = 0; i < count_of(radix); ++i) {
-        uint at = column * LEN + source_of(i, radix);
-        if (wanted == column && exists(i, radix)) store(PART(0), at, held[i].x), store(PART(4), at, held[i].y);
+        if (wanted != column || !exists(i, radix)) continue;
+        store(OPERAND(0), column * LEN + source_of(i, radix), held[i].x);
+        store(OPERAND(4), column * LEN + source_of(i, radix), held[i].y);
     }
 }

@@ -9,6 +9,8 @@
 // Whether the driver's quotients and roots of doubles need no mending. A kernel's own constants have ids from 10.
 layout(constant_id = 9) const bool DIVIDES_EXACTLY = false;
 #define TRUSTS_DIVISION DIVIDES_EXACTLY
+// A decomposition has larger errors than those of the last place, and its unrolled loops must stay short.
+#define ROUGH_FLOATS
 #include "arithmetic.glsl"
 
 #define SELF gl_LocalInvocationID.x

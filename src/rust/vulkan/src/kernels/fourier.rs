@@ -59,13 +59,12 @@ impl Dispatches<'_> {
             ..task.clone()
         };
         let lanes = len.div_ceil(HELD).next_power_of_two();
-        let invocations = lanes.max(GROUP_SIZE);
         let packed = radices.iter().rev().fold(0, |packed, radix| packed << 4 | radix);
         self.launch(Launch {
             shader: Shader::Fourier,
             task: &own,
             walk: &own.walk(),
-            constants: &[invocations, len, lanes, radices.len(), packed].map(|n| n as u32),
+            constants: &[len, lanes, radices.len(), packed].map(|n| n as u32),
             parameters: &[
                 columns as u32,
                 stride(&real, 0),
@@ -73,7 +72,7 @@ impl Dispatches<'_> {
                 stride(&imaginary, 0),
                 stride(&imaginary, 1),
             ],
-            groups: columns.div_ceil(invocations / lanes),
+            groups: columns.div_ceil(GROUP_SIZE / lanes),
             work: 8 * HELD * GROUP_SIZE * ELEMENT_WORK,
         });
         for (output, written) in outputs.into_iter().zip(written).filter(|_| columns > 1) {

@@ -80,7 +80,9 @@ impl Dispatches<'_> {
         let (rows, depth) = extents(task);
         let [matrices, units] = [task.walk().positions(), self.gpu.adapter.limits.units];
         let tiles = SMALL_SIDES.map(|sides| Tile::with_sides(sides, depth, 0));
-        let suits = (1..=MAX_SMALL_DEPTH).contains(&depth)
+        // The products of a check are small, but must reach the kernel for square tiles too.
+        let suits = self.checking.is_none()
+            && (1..=MAX_SMALL_DEPTH).contains(&depth)
             && !task.inputs[0].layout.dtype.is_quantised()
             && tiles[0].count(rows) * matrices <= 2 * units;
         if suits {
