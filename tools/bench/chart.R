@@ -30,7 +30,7 @@ invisible(dev.off())
 job_bars <- function(jobs, ours, peer, title) {
   ratios <- rev(setNames(jobs[[peer]] / jobs[[ours]], jobs$Job))
   ends <- barplot(log2(ratios), horiz = TRUE, las = 1, col = rev(jobs$colour), border = NA, main = title,
-                  xlim = c(-3, 10), xaxt = "n", xlab = "Times as fast as JAX")
+                  xlim = c(-4, 10), xaxt = "n", xlab = "Times as fast as JAX")
   axis(1, c(-2, 0, 2, 4, 6, 8), c("1/4", 1, 4, 16, 64, 256))
   text(log2(ratios), ends, signif(ratios, 2), pos = ifelse(ratios < 1, 2, 4))
   abline(v = 0)
