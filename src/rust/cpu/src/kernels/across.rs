@@ -15,7 +15,7 @@ use super::scratch::Scratch;
 use super::work::Work;
 use crate::memory::Address;
 use crate::simd::functions::max;
-use crate::simd::{Lanes, MAX_LANES, Vector};
+use crate::simd::{Arithmetic, Lanes, MAX_LANES, Vector};
 
 /// Elements of each row that are joined in registers at a time.
 const GROUP: usize = 8;
@@ -175,7 +175,7 @@ impl<T: Element> Work for Across<T> {
                             let mut factors = [T::Lanes::<V>::of(1.0); $count];
                             if let Some(weights) = weights {
                                 for (index, factor) in factors.iter_mut().enumerate() {
-                                    *factor = Lanes::splat(T::get(weights, next + index));
+                                    *factor = Arithmetic::splat(T::get(weights, next + index));
                                 }
                             }
                             let columns = matrix.part(0..matrix.rows, next..elements.end).transposed();
@@ -188,7 +188,7 @@ impl<T: Element> Work for Across<T> {
                 join_groups_of!(2);
                 join_groups_of!(1);
                 let first = results.add(MAX_LANES);
-                let scale = Lanes::of(self.scale.into());
+                let scale = Arithmetic::of(self.scale.into());
                 for vector in 0..vectors {
                     let to = first.offset(first_row::<T::Lanes<V>>(&rows, vector) as isize - rows.start as isize);
                     (T::Lanes::<V>::load(totals.add(2 * vector * lanes)) * scale).store(to);

@@ -16,8 +16,8 @@ use super::micro_kernel::{MAX_COLUMNS, MAX_WIDTH, Tile, columns, multiply};
 use super::scratch::Scratch;
 use super::work::Work;
 use crate::memory::Address;
-use crate::simd::Vector;
 use crate::simd::math::{exp, tanh};
+use crate::simd::{Arithmetic, Twins, Vector};
 
 const KEYS: usize = 96;
 const QUERIES: usize = 128;
@@ -70,7 +70,7 @@ impl Attention {
     }
 
     #[inline(always)]
-    fn score<V: Vector>(&self, product: V) -> V {
+    fn score<V: Arithmetic<Element = f32>>(&self, product: V) -> V {
         let scaled = product * V::splat(self.scale);
         if let Some(cap) = self.soft_cap { tanh(scaled) * V::splat(cap) } else { scaled }
     }
@@ -207,30 +207,27 @@ impl Attention {
                             Some(&mut keys_ahead),
                         );
                     }
-                    for half in [0, V::LANES] {
-                        let largest = largest.add(panel * width + half);
-                        let total = totals.add(panel * width + half);
-                        let mut best = V::load(largest);
-                        let mut sum = V::splat(0.0);
-                        for at in (0..keys.len()).map(|key| key * width + half) {
-                            let mut score = self.score(V::load(scores.add(at)));
-                            if mask.is_some() {
-                                score = V::load(biases.add(at)).mul_add(V::splat(head.slope), score);
-                            }
-                            score.store(scores.add(at));
-                            best = best.at_least(score);
+                    let (largest, total) = (largest.add(panel * width), totals.add(panel * width));
+                    let mut best = Twins::<V>::load(largest);
+                    let mut sum = Twins::splat(0.0);
+                    for at in (0..keys.len()).map(|key| key * width) {
+                        let mut score = self.score(Twins::load(scores.add(at)));
+                        if mask.is_some() {
+                            score = Twins::load(biases.add(at)).mul_add(Twins::splat(head.slope), score);
                         }
-                        for at in (0..keys.len()).map(|key| key * width + half) {
-                            let weight = exp(V::load(scores.add(at)) - best);
-                            weight.store(scores.add(at));
-                            sum = sum + weight;
-                        }
-                        let keep = exp(V::load(largest) - best);
-                        best.store(largest);
-                        V::load(total).mul_add(keep, sum).store(total);
-                        for at in (0..value_len).map(|feature| feature * width + half) {
-                            (V::load(sums.add(at)) * keep).store(sums.add(at));
-                        }
+                        score.store(scores.add(at));
+                        best = best.at_least(score);
+                    }
+                    for at in (0..keys.len()).map(|key| key * width) {
+                        let weight = exp(Twins::load(scores.add(at)) - best);
+                        weight.store(scores.add(at));
+                        sum = sum + weight;
+                    }
+                    let keep = exp(Twins::load(largest) - best);
+                    best.store(largest);
+                    Twins::load(total).mul_add(keep, sum).store(total);
+                    for at in (0..value_len).map(|feature| feature * width) {
+                        (Twins::load(sums.add(at)) * keep).store(sums.add(at));
                     }
                     for first in (0..value_len).step_by(height) {
                         let tile = Tile {

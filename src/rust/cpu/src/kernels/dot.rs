@@ -12,7 +12,7 @@ use super::matrix::{Matrix, each_row};
 use super::scratch::Scratch;
 use super::work::Work;
 use crate::memory::Address;
-use crate::simd::{Lanes, Vector, prefetch};
+use crate::simd::{Arithmetic, Lanes, Vector, prefetch};
 
 const MAX_NARROW: usize = 8;
 /// Shorter rows do not pay for the sum across lanes.

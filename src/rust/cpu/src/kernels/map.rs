@@ -16,7 +16,7 @@ use super::scratch::{CacheLine, REGISTER_BYTES, REGISTER_LEN, Scratch};
 use super::work::Work;
 use crate::memory::Address;
 use crate::simd::functions::{Loop, with_function};
-use crate::simd::{Lanes, MAX_LANES, Vector, copy_short, fence, prefetch};
+use crate::simd::{Arithmetic, Lanes, MAX_LANES, Twins, Vector, copy_short, fence, map_twins, prefetch};
 
 /// How many bytes ahead operands are fetched.
 const AHEAD: usize = 4096;
@@ -137,6 +137,20 @@ impl<V: Lanes> Loop<V> for Apply<V::Element> {
     fn run_rare(self, function: fn(f64, f64) -> f64) {
         // SAFETY: `Map::interpret` passes such arrays. Passing `self` would keep it out of registers in every loop.
         unsafe { apply_rare(function, Argument::wide(self.x), Argument::wide(self.y), self.result, self.len) }
+    }
+
+    #[inline(always)]
+    fn run_series(self, function: impl Fn(Twins<V>) -> Twins<V>) {
+        // SAFETY: `Map::interpret` passes such arrays.
+        unsafe {
+            map_twins(
+                #[inline(always)]
+                |index| V::load(self.x.add(index)),
+                self.result,
+                self.len,
+                function,
+            )
+        }
     }
 
     #[inline(always)]

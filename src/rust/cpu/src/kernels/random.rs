@@ -11,8 +11,8 @@ use super::scratch::Scratch;
 use super::work::Work;
 use crate::memory::Address;
 use crate::simd::Vector;
-use crate::simd::functions::{Series, polynomial};
-use crate::simd::math::Singles;
+use crate::simd::functions::polynomial;
+use crate::simd::math::log;
 
 const MULTIPLIERS: [u32; 2] = [0xD251_1F53, 0xCD9E_8D57];
 const KEY_STEPS: [u32; 2] = [0x9E37_79B9, 0xBB67_AE85];
@@ -45,7 +45,7 @@ fn make_normal<V: Vector>(first: &mut [f32; BLOCK], second: &mut [f32; BLOCK]) {
         let (first, second) = (first[lane..].as_mut_ptr(), second[lane..].as_mut_ptr());
         // SAFETY: a block is whole vectors.
         unsafe {
-            let radius = (V::splat(-2.0) * Singles::log(V::load(first))).sqrt();
+            let radius = (V::splat(-2.0) * log(V::load(first))).sqrt();
             let [cosine, sine] = on_circle(V::load(second));
             (radius * cosine).store(first);
             (radius * sine).store(second);

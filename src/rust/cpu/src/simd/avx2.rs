@@ -3,6 +3,7 @@
 use std::arch::x86_64::*;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Sub};
 
+use super::arithmetic::Arithmetic;
 use super::bytes::Bytes;
 use super::lanes::{DOUBLE_ROUNDER, Lanes, MAX_LANES, ROUNDER};
 use super::vector::{Generic, Vector};
@@ -45,37 +46,12 @@ impl Neg for Avx2 {
     intrinsics! { fn neg(self) -> Self { Self(_mm256_xor_ps(self.0, _mm256_set1_ps(-0.0))) } }
 }
 
-impl Lanes for Avx2 {
-    const LANES: usize = 8;
-    const REGISTERS: usize = 16;
+impl Arithmetic for Avx2 {
     type Mask = __m256;
     type Element = f32;
 
     intrinsics! {
         fn splat(value: f32) -> Self { Self(_mm256_set1_ps(value)) }
-        @unsafe fn load(from: *const f32) -> Self { Self(_mm256_loadu_ps(from)) }
-        @unsafe fn store(self, to: *mut f32) { _mm256_storeu_ps(to, self.0) }
-        @unsafe fn load_part(from: *const f32, len: usize) -> Self {
-            Self(_mm256_maskload_ps(from, first_words(len)))
-        }
-        @unsafe fn store_part(self, to: *mut f32, len: usize) { _mm256_maskstore_ps(to, first_words(len), self.0) }
-        @unsafe fn stream(self, to: *mut f32) { _mm256_stream_ps(to, self.0) }
-        @unsafe fn transpose(rows: &[*const f32; MAX_LANES], column: usize, to: *mut f32, stride: usize) {
-            // Loading row i beside row i + 4 leaves only a 4 x 4 transposition within each half.
-            for half in [0, 4] {
-                let mut paired = [_mm256_setzero_ps(); 4];
-                for (row, pair) in paired.iter_mut().enumerate() {
-                    *pair = _mm256_loadu2_m128(rows[row + 4].add(column + half), rows[row].add(column + half));
-                }
-                let [a, b, c, d] = paired;
-                let low = (_mm256_unpacklo_ps(a, b), _mm256_unpacklo_ps(c, d));
-                let high = (_mm256_unpackhi_ps(a, b), _mm256_unpackhi_ps(c, d));
-                for (row, (left, right)) in [(half, low), (half + 2, high)] {
-                    _mm256_storeu_ps(to.add(row * stride), _mm256_shuffle_ps::<0x44>(left, right));
-                    _mm256_storeu_ps(to.add((row + 1) * stride), _mm256_shuffle_ps::<0xEE>(left, right));
-                }
-            }
-        }
 
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm256_fmadd_ps(self.0, factor.0, addend.0)) }
         fn sqrt(self) -> Self { Self(_mm256_sqrt_ps(self.0)) }
@@ -100,6 +76,37 @@ impl Lanes for Avx2 {
         // These instructions give their second operand if either is NaN.
         fn at_least(self, bound: Self) -> Self { Self(_mm256_max_ps(bound.0, self.0)) }
         fn at_most(self, bound: Self) -> Self { Self(_mm256_min_ps(bound.0, self.0)) }
+    }
+}
+
+impl Lanes for Avx2 {
+    const LANES: usize = 8;
+    const REGISTERS: usize = 16;
+
+    intrinsics! {
+        @unsafe fn load(from: *const f32) -> Self { Self(_mm256_loadu_ps(from)) }
+        @unsafe fn store(self, to: *mut f32) { _mm256_storeu_ps(to, self.0) }
+        @unsafe fn load_part(from: *const f32, len: usize) -> Self {
+            Self(_mm256_maskload_ps(from, first_words(len)))
+        }
+        @unsafe fn store_part(self, to: *mut f32, len: usize) { _mm256_maskstore_ps(to, first_words(len), self.0) }
+        @unsafe fn stream(self, to: *mut f32) { _mm256_stream_ps(to, self.0) }
+        @unsafe fn transpose(rows: &[*const f32; MAX_LANES], column: usize, to: *mut f32, stride: usize) {
+            // Loading row i beside row i + 4 leaves only a 4 x 4 transposition within each half.
+            for half in [0, 4] {
+                let mut paired = [_mm256_setzero_ps(); 4];
+                for (row, pair) in paired.iter_mut().enumerate() {
+                    *pair = _mm256_loadu2_m128(rows[row + 4].add(column + half), rows[row].add(column + half));
+                }
+                let [a, b, c, d] = paired;
+                let low = (_mm256_unpacklo_ps(a, b), _mm256_unpacklo_ps(c, d));
+                let high = (_mm256_unpackhi_ps(a, b), _mm256_unpackhi_ps(c, d));
+                for (row, (left, right)) in [(half, low), (half + 2, high)] {
+                    _mm256_storeu_ps(to.add(row * stride), _mm256_shuffle_ps::<0x44>(left, right));
+                    _mm256_storeu_ps(to.add((row + 1) * stride), _mm256_shuffle_ps::<0xEE>(left, right));
+                }
+            }
+        }
     }
 }
 
@@ -135,29 +142,12 @@ impl Neg for Avx2Doubles {
     intrinsics! { fn neg(self) -> Self { Self(_mm256_xor_pd(self.0, _mm256_set1_pd(-0.0))) } }
 }
 
-impl Lanes for Avx2Doubles {
-    const LANES: usize = 4;
-    const REGISTERS: usize = 16;
+impl Arithmetic for Avx2Doubles {
     type Mask = __m256d;
     type Element = f64;
 
     intrinsics! {
         fn splat(value: f64) -> Self { Self(_mm256_set1_pd(value)) }
-        @unsafe fn load(from: *const f64) -> Self { Self(_mm256_loadu_pd(from)) }
-        @unsafe fn store(self, to: *mut f64) { _mm256_storeu_pd(to, self.0) }
-        @unsafe fn load_part(from: *const f64, len: usize) -> Self {
-            Self(_mm256_maskload_pd(from, first_words(2 * len)))
-        }
-        @unsafe fn store_part(self, to: *mut f64, len: usize) { _mm256_maskstore_pd(to, first_words(2 * len), self.0) }
-        @unsafe fn stream(self, to: *mut f64) { _mm256_stream_pd(to, self.0) }
-        @unsafe fn transpose(rows: &[*const f64; MAX_LANES], column: usize, to: *mut f64, stride: usize) {
-            for half in [0, 2] {
-                let even = _mm256_loadu2_m128d(rows[2].add(column + half), rows[0].add(column + half));
-                let odd = _mm256_loadu2_m128d(rows[3].add(column + half), rows[1].add(column + half));
-                _mm256_storeu_pd(to.add(half * stride), _mm256_unpacklo_pd(even, odd));
-                _mm256_storeu_pd(to.add((half + 1) * stride), _mm256_unpackhi_pd(even, odd));
-            }
-        }
 
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm256_fmadd_pd(self.0, factor.0, addend.0)) }
         fn sqrt(self) -> Self { Self(_mm256_sqrt_pd(self.0)) }
@@ -183,6 +173,29 @@ impl Lanes for Avx2Doubles {
         fn select(mask: __m256d, yes: Self, no: Self) -> Self { Self(_mm256_blendv_pd(no.0, yes.0, mask)) }
         fn at_least(self, bound: Self) -> Self { Self(_mm256_max_pd(bound.0, self.0)) }
         fn at_most(self, bound: Self) -> Self { Self(_mm256_min_pd(bound.0, self.0)) }
+    }
+}
+
+impl Lanes for Avx2Doubles {
+    const LANES: usize = 4;
+    const REGISTERS: usize = 16;
+
+    intrinsics! {
+        @unsafe fn load(from: *const f64) -> Self { Self(_mm256_loadu_pd(from)) }
+        @unsafe fn store(self, to: *mut f64) { _mm256_storeu_pd(to, self.0) }
+        @unsafe fn load_part(from: *const f64, len: usize) -> Self {
+            Self(_mm256_maskload_pd(from, first_words(2 * len)))
+        }
+        @unsafe fn store_part(self, to: *mut f64, len: usize) { _mm256_maskstore_pd(to, first_words(2 * len), self.0) }
+        @unsafe fn stream(self, to: *mut f64) { _mm256_stream_pd(to, self.0) }
+        @unsafe fn transpose(rows: &[*const f64; MAX_LANES], column: usize, to: *mut f64, stride: usize) {
+            for half in [0, 2] {
+                let even = _mm256_loadu2_m128d(rows[2].add(column + half), rows[0].add(column + half));
+                let odd = _mm256_loadu2_m128d(rows[3].add(column + half), rows[1].add(column + half));
+                _mm256_storeu_pd(to.add(half * stride), _mm256_unpacklo_pd(even, odd));
+                _mm256_storeu_pd(to.add((half + 1) * stride), _mm256_unpackhi_pd(even, odd));
+            }
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::arch::x86_64::*;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Sub};
 
+use super::arithmetic::Arithmetic;
 use super::bytes::Bytes;
 use super::lanes::{DOUBLE_ROUNDER, Lanes, MAX_LANES, ROUNDER};
 use super::vector::{Generic, Vector};
@@ -62,14 +63,43 @@ impl Neg for Avx512 {
     intrinsics! { fn neg(self) -> Self { Self(_mm512_xor_ps(self.0, _mm512_set1_ps(-0.0))) } }
 }
 
-impl Lanes for Avx512 {
-    const LANES: usize = 16;
-    const REGISTERS: usize = 32;
+impl Arithmetic for Avx512 {
     type Mask = __mmask16;
     type Element = f32;
 
     intrinsics! {
         fn splat(value: f32) -> Self { Self(_mm512_set1_ps(value)) }
+
+        fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm512_fmadd_ps(self.0, factor.0, addend.0)) }
+        fn sqrt(self) -> Self { Self(_mm512_sqrt_ps(self.0)) }
+        fn floor(self) -> Self { Self(_mm512_roundscale_ps::<_MM_FROUND_FLOOR>(self.0)) }
+        fn copy_sign(self, sign: Self) -> Self {
+            let bit = _mm512_set1_ps(-0.0);
+            Self(_mm512_or_ps(_mm512_andnot_ps(bit, self.0), _mm512_and_ps(bit, sign.0)))
+        }
+        fn power_of_two(self) -> Self {
+            let biased = _mm512_castps_si512(_mm512_add_ps(self.0, _mm512_set1_ps(ROUNDER + 127.0)));
+            Self(_mm512_castsi512_ps(_mm512_slli_epi32::<23>(biased)))
+        }
+        fn split_exponent(self) -> (Self, Self) {
+            (Self(_mm512_getmant_ps::<_MM_MANT_NORM_1_2, _MM_MANT_SIGN_ZERO>(self.0)), Self(_mm512_getexp_ps(self.0)))
+        }
+        fn one_plus_scaled(self, n: Self) -> Self { Self(_mm512_scalef_ps((self + Self::splat(1.0)).0, n.0)) }
+
+        fn less(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0) }
+        fn equal(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0) }
+        fn select(mask: __mmask16, yes: Self, no: Self) -> Self { Self(_mm512_mask_blend_ps(mask, no.0, yes.0)) }
+        // These instructions give their second operand if either is NaN.
+        fn at_least(self, bound: Self) -> Self { Self(_mm512_max_ps(bound.0, self.0)) }
+        fn at_most(self, bound: Self) -> Self { Self(_mm512_min_ps(bound.0, self.0)) }
+    }
+}
+
+impl Lanes for Avx512 {
+    const LANES: usize = 16;
+    const REGISTERS: usize = 32;
+
+    intrinsics! {
         @unsafe fn load(from: *const f32) -> Self { Self(_mm512_loadu_ps(from)) }
         @unsafe fn store(self, to: *mut f32) { _mm512_storeu_ps(to, self.0) }
         @unsafe fn load_part(from: *const f32, len: usize) -> Self {
@@ -99,30 +129,7 @@ impl Lanes for Avx512 {
                 }
             }
         }
-
-        fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm512_fmadd_ps(self.0, factor.0, addend.0)) }
-        fn sqrt(self) -> Self { Self(_mm512_sqrt_ps(self.0)) }
-        fn floor(self) -> Self { Self(_mm512_roundscale_ps::<_MM_FROUND_FLOOR>(self.0)) }
-        fn copy_sign(self, sign: Self) -> Self {
-            let bit = _mm512_set1_ps(-0.0);
-            Self(_mm512_or_ps(_mm512_andnot_ps(bit, self.0), _mm512_and_ps(bit, sign.0)))
-        }
-        fn power_of_two(self) -> Self {
-            let biased = _mm512_castps_si512(_mm512_add_ps(self.0, _mm512_set1_ps(ROUNDER + 127.0)));
-            Self(_mm512_castsi512_ps(_mm512_slli_epi32::<23>(biased)))
-        }
-        fn split_exponent(self) -> (Self, Self) {
-            (Self(_mm512_getmant_ps::<_MM_MANT_NORM_1_2, _MM_MANT_SIGN_ZERO>(self.0)), Self(_mm512_getexp_ps(self.0)))
-        }
-        fn one_plus_scaled(self, n: Self) -> Self { Self(_mm512_scalef_ps((self + Self::splat(1.0)).0, n.0)) }
         fn sum(self) -> f32 { _mm512_reduce_add_ps(self.0) }
-
-        fn less(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0) }
-        fn equal(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0) }
-        fn select(mask: __mmask16, yes: Self, no: Self) -> Self { Self(_mm512_mask_blend_ps(mask, no.0, yes.0)) }
-        // These instructions give their second operand if either is NaN.
-        fn at_least(self, bound: Self) -> Self { Self(_mm512_max_ps(bound.0, self.0)) }
-        fn at_most(self, bound: Self) -> Self { Self(_mm512_min_ps(bound.0, self.0)) }
     }
 }
 
@@ -158,14 +165,41 @@ impl Neg for Avx512Doubles {
     intrinsics! { fn neg(self) -> Self { Self(_mm512_xor_pd(self.0, _mm512_set1_pd(-0.0))) } }
 }
 
-impl Lanes for Avx512Doubles {
-    const LANES: usize = 8;
-    const REGISTERS: usize = 32;
+impl Arithmetic for Avx512Doubles {
     type Mask = __mmask8;
     type Element = f64;
 
     intrinsics! {
         fn splat(value: f64) -> Self { Self(_mm512_set1_pd(value)) }
+
+        fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm512_fmadd_pd(self.0, factor.0, addend.0)) }
+        fn sqrt(self) -> Self { Self(_mm512_sqrt_pd(self.0)) }
+        fn floor(self) -> Self { Self(_mm512_roundscale_pd::<_MM_FROUND_FLOOR>(self.0)) }
+        fn copy_sign(self, sign: Self) -> Self {
+            let bit = _mm512_set1_pd(-0.0);
+            Self(_mm512_or_pd(_mm512_andnot_pd(bit, self.0), _mm512_and_pd(bit, sign.0)))
+        }
+        fn power_of_two(self) -> Self {
+            let biased = _mm512_castpd_si512(_mm512_add_pd(self.0, _mm512_set1_pd(DOUBLE_ROUNDER + 1023.0)));
+            Self(_mm512_castsi512_pd(_mm512_slli_epi64::<52>(biased)))
+        }
+        fn split_exponent(self) -> (Self, Self) {
+            (Self(_mm512_getmant_pd::<_MM_MANT_NORM_1_2, _MM_MANT_SIGN_ZERO>(self.0)), Self(_mm512_getexp_pd(self.0)))
+        }
+
+        fn less(self, other: Self) -> __mmask8 { _mm512_cmp_pd_mask::<_CMP_LT_OQ>(self.0, other.0) }
+        fn equal(self, other: Self) -> __mmask8 { _mm512_cmp_pd_mask::<_CMP_EQ_OQ>(self.0, other.0) }
+        fn select(mask: __mmask8, yes: Self, no: Self) -> Self { Self(_mm512_mask_blend_pd(mask, no.0, yes.0)) }
+        fn at_least(self, bound: Self) -> Self { Self(_mm512_max_pd(bound.0, self.0)) }
+        fn at_most(self, bound: Self) -> Self { Self(_mm512_min_pd(bound.0, self.0)) }
+    }
+}
+
+impl Lanes for Avx512Doubles {
+    const LANES: usize = 8;
+    const REGISTERS: usize = 32;
+
+    intrinsics! {
         @unsafe fn load(from: *const f64) -> Self { Self(_mm512_loadu_pd(from)) }
         @unsafe fn store(self, to: *mut f64) { _mm512_storeu_pd(to, self.0) }
         @unsafe fn load_part(from: *const f64, len: usize) -> Self {
@@ -193,28 +227,7 @@ impl Lanes for Avx512Doubles {
                 }
             }
         }
-
-        fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm512_fmadd_pd(self.0, factor.0, addend.0)) }
-        fn sqrt(self) -> Self { Self(_mm512_sqrt_pd(self.0)) }
-        fn floor(self) -> Self { Self(_mm512_roundscale_pd::<_MM_FROUND_FLOOR>(self.0)) }
-        fn copy_sign(self, sign: Self) -> Self {
-            let bit = _mm512_set1_pd(-0.0);
-            Self(_mm512_or_pd(_mm512_andnot_pd(bit, self.0), _mm512_and_pd(bit, sign.0)))
-        }
-        fn power_of_two(self) -> Self {
-            let biased = _mm512_castpd_si512(_mm512_add_pd(self.0, _mm512_set1_pd(DOUBLE_ROUNDER + 1023.0)));
-            Self(_mm512_castsi512_pd(_mm512_slli_epi64::<52>(biased)))
-        }
-        fn split_exponent(self) -> (Self, Self) {
-            (Self(_mm512_getmant_pd::<_MM_MANT_NORM_1_2, _MM_MANT_SIGN_ZERO>(self.0)), Self(_mm512_getexp_pd(self.0)))
-        }
         fn sum(self) -> f64 { _mm512_reduce_add_pd(self.0) }
-
-        fn less(self, other: Self) -> __mmask8 { _mm512_cmp_pd_mask::<_CMP_LT_OQ>(self.0, other.0) }
-        fn equal(self, other: Self) -> __mmask8 { _mm512_cmp_pd_mask::<_CMP_EQ_OQ>(self.0, other.0) }
-        fn select(mask: __mmask8, yes: Self, no: Self) -> Self { Self(_mm512_mask_blend_pd(mask, no.0, yes.0)) }
-        fn at_least(self, bound: Self) -> Self { Self(_mm512_max_pd(bound.0, self.0)) }
-        fn at_most(self, bound: Self) -> Self { Self(_mm512_min_pd(bound.0, self.0)) }
     }
 }
 

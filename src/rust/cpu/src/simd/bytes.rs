@@ -49,7 +49,8 @@ pub trait Bytes: Copy + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Ou
     fn negated(self) -> Self;
 
     /// Adds to each lane the products of its bytes. `values` are signed, and not -128. `codes` are unsigned, and below
-    /// 64 unless [`Self::FULL_RANGE`] holds. Where it does not, they may be `signed` instead.
+    /// 64 unless [`Self::FULL_RANGE`] holds. Where it does not, they may be `signed` instead. A single vector of
+    /// unsigned codes may go up to 128, with any values, where there are several [`Self::PASSES`].
     fn dot<const N: usize>(self, codes: [Self; N], values: [Self; N], signed: bool) -> Self;
 
     /// Unsigned bytes, as one pass of [`Self::full_dot`] takes them.

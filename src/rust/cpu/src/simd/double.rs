@@ -2,9 +2,11 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, SQRT_2};
 
+use super::arithmetic::Arithmetic;
 use super::functions::{Loop, Series, log_1p, polynomial};
 use super::lanes::{DOUBLE_ROUNDER, Lanes};
 use super::sines::sinusoid;
+use super::twins::Twins;
 use super::{gamma, pairs, rare};
 
 /// So few bits of ln 2 that its product with an exponent is exact.
@@ -38,14 +40,14 @@ const LOG_TERMS: [f64; 10] = {
 
 /// For a number of less than 2^51 in size.
 #[inline(always)]
-pub fn nearest_whole<V: Lanes<Element = f64>>(x: V) -> V {
+pub fn nearest_whole<V: Arithmetic<Element = f64>>(x: V) -> V {
     x + V::of(DOUBLE_ROUNDER) - V::of(DOUBLE_ROUNDER)
 }
 
 /// `(n, head, tail)` such that `exp(x + extra) = 2^n * (1 + head + tail)`, by the Taylor series on at most half of
 /// `ln 2`. The head is exact, and `extra` is tiny.
 #[inline(always)]
-pub fn reduce_exp<V: Lanes<Element = f64>>(x: V, extra: V) -> (V, V, V) {
+pub fn reduce_exp<V: Arithmetic<Element = f64>>(x: V, extra: V) -> (V, V, V) {
     let n = x.mul_add(V::of(LOG2_E), V::of(DOUBLE_ROUNDER)) - V::of(DOUBLE_ROUNDER);
     let head = n.mul_add(V::of(-LN_2_HIGH), x);
     let low = n.mul_add(V::of(-LN_2_LOW), extra);
@@ -55,14 +57,14 @@ pub fn reduce_exp<V: Lanes<Element = f64>>(x: V, extra: V) -> (V, V, V) {
 
 /// `x * 2^n`. Two factors reach the exponents that no normal number has.
 #[inline(always)]
-pub fn scaled<V: Lanes<Element = f64>>(x: V, n: V) -> V {
+pub fn scaled<V: Arithmetic<Element = f64>>(x: V, n: V) -> V {
     let half = n.mul_add(V::of(0.5), V::of(DOUBLE_ROUNDER)) - V::of(DOUBLE_ROUNDER);
     x * half.power_of_two() * (n - half).power_of_two()
 }
 
 /// `(n, f)` such that a finite `x` above 0 is `2^n * (1 + f)`, with `1 + f` within a factor of `sqrt(2)` of 1.
 #[inline(always)]
-pub fn reduce_log<V: Lanes<Element = f64>>(x: V) -> (V, V) {
+pub fn reduce_log<V: Arithmetic<Element = f64>>(x: V) -> (V, V) {
     let zero = V::of(0.0);
     let one = V::of(1.0);
     let subnormal = x.less(V::of(f64::MIN_POSITIVE));
@@ -72,52 +74,68 @@ pub fn reduce_log<V: Lanes<Element = f64>>(x: V) -> (V, V) {
     (exponent, V::select(high, mantissa * V::of(0.5), mantissa) - one)
 }
 
+#[inline(always)]
+pub fn exp<V: Arithmetic<Element = f64>>(x: V) -> V {
+    let (n, head, tail) = reduce_exp(x.at_least(V::of(-746.0)).at_most(V::of(710.0)), V::of(0.0));
+    scaled(head + tail + V::of(1.0), n)
+}
+
+#[inline(always)]
+fn exp_m1<V: Arithmetic<Element = f64>>(x: V) -> V {
+    let (n, head, tail) = reduce_exp(x.at_least(V::of(-40.0)).at_most(V::of(40.0)), V::of(0.0));
+    let scale = n.power_of_two();
+    tail.mul_add(scale, head.mul_add(scale, scale - V::of(1.0))).copy_sign(x)
+}
+
+/// `log(1 + f)` is `2 atanh(s)` with `s = f / (2 + f)`. Its first term `2 s` is `f - s f`, whose larger part is
+/// exact.
+#[inline(always)]
+pub fn log<V: Arithmetic<Element = f64>>(x: V) -> V {
+    let zero = V::of(0.0);
+    let infinity = V::of(f64::INFINITY);
+    let (exponent, f) = reduce_log(x);
+    let s = f / (f + V::of(2.0));
+    let small = s.mul_add((s * s).mul_add(polynomial(s * s, LOG_TERMS), -f), exponent * V::of(LN_2_LOW));
+    let value = exponent.mul_add(V::of(LN_2_HIGH), f) + small;
+    let value = V::select(x.less(zero), V::of(f64::NAN), V::select(x.less(infinity), value, x));
+    V::select(x.equal(zero), -infinity, value)
+}
+
 pub struct Doubles;
 
 impl<V: Lanes<Element = f64>> Series<V> for Doubles {
     const LARGE: f64 = 40.0;
 
     #[inline(always)]
-    fn exp(x: V) -> V {
-        let (n, head, tail) = reduce_exp(x.at_least(V::of(-746.0)).at_most(V::of(710.0)), V::of(0.0));
-        scaled(head + tail + V::of(1.0), n)
+    fn exp(x: Twins<V>) -> Twins<V> {
+        exp(x)
     }
 
     #[inline(always)]
-    fn exp_m1(x: V) -> V {
-        let (n, head, tail) = reduce_exp(x.at_least(V::of(-40.0)).at_most(V::of(40.0)), V::of(0.0));
-        let scale = n.power_of_two();
-        tail.mul_add(scale, head.mul_add(scale, scale - V::of(1.0))).copy_sign(x)
-    }
-
-    /// `log(1 + f)` is `2 atanh(s)` with `s = f / (2 + f)`. Its first term `2 s` is `f - s f`, whose larger part is
-    /// exact.
-    #[inline(always)]
-    fn log(x: V) -> V {
-        let zero = V::of(0.0);
-        let infinity = V::of(f64::INFINITY);
-        let (exponent, f) = reduce_log(x);
-        let s = f / (f + V::of(2.0));
-        let small = s.mul_add((s * s).mul_add(polynomial(s * s, LOG_TERMS), -f), exponent * V::of(LN_2_LOW));
-        let value = exponent.mul_add(V::of(LN_2_HIGH), f) + small;
-        let value = V::select(x.less(zero), V::of(f64::NAN), V::select(x.less(infinity), value, x));
-        V::select(x.equal(zero), -infinity, value)
+    fn exp_m1(x: Twins<V>) -> Twins<V> {
+        exp_m1(x)
     }
 
     #[inline(always)]
-    fn log_1p(u: V) -> V {
-        log_1p::<V, Self>(u)
+    fn log(x: Twins<V>) -> Twins<V> {
+        log(x)
     }
 
     #[inline(always)]
-    fn tanh(x: V) -> V {
-        let e = Self::exp_m1((x + x).abs());
-        (e / (e + V::of(2.0))).copy_sign(x)
+    fn log_1p(u: Twins<V>) -> Twins<V> {
+        log_1p(u, log(u + Twins::of(1.0)))
     }
 
     #[inline(always)]
-    fn normal_cdf(x: V) -> V {
-        x.map_lanes(|x| 0.5 * super::library::erfc(-FRAC_1_SQRT_2 * x))
+    fn tanh(x: Twins<V>) -> Twins<V> {
+        let e = exp_m1((x + x).abs());
+        (e / (e + Twins::of(2.0))).copy_sign(x)
+    }
+
+    #[inline(always)]
+    fn normal_cdf(x: Twins<V>) -> Twins<V> {
+        let of_one = |x: f64| 0.5 * super::library::erfc(-FRAC_1_SQRT_2 * x);
+        Twins(x.0.map_lanes(of_one), x.1.map_lanes(of_one))
     }
 
     #[inline(always)]

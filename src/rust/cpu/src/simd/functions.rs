@@ -4,19 +4,21 @@ use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
 
 use ggmlrs_runtime::Function;
 
-use super::lanes::{Lanes, Real};
+use super::arithmetic::{Arithmetic, Real};
+use super::lanes::Lanes;
+use super::twins::Twins;
 use super::{library, rare};
 
 /// The functions whose approximations depend on the element.
 pub trait Series<V> {
-    fn exp(x: V) -> V;
+    fn exp(x: Twins<V>) -> Twins<V>;
     /// `exp(x) - 1`, for x up to [`Self::LARGE`].
-    fn exp_m1(x: V) -> V;
-    fn log(x: V) -> V;
+    fn exp_m1(x: Twins<V>) -> Twins<V>;
+    fn log(x: Twins<V>) -> Twins<V>;
     /// `log(1 + u)` for u from 0 to 1.
-    fn log_1p(u: V) -> V;
-    fn tanh(x: V) -> V;
-    fn normal_cdf(x: V) -> V;
+    fn log_1p(u: Twins<V>) -> Twins<V>;
+    fn tanh(x: Twins<V>) -> Twins<V>;
+    fn normal_cdf(x: Twins<V>) -> Twins<V>;
     fn sin(x: V) -> V;
     fn cos(x: V) -> V;
     /// Runs the loop with R's `^`.
@@ -39,6 +41,9 @@ pub trait Loop<V>: Sized {
         self.run(function);
     }
 
+    /// For a function of the first argument that is a long chain of instructions.
+    fn run_series(self, function: impl Fn(Twins<V>) -> Twins<V>);
+
     /// For a function of [`super::rare`], which is compiled once for all levels.
     fn run_rare(self, function: fn(f64, f64) -> f64);
 }
@@ -56,10 +61,11 @@ pub fn with_function<V: Lanes, S: Series<V>>(function: Function, scalars: [V::El
         false => (0.5f32.next_down().into(), V::of((1.0 / f32::EPSILON).into())),
     };
     macro_rules! table {
-        (|$x:ident, $y:ident, $z:ident| $($short:ident => $few:expr,)* ; $($name:ident => $value:expr,)* ; $($rare:ident => $code:expr,)*) => {
+        (|$x:ident, $y:ident, $z:ident| $($short:ident => $few:expr,)* ; $($name:ident => $value:expr,)* ; $($series:ident => $long:expr,)* ; $($rare:ident => $code:expr,)*) => {
             match function {
                 $(Function::$short => each.run_short(#[inline(always)] |#[allow(unused_variables)] $x, #[allow(unused_variables)] $y, #[allow(unused_variables)] $z| $few),)*
                 $(Function::$name => each.run(#[inline(always)] |#[allow(unused_variables)] $x, #[allow(unused_variables)] $y, #[allow(unused_variables)] $z| $value),)*
+                $(Function::$series => each.run_series(#[inline(always)] |$x| $long),)*
                 Function::Pow => S::run_pow(each),
                 Function::LogGamma => S::run_log_gamma(each),
                 Function::Polygamma if scalars[0].into() < 1.0 => each.run(#[inline(always)] |x, _, _| S::digamma(x)),
@@ -67,7 +73,7 @@ pub fn with_function<V: Lanes, S: Series<V>>(function: Function, scalars: [V::El
             }
         };
     }
-    // The short functions, the other ones on vectors, and the rare ones.
+    // The short functions, the other ones on vectors, those on twins, and the rare ones.
     table! { |x, y, z|
         Max => max(x, y),
         Scale => x.mul_add(s, t),
@@ -98,24 +104,25 @@ pub fn with_function<V: Lanes, S: Series<V>>(function: Function, scalars: [V::El
         Ceil => -(-x).floor(),
         Round => (x.abs() + V::of(below_half)).floor().copy_sign(x),
         Trunc => x.abs().floor().copy_sign(x),
-        Exp => S::exp(x),
-        Expm1 => V::select(x.less(V::of(S::LARGE)), S::exp_m1(x), S::exp(x)),
-        Log => S::log(x),
         Sin => S::sin(x),
         Cos => S::cos(x),
-        Tanh => S::tanh(x),
-        Sigmoid => times_sigmoid::<V, S>(one, x),
-        Softplus => x.at_least(zero) + S::log_1p(S::exp(-x.abs())),
         Relu => x.at_least(zero),
-        Elu => V::select(x.less(zero), S::exp_m1(x), x),
-        Silu => times_sigmoid::<V, S>(x, x),
-        Gelu => times_sigmoid::<V, S>(x, x * (x * x).mul_add(V::of(0.044_715 * GELU_SLOPE), V::of(GELU_SLOPE))),
-        GeluErf => x * S::normal_cdf(x),
-        GeluQuick => times_sigmoid::<V, S>(x, x * V::of(1.702)),
         HardSigmoid => hard_sigmoid(x),
         HardSwish => x * hard_sigmoid(x),
         RoundEven => V::select(x.abs().less(whole), (x.abs() + whole - whole).copy_sign(x), x),
-        Log1p => log_1p::<V, S>(x),
+        ;
+        Exp => S::exp(x),
+        Expm1 => Twins::select(x.less(Twins::of(S::LARGE)), S::exp_m1(x), S::exp(x)),
+        Log => S::log(x),
+        Log1p => log_1p(x, S::log(x + Twins::of(1.0))),
+        Tanh => S::tanh(x),
+        Sigmoid => times_sigmoid::<V, S>(Twins::of(1.0), x),
+        Softplus => x.at_least(Twins::of(0.0)) + S::log_1p(S::exp(-x.abs())),
+        Elu => Twins::select(x.less(Twins::of(0.0)), S::exp_m1(x), x),
+        Silu => times_sigmoid::<V, S>(x, x),
+        Gelu => times_sigmoid::<V, S>(x, x * (x * x).mul_add(Twins::of(0.044_715 * GELU_SLOPE), Twins::of(GELU_SLOPE))),
+        GeluErf => x * S::normal_cdf(x),
+        GeluQuick => times_sigmoid::<V, S>(x, x * Twins::of(1.702)),
         NormalCdf => S::normal_cdf(x),
         ;
         Mod => |x, y| rare::divide(x, y).1,
@@ -155,8 +162,8 @@ pub fn unless_nan<V: Lanes>(x: V, y: V, value: V) -> V {
 }
 
 #[inline(always)]
-fn times_sigmoid<V: Lanes, S: Series<V>>(factor: V, x: V) -> V {
-    factor / (V::of(1.0) + S::exp(-x))
+fn times_sigmoid<V: Lanes, S: Series<V>>(factor: Twins<V>, x: Twins<V>) -> Twins<V> {
+    factor / (Twins::of(1.0) + S::exp(-x))
 }
 
 #[inline(always)]
@@ -164,18 +171,17 @@ fn hard_sigmoid<V: Lanes>(x: V) -> V {
     ((x + V::of(3.0)) * V::of(1.0 / 6.0)).at_least(V::of(0.0)).at_most(V::of(1.0))
 }
 
-/// What the sum `1 + x` loses is put back by the slope of the logarithm.
+/// `value` is the logarithm of the rounded sum `1 + x`. What that sum has lost is put back by the logarithm's slope.
 #[inline(always)]
-pub fn log_1p<V: Lanes, S: Series<V>>(x: V) -> V {
+pub fn log_1p<V: Arithmetic>(x: V, value: V) -> V {
     let sum = x + V::of(1.0);
-    let value = S::log(sum);
     let lost = (x - (sum - V::of(1.0))) / sum;
     V::select(lost.equal(lost), (value + lost).copy_sign(x), value)
 }
 
 /// The polynomial with these coefficients, highest power first.
 #[inline(always)]
-pub fn polynomial<V: Lanes, const N: usize>(x: V, coefficients: [V::Element; N]) -> V {
+pub fn polynomial<V: Arithmetic, const N: usize>(x: V, coefficients: [V::Element; N]) -> V {
     let mut sum = V::splat(coefficients[0]);
     for &coefficient in &coefficients[1..] {
         sum = sum.mul_add(x, V::splat(coefficient));

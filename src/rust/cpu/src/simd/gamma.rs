@@ -3,8 +3,8 @@
 //! A small argument is stepped up to where the asymptotic series hold. The steps leave an absolute error of about
 //! 1e-14, which near the zeros of [`log_gamma`] is good enough only for floats.
 
-use super::double::Doubles;
-use super::functions::{Series, polynomial};
+use super::double;
+use super::functions::polynomial;
 use super::lanes::Lanes;
 use super::rare::{self, ASYMPTOTIC, BERNOULLI};
 
@@ -58,7 +58,7 @@ pub fn log_gamma<V: Lanes<Element = f64>>(x: V) -> V {
     let [z, product, _] = step_up(x);
     let inverse = V::of(1.0) / z;
     let series = inverse.mul_add(polynomial(inverse * inverse, const { terms(true) }), V::of(HALF_LOG_TURN));
-    let value = (z - V::of(0.5)).mul_add(Doubles::log(z), -z) - Doubles::log(product) + series;
+    let value = (z - V::of(0.5)).mul_add(double::log(z), -z) - double::log(product) + series;
     let is_root = (x - V::of(1.5)).abs().equal(V::of(0.5));
     where_positive(x, V::select(is_root, V::of(0.0), value), rare::log_gamma)
 }
@@ -68,5 +68,5 @@ pub fn digamma<V: Lanes<Element = f64>>(x: V) -> V {
     let [z, product, slope] = step_up(x);
     let inverse = V::of(1.0) / z;
     let series = inverse * inverse.mul_add(polynomial(inverse * inverse, const { terms(false) }), V::of(0.5));
-    where_positive(x, Doubles::log(z) - slope / product - series, rare::digamma)
+    where_positive(x, double::log(z) - slope / product - series, rare::digamma)
 }

@@ -2,10 +2,12 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, SQRT_2};
 
-use super::double::Doubles;
+use super::arithmetic::Arithmetic;
+use super::double::{self, Doubles};
 use super::functions::{Loop, Series, polynomial, unless_nan};
 use super::gamma;
 use super::lanes::{Lanes, MAX_LANES, ROUNDER};
+use super::twins::Twins;
 use super::vector::Vector;
 
 pub struct Singles;
@@ -15,32 +17,32 @@ impl<V: Vector> Series<V> for Singles {
     const LARGE: f64 = 20.0;
 
     #[inline(always)]
-    fn exp(x: V) -> V {
+    fn exp(x: Twins<V>) -> Twins<V> {
         exp(x)
     }
 
     #[inline(always)]
-    fn exp_m1(x: V) -> V {
+    fn exp_m1(x: Twins<V>) -> Twins<V> {
         exp_m1(x)
     }
 
     #[inline(always)]
-    fn log(x: V) -> V {
+    fn log(x: Twins<V>) -> Twins<V> {
         log(x)
     }
 
     #[inline(always)]
-    fn log_1p(x: V) -> V {
+    fn log_1p(x: Twins<V>) -> Twins<V> {
         log_1p(x)
     }
 
     #[inline(always)]
-    fn tanh(x: V) -> V {
+    fn tanh(x: Twins<V>) -> Twins<V> {
         tanh(x)
     }
 
     #[inline(always)]
-    fn normal_cdf(x: V) -> V {
+    fn normal_cdf(x: Twins<V>) -> Twins<V> {
         normal_cdf(x)
     }
 
@@ -96,7 +98,7 @@ impl<V: Vector> Series<V> for Singles {
 
 /// `(n, q)` such that `exp(x) = 2^n * (1 + q)`, by the Taylor series on at most half of `ln 2`.
 #[inline(always)]
-fn reduce_exp<V: Vector>(x: V) -> (V, V) {
+fn reduce_exp<V: Arithmetic<Element = f32>>(x: V) -> (V, V) {
     // The high part of ln 2 has so few bits that its product with n is exact.
     const LN_2_HIGH: f32 = 355.0 / 512.0;
     const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
@@ -107,7 +109,7 @@ fn reduce_exp<V: Vector>(x: V) -> (V, V) {
 }
 
 #[inline(always)]
-pub fn exp<V: Vector>(x: V) -> V {
+pub fn exp<V: Arithmetic<Element = f32>>(x: V) -> V {
     let lowest = V::splat(-87.336);
     let (n, q) = reduce_exp(x.at_least(lowest).at_most(V::splat(89.0)));
     V::select(x.less(lowest), V::splat(0.0), q.one_plus_scaled(n))
@@ -115,27 +117,27 @@ pub fn exp<V: Vector>(x: V) -> V {
 
 /// `exp(x) - 1`, for x up to 20.
 #[inline(always)]
-fn exp_m1<V: Vector>(x: V) -> V {
+fn exp_m1<V: Arithmetic<Element = f32>>(x: V) -> V {
     let (n, q) = reduce_exp(x.at_least(V::splat(-20.0)).at_most(V::splat(20.0)));
     let scale = n.power_of_two();
     q.mul_add(scale, scale - V::splat(1.0))
 }
 
 #[inline(always)]
-pub fn tanh<V: Vector>(x: V) -> V {
+pub fn tanh<V: Arithmetic<Element = f32>>(x: V) -> V {
     let e = exp_m1((x + x).abs());
     (e / (e + V::splat(2.0))).copy_sign(x)
 }
 
 /// `log(1 + u)` for u from -0.5 to 1, as the series of `2 atanh(u / (2 + u))`.
 #[inline(always)]
-fn log_1p<V: Vector>(u: V) -> V {
+fn log_1p<V: Arithmetic<Element = f32>>(u: V) -> V {
     let s = u / (u + V::splat(2.0));
     s * polynomial(s * s, [2.0 / 15.0, 2.0 / 13.0, 2.0 / 11.0, 2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0, 2.0])
 }
 
 #[inline(always)]
-fn log<V: Vector>(x: V) -> V {
+pub fn log<V: Arithmetic<Element = f32>>(x: V) -> V {
     let zero = V::splat(0.0);
     let one = V::splat(1.0);
     let infinity = V::splat(f32::INFINITY);
@@ -188,7 +190,7 @@ fn pow<V: Vector>(x: V, y: V) -> V {
         x.abs(),
         y,
         #[inline(always)]
-        |base, exponent| Doubles::exp(exponent * Doubles::log(base)),
+        |base, exponent| double::exp(exponent * double::log(base)),
     );
     let signed = V::select(half.equal(half.floor()), size, zero - size);
     let of_negative = V::select((y - y.floor()).equal(zero), signed, V::splat(f32::NAN));
@@ -199,7 +201,7 @@ fn pow<V: Vector>(x: V, y: V) -> V {
 /// By `erfc(z) = t exp(P(t) - z^2)` with `t = 1 / (1 + z / 2)`. P is a least-squares fit at Chebyshev points, within
 /// 6e-8 for z up to 10, so the lower tail keeps its relative accuracy.
 #[inline(always)]
-fn normal_cdf<V: Vector>(x: V) -> V {
+fn normal_cdf<V: Arithmetic<Element = f32>>(x: V) -> V {
     const P: [f32; 10] = [
         0.148_042_93,
         -0.697_814_64,

@@ -8,6 +8,7 @@
 #[macro_use]
 mod intrinsics;
 
+mod arithmetic;
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "x86_64")]
@@ -27,11 +28,14 @@ pub mod rare;
 mod scalar;
 mod sines;
 pub mod single;
+mod twins;
 mod vector;
 
+pub use arithmetic::{Arithmetic, Real};
 pub use bytes::Bytes;
-pub use lanes::{Lanes, MAX_LANES, ROUNDER, Real, copy_short, transpose_part};
+pub use lanes::{Lanes, MAX_LANES, ROUNDER, copy_short, transpose_part};
 pub use level::Level;
+pub use twins::{Twins, map_twins};
 pub use vector::{Generic, Vector};
 
 /// Asks for the cache line at any address, valid or not.

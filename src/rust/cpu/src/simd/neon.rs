@@ -6,6 +6,7 @@ use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Sub};
 
+use super::arithmetic::Arithmetic;
 use super::bytes::Bytes;
 use super::lanes::{DOUBLE_ROUNDER, Lanes, MAX_LANES, ROUNDER};
 use super::vector::{Generic, Vector};
@@ -64,25 +65,12 @@ impl Neg for Neon {
     intrinsics! { fn neg(self) -> Self { Self(vnegq_f32(self.0)) } }
 }
 
-impl Lanes for Neon {
-    const LANES: usize = 4;
-    const REGISTERS: usize = 32;
+impl Arithmetic for Neon {
     type Mask = uint32x4_t;
     type Element = f32;
 
     intrinsics! {
         fn splat(value: f32) -> Self { Self(vdupq_n_f32(value)) }
-        @unsafe fn load(from: *const f32) -> Self { Self(vld1q_f32(from)) }
-        @unsafe fn store(self, to: *mut f32) { vst1q_f32(to, self.0) }
-        @unsafe fn transpose(rows: &[*const f32; MAX_LANES], column: usize, to: *mut f32, stride: usize) {
-            let [a, b, c, d] = [0, 1, 2, 3].map(|row| vld1q_f32(rows[row].add(column)));
-            let low = (vzip1q_f32(a, c), vzip1q_f32(b, d));
-            let high = (vzip2q_f32(a, c), vzip2q_f32(b, d));
-            for (row, (left, right)) in [(0, low), (2, high)] {
-                vst1q_f32(to.add(row * stride), vzip1q_f32(left, right));
-                vst1q_f32(to.add((row + 1) * stride), vzip2q_f32(left, right));
-            }
-        }
 
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(vfmaq_f32(addend.0, self.0, factor.0)) }
         fn sqrt(self) -> Self { Self(vsqrtq_f32(self.0)) }
@@ -96,11 +84,30 @@ impl Lanes for Neon {
             let biased = vcvtq_f32_u32(vshrq_n_u32::<23>(vreinterpretq_u32_f32(self.0)));
             (Self(vbslq_f32(vdupq_n_u32(0x007F_FFFF), self.0, vdupq_n_f32(1.0))), Self(biased) - Self::splat(127.0))
         }
-        fn sum(self) -> f32 { vaddvq_f32(self.0) }
 
         fn less(self, other: Self) -> uint32x4_t { vcltq_f32(self.0, other.0) }
         fn equal(self, other: Self) -> uint32x4_t { vceqq_f32(self.0, other.0) }
         fn select(mask: uint32x4_t, yes: Self, no: Self) -> Self { Self(vbslq_f32(mask, yes.0, no.0)) }
+    }
+}
+
+impl Lanes for Neon {
+    const LANES: usize = 4;
+    const REGISTERS: usize = 32;
+
+    intrinsics! {
+        @unsafe fn load(from: *const f32) -> Self { Self(vld1q_f32(from)) }
+        @unsafe fn store(self, to: *mut f32) { vst1q_f32(to, self.0) }
+        @unsafe fn transpose(rows: &[*const f32; MAX_LANES], column: usize, to: *mut f32, stride: usize) {
+            let [a, b, c, d] = [0, 1, 2, 3].map(|row| vld1q_f32(rows[row].add(column)));
+            let low = (vzip1q_f32(a, c), vzip1q_f32(b, d));
+            let high = (vzip2q_f32(a, c), vzip2q_f32(b, d));
+            for (row, (left, right)) in [(0, low), (2, high)] {
+                vst1q_f32(to.add(row * stride), vzip1q_f32(left, right));
+                vst1q_f32(to.add((row + 1) * stride), vzip2q_f32(left, right));
+            }
+        }
+        fn sum(self) -> f32 { vaddvq_f32(self.0) }
     }
 }
 
@@ -132,22 +139,12 @@ impl Neg for NeonDoubles {
     intrinsics! { fn neg(self) -> Self { Self(vnegq_f64(self.0)) } }
 }
 
-impl Lanes for NeonDoubles {
-    const LANES: usize = 2;
-    const REGISTERS: usize = 32;
+impl Arithmetic for NeonDoubles {
     type Mask = uint64x2_t;
     type Element = f64;
 
     intrinsics! {
         fn splat(value: f64) -> Self { Self(vdupq_n_f64(value)) }
-        @unsafe fn load(from: *const f64) -> Self { Self(vld1q_f64(from)) }
-        @unsafe fn store(self, to: *mut f64) { vst1q_f64(to, self.0) }
-        @unsafe fn transpose(rows: &[*const f64; MAX_LANES], column: usize, to: *mut f64, stride: usize) {
-            let a = vld1q_f64(rows[0].add(column));
-            let b = vld1q_f64(rows[1].add(column));
-            vst1q_f64(to, vzip1q_f64(a, b));
-            vst1q_f64(to.add(stride), vzip2q_f64(a, b));
-        }
 
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(vfmaq_f64(addend.0, self.0, factor.0)) }
         fn sqrt(self) -> Self { Self(vsqrtq_f64(self.0)) }
@@ -161,11 +158,27 @@ impl Lanes for NeonDoubles {
             let biased = vcvtq_f64_u64(vshrq_n_u64::<52>(vreinterpretq_u64_f64(self.0)));
             (Self(vbslq_f64(vdupq_n_u64((1 << 52) - 1), self.0, vdupq_n_f64(1.0))), Self(biased) - Self::splat(1023.0))
         }
-        fn sum(self) -> f64 { vaddvq_f64(self.0) }
 
         fn less(self, other: Self) -> uint64x2_t { vcltq_f64(self.0, other.0) }
         fn equal(self, other: Self) -> uint64x2_t { vceqq_f64(self.0, other.0) }
         fn select(mask: uint64x2_t, yes: Self, no: Self) -> Self { Self(vbslq_f64(mask, yes.0, no.0)) }
+    }
+}
+
+impl Lanes for NeonDoubles {
+    const LANES: usize = 2;
+    const REGISTERS: usize = 32;
+
+    intrinsics! {
+        @unsafe fn load(from: *const f64) -> Self { Self(vld1q_f64(from)) }
+        @unsafe fn store(self, to: *mut f64) { vst1q_f64(to, self.0) }
+        @unsafe fn transpose(rows: &[*const f64; MAX_LANES], column: usize, to: *mut f64, stride: usize) {
+            let a = vld1q_f64(rows[0].add(column));
+            let b = vld1q_f64(rows[1].add(column));
+            vst1q_f64(to, vzip1q_f64(a, b));
+            vst1q_f64(to.add(stride), vzip2q_f64(a, b));
+        }
+        fn sum(self) -> f64 { vaddvq_f64(self.0) }
     }
 }
 

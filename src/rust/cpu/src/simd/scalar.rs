@@ -5,6 +5,7 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Sub};
 
 use half::f16;
 
+use super::arithmetic::Arithmetic;
 use super::bytes::Bytes;
 use super::lanes::{DOUBLE_ROUNDER, Lanes, MAX_LANES, ROUNDER};
 use super::vector::Vector;
@@ -40,9 +41,7 @@ macro_rules! lanes {
             }
         }
 
-        impl Lanes for $vector {
-            const LANES: usize = $lanes;
-            const REGISTERS: usize = 16;
+        impl Arithmetic for $vector {
             const FUSES: bool = false;
             type Mask = [bool; $lanes];
             type Element = $real;
@@ -50,26 +49,6 @@ macro_rules! lanes {
             #[inline(always)]
             fn splat(value: $real) -> Self {
                 Self([value; $lanes])
-            }
-
-            #[inline(always)]
-            unsafe fn load(from: *const $real) -> Self {
-                // SAFETY: the caller's promise.
-                Self(unsafe { from.cast::<[$real; $lanes]>().read_unaligned() })
-            }
-
-            #[inline(always)]
-            unsafe fn store(self, to: *mut $real) {
-                // SAFETY: the caller's promise.
-                unsafe { to.cast::<[$real; $lanes]>().write_unaligned(self.0) }
-            }
-
-            #[inline(always)]
-            unsafe fn transpose(rows: &[*const $real; MAX_LANES], column: usize, to: *mut $real, stride: usize) {
-                for lane in 0..$lanes {
-                    // SAFETY: the caller's promise.
-                    unsafe { Self(from_fn(|row| rows[row].add(column + lane).read_unaligned())).store(to.add(lane * stride)) }
-                }
             }
 
             #[inline(always)]
@@ -121,6 +100,31 @@ macro_rules! lanes {
             #[inline(always)]
             fn select(mask: Self::Mask, yes: Self, no: Self) -> Self {
                 Self(from_fn(|lane| if mask[lane] { yes.0[lane] } else { no.0[lane] }))
+            }
+        }
+
+        impl Lanes for $vector {
+            const LANES: usize = $lanes;
+            const REGISTERS: usize = 16;
+
+            #[inline(always)]
+            unsafe fn load(from: *const $real) -> Self {
+                // SAFETY: the caller's promise.
+                Self(unsafe { from.cast::<[$real; $lanes]>().read_unaligned() })
+            }
+
+            #[inline(always)]
+            unsafe fn store(self, to: *mut $real) {
+                // SAFETY: the caller's promise.
+                unsafe { to.cast::<[$real; $lanes]>().write_unaligned(self.0) }
+            }
+
+            #[inline(always)]
+            unsafe fn transpose(rows: &[*const $real; MAX_LANES], column: usize, to: *mut $real, stride: usize) {
+                for lane in 0..$lanes {
+                    // SAFETY: the caller's promise.
+                    unsafe { Self(from_fn(|row| rows[row].add(column + lane).read_unaligned())).store(to.add(lane * stride)) }
+                }
             }
         }
     };

@@ -2,12 +2,14 @@
 
 use ggmlrs_runtime::{DType, Function};
 
+use super::arithmetic::{Arithmetic, Real};
 use super::double::Doubles;
 use super::functions::{Loop, Series, with_function};
-use super::lanes::{Lanes, Real};
+use super::lanes::Lanes;
 use super::library;
 use super::math::Singles;
 use super::scalar::Scalar;
+use super::twins::Twins;
 use super::vector::Vector;
 
 struct Once<'a, T> {
@@ -20,6 +22,11 @@ impl<V: Lanes> Loop<V> for Once<'_, V::Element> {
     fn run(self, function: impl Fn(V, V, V) -> V) {
         let [x, y, z] = self.arguments.map(V::splat);
         *self.result = function(x, y, z).to_array()[0];
+    }
+
+    #[inline(always)]
+    fn run_series(self, function: impl Fn(Twins<V>) -> Twins<V>) {
+        *self.result = function(Twins::splat(self.arguments[0])).0.to_array()[0];
     }
 
     #[inline(always)]

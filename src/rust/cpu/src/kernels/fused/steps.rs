@@ -11,7 +11,7 @@ use crate::kernels::argument::{Argument, apply_rare};
 use crate::kernels::element::Element;
 use crate::kernels::line::{Line, convert};
 use crate::simd::functions::{Loop, with_function};
-use crate::simd::{Lanes, MAX_LANES, Vector};
+use crate::simd::{Lanes, MAX_LANES, Twins, Vector, map_twins};
 
 struct Apply<T> {
     arguments: [Argument; 3],
@@ -31,6 +31,20 @@ impl<V: Lanes> Loop<V> for Apply<V::Element> {
     fn run_short(self, function: impl Fn(V, V, V) -> V) {
         // SAFETY: the promise of `apply`.
         unsafe { for_each(self.arguments, self.result, self.len, function) }
+    }
+
+    #[inline(always)]
+    fn run_series(self, function: impl Fn(Twins<V>) -> Twins<V>) {
+        // SAFETY: the promise of `apply`.
+        unsafe {
+            map_twins(
+                #[inline(always)]
+                |index| V::load(self.arguments[0].at(index)),
+                self.result,
+                self.len,
+                function,
+            )
+        }
     }
 
     #[inline(always)]

@@ -8,7 +8,7 @@ use crate::kernels::element::Element;
 use crate::kernels::line::Line;
 use crate::kernels::reduce::{add_compensated, join, reduce_array};
 use crate::simd::functions::max;
-use crate::simd::{Lanes, Vector};
+use crate::simd::{Arithmetic, Lanes, Vector};
 
 /// How many terms are added plainly before their sum joins a compensated one.
 pub const RUN: usize = 32;

@@ -1,7 +1,7 @@
 //! Loops over columns without gaps.
 
 use crate::kernels::element::Element;
-use crate::simd::{Lanes, Vector};
+use crate::simd::{Arithmetic, Lanes, Vector};
 
 /// A sum is taken in blocks of this many terms, so that its error hardly grows with its length.
 const BLOCK: usize = 1 << 10;
@@ -53,7 +53,7 @@ pub fn divide<T: Element, V: Vector>(x: &mut [T], divisor: f64) {
     let mut chunks = x.chunks_exact_mut(T::Lanes::<V>::LANES);
     for chunk in &mut chunks {
         // SAFETY: the chunk is a vector long.
-        unsafe { (T::Lanes::<V>::load(chunk.as_ptr()) / Lanes::of(divisor)).store(chunk.as_mut_ptr()) };
+        unsafe { (T::Lanes::<V>::load(chunk.as_ptr()) / Arithmetic::of(divisor)).store(chunk.as_mut_ptr()) };
     }
     for x in chunks.into_remainder() {
         *x = T::of((*x).into() / divisor);

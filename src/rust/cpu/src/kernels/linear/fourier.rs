@@ -12,7 +12,7 @@ use crate::kernels::element::Element;
 use crate::kernels::scratch::Scratch;
 use crate::kernels::work::Work;
 use crate::memory::Address;
-use crate::simd::{Lanes, MAX_LANES, Vector};
+use crate::simd::{Arithmetic, Lanes, MAX_LANES, Vector};
 
 /// The operands of the real and the imaginary parts.
 const INPUTS: [usize; 2] = [1, 2];

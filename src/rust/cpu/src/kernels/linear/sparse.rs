@@ -10,7 +10,7 @@ use crate::kernels::element::Element;
 use crate::kernels::scratch::Scratch;
 use crate::kernels::work::Work;
 use crate::memory::Address;
-use crate::simd::{Lanes, Vector};
+use crate::simd::{Arithmetic, Lanes, Vector};
 
 pub struct SparseProduct<T> {
     batch: Batch,
