@@ -26,7 +26,7 @@ use super::ahead::Ahead;
 use super::cut::Cut;
 use super::element::Element;
 use super::matrix::{Matrix, PACKING, each_row};
-use super::micro_kernel::{self, MAX_COLUMNS, Tile, multiply_by};
+use super::micro_kernel::{self, MAX_COLUMNS, MAX_WIDTH, Tile, multiply_by};
 use super::scratch::Scratch;
 use super::work::Work;
 use crate::memory::Address;
@@ -44,8 +44,9 @@ const BLOCK_ROWS: usize = 128;
 const BAND_ROWS: usize = 4 * MAX_COLUMNS;
 /// The steps along `k` where `a` is read in place. They are short, since its rows may all fall in the same cache sets.
 const IN_PLACE_DEPTH: usize = 64;
-/// How many `k` ahead the micro-kernel asks for `a`.
-const PANEL_AHEAD: usize = 8;
+/// How far ahead the micro-kernel asks for `a`: along `k` where that is packed in L2, and otherwise along `m`.
+const DEPTH_AHEAD: usize = 8;
+const PANELS_AHEAD: usize = 2;
 /// Shorter sums cost less than their mirroring.
 const MIN_MIRRORED: usize = 64;
 
@@ -110,7 +111,7 @@ impl<T: Element> Gemm<T> {
         self.cut.range(chunk).map(tile).filter(|(_, [rows, columns])| !self.is_symmetric || rows.start >= columns.start)
     }
 
-    /// One call of the micro-kernel.
+    /// One call of the micro-kernel. With each `k` of `a`, it asks for what lies `lead` elements further on.
     ///
     /// # Safety
     /// As for [`multiply_by`], with a [`Block::panel`] and packed rows of `b`.
@@ -118,6 +119,7 @@ impl<T: Element> Gemm<T> {
     unsafe fn multiply<V: Vector>(
         &self,
         (a, step): (*mut T, usize),
+        lead: usize,
         b: *const T,
         depth: usize,
         tile: Tile<T>,
@@ -129,8 +131,7 @@ impl<T: Element> Gemm<T> {
             // SAFETY: the caller's promise.
             move || unsafe {
                 let left = |k: usize| {
-                    // The panel comes from L2.
-                    let later = a.wrapping_add((k + PANEL_AHEAD) * step).cast::<u8>();
+                    let later = a.wrapping_add(k * step).wrapping_add(lead).cast::<u8>();
                     (0..2 * size_of::<V>()).step_by(64).for_each(|at| prefetch(later.wrapping_add(at)));
                     a.add(k * step)
                 };
@@ -144,6 +145,45 @@ impl<T: Element> Gemm<T> {
                 }
             },
         );
+    }
+
+    /// As [`Self::sum_tile`], where `a` is read in place and `b` is one band. Each panel serves all of `b` at once.
+    /// So memory is read in one stream for each `k`, which the processor foresees.
+    #[inline(always)]
+    unsafe fn sum_thin_tile<V: Vector>(
+        &self,
+        [a, b]: [Matrix; 2],
+        c: *mut T,
+        [rows, columns]: [Range<usize>; 2],
+        scratch: &mut Scratch,
+    ) {
+        let width = 2 * T::Lanes::<V>::LANES;
+        let height = micro_kernel::columns::<V>();
+        let [packed_a, packed_b, buffers] = scratch.arrays_of::<T, 3>([MAX_WIDTH * DEPTH, BAND_ROWS * PITCH, PACKING]);
+        let pitch = a.first_row.stride / size_of::<T>();
+        let mut nothing = Ahead::NOTHING;
+        for step in 0..self.depths.chunks().max(1) {
+            let depths = self.depths.range(step);
+            // SAFETY: the caller's promise. The micro-kernel reads whole panels, which scratch has room for.
+            unsafe {
+                let block = Block::new::<V>(a.part(rows.clone(), depths.clone()), true, packed_a, buffers);
+                pack_band::<V, T>(b.part(columns.clone(), depths.clone()), packed_b, buffers);
+                for row in (0..rows.len()).step_by(width) {
+                    // Near the end of the rows, the next panels are those of the next step.
+                    let lead = match row + PANELS_AHEAD * width < rows.len() {
+                        true => PANELS_AHEAD * width,
+                        false => (depths.len() * pitch + PANELS_AHEAD * width).wrapping_sub(rows.len()),
+                    };
+                    for column in (0..columns.len()).step_by(height) {
+                        let to = c.add((columns.start + column) * a.rows + rows.start + row);
+                        let size = [width.min(rows.len() - row), height.min(columns.len() - column)];
+                        let tile = Tile { to, stride: a.rows, size, add: step > 0 };
+                        let b = packed_b.add(column * PITCH);
+                        self.multiply::<V>(block.panel::<V>(row), lead, b, depths.len(), tile, &mut nothing);
+                    }
+                }
+            }
+        }
     }
 
     /// Sums one tile of a product.
@@ -160,34 +200,28 @@ impl<T: Element> Gemm<T> {
     ) {
         let width = 2 * T::Lanes::<V>::LANES;
         let height = micro_kernel::columns::<V>();
-        let block_rows = if self.reads_a_in_place { rows.len() } else { BLOCK_ROWS };
         // Where `a` is one block, each band of `b` is used once, and the next takes its place.
-        let keeps_bands = rows.len() > block_rows;
+        let keeps_bands = rows.len() > BLOCK_ROWS;
         let room = if keeps_bands { columns.len().next_multiple_of(MAX_COLUMNS) } else { BAND_ROWS };
         let [packed_a, packed_b, buffers] = scratch.arrays_of::<T, 3>([BLOCK_ROWS * DEPTH, room * PITCH, PACKING]);
         let block_from =
-            |first: usize, step: usize| a.part(first..rows.end.min(first + block_rows), self.depths.range(step));
+            |first: usize, step: usize| a.part(first..rows.end.min(first + BLOCK_ROWS), self.depths.range(step));
         let band_from =
             |first: usize, step: usize| b.part(first..columns.end.min(first + BAND_ROWS), self.depths.range(step));
         let steps = self.depths.chunks().max(1);
-        if self.reads_a_in_place && steps > 1 {
-            Ahead::of(block_from(rows.start, 0)).fetch_all();
-        }
         for step in 0..steps {
             let depth = self.depths.range(step).len();
-            for first_row in rows.clone().step_by(block_rows) {
+            for first_row in rows.clone().step_by(BLOCK_ROWS) {
                 // SAFETY: the caller's promise. The micro-kernel reads whole panels, which scratch has room for.
                 unsafe {
-                    let block = Block::new::<V>(block_from(first_row, step), self.reads_a_in_place, packed_a, buffers);
+                    let block = Block::new::<V>(block_from(first_row, step), false, packed_a, buffers);
                     for first_column in columns.clone().step_by(BAND_ROWS) {
                         let band = band_from(first_column, step);
                         let packed = packed_b.add(if keeps_bands { (first_column - columns.start) * PITCH } else { 0 });
                         if first_row == rows.start {
-                            band.pack::<V, T>(packed, PITCH, buffers);
-                            let beyond = band.rows..band.rows.next_multiple_of(height / 3);
-                            beyond.for_each(|row| packed.add(row * PITCH).write_bytes(0, depth));
+                            pack_band::<V, T>(band, packed, buffers);
                         }
-                        let [next_row, next_column] = [first_row + block_rows, first_column + BAND_ROWS];
+                        let [next_row, next_column] = [first_row + BLOCK_ROWS, first_column + BAND_ROWS];
                         let next = match next_column < columns.end {
                             true if first_row == rows.start => Ahead::of(band_from(next_column, step)),
                             true => Ahead::of(Matrix::of_array(packed.add(BAND_ROWS * PITCH), [PITCH, BAND_ROWS])),
@@ -205,21 +239,29 @@ impl<T: Element> Gemm<T> {
                                 let to = c.add((first_column + column) * a.rows + first_row + row);
                                 let size = [width.min(block.matrix.rows - row), height.min(band.rows - column)];
                                 let tile = Tile { to, stride: a.rows, size, add: step > 0 };
-                                if !self.reads_a_in_place {
-                                    tile.fetch();
-                                }
-                                self.multiply::<V>(
-                                    block.panel::<V>(row),
-                                    packed.add(column * PITCH),
-                                    depth,
-                                    tile,
-                                    &mut ahead,
-                                );
+                                tile.fetch();
+                                let (panel, b) = (block.panel::<V>(row), packed.add(column * PITCH));
+                                self.multiply::<V>(panel, DEPTH_AHEAD * width, b, depth, tile, &mut ahead);
                             }
                         }
                     }
                 }
             }
+        }
+    }
+}
+
+/// Packs rows of `b`, and zeros for the rest of the micro-kernel's last call.
+///
+/// # Safety
+/// As for [`Matrix::pack`], with room for those.
+#[inline(always)]
+unsafe fn pack_band<V: Vector, T: Element>(band: Matrix, to: *mut T, buffers: *mut T) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        band.pack::<V, T>(to, PITCH, buffers);
+        for row in band.rows..band.rows.next_multiple_of(micro_kernel::columns::<V>() / 3) {
+            to.add(row * PITCH).write_bytes(0, band.depth);
         }
     }
 }
@@ -253,7 +295,10 @@ impl<T: Element> Work for Gemm<T> {
             // SAFETY: see the module above.
             unsafe {
                 let c = self.c.0.add(offsets[0]).cast::<T>();
-                self.sum_tile::<V>(operands, c, tile.clone(), scratch);
+                match self.reads_a_in_place {
+                    true => self.sum_thin_tile::<V>(operands, c, tile.clone(), scratch),
+                    false => self.sum_tile::<V>(operands, c, tile.clone(), scratch),
+                }
                 if self.is_symmetric {
                     mirror(c, self.a.rows, tile);
                 }
