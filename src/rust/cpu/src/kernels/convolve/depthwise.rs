@@ -28,6 +28,10 @@ pub struct AcrossChannels {
     size: [usize; 2],
     /// The pixels from the first tap to each.
     taps: Vec<usize>,
+    /// The first tap of each pixel of a whole tile, row by row, and then enough zeros to fill [`CHAINS`].
+    corners: Vec<usize>,
+    /// That of a whole tile.
+    width: usize,
 }
 
 impl AcrossChannels {
@@ -45,16 +49,20 @@ impl AcrossChannels {
         let tap = |tap: usize| {
             tap / window.size[0] * window.dilation[1] * size[0] + tap % window.size[0] * window.dilation[0]
         };
+        let corner =
+            |at: usize| at / across.per_chunk * window.stride[1] * size[0] + at % across.per_chunk * window.stride[0];
         let cost = size[0] * size[1] + across.per_chunk * down.per_chunk * (1 + window.taps() / 4);
         let groups = Cut::by_cost(channels, cost).in_multiples_of(MAX_LANES);
         Self {
             operands: Operands::new(task, window, [across, down], groups),
             size,
             taps: (0..window.taps()).map(tap).collect(),
+            corners: (0..across.per_chunk * down.per_chunk).map(corner).chain([0; CHAINS]).collect(),
+            width: across.per_chunk,
         }
     }
 
-    /// Writes a vector for each pixel of a tile of these extents, row by row.
+    /// Writes a vector for each pixel of so many rows of a whole tile.
     ///
     /// # Safety
     /// `data` has the padded tile, and `weights` a vector for each tap. `to` has room for whole [`CHAINS`].
@@ -63,19 +71,15 @@ impl AcrossChannels {
         &self,
         data: Interleaved,
         weights: *const f32,
-        [width, height]: [usize; 2],
+        rows: usize,
         to: *mut f32,
         mut ahead: Ahead,
     ) {
-        let stride = self.operands.window.stride;
-        let [mut x, mut y] = [0; 2];
-        for first in (0..width * height).step_by(CHAINS) {
+        for first in (0..self.width * rows).step_by(CHAINS) {
             ahead.fetch();
             let mut corners = [data.start; CHAINS];
-            for corner in &mut corners {
-                *corner = data.at::<V>([x * stride[0], y * stride[1]]);
-                // Beyond the end, the last row is done again.
-                [x, y] = if x + 1 < width { [x + 1, y] } else { [0, (y + 1).min(height - 1)] };
+            for (corner, offset) in corners.iter_mut().zip(&self.corners[first..first + CHAINS]) {
+                *corner = corner.wrapping_add(offset * V::LANES);
             }
             let mut totals = [V::splat(0.0); CHAINS];
             // SAFETY: the caller's promise.
@@ -104,7 +108,7 @@ impl Work for AcrossChannels {
         let Part { tile, filters, data, output } = self.operands.part(chunk);
         let extents = [tile[0].len(), tile[1].len()];
         let room = self.size[0] * self.size[1] * V::LANES;
-        let sums = (extents[0] * extents[1] + CHAINS) * V::LANES;
+        let sums = (self.width * extents[1] + CHAINS) * V::LANES;
         let [padded, sums, weights, buffers] = scratch.arrays([room, sums, self.taps.len() * V::LANES, PACKING]);
         let padded = Interleaved { start: padded, pitch: self.size[0] };
         let (area, corner) = data.under(&self.operands.window, [tile[0].start, tile[1].start], self.size);
@@ -119,8 +123,8 @@ impl Work for AcrossChannels {
                 data.part(own.clone()).interleave::<V>(&area, padded.from::<V>(corner));
                 let results = output.part(own.clone()).rows_as_matrix(tile[1].clone());
                 let ahead = if extents[0] == output.extents[0] { Ahead::of(results) } else { Ahead::NOTHING };
-                self.sum::<V>(padded, weights, extents, sums, ahead);
-                output.part(own).set_from::<V>(&tile, Interleaved { start: sums, pitch: extents[0] });
+                self.sum::<V>(padded, weights, extents[1], sums, ahead);
+                output.part(own).set_from::<V>(&tile, Interleaved { start: sums, pitch: self.width });
             }
         }
         Ok(())
