@@ -92,11 +92,19 @@ byte_codings <- function(scale, zero, type) {
   ))
 }
 
-# A matrix of weights as the engine multiplies it: its panels of bytes, and each column's coding and sum.
+# A matrix of weights as the engine multiplies it: its panels of bytes, and each column's coding, sum and largest byte.
+# The bytes of a column start at 0, since some processors multiply small ones faster.
 byte_weights <- function(b, zero, scale = NULL) {
-  columns <- array_cast(nd_array(nd_transposed(b)), "f32") - integer_bounds(b$type)[1]
-  codings <- nd_expanded(byte_codings(scale, zero, b$type), c(b$shape[2], 2))
-  parts <- list(linear_op("byte_panels", columns), rbind(array_cast(nd_array(codings), "f32"), colSums(columns)))
+  columns <- nd_transposed(nd(array_cast(b$data, "f32"), b$shape, "f32"))
+  least <- nd_reduced(columns, 2, "min")
+  bytes <- nd_map(`-`, columns, least)
+  codings <- array_cast(nd_array(nd_expanded(byte_codings(scale, zero, b$type), c(b$shape[2], 2))), "f32")
+  as_row <- function(x) nd_array(x, c(b$shape[2], 1))
+  codings <- rbind(
+    codings[1, ], codings[2, ] + integer_bounds(b$type)[1] - as_row(least), as_row(nd_reduced(bytes, 2, "sum")),
+    as_row(nd_reduced(bytes, 2, "max"))
+  )
+  parts <- list(linear_op("byte_panels", nd_array(bytes)), codings)
   Map(function(part, type) nd(part, rev(dim(part)), type), parts, c("uint8", "f32"))
 }
 

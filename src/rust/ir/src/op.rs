@@ -225,9 +225,9 @@ pub enum Composite {
     OutProd(Precision),
     /// The F32 [`Op::MatMul`] of two matrices that are quantised to bytes. The inputs are the first matrix in
     /// [panels](crate::passes::expand::bytes) and its codings, and an F32 matrix and its codings. That one is rounded
-    /// to bytes first. A coding is a scale and a zero from 0 to 255, by which a byte stands for `(byte - zero) * scale`.
-    /// The first matrix has one for each row, with the sum of the row's bytes after it. The second has one for each
-    /// row, or one for all.
+    /// to bytes first. A coding is a scale and a whole zero, by which a byte stands for `(byte - zero) * scale`. The
+    /// first matrix has one for each row, whose zero is from -255 to 255, with the sum and the largest of the row's bytes
+    /// after it. The second has one for each row, or one for all, whose zero is from 0 to 255.
     ByteMatMul,
 
     /// Mirrors each row about its first and its last element.

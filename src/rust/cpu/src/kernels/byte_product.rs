@@ -4,6 +4,8 @@
 //! `b = values + q`, with a `p` or a `q` for each row. A sum is then `sum(codes * values) + q * sum(codes) + p * sum(b)`.
 //! Terms may wrap around, since the total fits.
 //!
+//! Where full bytes take two passes, codes of up to [`MAX_NARROW`] take one. Models for AVX2 are often quantised so.
+//!
 //! `a` comes in panels, and is read in place. The lanes of a vector are its rows, with a word of four bytes each.
 
 use std::ops::Range;
@@ -25,8 +27,11 @@ const BAND_ROWS: usize = 8 * MAX_COLUMNS;
 /// The most rows of `a` in a chunk, so that its results are still in L2 for an epilogue.
 const CHUNK_ROWS: usize = 24 * BYTE_PANEL_ROWS;
 
-/// [`BURST`] words for each pass of each of some rows of `b`. One call of the micro-kernel goes through an array of
-/// these.
+/// The largest code of which two products still fit 16 bits.
+const MAX_NARROW: f32 = 128.0;
+
+/// [`BURST`] words for each of some rows of `b`, and again for each further pass. One call of the micro-kernel goes
+/// through an array of these.
 type Values = [[u32; BURST]; MAX_COLUMNS];
 
 pub struct ByteProduct {
@@ -105,6 +110,16 @@ impl ByteProduct {
         }
     }
 
+    /// Whether all codes of `a` are narrow.
+    ///
+    /// # Safety
+    /// The codings exist.
+    #[inline(always)]
+    unsafe fn is_narrow(&self) -> bool {
+        // SAFETY: the caller's promise.
+        (0..self.codings[0].rows).all(|row| unsafe { *self.codings[0].row(row).element::<f32>(3) } <= MAX_NARROW)
+    }
+
     /// Writes an array of [`Values`] for each [`height`] of these rows of `b`, and what else is needed of each row.
     ///
     /// # Safety
@@ -116,6 +131,7 @@ impl ByteProduct {
         to: *mut Values,
         of_b: *mut RowOfB,
         [floats, bytes]: [*mut f32; 2],
+        is_narrow: bool,
     ) {
         let bursts = self.words.div_ceil(BURST);
         for (index, row) in rows.enumerate() {
@@ -128,9 +144,13 @@ impl ByteProduct {
                 for burst in 0..bursts {
                     let words: [u32; BURST] = *bytes.add(burst * BURST).cast();
                     let values = &mut *to.add(index / height::<V>() * bursts + burst);
+                    let column = index % height::<V>();
+                    if is_narrow {
+                        values[column] = words;
+                        continue;
+                    }
                     for pass in 0..V::Bytes::PASSES {
-                        values[index % height::<V>() * V::Bytes::PASSES + pass] =
-                            words.map(|word| V::Bytes::values_of_pass(word, pass));
+                        values[pass * height::<V>() + column] = words.map(|word| V::Bytes::values_of_pass(word, pass));
                     }
                 }
             }
@@ -160,7 +180,7 @@ impl ByteProduct {
     /// # Safety
     /// Both exist.
     #[inline(always)]
-    unsafe fn sums<V: Vector<Bytes = B>, B: Bytes, const THIRDS: usize>(
+    unsafe fn sums<V: Vector<Bytes = B>, B: Bytes, const THIRDS: usize, const IS_NARROW: bool>(
         &self,
         panel: *const u32,
         values: *const Values,
@@ -173,12 +193,17 @@ impl ByteProduct {
             unsafe {
                 let (panel, values) = (panel.add(burst * BURST * BYTE_PANEL_ROWS), values.add(burst).cast::<u32>());
                 for word in 0..BURST.min(self.words - burst * BURST) {
-                    for pass in 0..B::PASSES {
-                        let [low, high] = panel.add(word * BYTE_PANEL_ROWS).cast::<[B; 2]>().read_unaligned();
-                        let (low, high) = (low.codes_of_pass(pass), high.codes_of_pass(pass));
+                    for pass in 0..if IS_NARROW { 1 } else { B::PASSES } {
+                        let [mut low, mut high] = panel.add(word * BYTE_PANEL_ROWS).cast::<[B; 2]>().read_unaligned();
+                        if !IS_NARROW {
+                            [low, high] = [low.codes_of_pass(pass), high.codes_of_pass(pass)];
+                        }
                         for (column, sums) in sums.iter_mut().enumerate().take(THIRDS * columns::<V>() / 3) {
-                            let values = B::splat(*values.add((column * B::PASSES + pass) * BURST + word));
-                            *sums = [sums[0].full_dot(low, values), sums[1].full_dot(high, values)];
+                            let values = B::splat(*values.add((pass * height::<V>() + column) * BURST + word));
+                            *sums = match IS_NARROW {
+                                true => [sums[0].dot([low], [values], false), sums[1].dot([high], [values], false)],
+                                false => [sums[0].full_dot(low, values), sums[1].full_dot(high, values)],
+                            };
                         }
                     }
                 }
@@ -198,6 +223,7 @@ impl ByteProduct {
         (values, of_b): (*const Values, *const RowOfB),
         Tile { to, stride, size: [rows, count], .. }: Tile<f32>,
         ahead: &mut Ahead,
+        is_narrow: bool,
     ) {
         let third = columns::<V>() / 3;
         // SAFETY: the caller's promise. Rows of values beyond the tile hold anything, and give no result.
@@ -205,9 +231,11 @@ impl ByteProduct {
             let sums = V::Bytes::out_of_line(
                 #[inline(always)]
                 move || match count.div_ceil(third) {
-                    1 => self.sums::<V, _, 1>(panel, values, ahead),
-                    3 if height::<V>() == 3 * third => self.sums::<V, _, 3>(panel, values, ahead),
-                    _ => self.sums::<V, _, 2>(panel, values, ahead),
+                    1 if V::Bytes::PASSES > 1 && is_narrow => self.sums::<V, _, 1, true>(panel, values, ahead),
+                    _ if V::Bytes::PASSES > 1 && is_narrow => self.sums::<V, _, 2, true>(panel, values, ahead),
+                    1 => self.sums::<V, _, 1, false>(panel, values, ahead),
+                    3 if height::<V>() == 3 * third => self.sums::<V, _, 3, false>(panel, values, ahead),
+                    _ => self.sums::<V, _, 2, false>(panel, values, ahead),
                 },
             );
             for (column, sums) in sums.iter().enumerate().take(count) {
@@ -255,8 +283,9 @@ impl Work for ByteProduct {
         };
         // SAFETY: see the module above.
         unsafe {
+            let is_narrow = V::Bytes::PASSES > 1 && self.is_narrow();
             if !is_ready {
-                self.pack_band::<V>(band_rows.clone(), values, of_b, [floats, bytes]);
+                self.pack_band::<V>(band_rows.clone(), values, of_b, [floats, bytes], is_narrow);
             }
             let mut ahead = Ahead::NOTHING;
             for first in rows.clone().step_by(width) {
@@ -276,6 +305,7 @@ impl Work for ByteProduct {
                         (values.add(start / height * bursts), of_b.add(start)),
                         tile,
                         &mut ahead,
+                        is_narrow,
                     );
                 }
             }

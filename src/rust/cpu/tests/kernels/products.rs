@@ -85,19 +85,24 @@ fn products_of_bytes_are_exact_and_rounded_once() {
     let negate = Instruction::new(Function::Neg, &[Register::Input(0)], [0.0; 2]);
     let kernel = Kernel::WithEpilogue(Box::new(Kernel::ByteMatMul), Program(vec![negate]));
     let mut random = fastrand::Rng::with_seed(1);
-    for (case, [m, n, depth]) in
-        [[1, 1, 1], [33, 13, 7], [400, 5, 66], [7, 200, 130], [4, 4, 32768], [97, 49, 128]].into_iter().enumerate()
-    {
+    let sizes = [[1, 1, 1], [33, 13, 7], [400, 5, 66], [7, 200, 130], [4, 4, 32768], [97, 49, 128]];
+    // Codes of up to 128 may take a quicker way, which would overflow with one more.
+    let cases = [255.0, 129.0, 128.0].into_iter().flat_map(|largest| sizes.map(|size| (largest, size)));
+    for (case, (largest, [m, n, depth])) in cases.enumerate() {
         // The first two rows of each have the extremes, which a sum in 16 bits would not hold.
         let mut byte = |row: usize| if row < 2 { 255.0 * row as f64 } else { f64::from(random.u8(..)) };
-        let a = Array::new(U8, [depth, m, 1], Order::Packed, |index| byte(index / depth));
+        let a = Array::new(U8, [depth, m, 1], Order::Packed, |index| byte(index / depth).min(largest));
         // Scales are powers of two, so that they round nothing. In every other case, one coding serves all of `b`.
         let mut coding_at = |row: usize, at: usize| match at {
             0 => 0.5f64.powi(row as i32 % 3),
             1 => 255.0 - byte(row),
-            _ => a.values[row * depth..][..depth].iter().sum(),
+            2 => a.values[row * depth..][..depth].iter().sum(),
+            _ => a.values[row * depth..][..depth].iter().copied().fold(0.0, f64::max),
         };
-        let a_codings = Array::new(F32, [3, m, 1], Order::Packed, |index| coding_at(index / 3, index % 3));
+        let a_codings = Array::new(F32, [4, m, 1], Order::Packed, |index| match index % 4 {
+            1 if largest < 255.0 => coding_at(index / 4, 1) - 127.0,
+            at => coding_at(index / 4, at),
+        });
         let coded_rows = if case % 2 == 0 { n } else { 1 };
         let b_codings = Array::new(F32, [2, coded_rows, 1], Order::Packed, |index| coding_at(index / 2, index % 2));
         let panel_len = BYTE_PANEL_ROWS * depth.next_multiple_of(4);
