@@ -98,6 +98,12 @@ test_on_homes("a product takes a chain in another shape, whose factor comes afte
   profile <- array_profile(array_eval(got <- do.call(layer, arrays)))
   expect_values(got, do.call(layer, replace(values, "scale", list(c(values$scale)))))
   expect_match(profile$operations[profile$kernel == "mul_mat"], "tanh")
+
+  # Here the rows are cut into heads after their bias has been added.
+  heads <- function(w, x, scale, rest) tanh(`dim<-`(w %*% x + scale, c(8, 5, 20, 30)))
+  profile <- array_profile(array_eval(got <- do.call(heads, arrays)))
+  expect_values(got, do.call(heads, replace(values, "scale", list(c(values$scale)))))
+  expect_match(profile$operations[profile$kernel == "mul_mat"], "tanh")
 })
 
 test_that("on the CPU, a convolution takes its bias and its activation", {

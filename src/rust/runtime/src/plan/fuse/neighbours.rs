@@ -93,14 +93,27 @@ fn in_shape(task: &Task<usize>, shape: Shape) -> Option<Task<usize>> {
     if own == shape {
         return Some(task.clone());
     }
-    let common_axes = (0..RANK).take_while(|&axis| own[axis] == shape[axis]).count();
     let is_whole = |view: &View| view.shape() == own && view.layout.is_contiguous();
-    let is_repeated = |view: &View| view.shape()[common_axes..].iter().all(|&extent| extent == 1);
-    let suits = matches!(task.kernel, Kernel::Map(_))
-        && task.output.layout.elements() == shape.iter().product::<usize>()
-        && is_whole(&task.output)
-        && task.inputs.iter().all(|input| is_whole(input) || is_repeated(input));
-    suits.then(|| task.map_operands(|view| if is_whole(view) { view.reshaped(shape) } else { *view }))
+    if !matches!(task.kernel, Kernel::Map(_))
+        || task.output.layout.elements() != shape.iter().product::<usize>()
+        || !is_whole(&task.output)
+    {
+        return None;
+    }
+    let common_axes = (0..RANK).take_while(|&axis| own[axis] == shape[axis]).count();
+    let leading = |shape: Shape, axes: usize| std::array::from_fn(|axis| if axis < axes { shape[axis] } else { 1 });
+    let in_new_shape = |view: &View| {
+        if view.shape()[common_axes..].iter().all(|&extent| extent == 1) {
+            return Some(*view);
+        }
+        // It may fill the first axes and repeat along the rest, as a bias does that has been cut into heads.
+        let fills_first_axes = view.layout.is_contiguous() && (0..=RANK).any(|axes| view.shape() == leading(own, axes));
+        let has_its_size = |part: &Shape| part.iter().product::<usize>() == view.layout.elements();
+        let part = (0..=RANK).map(|axes| leading(shape, axes)).find(has_its_size)?;
+        fills_first_axes.then(|| view.reshaped(part))
+    };
+    let inputs = task.inputs.iter().map(in_new_shape).collect::<Option<_>>()?;
+    Some(Task { output: task.output.reshaped(shape), inputs, ..task.clone() })
 }
 
 /// Appends an element-wise consumer to the program that a product or a norm runs on its own result.

@@ -23,6 +23,8 @@ const BULK_SHARE: usize = 4;
 /// Starting a task on a whole device takes as long as moving this much.
 const HOST_LAUNCH_BYTES: usize = 64 << 10;
 const GPU_LAUNCH_BYTES: usize = 4 << 20;
+/// A product leaves much of a GPU idle during its last tiles. That takes as long as moving this for each term of a sum.
+const GPU_TAIL_BYTES: usize = 32 << 10;
 /// Lengths are multiples of this, which keeps vectors whole and aligned.
 const ALIGNMENT: usize = 32;
 
@@ -50,6 +52,8 @@ struct Traffic {
     /// What each further strip costs, apart from starting its tasks.
     overhead: usize,
     terms: usize,
+    /// The lengths of the sums of all products whose results are cut.
+    depths: usize,
 }
 
 fn bytes_of(touch: &Touch) -> usize {
@@ -104,6 +108,9 @@ impl Traffic {
             if cut.is_product() {
                 let terms = cut.touches[0].view.layout.elements().saturating_mul(cut.touches[1].view.shape()[0]);
                 traffic.terms = traffic.terms.saturating_add(terms);
+                if matches!(cut.touches[0].share, Share::Part { .. }) {
+                    traffic.depths += cut.touches[1].view.shape()[0];
+                }
             }
         }
         let mut live = vec![0; group.members.len()];
@@ -125,8 +132,11 @@ impl Sizing {
     pub fn of(group: &Group, locals: &BTreeSet<usize>, slots: &Slots, device: &DeviceInfo) -> Option<Self> {
         let traffic = Traffic::of(group, locals, slots);
         let is_cpu = device.kind == DeviceKind::Cpu;
-        let launch = if is_cpu || device.is_software { HOST_LAUNCH_BYTES } else { GPU_LAUNCH_BYTES };
-        is_cpu.then(|| for_cache(group, locals, &traffic)).flatten().or_else(|| for_memory(group, &traffic, launch))
+        let starts = match is_cpu || device.is_software {
+            true => HOST_LAUNCH_BYTES * group.members.len(),
+            false => GPU_LAUNCH_BYTES * group.members.len() + GPU_TAIL_BYTES * traffic.depths,
+        };
+        is_cpu.then(|| for_cache(group, locals, &traffic)).flatten().or_else(|| for_memory(group, &traffic, starts))
     }
 
     fn new(extent: usize, len: usize, is_per_thread: bool, gain: usize) -> Self {
@@ -165,9 +175,10 @@ fn for_cache(group: &Group, locals: &BTreeSet<usize>, traffic: &Traffic) -> Opti
     (is_worth_it && traffic.local <= sizing.count * MAX_LOCAL_BYTES).then_some(sizing)
 }
 
-/// Large intermediates are cut for the memory that this saves, as far as that costs little time.
-fn for_memory(group: &Group, traffic: &Traffic, launch_bytes: usize) -> Option<Sizing> {
-    let overhead = traffic.overhead + launch_bytes * group.members.len();
+/// Large intermediates are cut for the memory that this saves, as far as that costs little time. `starts` is what
+/// the device loses by running the tasks of one more strip.
+fn for_memory(group: &Group, traffic: &Traffic, starts: usize) -> Option<Sizing> {
+    let overhead = traffic.overhead + starts;
     let wanted = traffic.local / BULK_BYTES.max(traffic.shared / BULK_SHARE);
     let count = wanted.min(traffic.saved / (8 * overhead));
     let sizing = Sizing::new(group.extent, group.extent.div_ceil(count.max(1)), false, 0);
