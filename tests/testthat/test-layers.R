@@ -84,6 +84,18 @@ test_on_fast_devices("the gradients of attention hold across panels and blocks",
   expect_equal(plain(array_attention(x[[1]], x[[2]], x[[3]], causal = TRUE)), plain(whole), tolerance = 1e-5)
 })
 
+test_on_homes("a mask of keys gives what one with a row for each query does", function(device) {
+  # Only a card is given the large heads, for which it may have another kernel.
+  for (features in affordable(c(16, 64), device, 2)) {
+    for (type in c("f32", "f16")) {
+      x <- ggml_array(wave(1, c(features, 128, 2)), type, device)
+      open <- array(seq_len(256) %% 3 > 0 & seq_len(256) < 160, c(128, 1, 1, 2))
+      attend <- function(mask) plain(array_attention(x, x, x, mask = ggml_array(mask, device = device)))
+      expect_equal(attend(open), attend(open[, rep(1, 128), , , drop = FALSE]), tolerance = 1e-6)
+    }
+  }
+})
+
 test_that("second derivatives agree with those of doubles", {
   cases <- list(
     list(function(x, w) array_conv(x, w, stride = 2, padding = 1), list(c(6, 5, 2, 2), c(3, 3, 2, 3))),

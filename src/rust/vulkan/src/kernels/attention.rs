@@ -130,8 +130,13 @@ impl Dispatches<'_> {
     /// See `shaders/tensor_attention.comp`.
     fn tensor_attention(&mut self, task: &Bound, scale: f32, soft_cap: f32) -> Result<()> {
         self.ensure_attention(self.may_use(Family::Coopmat2Attention)?)?;
-        let task = &self
-            .with_aligned_inputs(task, |index, own| if index > 0 && own == DType::F16 { own } else { DType::F32 })?;
+        let mut task =
+            self.with_aligned_inputs(task, |index, own| if index > 0 && own == DType::F16 { own } else { DType::F32 })?;
+        // The rows of a tensor may not overlap.
+        for input in task.inputs.iter_mut().take(4).filter(|input| input.layout.strides[1] == 0) {
+            [*input] = self.converted([(*input, Some(padded(&input.layout, input.layout.dtype, 8)))])?;
+        }
+        let task = &task;
         let [queries, keys] = Pass::Forward.rows(task);
         let (side, is_whole) = tensor_side(task, self.gpu);
         let constants = [2 * side, (!is_whole).into(), side, side].into_iter().chain(shape_constants(task, soft_cap));

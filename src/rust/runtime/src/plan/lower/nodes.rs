@@ -91,9 +91,21 @@ impl<'g> Scope<'g> {
             outputs.push(self.is_needed(value).then_some(view));
         }
         if outputs.iter().flatten().any(|output| !output.layout.is_empty()) {
-            emitter.compute(node, &inputs, &outputs);
+            emitter.compute(node, &self.with_shared_mask(node, inputs), &outputs);
         }
         true
+    }
+
+    /// A mask that only closes keys has been tiled over the queries. They then all read its first row, which a GPU
+    /// does many times faster than a row for each.
+    fn with_shared_mask(&self, node: &Node, mut inputs: Vec<Source>) -> Vec<Source> {
+        if let (Op::Attention(_), Some(Source::Memory(mask))) = (&node.op, inputs.get_mut(3)) {
+            let maker = &self.graph.nodes()[node.inputs[3].node];
+            if matches!(maker.op, Op::Tile(_)) && self.graph.type_of(maker.inputs[0]).shape[1] == 1 {
+                mask.layout.strides[1] = 0;
+            }
+        }
+        inputs
     }
 
     fn is_needed(&self, value: Value) -> bool {
