@@ -18,8 +18,8 @@
 #' operators of onnxruntime's own, which are not supported.
 #' @param path The path of a file.
 #' @param device As for [ggml_array()].
-#' @param type `NULL` keeps the model's types. `"f16"` and `"bf16"` store the larger weights in 16 bits, and leave the
-#'   arithmetic as it is. `"f32"` and `"f64"` become the type of all reals.
+#' @param type `NULL` keeps the model's types. `"f16"` and `"bf16"` store the larger weights in 16 bits, and round the
+#'   queries, keys and values of attention to that type. `"f32"` and `"f64"` become the type of all reals.
 #' @param f A function from `onnx_function()`.
 #' @returns `onnx_function()` returns a function, which gives a named list of arrays. Integers of 32 bits or more
 #'   come as `"f64"`. Labels of classes come as strings. `onnx_weights()` returns a named list of the
@@ -78,9 +78,10 @@ run_onnx <- function(model, arguments, weights) {
   for (index in seq_along(inputs)) {
     inputs[[index]] <- onnx_input(arguments[[inputs[[index]]]], layout$ports[[index]], cache$device)
   }
+  check_whole_arrays(model, inputs[layout$is_whole_array], layout$ports[layout$is_whole_array])
   weights <- checked_onnx_weights(graph, weights, cache$device)
   results <- run_planned(model, list(inputs, weights, layout$flat_shapes), function(inputs, weights, ...) {
-    inputs <- Map(from_r_order, inputs, layout$shapes, lapply(layout$ports, `[[`, "type"))
+    inputs <- lapply(Map(from_r_order, inputs, layout$shapes, lapply(layout$ports, `[[`, "type")), nd_stored)
     weights <- Map(
       function(values, old) from_r_order(values, old$shape, old$type), weights, graph$weights[names(weights)]
     )
@@ -96,9 +97,12 @@ input_layout <- function(graph, cache, arguments) {
   if (!identical(key, cache$layout$key)) {
     positions <- matched_inputs(graph, stats::setNames(as.list(seq_along(arguments)), names(arguments)))
     ports <- graph$inputs[match(names(positions), port_names(graph$inputs))]
-    shapes <- input_shapes(ports, arguments[unlist(positions)])
+    ports <- lapply(ports, with_input_rules)
+    given <- arguments[unlist(positions)]
+    shapes <- input_shapes(ports, given)
     cache$layout <- list(
       key = key, positions = positions, ports = ports, shapes = shapes,
+      is_whole_array = !is_real_type(vapply(ports, `[[`, "", "type")) & vapply(given, is_array, NA),
       flat_shapes = toString(shapes[lengths(shapes) > 5])
     )
   }
@@ -166,27 +170,52 @@ input_shapes <- function(ports, inputs) {
   })
 }
 
+# A port with the `storage` of its inputs, and the `bounds` of those if they are whole numbers.
+with_input_rules <- function(port) {
+  port$storage <- if (port$type %in% half_types) port$type else storage_of(port$type)
+  port$bounds <- if (port$type == "bool") c(0, 2) else if (!is_real_type(port$type)) integer_bounds(port$type)
+  port
+}
+
 # An array in the port's type. One of more than five axes is flat.
 onnx_input <- function(x, port, device) {
   if (is.list(x) && is.data.frame(x)) x <- numeric_matrix(x, port$name)
   if (is.raw(x)) x <- `attributes<-`(as.double(x), attributes(x))
-  if (!is_real_type(port$type) && (!is.object(x) || !is_traced(x))) check_whole_input(as.double(x), port)
+  if (!is.null(port$bounds) && !is_array(x)) check_whole_input(x, port)
   if (length(dim(x)) > 5) dim(x) <- NULL
   if (!is.null(dimnames(x)) || !is.null(names(x))) x <- unname(x)
-  storage <- if (any(port$type == half_types)) port$type else storage_of(port$type)
-  if (storage != "logical" && (is.integer(x) || is.double(x)) && !is_array(x)) {
+  if (port$storage != "logical" && (is.integer(x) || is.double(x)) && !is_array(x)) {
     storage.mode(x) <- "double"
-    return(ggml_array(x, storage, device))
+    return(ggml_array(x, port$storage, device))
   }
-  x <- array_cast(x, storage)
+  # An array of whole numbers keeps its type until it has been checked.
+  if (is.null(port$bounds) || !is_array(x)) x <- array_cast(x, port$storage)
   if (identical(device, "auto") && !info_of(x)$plain) x else array_to(x, device)
 }
 
-check_whole_input <- function(values, port) {
-  bounds <- if (port$type == "bool") c(0, 2) else integer_bounds(port$type)
-  is_right <- !is.na(values) & values == trunc(values) & values >= bounds[1] & values <= bounds[2] - 1
+is_whole_within <- function(values, bounds) {
+  !is.na(values) & values == trunc(values) & values >= bounds[1] & values <= bounds[2] - 1
+}
+
+check_whole_input <- function(x, port) {
+  values <- as.double(x)
+  is_right <- is_whole_within(values, port$bounds)
   if (!all(is_right)) {
     refuse("argument", "`%s` has %s, but its type is %s.", port$name, format(values[!is_right][1]), port$type)
+  }
+}
+
+# They are checked on their device in one run, and are read only to name a fault.
+check_whole_arrays <- function(model, inputs, ports) {
+  if (length(inputs) == 0) {
+    return()
+  }
+  all_fit <- function(inputs, ...) {
+    Reduce(`&`, Map(function(x, port) all(is_whole_within(array_cast(x, "f64"), port$bounds)), inputs, ports))
+  }
+  # The types tell its plan from the model's others.
+  if (is_tracing() || !as.logical(run_compiled(all_fit, model, list(inputs, lapply(ports, `[[`, "type"))))) {
+    Map(function(x, port) if (!is_traced(x)) check_whole_input(x, port), inputs, ports)
   }
 }
 
@@ -243,7 +272,7 @@ checked_onnx_weights <- function(graph, weights, device) {
     if (is.null(old) || !is_real_type(old$type)) refuse("argument", "the model has no weight \"%s\".", name)
     port <- list(name = name, shape = old$shape, type = old$type, symbols = "")
     input_shapes(list(port), list(values))
-    onnx_input(values, port, device)
+    onnx_input(values, with_input_rules(port), device)
   })
 }
 

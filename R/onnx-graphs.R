@@ -2,7 +2,8 @@
 #
 # An operator is an R function. Its arguments before `...` are its inputs, and those after are its attributes. The
 # default of an attribute says what it takes: a logical stands for 0 or 1, and strings are its choices. It may also ask
-# for the opset as `.version`, and for its number of `.outputs`. It gives an nd value, or a list of those.
+# for the opset as `.version`, for its number of `.outputs`, and for the `.precision` that the user has chosen. It gives
+# an nd value, or a list of those.
 
 max_opset <- 29
 max_onnx_nodes <- 2^18
@@ -175,6 +176,7 @@ checked_node <- function(node, context, opsets, nested) {
   if (!is.null(context$amend)) node <- context$amend(node)
   domain <- if (node$key[1] == "") "ai.onnx" else node$key[1]
   node$version <- opsets[[domain]] %or% 0
+  node$precision <- context$precision
   is_lenient <- !is.null(context$amend)
   node$run <- node$run %or% context$operators[[domain]][[node$operator]]
   node$attributes <- lapply(node$attributes, function(value) {
@@ -239,7 +241,9 @@ with_checked_arguments <- function(node, context, is_lenient) {
     default <- if (is_fixed) eval(defaults[[name]], environment(node$run))
     node$attributes[[name]] <- checked_attribute(node$attributes[[name]], name, default, node$operator, context)
   }
-  settings <- list(.version = node$version, .outputs = max(which(nzchar(node$outputs)), 1))
+  settings <- list(
+    .version = node$version, .outputs = max(which(nzchar(node$outputs)), 1), .precision = node$precision
+  )
   node$attributes <- c(node$attributes, settings[intersect(names(settings), names(defaults))])
   node
 }

@@ -15,7 +15,8 @@ onnx_patterns <- function() {
   attention <- function(guards) {
     function(bound, node) {
       settings <- c(
-        bound[intersect(c("divisor", "factor", "axis"), names(bound))], guards = guards, .version = node$version
+        bound[intersect(c("divisor", "factor", "axis"), names(bound))], guards = guards, .version = node$version,
+        .precision = node$precision
       )
       list(run = fused_attention, inputs = c(bound$q, bound$keys, bound$v, bound$mask), attributes = settings)
     }

@@ -27,8 +27,10 @@ for_each_head <- function(x, axis, heads) {
 }
 
 # By the engine's kernel. The axes are batch, head, time and feature, and `mask` is NULL or is added to the scores.
-nd_attended <- function(q, k, v, mask, scale) {
+# With a `precision` of 16 bits the operands are rounded to it, which lets a GPU use its tensor cores.
+nd_attended <- function(q, k, v, mask, scale, precision) {
   operands <- lapply(list(q, k, v), function(x) nd_array(heads_first(x)))
+  if (any(precision %in% half_types) && q$type != "f64") operands <- lapply(operands, array_cast, precision)
   if (!is.null(mask)) {
     # Exporters close a key with the least float, which the kernel's scaling could take to -Inf.
     mask <- nd_map(function(mask) chosen(mask > -Inf, pmax(mask, -1e30), mask), mask)
@@ -38,7 +40,8 @@ nd_attended <- function(q, k, v, mask, scale) {
 }
 
 # What the pattern of a product, a softmax and another product becomes.
-fused_attention <- function(q, keys, v, mask = NULL, ..., divisor = 1, factor = 1, axis, guards = FALSE, .version) {
+fused_attention <- function(q, keys, v, mask = NULL, ..., divisor = 1, factor = 1, axis, guards = FALSE, .version,
+                            .precision = NULL) {
   shapes <- list(q$shape, keys$shape, v$shape)
   suits <- all(lengths(shapes) == 4) && axis %in% c(-1, 3) && all(unlist(shapes) > 0) && is_real_type(q$type)
   if (suits) {
@@ -47,7 +50,7 @@ fused_attention <- function(q, keys, v, mask = NULL, ..., divisor = 1, factor = 
       identical(broadcast_shape(list(scores, mask$shape)), scores)
   }
   if (suits) {
-    return(nd_attended(q, last_two_swapped(keys), v, mask, factor / divisor))
+    return(nd_attended(q, last_two_swapped(keys), v, mask, factor / divisor, .precision))
   }
   scores <- nd_map(function(scores) scores * factor / divisor, nd_matmul(q, keys))
   weights <- row_operator(
@@ -59,7 +62,7 @@ fused_attention <- function(q, keys, v, mask = NULL, ..., divisor = 1, factor = 
 onnx_attention <- function(q, k, v, mask = NULL, past_keys = NULL, past_values = NULL, lengths = NULL, ...,
                            q_num_heads = 0, kv_num_heads = 0, scale = NULL, is_causal = FALSE, softcap = 0,
                            qk_matmul_output_mode = 0, softmax_precision = 0, left_window_size = -1,
-                           right_window_size = -1, .outputs) {
+                           right_window_size = -1, .outputs, .precision) {
   is_packed <- nd_rank(q) == 3
   if (is_packed) {
     q <- heads_first(nd_in_heads(q, q_num_heads))
@@ -73,7 +76,7 @@ onnx_attention <- function(q, k, v, mask = NULL, past_keys = NULL, past_values =
   scale <- scale %or% (1 / sqrt(q$shape[4]))
   stages <- NULL
   if (softcap == 0 && .outputs < 4 && length(q$data) > 0 && length(k$data) > 0) {
-    y <- nd_attended(q, k, v, bias, scale)
+    y <- nd_attended(q, k, v, bias, scale, .precision)
   } else {
     scores <- nd_map(function(x) x * scale, nd_matmul(q, last_two_swapped(for_each_head(k, 2, q$shape[2]))))
     capped <- if (softcap == 0) scores else nd_map(function(x) softcap * tanh(x / softcap), scores)

@@ -14,8 +14,8 @@ onnx_weights(f)
 
 \item{device}{As for \code{\link[=ggml_array]{ggml_array()}}.}
 
-\item{type}{\code{NULL} keeps the model's types. \code{"f16"} and \code{"bf16"} store the larger weights in 16 bits, and leave the
-arithmetic as it is. \code{"f32"} and \code{"f64"} become the type of all reals.}
+\item{type}{\code{NULL} keeps the model's types. \code{"f16"} and \code{"bf16"} store the larger weights in 16 bits, and round the
+queries, keys and values of attention to that type. \code{"f32"} and \code{"f64"} become the type of all reals.}
 
 \item{f}{A function from \code{onnx_function()}.}
 }

@@ -40,6 +40,11 @@ test_that("a function prints its ports, and names the input that is wrong", {
   ))
   expect_values(lookup(c(-1, 0))$y, c(30, 10))
   expect_error(lookup(c(0.5, 1)), "`x` has 0.5, but its type is int64", class = "ggml_error_argument")
+  expect_values(lookup(ggml_array(c(-1L, 0L), device = "cpu"))$y, c(30, 10))
+  for (wrong in list(0.5, NA_integer_, Inf)) {
+    expect_error(lookup(ggml_array(c(1L, wrong), device = "cpu")), sprintf("`x` has %s, but its type", wrong))
+    expect_error(array_compile(function(y) y * lookup(c(1L, wrong))$y)(1), sprintf("`x` has %s, but its type", wrong))
+  }
   for (index in c(3, -4)) expect_error(lookup(c(0, index)), "out of range", class = "ggml_error")
 })
 
@@ -220,6 +225,24 @@ test_that("a weight that F16 cannot hold keeps its type", {
   expect_values(onnx_function(path, "cpu", type = "f16")(0)$y, matrix(-1e9, 30, 30))
 })
 
+test_on_homes("a type of 16 bits rounds the operands of attention, written out or not", function(device) {
+  x <- wave(3, c(2, 2, 5, 16))
+  rounded <- as.array(ggml_array(x, "bf16", "cpu"))
+  written_out <- list(
+    node_message("Transpose", "x", "keys", perm = c(0L, 1L, 3L, 2L)), node_message("MatMul", c("x", "keys"), "scores"),
+    node_message("Softmax", "scores", "weights"), node_message("MatMul", c("weights", "x"), "y")
+  )
+  for (nodes in list(written_out, list(node_message("Attention", c("x", "x", "x"), "y", scale = 1)))) {
+    path <- onnx_file(nodes, list(x = dim(x)), opset = 23)
+    for (type in list(NULL, "bf16")) {
+      head <- (if (is.null(type)) x else rounded)[2, 1, , ]
+      y <- onnx_function(path, device, type)(x)$y
+      expect_identical(array_type(y), "f32")
+      expect_values(y[2, 1, , ], proportions(exp(tcrossprod(head)), 1) %*% head, 1e-5)
+    }
+  }
+})
+
 test_that("a product of 32-bit integers wraps exactly", {
   nodes <- list(node_message("Cast", "x", "i", to = 6L), node_message("Mul", c("i", "i"), "y"))
   f <- onnx_function(onnx_file(nodes, list(x = 1)), "cpu", type = "f64")
@@ -238,9 +261,10 @@ test_that("an LSTM clips its gates, and not its memory", {
 test_on_homes("products of bytes take any zero points, for a batch and for a single row", function(device) {
   bytes <- function(seed, dims) array((seq_len(prod(dims))^2 * seed) %% 257 %% 256, dims)
   x <- bytes(3, c(2, 3, 500))
-  for (signed in c(TRUE, FALSE)) {
-    # Weights of this size are kept on the device.
-    w <- bytes(5, c(500, 9)) - 128 * signed
+  for (case in 1:4) {
+    signed <- case <= 2
+    # Weights of this size are kept on the device. In every other case they span only half of the bytes.
+    w <- pmin(pmax(bytes(5, c(500, 9)), 64 * case %% 2), 255 - 63 * case %% 2) - 128 * signed
     zeros <- if (signed) 0 else 255 - 31 * (0:8)
     model <- function(shape) {
       onnx_function(device = device, onnx_file(
