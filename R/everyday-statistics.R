@@ -14,7 +14,7 @@ statistics_versions <- function() {
     sort.default = on_first(sorted), sort.int = on_first(sorted), order = for_arrays(ordering),
     rank = on_first(ranks), median.default = on_first(median_of), quantile.default = on_first(quantiles),
     which.max = on_first(position_of_max), which.min = on_first(function(x) position_of_max(-x)),
-    rowsum.default = for_arrays(group_sums), dist = for_trees(distances), norm = on_first(matrix_norm),
+    rowsum.default = for_arrays(group_sums), dist = for_trees(distances), norm = for_arrays(matrix_norm),
     filter = for_arrays(filtered)
   )
 }

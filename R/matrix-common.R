@@ -13,13 +13,13 @@
 #'
 #' Elsewhere the last two groups read the values, and work in base R. So do `chol(pivot = TRUE)`, `qr(LAPACK = TRUE)`,
 #' and `eigen()` of a matrix that is not symmetric. The signs of eigenvectors and singular vectors may differ from
-#' those of base R.
+#' those of base R. A [sparse array][array_sparse] is made dense first.
 #'
 #' @section Precision:
 #' An `"f32"` problem is solved in double if its condition number is estimated at over 30,000, and the result is rounded
-#' to `"f32"`. So is any of up to 64 rows and columns, and any within a loop of [array_scan()] or a batch. For `qr()`
-#' the limit is 1,000, and factors that needed doubles stay `"f64"`. A determinant is always `"f64"`, since it would
-#' soon overflow.
+#' to `"f32"`. So is any of up to 64 rows and columns, any whose pivots grow too much, and any within a loop of
+#' [array_scan()] or a batch. For `qr()` the limit is 1,000, and factors that needed doubles stay `"f64"`. A determinant
+#' is always `"f64"`, since it would soon overflow.
 #'
 #' @section Errors:
 #' A matrix that is singular, not positive definite or not finite is an error where it is in base R. That comes at the
@@ -98,7 +98,8 @@ in_type <- function(operands, type) {
   typed <- Filter(has_own_type, operands)
   like <- if (length(typed) > 0) checked(rs_array_zero_beside(typed[[1]], type))
   lapply(operands, function(x) {
-    values <- if (is.double(x)) flattened(x) else flattened(x) / 1
+    # Dividing would round large integers to the array's own precision.
+    values <- if (is.double(x) || has_own_type(x)) flattened(x) else flattened(x) / 1
     if (!is.null(like)) values <- if (has_own_type(x)) array_cast(values, type) else in_type_of(like, values)
     shaped(values, dim(x))
   })
@@ -108,15 +109,17 @@ in_type <- function(operands, type) {
 #
 # `attempt` takes the operands, and gives a list. That has the `value`, a function `rcond` that estimates the reciprocal
 # condition number, and perhaps two more functions. `checked` gives the value unless it is an error. `refined` is given
-# the operands in double, and makes an F32 value accurate or gives NULL.
+# the original operands, and makes an F32 value accurate or gives NULL. The `factors` that it needs are computed with
+# the value, and so only once.
 solved_accurately <- function(operands, attempt, least_rcond = least_single_rcond, keeps_doubles = FALSE) {
   is_single <- common_type(operands) == "f32"
   if (is_single && (keeps_doubles || max(dim(operands[[1]])) > max_small_side)) {
     single <- call_with(attempt, in_type(operands, "f32"))
-    if (isTRUE(truth_of(single$rcond() >= least_rcond, single$value))) {
+    rcond <- single$rcond()
+    if (isTRUE(truth_of(rcond >= least_rcond, list(single$value, rcond, single$factors)))) {
       return(single$value)
     }
-    if (!is.null(single$refined) && !is.null(value <- call_with(single$refined, in_type(operands, "f64")))) {
+    if (!is.null(single$refined) && !is.null(value <- call_with(single$refined, operands))) {
       return(value)
     }
   }
@@ -126,11 +129,23 @@ solved_accurately <- function(operands, attempt, least_rcond = least_single_rcon
 }
 
 # In the 1-norm, by one step of Hager's method. It is never too small, and seldom ten times too large.
-estimated_rcond <- function(a, solve_with) {
-  probe <- shaped(in_type_of(a, cos(seq_len(nrow(a))^2)), c(nrow(a), 1))
-  direction <- sign(solve_with(probe, transposed = FALSE))
-  1 / (max(colSums(abs(a))) * max(abs(solve_with(direction, transposed = TRUE))))
+estimated_rcond <- function(a, solve_with, probe_solution = solve_with(probe_for(a), transposed = FALSE)) {
+  1 / (max(colSums(abs(a))) * max(abs(solve_with(sign(probe_solution), transposed = TRUE))))
 }
+
+# Pivots may grow until F32 factors are far from their matrix, however well conditioned that is. A probe's residual
+# shows it, and counts as the condition number that would leave such an error.
+rcond_of_factors <- function(a, solve_with) {
+  probe <- probe_for(a)
+  solution <- solve_with(probe, transposed = FALSE)
+  rcond <- estimated_rcond(a, solve_with, solution)
+  if (common_type(list(a)) == "f64") rcond else pmin(rcond, 2^-24 / max(abs(probe - product_of_two(a, solution))))
+}
+
+product_of_two <- function(x, y) array_product(x, y, c(FALSE, FALSE))
+
+# A right side that has a part in every direction, as a random one would.
+probe_for <- function(a) shaped(in_type_of(a, cos(seq_len(nrow(a))^2)), c(nrow(a), 1))
 
 triangular_rcond <- function(x, is_upper) {
   solve_with <- function(b, transposed) {

@@ -1,7 +1,7 @@
 # The leading singular values, by a block form of Golub and Kahan's bidiagonalisation with thick restarts.
 
-# The vectors of one step. A product costs hardly less for fewer.
-block_size <- 16
+# The vectors of one step, unless a value repeats. A product costs hardly less for fewer.
+least_width <- 16
 
 max_restarts <- 500
 
@@ -30,17 +30,26 @@ array_svd <- function(x, k, center = FALSE, scale = FALSE, tol = NULL) {
   tol <- tol %or% c(f32 = 4e-6, f64 = 1e-9)[[common_type(list(values))]]
   if (!is.numeric(tol) || length(tol) != 1 || !isTRUE(tol > 0)) must_be("tol", "a positive number", tol)
 
-  shifts <- column_shifts(x, center, scale)
-  kept <- block_size * (ceiling(1.25 * k / block_size) + 1)
-  most <- kept + block_size * max(6, ceiling(k / block_size))
-  if (most + block_size > min(dim(x))) {
-    parts <- svd_of(standardised(densified(x), shifts), k, k)
-    parts$d <- parts$d[seq_len(k)]
-  } else {
-    parts <- leading_triplets(products_with(x, shifts), dim(x), values, c(k = k, kept = kept, most = most), tol)
-  }
+  parts <- leading_parts(x, column_shifts(x, center, scale), values, k, tol, least_width)
   array_eval(parts)
   parts
+}
+
+# With blocks of `width` vectors. Those may find only so many copies of a value, and are then doubled.
+leading_parts <- function(x, shifts, like, k, tol, width) {
+  kept <- width * (ceiling(1.25 * k / width) + 1)
+  most <- kept + width * max(6, ceiling(k / width))
+  if (most + width > min(dim(x))) {
+    parts <- svd_of(standardised(densified(x), shifts), k, k)
+    parts$d <- parts$d[seq_len(k)]
+    return(parts)
+  }
+  sizes <- c(k = k, width = width, kept = kept, most = most)
+  parts <- leading_triplets(products_with(x, shifts), dim(x), like, sizes, tol)
+  d <- as.double(parts$d)
+  least_gap <- 10 * tol * d[1]
+  may_lack_copies <- diff(-d, lag = width - 1) <= least_gap & d[-seq_len(width - 1)] - d[k] > least_gap
+  if (any(may_lack_copies, na.rm = TRUE)) leading_parts(x, shifts, like, k, tol, 2 * width) else parts
 }
 
 # The `center` and the `scale` of each column, as rows. Either may be missing.
@@ -96,9 +105,9 @@ products_with <- function(x, shifts) {
 }
 
 # Fixed numbers between -1 and 1 that look random.
-scattered_block <- function(like, rows, number) {
-  bits <- random_bits(c(number, rows %% 2^24), rows * block_size, like, common_type(list(like)) == "f64")
-  shaped(bits / 2^23 - 1, c(rows, block_size))
+scattered_block <- function(like, dims, number) {
+  bits <- random_bits(c(number, dims[1] %% 2^24), prod(dims), like, common_type(list(like)) == "f64")
+  shaped(bits / 2^23 - 1, dims)
 }
 
 # Orthonormal columns that span what `block` adds to a list of such. Noise of the size of rounding fills any lack of
@@ -106,31 +115,32 @@ scattered_block <- function(like, rows, number) {
 next_block <- function(block, basis, number) {
   size <- max(abs(block))
   epsilon <- c(f32 = 2^-25, f64 = 2^-54)[[common_type(list(block))]]
-  block <- block / array_where(size > 0, size, 1) + epsilon * scattered_block(block, nrow(block), number)
+  block <- block / array_where(size > 0, size, 1) + epsilon * scattered_block(block, dim(block), number)
   for (round in 1:2) {
     for (known in basis) block <- block - product_of_two(known, array_product(known, block, c(TRUE, FALSE)))
+    # Only the second round begins with columns of length 1.
+    if (round == 2) overlap <- ncol(block) - sum(block^2)
     block <- linear_op("reflect", linear_op("qr", block)[[2]], identity_like(block), setting = FALSE)
   }
-  block
+  # If the block added nothing, the first round left mostly the basis's own errors, which would grow with each step.
+  if (truth_of(overlap > 0.25, block)) next_block(block, basis, number) else block
 }
-
-product_of_two <- function(x, y) array_product(x, y, c(FALSE, FALSE))
 
 # The matrix takes `v` into the span of `u`, and its transpose takes `u` to `images`. So those give the residuals.
 leading_triplets <- function(products, dims, like, sizes, tol) {
   # Each is a list of blocks, since joining them at each step would copy them.
   u <- v <- images <- list()
-  fresh <- next_block(in_type_of(like, scattered_block(like, dims[2], 0)), v, 1)
+  fresh <- next_block(in_type_of(like, scattered_block(like, c(dims[2], sizes[["width"]]), 0)), v, 1)
   steps <- 0
   for (restart in seq_len(max_restarts)) {
     while (sum(vapply(v, ncol, 1L)) < sizes[["most"]]) {
       steps <- steps + 1
       block <- next_block(products[[1]](fresh), u, 2 * steps)
-      image <- array_eval(block, products[[2]](block))[[2]]
+      image <- array_eval(products[[2]](block))[[1]]
       u <- c(u, list(block))
       v <- c(v, list(fresh))
       images <- c(images, list(image))
-      fresh <- array_eval(next_block(image, v, 2 * steps + 1))[[1]]
+      fresh <- next_block(image, v, 2 * steps + 1)
     }
     whole <- function(blocks) call_with(cbind, blocks)
     small <- linear_op("svd", array_product(whole(images), whole(v), c(TRUE, FALSE)), setting = TRUE)

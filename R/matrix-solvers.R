@@ -74,17 +74,29 @@ forward_solved <- function(l, x, k = ncol(l), upper.tri = FALSE, transpose = FAL
 # A function that solves with the results of the elimination of `a`.
 solver_of <- function(a, lu) function(b, transposed) linear_op("solve", a, lu[[1]], lu[[2]], b, setting = transposed)
 
-# Iterative refinement of a solution in F32, with residuals in double. It gives NULL if three steps do not settle.
-refine <- function(solution, a, b, solve_with) {
-  solution <- array_cast(solution, "f64")
-  for (step in 1:3) {
-    residual <- b - array_product(a, solution, c(FALSE, FALSE))
+# Iterative refinement of a solution in F32, with residuals in double. It gives NULL if the corrections stop halving
+# before they are small. A singular system would settle for a `b` in its range, so a probe is solved for as well.
+refine <- function(a, b, solve_with) {
+  wanted <- seq_len(ncol(b))
+  # Each step converts `a` again, which takes less time than keeping a copy of twice its size.
+  in_double <- function() in_type(list(a, b), "f64")
+  sides <- call_with(function(a, b) cbind(b, probe_for(a)), in_double())
+  solution <- array_cast(solve_with(array_cast(sides, "f32"), FALSE), "f64")
+  last <- array_max(abs(solution), 1)
+  repeat {
+    residual <- sides - product_of_two(in_double()[[1]], solution)
     correction <- solve_with(array_cast(residual, "f32"), FALSE)
     solution <- solution + correction
+    size <- array_max(abs(correction), 1)
+    has_settled <- size <= 2^-23 * array_max(abs(solution), 1)
+    if (isTRUE(truth_of(has_settled, list(solution, size)))) {
+      return(array_cast(solution[, wanted, drop = FALSE], "f32"))
+    }
+    if (!isTRUE(truth_of(has_settled | size < last / 2))) {
+      return(NULL)
+    }
+    last <- size
   }
-  has_settled <- array_max(abs(correction), 1) <= 1e-6 * array_max(abs(solution), 1)
-  solution <- array_cast(solution, "f32")
-  if (isTRUE(truth_of(has_settled, solution))) solution
 }
 
 #' @export
@@ -97,25 +109,31 @@ solved_system <- function(a, b, tol = .Machine$double.eps, ...) {
   a <- as_square(a, "a")
   if (missing(b)) b <- shaped(identity_like(a), dim(a), if (!is.null(rownames(a))) list(NULL, rownames(a)))
   sides <- matrix_operand(b, "b")
-  if (nrow(sides) != nrow(a) || ncol(sides) == 0) {
+  if (ncol(sides) == 0) refuse("shape", "there is no right-hand side in `b`.")
+  if (nrow(sides) != nrow(a)) {
     refuse("shape", "`b` (%d x %d) must be compatible with `a` (%d x %3$d).", nrow(sides), ncol(sides), nrow(a))
   }
   if (!is.numeric(tol) || length(tol) != 1) must_be("tol", "one number", tol)
   # The estimate may be too large, so base R decides near its limit.
   doubtful_rcond <- 100 * max(tol, 0)
   solution <- solved_accurately(list(a, sides), least_rcond = max(least_single_rcond, doubtful_rcond), function(a, b) {
-    solve_with <- solver_of(a, linear_op("lu", a))
+    lu <- linear_op("lu", a)
+    solve_with <- solver_of(a, lu)
     value <- solve_with(b, FALSE)
-    delayedAssign("estimate", estimated_rcond(a, solve_with))
+    delayedAssign("estimate", rcond_of_factors(a, solve_with))
     rcond <- function() estimate
     ask_base <- function() check_in_base(solve(plain(a, TRUE), numeric(nrow(a)), tol = tol))
     refined <- function(a, b) {
-      if (isTRUE(truth_of(rcond() >= max(2^-23, doubtful_rcond)))) refine(value, a, b, solve_with)
+      if (isTRUE(truth_of(rcond() >= doubtful_rcond))) refine(a, b, solve_with)
     }
-    list(value = value, rcond = rcond, refined = if (16 * ncol(b) <= nrow(a)) refined, checked = function() {
+    if_regular <- function() {
       is_regular <- rcond() > (if (is_abstract(a)) max(tol, 0) else doubtful_rcond)
       required(value, is_regular, "the system of `solve()` is computationally singular.", ask_base)
-    })
+    }
+    c(
+      list(value = value, rcond = rcond, checked = if_regular),
+      if (16 * ncol(b) <= nrow(a)) list(refined = refined, factors = lu)
+    )
   })
   if (!is.matrix(b) && !is.data.frame(b)) {
     return(`names<-`(flattened(solution), colnames(a)))
@@ -127,6 +145,9 @@ solved_system <- function(a, b, tol = .Machine$double.eps, ...) {
 #' @export
 determinant.ggml_array <- function(x, ...) determinant_of(x, ...)
 
+#' @export
+determinant.ggml_sparse <- function(x, ...) determinant_of(densified(x), ...)
+
 determinant_of <- function(x, logarithm = TRUE, ...) {
   if (is_foreign(x) || !is.matrix(x) || length(x) == 0) {
     return(determinant(plain(x, TRUE), logarithm, ...))
@@ -136,7 +157,7 @@ determinant_of <- function(x, logarithm = TRUE, ...) {
     lu <- linear_op("lu", a)
     value <- list(linear_op("log_determinant", a, lu[[1]], lu[[2]]), linear_op("determinant_sign", lu[[1]], lu[[2]]))
     # The error of a small one in F32 would show in a determinant that is a whole number.
-    list(value = value, rcond = function() if (nrow(a) > max_small_side) estimated_rcond(a, solver_of(a, lu)) else 0)
+    list(value = value, rcond = function() if (nrow(a) > max_small_side) rcond_of_factors(a, solver_of(a, lu)) else 0)
   })
   modulus <- flattened(in_type(parts[1], "f64")[[1]])
   modulus <- `attr<-`(if (logarithm) modulus else exp(modulus), "logarithm", logarithm)

@@ -18,14 +18,14 @@ any order, and can be \link[=array_compile]{compiled} and \link[=array_vectorise
 
 Elsewhere the last two groups read the values, and work in base R. So do \code{chol(pivot = TRUE)}, \code{qr(LAPACK = TRUE)},
 and \code{eigen()} of a matrix that is not symmetric. The signs of eigenvectors and singular vectors may differ from
-those of base R.
+those of base R. A \link[=array_sparse]{sparse array} is made dense first.
 }
 \section{Precision}{
 
 An \code{"f32"} problem is solved in double if its condition number is estimated at over 30,000, and the result is rounded
-to \code{"f32"}. So is any of up to 64 rows and columns, and any within a loop of \code{\link[=array_scan]{array_scan()}} or a batch. For \code{qr()}
-the limit is 1,000, and factors that needed doubles stay \code{"f64"}. A determinant is always \code{"f64"}, since it would
-soon overflow.
+to \code{"f32"}. So is any of up to 64 rows and columns, any whose pivots grow too much, and any within a loop of
+\code{\link[=array_scan]{array_scan()}} or a batch. For \code{qr()} the limit is 1,000, and factors that needed doubles stay \code{"f64"}. A determinant
+is always \code{"f64"}, since it would soon overflow.
 }
 
 \section{Errors}{

@@ -115,9 +115,43 @@ test_that("an F32 problem that is too ill-conditioned for F32 is solved in doubl
   # This one is mended by iterative refinement.
   a <- ggml_array(with_singular_values(10^seq(0, -4.5, length.out = 70)), device = "cpu")
   expect_near(solve(a, b), solve(plain(a), b), 2e-7)
+  # Refining reuses the factors, even in the first call for a shape.
+  eliminations <- function(values) {
+    a <- ggml_array(with_singular_values(values), device = "cpu")
+    sum(array_profile(solve(a, sin(1:71)))$operations == "lu")
+  }
+  expect_identical(eliminations(10^seq(0, -4.5, length.out = 71)) / eliminations(rep(1, 71)), 1)
+  # A solver that leaves a quarter of the error needs many steps, and one that leaves more than half is given up.
+  refined <- function(share) {
+    doubles <- lapply(list(diag(70), cbind(b, 0)), ggml_array, "f64", "cpu")
+    refine(doubles[[1]], doubles[[2]], function(b, transposed) share * b)
+  }
+  expect_near(refined(0.75), unname(cbind(b, 0)), 2e-7)
+  expect_null(refined(0.4))
+  # Rounding hides from the F32 factors that this one is singular, and the right side lies in its range.
+  singular <- matrix(round(8 * sin(seq_len(70^2)^2)), 70)
+  singular[, 70] <- singular[, 1] + 3 * singular[, 2] - singular[, 40]
+  expect_error(solve(ggml_array(singular, device = "cpu"), singular[, 3]), "singular")
   slope <- function(a) array_grad(function(a) sum(solve(a, b)))(a)
   expect_near(slope(a), slope(plain(a)), 1e-5)
   expect_near(det(ggml_array(diag(1e3, 70), device = "cpu")) / 1e210, 1, 1e-4)
+})
+
+test_on_homes("F32 factors whose pivots grow are not trusted", function(device) {
+  a <- diag(100)
+  a[lower.tri(a)] <- -0.1875
+  a[, 100] <- 1
+  expect_near(solve(ggml_array(a, device = device), sin(1:100)), solve(a, sin(1:100)), 1e-6)
+  expect_near(solve(ggml_array(a, device = "cpu")), solve(a), 1e-6)
+})
+
+test_that("integers reach a decomposition in double without rounding", {
+  a <- matrix(100000000L, 2, 2) + diag(1L, 2)
+  storage.mode(a) <- "integer"
+  x <- ggml_array(a, device = "cpu")
+  expect_near(det(x), 200000001, 1e-7)
+  expect_near(solve(x, c(1, 0)), c(100000001, -1e8) / 200000001, 1e-6)
+  expect_near(chol(x)[2, 2], sqrt(2), 1e-6)
 })
 
 test_on_homes("what is an error in base R is one at the call, or when compiled code runs", function(device) {

@@ -145,3 +145,27 @@ test_on_homes("array_svd() finds the leading values and vectors", function(devic
   expect_error(array_svd(cbind(NA, 1:3), 1), "missing", class = "ggml_error_argument")
   expect_error(array_grad(function(x) array_svd(x, 1)$d)(diag(2)), class = "ggml_error_trace")
 })
+
+test_that("array_svd() finds every copy of a repeated value", {
+  balanced <- diag(300)[rep(1:300, 2), ]
+  cases <- list(
+    list(diag(200), "f64", 2), list(diag(200), "f32", 2), list(balanced, "f32", 20), list(balanced, "f64", 5),
+    list(diag(c(rep(1, 24), 0.99, 0.98, seq(0.5, 0, length.out = 474))), "f64", 18)
+  )
+  for (case in cases) {
+    k <- case[[3]]
+    got <- lapply(array_svd(ggml_array(case[[1]], case[[2]], "cpu"), k), plain)
+    tolerance <- c(f32 = 2e-5, f64 = 1e-8)[[case[[2]]]]
+    expect_near(got$d, sort(sqrt(colSums(case[[1]]^2)), decreasing = TRUE)[1:k], tolerance)
+    expect_near(c(crossprod(got$u), crossprod(got$v)), c(diag(k), diag(k)), tolerance)
+  }
+})
+
+test_that("decompositions make a sparse array dense", {
+  skip_if_not_installed("Matrix")
+  x <- ggml_array(Matrix::sparseMatrix(c(1:3, 1), c(1:3, 3), x = c(2, 3, 4, 1)), "f64", "cpu")
+  expect_near(det(x), 24, 1e-12)
+  expect_near(with_arrays(norm(x)), 5, 0)
+  expect_near(with_arrays(solve(x, c(3, 3, 4))), c(1, 1, 1), 1e-12)
+  expect_near(with_arrays(svd(x)$d), svd(as.matrix(x))$d, 1e-12)
+})
