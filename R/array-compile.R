@@ -219,7 +219,7 @@ print.ggml_compiled <- function(x, ...) {
   traces <- rev(cache_of(environment(x)$state)$traces)
   writeLines(sprintf("%d %s", length(traces), if (length(traces) == 1) "trace" else "traces"))
   for (trace in traces) {
-    writeLines(paste0("  (", trace$label, ")", if (!is.null(trace$guard)) ", if it goes the same way"))
+    writeLines(paste0("  (", trace$label, ")", if (!is.null(trace$guard)) ", for one outcome of its branches"))
   }
   invisible(x)
 }

@@ -31,5 +31,5 @@ ggml_flash_attn_ext <- function(ctx, q, k, v, mask = NULL, scale, max_bias = 0, 
 #' @rdname attention
 #' @export
 ggml_flash_attn_back <- function(ctx, q, k, v, d, masked = TRUE) {
-  refuse("unsupported", "there is no such operator. Build attention from `ggml_mul_mat()` and `ggml_soft_max_ext()`.")
+  refuse("unsupported", "there is no such operator. `ggml_gradients()` differentiates attention.")
 }

@@ -89,7 +89,7 @@ test_on_homes("a compiled function is traced again only when it goes a new way",
   at <- function(x, power) as.numeric(f(ggml_array(x, device = device), power))
   expect_identical(c(at(3, 2), at(-3, 2), at(4, 2), at(-1, 2.5), at(4, 0.5), at(5, 2)), c(9, 3, 16, 1, 2, 25))
   expect_identical(calls, 3)
-  expect_output(print(f), "identical\\(power, 2\\).*3 traces\n  \\(f32 \\[1\\], double \\[1\\]\\), if it goes")
+  expect_output(print(f), "identical\\(power, 2\\).*3 traces\n  \\(f32 \\[1\\], double \\[1\\]\\), for one")
 })
 
 test_that("dates, factors and data frames are arguments of a compiled function", {

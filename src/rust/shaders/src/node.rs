@@ -82,7 +82,7 @@ impl GraphShader {
             DType::BF16 | DType::Bool | DType::U8 | DType::Quantised(_) => None,
         };
         let types: Vec<_> = inputs.iter().copied().chain([result.dtype]).map(scalar).collect();
-        shader.check_tensors(&types, &format!("it is given {}: the `inputs`, and then the result", types.len()))?;
+        shader.check_tensors(&types, &format!("it is given {}: the inputs, and then the result", types.len()))?;
         for (&number, binding) in shader.bindings.range(..inputs.len() as u32) {
             ensure!(
                 !binding.written,
