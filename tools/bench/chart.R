@@ -12,8 +12,8 @@ table_under <- function(heading) {
 
 bars <- function(table, ours, peer, title) {
   ratios <- rev(setNames(table[[peer]] / table[[ours]], table$Workload))
-  ends <- barplot(ratios, horiz = TRUE, las = 1, col = "steelblue", border = NA, main = title, xlim = c(0, 9),
-                  xlab = "Times as fast")
+  ends <- barplot(ratios, horiz = TRUE, las = 1, col = "steelblue", border = NA, main = title,
+                  xlim = c(0, 1.15 * max(ratios)), xlab = "Times as fast")
   text(ratios, ends, sprintf("%.1f", ratios), pos = 4)
   abline(v = 1, lty = 2)
 }
