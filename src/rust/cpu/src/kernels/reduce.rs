@@ -57,17 +57,25 @@ unsafe fn sum<V: Lanes>(start: *const V::Element, vectors: usize) -> f64 {
 
 #[inline(always)]
 unsafe fn largest<V: Lanes>(start: *const V::Element, vectors: usize) -> f64 {
-    let mut best = [V::of(f64::NEG_INFINITY); 2];
+    let mut best = [V::of(f64::NEG_INFINITY); 4];
     for vector in 0..vectors {
         // SAFETY: the caller's promise.
-        best = [best[1], max(best[0], unsafe { V::load(start.add(vector * V::LANES)) })];
+        best = [best[1], best[2], best[3], max(best[0], unsafe { V::load(start.add(vector * V::LANES)) })];
     }
-    let mut best = max(best[0], best[1]);
-    for half in [8, 4, 2, 1].into_iter().filter(|&half| half < V::LANES) {
-        let lanes = best.to_array();
-        best = max(best, V::from_array(std::array::from_fn(|lane| lanes[lane ^ half])));
+    let best = max(max(best[0], best[1]), max(best[2], best[3]));
+    let best = max_with_partner::<V, 4>(max_with_partner::<V, 8>(best));
+    max_with_partner::<V, 1>(max_with_partner::<V, 2>(best)).to_array()[0].into()
+}
+
+/// The larger of each lane and the one that is `DISTANCE` away. Only a constant distance compiles to a shuffle.
+#[inline(always)]
+fn max_with_partner<V: Lanes, const DISTANCE: usize>(values: V) -> V {
+    let lanes = values.to_array();
+    let mut partners = lanes;
+    for (lane, partner) in partners.iter_mut().enumerate().take(V::LANES) {
+        *partner = lanes[(lane ^ DISTANCE) % V::LANES];
     }
-    best.to_array()[0].into()
+    max(values, V::from_array(partners))
 }
 
 /// # Safety
