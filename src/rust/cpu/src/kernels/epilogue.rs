@@ -5,15 +5,21 @@ use std::ops::Range;
 
 use ggmlrs_runtime::{MAX_OPERANDS, Program, Result, Task};
 
+use super::activation::Activation;
 use super::map::Map;
 use super::scratch::Scratch;
 use super::work::{Prepared, Work};
 use crate::memory::Address;
 use crate::simd::{Generic, Level, Vector};
 
+enum Epilogue {
+    Activation(Activation),
+    Interpreted(Map<f32>),
+}
+
 pub struct WithEpilogue {
     main: Box<dyn Prepared>,
-    epilogue: Map<f32>,
+    epilogue: Epilogue,
     /// How many inputs the epilogue has besides the result of the main kernel.
     extras: usize,
     level: Level,
@@ -22,7 +28,11 @@ pub struct WithEpilogue {
 impl WithEpilogue {
     /// `task` is that of the epilogue alone, as [`Task::split_epilogue`] gives it.
     pub fn new(main: Box<dyn Prepared>, task: &Task<Address>, program: &Program, level: Level) -> Self {
-        Self { main, epilogue: Map::new(task, program).on_cached_output(), extras: task.inputs.len() - 1, level }
+        let epilogue = match Activation::new(task, program) {
+            Some(activation) => Epilogue::Activation(activation),
+            None => Epilogue::Interpreted(Map::new(task, program).on_cached_output()),
+        };
+        Self { main, epilogue, extras: task.inputs.len() - 1, level }
     }
 }
 
@@ -55,12 +65,16 @@ impl Prepared for WithEpilogue {
         // The output is also the first input of the epilogue.
         let mut operands = [places[0]; MAX_OPERANDS];
         operands[2..][..extras.len()].copy_from_slice(extras);
-        self.epilogue.rebind(&operands[..2 + extras.len()]);
+        let operands = &operands[..2 + extras.len()];
+        match &mut self.epilogue {
+            Epilogue::Activation(activation) => activation.rebind(operands),
+            Epilogue::Interpreted(map) => map.rebind(operands),
+        }
     }
 }
 
 struct Apply<'a> {
-    epilogue: &'a Map<f32>,
+    epilogue: &'a Epilogue,
     positions: Range<usize>,
     scratch: &'a mut Scratch,
 }
@@ -71,6 +85,11 @@ impl Generic for Apply<'_> {
     #[inline(always)]
     fn call<V: Vector>(self) {
         // SAFETY: only `Prepared::run` makes this, with positions that its chunk wrote.
-        unsafe { self.epilogue.apply::<V>(self.positions, self.scratch) }
+        unsafe {
+            match self.epilogue {
+                Epilogue::Activation(activation) => activation.apply::<V>(self.positions),
+                Epilogue::Interpreted(map) => map.apply::<V>(self.positions, self.scratch),
+            }
+        }
     }
 }

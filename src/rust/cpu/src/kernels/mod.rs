@@ -5,6 +5,7 @@
 //! memory is alive and left alone during a run. A kernel touches only those elements and its own scratch.
 
 mod across;
+mod activation;
 mod ahead;
 mod argument;
 mod attention;

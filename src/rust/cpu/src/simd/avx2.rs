@@ -1,7 +1,7 @@
 //! AVX2 with FMA and F16C.
 
 use std::arch::x86_64::*;
-use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Sub};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Range, Sub};
 
 use super::arithmetic::Arithmetic;
 use super::bytes::Bytes;
@@ -88,6 +88,9 @@ impl Lanes for Avx2 {
         @unsafe fn store(self, to: *mut f32) { _mm256_storeu_ps(to, self.0) }
         @unsafe fn load_part(from: *const f32, len: usize) -> Self {
             Self(_mm256_maskload_ps(from, first_words(len)))
+        }
+        @unsafe fn load_lanes(from: *const f32, wanted: Range<usize>) -> Self {
+            Self(_mm256_maskload_ps(from, _mm256_andnot_si256(first_words(wanted.start), first_words(wanted.end))))
         }
         @unsafe fn store_part(self, to: *mut f32, len: usize) { _mm256_maskstore_ps(to, first_words(len), self.0) }
         @unsafe fn stream(self, to: *mut f32) { _mm256_stream_ps(to, self.0) }

@@ -1,7 +1,7 @@
 //! AVX-512, as every processor since Skylake-SP and Zen 4 has it. Dot products of bytes also need VNNI.
 
 use std::arch::x86_64::*;
-use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Sub};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Range, Sub};
 
 use super::arithmetic::Arithmetic;
 use super::bytes::Bytes;
@@ -104,6 +104,9 @@ impl Lanes for Avx512 {
         @unsafe fn store(self, to: *mut f32) { _mm512_storeu_ps(to, self.0) }
         @unsafe fn load_part(from: *const f32, len: usize) -> Self {
             Self(_mm512_maskz_loadu_ps(first_lanes(len) as u16, from))
+        }
+        @unsafe fn load_lanes(from: *const f32, wanted: Range<usize>) -> Self {
+            Self(_mm512_maskz_loadu_ps((first_lanes(wanted.end) & !first_lanes(wanted.start)) as u16, from))
         }
         @unsafe fn store_part(self, to: *mut f32, len: usize) {
             _mm512_mask_storeu_ps(to, first_lanes(len) as u16, self.0)

@@ -167,7 +167,7 @@ fn times_sigmoid<V: Lanes, S: Series<V>>(factor: Twins<V>, x: Twins<V>) -> Twins
 }
 
 #[inline(always)]
-fn hard_sigmoid<V: Lanes>(x: V) -> V {
+pub fn hard_sigmoid<V: Lanes>(x: V) -> V {
     ((x + V::of(3.0)) * V::of(1.0 / 6.0)).at_least(V::of(0.0)).at_most(V::of(1.0))
 }
 

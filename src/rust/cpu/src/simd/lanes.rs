@@ -1,6 +1,7 @@
 //! How vectors of F32 and of F64 are loaded, stored and rearranged.
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 use super::arithmetic::{Arithmetic, Real};
 
@@ -26,6 +27,20 @@ pub trait Lanes: Arithmetic {
         for (lane, value) in lanes.iter_mut().enumerate().take(Self::LANES).filter(|(lane, _)| *lane < len) {
             // SAFETY: the caller's promise.
             *value = unsafe { *from.add(lane) };
+        }
+        Self::from_array(lanes)
+    }
+    /// These lanes, with zeros in the others. Only those need to exist, and they are within a vector.
+    #[inline(always)]
+    unsafe fn load_lanes(from: *const Self::Element, wanted: Range<usize>) -> Self {
+        if wanted.len() == Self::LANES {
+            // SAFETY: the caller's promise.
+            return unsafe { Self::load(from) };
+        }
+        let mut lanes = [Self::Element::of(0.0); MAX_LANES];
+        for (lane, value) in lanes.iter_mut().enumerate().take(Self::LANES).filter(|(lane, _)| wanted.contains(lane)) {
+            // SAFETY: the caller's promise.
+            *value = unsafe { *from.wrapping_add(lane) };
         }
         Self::from_array(lanes)
     }

@@ -7,8 +7,8 @@ use crate::{Array, Order, check, exact_sum};
 
 /// The width and the height of the data, its channels, the filters, the side of the window, its stride, and the padding
 /// on each side. Without filters it is depthwise. Windows of 3 × 3 with at least 32 channels and filters take Winograd's
-/// method.
-const SHAPES: [[usize; 7]; 18] = [
+/// method. Depthwise ones of 3, 5 or 7 go down the columns of packed data, if the output is at least 7 × 7.
+const SHAPES: [[usize; 7]; 24] = [
     [9, 5, 3, 0, 3, 1, 1],
     [140, 7, 2, 0, 3, 1, 0],
     [37, 6, 2, 0, 3, 2, 1],
@@ -16,6 +16,12 @@ const SHAPES: [[usize; 7]; 18] = [
     [14, 13, 16, 0, 5, 2, 2],
     [300, 19, 9, 0, 3, 2, 1],
     [2, 1, 8, 0, 3, 3, 4],
+    [39, 9, 17, 0, 4, 2, 1],
+    [5, 9, 19, 0, 3, 1, 1],
+    [9, 8, 2, 0, 3, 1, 1],
+    [70, 31, 2, 0, 5, 2, 2],
+    [20, 16, 2, 0, 7, 1, 3],
+    [3, 1, 2, 0, 5, 1, 18],
     [131, 9, 2, 5, 3, 1, 1],
     [70, 9, 3, 14, 7, 2, 3],
     [33, 4, 50, 13, 3, 2, 0],

@@ -65,6 +65,36 @@ fn a_program_follows_each_element_of_a_product_once() {
 }
 
 #[test]
+fn a_bias_a_residual_and_an_activation_follow_a_product() {
+    use Register::{Input, Result};
+    type Reference = fn(f64) -> f64;
+    let activations: [(Function, Reference); 4] = [
+        (Function::Relu, |x| if x < 0.0 { 0.0 } else { x }),
+        (Function::Clamp, |x| x.clamp(-2.0, 6.0)),
+        (Function::HardSwish, |x| x * ((x + 3.0) / 6.0).clamp(0.0, 1.0)),
+        (Function::Abs, f64::abs),
+    ];
+    let value = |index: usize| if index % 50 == 49 { f64::NAN } else { (index * index % 17) as f64 - 8.0 };
+    for ((function, reference), rows) in activations.into_iter().flat_map(|each| [(each, 64), (each, 49)]) {
+        let program = Program(vec![
+            Instruction::new(Function::Add, &[Input(0), Input(1)], [0.0; 2]),
+            Instruction::new(Function::Add, &[Input(2), Result(0)], [0.0; 2]),
+            Instruction::new(function, &[Result(1)], [-2.0, 6.0]),
+        ]);
+        let kernel = Kernel::WithEpilogue(Box::new(Kernel::MatMul(Precision::Exact)), program);
+        let [a, b] = [rows, 13].map(|rows| Array::new(F32, [2, rows, 2], Order::Packed, |_| 1.0));
+        for (shape, order) in [[rows, 1, 1], [1, 13, 1]].into_iter().flat_map(|each| ORDERS.map(|order| (each, order)))
+        {
+            let bias = Array::new(F32, shape, Order::Packed, value);
+            let residual = Array::new(F32, [rows, 13, 2], order, value);
+            check(&kernel, &Array::blank(F32, [rows, 13, 2]), &[&a, &b, &bias, &residual], |at @ [i, j, _]| {
+                (reference(2.0 + bias.at([i % shape[0], j % shape[1], 0]) + residual.at(at)), 1e-6)
+            });
+        }
+    }
+}
+
+#[test]
 fn a_matrix_times_itself_fills_both_triangles() {
     let negate = Instruction::new(Function::Neg, &[Register::Input(0)], [0.0; 2]);
     let product = Kernel::MatMul(Precision::Exact);

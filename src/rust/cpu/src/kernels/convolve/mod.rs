@@ -1,5 +1,6 @@
 //! Convolutions. None of their kernels unfolds the patches.
 
+mod columns;
 mod dense;
 mod depthwise;
 mod operands;
@@ -8,6 +9,7 @@ mod winograd;
 
 use ggmlrs_runtime::{Kernel, Layout, Operand, Precision, Task, Window};
 
+use self::columns::DownColumns;
 use self::depthwise::{AcrossChannels, AlongRows};
 use self::winograd::Winograd;
 use super::gemm::Gemm;
@@ -24,9 +26,12 @@ pub fn prepare_dense(task: &Task<Address>, window: &Window, level: Level, thread
 }
 
 pub fn prepare_depthwise(task: &Task<Address>, window: &Window, level: Level) -> Box<dyn Prepared> {
-    match AcrossChannels::suits(task) {
-        true => at_level(AcrossChannels::new(task, window), level),
-        false => at_level(AlongRows::new(task, window), level),
+    if DownColumns::suits(task, window) {
+        at_level(DownColumns::new(task, window), level)
+    } else if AcrossChannels::suits(task) {
+        at_level(AcrossChannels::new(task, window), level)
+    } else {
+        at_level(AlongRows::new(task, window), level)
     }
 }
 
