@@ -107,6 +107,23 @@ test_on_homes("a cast to 16 bits after a product or a norm rounds its result onc
   }
 })
 
+test_on_homes("a norm that a 16-bit product and a residual both read gives what separate runs do", function(device) {
+  on_device <- function(dims, type, seed) array_eval(ggml_array(drop(uneven(dims, seed)), type, device))[[1]]
+  # The rows of the second are padded for the product, and the third is read transposed.
+  for (case in list(list(128, "f16", identity), list(130, "bf16", identity), list(160, "f16", t))) {
+    weight <- on_device(rep(case[[1]], 2), case[[2]], 1)
+    x <- on_device(c(case[[1]], 160), "f32", 2)
+    layers <- function(finish) {
+      for (layer in 1:2) {
+        normed <- finish(array_layer_norm(x))
+        x <- crossprod(weight, case[[3]](normed)) + normed
+      }
+      plain(x)
+    }
+    expect_equal(layers(identity), layers(function(x) array_eval(x)[[1]]), tolerance = 1e-6)
+  }
+})
+
 test_on_homes("what only 16-bit products read is stored in 16 bits, with the same result", function(device) {
   has_matrices <- !is.character(device) && "coopmat" %in% ggml_backend_dev_get_impls(ggml_backend_get_device(device))
   # The first product's type, and its depth. A long sum takes several dispatches, and one of F32 another kernel.

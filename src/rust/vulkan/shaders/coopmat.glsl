@@ -168,6 +168,29 @@ void lay_out() {
     }
 }
 
+#ifndef PATCHES
+// No load may pass a store. So several quads are finished before any is stored, and wait for their extras together.
+const uint TOGETHER = EXTRAS == 0 ? 1 : STRIP % (4 * SUBGROUP) == 0 ? 4 : 1;
+
+// Finishes and stores the strip `n`, which begins at `strip` in the slabs.
+void put_strip(uint base, uint strip, uint n) {
+    uvec2 last = uvec2(record.rows[0] - (C_QUADS ? 4 : 1), record.rows[1] - 1);
+    for (uint first = gl_SubgroupInvocationID; first < STRIP; first += TOGETHER * SUBGROUP) {
+        vec4 results[TOGETHER];
+        [[unroll]] for (uint i = 0; i < TOGETHER; ++i) {
+            uint item = first + i * SUBGROUP;
+            uvec2 at = min(corner + place_in_strip(n, item), last);
+            vec4 sums = totals(base, at, uintBitsToFloat(slabs[strip + item]));
+            results[i] = finish(sums, batch, places_from(at.x), at.y, C_QUADS);
+        }
+        [[unroll]] for (uint i = 0; i < TOGETHER; ++i) {
+            uvec2 at = corner + place_in_strip(n, first + i * SUBGROUP);
+            if (has_result(at)) put(base, at, results[i]);
+        }
+    }
+}
+#endif
+
 void main() {
 #ifdef PATCHES
     uvec3 tile = own_patches(uvec2(TILE_M, TILE_N));
@@ -223,14 +246,13 @@ void main() {
             if (i / PIECES_M == n) coopMatStore(sums[i], slabs, strip + i % PIECES_M * PIECE_M / 4, OWN_M / 4, BY_ROW);
         }
         subgroupBarrier();
-        for (uint item = gl_SubgroupInvocationID; item < STRIP; item += SUBGROUP) {
-            uvec2 at = tile.xy + place_in_strip(n, item);
 #ifdef PATCHES
-            put_pixels(part, at, uintBitsToFloat(slabs[strip + item]), true);
-#else
-            finish_and_put(locate(0, batch) + OUTPUT_OF(part), batch, at, uintBitsToFloat(slabs[strip + item]));
-#endif
+        for (uint item = gl_SubgroupInvocationID; item < STRIP; item += SUBGROUP) {
+            put_pixels(part, tile.xy + place_in_strip(n, item), uintBitsToFloat(slabs[strip + item]), true);
         }
+#else
+        put_strip(locate(0, batch) + OUTPUT_OF(part), strip, n);
+#endif
         subgroupBarrier();
     }
 }

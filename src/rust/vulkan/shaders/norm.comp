@@ -1,13 +1,15 @@
 #version 460
 // Scales each row to a mean square of 1.
 
-#define PARAMETERS uint rows, len, output_stride, input_stride; float epsilon;
+#define PARAMETERS uint rows, len, output_stride, input_stride; uvec2 copy; float epsilon;
 #define FIRST_EXTRA 2
 #include "record.glsl"
 #include "epilogue.glsl"
 #include "rows.glsl"
 
 layout(constant_id = 12) const bool CENTRE = false;
+// If this has 16 bits, the result is also stored in it at `copy`, for a product that follows.
+layout(constant_id = 13) const uint COPY_TYPE = TYPE_F32;
 
 void main() {
     uint row = min(team(), record.rows - 1);
@@ -26,7 +28,9 @@ void main() {
     [[unroll]] for (uint step = 0; step < steps(x); ++step) {
         uvec4 places = elements_at(step);
         if (places.x < x.len) {
-            write(y, step, finish((recall(x, step, 0) - mean) * scale, row, min(places, x.len - 1), 0, QUADS));
+            vec4 values = finish((recall(x, step, 0) - mean) * scale, row, min(places, x.len - 1), 0, QUADS);
+            write(y, step, values);
+            if (is_half(COPY_TYPE)) write(Row(Operand(COPY_TYPE, record.copy), y.start, y.stride, y.len), step, values);
         }
     }
 }

@@ -89,6 +89,8 @@ pub struct Workspace {
     pub tables: Vec<DeviceMemory>,
     /// Operands and their copies, for as long as neither is written. Products that share an input convert it once.
     pub copies: Vec<[Operand<u64>; 2]>,
+    /// What the last dispatch wrote, if that is a norm and writes no copy yet.
+    pub norm_output: Option<Operand<u64>>,
 }
 
 impl Workspace {
@@ -114,6 +116,7 @@ impl Dispatches<'_> {
 
     pub fn push(&mut self, dispatch: Dispatch) {
         self.workspace.forget_what_changes(&dispatch.footprint);
+        self.workspace.norm_output = None;
         self.list.push(dispatch);
     }
 

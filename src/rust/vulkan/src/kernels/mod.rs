@@ -202,9 +202,7 @@ impl<'a> Dispatches<'a> {
             Kernel::Scatter { add: false } => self.scatter(task, false)?,
             Kernel::Scatter { add: true } => self.scatter_add(task)?,
             Kernel::PickedMatMul => self.picked_product(task)?,
-            &Kernel::Norm { centre, epsilon } => {
-                self.whole_rows(task, Shader::Norm, &[centre.into()], &[epsilon.to_bits()])
-            }
+            &Kernel::Norm { centre, epsilon } => self.norm(task, centre, epsilon),
             Kernel::GetRows => self.get_rows(task)?,
             &Kernel::MatMul(precision) => self.product(task, precision)?,
             &Kernel::Attention { scale, soft_cap } => self.attention(task, scale, soft_cap)?,

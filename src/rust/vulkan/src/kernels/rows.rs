@@ -1,10 +1,10 @@
 //! Kernels in which a team of invocations shares each row. See `shaders/rows.glsl`.
 
-use ggmlrs_runtime::{Reduction, Walk};
+use ggmlrs_runtime::{DType, Layout, MAX_OPERANDS, Operand, Reduction, Walk};
 
-use super::dispatch::{Dispatches, ELEMENT_WORK, Launch};
+use super::dispatch::{Code, Dispatches, ELEMENT_WORK, Launch};
 use super::indexed::strides;
-use super::operands::{Bound, has_quads, stride, strides_of};
+use super::operands::{Bound, addresses, has_quads, stride, strides_of, words};
 use crate::pipelines::Shader;
 use crate::sizes::GROUP_SIZE;
 
@@ -82,6 +82,33 @@ impl Dispatches<'_> {
             groups: walk.positions().div_ceil(teams.per_group()),
             work: 4 * teams.per_group() * len * ELEMENT_WORK,
         });
+    }
+
+    pub(super) fn norm(&mut self, task: &Bound, centre: bool, epsilon: f32) {
+        self.whole_rows(task, Shader::Norm, &[centre.into(), DType::F32.code()], &[0, 0, epsilon.to_bits()]);
+        self.workspace.norm_output = Some(task.output);
+    }
+
+    /// If the last dispatch is a norm that wrote `source`, has it write this copy in 16 bits too, and says so. A
+    /// transformer needs both: the copy for its products, and F32 for its residual.
+    pub(super) fn copy_by_norm(&mut self, source: Operand<u64>, copy: Operand<u64>) -> bool {
+        /// Where `shaders/norm.comp` has the copy's type among its constants, and its address in the record.
+        const COPY_TYPE_ID: usize = 13;
+        const COPY_WORD: usize = 2 * MAX_OPERANDS + 4;
+
+        let Some(output) = self.workspace.norm_output else { return false };
+        let is_alike = |other: &Layout| other.is_contiguous() && other.elements() == output.layout.elements();
+        let suits = source.place == output.place
+            && [output, source, copy].iter().all(|operand| is_alike(&operand.layout))
+            && [output, source].iter().all(|operand| operand.layout.dtype == DType::F32)
+            && matches!(copy.layout.dtype, DType::F16 | DType::BF16);
+        let Some(mut norm) = self.list.pop_if(|_| suits) else { return false };
+        let Code::BuiltIn(variant) = &mut norm.code else { unreachable!("a norm is built in") };
+        variant.constants[COPY_TYPE_ID] = copy.layout.dtype.code();
+        norm.record[COPY_WORD..][..2].copy_from_slice(&words(copy.place));
+        norm.footprint.writes.push(addresses(&copy));
+        self.push(norm);
+        true
     }
 
     pub(super) fn scan(&mut self, task: &Bound, reduction: Reduction) {

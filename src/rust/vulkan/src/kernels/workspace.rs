@@ -99,7 +99,9 @@ impl Dispatches<'_> {
             self.clear(sliced(copy, 0, len..copy.layout.shape[0]));
         }
         let output = Operand { layout: copy.layout.with_extent(0, len), ..copy };
-        self.copy(source, output);
+        if !self.copy_by_norm(source, output) {
+            self.copy(source, output);
+        }
         self.workspace.copies.push([source, copy]);
     }
 }
