@@ -78,9 +78,8 @@ run_onnx <- function(model, arguments, weights) {
   for (index in seq_along(inputs)) {
     inputs[[index]] <- onnx_input(arguments[[inputs[[index]]]], layout$ports[[index]], cache$device)
   }
-  check_whole_arrays(model, inputs[layout$is_whole_array], layout$ports[layout$is_whole_array])
   weights <- checked_onnx_weights(graph, weights, cache$device)
-  results <- run_planned(model, list(inputs, weights, layout$flat_shapes), function(inputs, weights, ...) {
+  results <- run_on_whole_numbers(model, layout, inputs, weights, function(inputs, weights, ...) {
     inputs <- lapply(Map(from_r_order, inputs, layout$shapes, lapply(layout$ports, `[[`, "type")), nd_stored)
     weights <- Map(
       function(values, old) from_r_order(values, old$shape, old$type), weights, graph$weights[names(weights)]
@@ -102,7 +101,7 @@ input_layout <- function(graph, cache, arguments) {
     shapes <- input_shapes(ports, given)
     cache$layout <- list(
       key = key, positions = positions, ports = ports, shapes = shapes,
-      is_whole_array = !is_real_type(vapply(ports, `[[`, "", "type")) & vapply(given, is_array, NA),
+      whole_arrays = which(!is_real_type(vapply(ports, `[[`, "", "type")) & vapply(given, is_array, NA)),
       flat_shapes = toString(shapes[lengths(shapes) > 5])
     )
   }
@@ -205,18 +204,27 @@ check_whole_input <- function(x, port) {
   }
 }
 
-# They are checked on their device in one run, and are read only to name a fault.
-check_whole_arrays <- function(model, inputs, ports) {
-  if (length(inputs) == 0) {
-    return()
+# As run_planned(). Arrays that stand for whole numbers are checked within the plan, which spares a GPU another run, and
+# are read only to name a fault. The model sees 0 for a wrong value, which might otherwise keep a loop going.
+run_on_whole_numbers <- function(model, layout, inputs, weights, f) {
+  whole <- layout$whole_arrays
+  arguments <- list(inputs, weights, layout$flat_shapes)
+  name_fault <- function(...) {
+    for (index in whole) if (!is_traced(inputs[[index]])) check_whole_input(inputs[[index]], layout$ports[[index]])
   }
-  all_fit <- function(inputs, ...) {
-    Reduce(`&`, Map(function(x, port) all(is_whole_within(array_cast(x, "f64"), port$bounds)), inputs, ports))
+  if (length(whole) == 0 || is_tracing()) {
+    name_fault()
+    return(run_planned(model, arguments, f))
   }
-  # The types tell its plan from the model's others.
-  if (is_tracing() || !as.logical(run_compiled(all_fit, model, list(inputs, lapply(ports, `[[`, "type"))))) {
-    Map(function(x, port) if (!is_traced(x)) check_whole_input(x, port), inputs, ports)
+  with_check <- function(inputs, ...) {
+    fit <- Map(function(x, port) is_whole_within(array_cast(x, "f64"), port$bounds), inputs[whole], layout$ports[whole])
+    inputs[whole] <- Map(array_where, fit, inputs[whole], FALSE)
+    list(outputs = f(inputs, ...), all_fit = Reduce(`&`, lapply(fit, all)))
   }
+  # The further argument tells its plans from the model's others.
+  result <- withCallingHandlers(run_planned(model, c(arguments, toString(whole)), with_check), ggml_error = name_fault)
+  if (!as.logical(result$all_fit)) name_fault()
+  result$outputs
 }
 
 from_r_order <- function(values, shape, type) nd_transposed(nd(values, rev(shape), type))
