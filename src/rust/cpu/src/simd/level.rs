@@ -3,7 +3,7 @@
 #[cfg(target_arch = "aarch64")]
 use super::neon;
 use super::scalar;
-use super::vector::Generic;
+use super::vector::{Generic, Vector};
 #[cfg(target_arch = "x86_64")]
 use super::{avx2, avx512};
 
@@ -51,6 +51,22 @@ impl Level {
             Instructions::Neon => "neon",
             Instructions::Scalar => "scalar",
         }
+    }
+
+    /// Those of its vector of F32.
+    pub(crate) fn lanes(self) -> usize {
+        struct CountLanes;
+
+        impl Generic for CountLanes {
+            type Output = usize;
+
+            #[inline(always)]
+            fn call<V: Vector>(self) -> usize {
+                V::LANES
+            }
+        }
+
+        self.call(CountLanes)
     }
 
     pub(crate) fn call<G: Generic>(self, code: G) -> G::Output {

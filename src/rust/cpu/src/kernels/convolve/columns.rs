@@ -14,7 +14,7 @@ use crate::kernels::cut::{CHUNK_ELEMENTS, Cut};
 use crate::kernels::scratch::Scratch;
 use crate::kernels::work::Work;
 use crate::memory::Address;
-use crate::simd::{MAX_LANES, Vector, prefetch};
+use crate::simd::{Level, MAX_LANES, Vector, prefetch};
 
 /// The rows that are summed side by side. The planes of most networks have a multiple of this.
 const ROWS: usize = 7;
@@ -22,6 +22,8 @@ const ROWS: usize = 7;
 const MAX_COVERED: usize = covered(5, 2);
 /// Narrower planes would leave most lanes idle.
 const MIN_WIDTH: usize = 7;
+/// With fewer lanes for each step of the stride, loading parts of vectors costs more than interleaving channels.
+const MIN_LANES: usize = 8;
 /// A tile has whole rows, which must stay in the cache.
 const MAX_WIDTH: usize = 4096;
 
@@ -53,9 +55,10 @@ unsafe fn under_tap<V: Vector, const STRIDE: usize>(row: *const f32, width: usiz
 }
 
 impl DownColumns {
-    pub fn suits(task: &Task<Address>, window: &Window) -> bool {
+    pub fn suits(task: &Task<Address>, window: &Window, level: Level) -> bool {
         let [width, height, ..] = task.output.layout.shape;
         matches!((window.size[1], window.stride), (3 | 5 | 7, [1, 1]) | (3 | 5, [2, 2]))
+            && level.lanes() >= MIN_LANES * window.stride[0]
             && window.dilation == [1; 2]
             && width >= MIN_WIDTH
             && task.inputs[0].layout.shape[0] + window.padding[0] <= MAX_WIDTH

@@ -26,7 +26,7 @@ pub fn prepare_dense(task: &Task<Address>, window: &Window, level: Level, thread
 }
 
 pub fn prepare_depthwise(task: &Task<Address>, window: &Window, level: Level) -> Box<dyn Prepared> {
-    if DownColumns::suits(task, window) {
+    if DownColumns::suits(task, window, level) {
         at_level(DownColumns::new(task, window), level)
     } else if AcrossChannels::suits(task) {
         at_level(AcrossChannels::new(task, window), level)
