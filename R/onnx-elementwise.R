@@ -67,9 +67,14 @@ activation_formulas <- function() {
 }
 
 other_elementwise_operators <- function() {
+  are_whole <- function(a, b) !is_real_type(a$type) && !is_real_type(b$type)
+  divisor <- function(a, b) {
+    if (are_whole(a, b)) b$data <- required(b$data, b$data != 0, "the model divides an integer by zero.")
+    b
+  }
   list(
     Div = function(a, b) {
-      nd_map(if (is_real_type(a$type) || is_real_type(b$type)) `/` else function(a, b) trunc(a / b), a, b)
+      nd_map(if (are_whole(a, b)) function(a, b) trunc(a / b) else `/`, a, divisor(a, b))
     },
     Pow = function(x, power) {
       result <- nd_map(`^`, x, nd_cast(power, if (is_real_type(x$type)) x$type else "f64"), type = x$type)
@@ -77,7 +82,7 @@ other_elementwise_operators <- function() {
       if (is_real_type(x$type)) result else nd_map(function(x) trunc(x * (1 + 1e-15)), result)
     },
     Mod = function(a, b, ..., fmod = FALSE) {
-      nd_map(if (fmod) function(a, b) sign(a) * (abs(a) %% abs(b)) else `%%`, a, b)
+      nd_map(if (fmod) function(a, b) sign(a) * (abs(a) %% abs(b)) else `%%`, a, divisor(a, b))
     },
     Mean = function(...) nd_map(`/`, folding_operator(`+`)(...), nd_scalar(...length(), ..1$type)),
     Not = function(x) nd_map(`!`, x, type = "bool"),

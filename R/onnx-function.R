@@ -80,11 +80,13 @@ run_onnx <- function(model, arguments, weights) {
   }
   weights <- checked_onnx_weights(graph, weights, cache$device)
   results <- run_on_whole_numbers(model, layout, inputs, weights, function(inputs, weights, ...) {
+    add_hint <- function(error) blame_open_extents(error, layout$ports, layout$shapes)
     inputs <- lapply(Map(from_r_order, inputs, layout$shapes, lapply(layout$ports, `[[`, "type")), nd_stored)
     weights <- Map(
       function(values, old) from_r_order(values, old$shape, old$type), weights, graph$weights[names(weights)]
     )
-    lapply(run_graph(graph, inputs, replaced = weights), in_r_order)
+    outputs <- withCallingHandlers(run_graph(graph, inputs, replaced = weights), ggml_error_shape = add_hint)
+    lapply(outputs, in_r_order)
   })
   `names<-`(lapply(results, with_labels), graph$outputs)
 }
@@ -169,6 +171,22 @@ input_shapes <- function(ports, inputs) {
   })
 }
 
+# Extents of the same name need not be equal in every model, but a difference is the likely cause of an error of shapes.
+blame_open_extents <- function(error, ports, shapes) {
+  extents <- do.call(rbind, Map(ports, shapes, f = function(port, shape) {
+    is_named <- is.na(port$shape) & nzchar(port$symbols)
+    if (any(is_named)) data.frame(input = port$name, symbol = port$symbols[is_named], extent = shape[is_named])
+  }))
+  first <- match(extents$symbol, extents$symbol)
+  for (row in which(extents$extent != extents$extent[first])) {
+    error$message <- sprintf(
+      "%s The extent \"%s\" is %.0f in `%s`, but %.0f in `%s`.", error$message, extents$symbol[row],
+      extents$extent[first[row]], extents$input[first[row]], extents$extent[row], extents$input[row]
+    )
+    stop(error)
+  }
+}
+
 # A port with the `storage` of its inputs, and the `bounds` of those if they are whole numbers.
 with_input_rules <- function(port) {
   port$storage <- if (port$type %in% half_types) port$type else storage_of(port$type)
@@ -204,25 +222,33 @@ check_whole_input <- function(x, port) {
   }
 }
 
+# Within a trace, the check becomes part of the graph if the values cannot be read.
+required_whole <- function(x, port) {
+  if (!is_traced(x)) {
+    check_whole_input(x, port)
+    return(x)
+  }
+  message <- sprintf("`%s` has a value that its type, %s, cannot hold.", port$name, port$type)
+  required(x, is_whole_within(array_cast(x, "f64"), port$bounds), message)
+}
+
 # As run_planned(). Arrays that stand for whole numbers are checked within the plan, which spares a GPU another run, and
 # are read only to name a fault. The model sees 0 for a wrong value, which might otherwise keep a loop going.
 run_on_whole_numbers <- function(model, layout, inputs, weights, f) {
   whole <- layout$whole_arrays
-  arguments <- list(inputs, weights, layout$flat_shapes)
-  name_fault <- function(...) {
-    for (index in whole) if (!is_traced(inputs[[index]])) check_whole_input(inputs[[index]], layout$ports[[index]])
-  }
   if (length(whole) == 0 || is_tracing()) {
-    name_fault()
-    return(run_planned(model, arguments, f))
+    if (length(whole) > 0) inputs[whole] <- Map(required_whole, inputs[whole], layout$ports[whole])
+    return(run_planned(model, list(inputs, weights, layout$flat_shapes), f))
   }
+  name_fault <- function(...) Map(check_whole_input, inputs[whole], layout$ports[whole])
   with_check <- function(inputs, ...) {
     fit <- Map(function(x, port) is_whole_within(array_cast(x, "f64"), port$bounds), inputs[whole], layout$ports[whole])
     inputs[whole] <- Map(array_where, fit, inputs[whole], FALSE)
     list(outputs = f(inputs, ...), all_fit = Reduce(`&`, lapply(fit, all)))
   }
   # The further argument tells its plans from the model's others.
-  result <- withCallingHandlers(run_planned(model, c(arguments, toString(whole)), with_check), ggml_error = name_fault)
+  arguments <- list(inputs, weights, layout$flat_shapes, toString(whole))
+  result <- withCallingHandlers(run_planned(model, arguments, with_check), ggml_error = name_fault)
   if (!as.logical(result$all_fit)) name_fault()
   result$outputs
 }

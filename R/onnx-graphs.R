@@ -280,6 +280,7 @@ suits_attribute <- function(value, name) {
     body = , then_branch = , else_branch = is.list(value) && !is.null(value[["nodes"]]),
     value = is.list(value) && is_nd(value),
     equation = is_string(value), classlabels_strings = is.character(value),
+    strides = , dilations = , pads = , kernel_shape = , group = is.double(value) && isTRUE(all(value == trunc(value))),
     activations = all(value %in% names(recurrent_activations())),
     qk_matmul_output_mode = isTRUE(value %in% 0:3), stash_type = isTRUE(value %in% c(1, 10, 11, 16)),
     is.double(value)

@@ -120,8 +120,27 @@ with_even_padding <- function(x, window, value, most = Inf) {
   )
 }
 
+# The extents of the window that the weights of a convolution have.
+kernel_size <- function(x, weight, attributes) {
+  size <- weight$shape[-(1:2)]
+  if (nd_rank(x) < 3 || nd_rank(weight) != nd_rank(x)) {
+    refuse("shape", "weights of %s do not suit data of %s.", shape_text(weight$shape), shape_text(x$shape))
+  }
+  if (!is.null(attributes$kernel_shape) && !identical(as.double(attributes$kernel_shape), as.double(size))) {
+    given <- shape_text(attributes$kernel_shape)
+    refuse("shape", "`kernel_shape` is %s, but the weights have %s.", given, shape_text(size))
+  }
+  size
+}
+
 nd_convolved <- function(x, weight, bias, groups, attributes) {
-  window <- onnx_window(x$shape[-(1:2)], attributes, weight$shape[-(1:2)])
+  window <- onnx_window(x$shape[-(1:2)], attributes, kernel_size(x, weight, attributes))
+  if (x$shape[2] != weight$shape[2] * groups || weight$shape[1] %% groups != 0) {
+    refuse(
+      "shape", "weights of %s in %.0f groups do not suit data of %s.", shape_text(weight$shape), groups,
+      shape_text(x$shape)
+    )
+  }
   shape <- c(x$shape[1], weight$shape[1], window$count)
   if (any(shape == 0)) {
     return(nd_like(x, numeric(), shape))
@@ -135,7 +154,7 @@ nd_convolved <- function(x, weight, bias, groups, attributes) {
 
 nd_spread <- function(x, weight, bias, groups, attributes, extra, wanted) {
   extents <- x$shape[-(1:2)]
-  window <- onnx_window(0 * extents + 2^30, attributes, weight$shape[-(1:2)])
+  window <- onnx_window(0 * extents + 2^30, attributes, kernel_size(x, weight, attributes))
   whole <- (extents - 1) * window$stride + reach_of(window)
   if (!is.null(wanted) || startsWith(attributes$auto_pad, "SAME")) {
     total <- whole + extra - utils::tail(wanted %or% (extents * window$stride), length(extents))

@@ -5,17 +5,18 @@
 #'
 #' The file's inputs and outputs have R's shapes, so a vector has one axis. Nested lists are flattened, and their names
 #' joined with dots. Integers are `int64` there, and cannot be missing. A missing logical is false.
-#' Layers, loops and gradients can be written. What
-#' ONNX lacks is an error that names it: decompositions, sparse products, gamma functions, random numbers, and an `if`
-#' that depends on the inputs, for which there is [array_if()].
+#' Layers, loops and gradients can be written. What ONNX lacks is an error that names it: decompositions, sparse
+#' products, gamma functions, [random arrays][array_rnorm], and an `if` that depends on the inputs, for which there is
+#' [array_if()]. R's own random numbers become constants, with a warning.
 #' @param f A function of arrays, or a fitted [model of layers][ggml_model_sequential], which takes its samples first.
 #' @param inputs A list of examples of the arguments, by name or by position. Numbers and logicals become inputs of the
 #'   file, and anything else is fixed, a factor too.
 #' @param path The path of the file, which is replaced only once it is whole.
 #' @param type The type of the inputs that are plain doubles: `"f32"`, `"f64"` or `"f16"`.
 #' @param batch The axis that may have any extent, or `NULL` for none. A named vector gives one for each input that has
-#'   a batch. `f` is then traced at the sizes 37, 41 and 131, and must treat all sizes as it treats those. So the
-#'   file does not suit a batch that has fewer samples than `f` picks, as `tail(x, 3)` and `x[1:5]` do.
+#'   a batch. `f` is then traced at the sizes 37, 46 and 131, and must treat all sizes as it treats those. So the
+#'   file does not suit a batch that has fewer samples than `f` picks, as `tail(x, 3)` and `x[1:5]` do. Unless `f` has
+#'   loops of arrays, the file is tried on up to 256 samples of the example, and a warning says if it differs from `f`.
 #' @returns `path`, invisibly.
 #' @seealso [onnx_function()], `vignette("onnx")`
 #' @examples
@@ -30,6 +31,7 @@ onnx_write <- function(f, inputs, path, type = "f32", batch = if (is.function(f)
   force(batch)
   type <- as_choice(type, "type", c("f32", "f64", "f16"))
   if (!is.list(inputs) || is.data.frame(inputs)) inputs <- list(inputs)
+  may_depend_on_size <- !is_model(f) && !is.null(batch)
   if (is_model(f)) {
     inputs <- model_examples(f, inputs)
     f <- predicting_function(f)
@@ -43,14 +45,34 @@ onnx_write <- function(f, inputs, path, type = "f32", batch = if (is.function(f)
   if (length(leaves_of(inputs, is_array)) == 0) must_be("inputs", "a list with some numbers", inputs)
   traces <- if (is.null(batch)) list(traced_ports(inputs, f)) else traces_by_size(f, inputs, batch)
   checked(rs_onnx_write(unname(traces), as.double(names(traces)), expanded(path)))
+  if (may_depend_on_size) try_on_example(path, f, with_batch_of(function(extent) min(extent, 256), inputs, batch))
   invisible(path)
+}
+
+# Warns if the file gives other numbers than `f`. Loops are left out, since reading would unroll them.
+try_on_example <- function(path, f, inputs) {
+  written <- onnx_function(path, "cpu")
+  if (any(vapply(graph_of_onnx(environment(written)$model)$nodes, `[[`, "", "operator") %in% c("Loop", "Scan"))) {
+    return()
+  }
+  numbers <- function(code) {
+    tryCatch(unname(lapply(named_ports(code, "output"), as.double)), error = function(error) NULL)
+  }
+  wanted <- suppressWarnings(numbers(call_with(array_compile(f), inputs)))
+  got <- numbers(call_with(written, unname(leaves_of(inputs, is_array))))
+  if (!is.null(wanted) && !is.null(got) && !isTRUE(all.equal(wanted, got, tolerance = 0.01))) {
+    warning(call. = FALSE, paste(
+      "the file does not give the results of `f` for the example.",
+      "If `f` treats a batch of that size in another way than larger ones, leave out `batch`."
+    ))
+  }
 }
 
 # The last size is far from the others, to show up what changes on the way. A function that cannot take so many samples,
 # as one with a table of positions may not, gets a near one.
 traces_by_size <- function(f, inputs, batch) {
-  at <- function(size) stats::setNames(list(traced_ports(with_batch_of(size, inputs, batch), f)), size)
-  c(at(37), at(41), tryCatch(at(131), error = function(error) at(43)))
+  at <- function(size) stats::setNames(list(traced_ports(with_batch_of(function(extent) size, inputs, batch), f)), size)
+  c(at(37), at(46), tryCatch(at(131), error = function(error) at(47)))
 }
 
 # Those without a name get that of their parameter, if there is one.
@@ -62,14 +84,15 @@ named_arguments <- function(f, arguments) {
   stats::setNames(arguments, labels)
 }
 
-with_batch_of <- function(size, inputs, batch) {
+# The inputs, with their samples repeated or cut to the `size_for` their own number.
+with_batch_of <- function(size_for, inputs, batch) {
   if (!is.numeric(batch) || (is.null(names(batch)) && length(batch) != 1) || !all(names(batch) %in% names(inputs))) {
     must_be("batch", "one axis, or axes with the names of inputs", batch)
   }
   for (input in if (is.null(names(batch))) seq_along(inputs) else names(batch)) {
     inputs[[input]] <- map_leaves(inputs[[input]], is_array, function(x) {
       axis <- as_whole(if (is.character(input)) batch[[input]] else batch, "batch", 1, length(dims_of(x)))
-      rows <- rep_len(seq_len(dims_of(x)[axis]), size)
+      rows <- rep_len(seq_len(dims_of(x)[axis]), size_for(dims_of(x)[axis]))
       if (is.null(dim(x))) unname(x)[rows] else taken_along(x, axis, rows)
     })
   }

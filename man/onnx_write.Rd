@@ -23,8 +23,9 @@ file, and anything else is fixed, a factor too.}
 \item{type}{The type of the inputs that are plain doubles: \code{"f32"}, \code{"f64"} or \code{"f16"}.}
 
 \item{batch}{The axis that may have any extent, or \code{NULL} for none. A named vector gives one for each input that has
-a batch. \code{f} is then traced at the sizes 37, 41 and 131, and must treat all sizes as it treats those. So the
-file does not suit a batch that has fewer samples than \code{f} picks, as \code{tail(x, 3)} and \code{x[1:5]} do.}
+a batch. \code{f} is then traced at the sizes 37, 46 and 131, and must treat all sizes as it treats those. So the
+file does not suit a batch that has fewer samples than \code{f} picks, as \code{tail(x, 3)} and \code{x[1:5]} do. Unless \code{f} has
+loops of arrays, the file is tried on up to 256 samples of the example, and a warning says if it differs from \code{f}.}
 }
 \value{
 \code{path}, invisibly.
@@ -36,9 +37,9 @@ uses, such as its fitted parameters, becomes the file's weights.
 \details{
 The file's inputs and outputs have R's shapes, so a vector has one axis. Nested lists are flattened, and their names
 joined with dots. Integers are \code{int64} there, and cannot be missing. A missing logical is false.
-Layers, loops and gradients can be written. What
-ONNX lacks is an error that names it: decompositions, sparse products, gamma functions, random numbers, and an \code{if}
-that depends on the inputs, for which there is \code{\link[=array_if]{array_if()}}.
+Layers, loops and gradients can be written. What ONNX lacks is an error that names it: decompositions, sparse
+products, gamma functions, \link[=array_rnorm]{random arrays}, and an \code{if} that depends on the inputs, for which there is
+\code{\link[=array_if]{array_if()}}. R's own random numbers become constants, with a warning.
 }
 \examples{
 beta <- coef(glm(am ~ wt, binomial, mtcars))

@@ -44,7 +44,9 @@ test_that("a function prints its ports, and names the input that is wrong", {
   for (wrong in list(0.5, NA_integer_, Inf)) {
     expect_error(lookup(ggml_array(c(1L, wrong), device = "cpu")), sprintf("`x` has %s, but its type", wrong))
     expect_error(array_compile(function(y) y * lookup(c(1L, wrong))$y)(1), sprintf("`x` has %s, but its type", wrong))
+    expect_error(array_compile(function(x) lookup(x)$y)(c(1L, wrong)), "`x` has a value that its type, int64, cannot")
   }
+  expect_values(array_compile(function(x) lookup(x)$y)(c(-1, 0)), c(30, 10))
   for (index in c(3, -4)) expect_error(lookup(c(0, index)), "out of range", class = "ggml_error")
 })
 
@@ -241,6 +243,47 @@ test_on_homes("a type of 16 bits rounds the operands of attention, written out o
       expect_values(y[2, 1, , ], proportions(exp(tcrossprod(head)), 1) %*% head, 1e-5)
     }
   }
+})
+
+test_on_homes("arrays of any type serve for logical inputs, if they hold only 0 and 1", function(device) {
+  f <- onnx_function(onnx_file(list(node_message("Not", "x", "y")), list(x = structure(2, code = 9))), device)
+  for (call in list(f, array_compile(function(x) f(x)))) {
+    for (x in list(c(TRUE, FALSE), 1:0, c(1, 0))) {
+      expect_identical(as.vector(call(ggml_array(x, device = device))$y), c(FALSE, TRUE))
+    }
+    for (x in list(c(TRUE, NA), 2:1, c(1, 0.5))) expect_error(call(ggml_array(x, device = device)), "`x` has")
+  }
+})
+
+test_that("dividing an integer by zero is an error", {
+  integers <- structure(2, code = 6)
+  for (operator in c("Div", "Mod")) {
+    path <- onnx_file(list(node_message(operator, c("a", "b"), "y")), list(a = integers, b = integers))
+    f <- onnx_function(path, "cpu")
+    expect_values(f(c(7, 9), c(2, 4))$y, if (operator == "Div") 3:2 else c(1, 1))
+    expect_error(f(c(7, 9), c(2, 0)), "divides an integer by zero")
+  }
+})
+
+test_that("an error of shapes names the inputs whose open extents differ", {
+  f <- onnx_function(onnx_file(list(node_message("Add", c("a", "b"), "y")), list(a = list("n"), b = list("n"))), "cpu")
+  expect_values(f(1:3, 1)$y, 2:4)
+  expect_error(f(1:3, 1:2), "\"n\" is 3 in `a`, but 2 in `b`", class = "ggml_error_shape")
+})
+
+test_that("a convolution whose attributes do not suit its weights is refused", {
+  convolved <- function(shape, ...) {
+    path <- onnx_file(
+      list(node_message("Conv", c("x", "w"), "y", ...)), list(x = c(1, 2, 4, 4)),
+      weights = list(tensor_message("w", rep(1, prod(shape)), shape))
+    )
+    onnx_function(path, "cpu")(array(1, c(1, 2, 4, 4)))$y
+  }
+  expect_values(c(convolved(c(1, 2, 3, 3), kernel_shape = c(3L, 3L))), rep(18, 4))
+  expect_error(convolved(c(1, 2, 3, 3), kernel_shape = c(2L, 2L)), "`kernel_shape` is [2, 2]", fixed = TRUE)
+  expect_error(convolved(c(1, 2, 3, 3), strides = c(1.5, 1.5)), "attribute `strides`")
+  expect_error(convolved(c(1, 2, 3)), "do not suit data")
+  expect_error(convolved(c(2, 1, 3, 3), group = 3L), "in 3 groups")
 })
 
 test_that("a product of 32-bit integers wraps exactly", {

@@ -47,6 +47,7 @@ test_that("what ONNX cannot express is named, and the old file stays", {
     list(onnx_write(function(x) Reduce(`+`, asplit(x, 1)), x, path, batch = 1), "unsupported", "size of the batch"),
     list(onnx_write(function(x) cumprod(x), list(1:3 / 2), path, batch = 1), "unsupported", "size of the batch"),
     list(onnx_write(function(x) head(x, 50), x, path, batch = 1), "unsupported", "size of the batch"),
+    list(onnx_write(function(x) x * (nrow(x) %% 2), x, path, batch = 1), "unsupported", "size of the batch"),
     list(onnx_write(function(x) list(x = x), x, path), "argument", "must all differ"),
     list(onnx_write(function(x) "a", x, path), "argument", "numbers"),
     list(onnx_write(function(x) x, x, path, batch = 3), "argument", "batch"),
@@ -56,6 +57,13 @@ test_that("what ONNX cannot express is named, and the old file stays", {
     onnx_write(function(x) array_dropout(x, 0.5), x, path), "random numbers", class = "ggml_error_unsupported"
   )
   expect_identical(readLines(path), "old")
+})
+
+test_that("a file that does not suit the size of its own example gives a warning", {
+  path <- withr::local_tempfile()
+  first_ten <- function(x) colMeans(head(x, 10))
+  expect_warning(onnx_write(first_ten, list(x = diag(2)), path, batch = 1), "does not give the results")
+  expect_silent(onnx_write(first_ten, list(x = diag(12)), path, batch = 1))
 })
 
 test_that("a mean over the batch is written for any width, and a missing logical is false", {

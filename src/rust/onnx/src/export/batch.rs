@@ -1,7 +1,7 @@
 //! Makes one graph for any size of batch, from graphs for three sizes.
 //!
 //! They must have the same nodes. A constant that differs among them becomes a formula of the batch's size, which must
-//! give all three. So `[37, 6]`, `[41, 6]` and `[131, 6]` become `[n, 6]`, and the divisor of a mean becomes `n`.
+//! give all three. So `[37, 6]`, `[46, 6]` and `[131, 6]` become `[n, 6]`, and the divisor of a mean becomes `n`.
 
 use ggmlrs_ir::{DType, Error, Result, ensure, error};
 
@@ -20,7 +20,7 @@ fn irregular() -> Error {
     error!(
         Unsupported,
         "the function depends on the size of the batch in a way that cannot be written, as a loop over the samples, a \
-         causal mask, positions, a quantile or a running maximum does. Leave out `batch`."
+         causal mask, positions, a quantile, a running maximum or `log(nrow(x))` does. Leave out `batch`."
     )
 }
 
