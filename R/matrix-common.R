@@ -167,7 +167,8 @@ truth_of <- function(holds, value = NULL) {
 # runs.
 required <- function(value, holds, message, fail = function() refuse("argument", "%s", message)) {
   if (is_abstract(holds)) {
-    return(named_like(flattened(linear_op("require", value, holds, setting = message)), value))
+    # The operation gives a matrix.
+    return(named_like(flattened(linear_op("require", flattened(value), holds, setting = message)), value))
   }
   if (!truth_of(holds, value)) fail()
   value

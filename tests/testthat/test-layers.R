@@ -164,6 +164,8 @@ test_that("losses stay right far out, and closed queries give zeros", {
     tolerance = 1e-6
   )
   expect_identical(as.double(array_binary_cross_entropy(c(-Inf, 800), c(0, 0), FALSE)), c(0, 800))
+  pixels <- array(rep(0:1, 12), 2:4)
+  expect_equal(as.double(array_compile(array_binary_cross_entropy)(0 * pixels, pixels)), log(2), tolerance = 1e-6)
   x <- ggml_array(wave(1, c(16, 2)), device = "cpu")
   attend <- function(x) array_attention(x, x, x, mask = cbind(c(FALSE, FALSE), c(FALSE, TRUE)))
   expect_equal(plain(attend(x)), cbind(0, plain(x)[, 2]))

@@ -265,6 +265,12 @@ test_that("dividing an integer by zero is an error", {
   }
 })
 
+test_that("a checked input of three axes stays whole within a trace", {
+  f <- onnx_function(onnx_file(list(node_message("Neg", "x", "y")), list(x = structure(2:4, code = 6))), "cpu")
+  x <- array(1:24, 2:4)
+  expect_values(array_compile(function(x) f(x)$y)(x), -x)
+})
+
 test_that("an error of shapes names the inputs whose open extents differ", {
   f <- onnx_function(onnx_file(list(node_message("Add", c("a", "b"), "y")), list(a = list("n"), b = list("n"))), "cpu")
   expect_values(f(1:3, 1)$y, 2:4)
