@@ -36,15 +36,25 @@ pub struct Backing {
 }
 
 impl Block {
-    fn new(core: &Arc<Core>, kind: MemoryType, bytes: usize, is_mapped: bool) -> Result<Arc<Self>> {
+    /// `owner` is the one buffer that will fill it, if there is such.
+    fn new(
+        core: &Arc<Core>,
+        kind: MemoryType,
+        bytes: usize,
+        is_mapped: bool,
+        owner: Option<vk::Buffer>,
+    ) -> Result<Arc<Self>> {
         let mut addressed = vk::MemoryAllocateFlagsInfo::default().flags(vk::MemoryAllocateFlags::DEVICE_ADDRESS);
         let info = vk::MemoryAllocateInfo::default().allocation_size(bytes as u64).memory_type_index(kind.index);
+        // NVIDIA's driver makes a large block ten times as fast if it is told of the owner.
+        let mut dedicated = vk::MemoryDedicatedAllocateInfo::default().buffer(owner.unwrap_or_default());
+        let info = info.push_next(&mut addressed).push_next(&mut dedicated);
         ALLOCATIONS.add_one();
-        // SAFETY: the type is one of this device's, and is mapped only if it can be.
+        // SAFETY: the type is one of this device's, and is mapped only if it can be. An owner needs just these bytes.
         let (memory, mapping) = unsafe {
             let made = match core.faults.allocation.blows() || !core.may_allocate() {
                 true => Err(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY),
-                false => core.api.allocate_memory(&info.push_next(&mut addressed), None),
+                false => core.api.allocate_memory(&info, None),
             };
             let memory = Owned::new(core, made, ash::Device::free_memory)?;
             let map = || core.ok(core.api.map_memory(memory.handle, 0, vk::WHOLE_SIZE, Default::default()));
@@ -56,6 +66,11 @@ impl Block {
         let mut gaps = Gaps::default();
         gaps.add(Gap { bytes, block: 0, offset: 0 });
         Ok(Arc::new(Self { memory, kind, bytes, mapping, gaps: Mutex::new(gaps) }))
+    }
+
+    fn whole(self: Arc<Self>) -> Backing {
+        let bytes = self.bytes;
+        self.carve(bytes).expect("a new block is empty")
     }
 
     fn carve(self: Arc<Self>, bytes: usize) -> Option<Backing> {
@@ -76,18 +91,25 @@ impl Drop for Block {
 }
 
 impl Backing {
-    /// A whole allocation. It can be mapped only if its type allows.
-    pub fn alone(core: &Arc<Core>, kind: MemoryType, bytes: usize, is_mapped: bool) -> Result<Self> {
-        Ok(Block::new(core, kind, bytes, is_mapped)?.carve(bytes).expect("a new block is empty"))
+    /// A whole allocation that is not mapped, for an image or a part of a sparse buffer.
+    pub fn alone(core: &Arc<Core>, kind: MemoryType, bytes: usize) -> Result<Self> {
+        Ok(Block::new(core, kind, bytes, false, None)?.whole())
     }
 
-    /// As [`Self::alone`], but shared where allocations are few.
-    pub fn new(core: &Arc<Core>, kind: MemoryType, needs: &vk::MemoryRequirements, is_mapped: bool) -> Result<Self> {
+    /// For all of a buffer, which `needs` it. It is shared where allocations are few, and can be mapped only if its type
+    /// allows.
+    pub fn new(
+        buffer: &Owned<vk::Buffer>,
+        kind: MemoryType,
+        needs: &vk::MemoryRequirements,
+        is_mapped: bool,
+    ) -> Result<Self> {
+        let core = &buffer.core;
         let block_bytes = SHARED_BLOCK.min(core.adapter.limits.allocation);
         // All buffers have the same alignment, so whole multiples of it keep every range aligned.
         let bytes = (needs.size as usize).next_multiple_of(ALIGNMENT.max(needs.alignment as usize));
         if !core.adapter.needs(Workaround::SharedAllocations) || bytes > MAX_SHARING.min(block_bytes) {
-            return Self::alone(core, kind, needs.size as usize, is_mapped);
+            return Ok(Block::new(core, kind, needs.size as usize, is_mapped, Some(buffer.handle))?.whole());
         }
         let mut blocks = lock(&core.shared_blocks.0);
         blocks.retain(|block| block.strong_count() > 0);
@@ -96,7 +118,7 @@ impl Backing {
         {
             return Ok(found);
         }
-        let block = Block::new(core, kind, block_bytes, is_mapped)?;
+        let block = Block::new(core, kind, block_bytes, is_mapped, None)?;
         blocks.push(Arc::downgrade(&block));
         Ok(block.carve(bytes).expect("a new block is empty"))
     }

@@ -40,7 +40,7 @@ pub struct Image {
 fn backing(core: &Arc<Core>, needs: &vk::MemoryRequirements) -> Result<Backing> {
     let fits = needs.size as usize <= core.adapter.limits.allocation;
     for kind in core.adapter.types_to_try(Location::Device, needs, &core.census).into_iter().filter(|_| fits) {
-        match Backing::alone(core, kind, needs.size as usize, false) {
+        match Backing::alone(core, kind, needs.size as usize) {
             Err(error) if error.kind == ErrorKind::Memory => {}
             outcome => return outcome,
         }

@@ -43,7 +43,7 @@ impl Allocation {
                 kind.flags.contains(MAPPABLE) && (location == Location::Host || adapter.has_unified_memory());
             let backings = match is_sparse {
                 true => sparse_backings(core, kind, &needs),
-                false => Backing::new(core, kind, &needs, is_mapped).map(|backing| vec![backing]),
+                false => Backing::new(&buffer, kind, &needs, is_mapped).map(|backing| vec![backing]),
             };
             match backings {
                 Err(error) if error.kind == ErrorKind::Memory => {}
@@ -124,5 +124,5 @@ fn unbound_buffer(core: &Arc<Core>, bytes: usize, is_sparse: bool) -> Result<Own
 fn sparse_backings(core: &Arc<Core>, kind: MemoryType, needs: &vk::MemoryRequirements) -> Result<Vec<Backing>> {
     let [size, alignment] = [needs.size, needs.alignment].map(|bytes| bytes as usize);
     let piece = (core.adapter.limits.allocation / alignment).max(1) * alignment;
-    (0..size).step_by(piece).map(|start| Backing::alone(core, kind, piece.min(size - start), false)).collect()
+    (0..size).step_by(piece).map(|start| Backing::alone(core, kind, piece.min(size - start))).collect()
 }

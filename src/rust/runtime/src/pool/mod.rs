@@ -1,6 +1,6 @@
 //! Memory that is kept between runs.
 //!
-//! Fresh memory costs about 100 ms a gigabyte on a GPU, and fresh pages are slow on the host too. So a pool has a heap
+//! Fresh memory can cost 100 ms a gigabyte on a GPU, and fresh pages are slow on the host too. So a pool has a heap
 //! for each device, which carves values and scratch memory from blocks, and keeps those when they become empty.
 
 mod heap;
