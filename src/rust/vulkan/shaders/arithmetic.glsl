@@ -47,11 +47,18 @@ dvec4 copy_sign(dvec4 x, dvec4 sign) {
 #define TRUSTS_DIVISION false
 #endif
 
+// NVIDIA's compiler keeps a quotient or root of doubles that nothing reads, with all that leads to it. So a kernel says
+// if only the first lane counts.
+#ifndef HAS_ONE_LANE
+#define HAS_ONE_LANE false
+#endif
+
 bvec4 is_rough(dvec4 miss, dvec4 x) {
     return mix(greaterThan(abs(miss), abs(x) * 4.5e-16lf), bvec4(false), isinf(miss));
 }
 
 dvec4 quotient(dvec4 x, dvec4 y) {
+    if (HAS_ONE_LANE) x = x.xxxx, y = y.xxxx;
     dvec4 value = x / y;
     for (uint step = 0; step < (TRUSTS_DIVISION ? 0 : 2); ++step) {
         precise dvec4 miss = x - value * y;
@@ -62,6 +69,7 @@ dvec4 quotient(dvec4 x, dvec4 y) {
 }
 
 dvec4 root(dvec4 x) {
+    if (HAS_ONE_LANE) x = x.xxxx;
     dvec4 value = sqrt(x);
     for (uint step = 0; step < (TRUSTS_DIVISION ? 0 : 2); ++step) {
         precise dvec4 miss = x - value * value;

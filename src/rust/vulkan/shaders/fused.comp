@@ -11,6 +11,9 @@
 
 layout(constant_id = 13) const bool DIVIDES_EXACTLY = false;
 #define TRUSTS_DIVISION DIVIDES_EXACTLY
+// Four, or one. Values always have four, and a driver drops those that are never stored.
+layout(constant_id = 12) const uint LANES = 4;
+#define HAS_ONE_LANE (LANES == 1)
 #define WHOLE_TABLE
 #define RARE
 #include "functions.glsl"
@@ -22,14 +25,13 @@ layout(constant_id = 9) const uint CUT = 0;
 layout(constant_id = 10) const uint TEAM = 1;
 // Whether the lanes are neighbours, in whole fours. Otherwise each takes a quarter of the axis.
 layout(constant_id = 11) const bool QUADS = false;
-// Four, or one. Values always have four, and a driver drops those that are never stored.
-layout(constant_id = 12) const uint LANES = 4;
 
 const bool JOINS_LANES = (REDUCED & 1) != 0;
 const uint TEAMS = GROUP_SIZE / TEAM;
 
 // The record, of which the operands and the scalars come after the parameters.
 layout(buffer_reference, std430, buffer_reference_align = 16) restrict readonly buffer Words { uint words[]; };
+layout(buffer_reference, std430, buffer_reference_align = 16) restrict readonly buffer Pairs { uvec2 pairs[]; };
 
 uint word(const uint at) {
     return Words(record).words[at];
@@ -106,9 +108,9 @@ uint along(const uint first, const uint axis, const uint stride) {
     return first + position[axis] * stride;
 }
 
-// An address, or a table's count and stride.
+// An address, scalars, or a table's count and stride. `at` is even.
 uvec2 pair(const uint at) {
-    return uvec2(word(at), word(at + 1));
+    return Pairs(record).pairs[at / 2];
 }
 
 // Where the rows of a table start that indices name. A bad index is reported, and reads the first row.
@@ -178,7 +180,7 @@ void body() {
     begin();
     advance();
     end_terms();
-    uvec2 address = pair(along(0, 0, 0));
+    uvec2 address = pair(along(0, 0, word(0)));
     mention_moves_i32(address);
     mention_moves_f16(address);
     mention_moves_bf16(address);

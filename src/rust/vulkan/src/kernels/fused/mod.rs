@@ -51,6 +51,11 @@ fn team_size(fusion: &Fusion, [items, terms]: [usize; 2], lanes: usize, units: u
     team.min(terms.div_ceil(2)).next_power_of_two()
 }
 
+/// The shader reads an address or a double in one load, which must be aligned.
+fn align_to_pairs(record: &mut Vec<u32>) {
+    record.resize(record.len().next_multiple_of(2), 0);
+}
+
 impl Dispatches<'_> {
     pub(super) fn fused(&mut self, task: &Bound, fusion: &Fusion) -> Result<()> {
         let tables: Vec<usize> = (fusion.steps.iter())
@@ -83,11 +88,13 @@ impl Dispatches<'_> {
         for (index, (operand, strides)) in operands() {
             let dtype = operand.layout.dtype;
             let spread = fixed_spread(index, strides).unwrap_or(if quads { Spread::Quad } else { Spread::Each });
+            align_to_pairs(&mut record);
             links.push(Link { at: 4 * record.len(), task: self.task, operand: index, offset: 0 });
             described.push(Described { at: record.len(), dtype, spread });
             record.extend(words(operand.place));
             record.extend(strides.map(|stride| (stride / dtype.size()) as u32));
         }
+        align_to_pairs(&mut record);
         let body = Some(Arc::new(body_of(fusion, &described, &mut record)));
 
         let team = team_size(fusion, [items, terms], lanes, self.gpu.adapter.limits.units);
