@@ -45,13 +45,21 @@ test_on_implementations("quantised rows times many keep to the bound of F16", fu
       expect_lt(product_error(got, a$values, b), if (rounds(backend)) 2^-11 else 1e-6, label = ggml_type_name(type))
     }
   }
-  if (is_hardware(backend)) {
-    for (type in tuned_types) {
-      a <- quantised_on(backend, c(2304, 4301), type)
-      b <- byte_exact(c(2304, 1))
-      got <- computed(backend, function(ctx) ggml_mul_mat(ctx, a$tensor, new_on(backend, b)))
-      expect_lt(product_error(got, a$values, b), 1e-6, label = ggml_type_name(type))
-    }
+})
+
+test_on_implementations("quantised rows times one are right for any length and number of rows", function(backend) {
+  # One run, an odd number, a last turn that is not full, several rows for a team, and rows too long for a workgroup.
+  cases <- list(
+    list(GGML_TYPE_Q4_0, 32, 1100), list(GGML_TYPE_Q5_1, 1120, 5), list(GGML_TYPE_Q5_K, 2304, 301),
+    list(GGML_TYPE_Q6_K, 768, 301), list(GGML_TYPE_Q4_K, 14336, 3), list(GGML_TYPE_Q8_0, 32800, 2)
+  )
+  if (is_hardware(backend)) cases <- c(cases, lapply(quantised_types, list, 2304, 4301))
+  for (case in cases) {
+    a <- quantised_on(backend, c(case[[2]], case[[3]]), case[[1]])
+    times <- function(b) computed(backend, function(ctx) ggml_mul_mat(ctx, a$tensor, new_on(backend, b)))
+    b <- byte_exact(c(case[[2]], 1))
+    expect_lt(product_error(times(b), a$values, b), 1e-6, label = ggml_type_name(case[[1]]))
+    expect_true(all(is.nan(times(replace(b, length(b), NaN)))), label = ggml_type_name(case[[1]]))
   }
 })
 

@@ -14,18 +14,10 @@ layout(constant_id = 9) const uint ROWS = 8;
 layout(constant_id = 10) const uint COLUMNS = 1;
 layout(constant_id = 11) const bool QUADS = false;
 layout(constant_id = 12) const bool PICKED = false;
-// The function of a gate, or one of these.
-layout(constant_id = 13) const uint PROLOGUE = 256;
-const uint NO_PROLOGUE = 256, NORM_PROLOGUE = 257;
-#define FIRST_BLOCK_ID 14
-#include "blocks.glsl"
-#include "epilogue.glsl"
+#include "runs.glsl"
 #include "indices.glsl"
-#ifdef BYTES
-#include "bytes.glsl"
-#endif
 
-const uint TEAMS = GROUP_SIZE / LANES, SUMS = ROWS * COLUMNS, BLOCK_RUNS = BLOCK_LEN / 32, STAGED = 8 * LANES * COLUMNS;
+const uint TEAMS = GROUP_SIZE / LANES, SUMS = ROWS * COLUMNS, STAGED = 8 * LANES * COLUMNS;
 
 shared vec4 staged[STAGED];
 shared float shares[SUMS * GROUP_SIZE], squares[PROLOGUE == NORM_PROLOGUE ? GROUP_SIZE : 1];
@@ -46,17 +38,6 @@ float sum_of(vec4 four) {
     return (four.x + four.y) + (four.z + four.w);
 }
 
-// A run of a narrow row. `totals` are the sums of its halves, or of the whole where they share their scale.
-struct Run {
-#ifdef BYTES
-    int codes[8];
-    float scale;
-#else
-    vec4 values[8];
-#endif
-    vec2 totals;
-};
-
 Run take_run(uint column, uint lane) {
     Run run;
     vec4 values[8];
@@ -65,41 +46,13 @@ Run take_run(uint column, uint lane) {
     Bytes bytes = rounded_to_bytes(values);
     run.codes = bytes.codes;
     run.scale = bytes.scale;
-    run.totals = TWO_SCALES ? vec2(bytes.totals) : vec2(bytes.totals.x + bytes.totals.y, 0);
+    run.totals = totals_by_scale(vec2(bytes.totals));
 #else
     run.values = values;
     run.totals = vec2(0);
     [[unroll]] for (uint quad = 0; quad < 8; ++quad) run.totals[TWO_SCALES ? quad / 4 : 0] += sum_of(values[quad]);
 #endif
     return run;
-}
-
-// The product of a block's run with another.
-float multiply(Block block, uint number, Run run) {
-    float sum = 0, part = 0;
-    int whole = 0;
-    [[unroll]] for (uint index = 0; index < 8; ++index) {
-        Quad quad = unpack(block, number, index);
-        float total = run.totals[TWO_SCALES ? index / 4 : 0];
-#ifdef BYTES
-        whole += dotPacked4x8EXT(int(quad.zero == 128 ? quad.codes ^ 0x80808080u : quad.codes), run.codes[index]);
-        part = quad.zero == 0 || quad.zero == 128 ? float(whole) : float(whole) - quad.zero * total;
-#else
-        vec4 x = run.values[index], level = quad.levels;
-        part = fma(level.w, x.w, fma(level.z, x.z, fma(level.y, x.y, fma(level.x, x.x, part))));
-#endif
-        if (index == 7 || (TWO_SCALES && index == 3)) {
-            float term = HAS_OFFSET ? quad.scale * part - quad.offset * total : quad.scale * part;
-            sum = TWO_SCALES && index == 7 ? sum + term : term;
-            part = 0;
-            whole = 0;
-        }
-    }
-#ifdef BYTES
-    return sum * run.scale;
-#else
-    return sum;
-#endif
 }
 
 void main() {
@@ -136,17 +89,18 @@ void main() {
             uint start = locate(2, batch) + min(corner.y + column, record.columns - 1) * record.narrow_strides[1];
             vec4 values = narrow_quad(OPERAND(2), start, record.narrow_strides[0], at);
             if (PROLOGUE == NORM_PROLOGUE && item < STAGED && first + place < runs) square += dot(values, values);
-            if (PROLOGUE < NO_PROLOGUE) {
-                values = apply(PROLOGUE, values, values, record.prologue[0], record.prologue[1]);
+            if (PROLOGUE != NO_PROLOGUE) {
+                values = after_prologue(values, narrow_quad(OPERAND(3), 0, record.narrow_strides[2], at));
             }
-            if (PROLOGUE != NO_PROLOGUE) values *= narrow_quad(OPERAND(3), 0, record.narrow_strides[2], at);
             if (item < STAGED) staged[slot(column, place, item % 8)] = values;
         }
         barrier();
         Run others[COLUMNS];
         [[unroll]] for (uint column = 0; column < COLUMNS; ++column) others[column] = take_run(column, lane);
         [[unroll]] for (uint i = 0; i < SUMS; ++i) {
-            float product = multiply(blocks[i / COLUMNS], run % BLOCK_RUNS, others[i % COLUMNS]);
+            Block block = blocks[i / COLUMNS];
+            uint number = run % BLOCK_RUNS;
+            float product = multiply(block, load_if_wide(block, number), number, others[i % COLUMNS]);
             sums[i] += first + lane < runs ? product : 0.0;
         }
         // Never, but the compiler cannot know that, and so keeps the loads.
@@ -172,7 +126,7 @@ void main() {
     if (PROLOGUE == NORM_PROLOGUE) {
         square = 0;
         [[unroll]] for (uint other = 0; other < 16; ++other) square += squares[other];
-        total *= inversesqrt(square / (32 * runs) + record.prologue[0]);
+        total *= inverse_norm(square, runs);
     }
     store(OPERAND(0), locate(0, batch) + at.y * record.rows + at.x,
         finish(vec4(total), batch, uvec4(at.x), at.y, false).x);

@@ -44,6 +44,8 @@ pub struct Adapter {
     has_fast_doubles: bool,
     /// Whether a compute shader can be given a subgroup size.
     pub sizes_subgroups: bool,
+    /// The most invocations of a workgroup that is given the smallest one.
+    pub max_group_of_subgroups: usize,
     pub version: u32,
     pub limits: Limits,
     pub driver_limits: vk::PhysicalDeviceLimits,
@@ -120,6 +122,7 @@ impl Adapter {
             has_fast_floats: driver.is_discrete() || (is_integrated && is_strong),
             has_fast_doubles: is_for_data_centres,
             sizes_subgroups: answers.subgroups.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE),
+            max_group_of_subgroups: answers.max_group_of_subgroups(),
             version: answers.properties.api_version,
             driver,
             candidate,

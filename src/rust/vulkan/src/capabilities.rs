@@ -135,6 +135,12 @@ impl Answers {
         (count > 0).then_some(count as usize)
     }
 
+    pub fn max_group_of_subgroups(&self) -> usize {
+        let limits = &self.properties.limits;
+        let whole = self.subgroups.max_compute_workgroup_subgroups.saturating_mul(self.subgroups.min_subgroup_size);
+        whole.min(limits.max_compute_work_group_invocations).min(limits.max_compute_work_group_size[0]) as usize
+    }
+
     pub fn limits(&self, sparse: bool) -> Limits {
         let units = self.units().unwrap_or(match self.properties.device_type {
             vk::PhysicalDeviceType::CPU => 2,

@@ -88,16 +88,10 @@ impl Features {
 
     /// The sets of kernels that these allow, fastest first.
     pub fn implementations(&self, adapter: &Adapter) -> Vec<Implementation> {
-        let needed = [
-            self.coopmat.cooperative_matrix,
-            self.v1_2.vulkan_memory_model,
-            self.v1_2.shader_float16,
-            self.subgroups.subgroup_size_control,
-            self.subgroups.compute_full_subgroups,
-        ];
+        let needed = [self.coopmat.cooperative_matrix, self.v1_2.vulkan_memory_model, self.v1_2.shader_float16];
         let coopmat = !needed.contains(&vk::FALSE)
             && adapter.matrices.f16.is_some()
-            && adapter.sizes_subgroups
+            && self.has_full_subgroups(adapter)
             && adapter.driver_limits.max_compute_shared_memory_size >= 32 << 10;
         let coopmat2 = coopmat
             && adapter.matrices.flexible
@@ -110,6 +104,12 @@ impl Features {
             (Implementation::Portable, true),
         ];
         all.into_iter().filter_map(|(implementation, allowed)| allowed.then_some(implementation)).collect()
+    }
+
+    /// Whether a pipeline can ask for full subgroups of one size.
+    pub fn has_full_subgroups(&self, adapter: &Adapter) -> bool {
+        adapter.sizes_subgroups
+            && self.subgroups.subgroup_size_control & self.subgroups.compute_full_subgroups == vk::TRUE
     }
 
     pub fn multiplies_bytes(&self) -> bool {

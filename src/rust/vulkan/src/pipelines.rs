@@ -58,6 +58,7 @@ shaders! {
     Dot "dot",
     DotBlocks "dot_blocks",
     DotBytes "dot_bytes",
+    DotRow "dot_row",
     Quantise "quantise",
     Dequantise "dequantise",
     Transpose "transpose",
@@ -149,11 +150,10 @@ impl Shader {
 
     /// Whether it includes `epilogue.glsl`.
     pub fn has_epilogue(self) -> bool {
-        use Shader::{Convolve, Dot, DotBlocks, DotBytes, FilterGradient, Gemm, GemmBlocks, GemmBytes, Norm, Thin};
-        matches!(
-            self,
-            Norm | Thin | Dot | DotBlocks | DotBytes | Gemm | GemmBlocks | GemmBytes | Convolve | FilterGradient
-        ) || self.is_coopmat_product()
+        use Shader::*;
+        matches!(self, Dot | DotBlocks | DotBytes | DotRow | Thin | Gemm | GemmBlocks | GemmBytes)
+            || matches!(self, Norm | Convolve | FilterGradient)
+            || self.is_coopmat_product()
     }
 
     fn is_coopmat_product(self) -> bool {
@@ -163,7 +163,7 @@ impl Shader {
 
     /// Whether it is written for whole subgroups of the device's smallest size.
     fn needs_subgroups(self) -> bool {
-        self.is_coopmat_product() || matches!(self, Self::CoopmatAttention | Self::CoopmatAttentionBf16)
+        self.is_coopmat_product() || matches!(self, Self::CoopmatAttention | Self::CoopmatAttentionBf16 | Self::DotRow)
     }
 }
 

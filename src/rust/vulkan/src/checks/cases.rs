@@ -93,6 +93,7 @@ pub fn cases_of(family: Family) -> Vec<Case> {
     // The rows of each operand, and their length.
     const TILED_THIN_AND_NARROW: [[usize; 3]; 3] = [[72, 68, 40], [20, 72, 24], [52, 3, 96]];
     const WIDE_AND_NARROW_BLOCKS: [[usize; 3]; 2] = [[72, 40, 256], [52, 2, 256]];
+    const ONE_ROW: [usize; 3] = [52, 1, 256];
     const COOPERATIVE: [usize; 3] = [128, 64, 256];
     match family {
         Family::Elementwise => vec![exponentials(F32)],
@@ -104,7 +105,9 @@ pub fn cases_of(family: Family) -> Vec<Case> {
         Family::QuantisedProducts => WIDE_AND_NARROW_BLOCKS.map(|sizes| product([BLOCKS, F32], sizes)).into(),
         Family::Panels => vec![cholesky(F32)],
         Family::DoublePanels => vec![cholesky(F64)],
-        Family::IntegerDot => WIDE_AND_NARROW_BLOCKS.map(|sizes| product([BLOCKS, F32], sizes).with_rounding()).into(),
+        Family::IntegerDot => (WIDE_AND_NARROW_BLOCKS.into_iter().chain([ONE_ROW]))
+            .map(|sizes| product([BLOCKS, F32], sizes).with_rounding())
+            .collect(),
         Family::CoopmatF16 => vec![product([F16; 2], COOPERATIVE)],
         Family::CoopmatBf16 => vec![product([BF16; 2], COOPERATIVE)],
         Family::CoopmatSplit => vec![product([F32; 2], COOPERATIVE)],

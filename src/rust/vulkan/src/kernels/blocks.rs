@@ -19,7 +19,7 @@ use crate::transfer::DeviceMemory;
 pub const RUN: usize = 32;
 /// A longer team is no faster, and spends more on adding up its sums.
 const MAX_LANES: usize = 64;
-/// As in `shaders/dot_blocks.glsl`.
+/// As in `shaders/runs.glsl`.
 const NO_PROLOGUE: usize = 256;
 
 /// The other formats' encoders search, which is left to the CPU.
@@ -37,6 +37,27 @@ pub fn takes_prologue(prologue: Prologue, a: &Layout) -> bool {
         Prologue::Gate { .. } => 1 << 12,
     };
     a.dtype.is_quantised() && a.has_whole_blocks() && (1..=most).contains(&a.shape[0])
+}
+
+/// The constant that chooses a product's prologue, and the bits of its scalars.
+pub fn prologue_of(task: &Bound) -> (usize, [u32; 2]) {
+    let (constant, scalars) = match *task.kernel.without_epilogue() {
+        Kernel::MatMulWithPrologue(Prologue::Gate { function, scalars }) => {
+            (function as usize, scalars.map(DType::narrow))
+        }
+        Kernel::MatMulWithPrologue(Prologue::Norm { epsilon }) => (NO_PROLOGUE + 1, [epsilon; 2]),
+        _ => (NO_PROLOGUE, [0.0; 2]),
+    };
+    (constant, scalars.map(f32::to_bits))
+}
+
+/// The factor of a prologue follows the second input.
+fn last_narrow_input(task: &Bound) -> usize {
+    if prologue_of(task).0 == NO_PROLOGUE { 1 } else { 2 }
+}
+
+pub fn narrow_inputs_have_quads(task: &Bound, batches: &Walk) -> bool {
+    (1..=last_narrow_input(task)).all(|side| input_has_quads(task, batches, side, 0))
 }
 
 /// Whether its levels are bytes less a constant, as `coded` in `shaders/blocks.glsl` makes them.
@@ -143,6 +164,9 @@ impl Dispatches<'_> {
 
     /// `picks` are the shader's parameters for a third input. Each batch then has one row of the second.
     pub(super) fn dot_blocks(&mut self, task: &Bound, batches: &Walk, picks: Option<[u32; 5]>) -> Result<()> {
+        if picks.is_none() && self.dot_row(task, batches)? {
+            return Ok(());
+        }
         let [a, b] = [&task.inputs[0], &task.inputs[1]];
         let runs = a.layout.shape[0] / RUN;
         let rows = a.layout.shape[1];
@@ -164,19 +188,12 @@ impl Dispatches<'_> {
         let least_groups = adapter.limits.units / if runs <= 2 * MAX_LANES { 2 } else { 1 };
         let fills = |&height: &usize| height * width <= most_sums.min(most_lanes) && groups(height) >= least_groups;
         let height = [8, 4, 2].into_iter().find(fills).unwrap_or(1);
-        let (prologue, scalars) = match *task.kernel.without_epilogue() {
-            Kernel::MatMulWithPrologue(Prologue::Gate { function, scalars }) => {
-                (function as usize, scalars.map(DType::narrow))
-            }
-            Kernel::MatMulWithPrologue(Prologue::Norm { epsilon }) => (NO_PROLOGUE + 1, [epsilon; 2]),
-            _ => (NO_PROLOGUE, [0.0; 2]),
-        };
-        let factor = if prologue == NO_PROLOGUE { 1 } else { 2 };
-        let quads = (1..=factor).all(|side| input_has_quads(task, batches, side, 0));
+        let (prologue, scalars) = prologue_of(task);
+        let quads = narrow_inputs_have_quads(task, batches);
         let constants =
             [lanes(height), height, width, quads.into(), picks.is_some().into(), prologue].map(|n| n as u32);
         let counts = [rows, columns, runs, a.layout.strides[1] / a.layout.dtype.block_len()].map(|n| n as u32);
-        let strides = [stride(b, 0), stride(b, 1), stride(&task.inputs[factor], 0)];
+        let strides = [stride(b, 0), stride(b, 1), stride(&task.inputs[last_narrow_input(task)], 0)];
         let bytes = self.may_round_to_bytes(task)?;
         let codebook = self.codebook(task)?;
         self.launch(Launch {
@@ -184,8 +201,7 @@ impl Dispatches<'_> {
             task,
             walk: batches,
             constants: &[&constants[..], &block_constants(task)].concat(),
-            parameters: &[&codebook[..], &picks.unwrap_or_default(), &counts, &strides, &scalars.map(f32::to_bits)]
-                .concat(),
+            parameters: &[&codebook[..], &picks.unwrap_or_default(), &counts, &strides, &scalars].concat(),
             groups: groups(height),
             work: GROUP_SIZE / lanes(height) * height * runs * RUN * (ELEMENT_WORK / 8 + 2 * width),
         });

@@ -8,6 +8,7 @@ mod convolve;
 mod cooperative;
 mod coopmat_attention;
 mod dispatch;
+mod dot_row;
 mod fourier;
 mod fused;
 mod indexed;
