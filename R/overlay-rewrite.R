@@ -25,12 +25,32 @@ call_ours <- function(name, ...) as.call(list(ours(name), ...))
 # so that lifting would change nothing.
 rewritten_function <- function(formals, body) {
   original <- call("function", formals, body)
-  variables <- c(all.vars(body), unlist(lapply(formals, all.vars)))
+  variables <- variables_in(original)
   found <- list2env(list(called = character()))
   definition <- rewritten(original, list(variables = variables, found = found))
   called <- setdiff(found$called, c(variables, names(formals), syntax))
   is_plain <- length(called) == 0 && identical(definition, original) && ".Internal" %in% all.names(body)
   list(definition = definition, called = called, is_plain = is_plain)
+}
+
+# As `all.vars()`, which passes over defaults, and over the `a` of `f(a)(b)`.
+variables_in <- function(code) {
+  variables <- character()
+  parts <- list(code)
+  while (length(parts) > 0) {
+    variables <- c(variables, vapply(parts[vapply(parts, is.name, NA)], as.character, ""))
+    parts <- unlist(lapply(parts, evaluated_parts), recursive = FALSE, use.names = FALSE)
+  }
+  unique(variables)
+}
+
+# Those of a call or of formals, but for the name of a function.
+evaluated_parts <- function(code) {
+  if (is.pairlist(code)) {
+    as.list(code)
+  } else if (is.call(code) && !identical(code[[1]], quote(`::`))) {
+    if (is.name(code[[1]])) as.list(code)[-1] else as.list(code)
+  }
 }
 
 # `context` has the `variables` that the code may see, the `first` argument of its function, and where to note what was
@@ -50,6 +70,7 @@ rewritten <- function(code, context) {
   }
   switch(name,
     "function" = rewritten_definition(code, context),
+    "+" = , "-" = , "*" = , "/" = rewritten_terms(code, context),
     "<-" = , "<<-" = , "=" = rewritten_assignment(code, context),
     "for" = `[[<-`(with_rewritten(code, 4, context), 3, call_ours("iterated", rewritten(code[[3]], context))),
     ".Internal" = `[[<-`(code, 2, with_rewritten(code[[2]], -1, context)),
@@ -64,6 +85,21 @@ with_rewritten <- function(code, positions, context) {
   for (position in seq_along(code)[positions]) {
     if (is.call(code[[position]])) code[[position]] <- rewritten(code[[position]], context)
   }
+  code
+}
+
+# A sum of many terms nests to the left, and recursion would run out of stack after some 150.
+rewritten_terms <- function(code, context) {
+  is_arithmetic <- function(code) {
+    is.call(code) && length(code) == 3 && is.name(code[[1]]) && as.character(code[[1]]) %in% c("+", "-", "*", "/")
+  }
+  operations <- list()
+  while (is_arithmetic(code) && is_arithmetic(code[[2]])) {
+    operations[[length(operations) + 1]] <- code
+    code <- code[[2]]
+  }
+  code <- with_rewritten(code, -1, context)
+  for (operation in rev(operations)) code <- as.call(list(operation[[1]], code, rewritten(operation[[3]], context)))
   code
 }
 

@@ -157,3 +157,18 @@ test_that("a gradient is not lost through text, or through results that were kep
   expect_error(slope_of(remembering, 3), "earlier call", class = "ggml_error_trace")
   expect_identical(slope_of(function(x) if (identical(x, 3)) x^2 else x, 3), 6)
 })
+
+test_that("a variable keeps its value if a function of the same name is called", {
+  c <- 3
+  `my rate` <- 2
+  times <- function(k) function(x) k * x
+  expect_identical(slope_of(function(x) sum(times(c)(c(1, x))), 1), 3)
+  expect_identical(slope_of(function(x) (function(k = c) c(x * k))(), 1), 3)
+  expect_identical(with_arrays(eval(bquote(function(x) x * .(`my rate`)))(4)), 8)
+})
+
+test_that("a formula may have many terms", {
+  f <- function(x) NULL
+  body(f) <- str2lang(paste0(c(" + ", " - "), 1:600, " * c(x) / 2", collapse = ""))
+  expect_identical(slope_of(f, 1), f(1))
+})
