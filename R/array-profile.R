@@ -19,11 +19,11 @@
 #'   |---|---|
 #'   | `run` | Counts the graphs that ran. It is `NA` where values are put into an array, or read from one |
 #'   | `operations` | Those that were fused into the kernel, in order. One operation may also take several kernels |
-#'   | `kernel`, `device` | What ran, and where. A copy between devices is the kernel `"transfer"` |
+#'   | `kernel`, `device` | What ran, and where. A copy between devices is the kernel `"transfer"`, and R code is `"host"` |
 #'   | `inputs`, `outputs` | The types and shapes, as the kernel sees them |
 #'   | `ms` | The time in milliseconds |
 #'   | `bytes` | What it read and wrote, counting each element of each operand once |
-#'   | `to_host`, `from_host` | The bytes that a transfer took out of a GPU, and into one |
+#'   | `to_host`, `from_host` | The bytes that went out of a GPU, and into one |
 #'   | `fallback` | Why it ran on the CPU and not on its arrays' device, or else `NA` |
 #'
 #'   Its attribute `memory` is a data frame. For each `device`, it has the bytes of all arrays `before` the expression,
@@ -128,7 +128,7 @@ profile_totals <- function(x) {
       "<array_profile> kernels: %d, runs: %d, time: %.3f ms, moved: %s", sum(is_kernel),
       length(unique(x$run[is_kernel])), sum(x$ms[is_kernel]), format_bytes(sum(x$bytes[is_kernel]))
     ),
-    if (!all(is_kernel)) {
+    if (any(x$from_host + x$to_host > 0)) {
       sprintf(
         "Transfers: %s from the host and %s to it, in %.3f ms",
         format_bytes(sum(x$from_host)), format_bytes(sum(x$to_host)), sum(x$ms[!is_kernel])

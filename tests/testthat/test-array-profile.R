@@ -91,3 +91,12 @@ test_that("a profile may be empty, does not nest, and ends with an error", {
   expect_error(array_profile(pick(1:3, c(1, 4))), "out of range", class = "ggml_error_argument")
   expect_gt(nrow(array_profile(pick(1:3, c(1, 3)))), 0)
 })
+
+test_that("a function that R computes within a GPU's graph shows as a fallback, with its transfers", {
+  skip_without_gpus()
+  profile <- array_profile(array_compile(function(x) pgamma(x, 2) + 1)(ggml_array(1:100 / 10, device = "gpu")))
+  row <- as.data.frame(profile)[profile$kernel == "host", ]
+  expect_identical(row$device, "CPU")
+  expect_gte(min(row$to_host, row$from_host), 400)
+  expect_output(print(profile), "`host` fell back to CPU: it has no kernel, and R computes it.", fixed = TRUE)
+})

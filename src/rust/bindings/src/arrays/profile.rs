@@ -2,7 +2,7 @@
 
 use extendr_api::Robj;
 use ggmlrs_arrays::{Profile, operation_name};
-use ggmlrs_runtime::{ALLOCATIONS, COMPILATIONS, DeviceKind, Layout, PoolUsage, Step, Work, same_device};
+use ggmlrs_runtime::{ALLOCATIONS, COMPILATIONS, DeviceKind, Layout, PoolUsage, Step, TaskReport, Work, same_device};
 
 use super::session::session;
 use crate::argument::na_real;
@@ -31,18 +31,33 @@ fn shapes(layouts: &[Layout]) -> String {
     texts.collect::<Vec<_>>().join(", ")
 }
 
+fn task_row(task: &TaskReport) -> Row {
+    let row = Row {
+        operations: task.ops.iter().map(operation_name).collect::<Vec<_>>().join(" "),
+        kernel: task.kernel,
+        device: task.device.clone(),
+        inputs: shapes(&task.inputs),
+        outputs: shapes(&task.outputs),
+        bytes: task.bytes,
+        fallback: task.fallback.clone().unwrap_or_default(),
+        ..Row::default()
+    };
+    if !task.visits_host {
+        return row;
+    }
+    let bytes = |layouts: &[Layout]| layouts.iter().map(Layout::span).sum();
+    Row {
+        device: session().host().device().info().name.clone(),
+        to_host: bytes(&task.inputs),
+        from_host: bytes(&task.outputs),
+        fallback: "it has no kernel, and R computes it".into(),
+        ..row
+    }
+}
+
 fn row(step: &Step) -> Row {
     match &step.work {
-        Work::Task(task) => Row {
-            operations: task.ops.iter().map(operation_name).collect::<Vec<_>>().join(" "),
-            kernel: task.kernel,
-            device: task.device.clone(),
-            inputs: shapes(&task.inputs),
-            outputs: shapes(&task.outputs),
-            bytes: task.bytes,
-            fallback: task.fallback.clone().unwrap_or_default(),
-            ..Row::default()
-        },
+        Work::Task(task) => task_row(task),
         Work::Transfer(transfer) => {
             // Data goes from one GPU to another through the host, and so counts both ways.
             let [leaves_gpu, enters_gpu] = [&transfer.from, &transfer.to].map(|end| end.info().kind != DeviceKind::Cpu);

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use ggmlrs_ir::Op;
 
 use crate::fusion::Operation;
+use crate::nested::Nested;
 use crate::plan::Plan;
 use crate::plan::split::{Split, Transfer};
 use crate::plan::tasks::PlannedTask;
-use crate::{Device, Kernel, Layout, Task};
+use crate::{Device, DeviceKind, Kernel, Layout, Task};
 
 pub struct TaskReport {
     /// The operators of all the nodes that it works for.
@@ -21,6 +22,8 @@ pub struct TaskReport {
     pub bytes: usize,
     /// Why it does not run on the backend that it should have had.
     pub fallback: Option<String>,
+    /// Whether it is a function of the host, whose inputs leave a GPU and whose outputs go back there.
+    pub visits_host: bool,
 }
 
 pub struct TransferReport {
@@ -60,10 +63,13 @@ impl Plan {
 
     pub(super) fn task_report(&self, split: &Split, planned: &PlannedTask) -> TaskReport {
         let task = &planned.task;
+        let device = self.slots.devices[split.device].info();
+        let calls_host = matches!(&task.kernel, Kernel::Nested(nested) if matches!(**nested, Nested::Host(_)));
         TaskReport {
             ops: planned.nodes().map(|node| self.op_of(node).clone()).collect(),
             kernel: task.kernel.name(),
-            device: self.slots.devices[split.device].info().name.clone(),
+            device: device.name.clone(),
+            visits_host: calls_host && device.kind != DeviceKind::Cpu,
             inputs: task.inputs.iter().map(|input| input.layout).collect(),
             outputs: task.outputs().map(|output| output.layout).collect(),
             bytes: bytes_moved(task),
