@@ -74,7 +74,26 @@ c.ggml_array <- function(..., recursive = FALSE, use.names = TRUE) { # nolint: o
 }
 
 #' @export
-rep.ggml_array <- function(x, ...) c(x)[on_values(rep)(seq_along(x), ...)]
+rep.ggml_array <- function(x, ...) {
+  extents <- if (is.null(names(x))) call_with(even_repeats, c(list(.count = length(x)), shown_values(list(...))))
+  if (is.null(extents)) {
+    return(c(x)[on_values(rep)(seq_along(x), ...)])
+  }
+  flattened(table_op("tile", x, extents, dims = c(1, length(x), 1)))
+}
+
+# If `rep()` repeats all elements equally often, as in `outer()`, it needs no index. This then gives how often each comes
+# in a row, their number, and how often all of that comes.
+even_repeats <- function(times = 1, length.out = NA, each = 1, ..., .count) { # nolint: object_name.
+  is_count <- function(value) is.numeric(value) && isTRUE(all(value == value[1] & value >= 1 & value %% 1 == 0))
+  if (.count == 0 || !identical(length.out, NA) || length(each) != 1 || !is_count(each) || !is_count(times)) {
+    NULL
+  } else if (length(times) == 1) {
+    c(each, .count, times)
+  } else if (length(times) == each * .count) {
+    c(each * times[1], .count, 1)
+  }
+}
 
 #' @export
 cbind.ggml_array <- function(..., deparse.level = 1) { # nolint: object_name.

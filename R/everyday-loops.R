@@ -3,7 +3,7 @@
 loop_versions <- function() {
   list(
     vapply = always(typed_apply), apply = always(margin_apply), tapply = always(group_apply),
-    rapply = for_trees(recursive_apply), asplit = always(margin_split)
+    rapply = for_trees(recursive_apply), asplit = always(margin_split), ave = always(group_average)
   )
 }
 
@@ -71,6 +71,18 @@ group_apply <- function(X, INDEX, FUN = NULL, ..., default = NA, simplify = TRUE
   totals <- table_op("rowsum", flattened(X)[kept], cells[kept], length(counts))
   if (name == "mean") totals <- totals / c(counts)
   named_like(where(c(counts) == 0, recycled_to(default, length(counts)), totals), counts)
+}
+
+group_average <- function(x, ..., FUN = mean) {
+  FUN <- match_lifted(FUN)
+  name <- if (is_array(x) && is.double(x) && ...length() > 0) reduction_name(FUN, c("sum", "mean"))
+  groups <- if (!is.null(name)) call_with(interaction, c(shown_values(list(...)), drop = TRUE))
+  if (length(groups) != max(length(x), 1) || anyNA(groups)) {
+    return(as_written(stats::ave)(x, ..., FUN = FUN))
+  }
+  totals <- table_op("rowsum", flattened(x), as.integer(groups), nlevels(groups))
+  if (name == "mean") totals <- totals / tabulate(groups)
+  with_attributes(totals[as.integer(groups)], x)
 }
 
 # nolint end

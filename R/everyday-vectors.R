@@ -103,6 +103,9 @@ unsplit_elements <- function(x, f, ..., value) {
     return(as_written(`split<-.default`)(x, f, ..., value = value))
   }
   groups <- split(seq_along(x), shown_values(f), ...)
+  if (length(groups) == 0) {
+    return(x)
+  }
   elements <- joined(Map(recycled_to, rep_len(as_elements(value), length(groups)), lengths(groups)))
   `part<-`(x, unlist(groups, use.names = FALSE), value = elements)
 }

@@ -45,3 +45,18 @@ test_on_homes("sweep() and scale() agree with base R", function(device) {
     sweep(ggml_array(x, device = device), 2, 1:3), "3 values, but the margin has 4", class = "ggml_error_shape"
   )
 })
+
+test_on_homes("even repeats are those of base R, and need no index", function(device) {
+  codes <- expression(
+    rep(x, 2, each = 3), rep(x, c(2, 2, 2)), rep(x, rep(2L, 6), each = 2), rep(x, c(2, 1, 2)), rep(x, e = 2, len = 5),
+    rep(x, 0), rep(x, 2.5), rep(x[0], 2), rep(x > 1, each = 2), rep(t(x), 2), rep(c(a = x), 2), rep(x)
+  )
+  for (code in codes) expect_like_base(code, list(x = c(1.5, NA, 3)), device)
+  x <- sin(1:300)
+  y <- cos(1:200)
+  costs <- costs_of(got <- as.numeric(with_arrays({
+    rowSums(exp(-outer(ggml_array(x, device = device), ggml_array(y, device = device), "-")^2))
+  })))
+  expect_values(got, rowSums(exp(-outer(x, y, "-")^2)), 1e-5)
+  expect_lt(costs[["bytes"]], 300 * 200)
+})

@@ -61,6 +61,7 @@ impl Session {
     /// times, and no pending graph grows wide.
     pub fn concat(&self, parts: &[Array], axis: usize) -> Result<Array> {
         assert!(axis < RANK, "there is no axis {axis}");
+        ensure!(!parts.is_empty(), Argument, "there are no arrays to join.");
         self.concat_as(parts, axis, &Array::common(&Vec::from_iter(parts)))
     }
 
