@@ -136,3 +136,36 @@ test_on_homes("sort() keeps the very values of a long array, and finds them on i
   steps <- array_profile(array_eval(sort(x, na.last = TRUE)))
   expect_lt(sum(steps$to_host), 100)
 })
+
+test_on_homes("the first elements of a sort are found without sorting the rest", function(device) {
+  values <- replace(round(1e4 * sin(1:50000)), c(7, 900), NA)
+  x <- array_eval(ggml_array(values, device = device))[[1]]
+  cost_of <- function(f) {
+    costs <- costs_of(got <- as.numeric(with_arrays(f(x))))
+    expect_identical(got, as.numeric(f(values)))
+    costs[["bytes"]]
+  }
+  of_all <- cost_of(function(x) order(x))
+  expect_lt(cost_of(function(x) order(x)[1:10]), of_all / 2)
+  expect_lt(cost_of(function(x) order(x, decreasing = TRUE)[3:5]), of_all / 2)
+  cost_of(function(x) sort(x, na.last = TRUE)[c(1, 2)] + sort(x, na.last = TRUE)[49997:49998])
+  cost_of(function(x) order(x)[1] + sum(order(x) > 100))
+  for_trials(device, 4, function(type) {
+    wanted <- sample(5000, 1) + 0:sample(40, 1)
+    cost_of(function(x) c(order(x)[wanted], sort(x, decreasing = TRUE)[wanted]))
+  })
+})
+
+test_on_homes("grouped means are one sum, however many groups there are", function(device) {
+  groups <- rep_len(1:500, 1200)
+  values <- replace(sin(1:1200), 3, NA)
+  codes <- expression(
+    ave(x, groups), ave(x, groups %% 7, groups > 9, FUN = sum), ave(x, replace(groups, 2, NA)), ave(x[0], integer()),
+    ave(matrix(x, 30), groups), ave(x), ave(x, 1:2)
+  )
+  for (code in codes) {
+    got <- eval(call("with_arrays", code), list(x = ggml_array(values, "f64", device)))
+    expect_equal(plain(got), eval(code, list(x = values)), tolerance = 1e-13, label = deparse1(code))
+  }
+  expect_lt(nrow(array_profile(with_arrays(ave(ggml_array(values, device = device), groups)))), 20)
+})

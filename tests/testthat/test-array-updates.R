@@ -40,6 +40,84 @@ test_on_homes("a loop over rows costs the size of the rows, and not of the whole
   expect_values(as.numeric(x), c(values), 1e-7)
 })
 
+test_on_homes("so does a traced loop that reads its state, or has irregular indices", function(device) {
+  rows <- 1000
+  values <- matrix(ripple(c(rows, 64)), rows)
+  x <- array_eval(ggml_array(values, "f64", device))[[1]]
+  # Each is linear in `x`, as long as its tests go the same way.
+  steps <- list(
+    tested = function(x, i) {
+      old <- x[i, ]
+      x[i, ] <- x[i - 1, ] / 2 + old
+      if (x[i, 1] > 50 || old[1] > 50) stop("too large")
+      x
+    },
+    elements = function(x, i) `[<-`(x, cbind(i, c(2, 9, 2)), value = x[cbind(i - 1, c(9, 9, 2))] * c(1, 2, 3) / 4),
+    swapped = function(x, i) {
+      old <- x[c(i, i - 3, i), ]
+      x[c(i, i - 3, i - 1), ] <- x[c(i - 2, i - 1, i - 2), ] / 2
+      x[c(i - 2, i - 3, i - 2), ] <- old
+      x
+    }
+  )
+  weights <- cos(seq_along(values))
+  direction <- matrix(sin(seq_along(values)^2), rows)
+  for (name in names(steps)) {
+    step <- steps[[name]]
+    loss <- function(x) sum(Reduce(step, seq(4, 150, 3), x) * weights)
+    # Copying the whole at each of the 49 steps would move 98 times its bytes.
+    expect_lt(bytes_of(value <- array_compile(loss)(x)), 30 * 8 * length(values), label = name)
+    expect_lt(bytes_of(gradient <- array_grad(loss)(x)), 40 * 8 * length(values), label = name)
+    got <- c(as.numeric(value), sum(as.matrix(gradient) * direction))
+    expect_values(got, c(loss(values), loss(direction)), 1e-12, name)
+  }
+  expect_identical(as.matrix(x), values)
+})
+
+test_on_homes("traced updates of large arrays agree with base R, whatever is read between them", function(device) {
+  random_rows <- function() sample(100, 1) + switch(sample(3, 1), 0, 0:2, sample(0:3, 4, TRUE))
+  whole_numbers <- function() matrix(as.numeric(sample(9, 170 * 100, TRUE)), 170)
+  for_trials(device, 4, function(type) {
+    picks <- lapply(1:10, function(step) {
+      list(rows = random_rows(), source = sample(c(step, step, sample(step, 1)), 1), is_read = stats::runif(1) < 0.7)
+    })
+    # It is linear in `x`. The array `y` has no gradient, but is updated and read too.
+    loss <- function(x, y) {
+      old <- list(x)
+      total <- 0
+      for (pick in picks) {
+        part <- old[[pick$source]][rev(pick$rows), ]
+        x[pick$rows, ] <- 2 * part
+        y[pick$rows, ] <- y[rev(pick$rows), ] + 1
+        if (pick$is_read && min(part, x[pick$rows, ], y[pick$rows, 1]) > 0) total <- total + sum(part * y[pick$rows, ])
+        old <- c(old, list(x))
+      }
+      total + sum(x[1:110, 1:5] * y[1:110, 1:5]) + sum(old[[7]][3, ])
+    }
+    values <- replicate(3, whole_numbers(), simplify = FALSE)
+    arrays <- lapply(values, function(matrix) array_eval(ggml_array(matrix, "f64", device))[[1]])
+    of_x <- function(x) loss(x, arrays[[2]])
+    compiled <- array_compile(of_x)
+    wants <- c(loss(values[[1]], values[[2]]), loss(values[[3]], values[[2]]))
+    expect_identical(c(as.numeric(compiled(arrays[[1]])), as.numeric(compiled(arrays[[3]]))), wants)
+    expect_identical(sum(as.matrix(array_grad(of_x)(arrays[[1]])) * values[[3]]), wants[2])
+    expect_identical(lapply(arrays, as.matrix), values)
+  })
+})
+
+test_on_homes("an update at repeated indices has a second derivative", function(device) {
+  loss <- function(x) {
+    x[c(5, 2, 5)] <- x[c(1, 1, 3)]^2
+    x[c(7, 1, 7)] <- x[c(5, 2, 2)] * x[7]
+    sum(x^2)
+  }
+  values <- 1:8 / 4
+  written_out <- function(x) 2 * (x[1]^2 * x[7])^2 + x[1]^4 + x[3]^4 + sum(x[c(3, 4, 6, 8)]^2)
+  x <- ggml_array(values, "f64", device)
+  expect_equal(written_out(values), loss(values))
+  expect_values(as.numeric(array_hessian(loss)(x)), as.numeric(array_hessian(written_out)(x)), 1e-12)
+})
+
 test_on_homes("single elements of a transposed array are read without a copy of it", function(device) {
   values <- matrix(as.numeric(1:60000), 300)
   x <- t(array_eval(ggml_array(values, device = device))[[1]])

@@ -1,7 +1,7 @@
 //! Finds the chains of small updates in a pending graph, such as a loop of `x[i, ] <- v` leaves.
 
 use ggmlrs_ir::Op;
-use ggmlrs_runtime::{is_small_part, is_update};
+use ggmlrs_runtime::is_small_part;
 
 use crate::expression::Expression;
 use crate::hashing::{HashMap, HashSet};
@@ -18,20 +18,23 @@ pub struct Chain {
     pub is_alone: bool,
 }
 
+/// Whether `op` changes a small part of an array that is too large to copy each time.
+pub fn is_small_update(op: &Op, operands: &[Expression]) -> bool {
+    let [whole, .., part] = operands else { return false };
+    let whole = whole.layout();
+    op.is_update() && whole.packed_bytes() >= MIN_BYTES && is_small_part(part.layout().elements(), whole.elements())
+}
+
 /// An update under a gradient does not count, since the arrays that it starts from will be used again.
 fn is_link(expression: &Expression) -> bool {
-    let layout = expression.layout();
-    let is_small = |part: &Expression| is_small_part(part.layout().elements(), layout.elements());
-    is_update(&expression.source.op)
-        && layout.span() >= MIN_BYTES
-        && expression.is_pending()
+    expression.is_pending()
         && expression.source.watcher.is_none()
         && !expression.is_restoration()
-        && expression.operands().last().is_some_and(is_small)
+        && is_small_update(&expression.source.op, &expression.source.state.borrow().operands)
 }
 
 /// The value that an update changes, in whichever shape it was made.
-fn changed_by(update: &Expression) -> Expression {
+pub fn changed_by(update: &Expression) -> Expression {
     let reshaped = |view: &Expression| view.viewed().filter(|_| matches!(view.source.op, Op::Reshape(_)));
     std::iter::successors(update.operands().into_iter().next(), reshaped).last().expect("an update has operands")
 }

@@ -67,15 +67,15 @@ impl Chain {
     /// The parts that have been taken from its values, and are still pending. Each would need a restoration later.
     pub fn pending_parts(&self) -> Vec<Expression> {
         let values = std::iter::once(&self.start).chain(self.inner());
-        values.flat_map(|value| value.source.state.borrow_mut().parts.pending()).collect()
+        let parts = values.flat_map(|value| value.source.state.borrow_mut().parts.pending());
+        parts.filter(|part| !part.is_abstract()).collect()
     }
 }
 
-/// Lets `whole` know of a part that was taken from it, in case it gives its memory away.
+/// Lets `whole` know of a part that was taken from it, in case it or its example gives its memory away.
 pub fn note_part(whole: &Expression, part: &Expression) {
     let layout = whole.layout();
-    let is_plain = !part.is_abstract() && part.source.watcher.is_none();
-    if is_plain && layout.span() >= chains::MIN_BYTES && is_small_part(part.layout().elements(), layout.elements()) {
+    if layout.span() >= chains::MIN_BYTES && is_small_part(part.layout().elements(), layout.elements()) {
         whole.origin().source.state.borrow_mut().parts.push(&part.origin());
     }
 }

@@ -46,7 +46,9 @@ impl Session {
         chains.retain_mut(|chain| {
             let Some(first_kept) = chain.updates.iter().position(is_kept) else { return false };
             chain.updates.truncate(first_kept + 1);
-            !self.is_tracing() && chain.can_run_in_place() && wanted.iter().all(|root| root.key() != chain.start.key())
+            // A gradient that is being taken needs the start as it was recorded.
+            let is_free = self.watcher(&chain.start).is_none();
+            is_free && chain.can_run_in_place() && wanted.iter().all(|root| root.key() != chain.start.key())
         });
         let graph = pending.hash;
         if chains.is_empty() {

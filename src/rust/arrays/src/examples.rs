@@ -5,6 +5,9 @@
 //!
 //! A compiled function may read the example of a condition, and go the way that it says. The trace then has a guard,
 //! which says for any later arguments whether the condition is still the same.
+//!
+//! A loop of updates under a gradient has examples too. Its own values cannot run in place, since the gradient needs
+//! them as they were recorded, and so reading each would keep a copy of the whole for every step.
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,12 +15,17 @@ use ggmlrs_ir::Function::{Equal, IsNan};
 use ggmlrs_ir::{DType, Error, Layout, RANK, Reduction, Result, Term, error};
 
 use crate::array::Array;
+use crate::chains::{changed_by, is_small_update};
+use crate::donation::note_part;
 use crate::expression::{Expression, needed_for};
 use crate::record::Gradients;
 use crate::session::Session;
 use crate::types::{Kind, Type};
 
 type Key = (u64, usize);
+
+/// After this many updates under a gradient, reading an array computes its example, and no longer the array itself.
+const MAX_COPIED_UPDATES: usize = 4;
 
 /// They last until the outermost trace is closed.
 #[derive(Default)]
@@ -43,6 +51,19 @@ pub fn no_values() -> Error {
 fn count_differences<'a>(x: Term<'a>, example: Term<'a>) -> Term<'a> {
     let is_same = x.apply(IsNan).select(example.apply(IsNan), x.zip(Equal, example).replace_nan(0.0));
     is_same.complement().cast(DType::F32).reduce(Reduction::Sum, [1; RANK])
+}
+
+/// For the small updates among `expressions`, each value that one changes, with each part that was taken from it.
+fn parts_before_updates(expressions: impl Iterator<Item = Expression>) -> Vec<[Expression; 2]> {
+    let mut pairs = Vec::new();
+    for update in expressions.filter(|expression| is_small_update(&expression.source.op, &expression.operands())) {
+        let whole = changed_by(&update);
+        let parts = whole.source.state.borrow_mut().parts.pending();
+        // One that was taken within the body of a loop has no example.
+        let are_alike = |part: &Expression| part.source.scope == whole.source.scope;
+        pairs.extend(parts.into_iter().filter(are_alike).map(|part| [whole.clone(), part]));
+    }
+    pairs
 }
 
 impl Array {
@@ -77,13 +98,20 @@ impl Session {
         Ok(array.with_expression(self.example_of(&array.expression)?))
     }
 
+    fn is_read_by_example(&self, expression: &Expression) -> bool {
+        expression.is_abstract() || (self.watched_updates(expression) > MAX_COPIED_UPDATES && expression.is_pending())
+    }
+
     fn example_of(&self, root: &Expression) -> Result<Expression> {
-        let known = |expression: &Expression| match expression.is_abstract() {
+        let known = |expression: &Expression| match self.is_read_by_example(expression) {
             true => self.examples.borrow().known.get(&expression.key()).cloned(),
             false => Some(expression.clone()),
         };
         let is_new = |expression: &Expression| known(expression).is_none();
-        for expression in needed_for(std::slice::from_ref(root), is_new)?.into_iter().filter(is_new) {
+        // An example may be updated in place. So the parts that were taken from it get their examples first.
+        let parts = parts_before_updates(needed_for(std::slice::from_ref(root), is_new)?.into_iter().filter(is_new));
+        let roots = Vec::from_iter(parts.iter().map(|[_, part]| part).chain([root]).cloned());
+        for expression in needed_for(&roots, is_new)?.into_iter().filter(is_new) {
             let results = if expression.is_pending() {
                 let operands = expression.operands().iter().filter_map(known).collect();
                 self.record_again(&expression, operands, Gradients::Stop)?
@@ -96,14 +124,18 @@ impl Session {
             let keys = (0..results.len()).map(|result| expression.sibling(result).key());
             self.examples.borrow_mut().known.extend(keys.zip(results));
         }
-        Ok(known(root).expect("it was recorded"))
+        let example = |expression: &Expression| known(expression).expect("it was recorded");
+        parts.iter().for_each(|[whole, part]| note_part(&example(whole), &example(part)));
+        Ok(example(root))
     }
 
     /// An array with the same elements that can be computed. For an abstract one, that is its example, and the trace's
     /// guard then covers it. Reals would hardly ever pass a guard, so the only ones allowed come from plain arguments:
     /// single numbers, and any that `are_labels`, such as groups.
     pub fn readable(&self, array: &Array, are_labels: bool) -> Result<Array> {
-        let Some(scope) = array.expression.source.scope else { return Ok(array.clone()) };
+        let Some(scope) = array.expression.source.scope else {
+            return if self.is_read_by_example(&array.expression) { self.example(array) } else { Ok(array.clone()) };
+        };
         let is_setting = array.of.is_plain && (are_labels || array.layout().elements() == 1) && !self.is_watched(array);
         if self.examples.borrow().compilation != Some(scope) || (array.of.kind == Kind::Real && !is_setting) {
             return Err(no_values());

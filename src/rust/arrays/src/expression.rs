@@ -68,6 +68,8 @@ pub struct Application {
     pub held_bytes: usize,
     /// The outermost trace by whose parameters it has a gradient. That trace may have been closed since.
     pub watcher: Option<u64>,
+    /// The most small updates with a gradient that lie on one path to it.
+    pub watched_updates: usize,
     /// No gradient flows through it.
     pub stops_gradients: bool,
     /// The innermost trace on whose placeholders it depends. With one, it is abstract, and can never be computed.
@@ -109,6 +111,7 @@ impl Expression {
             depth: 0,
             held_bytes: 0,
             watcher: None,
+            watched_updates: 0,
             stops_gradients: false,
             scope,
             site: None,

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use ggmlrs_ir::{Graph, Node, Result, Term, Value, room};
 use ggmlrs_runtime::fresh_id;
 
+use crate::chains::is_small_update;
 use crate::expression::{Application, Expression, SharedBackend, State};
 use crate::not_a_number::Site;
 use crate::session::Session;
@@ -137,6 +138,13 @@ impl Session {
     ) -> Application {
         let view = operands.first().and_then(|operand| node.op.as_view(operand.layout()));
         let inherited = operands.iter().filter_map(|operand| self.watcher(operand)).min();
+        let watcher = match gradients {
+            Gradients::Flow => inherited,
+            Gradients::Stop => None,
+            Gradients::StartIn(trace) => inherited.or(Some(trace)),
+        };
+        let earlier_updates = operands.iter().map(|operand| self.watched_updates(operand)).max();
+        let is_watched_update = watcher.is_some() && is_small_update(&node.op, &operands);
         Application {
             id: fresh_id(),
             op: node.op,
@@ -145,11 +153,8 @@ impl Session {
             backend: if view.is_some() { operands[0].backend().clone() } else { backend(&operands) },
             depth: 1 + pending_depth(&operands),
             held_bytes: operands.iter().map(held_bytes).fold(0, usize::saturating_add),
-            watcher: match gradients {
-                Gradients::Flow => inherited,
-                Gradients::Stop => None,
-                Gradients::StartIn(trace) => inherited.or(Some(trace)),
-            },
+            watcher,
+            watched_updates: earlier_updates.unwrap_or(0) + usize::from(is_watched_update),
             stops_gradients: gradients == Gradients::Stop,
             scope: operands.iter().filter_map(|operand| operand.source.scope).max(),
             site,

@@ -137,6 +137,12 @@ impl Session {
         expression.source.watcher.filter(|&trace| self.is_open(trace))
     }
 
+    /// Those that lead to an expression count only while the outermost trace in which it was made is open.
+    pub(crate) fn watched_updates(&self, expression: &Expression) -> usize {
+        let is_recent = self.traces.borrow().first().is_some_and(|&trace| trace < expression.source.id);
+        if is_recent { expression.source.watched_updates } else { 0 }
+    }
+
     pub(crate) fn plan(&self, graph: &PendingGraph) -> Result<Executor> {
         self.counts.borrow_mut().plans += 1;
         graph.plan(&self.host)

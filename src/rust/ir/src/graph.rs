@@ -104,6 +104,11 @@ impl Graph {
     pub fn pruned(&self, effects: &[Value]) -> Result<(Self, Vec<usize>)> {
         let roots: Vec<Value> = self.inputs().chain(self.outputs.iter().chain(effects).copied()).collect();
         let needed = self.needed_for(&roots, 0)?;
+        Ok((self.with_only(&needed)?, needed))
+    }
+
+    /// The graph of the nodes at these positions, in this order, in which each comes after its inputs.
+    pub(crate) fn with_only(&self, needed: &[usize]) -> Result<Self> {
         room::check(needed.len(), 2 * size_of::<Node>())?;
         let mut positions = vec![0; self.nodes.len()];
         needed.iter().enumerate().for_each(|(new, &old)| positions[old] = new);
@@ -114,7 +119,7 @@ impl Graph {
             let Node { op, inputs, types } = &self.nodes[old];
             Node { op: op.clone(), inputs: moved(inputs), types: types.clone() }
         };
-        Ok((Self { nodes: needed.iter().map(copy).collect(), outputs: moved(&self.outputs) }, needed))
+        Ok(Self { nodes: needed.iter().map(copy).collect(), outputs: moved(&self.outputs) })
     }
 
     /// The positions of the nodes that `values` need, depth first, leaving out all before the position `first`.

@@ -18,7 +18,7 @@ use crate::shape::{RANK, Shape, TensorType, shape_of, with_extent};
 use crate::{Result, ensure, room};
 
 /// F32 counts exactly up to here.
-const EXACT_COUNT: usize = 1 << 24;
+pub(crate) const EXACT_COUNT: usize = 1 << 24;
 
 /// The most elements of a table.
 const MAX_TABLE: usize = 1 << 26;

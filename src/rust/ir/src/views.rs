@@ -1,11 +1,19 @@
 //! The operators that need no work when their input lies suitably, since other strides show their result.
 
 use crate::layout::Layout;
-use crate::op::Op;
+use crate::op::{Composite, Op};
 use crate::settings::Positions;
 use crate::shape::{RANK, Shape};
 
 impl Op {
+    /// Whether it gives its first input with one part changed. Its last input then has an element for each of that part.
+    pub fn is_update(&self) -> bool {
+        matches!(
+            self,
+            Self::UpdateSlice { .. } | Self::UpdateStrided { .. } | Self::Composite(Composite::Update { .. })
+        )
+    }
+
     /// Whether it only picks or rearranges its input's elements, and so may be a [view](Self::as_view).
     pub fn rearranges(&self) -> bool {
         matches!(

@@ -48,5 +48,5 @@ pub use ledger::{ALLOCATIONS, Account, COMPILATIONS, Charge, GPU_BYTES, HOST_BYT
 pub use plan::{Affinity, NodePlacement, Plan, Port, Reason, Request, Shard, Shards, SplitReport, can_run};
 pub use pool::{Cell, Pool, PoolUsage};
 pub use sync::{fresh_id, lock};
-pub use updates::{is_small_part, is_update};
+pub use updates::is_small_part;
 pub use walk::{Axis, Broadcast, MAX_OPERANDS, Walk};

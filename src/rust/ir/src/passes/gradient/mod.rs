@@ -17,6 +17,7 @@ mod rules;
 mod scans;
 mod share;
 mod slopes;
+mod updates;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -150,6 +151,11 @@ impl<'a> Pass<'a> {
         {
             return self.visit_whole(position, &node, &inputs);
         }
+        if let Op::Composite(Composite::Update { axis }) = node.op
+            && updates::are_few(inputs[0], axis, inputs[2])
+        {
+            return self.visit_whole(position, &node, &inputs);
+        }
         if !rules::has_rule(node.op.inner(), &inputs) {
             return self.visit_expansion(&node, &inputs, &reached);
         }
@@ -202,6 +208,10 @@ impl<'a> Pass<'a> {
         let shares = match &node.op {
             Op::WithGradient(rule) => control::custom_shares(rule, inputs, first, self.cotangent(first.value()))?,
             Op::Attention(settings) => attention::shares(settings.scale, inputs, self.cotangent(first.value())),
+            &Op::Composite(Composite::Update { axis }) => {
+                let [whole, parts] = updates::shares(self.cotangent(first.value()), axis, inputs[1]);
+                vec![(0, whole), (2, parts)]
+            }
             Op::Control(control) => {
                 let cotangents = Vec::from_iter(results().map(|result| self.cotangent(result)));
                 control::shares(control, inputs, &cotangents, &wanted)?

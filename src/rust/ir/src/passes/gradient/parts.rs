@@ -4,6 +4,7 @@
 //! Such shares wait until the whole's cotangent is needed, and are then added to it as updates of their parts.
 
 use super::rules::unpermuted;
+use super::updates;
 use crate::op::Op;
 use crate::settings::Positions;
 use crate::shape::{RANK, Shape};
@@ -86,6 +87,15 @@ fn joined(mut gathers: Vec<Part>) -> Part {
     Part { pick: Pick::Gather { axis: axes[0], indices: Term::concat(&indices, 0) }, g, ..gathers.swap_remove(0) }
 }
 
+/// Whether a cotangent comes from an update, as in a loop that reads and writes the rows of one array.
+fn is_updated(cotangent: Term) -> bool {
+    let mut node = cotangent.builder().node(cotangent.value().node).clone();
+    while let Op::Reshape(_) | Op::Permute(_) = node.op {
+        node = cotangent.builder().node(node.inputs[0].node).clone();
+    }
+    node.op.is_update()
+}
+
 impl Rearrangement {
     fn applied_to(self, term: Term) -> Term {
         match self {
@@ -115,6 +125,10 @@ impl<'a> Part<'a> {
             Pick::Slice { start } => sum.update_slice(start, sum.cropped(start, self.g.shape()) + self.g),
             Pick::Strided(ref positions) if !repeats(positions) => {
                 sum.then_with(Op::UpdateStrided { positions: *positions, add: true }, self.g)
+            }
+            // Elsewhere, one scatter and one sum of the whole are quicker than these several small steps.
+            Pick::Gather { axis, indices } if is_updated(sum) && updates::are_few(sum, axis, self.g) => {
+                updates::added(sum, axis, indices, self.g)
             }
             _ => sum + self.among_zeros(),
         }

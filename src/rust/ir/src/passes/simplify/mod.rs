@@ -1,11 +1,13 @@
 //! Rewrites a graph to do less work, and to keep more digits.
 //!
 //! Equal nodes become one. Each node is also matched against the rules in [`stable`], and before planning against those
-//! in [`algebra`] and [`views`]. A rule may remove an overflow, but otherwise keeps every NaN and infinity.
+//! in [`algebra`], [`views`] and [`sorts`]. A rule may remove an overflow, but otherwise keeps every NaN and infinity.
 //!
 //! The graph must not have a `View` or a `Custom`, and any `Overwrite` must come after all other nodes.
 
 mod algebra;
+mod gathers;
+mod sorts;
 mod stable;
 mod views;
 
@@ -52,8 +54,9 @@ pub fn before_gradient(builder: &Builder, values: &[Value], hints: &Hints) -> Re
 
 pub fn before_planning(graph: &Graph, hints: &Hints) -> Result<Simplified> {
     let builder = Builder::new();
-    for node in graph.nodes() {
-        builder.add(node.op.clone(), &node.inputs)?;
+    let mut shorter_sorts = sorts::shortened(graph);
+    for (position, node) in graph.nodes().iter().enumerate() {
+        builder.add(shorter_sorts.remove(&position).unwrap_or_else(|| node.op.clone()), &node.inputs)?;
     }
     let mut simplifier = Simplifier::run(&builder, hints, true)?;
 
@@ -71,7 +74,11 @@ pub fn before_planning(graph: &Graph, hints: &Hints) -> Result<Simplified> {
     let overwrites = (0..graph.nodes().len()).filter(|&node| matches!(graph.nodes()[node].op, Op::Overwrite { .. }));
     let effects: Vec<Value> = overwrites.map(|node| simplifier.replacement(Value::of(node))).collect();
     let origins = simplifier.origins;
-    let (graph, positions) = builder.finish(outputs)?.pruned(&effects)?;
+    let (mut graph, mut positions) = builder.finish(outputs)?.pruned(&effects)?;
+    if let Some(order) = gathers::order_before_updates(&graph)? {
+        graph = graph.with_only(&order)?;
+        positions = order.into_iter().map(|node| positions[node]).collect();
+    }
     Ok(Simplified { graph, origins: positions.into_iter().map(|old| origins[old]).collect() })
 }
 

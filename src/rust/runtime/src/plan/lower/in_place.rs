@@ -11,7 +11,7 @@ use ggmlrs_ir::{Graph, Node, Op, Value};
 
 use super::emitter::{Emitter, Source};
 use crate::plan::view::View;
-use crate::updates::{is_small_part, is_update};
+use crate::updates::is_small_part;
 
 /// For each node, its results. It has none until it is lowered, or is copied out ahead of its turn.
 type Sources = [Vec<Source>];
@@ -35,7 +35,7 @@ struct Alias {
 
 fn is_small_update(graph: &Graph, node: &Node) -> bool {
     let part = |input: &Value| graph.type_of(*input).elements();
-    is_update(&node.op) && node.inputs.last().is_some_and(|last| is_small_part(part(last), node.types[0].elements()))
+    node.op.is_update() && node.inputs.last().is_some_and(|last| is_small_part(part(last), node.types[0].elements()))
 }
 
 /// Whether a node copies a value over an input of the same type.
