@@ -22,11 +22,11 @@ pub static COLLECTIONS: Tally = Tally::new();
 
 /// A call may make a large result in less time than a full collection takes, and a loop's last result always needs one.
 /// So a side may gather several times the most that one call has added: the host up to these bytes, and a GPU, whose
-/// calls are quicker, up to this share of its memory.
+/// calls are quicker, up to this share of its free memory. A GPU that often waits for a collection also lowers its clock.
 const HOST_CALLS: u64 = 3;
-const GPU_CALLS: u64 = 8;
+const GPU_CALLS: u64 = 32;
 const HOST_CALL_BYTES: u64 = 128 << 20;
-const GPU_SHARE: u64 = 8;
+const GPU_SHARE: u64 = 4;
 
 /// What is in use at a minor collection becomes old, and later only a slower collection frees it. R makes one itself
 /// after 20 minor ones. So the results of that many calls may wait, unless they are large.
@@ -54,7 +54,7 @@ struct Gauge {
 }
 
 static HOST: Gauge = Gauge::new(&HOST_BYTES, 48 << 20, HOST_CALLS, || HOST_CALL_BYTES);
-static GPUS: Gauge = Gauge::new(&GPU_BYTES, 128 << 20, GPU_CALLS, || smallest_gpu() / GPU_SHARE);
+static GPUS: Gauge = Gauge::new(&GPU_BYTES, 128 << 20, GPU_CALLS, || least_free_on_gpus() / GPU_SHARE);
 
 thread_local! {
     /// Finalizers may call routines, which must not start another collection.
@@ -105,12 +105,12 @@ impl Gauge {
     }
 }
 
-/// The bytes of the smallest GPU in use. A software device has none of its own.
-fn smallest_gpu() -> u64 {
+/// The free bytes of the fullest GPU in use. A software device has none of its own.
+fn least_free_on_gpus() -> u64 {
     let devices = registry::probed_entries().into_iter().map(|entry| entry.device.clone());
     let in_use = devices.filter(|device| device.info().kind != DeviceKind::Cpu && live_bytes_on(device) > 0);
-    let total = |device: Arc<dyn Device>| device.budget().ok().filter(|_| !device.info().is_software);
-    in_use.map(|device| total(device).map_or(0, |budget| budget.total)).min().unwrap_or(0)
+    let budget = |device: Arc<dyn Device>| device.budget().ok().filter(|_| !device.info().is_software);
+    in_use.map(|device| budget(device).map_or(0, |budget| budget.free)).min().unwrap_or(0)
 }
 
 fn reset_gauges() {
