@@ -82,8 +82,8 @@ rep.ggml_array <- function(x, ...) {
   flattened(table_op("tile", x, extents, dims = c(1, length(x), 1)))
 }
 
-# If `rep()` repeats all elements equally often, as in `outer()`, it needs no index. This then gives how often each comes
-# in a row, their number, and how often all of that comes.
+# If `rep()` repeats all elements equally often, as in `outer()`, it needs no index. This then gives how often each
+# comes in a row, their number, and how often all of that comes.
 even_repeats <- function(times = 1, length.out = NA, each = 1, ..., .count) { # nolint: object_name.
   is_count <- function(value) is.numeric(value) && isTRUE(all(value == value[1] & value >= 1 & value %% 1 == 0))
   if (.count == 0 || !identical(length.out, NA) || length(each) != 1 || !is_count(each) || !is_count(times)) {

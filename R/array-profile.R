@@ -19,7 +19,7 @@
 #'   |---|---|
 #'   | `run` | Counts the graphs that ran. It is `NA` where values are put into an array, or read from one |
 #'   | `operations` | Those that were fused into the kernel, in order. One operation may also take several kernels |
-#'   | `kernel`, `device` | What ran, and where. A copy between devices is the kernel `"transfer"`, and R code is `"host"` |
+#'   | `kernel`, `device` | What ran, and where. A copy between devices is `"transfer"`, and R code is `"host"` |
 #'   | `inputs`, `outputs` | The types and shapes, as the kernel sees them |
 #'   | `ms` | The time in milliseconds |
 #'   | `bytes` | What it read and wrote, counting each element of each operand once |

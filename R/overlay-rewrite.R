@@ -25,7 +25,7 @@ call_ours <- function(name, ...) as.call(list(ours(name), ...))
 # so that lifting would change nothing.
 rewritten_function <- function(formals, body) {
   original <- call("function", formals, body)
-  variables <- variables_in(original)
+  variables <- variables_in(c(formals, list(body)))
   found <- list2env(list(called = character()))
   definition <- rewritten(original, list(variables = variables, found = found))
   called <- setdiff(found$called, c(variables, names(formals), syntax))
@@ -33,12 +33,11 @@ rewritten_function <- function(formals, body) {
   list(definition = definition, called = called, is_plain = is_plain)
 }
 
-# As `all.vars()`, which passes over defaults, and over the `a` of `f(a)(b)`.
-variables_in <- function(code) {
+# Of a list of expressions. `all.vars()` would pass over defaults, and over the `a` of `f(a)(b)`.
+variables_in <- function(parts) {
   variables <- character()
-  parts <- list(code)
   while (length(parts) > 0) {
-    variables <- c(variables, vapply(parts[vapply(parts, is.name, NA)], as.character, ""))
+    variables <- c(variables, vapply(parts[vapply(parts, is.name, NA)], as.character, "", USE.NAMES = FALSE))
     parts <- unlist(lapply(parts, evaluated_parts), recursive = FALSE, use.names = FALSE)
   }
   unique(variables)

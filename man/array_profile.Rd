@@ -26,7 +26,7 @@ array_profile(expr)
    Column \tab Meaning \cr
    \code{run} \tab Counts the graphs that ran. It is \code{NA} where values are put into an array, or read from one \cr
    \code{operations} \tab Those that were fused into the kernel, in order. One operation may also take several kernels \cr
-   \code{kernel}, \code{device} \tab What ran, and where. A copy between devices is the kernel \code{"transfer"}, and R code is \code{"host"} \cr
+   \code{kernel}, \code{device} \tab What ran, and where. A copy between devices is \code{"transfer"}, and R code is \code{"host"} \cr
    \code{inputs}, \code{outputs} \tab The types and shapes, as the kernel sees them \cr
    \code{ms} \tab The time in milliseconds \cr
    \code{bytes} \tab What it read and wrote, counting each element of each operand once \cr

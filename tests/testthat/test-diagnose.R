@@ -94,7 +94,9 @@ test_that("plainer kernels of the GPU take over from fast ones that give wrong a
   wrong <- c("dot_bytes", paste0("coopmat_", c("f16", "blocks", "convolve", "attention")))
   expect_replaced(with_wrong_shaders(wrong, operations), TRUE)
   # A device that has cooperative matrices also has the full subgroups that the kernel for one row needs.
-  if (all(c("integer_dot", "coopmat") %in% features)) expect_replaced(with_wrong_shaders("dot_row", operations[1]), TRUE)
+  if (all(c("integer_dot", "coopmat") %in% features)) {
+    expect_replaced(with_wrong_shaders("dot_row", operations[1]), TRUE)
+  }
 })
 
 test_that("sorts and transforms are right on a GPU whose kernels for those are wrong", {

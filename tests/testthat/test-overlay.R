@@ -160,7 +160,7 @@ test_that("a gradient is not lost through text, or through results that were kep
 
 test_that("a variable keeps its value if a function of the same name is called", {
   c <- 3
-  `my rate` <- 2
+  `my rate` <- 2 # nolint: object_name.
   times <- function(k) function(x) k * x
   expect_identical(slope_of(function(x) sum(times(c)(c(1, x))), 1), 3)
   expect_identical(slope_of(function(x) (function(k = c) c(x * k))(), 1), 3)

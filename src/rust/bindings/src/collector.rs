@@ -22,7 +22,8 @@ pub static COLLECTIONS: Tally = Tally::new();
 
 /// A call may make a large result in less time than a full collection takes, and a loop's last result always needs one.
 /// So a side may gather several times the most that one call has added: the host up to these bytes, and a GPU, whose
-/// calls are quicker, up to this share of its free memory. A GPU that often waits for a collection also lowers its clock.
+/// calls are quicker, up to this share of its free memory. A GPU that often waits for a collection also lowers its
+/// clock.
 const HOST_CALLS: u64 = 3;
 const GPU_CALLS: u64 = 32;
 const HOST_CALL_BYTES: u64 = 128 << 20;

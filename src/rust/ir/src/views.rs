@@ -6,7 +6,8 @@ use crate::settings::Positions;
 use crate::shape::{RANK, Shape};
 
 impl Op {
-    /// Whether it gives its first input with one part changed. Its last input then has an element for each of that part.
+    /// Whether it gives its first input with one part changed. Its last input then has an element for each of that
+    /// part.
     pub fn is_update(&self) -> bool {
         matches!(
             self,

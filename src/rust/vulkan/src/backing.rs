@@ -96,8 +96,8 @@ impl Backing {
         Ok(Block::new(core, kind, bytes, false, None)?.whole())
     }
 
-    /// For all of a buffer, which `needs` it. It is shared where allocations are few, and can be mapped only if its type
-    /// allows.
+    /// For all of a buffer, which `needs` it. It is shared where allocations are few, and can be mapped only if its
+    /// type allows.
     pub fn new(
         buffer: &Owned<vk::Buffer>,
         kind: MemoryType,

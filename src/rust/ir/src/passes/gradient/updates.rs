@@ -1,8 +1,8 @@
 //! Gradients that change a cotangent at a few indices. They cost the size of those parts, and not of the whole.
 //!
 //! An index may come more than once, and an update then keeps the last part for it. To find that part without a table
-//! as long as the axis, the parts' numbers are written over the cotangent and read back. Those positions are about to be
-//! replaced anyway. For the indices 5, 2, 5, that gives 2, 1, 2.
+//! as long as the axis, the parts' numbers are written over the cotangent and read back. Those positions are about to
+//! be replaced anyway. For the indices 5, 2, 5, that gives 2, 1, 2.
 
 use crate::dtype::DType;
 use crate::function::Function::Equal;

@@ -1,7 +1,7 @@
 //! Runs the small gathers from a value before an update of that value, so that the update can be in place.
 //!
-//! A graph lists its nodes depth first. In `old <- x[i, ]; x[i, ] <- v; x[j, ] <- old`, the gather would then come after
-//! the first update, which would have to copy all of `x`.
+//! A graph lists its nodes depth first. In `old <- x[i, ]; x[i, ] <- v; x[j, ] <- old`, the gather would then come
+//! after the first update, which would have to copy all of `x`.
 
 use std::collections::HashMap;
 
