@@ -100,3 +100,11 @@ test_that("a function that R computes within a GPU's graph shows as a fallback, 
   expect_gte(min(row$to_host, row$from_host), 400)
   expect_output(print(profile), "`host` fell back to CPU: it has no kernel, and R computes it.", fixed = TRUE)
 })
+
+test_that("the steps that a decomposition leaves to the CPU have their reason", {
+  skip_without_gpus()
+  x <- array_eval(ggml_array(crossprod(matrix(sin(1:400), 20)), device = "gpu"))[[1]]
+  profile <- as.data.frame(array_profile(with_arrays(eigen(x, TRUE))))
+  expect_match(profile$fallback[profile$kernel == "spectral"], "Vulkan0 does only the other steps")
+  expect_true(all(is.na(profile$fallback[profile$device != "CPU"])))
+})

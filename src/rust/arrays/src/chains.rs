@@ -19,7 +19,7 @@ pub struct Chain {
 }
 
 /// Whether `op` changes a small part of an array that is too large to copy each time.
-pub fn is_small_update(op: &Op, operands: &[Expression]) -> bool {
+pub fn is_worth_doing_in_place(op: &Op, operands: &[Expression]) -> bool {
     let [whole, .., part] = operands else { return false };
     let whole = whole.layout();
     op.is_update() && whole.packed_bytes() >= MIN_BYTES && is_small_part(part.layout().elements(), whole.elements())
@@ -30,7 +30,7 @@ fn is_link(expression: &Expression) -> bool {
     expression.is_pending()
         && expression.source.watcher.is_none()
         && !expression.is_restoration()
-        && is_small_update(&expression.source.op, &expression.source.state.borrow().operands)
+        && is_worth_doing_in_place(&expression.source.op, &expression.source.state.borrow().operands)
 }
 
 /// The value that an update changes, in whichever shape it was made.

@@ -15,7 +15,7 @@ use ggmlrs_ir::Function::{Equal, IsNan};
 use ggmlrs_ir::{DType, Error, Layout, RANK, Reduction, Result, Term, error};
 
 use crate::array::Array;
-use crate::chains::{changed_by, is_small_update};
+use crate::chains::{changed_by, is_worth_doing_in_place};
 use crate::donation::note_part;
 use crate::expression::{Expression, needed_for};
 use crate::record::Gradients;
@@ -54,10 +54,12 @@ fn count_differences<'a>(x: Term<'a>, example: Term<'a>) -> Term<'a> {
 }
 
 /// For the small updates among `expressions`, each value that one changes, with each part that was taken from it.
-fn parts_before_updates(expressions: impl Iterator<Item = Expression>) -> Vec<[Expression; 2]> {
+fn parts_before_updates<'a>(expressions: impl Iterator<Item = &'a Expression>) -> Vec<[Expression; 2]> {
     let mut pairs = Vec::new();
-    for update in expressions.filter(|expression| is_small_update(&expression.source.op, &expression.operands())) {
-        let whole = changed_by(&update);
+    for update in
+        expressions.filter(|expression| is_worth_doing_in_place(&expression.source.op, &expression.operands()))
+    {
+        let whole = changed_by(update);
         let parts = whole.source.state.borrow_mut().parts.pending();
         // One that was taken within the body of a loop has no example.
         let are_alike = |part: &Expression| part.source.scope == whole.source.scope;
@@ -108,10 +110,12 @@ impl Session {
             false => Some(expression.clone()),
         };
         let is_new = |expression: &Expression| known(expression).is_none();
-        // An example may be updated in place. So the parts that were taken from it get their examples first.
-        let parts = parts_before_updates(needed_for(std::slice::from_ref(root), is_new)?.into_iter().filter(is_new));
+        let needed = needed_for(std::slice::from_ref(root), is_new)?;
+        // An example may be updated in place. So the parts that were taken from it get their examples too.
+        let parts = parts_before_updates(needed.iter().filter(|expression| is_new(expression)));
         let roots = Vec::from_iter(parts.iter().map(|[_, part]| part).chain([root]).cloned());
-        for expression in needed_for(&roots, is_new)?.into_iter().filter(is_new) {
+        let needed = if parts.is_empty() { needed } else { needed_for(&roots, is_new)? };
+        for expression in needed.into_iter().filter(is_new) {
             let results = if expression.is_pending() {
                 let operands = expression.operands().iter().filter_map(known).collect();
                 self.record_again(&expression, operands, Gradients::Stop)?

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use ggmlrs_ir::{Graph, Node, Result, Term, Value, room};
 use ggmlrs_runtime::fresh_id;
 
-use crate::chains::is_small_update;
+use crate::chains::is_worth_doing_in_place;
 use crate::expression::{Application, Expression, SharedBackend, State};
 use crate::not_a_number::Site;
 use crate::session::Session;
@@ -144,7 +144,7 @@ impl Session {
             Gradients::StartIn(trace) => inherited.or(Some(trace)),
         };
         let earlier_updates = operands.iter().map(|operand| self.watched_updates(operand)).max();
-        let is_watched_update = watcher.is_some() && is_small_update(&node.op, &operands);
+        let is_watched_update = watcher.is_some() && is_worth_doing_in_place(&node.op, &operands);
         Application {
             id: fresh_id(),
             op: node.op,

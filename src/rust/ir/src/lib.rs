@@ -42,5 +42,5 @@ pub use settings::{
     Attention, Convolution, Custom, Draws, Filter, Gate, Literal, Pairing, Positions, Precision, Reduction, Resampling,
     Rope, Table, Window,
 };
-pub use shape::{Extents, RANK, Shape, TensorType, around, element_strides, shape_of, with_extent};
+pub use shape::{Extents, RANK, Shape, TensorType, around, element_strides, is_small_part, shape_of, with_extent};
 pub use term::Term;

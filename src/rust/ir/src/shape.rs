@@ -124,3 +124,8 @@ pub(crate) fn divides(part: &Shape, whole: &Shape, axes: std::ops::Range<usize>)
 pub(crate) fn broadcasts(part: &Shape, whole: &Shape, first: usize) -> bool {
     (first..RANK).all(|axis| part[axis] == 1 || part[axis] == whole[axis])
 }
+
+/// Whether `part` of `whole` elements is so little that work on it alone beats a pass over the whole.
+pub fn is_small_part(part: usize, whole: usize) -> bool {
+    part.saturating_mul(2) < whole
+}

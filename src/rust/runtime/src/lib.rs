@@ -24,7 +24,6 @@ mod pool;
 pub mod scalar;
 pub mod strips;
 mod sync;
-mod updates;
 mod walk;
 pub mod warnings;
 
@@ -37,7 +36,7 @@ pub use gaps::{Gap, Gaps};
 pub use ggmlrs_ir::passes::expand::bytes::PANEL_ROWS as BYTE_PANEL_ROWS;
 pub use ggmlrs_ir::{
     Custom, DType, Draws, Error, ErrorKind, Extents, Format, Function, Layout, Precision, RANK, Reduction, Result,
-    Shape, Window, ensure, error, quant, room, shape_of,
+    Shape, Window, ensure, error, is_small_part, quant, room, shape_of,
 };
 pub use job::{Job, Pending, cancel_jobs};
 pub use kernel::{
@@ -48,5 +47,4 @@ pub use ledger::{ALLOCATIONS, Account, COMPILATIONS, Charge, GPU_BYTES, HOST_BYT
 pub use plan::{Affinity, NodePlacement, Plan, Port, Reason, Request, Shard, Shards, SplitReport, can_run};
 pub use pool::{Cell, Pool, PoolUsage};
 pub use sync::{fresh_id, lock};
-pub use updates::is_small_part;
 pub use walk::{Axis, Broadcast, MAX_OPERANDS, Walk};

@@ -73,7 +73,7 @@ impl Plan {
             inputs: task.inputs.iter().map(|input| input.layout).collect(),
             outputs: task.outputs().map(|output| output.layout).collect(),
             bytes: bytes_moved(task),
-            fallback: planned.nodes().find_map(|node| self.fallback_of(node).map(str::to_owned)),
+            fallback: self.fallback_of(planned),
         }
     }
 

@@ -4,6 +4,7 @@ use ggmlrs_ir::Op;
 
 use super::Plan;
 use super::place::Reason;
+use super::tasks::{PlannedTask, Role};
 use crate::Layout;
 
 #[derive(Clone, Copy, Debug)]
@@ -63,8 +64,14 @@ impl Plan {
         &self.placement.ops[node]
     }
 
-    /// Why a node does not run on the backend that it should have had.
-    pub(crate) fn fallback_of(&self, node: usize) -> Option<&str> {
-        self.placement.fallbacks.get(&node).map(String::as_str)
+    /// Why a task does not run on the backend that its node should have had.
+    pub(crate) fn fallback_of(&self, planned: &PlannedTask) -> Option<String> {
+        let (of_node, _) = self.placement.nodes[planned.node];
+        let is_left_to_cpu = matches!(planned.role, Role::MayTravel | Role::OnCpu) && planned.backend != of_node;
+        let by_design = || {
+            let device = self.placement.backends[of_node].device();
+            is_left_to_cpu.then(|| format!("{} does only the other steps of this operation", device.info().name))
+        };
+        planned.nodes().find_map(|node| self.placement.fallbacks.get(&node).cloned()).or_else(by_design)
     }
 }

@@ -33,7 +33,7 @@ use crate::graph::{Describe, Description, Node, Value};
 use crate::op::{Composite, Op};
 use crate::passes::expand;
 use crate::settings::{Precision, Reduction};
-use crate::shape::{Shape, broadcasts};
+use crate::shape::{Shape, broadcasts, is_small_part};
 use crate::term::Term;
 use crate::{convolutions, error, room};
 
@@ -323,7 +323,7 @@ fn small_pick<'a>(node: &Node, inputs: &[Term<'a>]) -> Option<Pick<'a>> {
         Op::Composite(Composite::Gather { axis }) => Pick::Gather { axis, indices: inputs[1] },
         _ => return None,
     };
-    (2 * node.types[0].elements() < inputs[0].tensor_type().elements()).then_some(pick)
+    is_small_part(node.types[0].elements(), inputs[0].tensor_type().elements()).then_some(pick)
 }
 
 /// Adds up the share of an input that was broadcast or tiled.

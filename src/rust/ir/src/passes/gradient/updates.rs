@@ -6,13 +6,13 @@
 
 use crate::dtype::DType;
 use crate::function::Function::Equal;
-use crate::shape::{RANK, with_extent};
+use crate::shape::{RANK, is_small_part, with_extent};
 use crate::term::{EXACT_COUNT, Term};
 
 /// Whether `parts` along `axis` are few enough for the functions here.
 pub fn are_few(whole: Term, axis: usize, parts: Term) -> bool {
     let count = parts.shape()[axis];
-    (1..=EXACT_COUNT).contains(&count) && 2 * count < whole.shape()[axis] && !whole.tensor_type().is_empty()
+    (1..=EXACT_COUNT).contains(&count) && is_small_part(parts.tensor_type().elements(), whole.tensor_type().elements())
 }
 
 struct Numbered<'a> {

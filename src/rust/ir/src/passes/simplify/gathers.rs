@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::graph::Graph;
 use crate::op::{Composite, Op};
 use crate::postorder::postorder;
+use crate::shape::is_small_part;
 
 /// A new order for the nodes, unless no gather has to move.
 pub fn order_before_updates(graph: &Graph) -> Result<Option<Vec<usize>>> {
@@ -27,7 +28,7 @@ pub fn order_before_updates(graph: &Graph) -> Result<Option<Vec<usize>>> {
         let is_view = matches!(node.op, Op::Reshape(_) | Op::Permute(_));
         owners.push(if is_view { owners[node.inputs[0].node] } else { position });
         if let Op::Composite(Composite::Gather { .. }) = node.op
-            && 2 * node.types[0].elements() < graph.type_of(node.inputs[0]).elements()
+            && is_small_part(node.types[0].elements(), graph.type_of(node.inputs[0]).elements())
         {
             gathers_from.entry(owners[node.inputs[0].node]).or_default().push(position);
         }

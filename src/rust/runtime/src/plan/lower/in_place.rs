@@ -10,8 +10,8 @@ use std::collections::HashMap;
 use ggmlrs_ir::{Graph, Node, Op, Value};
 
 use super::emitter::{Emitter, Source};
+use crate::is_small_part;
 use crate::plan::view::View;
-use crate::updates::is_small_part;
 
 /// For each node, its results. It has none until it is lowered, or is copied out ahead of its turn.
 type Sources = [Vec<Source>];

@@ -3,9 +3,9 @@
 use ggmlrs_ir::Positions;
 
 use super::emitter::Emitter;
+use crate::is_small_part;
 use crate::kernel::Kernel;
 use crate::plan::view::View;
-use crate::updates::is_small_part;
 use crate::{DType, Function, RANK, Reduction, Shape, shape_of};
 
 /// What lies before and after a part along each axis. Those sides cover all of `whole` but the part, once.
